@@ -1,0 +1,32 @@
+"""The two types that pass between data and models: what a block is, and what a batch holds."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+
+@dataclasses.dataclass(frozen=True)
+class Block:
+    """One named block of features. In a batch it is
+
+    "ids"     int32 [rows, length], each below `width`
+    "token"   float32 [rows, length, width]
+    "dense"   float32 [rows, width]
+    """
+
+    name: str
+    kind: Literal["ids", "token", "dense"]
+    width: int
+
+    def is_read_by(self, model: Mapping[str, Any]) -> bool:
+        """Whether a config's `model` group has this kind of block switched on."""
+        return model[{"ids": "embeddings", "token": "word_features", "dense": "sentence_features"}[self.kind]]
+
+
+class Batch(NamedTuple):
+    """Padded with zeros, both past the end of a text and in rows that only fill the batch up."""
+
+    rows: Any  # int32 [rows]: positions in the split, -1 for padding
+    lengths: Any  # int32 [rows]: tokens
+    labels: Any  # int32 [rows]
+    blocks: dict[str, Any]

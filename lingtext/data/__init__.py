@@ -1,0 +1,1 @@
+"""From published corpora and users' files to batches."""

@@ -1,0 +1,49 @@
+"""The corpora as TFDS data sets.
+
+import lingtext.data.builders
+tfds.load("lingtext_semeval", split="test")
+"""
+
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any, ClassVar
+
+import tensorflow_datasets as tfds
+
+from lingtext.data.corpora import semeval, sentiment140
+
+# TFDS would otherwise ask Google Cloud Storage about every data set that it opens.
+tfds.core.utils.gcs_utils._is_gcs_disabled = True
+
+
+class _Corpus(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+    """Wraps one of `lingtext.data.corpora`, which finds, downloads and checks the files."""
+
+    VERSION = tfds.core.Version("1.0.0")
+    corpus: ClassVar[ModuleType]
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        features = {"text": tfds.features.Text(), "label": tfds.features.ClassLabel(names=self.corpus.LABELS)}
+        return tfds.core.DatasetInfo(
+            builder=self,
+            description=self.corpus.__doc__,
+            features=tfds.features.FeaturesDict(features),
+            supervised_keys=("text", "label"),
+            license=self.corpus.resources("test")[0].terms,
+            disable_shuffling=True,  # the files' own order, so that `train[:1000]` is the papers' first 1,000
+        )
+
+    def _split_generators(self, dl_manager: Any) -> dict[str, Iterator]:
+        return {split: self._generate_examples(split) for split in self.corpus.SPLITS}
+
+    def _generate_examples(self, split: str) -> Iterator[tuple[int, dict[str, str]]]:
+        for row, (text, label) in enumerate(self.corpus.read(split)):
+            yield row, {"text": text, "label": label}
+
+
+class LingtextSemeval(_Corpus):
+    corpus = semeval
+
+
+class LingtextSentiment140(_Corpus):
+    corpus = sentiment140

@@ -1,0 +1,69 @@
+"""Three ways to deliver a Schedule's batches. All deliver the same ones, in the same order."""
+
+import os
+from collections.abc import Callable, Iterator
+from types import ModuleType
+
+import jax
+import jax.numpy as jnp
+
+from lingtext.blocks import Batch
+from lingtext.data.batches import Schedule, gather
+from lingtext.errors import UserError
+
+# Given an epoch, yields each of its calls.
+Feed = Callable[[int], Iterator[Batch]]
+
+
+def direct(schedule: Schedule) -> Feed:
+    """Gathers in the training thread, while the device works on the call before."""
+    return lambda epoch: (schedule.batches(epoch, call) for call in range(schedule.calls_per_epoch))
+
+
+def resident(schedule: Schedule) -> Feed:
+    """Keeps the whole split on the device and gathers there. Only row numbers cross over."""
+    if int(schedule.features.lengths.sum(dtype="int64")) >= 2**31:
+        raise UserError("The resident feed holds at most 2^31 tokens. Set train.feed to direct or tfdata.")
+    features = jax.tree.map(jnp.asarray, schedule.features)
+    on_device = jax.jit(gather, static_argnums=(2, 3))
+    return lambda epoch: (
+        on_device(features, rows, int(length), jnp) for rows, length in zip(*schedule.plan(epoch), strict=True)
+    )
+
+
+def tfdata(schedule: Schedule) -> Feed:
+    """A tf.data pipeline that gathers in parallel and prefetches."""
+    tf = import_tensorflow()
+    arrays, structure = jax.tree.flatten(schedule.batches(0, 0))
+    dtypes = [tf.as_dtype(array.dtype) for array in arrays]
+
+    def load(epoch: int, call: int) -> list:
+        return jax.tree.leaves(schedule.batches(int(epoch), int(call)))
+
+    def feed(epoch: int) -> Iterator[Batch]:
+        schedule.plan(epoch)  # once, before the parallel calls would each work it out
+        dataset = tf.data.Dataset.range(schedule.calls_per_epoch)
+        mapped = tf.autograph.experimental.do_not_convert(
+            lambda call: tuple(tf.numpy_function(load, [epoch, call], dtypes, stateful=False))
+        )
+        dataset = dataset.map(mapped, num_parallel_calls=2, deterministic=True).prefetch(4)
+        return (jax.tree.unflatten(structure, element) for element in dataset.as_numpy_iterator())
+
+    return feed
+
+
+def import_tensorflow() -> ModuleType:
+    """TensorFlow, quiet and with the accelerators left to JAX."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # it announces itself, and only batches pass through
+    try:
+        import tensorflow as tf
+    except ImportError:
+        raise UserError("The tfdata feed needs TensorFlow. Install it, or add --config.train.feed=direct.") from None
+    for kind in ("GPU", "TPU"):
+        if tf.config.get_visible_devices(kind):
+            tf.config.set_visible_devices([], kind)
+    return tf
+
+
+FEEDS: dict[str, Callable[[Schedule], Feed]] = {"direct": direct, "resident": resident, "tfdata": tfdata}

@@ -1,0 +1,13 @@
+"""Progress bars, on stderr."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+
+def progress(title: str, items: Iterable[Any] | None = None, **options: Any) -> tqdm:
+    """A bar that appears once the work proves slow, and redraws seldom when stderr is a log file."""
+    interval = 0.2 if sys.stderr.isatty() else 10.0
+    return tqdm(items, desc=title, delay=1.0, mininterval=interval, leave=False, **options)

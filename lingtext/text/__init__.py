@@ -1,0 +1,1 @@
+"""Text as integers: tokenizers, the Corpus, and the tools that annotate it."""

@@ -1,0 +1,101 @@
+"""Readers for sentiment lexicons, in the layouts that their authors publish."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from lingtext.errors import UserError
+from lingtext.storage import numbered_lines
+
+# A term and its score. A term is a word, words joined by spaces, or two of those that stand apart.
+Entry = tuple[str | tuple[str, str], float]
+
+_POLARITY = {"positive": [1.0], "negative": [-1.0], "weakneg": [-1.0], "both": [1.0, -1.0], "neutral": []}
+
+
+def read_mpqa(path: Path) -> Iterator[Entry]:
+    """`key=value` fields, of which `word1` and `priorpolarity` matter."""
+    for number, line in numbered_lines(path):
+        fields = dict(field.split("=", 1) for field in line.split() if "=" in field)
+        if "word1" in fields and fields.get("priorpolarity") in _POLARITY:
+            yield from ((fields["word1"], score) for score in _POLARITY[fields["priorpolarity"]])
+        elif line.strip():
+            raise UserError(f"{path}, line {number}: expected the fields word1 and priorpolarity.")
+
+
+def read_opinion(path: Path) -> Iterator[Entry]:
+    """A word a line, after a header of `;` lines. The file's name gives the polarity."""
+    polarity = path.name.partition("-")[0]
+    if polarity not in ("positive", "negative"):
+        raise UserError(f"{path}: the opinion lexicon's files are positive-words.txt and negative-words.txt.")
+    for _, line in numbered_lines(path, "latin-1"):
+        if line.strip() and not line.startswith(";"):
+            yield line.strip(), _POLARITY[polarity][0]
+
+
+def read_nrc_emotion(path: Path) -> Iterator[Entry]:
+    """`word TAB emotion TAB 0|1`, in one edition under a preface."""
+    in_preface = True
+    for number, line in numbered_lines(path):
+        fields = line.strip().split("\t")
+        if len(fields) == 3 and fields[2] in ("0", "1"):
+            in_preface = False
+            if fields[2] == "1" and fields[1] in ("positive", "negative"):
+                yield fields[0], _POLARITY[fields[1]][0]
+        elif line.strip() and not in_preface:
+            raise UserError(f"{path}, line {number}: expected a word, an emotion and 0 or 1, with tabs between.")
+
+
+def read_nrc_scores(path: Path) -> Iterator[Entry]:
+    """`term TAB score TAB counts`. In a file named `pairs...`, a term is `left---right`."""
+    for term, score in _scored_lines(path):
+        if not path.name.startswith("pairs"):
+            # Entries for negated contexts come from a later method that lingCNN does not use.
+            if "_NEG" not in term:
+                yield term, score
+        elif pair := _PAIR.fullmatch(term):
+            yield (pair[1], pair[2]), score
+
+
+# A side can itself begin or end in dashes, as in `sale ----now`: neither side ends in a space.
+_PAIR = re.compile(r"(.*?[^ ])---([^ ].*)")
+
+
+def read_sentistrength(path: Path) -> Iterator[Entry]:
+    """`emoticon TAB -1|0|1` in Windows-1252."""
+    for term, score in _scored_lines(path, "cp1252"):
+        yield ("</3" if term == "</3-1" else term), score  # the published table has this slip
+
+
+def read_scores(path: Path) -> Iterator[Entry]:
+    """`term TAB score`, with any further columns ignored: VADER, AFINN and users' own lists."""
+    return _scored_lines(path)
+
+
+def _scored_lines(path: Path, encoding: str = "utf-8-sig") -> Iterator[tuple[str, float]]:
+    may_be_header = True
+    for number, line in numbered_lines(path, encoding):
+        if not line.strip():
+            continue
+        term, score, *_ = [*line.split("\t"), ""]
+        try:
+            value = float(score)
+        except ValueError:
+            value = math.nan
+        if math.isfinite(value) and term.strip():
+            yield term.strip(), value
+        elif not (may_be_header and score.strip().lower() in ("score", "value", "weight", "polarity", "sentiment")):
+            raise UserError(f"{path}, line {number}: expected a term, a tab and a number, not {line[:60]!r}.")
+        may_be_header = False
+
+
+# The reader, and whether the lexicon gives polarities and not scores.
+FORMATS: dict[str, tuple[Callable[[Path], Iterator[Entry]], bool]] = {
+    "mpqa": (read_mpqa, True),
+    "opinion": (read_opinion, True),
+    "nrc_emotion": (read_nrc_emotion, True),
+    "nrc_scores": (read_nrc_scores, False),
+    "sentistrength": (read_sentistrength, False),
+    "scores": (read_scores, False),
+}

@@ -1,0 +1,106 @@
+"""What a token of a tweet looks like, and which kind it is.
+
+Every pattern that can fail after a long scan has a bounded repeat. That keeps tokenising linear.
+"""
+
+import enum
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import regex
+
+
+class Kind(enum.IntEnum):
+    WORD = 0
+    USER = 1
+    WEB = 2
+    HASHTAG = 3
+    EMOTICON = 4
+    EMOJI = 5
+    PUNCTUATION = 6
+
+
+# A character of a word. Variation selectors count as marks in Unicode, but belong to emoji.
+LETTER = r"[[\p{L}\p{N}\p{M}_]--[\uFE0E\uFE0F\u20E3]]"
+_START = r"(?<![\p{L}\p{N}])"
+_END = r"(?![\p{L}\p{N}])"
+
+# An address does not end in punctuation: that belongs to the sentence around it.
+_PATH = r"""[^\s<>"“”…\p{Extended_Pictographic}]*[\p{L}\p{N}/=_#~%+-]"""
+_DOMAINS = "com|org|net|edu|gov|mil|info|biz|io|ly|fm|tv|gl|gd|uk|ca|au|de|fr|eu"
+WEB = rf"""
+    (?i:https?://|www\.){_PATH}
+  | [A-Za-z0-9._+-]{{1,64}}(?<=[A-Za-z0-9])@(?:[A-Za-z0-9-]{{1,63}}\.){{1,4}}[A-Za-z]{{2,12}}{_END}
+  | (?:[A-Za-z0-9][A-Za-z0-9-]{{0,62}}\.){{1,4}}(?:{_DOMAINS}|co(?=/)|me(?=/)){_END}(?:(?=/){_PATH})?
+  | <web>
+"""
+
+# Faces made of letters alone. Any other run of letters is a word.
+LETTER_FACES = ["XD", "xD", "XDD", "xDD", "XP", "xP", "XO"]
+_NOSE = r"[-'’^*,_o]{0,2}"
+_EYE = r"[-\^*><;=¬ಠ@oO0TxXuU.]"
+EMOTICON = rf"""
+    # Upright faces: -_- (^_^) o.O \o/
+    \((?:{_EYE}[_.-]{{1,20}}{_EYE}|\^\^)\)
+  | {_START}[oO0TxXuU]_{{1,20}}[oO0TxXuU]{_END} | {_START}[oO]\.[oO0]{_END}(?!\.)
+  | [-\^*><;=¬ಠ@.]_{{1,20}}[-\^*><;=¬ಠ@.] | \^[.o-]?\^ | >\.[<>] | <\.< | -\.- | \*?\\[om]/\*? | ¯\\_\(ツ\)_/¯
+    # Eyes first. A mouth that is a letter or a digit must not start a word: `verdict:Delightful`.
+  | (?:[>}}<]|{_START}[0O](?=:-?\)))?[:;=]{_NOSE}
+    (?: \)+ | \(+(?![\p{{L}}\p{{N}}]{{2}}) | (?:[\]\[]+|[}}{{|*$@\#&]|/+|\\+|D+|[Pp]+){_END} )
+  | (?:>|{_START})[:;=]{_NOSE}(?:[OoSsXxdlLEFcCþÞ39]|b\)){_END}
+    # Eyes that could be text stand alone: 8) X-(
+  | ^(?:[8B%]-?[()/\\]|[Xx]-?[()]|8-[0DO]|\|D|>[/\\\[]|\^o\))$
+    # Mouth first. `):` after a word closes a bracket instead.
+  | (?:\({{1,20}}|{_START}(?:\){{1,20}}|[D\[\]/]))[-o']?[:;=]{_END}(?![()/])
+  | <[/\\]?3+(?![\p{{N}}%]|[.,]\d)
+  | {_START}(?:{"|".join(LETTER_FACES)})(?!{LETTER}|['’-]{LETTER})
+"""
+
+_PICTURE = r"\p{Extended_Pictographic}[\uFE0E\uFE0F\p{Emoji_Modifier}\U000E0020-\U000E007F]*"
+EMOJI = rf"{_PICTURE}(?:\u200D{_PICTURE})* | \p{{Regional_Indicator}}{{2}} | [0-9\#*]\uFE0F?\u20E3"
+
+WORD = rf"""
+    (?:[A-Za-z]\.){{2,8}}{_END} | (?i:mrs?|ms|dr|st|jr|sr|vs|sen)\.(?![.!?])
+  | [A-Za-z]/[A-Za-z]{_END}(?!['’/]) | [wW]/{_END}
+  | (?:\p{{Sc}}(?=\d))?{LETTER}+
+    (?: (?:['’`\u200C\u200D\u00AD-]|\*{{1,5}}|(?<=\p{{Lu}})&(?=\p{{Lu}})|(?<=\d)[.,:/](?=\d)){LETTER}+ )*
+    (?:(?<=\d)%)?
+"""
+
+# Sentence marks in any mix, arrows, or one sign repeated. Invisible characters are not tokens.
+PUNCTUATION = r"""
+    [.!?,…]+ | <{0,20}[-=]{1,20}>+ | <{1,20}[-=]+(?!>)
+  | (?P<sign>[^\s\p{Cf}\p{Cc}\uFE0E\uFE0F])(?:(?P=sign)(?![\p{L}\p{N}](?<=[@\#$<].)))*
+"""
+
+# The order settles ties. Group names are members of Kind.
+TOKEN = regex.compile(
+    rf"""
+    (?P<WEB>{WEB}) | (?P<USER>@{LETTER}+|<user>) | (?P<EMOJI>{EMOJI}) | (?P<HASHTAG>\#{LETTER}+)
+  | (?P<EMOTICON>{EMOTICON}) | (?P<WORD>{WORD}) | (?P<PUNCTUATION>{PUNCTUATION})
+    """,
+    regex.VERBOSE | regex.VERSION1,
+)
+_SIGNS = regex.compile(r"[\p{P}\p{S}]+")
+
+
+def is_plain(strings: pa.Array) -> np.ndarray:
+    """Which strings are one ordinary word. Most are, and they skip the patterns."""
+    plain = pc.and_not(pc.utf8_is_alnum(strings), pc.is_in(strings, pa.array(LETTER_FACES)))
+    return plain.to_numpy(zero_copy_only=False)
+
+
+def kinds_of(tokens: pa.Array) -> np.ndarray:
+    """The Kind of each token, whichever tokenizer cut it."""
+    kinds = np.full(len(tokens), Kind.WORD, np.int8)
+    odd = np.flatnonzero(~is_plain(tokens))
+    kinds[odd] = [_kind(token) for token in tokens.take(odd).to_pylist()]
+    return kinds
+
+
+def _kind(token: str) -> Kind:
+    match = TOKEN.match(token)
+    if match and match.end() == len(token):
+        return Kind[str(match.lastgroup)]
+    return Kind.PUNCTUATION if _SIGNS.fullmatch(token) else Kind.WORD

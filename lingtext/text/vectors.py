@@ -1,0 +1,121 @@
+"""Word vectors: trained with skip-gram, or read from a word2vec or GloVe file."""
+
+import collections
+import dataclasses
+import itertools
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lingtext.errors import UserError
+from lingtext.progress import progress
+from lingtext.storage import State, open_text
+from lingtext.text.corpus import Corpus
+
+UNKNOWN = "<unk>"
+
+
+@dataclasses.dataclass
+class Vectors:
+    words: list[str]  # most frequent first, as vector files list them
+    table: np.ndarray  # float32 [words, size]
+
+    def state(self) -> State:
+        return {"words": self.words, "table": self.table}
+
+
+def count_words(shards: Iterable[Corpus]) -> collections.Counter[str]:
+    counts: collections.Counter[str] = collections.Counter()
+    for corpus in shards:
+        per_type = np.bincount(corpus.ids, minlength=len(corpus.types))
+        for word, count in zip(corpus.words.to_pylist(), per_type.tolist(), strict=True):
+            counts[word] += count
+    return +counts
+
+
+def train_skipgram(
+    shards: Iterable[Corpus], *, size: int, window: int, min_count: int, epochs: int, threads: int
+) -> Vectors:
+    """Skip-gram vectors. Words rarer than `min_count` become UNKNOWN, which so gets a vector too."""
+    from gensim.models import Word2Vec
+    from gensim.models.callbacks import CallbackAny2Vec
+
+    shards = list(shards)
+    frequent = pa.array([word for word, count in count_words(shards).items() if count >= min_count], pa.string())
+    if len(frequent) == 0:
+        raise UserError(f"No word of the unlabelled text occurs {min_count} times. Lower vectors.min_count.")
+
+    with tempfile.TemporaryDirectory() as folder:
+        # From a file, gensim's threads never wait for Python.
+        path = Path(folder) / "texts.txt"
+        with path.open("w", encoding="utf-8") as file:
+            for corpus in shards:
+                words = pc.if_else(pc.is_in(corpus.words, frequent), corpus.words, UNKNOWN)
+                file.writelines(line + "\n" for line in pc.binary_join(corpus.spell(words), " ").to_pylist())
+
+        with progress("Training word vectors", total=epochs, unit="pass") as bar:
+
+            class Tick(CallbackAny2Vec):
+                def on_epoch_end(self, model: Word2Vec) -> None:
+                    bar.update()
+
+            model = Word2Vec(
+                corpus_file=str(path),
+                sg=1,
+                vector_size=size,
+                window=window,
+                min_count=1,
+                epochs=epochs,
+                workers=threads,
+                seed=0,
+                callbacks=[Tick()],
+            )
+    return Vectors(model.wv.index_to_key, model.wv.vectors)
+
+
+def read_vectors(path: Path) -> Vectors:
+    """A word2vec file (binary if named `.bin`) or a GloVe file, gzipped or not."""
+    unrecognised = UserError(f"{path}: the format is not recognised as word2vec or GloVe vectors.")
+    if path.name.removesuffix(".gz").endswith(".bin"):
+        from gensim.models import KeyedVectors
+
+        try:
+            loaded = KeyedVectors.load_word2vec_format(str(path), binary=True)
+        except (ValueError, EOFError):
+            raise unrecognised from None
+        return Vectors(loaded.index_to_key, loaded.vectors)
+
+    # Words may hold any white space but the ASCII kinds, so `str.split()` would cut them.
+    with open_text(path) as file:
+        lines = ((n, line.rstrip(" \t\n").replace("\t", " ")) for n, line in enumerate(file, 1) if line.strip())
+        try:
+            first = next(lines)
+            head = first[1].split(" ")
+            has_header = len(head) == 2 and all(field.isdecimal() for field in head)
+            size = int(head[1]) if has_header else len([float(field) for field in head[1:]])
+        except (StopIteration, ValueError):
+            raise unrecognised from None
+        if size == 0:
+            raise unrecognised
+        body = lines if has_header else itertools.chain([first], lines)
+        entries = [_entry(path, n, line, size) for n, line in progress("Reading vectors", body, unit="word")]
+    if has_header and len(entries) != int(head[0]):
+        raise UserError(f"{path} announces {head[0]} vectors but holds {len(entries)}.")
+    return Vectors([word for word, _ in entries], np.array([row for _, row in entries], np.float32).reshape(-1, size))
+
+
+def _entry(path: Path, number: int, line: str, size: int) -> tuple[str, np.ndarray]:
+    word, *fields = line.rsplit(" ", size)
+    try:
+        row = np.array(fields, np.float32)
+    except ValueError:
+        row = np.zeros(0, np.float32)
+    # GloVe has a few words with spaces, such as ". . .". One that ends in a number is a long line.
+    too_long = " " in word and word.rpartition(" ")[2].lstrip("-").replace(".", "", 1).isdecimal()
+    if len(row) != size or too_long or not np.isfinite(row).all():
+        raise UserError(f"{path}, line {number}: expected a word and {size} finite numbers.")
+    return word, row
