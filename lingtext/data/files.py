@@ -73,6 +73,8 @@ def _table_rows(name: str, file: IO[str], columns: Sequence[str], suffix: str) -
         for row in reader:
             if len(row) == len(header) or (len(row) > len(header) and not any(row[len(header) :])):
                 yield [row[position] for position in positions]
+            elif not row and len(header) == 1:  # the one cell is empty
+                yield [""] * len(positions)
             elif row:
                 raise UserError(f"{name}, line {start}: {len(row)} cells, but the header has {len(header)}.")
             start = reader.line_num + 1

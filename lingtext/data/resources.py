@@ -125,7 +125,8 @@ def _retrieve(address: str, name: str, draft: Path) -> None:
                     if not members:
                         raise LookupError("it is not in the archive")
                     member = archive.open(members[0])
-                    shutil.copyfileobj(gzip.open(member) if members[0].endswith(".gz") else member, output)
+                    with gzip.open(member) if members[0].endswith(".gz") else member as unpacked:
+                        shutil.copyfileobj(unpacked, output)
                 return
     except (zipfile.BadZipFile, gzip.BadGzipFile, EOFError, zlib.error):
         packed.unlink()

@@ -1,10 +1,12 @@
 """Wide convolution with max-pooling over time, and its gradient.
 
-`lax.conv` is many times slower on the CPU than the matrix products below. The gradient is written by
-hand because pooling leaves one window per text and filter, so most of what autodiff multiplies is zero.
+`lax.conv` is many times slower on the CPU than one matrix product over gathered windows. The gradient
+is written by hand because pooling leaves one window per text and filter: autodiff would spend twice
+the forward pass on products with zero.
+
+Tokens are kept flat, between borders of zeros, so that a window is one contiguous slice.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -13,7 +15,7 @@ from jax import Array, lax
 
 
 @jax.custom_vjp
-def convolve_and_pool(learned: Array, fixed: Array, lengths: Array, kernels: Sequence[Array]) -> list[Array]:
+def convolve_and_pool(learned: Array, fixed: Array, lengths: Array, kernels: list[Array]) -> list[Array]:
     """For each kernel, each filter's largest response over the windows that hold part of the text.
 
     learned  [rows, length, P] and
@@ -23,70 +25,75 @@ def convolve_and_pool(learned: Array, fixed: Array, lengths: Array, kernels: Seq
 
     Returns one [rows, filters] per kernel. An empty text responds with zero.
     """
-    tokens = jnp.concatenate([learned, fixed], axis=-1)
-    return [_responses(tokens, lengths, kernel).max(axis=1) for kernel in kernels]
+    return _forward(learned, fixed, lengths, kernels)[0]
 
 
-def _responses(tokens: Array, lengths: Array, kernel: Array) -> Array:
-    """[rows, windows, filters]. Window `i` ends on token `i`; those in the padding get minus infinity."""
-    rows, length, size = tokens.shape
-    width, _, filters = kernel.shape
-    # One product for all taps. Shifting and adding them then makes the windows, and the zero border.
-    taps = tokens.reshape(-1, size) @ kernel.transpose(1, 0, 2).reshape(size, -1)
-    taps = taps.reshape(rows, length, width, filters)
-    summed = sum(jnp.pad(taps[:, :, tap], [(0, 0), (width - 1 - tap, tap), (0, 0)]) for tap in range(width))
-    in_text = jnp.arange(length + width - 1) < jnp.maximum(lengths + width - 1, 1)[:, None]
-    return jnp.where(in_text[..., None], summed, -jnp.inf)
+def _slices(flat: Array, starts: Array, size: int) -> Array:
+    """[starts, size]"""
+    dimensions = lax.GatherDimensionNumbers(offset_dims=(1,), collapsed_slice_dims=(), start_index_map=(0,))
+    return lax.gather(flat, starts.reshape(-1, 1), dimensions, (size,), mode="promise_in_bounds")
 
 
-def _forward(learned: Array, fixed: Array, lengths: Array, kernels: Sequence[Array]) -> tuple[list[Array], Any]:
-    tokens = jnp.concatenate([learned, fixed], axis=-1)
+def _forward(learned: Array, fixed: Array, lengths: Array, kernels: list[Array]) -> tuple[list[Array], Any]:
+    rows, length, _ = learned.shape
+    border = max(map(len, kernels)) - 1
+    flat = jnp.pad(jnp.concatenate([learned, fixed], axis=-1), [(0, 0), (border, border), (0, 0)]).ravel()
+    row_starts = jnp.arange(rows) * (length + 2 * border)
     pooled, winners = [], []
     for kernel in kernels:
-        responses = _responses(tokens, lengths, kernel)
-        best = responses.max(axis=1)
+        width, size, filters = kernel.shape
+        # [windows, rows]: where each window starts. Those past the end of a text repeat its last
+        # window, so that padding cannot win and nothing has to be masked.
+        ends = jnp.minimum(jnp.arange(length + width - 1)[:, None], jnp.maximum(lengths + width - 2, 0))
+        starts = ends + border - (width - 1)
+        windows = _slices(flat, (row_starts + starts) * size, width * size)
+        responses = (windows @ kernel.reshape(-1, filters)).reshape(-1, rows, filters)
+        best = responses.max(axis=0)
         # A second maximum, over positions, vectorises where `argmax` does not.
-        positions = jnp.arange(responses.shape[1], dtype=jnp.float32)[:, None]
-        winners.append(jnp.where(responses == best[:, None], positions, 0).max(axis=1).astype(jnp.int32))
+        winner = jnp.where(responses == best, starts.astype(jnp.float32)[..., None], 0).max(axis=0)
         pooled.append(best)
-    return pooled, (learned, tokens, kernels, winners)
+        winners.append(winner.astype(jnp.int32))
+    return pooled, (learned, flat, row_starts, kernels, winners)
 
 
-def _backward(saved: Any, gradients: list[Array]) -> tuple[Array, None, None, Sequence[Array]]:
-    learned, tokens, kernels, winners = saved
+def _backward(saved: Any, gradients: list[Array]) -> tuple[Array, None, None, list[Array]]:
+    learned, flat, row_starts, kernels, winners = saved
+    _, length, size = learned.shape
+    border = max(map(len, kernels)) - 1
     for_learned, for_kernels = jnp.zeros_like(learned), []
     for kernel, winner, gradient in zip(kernels, winners, gradients, strict=True):
-        if learned.size:
-            for_learned += _token_gradient(learned.shape, kernel, winner, gradient)
-        for_kernels.append(_kernel_gradient(tokens, len(kernel), winner, gradient))
-    return for_learned, None, None, type(kernels)(for_kernels)
+        for_kernels.append(_kernel_gradient(flat, kernel.shape, row_starts[:, None] + winner, gradient))
+        if size:
+            bordered = _token_gradient(kernel[:, :size], length + 2 * border, winner, gradient)
+            for_learned += bordered[:, border : border + length]
+    return for_learned, None, None, for_kernels
 
 
-def _token_gradient(shape: tuple[int, ...], kernel: Array, winner: Array, gradient: Array) -> Array:
-    """[rows, length, P]: each filter's weights, added where it won."""
-    rows, length, size = shape
-    width, _, filters = kernel.shape
-    won = jnp.where(jnp.arange(length + width - 1)[:, None] == winner[:, None], gradient[:, None], 0)
-    windows = won.reshape(-1, filters) @ kernel[:, :size].transpose(2, 0, 1).reshape(filters, -1)
-    windows = windows.reshape(rows, -1, width, size)
-    return sum(windows[:, width - 1 - tap :, tap][:, :length] for tap in range(width))  # type: ignore[return-value]
+# Both gradients go a row at a time, which keeps their sums in cache. All rows at once is ten times slower.
 
 
-def _kernel_gradient(tokens: Array, width: int, winner: Array, gradient: Array) -> Array:
+def _kernel_gradient(flat: Array, shape: tuple[int, ...], winner: Array, gradient: Array) -> Array:
     """[width, P + Q, filters]: the sum of each filter's winning windows."""
-    size = tokens.shape[-1]
-    bordered = jnp.pad(tokens, [(0, 0), (width - 1, width - 1), (0, 0)])
-    # Flattened, a window is one contiguous slice, which the CPU reads in whole vectors.
-    starts = (jnp.arange(len(tokens))[:, None] * bordered.shape[1] + winner) * size
-    flat, slices = bordered.ravel(), lax.GatherDimensionNumbers((1,), (), (0,))
+    width, size, filters = shape
 
     def add_row(total: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
-        windows = lax.gather(flat, row[0][:, None], slices, (width * size,), mode="promise_in_bounds")
-        return total + row[1][:, None] * windows, None
+        return total + row[1][:, None] * _slices(flat, row[0] * size, width * size), None
 
-    # Row by row, the sum stays in cache. One gather for the whole batch is many times slower.
-    total, _ = lax.scan(add_row, jnp.zeros((winner.shape[1], width * size), tokens.dtype), (starts, gradient), unroll=4)
-    return total.reshape(-1, width, size).transpose(1, 2, 0)
+    total, _ = lax.scan(add_row, jnp.zeros((filters, width * size), flat.dtype), (winner, gradient), unroll=4)
+    return total.T.reshape(shape)
+
+
+def _token_gradient(kernel: Array, length: int, winner: Array, gradient: Array) -> Array:
+    """[rows, length, P]: each filter's weights, added where it won."""
+    _, size, filters = kernel.shape
+    weights = kernel.reshape(-1, filters).T
+    dimensions = lax.ScatterDimensionNumbers((1,), inserted_window_dims=(), scatter_dims_to_operand_dims=(0,))
+
+    def one_row(row: tuple[Array, Array]) -> Array:
+        zeros, updates = jnp.zeros(length * size, kernel.dtype), row[1][:, None] * weights
+        return lax.scatter_add(zeros, row[0][:, None] * size, updates, dimensions, mode="promise_in_bounds")
+
+    return lax.map(one_row, (winner, gradient)).reshape(-1, length, size)
 
 
 convolve_and_pool.defvjp(_forward, _backward)

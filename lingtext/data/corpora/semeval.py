@@ -49,5 +49,5 @@ def clean(text: str) -> str:
     text = text.strip()
     if len(text) > 1 and text[0] == text[-1] == '"':
         text = text[1:-1]
-    text = re.sub(r'\\?"+', '"', text)
+    text = re.sub(r'(?:\\?")+', '"', text)
     return text.replace("\\u002c", ",").replace("\\u2019", "’")

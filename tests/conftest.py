@@ -1,0 +1,92 @@
+import logging
+import os
+from pathlib import Path
+
+import pytest
+
+# Before JAX starts: the tests compare one device with four, on any machine.
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+
+from lingtext import config as configs  # noqa: E402
+from lingtext.data import resources  # noqa: E402
+from lingtext.main import execute  # noqa: E402
+from lingtext.training.run import train_and_evaluate  # noqa: E402
+
+# A small lingCNN on the demo posts. Tests share its compiled steps where they leave the shapes alone.
+SMALL = {
+    "model.filters": 8,
+    "model.widths": "2,3",
+    "vectors.size": 8,
+    "train.batch_size": 30,
+    "train.max_epochs": 3,
+    "train.devices": 1,
+}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """A cache of the tests' own, and no downloads but from loopback."""
+    get = resources._get
+
+    def loopback_only(address, path):
+        assert address.startswith("http://127.0.0.1:"), f"a test tried to download {address}"
+        get(address, path)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LINGTEXT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        patch.setenv("no_proxy", "127.0.0.1")
+        patch.setattr(resources, "_get", loopback_only)
+        logging.getLogger("lingtext").setLevel(logging.INFO)
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of published corpora and lexicons, which cannot be shipped."""
+    for folder in resources.data_dirs():
+        if all((folder / part).is_dir() for part in ("semeval", "sentiment140", "lexicons", "pos")):
+            return folder.resolve()
+    pytest.skip("the published corpora and lexicons are not in the data folder")
+
+
+@pytest.fixture(scope="session")
+def small():
+    return lambda overrides=None: configs.load("demo", SMALL | (overrides or {}))
+
+
+@pytest.fixture(scope="session")
+def small_flags():
+    return ["--config=demo", *(f"--config.{key}={value}" for key, value in SMALL.items())]
+
+
+@pytest.fixture(scope="session")
+def trained(small, tmp_path_factory):
+    """A finished run's folder. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("trained")
+    train_and_evaluate(small(), folder)
+    return folder
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command line in this process. Returns its status, stdout and stderr."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = execute(["lingtext", *map(str, arguments)])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, content):
+        path = Path(tmp_path, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write

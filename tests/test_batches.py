@@ -1,0 +1,56 @@
+import jax
+import numpy as np
+import pytest
+
+from lingtext.data.batches import Schedule, gather, prediction_batches
+from lingtext.data.feeds import FEEDS
+from lingtext.training.run import prepare
+
+
+@pytest.fixture(scope="module")
+def train(small):
+    return prepare(small()).splits["train"]
+
+
+@pytest.mark.parametrize("feed", ["tfdata", "resident"])
+def test_all_feeds_give_the_same_batches(train, feed):
+    schedule = Schedule(train, batch_size=50, steps_per_call=3, devices=4, seed=1)
+    for epoch in (2, 0):
+        expected, found = list(FEEDS["direct"](schedule)(epoch)), list(FEEDS[feed](schedule)(epoch))
+        assert jax.tree.structure(found) == jax.tree.structure(expected)
+        for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+            np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+@pytest.mark.parametrize(("batch_size", "steps_per_call"), [(50, 1), (50, 4), (7, 3), (1000, 8)])
+def test_an_epoch_holds_every_row_and_token_once(train, batch_size, steps_per_call):
+    schedule = Schedule(train, batch_size, steps_per_call, devices=4, seed=0)
+    calls = [schedule.batches(0, call) for call in range(schedule.calls_per_epoch)]
+    rows = np.concatenate([call.rows.ravel() for call in calls])
+    assert sorted(rows[rows >= 0]) == list(range(480))
+    assert sum(int((call.rows >= 0).any(axis=1).sum()) for call in calls) == schedule.steps_per_epoch
+    assert sum(call.blocks["words"].sum() for call in calls) == train.per_token["words"].sum()
+
+
+def test_the_order_is_a_function_of_seed_and_epoch_alone(train):
+    def order(seed, epoch, devices=1):
+        rows = Schedule(train, 30, 1, devices, seed).plan(epoch)[0]
+        return rows[rows >= 0].tolist()
+
+    assert order(0, 3) == order(0, 3) == order(0, 3, devices=4)
+    assert order(0, 3) != order(0, 4)
+    assert order(0, 3) != order(1, 3)
+
+
+def test_a_batch_holds_its_rows_values_and_zeros_elsewhere(train):
+    batch = gather(train, np.array([7, -1]), 40)
+    start, length = train.starts[7], train.lengths[7]
+    for name, values in train.per_token.items():
+        np.testing.assert_array_equal(batch.blocks[name][0, :length], values[start : start + length])
+        assert not batch.blocks[name][0, length:].any()
+    assert not any(block[1].any() for block in batch.blocks.values())
+
+
+def test_prediction_sees_every_row_once(train):
+    rows = np.concatenate([batch.rows for batch in prediction_batches(train, devices=4)])
+    assert sorted(rows[rows >= 0]) == list(range(480))

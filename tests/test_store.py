@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+from lingtext import UserError
+from lingtext.data.cache import cached_folder
+from lingtext.data.splits import read_splits
+from lingtext.training.run import prepare
+
+
+def test_settings_that_leave_the_features_alone_share_a_store(small):
+    other = small({"seed": 9, "model.embeddings": False, "train.learning_rate": 1.0})
+    assert prepare(other).folder == prepare(small()).folder
+    assert prepare(small({"text.lowercase": False})).folder != prepare(small()).folder
+
+
+def test_changed_data_or_lexicons_get_a_new_store(small, write):
+    data, lexicon = write("rows.csv", "text,label\na,x\nb,y\n"), write("mine.tsv", "a\t1\n")
+    config = small({"data.train": str(data), "features.word_sentiment.lexicons": [str(lexicon)]})
+    assert prepare(config).splits["train"].per_token["word_sentiment"][:, 0].tolist() == [1, 0]
+    lexicon.write_text("a\t2\n")
+    assert prepare(config).splits["train"].per_token["word_sentiment"][:, 0].tolist() == [2, 0]
+    data.write_text("text,label\nb,x\na,y\n")
+    assert prepare(config).splits["train"].per_token["word_sentiment"][:, 0].tolist() == [0, 2]
+
+
+def test_the_shard_size_changes_nothing(small, tmp_path, monkeypatch):
+    whole = prepare(small())
+    monkeypatch.setenv("LINGTEXT_CACHE_DIR", str(tmp_path))
+    sharded = prepare(small({"data.shard_rows": 37}))
+    assert sharded.folder != whole.folder
+    np.testing.assert_equal(sharded.splits, whole.splits)
+    for name, statistic in sharded.starting_values()["sentence_sentiment"].items():
+        np.testing.assert_allclose(statistic, whole.starting_values()["sentence_sentiment"][name])
+
+
+def test_statistics_and_vocabulary_come_from_train_alone(small, write):
+    train, test = write("train.csv", "text,label\nAA,x\nb,y\n"), write("test.csv", "text,label\nCC DD EE,z\n")
+    store = prepare(small({"data.train": str(train), "data.dev": str(test), "data.test": str(test)}))
+    assert store.starting_values()["sentence_counts"]["largest"][0] == 1
+    assert store.splits["test"].per_token["words"].tolist() == [0, 0, 0]
+    assert (store.labels, store.labels_of("test")) == (["x", "y"], ["x", "y", "z"])
+
+
+def test_a_drawn_dev_set_is_stratified_and_keeps_copies_together(small, write):
+    rows = [f"text {i},{'ab'[i < 20]}" for i in range(100)] * 2 + ["lonely,c"]
+    data = small({"data.train": str(write("rows.csv", "\n".join(["text,label", *rows]))), "data.dev": ""}).data
+    train, dev = (list(read_splits(data)[name]) for name in ("train", "dev"))
+    assert sorted(label for _, label in dev) == ["a"] * 16 + ["b"] * 4
+    assert len(train) == 181
+    assert not set(train) & set(dev)
+
+
+def test_one_label_is_refused(small, write):
+    with pytest.raises(UserError, match="at least two"):
+        prepare(small({"data.train": str(write("rows.csv", "text,label\na,x\nb,x\n"))}))
+
+
+def test_a_failed_build_leaves_no_entry():
+    def fail(folder):
+        (folder / "half").touch()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cached_folder("tests", "entry", fail)
+    folder = cached_folder("tests", "entry", lambda folder: (folder / "whole").touch())
+    assert [path.name for path in folder.iterdir()] == ["whole"]
