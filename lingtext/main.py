@@ -96,8 +96,8 @@ def execute(argv: list[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (UserError, OSError) as error:
-        about_a_file = isinstance(error, OSError) and error.filename
-        print("lingtext:", f"{error.filename}: {error.strerror}." if about_a_file else error, file=sys.stderr)
+        message = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else error
+        print("lingtext:", message, file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("lingtext: interrupted.", file=sys.stderr)

@@ -97,7 +97,7 @@ class Schedule:
         order = order[np.argsort(self._padded[order], kind="stable")]
         lengths = np.maximum.reduceat(self._padded[order], np.arange(0, self.examples, per_call))
 
-        rows = np.full((self.calls_per_epoch, per_call), -1, np.int32)
+        rows: np.ndarray = np.full((self.calls_per_epoch, per_call), -1, np.int32)
         for call in range(self.calls_per_epoch):  # mixes the lengths within a call that spans several
             members = random.permutation(order[call * per_call : (call + 1) * per_call])
             rows[call, : len(members)] = members

@@ -6,7 +6,7 @@ tfds.load("lingtext_semeval", split="test")
 
 from collections.abc import Iterator
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any
 
 import tensorflow_datasets as tfds
 
@@ -16,11 +16,11 @@ from lingtext.data.corpora import semeval, sentiment140
 tfds.core.utils.gcs_utils._is_gcs_disabled = True
 
 
-class _Corpus(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class _Corpus(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Wraps one of `lingtext.data.corpora`, which finds, downloads and checks the files."""
 
     VERSION = tfds.core.Version("1.0.0")
-    corpus: ClassVar[ModuleType]
+    corpus: ModuleType
 
     def _info(self) -> tfds.core.DatasetInfo:
         features = {"text": tfds.features.Text(), "label": tfds.features.ClassLabel(names=self.corpus.LABELS)}

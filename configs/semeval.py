@@ -1,0 +1,15 @@
+"""lingCNN on SemEval. It is the paper's model, with three changes that were chosen on dev."""
+
+from ml_collections import ConfigDict
+
+from lingtext.config import load
+
+
+def get_config() -> ConfigDict:
+    config = load("semeval_paper")
+    # Summed skip-n-gram scores are many times larger than the word vectors beside them.
+    config.model.word_scaling = "rms"
+    # The metric weighs negative tweets like positive ones, of which train has 2.5 times as many.
+    config.train.class_weights = "balanced"
+    config.model.dropout = 0.5
+    return config
