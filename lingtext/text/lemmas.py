@@ -1,0 +1,31 @@
+"""Lemmas from simplemma's dictionaries. They ignore context, so a lemma is a column of the type table."""
+
+import pyarrow as pa
+
+from lingtext.errors import UserError
+
+# simplemma's codes, each with its other ISO 639 codes.
+_LANGUAGES = """
+    ar/ara ast bg/bul ca/cat cs/ces/cze cy/cym/wel da/dan de/deu/ger el/ell/gre en/eng enm eo/epo es/spa et/est
+    fa/fas/per fi/fin fr/fra/fre ga/gle gd/gla gl/glg grc gv/glv hbs/sh/bs/bos/hr/hrv/sr/srp he/heb hi/hin hu/hun
+    hy/hye/arm id/ind is/isl/ice it/ita ka/kat/geo la/lat lb/ltz lt/lit lv/lav mk/mkd/mac ml/mal ms/msa/may
+    nb/nob/no/nor nl/nld/dut nn/nno pl/pol pt/por ro/ron/rum ru/rus se/sme sk/slk/slo sl/slv sq/sqi/alb sv/swe
+    sw/swa tl/tgl tr/tur uk/ukr
+"""
+_CODES = {code: codes.split("/")[0] for codes in _LANGUAGES.split() for code in codes.split("/")}
+
+
+def check_language(language: str) -> str:
+    """simplemma's code for a language."""
+    if language.lower() not in _CODES:
+        known = ", ".join(sorted(set(_CODES.values())))
+        raise UserError(f"There are no lemmas for the language {language!r}. Known: {known}.")
+    return _CODES[language.lower()]
+
+
+def lemmatize(words: pa.Array, language: str) -> pa.Array:
+    """string [words]. Pass a table of types: each entry costs a call in Python."""
+    import simplemma
+
+    code = check_language(language)
+    return pa.array([simplemma.lemmatize(word, code) if word else word for word in words.to_pylist()], pa.string())
