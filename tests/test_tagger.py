@@ -18,7 +18,8 @@ def test_context_decides_a_tag(write):
 def test_tags_do_not_depend_on_the_text_settings(write):
     tagger = Tagger.train(read_conll(write("tags.conll", TAGGED)) * 5)
     texts = ["WE COOK THE FISH!!! @desk"]
-    assert (tagger.annotate(TweetTokenizer()(texts)) == tagger.annotate(TweetTokenizer(False, False)(texts))).all()
+    as_written = TweetTokenizer({"placeholders": False, "lowercase": False})
+    assert (tagger.annotate(TweetTokenizer()(texts)) == tagger.annotate(as_written(texts))).all()
 
 
 def test_a_bad_line_is_named(write):

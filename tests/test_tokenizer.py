@@ -9,13 +9,13 @@ import pytest
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import HashIndex, hash_runs, hash_strings
 from lingtext.text.patterns import TOKEN, Kind
-from lingtext.text.tokenizers import TweetTokenizer
+from lingtext.text.tokenizers import Tokenizer, TweetTokenizer, tokenizer_for
 
 CHEF = "\U0001f469\U0001f3fd\u200d\U0001f373"
 
 
 def tokens(text, column="forms", **settings):
-    corpus = TweetTokenizer(**settings)([text])
+    corpus = TweetTokenizer(settings)([text])
     return corpus.spell(getattr(corpus, column)).to_pylist()[0]
 
 
@@ -83,6 +83,23 @@ def test_no_visible_character_is_lost_and_batching_changes_nothing():
 def test_empty_texts_keep_their_rows():
     assert TweetTokenizer()(["", "   ", "ok", ""]).lengths.tolist() == [0, 0, 1, 0]
     assert len(TweetTokenizer()([])) == 0
+
+
+def test_whitespace_pieces_stay_as_they_are():
+    corpus = tokenizer_for({"tokenizer": "whitespace", "lowercase": False})([" Don't\tstop, &amp; 日本 ", ""])
+    assert corpus.spell(corpus.words).to_pylist() == [["Don't", "stop,", "&amp;", "日本"], []]
+
+
+def test_a_plug_in_needs_only_split():
+    class Slashes(Tokenizer):
+        def split(self, piece):
+            return piece.split("/")
+
+    tokenizer, texts = Slashes(), iter([" a/b c ", ""])
+    tokenizer.fit(texts)
+    corpus = tokenizer(list(texts))
+    assert corpus.spell(corpus.types).to_pylist() == [["a", "b", "c"], []]
+    assert tokenizer.state == {}
 
 
 def test_hashes_never_change():
