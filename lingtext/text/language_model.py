@@ -1,0 +1,108 @@
+"""A back-off n-gram language model, as an ARPA file describes one.
+
+The n-grams of each order are a sorted array of keys. A key packs an n-gram's last word with its context: the
+position, one order down, of the words before it. So keys never collide, and a loaded model needs no index built.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from lingtext.storage import State
+from lingtext.text.corpus import Corpus
+from lingtext.text.hashing import HashIndex, hash_strings
+
+# Every vocabulary starts with these.
+MARKERS = ["<unk>", "<s>", "</s>"]
+UNKNOWN, START, END = range(3)
+
+
+class Level(NamedTuple):
+    """The n-grams of one order. The keys of unigrams are the word ids."""
+
+    keys: np.ndarray  # int64 [n-grams], ascending
+    scores: np.ndarray  # float32 [n-grams]: log10 probabilities; NaN for what is only the context of longer ones
+    backoffs: np.ndarray  # float32 [n-grams]: log10 weights
+
+
+class Vocabulary:
+    def __init__(self, words: list[str]) -> None:
+        self.words = words
+        # Without the markers, so that a literal `<s>` in a text is an unknown word and not a boundary.
+        self._index = HashIndex(hash_strings(pa.array(words[len(MARKERS) :], pa.string())))
+
+    def ids(self, corpus: Corpus) -> np.ndarray:
+        """int32 [tokens]: positions in `self.words`."""
+        found = self._index.find(corpus.hashes)
+        return np.where(found < 0, UNKNOWN, found + len(MARKERS))[corpus.ids]
+
+    def marked_ids(self, corpus: Corpus) -> np.ndarray:
+        """int32 [tokens + 2 * texts]: each text between START and END."""
+        ids = np.full(len(corpus.ids) + 2 * len(corpus), END, np.int32)
+        ids[corpus.offsets[:-1] + 2 * np.arange(len(corpus))] = START
+        ids[np.arange(len(corpus.ids)) + 2 * corpus.rows + 1] = self.ids(corpus)
+        return ids
+
+
+class LanguageModel:
+    """Made by `kneser_ney.estimate` or `arpa.read_arpa`. It never changes, so threads can share it."""
+
+    def __init__(self, state: State) -> None:
+        self.order: int = state["order"]
+        self.vocabulary = Vocabulary(state["words"])
+        self.levels = [Level(*(state[f"{name}{n}"] for name in Level._fields)) for n in range(1, self.order + 1)]
+
+    @classmethod
+    def from_levels(cls, words: list[str], levels: list[Level]) -> "LanguageModel":
+        return cls(_state(words, levels))
+
+    def state(self) -> State:
+        return _state(self.vocabulary.words, self.levels)
+
+    def is_unknown(self, corpus: Corpus) -> np.ndarray:
+        """bool [tokens]: scored as `<unk>`."""
+        return self.vocabulary.ids(corpus) == UNKNOWN
+
+    def score(self, corpus: Corpus) -> np.ndarray:
+        """float32 [tokens + texts]: the log10 probability of each token, and after each text that of its `</s>`."""
+        ids = self.vocabulary.marked_ids(corpus)
+        scores = self.levels[0].scores[ids]
+        # Where the n-grams that the model holds end in `ids`, and their positions in their level.
+        ends, found = np.arange(len(ids)), ids
+        for lower, level in zip(self.levels, self.levels[1:], strict=False):
+            goes_on = ids[ends] != END
+            ends, contexts = ends[goes_on] + 1, found[goes_on]
+            # Back off everywhere, then overwrite where the longer n-gram has a probability of its own.
+            scores[ends] += lower.backoffs[contexts]
+            found = _find(level.keys, pack(contexts, ids[ends]))
+            ends, found = ends[found >= 0], found[found >= 0]
+            own = level.scores[found]
+            scores[ends] = np.where(np.isnan(own), scores[ends], own)
+        return scores[ids != START]
+
+
+def pack(contexts: np.ndarray, words: np.ndarray) -> np.ndarray:
+    """int64 keys, which sort by context and then by word."""
+    return contexts.astype(np.int64) << 32 | words
+
+
+def unpack(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse of `pack`."""
+    return keys >> 32, keys & 0xFFFFFFFF
+
+
+def _find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """[wanted]: positions in the ascending `keys`, -1 where absent."""
+    found = np.full(len(wanted), -1)
+    if len(keys):
+        order = np.argsort(wanted)  # searches in ascending order stay in the processor's cache
+        wanted = wanted[order]
+        nearest = np.searchsorted(keys[:-1], wanted)
+        found[order] = np.where(keys[nearest] == wanted, nearest, -1)
+    return found
+
+
+def _state(words: list[str], levels: list[Level]) -> State:
+    arrays = {f"{name}{n}": array for n, level in enumerate(levels, 1) for name, array in level._asdict().items()}
+    return {"order": len(levels), "words": words, **arrays}
