@@ -1,0 +1,181 @@
+"""Feature matrices in the file formats that other tools read."""
+
+import csv
+import dataclasses
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy.sparse import csr_array
+
+from lingtext.registry import Registry
+from lingtext.storage import write_json
+
+_CHUNK = 1 << 20  # about how many values are turned into text at a time
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    matrix: csr_array  # float32; perhaps unsorted, perhaps read-only
+    columns: Sequence[str]
+    labels: np.ndarray  # positions in `classes`, or values in regression
+    classes: list[str] | None
+
+
+class Format:
+    suffix: ClassVar[str]  # with its dot
+
+    def write(self, path: Path, table: Table) -> None:
+        raise NotImplementedError
+
+
+FORMATS: Registry[Format] = Registry("export format")
+
+
+@FORMATS.register("csv.v1")
+class Csv(Format):
+    """Dense, with a header and the label last.
+
+    A class that a spreadsheet would run as a formula gets a `'` in front: one that starts with `=`, `+`, `-`, `@`,
+    a tab or a return, and is not a plain number. So does such a class after any `'`s, so that no two become one.
+    """
+
+    suffix = ".csv"
+
+    def write(self, path: Path, table: Table) -> None:
+        width = len(table.columns)
+        endings = [_csv_line([_not_a_formula(name)]) for name in table.classes or ()]
+        with path.open("w", encoding="utf-8", newline="") as file:
+            file.write(_csv_line([*table.columns, _label_column(table)]))
+            for rows, labels in _chunks(table, width):
+                # Only the non-zeros are formatted, each after the run of zeros that leads up to it.
+                filled = np.diff(rows.indptr) > 0
+                previous = np.roll(rows.indices, 1)
+                previous[rows.indptr[:-1][filled]] = -1
+                last = np.full(len(labels), -1)
+                last[filled] = rows.indices[rows.indptr[1:][filled] - 1]
+                zeros = pc.binary_repeat("0,", rows.indices - previous - 1)
+                for cells, end, label in zip(_lines(rows, zeros), last.tolist(), labels.tolist(), strict=True):
+                    ending = f"{label!r}\r\n" if table.classes is None else endings[label]
+                    file.write(cells + "0," * (width - 1 - end) + ending)
+
+
+@FORMATS.register("arff.v1")
+class Arff(Format):
+    """Sparse rows. Each has its label, since one left out would mean the first class."""
+
+    suffix = ".arff"
+
+    def write(self, path: Path, table: Table) -> None:
+        classes = [_arff_quoted(name) for name in table.classes or ()]
+        kind = "numeric" if table.classes is None else "{" + ",".join(classes) + "}"
+        with path.open("w", encoding="utf-8", newline="") as file:
+            file.write("@relation lingtext\n\n")
+            file.writelines(f"@attribute {_arff_quoted(name)} numeric\n" for name in table.columns)
+            file.write(f"@attribute {_label_column(table)} {kind}\n\n@data\n")
+            for rows, labels in _chunks(table):
+                indices = pc.binary_join_element_wise(pc.cast(rows.indices, pa.string()), " ", "")
+                for cells, label in zip(_lines(rows, indices), labels.tolist(), strict=True):
+                    file.write(f"{{{cells}{len(table.columns)} {classes[label] if classes else label}}}\n")
+
+
+@FORMATS.register("libsvm.v1")
+class Libsvm(Format):
+    """Indices from 1. The label is the class's position, from 0, or the value."""
+
+    suffix = ".libsvm"
+
+    def write(self, path: Path, table: Table) -> None:
+        from sklearn.datasets import dump_svmlight_file
+
+        with path.open("wb") as file:
+            for rows, labels in _chunks(table):
+                # scikit-learn takes 32-bit indices only.
+                rows.indices, rows.indptr = rows.indices.astype(np.int32), rows.indptr.astype(np.int32)
+                dump_svmlight_file(rows, labels, file, zero_based=False)
+
+
+@FORMATS.register("npz.v1")
+class Npz(Format):
+    """For `scipy.sparse.load_npz`. `numpy.load` also gives `labels`, and `columns` and `classes` as JSON.
+
+    Read those with `json.loads(file["columns"].item())`. An array of strings would pad each to the longest.
+    """
+
+    suffix = ".npz"
+
+    def write(self, path: Path, table: Table) -> None:
+        with path.open("wb") as file:
+            np.savez(
+                file,
+                format=b"csr",
+                _is_array=True,
+                shape=table.matrix.shape,
+                data=table.matrix.data,
+                indices=table.matrix.indices,
+                indptr=table.matrix.indptr,
+                labels=table.labels,
+                columns=json.dumps(list(table.columns)).encode(),
+                classes=json.dumps(table.classes).encode(),
+            )
+
+
+def describe(path: Path, columns: Iterable[tuple[str, str, str]], classes: list[str] | None) -> None:
+    """Writes, as JSON, the classes and where each column comes from. Indices are from 0."""
+    described = [
+        {"index": index, "block": block, "extractor": extractor, "name": name}
+        for index, (block, extractor, name) in enumerate(columns)
+    ]
+    write_json(path, {"classes": classes, "columns": described})
+
+
+def _chunks(table: Table, row_size: int = 0) -> Iterator[tuple[csr_array, np.ndarray]]:
+    """Sorted copies of a few rows at a time, with their labels. A row's size is by default the mean non-zeros."""
+    count = len(table.labels)
+    step = 1 + _CHUNK // (1 + (row_size or table.matrix.nnz // max(count, 1)))
+    for start in range(0, count, step):
+        rows = table.matrix[start : start + step].copy()
+        rows.sum_duplicates()
+        rows.eliminate_zeros()
+        yield rows, np.array(table.labels[start : start + step])
+
+
+def _lines(rows: csr_array, prefixes: pa.Array) -> list[str]:
+    """For each row: prefix, value and comma for each non-zero. Arrow prints the shortest digits that read back."""
+    cells = pc.binary_join_element_wise(prefixes, pc.cast(rows.data, pa.string()), ",", "")
+    return pc.binary_join(pa.ListArray.from_arrays(rows.indptr.astype(np.int32), cells), "").to_pylist()
+
+
+def _label_column(table: Table) -> str:
+    name = "label"
+    while name in table.columns:
+        name += "_"
+    return name
+
+
+def _csv_line(cells: Sequence[str]) -> str:
+    line = io.StringIO()
+    csv.writer(line).writerow(cells)
+    return line.getvalue()
+
+
+def _not_a_formula(label: str) -> str:
+    number = re.fullmatch(r"[-+]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", label)
+    return f"'{label}" if re.match(r"'*[-=+@\t\r]", label) and not number else label
+
+
+def _arff_quoted(name: str) -> str:
+    """With as few escapes as can be, since liac-arff leaves them in attribute names.
+
+    It also strips every quote from a name's ends, which would make one name of `a:'` and `a:"`. Those go in octal.
+    """
+    quote = '"' if "'" in name else "'"
+    short = {"\\": r"\\", "\n": r"\n", "\r": r"\r", "\t": r"\t"}
+    special = rf"""[\\\x00-\x1f{quote}]|\A['"]|['"]\Z"""
+    return quote + re.sub(special, lambda found: short.get(found[0], f"\\{ord(found[0]):03o}"), name) + quote
