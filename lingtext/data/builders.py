@@ -5,12 +5,11 @@ tfds.load("lingtext_semeval", split="test")
 """
 
 from collections.abc import Iterator
-from types import ModuleType
 from typing import Any
 
 import tensorflow_datasets as tfds
 
-from lingtext.data.corpora import semeval, sentiment140
+from lingtext.data.corpora import CORPORA, PublishedCorpus
 
 # TFDS would otherwise ask Google Cloud Storage about every data set that it opens.
 tfds.core.utils.gcs_utils._is_gcs_disabled = True
@@ -20,7 +19,7 @@ class _Corpus(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
     """Wraps one of `lingtext.data.corpora`, which finds, downloads and checks the files."""
 
     VERSION = tfds.core.Version("1.0.0")
-    corpus: ModuleType
+    corpus: PublishedCorpus
 
     def _info(self) -> tfds.core.DatasetInfo:
         features = {"text": tfds.features.Text(), "label": tfds.features.ClassLabel(names=self.corpus.LABELS)}
@@ -30,6 +29,7 @@ class _Corpus(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
             features=tfds.features.FeaturesDict(features),
             supervised_keys=("text", "label"),
             license=self.corpus.resources("test")[0].terms,
+            metadata=tfds.core.MetadataDict(sample=self.corpus.is_sample("train")),
             disable_shuffling=True,  # the files' own order, so that `train[:1000]` is the papers' first 1,000
         )
 
@@ -41,9 +41,9 @@ class _Corpus(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
             yield row, {"text": text, "label": label}
 
 
-class LingtextSemeval(_Corpus):
-    corpus = semeval
-
-
-class LingtextSentiment140(_Corpus):
-    corpus = sentiment140
+# Defining a subclass registers it: LingtextAgNews as lingtext_ag_news.
+BUILDERS = {
+    name: type(f"Lingtext{name.title().replace('_', '')}", (_Corpus,), {"corpus": corpus, "__module__": __name__})
+    for name, corpus in CORPORA.items()
+    if corpus.LABELS
+}

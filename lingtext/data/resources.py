@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class Resource:
-    path: str  # under a data folder, where it may also be gzipped
+    path: str  # under a data folder, where it may also be gzipped; or absolute, for one particular copy
     sha256: str  # of the uncompressed content
     terms: str
     addresses: tuple[str, ...] = ()
@@ -45,13 +45,15 @@ def data_dirs() -> list[Path]:
     return [Path(named).expanduser()] if named else [Path("data"), Path("../shared/data")]
 
 
+def copies(path: str, folder: Path) -> list[Path]:
+    """The plain and gzipped files that a folder has for a resource's path."""
+    return [file for file in (folder / path, folder / f"{path}.gz") if file.is_file()]
+
+
 def find(resource: Resource) -> Path | None:
     """The file, if it is in a data folder or was downloaded before. Its content is not checked."""
-    for folder in [*data_dirs(), cache_dir() / "data"]:
-        for path in (folder / resource.path, folder / f"{resource.path}.gz"):
-            if path.is_file():
-                return path
-    return None
+    folders = [*data_dirs(), cache_dir() / "data"]
+    return next((file for folder in folders for file in copies(resource.path, folder)), None)
 
 
 def fetch(resource: Resource) -> Path:

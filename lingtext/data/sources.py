@@ -5,18 +5,16 @@ import itertools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import TypeVar
 
 from lingtext.data import files
-from lingtext.data.corpora import emoji, semeval, sentiment140
+from lingtext.data.corpora import CORPORA, PublishedCorpus
 from lingtext.errors import UserError
 from lingtext.storage import digest, file_digest
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-CORPORA: dict[str, ModuleType] = {"semeval": semeval, "sentiment140": sentiment140, "emoji": emoji}
 _DEMO = {f"demo:{split}": Path(__file__).parent / "demo" / f"{split}.tsv" for split in ("train", "dev", "test")}
 
 
@@ -35,7 +33,7 @@ class Source:
                     raise UserError(f"The corpus {corpus} has no split {split!r}. It has {', '.join(known)}.")
 
     @property
-    def corpus(self) -> ModuleType | None:
+    def corpus(self) -> PublishedCorpus | None:
         corpus, colon, _ = self.name.partition(":")
         return CORPORA.get(corpus) if colon else None
 

@@ -33,6 +33,10 @@ def resources(split: str) -> list[Resource]:
     return [catalogue()[path] for part in parts for path in (_TASK9_FILES if part in _TASK9 else [_FILES[part]])]
 
 
+def is_sample(split: str) -> bool:
+    return False
+
+
 def read(split: str) -> Iterator[tuple[str, str]]:
     """Texts and labels. Lines are cut at tabs: their quotes do not balance, so a CSV reader merges rows."""
     for part in _PAPER.get(split, [split]):

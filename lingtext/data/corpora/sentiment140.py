@@ -22,6 +22,10 @@ def resources(split: str) -> list[Resource]:
     return sample if any(map(find, sample)) else [catalogue()["sentiment140/trainingandtestdata.zip"]]
 
 
+def is_sample(split: str) -> bool:
+    return len(resources(split)) > 1
+
+
 def read(split: str) -> Iterator[tuple[str, str]]:
     """Texts and labels. In every layout the label is the first column and the text the last."""
     for resource in resources(split):

@@ -1,0 +1,28 @@
+"""Undoes the escapes in the Zhang corpora. Each kept those of the place that it was collected from."""
+
+import html
+import json
+import re
+
+_JSON = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\[nrt"\\])+')
+_AG_ENTITY = re.compile(r"(?:^|[ &])(?:amp;)*(#\d{1,7}|quot|amp|lt|gt|nbsp|hellip);")
+
+
+def plain(text: str) -> str:
+    return text.replace("\\n", "\n").replace('\\"', '"')
+
+
+def yahoo(text: str) -> str:
+    """A writer's own backslash is an entity here."""
+    return plain(text).replace("&#92;", "\\")
+
+
+def yelp(text: str) -> str:
+    """JSON's escapes. A run is decoded whole, since an emoji takes two; half of one becomes `?`."""
+    return _JSON.sub(lambda run: json.loads(f'"{run[0]}"').encode(errors="replace").decode(), text)
+
+
+def ag_news(text: str) -> str:
+    r"""A lone backslash is a line break, so `a\new` is "a new". Most entities have a space for their `&`."""
+    text = text.replace("\\$", "$").replace("\\", "\n")
+    return _AG_ENTITY.sub(lambda entity: html.unescape(f"&{entity[1]};"), text)

@@ -1,0 +1,138 @@
+"""The seven corpora of Zhang, Zhao and LeCun (2015), each from its archive, its unpacked files or a sample."""
+
+import contextlib
+import csv
+import dataclasses
+import functools
+import io
+import logging
+import tarfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from lingtext.data.corpora import escapes
+from lingtext.data.resources import Resource, catalogue, copies, data_dirs, fetch, find
+from lingtext.errors import UserError
+from lingtext.storage import file_digest, open_text
+
+log = logging.getLogger(__name__)
+
+Edition = dict[str, Resource]  # the file of each split
+
+
+@dataclasses.dataclass(frozen=True)
+class ZhangCorpus:
+    """Rows are a class number from 1, then text columns."""
+
+    name: str
+    LABELS: tuple[str, ...]
+    rows: tuple[int, int]  # in the full train and test
+    unescape: Callable[[str], str] = escapes.plain
+    SPLITS = ("train", "test")
+
+    def resources(self, split: str) -> list[Resource]:
+        return [self._edition()[split]]
+
+    def is_sample(self, split: str) -> bool:
+        """One answer for both splits: even on AG's official test file, a sample's score is not the published one."""
+        return self._edition()["train"].sha256 == self._sample("train").sha256
+
+    def read(self, split: str) -> Iterator[tuple[str, str]]:
+        sample, path = self.is_sample(split), fetch(self._edition()[split])
+        first = 2 if sample and self.name == "dbpedia" else 1  # that sample has titles in test alone
+        labels = {str(number): label for number, label in enumerate(self.LABELS, 1)}
+        count = 0
+        with _member(path, f"{split}.csv") if path.suffix == ".tgz" else open_text(path, newline="") as file:
+            for count, row in enumerate(filter(None, csv.reader(file)), 1):
+                if row[0] not in labels:
+                    raise UserError(f"{path}: {split} row {count} does not start with a class from 1 to {len(labels)}.")
+                cells = (self.unescape(cell).strip() for cell in row[first:])
+                yield " ".join(filter(None, cells)), labels[row[0]]
+        # Unpacked files have no published digest, so this is the only sign of one that was cut short.
+        if not sample and count != (expected := self.rows[self.SPLITS.index(split)]):
+            log.warning("%s has %d %s rows, but the published corpus has %d.", path, count, split, expected)
+
+    def _edition(self) -> Edition:
+        """A full copy on this machine, or else the sample, or else what to download."""
+        archive = f"zhang/{self.name}_csv.tgz"
+        if archive in catalogue():
+            published = dict.fromkeys(self.SPLITS, catalogue()[archive])
+        else:  # AG's two files have published digests, and its archive has none
+            published = {split: catalogue()[f"zhang/{self.name}_full/{split}.csv"] for split in self.SPLITS}
+            if found := [path for folder in data_dirs() for path in copies(archive, folder)]:
+                return dict.fromkeys(self.SPLITS, self._as_found(found[0]))
+        if find(published["train"]):
+            return published
+
+        samples, strays = [], []
+        for folder in data_dirs():
+            files = [[*map(self._as_found, copies(self._sample(split).path, folder))] for split in self.SPLITS]
+            strays += [file.path for group in files for file in group]
+            for train in files[0]:
+                for test in files[1]:
+                    sample_train = train.sha256 == self._sample("train").sha256
+                    sample_test = test.sha256 == self._sample("test").sha256
+                    # AG's sample has the official test file, which so belongs to both editions.
+                    if not sample_train and (not sample_test or test.sha256 == published["test"].sha256):
+                        return {"train": train, "test": test}
+                    if sample_train and sample_test:
+                        samples.append({"train": train, "test": test})
+        if strays and not samples:
+            raise UserError(
+                f"{Path(strays[0]).parent} needs a train.csv and a test.csv that are both the full corpus or both "
+                "the sample. Complete it, or remove it to download the corpus."
+            )
+        return samples[0] if samples else published
+
+    def _sample(self, split: str) -> Resource:
+        return catalogue()[f"zhang/{self.name}_csv/{split}.csv"]
+
+    def _as_found(self, path: Path) -> Resource:
+        """This very file, whatever it holds."""
+        path, status = path.absolute(), path.stat()
+        return Resource(str(path), _digest(path, status.st_size, status.st_mtime_ns), self._sample("train").terms)
+
+
+@functools.cache
+def _digest(path: Path, size: int, modified: int) -> str:
+    """Read once while it is unchanged: the largest file has 1.5 GB."""
+    return file_digest(path)
+
+
+@contextlib.contextmanager
+def _member(path: Path, name: str) -> Iterator[IO[str]]:
+    """Streams one file from an archive, so nothing is written to the paths that the archive names."""
+    try:
+        with tarfile.open(path, "r:gz") as archive:
+            wanted = (member for member in archive if member.isfile() and PurePosixPath(member.name).name == name)
+            content = next(map(archive.extractfile, wanted), None)
+            if content is None:
+                raise UserError(f"{path} does not hold {name}.")
+            yield io.TextIOWrapper(content, "utf-8", newline="")
+    except (tarfile.TarError, EOFError, zlib.error) as error:
+        raise UserError(f"{path} is a damaged archive: {error}.") from None
+
+
+_POLARITY = ("negative", "positive")
+_STARS = ("1 star", "2 stars", "3 stars", "4 stars", "5 stars")
+_NEWS = ("World", "Sports", "Business", "Sci/Tech")
+_ENTITIES = (
+    *("Company", "EducationalInstitution", "Artist", "Athlete", "OfficeHolder", "MeanOfTransportation", "Building"),
+    *("NaturalPlace", "Village", "Animal", "Plant", "Album", "Film", "WrittenWork"),
+)
+_TOPICS = (
+    *("Society & Culture", "Science & Mathematics", "Health", "Education & Reference", "Computers & Internet"),
+    *("Sports", "Business & Finance", "Entertainment & Music", "Family & Relationships", "Politics & Government"),
+)
+
+CORPORA = (
+    ZhangCorpus("ag_news", _NEWS, (120_000, 7_600), escapes.ag_news),
+    ZhangCorpus("dbpedia", _ENTITIES, (560_000, 70_000), str),  # nothing in it is escaped
+    ZhangCorpus("yelp_review_polarity", _POLARITY, (560_000, 38_000), escapes.yelp),
+    ZhangCorpus("yelp_review_full", _STARS, (650_000, 50_000), escapes.yelp),
+    ZhangCorpus("yahoo_answers", _TOPICS, (1_400_000, 60_000), escapes.yahoo),
+    ZhangCorpus("amazon_review_full", _STARS, (3_000_000, 650_000)),
+    ZhangCorpus("amazon_review_polarity", _POLARITY, (3_600_000, 400_000)),
+)
