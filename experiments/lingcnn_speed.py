@@ -13,8 +13,8 @@ from absl import app, flags
 
 from experiments.torch_lingcnn import TorchTrainer
 from lingtext import config as configs
+from lingtext.heads.networks import Softmax
 from lingtext.training.clock import Clock
-from lingtext.training.devices import cache_compilations
 from lingtext.training.loop import Loop
 from lingtext.training.run import prepare
 
@@ -25,9 +25,8 @@ ROUNDS = flags.DEFINE_integer("rounds", 7, "Timed epochs for each.")
 def main(_: list[str]) -> None:
     config = configs.load(CONFIG.value, {"train.devices": 1})
     store = prepare(config)
-    cache_compilations()
-    loop = Loop(config, store, Clock())
-    state = loop.devices.put(loop.trainer.initial_state(loop.starting_weights))
+    loop = Loop(config, Softmax(), store, Clock())
+    state = loop.devices.put(loop.initial_state())
 
     def ours(epoch: int) -> float:
         nonlocal state

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 from torch import nn
 
 from lingtext.blocks import Batch
-from lingtext.data.batches import Schedule, gather
+from lingtext.data.batches import Schedule, Shape, gather
 from lingtext.data.store import Store
 
 
@@ -71,5 +71,5 @@ class TorchTrainer:
     def _batches(self, epoch: int) -> Iterator[Batch]:
         features = self.schedule.features
         longest = int(features.lengths.max())
-        for rows, length in zip(*self.schedule.plan(epoch), strict=True):
-            yield gather(features, rows[rows >= 0], int(length) if self.tuned else longest)
+        for rows, shape in zip(*self.schedule.plan(epoch), strict=True):
+            yield gather(features, rows[rows >= 0], shape if self.tuned else Shape(longest))

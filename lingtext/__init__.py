@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,8 +15,11 @@ __version__ = "0.1.0"
 __all__ = ["UserError", "load"]
 
 
-def load(path: str | Path, step: int | None = None) -> Classifier:
-    """Opens the model in a work folder: the checkpoint at `step`, or the one that did best on dev."""
-    from lingtext.classifier import Classifier  # here, so that importing lingtext does not import JAX
+def load(path: str | Path, step: int | None = None, head: str | None = None, plugins: Sequence[str] = ()) -> Classifier:
+    """Opens the model in a work folder. The head and the checkpoint default to those that did best on dev.
 
-    return Classifier(path, step)
+    `plugins` are files to import in place of those that it was trained with.
+    """
+    from lingtext.classifier import Classifier  # here, so that importing lingtext stays quick
+
+    return Classifier(path, step, head, plugins)

@@ -1,8 +1,10 @@
-"""The two types that pass between data and models: what a block is, and what a batch holds."""
+"""The types that pass between data and models: what a block is, and what a batch holds."""
 
 import dataclasses
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
+
+_SWITCHES = {"ids": "embeddings", "token": "word_features", "dense": "sentence_features", "sparse": "sentence_features"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -12,15 +14,24 @@ class Block:
     "ids"     int32 [rows, length], each below `width`
     "token"   float32 [rows, length, width]
     "dense"   float32 [rows, width]
+    "sparse"  a Bag
     """
 
     name: str
-    kind: Literal["ids", "token", "dense"]
+    kind: Literal["ids", "token", "dense", "sparse"]
     width: int
 
     def is_read_by(self, model: Mapping[str, Any]) -> bool:
         """Whether a config's `model` group has this kind of block switched on."""
-        return model[{"ids": "embeddings", "token": "word_features", "dense": "sentence_features"}[self.kind]]
+        return model[_SWITCHES[self.kind]]
+
+
+class Bag(NamedTuple):
+    """The non-zeros of a batch, end to end. Each device has its own stretch, padded at the end."""
+
+    ids: Any  # int32 [capacity]: columns
+    values: Any  # float32 [capacity]
+    owners: Any  # int32 [capacity]: ascending positions among the device's rows; one past the last for padding
 
 
 class Batch(NamedTuple):
@@ -28,5 +39,5 @@ class Batch(NamedTuple):
 
     rows: Any  # int32 [rows]: positions in the split, -1 for padding
     lengths: Any  # int32 [rows]: tokens
-    labels: Any  # int32 [rows]
+    labels: Any  # int32 [rows], or float32 in regression
     blocks: dict[str, Any]

@@ -8,12 +8,14 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from lingtext.blocks import Block
 from lingtext.config import flatten
 from lingtext.data.sources import Source
 from lingtext.data.splits import sources
 from lingtext.data.store import Store
-from lingtext.errors import UserError
-from lingtext.features import EXTRACTORS
+from lingtext.errors import UserError, naming
+from lingtext.features.pipeline import Pipeline
+from lingtext.heads import NetworkHead, heads_of
 from lingtext.training.metrics import METRICS
 
 log = logging.getLogger(__name__)
@@ -30,7 +32,7 @@ def _at_least(least: int) -> Rule:
 
 
 _POSITIVE = (
-    *("data.shard_rows", "text.skip_window", "model.filters"),
+    *("data.shard_rows", "text.skip_window", "text.sentencepiece_size", "model.filters"),
     *("train.batch_size", "train.max_epochs", "train.steps_per_call"),
     *(f"vectors.{key}" for key in ("size", "window", "min_count", "epochs", "threads")),
 )
@@ -40,10 +42,10 @@ _RULES: dict[str, Rule] = {
         ("data.train_rows", "data.split_seed", "train.l2", "train.patience", "train.devices"), _at_least(0)
     ),
     "seed": (lambda seed: 0 <= seed < 2**31, "from 0 to 2^31 - 1"),
-    "task": _one_of("classification"),
+    "task": _one_of(*METRICS),
     "data.train": (bool, "a file or a corpus's split"),
     "data.text": (bool, "one or more columns"),
-    "data.dev_share": (lambda share: 0 < share < 1, "between 0 and 1"),
+    "data.dev_share": (lambda share: 0 <= share < 1, "at least 0 and below 1"),
     "vectors.source": (
         lambda name: name in ("random", "skipgram") or Path(name).is_file(),
         "random, skipgram or a file",
@@ -55,9 +57,9 @@ _RULES: dict[str, Rule] = {
     "model.dropout": (lambda rate: 0 <= rate < 1, "at least 0 and below 1"),
     "model.word_scaling": _one_of("none", "maxabs", "rms"),
     "model.sentence_scaling": _one_of("none", "maxabs", "rms", "standard"),
+    "model.sparse_scaling": _one_of("none", "maxabs", "rms"),
     "train.optimizer": _one_of("adagrad", "adam", "sgd"),
     "train.learning_rate": (lambda rate: 0 < rate < math.inf, "above 0"),
-    "train.metric": _one_of(*METRICS),
     "train.class_weights": _one_of("none", "balanced"),
     "train.feed": _one_of("direct", "tfdata", "resident"),
 }
@@ -65,44 +67,67 @@ _RULES: dict[str, Rule] = {
 
 def check(config: ConfigDict) -> None:
     values = flatten(config.to_dict())
-    for key, (holds, wanted) in _RULES.items():
+    rules = _RULES | {"train.metric": _one_of("auto", *METRICS.get(config.task, ()))}
+    for key, value in values.items():
+        group, option = key.partition(".")[0], key.rpartition(".")[2]
+        if key.startswith("model.blocks.") or (group in ("features", "heads") and type(value) in (int, float)):
+            if type(value) is int or group != "features":
+                rules[key] = _at_least(-1 if option in ("layer", "rank") else 0)
+        elif group == "heads" and option == "optimizer" and value:
+            rules[key] = _RULES["train.optimizer"]
+    for key, (holds, wanted) in rules.items():
         if not holds(values[key]):
             raise UserError(f"{key} is {values[key]!r}, but must be {wanted}.")
-    for key, value in values.items():
-        if key.startswith("features.") and type(value) is int and value < 0:
-            raise UserError(f"{key} is {value}, but must be at least 0.")
     for name, source in config.data.more_tests.items():
-        if not name.isidentifier() or name in ("train", "dev", "test") or not isinstance(source, str):
-            raise UserError(
-                f"data.more_tests.{name} must name a source, under a plain word that is not train, dev or test."
-            )
-    if config.vectors.source == "skipgram" and not config.vectors.texts:
-        raise UserError("vectors.source is skipgram, so vectors.texts must name the text to train on.")
+        if not name.isidentifier() or name in ("train", "dev", "test", "predict") or not isinstance(source, str):
+            raise UserError(f"data.more_tests.{name} must name a source, under a plain word that no other split has.")
 
-    model = config.model
-    is_on = {"token": model.embeddings or model.word_features, "dense": model.sentence_features}
-    if not any(is_on[EXTRACTORS[block.extractor].kind] for block in config.features.values()):
-        raise _nothing_to_read()
+    # Whether a token block holds ids or values shows only once it is extracted, so here it may be either.
+    kinds = {name: extractor.kind for name, extractor in Pipeline(config.text, config.features).extractors.items()}
+    blocks = [Block(name, kind, 0) for name, kind in kinds.items()]
+    _check_heads(config, blocks + [Block(block.name, "ids", 0) for block in blocks if block.kind == "token"])
+    for name, settings in config.model.blocks.items():
+        _check_is_block(f"model.blocks.{name}", name, config)
+        if (settings.embedding and kinds[name] != "sparse") or (settings.layer and kinds[name] == "token"):
+            raise UserError(f"model.blocks.{name}: only sparse blocks have an embedding, and token blocks no layer.")
     for source in [*sources(config.data).values(), *map(Source, config.vectors.texts)]:
         source.check_exists()
 
 
 def check_against_store(config: ConfigDict, store: Store) -> None:
     """What only the data can show."""
-    if not any(block.is_read_by(config.model) for block in store.blocks):
-        raise _nothing_to_read()
+    _check_heads(config, store.blocks)
     if config.train.metric == "f1_pos_neg" and not {"positive", "negative"} <= set(map(str.lower, store.labels)):
         raise UserError("train.metric is f1_pos_neg, which needs the labels positive and negative. Try macro_f1.")
-    for start in store.starting_values().values():
-        if (table := start.get("table")) is not None and table.shape[1] != config.vectors.size:
+    for table in store.tables.values():
+        if table is not None and table.shape[1] != config.vectors.size:
             raise UserError(f"vectors.size is {config.vectors.size}, but {config.vectors.source} has {table.shape[1]}.")
     for split in store.splits:
-        if unseen := store.labels_of(split)[len(store.labels) :]:
+        if split != "predict" and (unseen := store.unseen[split]):
             log.warning("%s has labels that train lacks, whose rows count as errors: %s", split, ", ".join(unseen[:10]))
 
 
-def _nothing_to_read() -> UserError:
-    return UserError(
-        "The model has no input. Switch on model.embeddings, model.word_features or model.sentence_features "
-        "for a block that is in features."
-    )
+def _check_heads(config: ConfigDict, blocks: list[Block]) -> None:
+    for name, head in heads_of(config).items():
+        with naming(f"heads.{name}" if config.heads else ""):
+            head.check()
+            if config.task not in head.tasks:
+                raise UserError(f"it is for {' and '.join(head.tasks)}, but task is {config.task}.")
+            for block in head.blocks:
+                _check_is_block("blocks", block, config)
+            if not head.blocks_among(blocks, config.model):
+                raise UserError(
+                    "The model has no input. Switch on model.embeddings, model.word_features or "
+                    "model.sentence_features for a block that is in features."
+                )
+            if (
+                isinstance(head, NetworkHead)
+                and len(head.candidates) > 1
+                and not (config.data.dev or config.data.dev_share)
+            ):
+                raise UserError("it chooses among its settings on dev, and there is no dev set. Give it one setting.")
+
+
+def _check_is_block(key: str, name: str, config: ConfigDict) -> None:
+    if name not in config.features:
+        raise UserError(f"{key} names {name!r}, but the blocks in features are {', '.join(config.features)}.")

@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import difflib
+import fnmatch
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,29 +12,46 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from lingtext.errors import UserError
+from lingtext.plugins import import_files
+from lingtext.registry import Registry
 
 # These may change when a run resumes: they do not alter the weights that a given step reaches.
-RESUMABLE = ("train.max_epochs", "train.devices", "train.feed", "log", "data.shard_rows", "vectors.threads")
+RESUMABLE = (
+    *("train.max_epochs", "heads.*.max_epochs", "train.devices", "train.feed"),
+    *("log.*", "limits.*", "data.shard_rows", "vectors.threads"),
+)
 
 # Groups whose keys the user names.
-_OPEN = ("features", "data.more_tests")
+_OPEN = ("features", "heads", "model.blocks", "data.more_tests")
+
+# What `model.blocks` can set for each block.
+BLOCK_SETTINGS = {"scale": 1.0, "l2_factor": 1.0, "layer": 0, "embedding": 0}
 
 _DEFAULTS: dict[str, Any] = {
     "seed": 0,
     "task": "classification",
+    "plugins": (),
     "data": {
         "train": "",
         "dev": "",
         "test": "",
         "more_tests": {},
+        "predict": "",
         "text": ("text",),
         "label": "label",
         "train_rows": 0,
         "dev_share": 0.1,
         "split_seed": 0,
-        "shard_rows": 50_000,
+        "shard_rows": 20_000,
     },
-    "text": {"tokenizer": "tweet", "placeholders": True, "lowercase": True, "skip_window": 10},
+    "text": {
+        "tokenizer": "tweet",
+        "placeholders": True,
+        "lowercase": True,
+        "skip_window": 10,
+        "sentencepiece_model": "",
+        "sentencepiece_size": 8000,
+    },
     "vectors": {"source": "random", "texts": (), "size": 60, "window": 5, "min_count": 5, "epochs": 5, "threads": 1},
     "features": {"words": {}},
     "model": {
@@ -45,7 +63,10 @@ _DEFAULTS: dict[str, Any] = {
         "dropout": 0.0,
         "word_scaling": "none",
         "sentence_scaling": "maxabs",
+        "sparse_scaling": "none",
+        "blocks": {},
     },
+    "heads": {},
     "train": {
         "optimizer": "adagrad",
         "learning_rate": 0.01,
@@ -53,13 +74,14 @@ _DEFAULTS: dict[str, Any] = {
         "batch_size": 100,
         "max_epochs": 30,
         "patience": 3,
-        "metric": "macro_f1",
+        "metric": "auto",
         "class_weights": "none",
         "feed": "direct",
         "steps_per_call": 1,
         "devices": 0,
     },
     "log": {"tensorboard": True},
+    "limits": {"dense_export_cells": 2_000_000_000},
 }
 
 
@@ -80,18 +102,28 @@ def load(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
         raise UserError(f"{path} could not be loaded: {problem}") from None
     if not isinstance(config, ConfigDict | dict):
         raise UserError(f"{path}: get_config() must return the config.")
-    return resolve(ConfigDict(config).to_dict(), overrides)
+    values = ConfigDict(config).to_dict()
+    plugins = _typed("plugins", values.get("plugins", ()), ())
+    values["plugins"] = [str(path.parent / name) if (path.parent / name).exists() else name for name in plugins]
+    return resolve(values, overrides)
 
 
-def resolve(values: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> ConfigDict:
-    """Fills in every default, those of the extractors too. An override may be a string, as from a flag."""
+def resolve(
+    values: Mapping[str, Any], overrides: Mapping[str, Any] | None = None, import_plugins: bool = True
+) -> ConfigDict:
+    """Fills in every default, those of extractors and heads too. An override may be a string, as from a flag."""
     from lingtext.text.tokenizers import TOKENIZERS
 
-    tree = _merge(_DEFAULTS, values, "")
-    for key, value in (overrides or {}).items():
-        tree["features"] = _complete_blocks(tree["features"])
+    tree, overrides = _merge(_DEFAULTS, values, ""), dict(overrides or {})
+    if "plugins" in overrides:
+        _override(tree, "plugins", overrides.pop("plugins"))
+    if import_plugins:
+        import_files(tree["plugins"])
+        tree["plugins"] = tuple(str(Path(name).resolve()) for name in tree["plugins"])
+    _complete(tree)
+    for key, value in overrides.items():
         _override(tree, key, value)
-    tree["features"] = _complete_blocks(tree["features"])
+        _complete(tree)
     tree["text"]["tokenizer"] = TOKENIZERS.resolve(tree["text"]["tokenizer"])
     return ConfigDict(tree).lock()
 
@@ -107,7 +139,11 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def identity(config: ConfigDict) -> dict[str, Any]:
     """The settings that make a run what it is, by dotted key."""
     flat = flatten(config.to_dict())
-    return {key: value for key, value in flat.items() if key not in RESUMABLE and key.split(".")[0] not in RESUMABLE}
+    return {key: value for key, value in flat.items() if not any(fnmatch.fnmatchcase(key, free) for free in RESUMABLE)}
+
+
+def block_settings(model: ConfigDict, block: str) -> dict[str, Any]:
+    return BLOCK_SETTINGS | dict(model.blocks.get(block, {}))
 
 
 def _find(name: str) -> Path:
@@ -122,18 +158,27 @@ def _find(name: str) -> Path:
     return named[name]
 
 
-def _complete_blocks(blocks: Mapping[str, Any]) -> dict[str, Any]:
-    """Gives each block its extractor's full name and default options. A block's name is its default extractor."""
+def _complete(tree: dict[str, Any]) -> None:
+    """Fills in the groups whose keys the user names."""
+    import lingtext.training.learned  # noqa: F401  (registers the blocks that are trained)
     from lingtext.features import EXTRACTORS
+    from lingtext.heads import HEADS
 
-    complete = {}
-    for name, options in blocks.items():
-        if not name.isidentifier() or not isinstance(options, Mapping):
-            raise UserError(f"features.{name} must have a name of letters, digits and _, and hold a dict of options.")
-        extractor = EXTRACTORS.resolve(options.get("extractor", name))
-        known = {field.name: field.default for field in dataclasses.fields(EXTRACTORS[extractor])}
-        complete[name] = _merge({"extractor": "", **known}, {**options, "extractor": extractor}, f"features.{name}.")
-    return complete
+    for group, key, registry in (("features", "extractor", EXTRACTORS), ("heads", "head", HEADS)):
+        tree[group] = {name: _options(group, name, given, key, registry) for name, given in tree[group].items()}
+    blocks = tree["model"]["blocks"]
+    tree["model"]["blocks"] = {name: _typed(f"model.blocks.{name}", blocks[name], BLOCK_SETTINGS) for name in blocks}
+
+
+def _options(group: str, name: str, given: Any, key: str, registry: Registry) -> dict[str, Any]:
+    """A block's or head's options, with its class's full name under `key`. That defaults to its own name."""
+    if not (name.isidentifier() and name.isascii()) or not isinstance(given, Mapping):
+        raise UserError(f"{group}.{name} must have a name of letters, digits and _, and hold a dict of options.")
+    registered = registry.resolve(str(given.get(key, name)))
+    known = {field.name: field.default for field in dataclasses.fields(registry[registered])}
+    if lacking := [option for option, default in known.items() if default in (dataclasses.MISSING, None)]:
+        raise UserError(f"The option {lacking[0]} of {registered} needs a default, which also gives its type.")
+    return _merge({key: "", **known}, {**given, key: registered}, f"{group}.{name}.")
 
 
 def _merge(base: Mapping[str, Any], values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
@@ -147,12 +192,13 @@ def _typed(key: str, value: Any, default: Any) -> Any:
     """`value` in the type of `default`."""
     if isinstance(default, Mapping) and isinstance(value, Mapping):
         return dict(value) if key in _OPEN else _merge(default, value, f"{key}.")
-    if isinstance(default, tuple) and isinstance(value, tuple | list):
-        return tuple(_typed(key, item, default[0] if default else "") for item in value)
+    if isinstance(default, tuple):
+        items = value if isinstance(value, tuple | list) else [value]
+        return tuple(_typed(key, item, default[0] if default else "") for item in items)
     if isinstance(default, float) and type(value) is int:
         return float(value)
     if type(value) is not type(default):
-        wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "a string", tuple: "a list"}
+        wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "a string"}
         raise UserError(f"{key} is {value!r}, but must be {wanted.get(type(default), 'a group of settings')}.")
     return value
 
@@ -161,10 +207,12 @@ def _override(tree: dict[str, Any], key: str, value: Any) -> None:
     group, prefix = tree, ""
     *parents, last = key.split(".")
     for part in parents:
+        if prefix == "model.blocks.":
+            group.setdefault(part, dict(BLOCK_SETTINGS))
         if not isinstance(group.get(part), dict):
             raise _unknown(prefix, part, group)
         group, prefix = group[part], f"{prefix}{part}."
-    if prefix == "features.":
+    if prefix in ("features.", "heads.", "model.blocks."):
         group[last] = _parse(value, {})
     elif last in group or prefix == "data.more_tests.":
         default = group.get(last, "")

@@ -3,9 +3,12 @@
   lingtext [train]  --config=FILE|NAME [--config.a.b=VALUE] [--workdir=DIR]
                     [--train=FILE] [--dev=FILE] [--test=FILE] [--text=COL,COL] [--label=COL]
   lingtext prepare  --config=FILE|NAME ...          download and extract only
-  lingtext eval     --workdir=DIR [--input=FILE | --split=NAME] [--step=N]
-  lingtext predict  --workdir=DIR --input=FILE|- [--output=FILE] [--step=N]
+  lingtext eval     --workdir=DIR [--input=FILE | --split=NAME] [--head=NAME] [--step=N]
+  lingtext predict  --workdir=DIR --input=FILE|- [--output=FILE] [--head=NAME] [--step=N]
   lingtext tokenize --input=FILE|- [--config=FILE|NAME]
+  lingtext features [--config=FILE|NAME ... --format=csv|arff|libsvm|npz|arpa --output=PREFIX]
+                                                    bare, it lists extractors, heads and the rest
+  lingtext infodens FILE.ini [FILE.ini ...]         runs INFODENS's own configs
 
 To begin: lingtext --config=demo
 """
@@ -21,22 +24,25 @@ from absl import app, flags
 from lingtext import __version__
 from lingtext.errors import UserError
 
-_DATA_FLAGS = ("config", "train", "dev", "test", "text", "label")
+_DATA_FLAGS = ("config", "train", "dev", "test", "text", "label", "plugins")
+_MODEL_FLAGS = ("workdir", "head", "step", "plugins")
 
 # Each verb is a module of lingtext.commands, whose `run` gets these flags.
 VERBS = {
     "train": (*_DATA_FLAGS, "workdir"),
     "prepare": _DATA_FLAGS,
-    "eval": ("workdir", "input", "split", "step", "text", "label"),
-    "predict": ("workdir", "input", "output", "step", "text"),
-    "tokenize": ("config", "input", "text"),
+    "eval": (*_MODEL_FLAGS, "input", "split", "text", "label"),
+    "predict": (*_MODEL_FLAGS, "input", "output", "text"),
+    "tokenize": ("config", "input", "text", "plugins"),
+    "features": (*_DATA_FLAGS, "format", "output"),
+    "infodens": ("workdir",),
 }
 
 
 def _define_flags() -> flags.FlagValues:
     values = flags.FlagValues()
     for name, meaning in {
-        "config": "A config's file or name. --config.KEY=VALUE changes one of its keys.",
+        "config": "A config's file or name; with --train, `default`. --config.KEY=VALUE changes one of its keys.",
         "workdir": "The run's folder. Training defaults to runs/NAME-DIGEST.",
         "train": "Training data (data.train). It drops the config's own dev and test sets.",
         "dev": "Data that chooses the best epoch (data.dev).",
@@ -44,7 +50,10 @@ def _define_flags() -> flags.FlagValues:
         "text": "A file's text columns, with commas between (data.text).",
         "label": "A file's label column (data.label).",
         "input": "A .csv, .tsv or .jsonl file; or one text a line in a .txt file or - for standard input.",
-        "output": "A .jsonl file to write in place of standard output.",
+        "output": "For predict, a .jsonl file in place of standard output. For features, how the files' names start.",
+        "format": "The formats to export, with commas between. The default is npz.",
+        "head": "The head to use in place of the one that did best on dev.",
+        "plugins": "Python files that register classes, with commas between (plugins).",
         "split": "One of the run's splits, or another from its corpus. The default is test.",
     }.items():
         flags.DEFINE_string(name, None, meaning, flag_values=values)
@@ -70,12 +79,15 @@ def _parse(argv: list[str]) -> tuple[str, dict[str, Any]]:
         raise UserError(f"{error}. See lingtext --help.") from None
     if verb not in VERBS:
         raise UserError(f"Unknown command {verb!r}. The commands are {', '.join(VERBS)}.")
-    stray = extra + [f"--{name}" for name in values if values[name].present and name not in VERBS[verb]]
+    stray = [] if verb == "infodens" else list(extra)
+    stray += [f"--{name}" for name in values if values[name].present and name not in VERBS[verb]]
     if "config" not in VERBS[verb]:
         stray += [f"--config.{key}" for key in overrides]
     if stray:
         raise UserError(f"{verb} does not take {stray[0]}. See lingtext --help.")
     arguments = {name: values[name].value for name in VERBS[verb]}
+    if verb == "infodens":
+        arguments["files"] = extra
     return verb, arguments | ({"overrides": overrides} if "config" in arguments else {})
 
 

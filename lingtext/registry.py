@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from lingtext.errors import UserError
+from lingtext.plugins import import_packages
 
 T = TypeVar("T")
 
@@ -31,12 +32,17 @@ class Registry(Generic[T]):
 
     def resolve(self, name: str) -> str:
         """The full name. One without a version means the newest."""
-        if name in self.classes:
-            return name
-        versions = [known for known in self.classes if known.rpartition(".v")[0] == name]
-        if not versions:
+        if name not in self:
             raise UserError(f"Unknown {self.kind} {name!r}. Known: {', '.join(sorted(self.classes))}.")
-        return max(versions, key=lambda known: int(known.rpartition(".v")[2]))
+        return max(self._versions(name), key=lambda known: int(known.rpartition(".v")[2]))
+
+    def _versions(self, name: str) -> list[str]:
+        return [known for known in self.classes if name in (known, known.rpartition(".v")[0])]
+
+    def __contains__(self, name: str) -> bool:
+        if not self._versions(name):
+            import_packages()  # only now, so that a run which needs none of them does not wait for them
+        return bool(self._versions(name))
 
     def __getitem__(self, name: str) -> type[T]:
         return self.classes[self.resolve(name)]

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import hashlib
+import itertools
 import json
 import zlib
 from collections.abc import Iterator
@@ -10,10 +11,11 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import pyarrow as pa
 
 from lingtext.errors import UserError
 
-# NumPy arrays and JSON values, by name.
+# NumPy arrays, Arrow arrays and JSON values, by name, nested as need be.
 State = dict[str, Any]
 
 
@@ -52,32 +54,60 @@ def file_digest(path: Path) -> str:
         raise UserError(f"{path} is a damaged gzip file: {error}.") from None
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, **options: Any) -> Any:
     try:
-        return json.loads(path.read_bytes())
+        return json.loads(path.read_bytes(), **options)
     except ValueError as error:
         raise UserError(f"{path} is damaged: {error}.") from None
 
 
-def write_json(path: Path, value: Any) -> None:
-    """Writes the whole file or leaves the old one."""
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a draft to write, which takes the file's place only once it is whole."""
     draft = path.with_name(path.name + ".part")
-    draft.write_text(json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n", "utf-8")
-    draft.replace(path)
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any, **options: Any) -> None:
+    options = {"indent": 1, "ensure_ascii": False, "allow_nan": False} | options
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(value, **options) + "\n", "utf-8")
 
 
 def save_state(folder: Path, state: State) -> None:
-    """Each array becomes NAME.npy; the other values go into state.json."""
+    """Writes state.json, and beside it a numbered file for each array, which the JSON then names."""
     folder.mkdir(parents=True, exist_ok=True)
-    arrays = [name for name, value in state.items() if isinstance(value, np.ndarray)]
-    for name in arrays:
-        np.save(folder / f"{name}.npy", state[name], allow_pickle=False)
-    values = {name: value for name, value in state.items() if name not in arrays}
-    write_json(folder / "state.json", {"arrays": arrays, "values": values})
+    numbers = itertools.count()
+
+    def refer(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if not isinstance(value, np.ndarray | pa.Array):
+            raise UserError(f"State can hold arrays and JSON values, but not a {type(value).__name__}.")
+        path = folder / f"{next(numbers)}.{'npy' if isinstance(value, np.ndarray) else 'arrow'}"
+        if isinstance(value, np.ndarray):
+            np.save(path, value, allow_pickle=False)
+        else:
+            with pa.ipc.new_file(str(path), pa.schema({"values": value.type})) as file:
+                file.write(pa.record_batch({"values": value}))
+        return {"$file": path.name}
+
+    write_json(folder / "state.json", state, default=refer, indent=None)
 
 
 def load_state(folder: Path) -> State:
     """The inverse of `save_state`. Arrays are mapped, so unused ones cost nothing."""
-    saved = read_json(folder / "state.json")
-    arrays = {name: np.asarray(np.load(folder / f"{name}.npy", mmap_mode="c")) for name in saved["arrays"]}
-    return saved["values"] | arrays
+
+    def follow(group: dict[str, Any]) -> Any:
+        if "$file" not in group:
+            return group
+        path = folder / Path(group["$file"]).name
+        if path.suffix == ".npy":
+            return np.asarray(np.load(path, mmap_mode="c"))
+        return pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0).column(0)
+
+    return read_json(folder / "state.json", object_hook=follow)

@@ -1,15 +1,19 @@
 import jax
 import numpy as np
 import pytest
+from scipy import sparse
 
-from lingtext.data.batches import Schedule, gather, prediction_batches
+from lingtext.blocks import Block
+from lingtext.data.batches import Schedule, Shape, gather, prediction_batches
+from lingtext.data.dataset import Features
 from lingtext.data.feeds import FEEDS
 from lingtext.training.run import prepare
 
 
 @pytest.fixture(scope="module")
 def train(small):
-    return prepare(small()).splits["train"]
+    bags = {"features.ngrams": {}, "features.character_ngrams": {"min_count": 40}}
+    return prepare(small(bags)).splits["train"]
 
 
 @pytest.mark.parametrize("feed", ["tfdata", "resident"])
@@ -30,6 +34,8 @@ def test_an_epoch_holds_every_row_and_token_once(train, batch_size, steps_per_ca
     assert sorted(rows[rows >= 0]) == list(range(480))
     assert sum(int((call.rows >= 0).any(axis=1).sum()) for call in calls) == schedule.steps_per_epoch
     assert sum(call.blocks["words"].sum() for call in calls) == train.per_token["words"].sum()
+    for name, ragged in train.bags.items():
+        assert sum(np.count_nonzero(call.blocks[name].values) for call in calls) == len(ragged.ids)
 
 
 def test_the_order_is_a_function_of_seed_and_epoch_alone(train):
@@ -42,8 +48,17 @@ def test_the_order_is_a_function_of_seed_and_epoch_alone(train):
     assert order(0, 3) != order(1, 3)
 
 
+def test_each_device_gets_its_own_stretch_of_a_bag():
+    matrix = sparse.csr_array(np.float32([[0, 1, 2], [0, 0, 0], [3, 0, 0]]))
+    features = Features.of([Block("bag", "sparse", 3)], {"bag": matrix}, np.zeros(3, int))
+    for xp in (np, jax.numpy):
+        bag = gather(features, np.array([2, 0, 1, -1]), Shape(16, (4,), devices=2), xp).blocks["bag"]
+        np.testing.assert_array_equal(bag, [[0, 1, 2, 0, 0, 0, 0, 0], [3, 1, 2, 0, 0, 0, 0, 0], [0, 1, 1, 2] + [2] * 4])
+
+
 def test_a_batch_holds_its_rows_values_and_zeros_elsewhere(train):
-    batch = gather(train, np.array([7, -1]), 40)
+    train = train._replace(bags={})
+    batch = gather(train, np.array([7, -1]), Shape(40))
     start, length = train.starts[7], train.lengths[7]
     for name, values in train.per_token.items():
         np.testing.assert_array_equal(batch.blocks[name][0, :length], values[start : start + length])

@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import subprocess
@@ -5,8 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from scipy import sparse
 
 import lingtext
+from lingtext.text.arpa import read_arpa
+from lingtext.text.corpus import Corpus
 
 DEMO = Path(lingtext.__file__).parent / "data/demo"
 
@@ -64,6 +68,30 @@ def test_tokenize(cli, write):
     assert cli("tokenize", f"--input={path}", "--config.text.placeholders=false")[1].startswith(
         '["@desk", "Wow", "!?!?"'
     )
+
+
+def test_exported_features_are_the_stores(cli, write, tmp_path):
+    train = write("train.csv", 'text,label\nit\'s 50%,"good, mostly"\n{ ?,bad\n')
+    test = write("test.csv", "text,label\n? ?,awful\n")
+    blocks = "--config.features={'ngrams': {'orders': 1, 'values': 'count'}, 'language_model': {'order': 2}}"
+    flags = [f"--train={train}", f"--test={test}", blocks, "--config.text.tokenizer=whitespace"]
+    assert cli("features", *flags, "--format=csv,npz,arpa", f"--output={tmp_path}/new/out")[0] == 0
+    with (tmp_path / "new/out.test.csv").open() as file:
+        (row,) = csv.DictReader(file)
+    assert list(row)[4:] == ["ngrams:it's", "ngrams:50%", "ngrams:{", "ngrams:?", "label"]
+    assert (row["ngrams:?"], row["label"]) == ("2", "awful")
+    assert sparse.load_npz(tmp_path / "new/out.train.npz").toarray()[:, 4:].tolist() == [[1, 1, 0, 0], [0, 0, 1, 1]]
+    described = json.loads((tmp_path / "new/out.columns.json").read_text())
+    assert described["columns"][4] == {"index": 4, "block": "ngrams", "extractor": "ngrams.v1", "name": "it's"}
+    model = read_arpa(tmp_path / "new/out.language_model.arpa")
+    assert model.score(Corpus.from_tokens([["?", "?"]])).sum() == pytest.approx(
+        float(row["language_model:log probability"])
+    )
+
+    _, _, err = cli(
+        "features", *flags, "--format=csv", f"--output={tmp_path}/big", "--config.limits.dense_export_cells=9"
+    )
+    assert "raise limits.dense_export_cells" in err
 
 
 def test_prepare(cli, small_flags):

@@ -11,12 +11,13 @@ def fitted(features, texts=("a b",), **tools):
     config = configs.resolve({"features": features})
     pipeline = Pipeline(config.text, config.features)
     tools = {need: Toolbox(config).build(need) for need in pipeline.needs} | tools
-    pipeline.fit([pipeline.tokenizer(texts)], tools)
+    pipeline.equip(tools)
+    pipeline.fit([pipeline.read(texts)], tools)
     return pipeline
 
 
 def named(pipeline, block, text, row=0):
-    values = pipeline.transform(pipeline.tokenizer([text]))[block]
+    values = pipeline.transform(pipeline.read([text]))[block]
     return dict(zip(pipeline.extractors[block].columns, values[row].tolist(), strict=True))
 
 
@@ -60,7 +61,7 @@ def test_vocabulary_is_train_plus_the_most_frequent_plus_unknown():
     words = pipeline.extractors["words"]
     assert words.columns == ["<unk>", "oolong", "tea", "the", "<web>"]
     np.testing.assert_array_equal(words.starting_table({"vectors": vectors})[:, 0], [1, np.nan, 5, 0, 3])
-    assert pipeline.transform(pipeline.tokenizer(["THE rare tea"]))["words"].tolist() == [3, 0, 2]
+    assert pipeline.transform(pipeline.read(["THE rare tea"]))["words"].tolist() == [3, 0, 2]
 
 
 def test_a_saved_pipeline_gives_the_same_blocks_without_its_files(write, tmp_path):
@@ -72,7 +73,7 @@ def test_a_saved_pipeline_gives_the_same_blocks_without_its_files(write, tmp_pat
     tags.unlink()
     texts = ["not so late, love a b", ""]
     loaded = Pipeline.load(tmp_path / "saved")
-    np.testing.assert_equal(loaded.transform(loaded.tokenizer(texts)), pipeline.transform(pipeline.tokenizer(texts)))
+    np.testing.assert_equal(loaded.transform(loaded.read(texts)), pipeline.transform(pipeline.read(texts)))
 
 
 def test_the_paper_has_13_word_features_and_565_sentence_features(paper):
@@ -83,7 +84,7 @@ def test_the_paper_has_13_word_features_and_565_sentence_features(paper):
 
 def test_the_papers_unknown_hashtag_keeps_its_score(paper):
     text = "toast and a hot drink tonight #happydays"
-    assert paper.transform(paper.tokenizer([text]))["words"][-1] == 0
+    assert paper.transform(paper.read([text]))["words"][-1] == 0
     found = named(paper, "word_sentiment", text, row=-1)
     assert max(found["sentiment140 unigram"], found["hashtag unigram"]) > 1
 
@@ -98,7 +99,7 @@ def test_the_papers_fail_is_negative_in_the_lexicons(paper):
 
 def test_a_text_gets_the_same_features_alone_and_among_others(paper):
     texts = ["i miss", "you so much :(", "", "not bad at all #win"]
-    together = paper.transform(paper.tokenizer(texts))
-    alone = [paper.transform(paper.tokenizer([text])) for text in texts]
+    together = paper.transform(paper.read(texts))
+    alone = [paper.transform(paper.read([text])) for text in texts]
     for name, block in together.items():
         np.testing.assert_array_equal(block, np.concatenate([each[name] for each in alone]))

@@ -62,7 +62,7 @@ def test_blank_labels_are_counted(write, caplog):
         ("a.csv", "text,label\n", "no labelled rows"),
         ("a.csv.gz", gzip.compress(CSV.encode(), mtime=0)[:-9], "damaged gzip"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text"\n', "line 2 is not JSON"),
-        ("a.txt", "a\n", "without labels"),
+        ("a.txt", "a\n", "without a column 'label'"),
         ("a.doc", "a\n", "ends in .csv"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",

@@ -9,19 +9,20 @@ from lingtext.training.optimizers import init_rows, make_optimizer, update_rows
 
 @pytest.mark.parametrize("rule", ["sgd", "adagrad", "adam"])
 def test_sparse_updates_are_the_dense_ones_masked_to_the_touched_rows(small, rule):
-    optimizer = make_optimizer(small({"train.optimizer": rule, "train.l2": 0.1}).train)
+    optimizer = make_optimizer(small({"train.optimizer": rule}).train)
     random = np.random.default_rng(0)
     start = sparse = dense = random.normal(size=(12, 3)).astype(np.float32)
     state, moments = init_rows(optimizer, sparse), optimizer.init(dense)
+    l2 = {"rows": random.random(12, np.float32), "columns": np.float32([0.1, 0.2, 0.3])}
     update = jax.jit(functools.partial(update_rows, optimizer))
     for _ in range(6):
         ids = random.choice([1, 2, 3, 5, 8, 11, 12], size=9)  # with repeats, and 12 for padding
         gradients = random.normal(size=(9, 3)).astype(np.float32)
-        sparse, state = update(sparse, state, ids, gradients)
+        sparse, state = update(sparse, state, ids, gradients, l2)
 
         whole = np.zeros((13, 3), np.float32)
         np.add.at(whole, ids, gradients)
-        updates, new = optimizer.update(whole[:12], moments, dense)
+        updates, new = optimizer.update(whole[:12] + np.outer(l2["rows"], l2["columns"]) * dense, moments, dense)
         touched = np.isin(np.arange(12), ids)[:, None]
         dense = np.where(touched, dense + updates, dense)
         moments = jax.tree.map(lambda a, b, touched=touched: np.where(touched, a, b) if a.ndim else a, new, moments)
@@ -29,9 +30,8 @@ def test_sparse_updates_are_the_dense_ones_masked_to_the_touched_rows(small, rul
     np.testing.assert_array_equal(np.asarray(sparse)[[0, 4, 6]], start[[0, 4, 6]])
 
 
-def test_adagrad_with_l2_follows_the_formula(small):
-    optimizer = make_optimizer(small({"train.learning_rate": 0.01, "train.l2": 0.5}).train)
-    weight = np.float32([2.0])
-    first, state = optimizer.update(np.float32([2.0]), optimizer.init(weight), weight)  # 2 + 0.5 * 2 = 3
-    second, _ = optimizer.update(np.float32([3.0]), state, weight)  # 4
+def test_adagrad_follows_the_formula(small):
+    optimizer = make_optimizer(small({"train.learning_rate": 0.01}).train)
+    first, state = optimizer.update(np.float32([3.0]), optimizer.init(np.float32([2.0])))
+    second, _ = optimizer.update(np.float32([4.0]), state)
     np.testing.assert_allclose([first[0], second[0]], [-0.01, -0.01 * 4 / 5], rtol=1e-6)

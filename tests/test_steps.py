@@ -4,7 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from lingtext.data.batches import gather
+from lingtext.data.batches import Shape, gather
+from lingtext.heads import heads_of
 from lingtext.training.clock import Clock
 from lingtext.training.loop import Loop
 from lingtext.training.run import prepare
@@ -12,11 +13,16 @@ from lingtext.training.run import prepare
 SGD = {"train.optimizer": "sgd", "train.learning_rate": 0.5, "model.dropout": 0.0}
 
 
+def loop_for(config):
+    return Loop(config, *heads_of(config).values(), prepare(config), Clock())
+
+
 def after(config, rows, length=32):
     """The state after one call on `rows` [steps, rows], and the weights before."""
-    loop = Loop(config, prepare(config), Clock())
-    state = loop.devices.put(loop.trainer.initial_state(jax.tree.map(np.array, loop.starting_weights)))
-    state = loop.trainer.run(state, gather(loop.splits["train"], np.array(rows, np.int32), length))
+    loop = loop_for(config)
+    shape = Shape(length, (16 * length,) * len(loop.splits["train"].bags), loop.devices.count)
+    state = loop.devices.put(loop.initial_state(jax.tree.map(np.array, loop.starting_weights)))
+    state = loop.trainer.run(state, gather(loop.splits["train"], np.array(rows, np.int32), shape))
     return state, loop.starting_weights
 
 
@@ -56,9 +62,45 @@ def test_one_device_against_four_with_dropout_class_weights_and_several_steps(sm
     assert_same(one, four)
 
 
+@pytest.mark.parametrize(
+    "head", [{"head": "mlp", "hidden": (6, 5)}, {"head": "svm", "costs": (0.1, 1.0)}], ids=["mlp", "svm"]
+)
+def test_one_device_against_four_with_bags(small, head):
+    settings = SGD | {"heads": {"only": head}, "features.ngrams": {}, "features.character_ngrams": {"min_count": 40}}
+    settings |= {"model.blocks.character_ngrams": {"embedding": 3, "layer": -1}, "train.learning_rate": 0.05}
+    rows = [list(range(4)), [8, 9, 10, -1]]
+    one, four = (after(small(settings | {"train.devices": count}), rows)[0] for count in (1, 4))
+    assert_same(one, four)
+
+
+def test_a_bag_is_its_dense_matrix_times_the_table(small):
+    features = {"ngrams": {"min_count": 9, "values": "count"}, "surface": {}}
+    settings = {"features": features, "heads": {"mlp": {"hidden": (6, 5)}}, "model.sparse_scaling": "maxabs"}
+    loop = loop_for(small(settings | {"model.blocks.surface": {"layer": 1, "scale": 2}}))
+    weights, train = loop.starting_weights, loop.splits["train"]
+    bag, dense = train.matrix(loop.blocks[0]).toarray(), train.per_text["surface"]
+    hidden = np.maximum(bag / bag.max(axis=0) @ weights["tables"]["ngrams"], 0)
+    second, last = (weights["params"]["layers"][f"layer{i}"]["kernel"] for i in (1, 2))
+    expected = np.maximum(np.hstack([hidden, 2 * dense / dense.max(axis=0)]) @ second, 0) @ last
+    np.testing.assert_allclose(loop.predictor(weights, train), expected, atol=1e-5)
+
+
+def test_a_blocks_l2_factor_multiplies_its_penalty_alone(small):
+    settings = SGD | {"features": {"ngrams": {}, "surface": {}, "sentence_counts": {"emoticons": ""}}}
+    settings |= {"heads": {"mlp": {"hidden": 4, "dropout": 0.0}}, "train.l2": 0.1}
+    plain, start = after(small(settings), [[0, 1]])
+    factors = {f"model.blocks.{name}.l2_factor": 3 for name in ("ngrams", "surface")}
+    extra = jax.tree.map(np.subtract, plain["weights"], after(small(settings | factors), [[0, 1]])[0]["weights"])
+    kernel = start["params"]["layers"]["layer0"]["kernel"]  # five counts, then the four surface columns
+    np.testing.assert_allclose(extra["params"]["layers"]["layer0"]["kernel"][5:], 0.1 * kernel[5:], atol=1e-6)
+    assert not extra["params"]["layers"]["layer0"]["kernel"][:5].any()
+    read = (plain["weights"]["tables"]["ngrams"] != start["tables"]["ngrams"]).any(axis=1, keepdims=True)
+    np.testing.assert_allclose(extra["tables"]["ngrams"], 0.1 * start["tables"]["ngrams"] * read, atol=1e-6)
+
+
 def test_balanced_weights_give_each_class_the_same_total(small):
     config = small({"train.class_weights": "balanced", "data.train_rows": 20})
-    loop = Loop(config, prepare(config), Clock())
+    loop = loop_for(config)
     counts = np.bincount(loop.splits["train"].labels)
     assert len(set(counts)) > 1
-    np.testing.assert_allclose(counts * loop.trainer.class_weights, 20 / 3, rtol=1e-6)
+    np.testing.assert_allclose(counts * loop.objective["class_weights"], 20 / 3, rtol=1e-6)

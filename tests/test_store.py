@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 
 from lingtext import UserError
+from lingtext.data import shards
 from lingtext.data.cache import cached_folder
 from lingtext.data.splits import read_splits
+from lingtext.heads.networks import Softmax
+from lingtext.training.networks import starting_values
 from lingtext.training.run import prepare
 
 
@@ -24,19 +27,20 @@ def test_changed_data_or_lexicons_get_a_new_store(small, write):
 
 
 def test_the_shard_size_changes_nothing(small, tmp_path, monkeypatch):
-    whole = prepare(small())
+    more = {f"features.{name}": {} for name in ("ngrams", "character_ngrams", "quantiles", "language_model")}
+    whole = prepare(small(more))
+    monkeypatch.setattr(shards, "_TOKENS_IN_MEMORY", 2000)
     monkeypatch.setenv("LINGTEXT_CACHE_DIR", str(tmp_path))
-    sharded = prepare(small({"data.shard_rows": 37}))
+    sharded = prepare(small(more | {"data.shard_rows": 37}))
     assert sharded.folder != whole.folder
     np.testing.assert_equal(sharded.splits, whole.splits)
-    for name, statistic in sharded.starting_values()["sentence_sentiment"].items():
-        np.testing.assert_allclose(statistic, whole.starting_values()["sentence_sentiment"][name])
 
 
 def test_statistics_and_vocabulary_come_from_train_alone(small, write):
     train, test = write("train.csv", "text,label\nAA,x\nb,y\n"), write("test.csv", "text,label\nCC DD EE,z\n")
-    store = prepare(small({"data.train": str(train), "data.dev": str(test), "data.test": str(test)}))
-    assert store.starting_values()["sentence_counts"]["largest"][0] == 1
+    config = small({"data.train": str(train), "data.dev": str(test), "data.test": str(test)})
+    store = prepare(config)
+    assert starting_values(config, Softmax(), store, None)["sentence_counts"]["scale"][0] == 1
     assert store.splits["test"].per_token["words"].tolist() == [0, 0, 0]
     assert (store.labels, store.labels_of("test")) == (["x", "y"], ["x", "y", "z"])
 

@@ -1,25 +1,27 @@
 import pytest
 
 from lingtext import UserError
+from lingtext.data.resources import catalogue, fetch
 from lingtext.data.tools import Toolbox
+from lingtext.text.conll import read_conll, read_tagged
 from lingtext.text.corpus import Corpus
-from lingtext.text.tagger import Tagger, read_conll
+from lingtext.text.perceptron import Perceptron
 from lingtext.text.tokenizers import TweetTokenizer
 
 TAGGED = "we\tO\nfish\tV\n\nthe\tD\nfish\tN\n#fresh\t#\n\n\nwe\tO\ncook\tV\nthe\tD\nrice\tN\n"
 
 
 def test_context_decides_a_tag(write):
-    tagger = Tagger.train(read_conll(write("tags.conll", TAGGED)) * 5)
-    found = tagger.annotate(Corpus.from_tokens([["we", "fish"], [], ["the", "fish", "#new"]]))
+    tagger = Perceptron.train(read_conll(write("tags.conll", TAGGED)) * 5)
+    found = tagger.tag_all(Corpus.from_tokens([["we", "fish"], [], ["the", "fish", "#new"]]))
     assert [tagger.tags[i] for i in found] == ["O", "V", "D", "N", "#"]
 
 
 def test_tags_do_not_depend_on_the_text_settings(write):
-    tagger = Tagger.train(read_conll(write("tags.conll", TAGGED)) * 5)
+    tagger = Perceptron.train(read_conll(write("tags.conll", TAGGED)) * 5)
     texts = ["WE COOK THE FISH!!! @desk"]
     as_written = TweetTokenizer({"placeholders": False, "lowercase": False})
-    assert (tagger.annotate(TweetTokenizer()(texts)) == tagger.annotate(as_written(texts))).all()
+    assert (tagger.tag_all(TweetTokenizer()(texts)) == tagger.tag_all(as_written(texts))).all()
 
 
 def test_a_bad_line_is_named(write):
@@ -30,7 +32,7 @@ def test_a_bad_line_is_named(write):
 def test_it_is_trained_once(write, small, monkeypatch):
     need = f"tags:{write('tags.conll', TAGGED)}"
     first = Toolbox(small()).build(need)
-    monkeypatch.setattr(Tagger, "train", None)
+    monkeypatch.setattr(Perceptron, "train", None)
     assert (Toolbox(small()).build(need).weights == first.weights).all()
 
 
@@ -38,3 +40,19 @@ def test_accuracy_on_daily547(real_data, small):
     accuracy = Toolbox(small()).build("tags:ark").accuracy(read_conll(real_data / "pos/ark-twpos/daily547.conll"))
     print(f"tagging accuracy on daily547: {100 * accuracy:.1f}")
     assert accuracy >= 0.88
+
+
+def test_penn_accuracy_on_the_treebanks_test_set(real_data, small):
+    sentences = read_tagged(fetch(catalogue()["pos/ud-english-ewt/en_ewt-ud-test.conllu"]))
+    accuracy = Toolbox(small()).build("tags:penn").accuracy(sentences)
+    print(f"tagging accuracy on the treebank: {100 * accuracy:.1f}")
+    assert accuracy >= 0.93
+
+
+@pytest.mark.parametrize(("prefix", "expected"), [("", ["PPER", "VVFIN"]), ("upos:", ["PRON", "VERB"])])
+def test_a_tagger_from_the_users_own_conllu(write, small, prefix, expected):
+    path = write(
+        "mine.conllu", "1\twir\t_\tPRON\tPPER\t_\t_\t_\t_\t_\n2\tkochen\t_\tVERB\tVVFIN\t_\t_\t_\t_\t_\n\n" * 5
+    )
+    tags = Toolbox(small()).build(f"tags:{prefix}{path}").annotate(Corpus.from_tokens([["wir", "kochen"]]))
+    assert tags.spell(tags.words).to_pylist() == [expected]

@@ -14,11 +14,11 @@ from lingtext.training.run import train_and_evaluate
 
 
 def steps(folder):
-    return sorted(int(path.name) for path in (folder / "checkpoints").iterdir())
+    return sorted(int(path.name) for path in (folder / "checkpoints/softmax").iterdir())
 
 
 def latest_weights(folder):
-    return jax.tree.map(np.array, lingtext.load(folder, steps(folder)[-1])._weights)
+    return jax.tree.map(np.array, lingtext.load(folder, steps(folder)[-1])._model.weights)
 
 
 def contents(folder):
@@ -31,7 +31,7 @@ def test_results(trained):
     assert results["splits"]["test"]["accuracy"] > 0.6
     assert results["splits"]["dev"]["macro_f1"] == max(epoch["dev"]["macro_f1"] for epoch in results["history"])
     assert {name: split["rows"] for name, split in results["data"].items()} == {"train": 480, "dev": 90, "test": 90}
-    assert b"dev/macro_f1" in next((trained / "tensorboard").glob("events.*")).read_bytes()
+    assert b"dev/macro_f1" in next((trained / "tensorboard/softmax").glob("events.*")).read_bytes()
 
 
 def test_resumed_equals_unbroken(trained, small, tmp_path, monkeypatch):
@@ -70,8 +70,8 @@ def test_a_run_moves_between_one_device_and_four(small, tmp_path, feed):
 
 
 def test_early_stopping_keeps_the_best_and_the_latest(small, tmp_path, monkeypatch):
-    values, score = iter([0.5, 0.4, 0.7, 0.6, 0.7, 0.65]), loop.score
-    monkeypatch.setattr(loop, "score", lambda *given: score(*given) | {"macro_f1": next(values, 1.0)})
+    values, score = iter([0.5, 0.4, 0.7, 0.6, 0.7, 0.65]), loop.score_outputs
+    monkeypatch.setattr(loop, "score_outputs", lambda *given: score(*given) | {"macro_f1": next(values, 1.0)})
     results = train_and_evaluate(small({"train.max_epochs": 30, "train.patience": 3}), tmp_path)
     assert (results["best"]["epoch"], len(results["history"])) == (3, 6)
     assert steps(tmp_path) == [3 * 16, 6 * 16]
@@ -136,7 +136,7 @@ def test_parts_switch_off(small, tmp_path, off):
     weights = latest_weights(tmp_path)
     assert bool(weights["tables"]) == ("embeddings" not in off)
     inputs = 16 * (off != ["embeddings", "word_features"]) + 17 * ("sentence_features" not in off)
-    assert weights["params"]["output"]["kernel"].shape == (inputs, 3)
+    assert weights["params"]["layers"]["layer0"]["kernel"].shape == (inputs, 3)
 
 
 def test_two_rows_that_differ_in_one_letter_are_both_learnt(small, write, tmp_path):

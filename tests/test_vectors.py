@@ -7,7 +7,7 @@ import pytest
 from lingtext import UserError
 from lingtext.data import tools
 from lingtext.text.vectors import read_vectors
-from lingtext.training.run import train_and_evaluate
+from lingtext.training.run import prepare, train_and_evaluate
 
 LINES = "tea 0.1 0.2\na\u00a0b 0.3 0.4\n"
 
@@ -62,8 +62,8 @@ def test_skipgram_skips_test_texts_and_is_cached(write, small, monkeypatch):
     test = write("test.csv", "text,label\n@one Secret words!!!,positive\n")
     texts = write("texts.txt", "@two secret WORDS!!\n" * 9 + "green tea please\n" * 9 + "once\n")
     settings = {"data.test": str(test), "vectors.source": "skipgram", "vectors.texts": [str(texts)]}
-    vectors = tools.Toolbox(small(settings)).build("vectors")
+    prepare(small(settings))
+    monkeypatch.setattr(tools, "train_skipgram", None)
+    vectors = tools.Toolbox(small(settings | {"seed": 5})).build("vectors")
     assert set(vectors.words) == {"green", "tea", "please", "<unk>"}
     assert vectors.table.shape == (4, 8)
-    monkeypatch.setattr(tools, "train_skipgram", None)
-    assert tools.Toolbox(small(settings | {"seed": 5})).build("vectors").words == vectors.words

@@ -1,7 +1,7 @@
 """What the verbs share in turning flags into settings."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ml_collections import ConfigDict
 
@@ -17,13 +17,16 @@ def required(value: T | None, flag: str) -> T:
     return value
 
 
-def config_from(config: str | None, overrides: dict[str, str], **data: str | None) -> ConfigDict:
+def config_from(config: str | None, overrides: dict[str, Any], plugins: str | None, **data: str | None) -> ConfigDict:
     """`data` holds the flags that are short for keys of the config's `data` group."""
     given: dict[str, object] = {f"data.{key}": value for key, value in data.items() if value is not None}
     if "data.train" in given:  # the config's test sets belong to its own training data
         given = {"data.dev": "", "data.test": "", "data.more_tests": {}} | given
+        config = config or "default"
+    if plugins:
+        given["plugins"] = plugins
     return configs.load(required(config, "config"), given | overrides)
 
 
-def text_columns(flag: str | None, default: Sequence[str]) -> Sequence[str]:
-    return [column.strip() for column in flag.split(",")] if flag else default
+def listed(flag: str | None, default: Sequence[str] = ()) -> Sequence[str]:
+    return [item.strip() for item in flag.split(",")] if flag else default

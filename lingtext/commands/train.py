@@ -6,31 +6,38 @@ from typing import Any
 from lingtext.commands.flags import config_from
 from lingtext.config import identity
 from lingtext.storage import digest
-from lingtext.training.metrics import METRICS
 from lingtext.training.run import train_and_evaluate
+
+_PERCENTAGES = ("accuracy", "macro_f1", "macro_recall", "f1_pos_neg")
 
 
 def run(config: str | None, overrides: dict[str, str], workdir: str | None, **data: str | None) -> None:
     settings = config_from(config, overrides, **data)
-    workdir = workdir or f"runs/{Path(str(config)).stem}-{digest(identity(settings))[:8]}"
+    workdir = workdir or f"runs/{Path(config or 'default').stem}-{digest(identity(settings))[:8]}"
     print(closing_table(train_and_evaluate(settings, workdir), workdir))
 
 
 def closing_table(results: dict[str, Any], workdir: str) -> str:
-    splits, best = results["splits"], results["best"]
-    metrics = [metric for metric in METRICS if any(scores[metric] is not None for scores in splits.values())]
-    rows = [["split", "examples", *metrics]]
-    for name, scores in splits.items():
-        cells = ["-" if scores[metric] is None else f"{100 * scores[metric]:.2f}" for metric in metrics]
-        rows.append([name, str(scores["examples"]), *cells])
+    heads = results["heads"]
+    scored = [(head, split, scores) for head, its in heads.items() for split, scores in its["splits"].items()]
+    metrics = [m for m in (*_PERCENTAGES, "pearson", "mae", "mse") if any(s.get(m) is not None for *_, s in scored)]
+    rows = [["head, split" if len(heads) > 1 else "split", "examples", *metrics]]
+    for head, split, scores in scored:
+        name = f"{head}, {split}" if len(heads) > 1 else split
+        rows.append([name, str(scores["examples"]), *(_cell(metric, scores[metric]) for metric in metrics)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
-    return "\n".join(
-        [
-            *lines,
-            "",
-            f"Best epoch by dev {best['metric']}: {best['epoch']} of {len(results['history'])}. "
-            f"Trained at {results['examples_per_second']:,.0f} examples a second on {results['devices']}.",
-            f"Per-class scores and confusion matrices: {Path(workdir) / 'results.json'}",
-        ]
-    )
+    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows] + [""]
+
+    if samples := [split for split, each in results["data"].items() if each["sample"]]:
+        lines.append(f"From a sample of the corpus ({', '.join(samples)}): scores do not compare with published ones.")
+    if len(heads) > 1:
+        lines.append(f"eval and predict use the head {results['head']}, unless --head names another.")
+    speed = f"Trained at {results['examples_per_second']:,.0f} examples a second on {results['devices']}."
+    if "best" in results and "dev" in results["splits"]:
+        best = results["best"]
+        speed = f"Best epoch by dev {best['metric']}: {best['epoch']} of {len(results['history'])}. {speed}"
+    return "\n".join([*lines[0 if scored else 2 :], speed, f"All results: {Path(workdir) / 'results.json'}"])
+
+
+def _cell(metric: str, value: float | None) -> str:
+    return "-" if value is None else f"{100 * value:.2f}" if metric in _PERCENTAGES else f"{value:.4g}"

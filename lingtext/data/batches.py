@@ -3,48 +3,26 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 
-from lingtext.blocks import Batch, Block
+from lingtext.blocks import Bag, Batch
+from lingtext.data.dataset import Features, Ragged
 
 
-class Features(NamedTuple):
-    """The blocks of many texts, unpadded."""
+class Shape(NamedTuple):
+    """What a batch is padded to. Each shape is compiled apart, so there are few."""
 
-    starts: Any  # [texts]: where each text begins in the token blocks
-    lengths: Any  # int32 [texts]
-    labels: Any  # int32 [texts]
-    per_token: dict[str, Any]  # [tokens, ...]
-    per_text: dict[str, Any]  # [texts, ...]
-
-    @classmethod
-    def of(
-        cls,
-        blocks: Sequence[Block],
-        values: dict[str, np.ndarray],
-        lengths: np.ndarray,
-        labels: np.ndarray | None = None,
-    ) -> Features:
-        per_token = {block.name: values[block.name] for block in blocks if block.kind != "dense"}
-        per_text = {block.name: values[block.name] for block in blocks if block.kind == "dense"}
-        labels = np.zeros(len(lengths), np.int32) if labels is None else labels
-        return cls(np.cumsum(lengths, dtype=np.int64) - lengths, lengths.astype(np.int32), labels, per_token, per_text)
-
-    def only(self, blocks: Sequence[Block]) -> Features:
-        """Without the blocks that a model does not read. With no token block left, lengths stop mattering."""
-        names = {block.name for block in blocks}
-        per_token, per_text = (
-            {k: v for k, v in group.items() if k in names} for group in (self.per_token, self.per_text)
-        )
-        lengths = self.lengths if per_token else np.zeros_like(self.lengths)
-        return self._replace(lengths=lengths, per_token=per_token, per_text=per_text)
+    length: int
+    capacities: tuple[int, ...] = ()  # non-zeros on each device, for the sparse blocks in the order of their names
+    devices: int = 1
 
 
-def gather(features: Features, rows: Any, length: int, xp: Any = np) -> Batch:
-    """The batch for `rows`, which may have any shape. `xp` is NumPy, or jax.numpy for data on a device."""
+def gather(features: Features, rows: Any, shape: Shape, xp: Any = np) -> Batch:
+    """The batch for `rows` [..., rows]. `xp` is NumPy, or jax.numpy for data on a device."""
 
     def take(array: Any, index: Any, wanted: Any) -> Any:
         if len(array) == 0:  # every text is empty
@@ -54,30 +32,82 @@ def gather(features: Features, rows: Any, length: int, xp: Any = np) -> Batch:
 
     real = rows >= 0
     lengths = take(features.lengths, rows, real)
-    positions = take(features.starts, rows, real)[..., None] + xp.arange(length)
-    in_text = xp.arange(length) < lengths[..., None]
-    blocks = {name: take(array, positions, in_text) for name, array in features.per_token.items()}
-    blocks |= {name: take(array, rows, real) for name, array in features.per_text.items()}
+    blocks = {name: take(array, rows, real) for name, array in features.per_text.items()}
+    if features.per_token:
+        positions = take(features.starts, rows, real)[..., None] + xp.arange(shape.length)
+        in_text = xp.arange(shape.length) < lengths[..., None]
+        blocks |= {name: take(array, positions, in_text) for name, array in features.per_token.items()}
+
+    groups = rows.reshape(-1, rows.shape[-1] // shape.devices)  # one for each device and step
+    for name, capacity in zip(sorted(features.bags), shape.capacities, strict=True):
+        ragged = features.bags[name]
+        if xp is np:
+            bag = _copy_rows(*ragged, groups, capacity)
+        else:  # without a loop: each place in the bag looks up the row that it falls in
+            starts, places = take(ragged.offsets, groups, groups >= 0), xp.arange(capacity)
+            sizes = take(ragged.offsets, groups + 1, groups >= 0) - starts
+            ends = sizes.cumsum(axis=1)
+            owners = xp.vectorize(functools.partial(xp.searchsorted, side="right"), signature="(n),(m)->(m)")(
+                ends, places
+            )
+            sources = places + xp.take_along_axis(starts + sizes - ends, owners.clip(max=groups.shape[1] - 1), axis=1)
+            filled = owners < groups.shape[1]
+            bag = take(ragged.ids, sources, filled), take(ragged.values, sources, filled), owners
+        blocks[name] = Bag(*(array.reshape(*rows.shape[:-1], -1) for array in bag))
     return Batch(rows, lengths, take(features.labels, rows, real), blocks)
 
 
+@numba.njit(cache=True, nogil=True)
+def _copy_rows(offsets: np.ndarray, ids: np.ndarray, values: np.ndarray, groups: np.ndarray, capacity: int) -> tuple:
+    """A Bag's three arrays, [groups, capacity] each."""
+    shape = (len(groups), capacity)
+    out_ids, out_values = np.zeros(shape, np.int32), np.zeros(shape, np.float32)
+    owners = np.full(shape, groups.shape[1], np.int32)
+    for group in range(len(groups)):
+        place = 0
+        for owner, row in enumerate(groups[group]):
+            if row >= 0:
+                if place + offsets[row + 1] - offsets[row] > capacity:
+                    raise ValueError("The rows do not fit in the bag.")
+                for i in range(offsets[row], offsets[row + 1]):
+                    out_ids[group, place], out_values[group, place], owners[group, place] = ids[i], values[i], owner
+                    place += 1
+    return out_ids, out_values, owners
+
+
 def padded_length(lengths: np.ndarray, steps_per_doubling: int) -> np.ndarray:
-    """Rounds up to one of a few lengths, since each is compiled apart. For 4: 16, 20, 24, 28, 32, 40, ..."""
+    """Rounds up to one of a few lengths. For 4: 16, 20, 24, 28, 32, 40, ..."""
     lengths = np.maximum(lengths, 16)
     step = 2 ** np.floor(np.log2(lengths)).astype(np.int64) // steps_per_doubling
     return -(-lengths // step) * step
 
 
+def _fullest(ragged: Ragged, rows: np.ndarray, devices: int) -> np.ndarray:
+    """[calls]: the most non-zeros that a device gets in one batch of `rows` [calls, ..., rows]."""
+    sizes = np.where(rows >= 0, ragged.offsets[rows + 1] - ragged.offsets[rows], 0)
+    return sizes.reshape(len(rows), -1, rows.shape[-1] // devices).sum(axis=2).max(axis=1)
+
+
 class Schedule:
     """The training batches, as a pure function of the seed, the epoch and the position in it.
 
-    An epoch is a list of *calls*. A call holds `steps_per_call` batches of texts with one padded length.
+    An epoch is a list of *calls*. A call holds `steps_per_call` batches of one shape.
     """
 
-    def __init__(self, features: Features, batch_size: int, steps_per_call: int, devices: int, seed: int) -> None:
+    def __init__(
+        self,
+        features: Features,
+        batch_size: int,
+        steps_per_call: int,
+        devices: int,
+        seed: int,
+        rows: np.ndarray | None = None,
+    ) -> None:
+        """`rows` are those to train on, where that is not all."""
         self.features = features
         self.batch_size, self.devices, self.seed = batch_size, devices, seed
-        self.examples = len(features.lengths)
+        self._rows = np.arange(len(features.lengths)) if rows is None else rows
+        self.examples = len(self._rows)
         self.steps_per_epoch = -(-self.examples // batch_size)
         self.steps_per_call = min(steps_per_call, self.steps_per_epoch)
         self.calls_per_epoch = -(-self.steps_per_epoch // self.steps_per_call)
@@ -86,14 +116,14 @@ class Schedule:
 
     def batches(self, epoch: int, call: int) -> Batch:
         """Arrays are [steps_per_call, rows, ...]. One call an epoch may end in batches of padding alone."""
-        rows, lengths = self.plan(epoch)
-        return gather(self.features, rows[call], int(lengths[call]))
+        rows, shapes = self.plan(epoch)
+        return gather(self.features, rows[call], shapes[call])
 
-    def _plan(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
-        """Rows [calls, steps_per_call, rows] and padded lengths [calls]."""
+    def _plan(self, epoch: int) -> tuple[np.ndarray, list[Shape]]:
+        """Rows [calls, steps_per_call, rows], and each call's shape."""
         random = np.random.default_rng([self.seed, epoch])
         per_call = self.steps_per_call * self.batch_size
-        order = random.permutation(self.examples)
+        order = self._rows[random.permutation(self.examples)]
         order = order[np.argsort(self._padded[order], kind="stable")]
         lengths = np.maximum.reduceat(self._padded[order], np.arange(0, self.examples, per_call))
 
@@ -105,10 +135,22 @@ class Schedule:
         # Padding lets any number of devices share a batch, which so stays the same batch.
         rows = np.pad(rows, [(0, 0), (0, 0), (0, -self.batch_size % self.devices)], constant_values=-1)
         shuffled = random.permutation(self.calls_per_epoch)
-        return rows[shuffled], lengths[shuffled]
+        rows, lengths = rows[shuffled], lengths[shuffled].tolist()
+        return rows, [Shape(*each, self.devices) for each in zip(lengths, self._capacities(rows), strict=True)]
+
+    def _capacities(self, rows: np.ndarray) -> list[tuple[int, ...]]:
+        """For each call. All the bags grow by one factor from their usual size, or their shapes would multiply."""
+        bags = [ragged for _, ragged in sorted(self.features.bags.items())]
+        if not bags:
+            return [()] * len(rows)
+        share = min(self.batch_size, self.examples) / self.devices / len(self.features.lengths)
+        usual = np.array([64 + 1.08 * share * len(ragged.ids) for ragged in bags])
+        needed = np.stack([_fullest(ragged, rows, self.devices) for ragged in bags], axis=1)
+        growth = 1.25 ** np.ceil(np.log((needed / usual).max(axis=1).clip(1)) / np.log(1.25))
+        return list(map(tuple, (np.outer(growth, usual) // 64 * 64 + 64).astype(int).tolist()))
 
 
-# Tokens per device in a batch for prediction: a long text gets a short batch, and pads no others.
+# Per device in a batch for prediction: a long text gets a short batch, and pads no others.
 _TOKENS_PER_BATCH = 3072
 
 
@@ -118,5 +160,9 @@ def prediction_batches(features: Features, devices: int) -> Iterator[Batch]:
     for length in np.unique(padded).tolist():
         size = max(1, _TOKENS_PER_BATCH // length) * devices
         rows = np.flatnonzero(padded == length).astype(np.int32)
-        for chunk in np.pad(rows, (0, -len(rows) % size), constant_values=-1).reshape(-1, size):
-            yield gather(features, chunk, length)
+        chunks = np.pad(rows, (0, -len(rows) % size), constant_values=-1).reshape(-1, size)
+        needed = [_fullest(ragged, chunks, devices) for _, ragged in sorted(features.bags.items())]
+        # One size for all the bags, in coarse steps: a shape more costs more than the padding does.
+        capacities = padded_length(np.max([np.full(len(chunks), 2048), *needed], axis=0), 1).tolist()
+        for chunk, capacity in zip(chunks, capacities, strict=True):
+            yield gather(features, chunk, Shape(length, (capacity,) * len(needed), devices))

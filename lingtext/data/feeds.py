@@ -1,14 +1,13 @@
 """Three ways to deliver a Schedule's batches. All deliver the same ones, in the same order."""
 
-import os
 from collections.abc import Callable, Iterator
-from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 
 from lingtext.blocks import Batch
 from lingtext.data.batches import Schedule, gather
+from lingtext.data.tf_import import import_tensorflow
 from lingtext.errors import UserError
 
 # Given an epoch, yields each of its calls.
@@ -22,18 +21,16 @@ def direct(schedule: Schedule) -> Feed:
 
 def resident(schedule: Schedule) -> Feed:
     """Keeps the whole split on the device and gathers there. Only row numbers cross over."""
-    if int(schedule.features.lengths.sum(dtype="int64")) >= 2**31:
-        raise UserError("The resident feed holds at most 2^31 tokens. Set train.feed to direct or tfdata.")
+    if max(map(len, jax.tree.leaves(schedule.features))) >= 2**31:
+        raise UserError("The resident feed holds at most 2^31 values a block. Set train.feed to direct or tfdata.")
     features = jax.tree.map(jnp.asarray, schedule.features)
     on_device = jax.jit(gather, static_argnums=(2, 3))
-    return lambda epoch: (
-        on_device(features, rows, int(length), jnp) for rows, length in zip(*schedule.plan(epoch), strict=True)
-    )
+    return lambda epoch: (on_device(features, *call, jnp) for call in zip(*schedule.plan(epoch), strict=True))
 
 
 def tfdata(schedule: Schedule) -> Feed:
     """A tf.data pipeline that gathers in parallel and prefetches."""
-    tf = import_tensorflow()
+    tf = import_tensorflow("The tfdata feed needs TensorFlow. Install it, or add --config.train.feed=direct.")
     arrays, structure = jax.tree.flatten(schedule.batches(0, 0))
     dtypes = [tf.as_dtype(array.dtype) for array in arrays]
 
@@ -50,20 +47,6 @@ def tfdata(schedule: Schedule) -> Feed:
         return (jax.tree.unflatten(structure, element) for element in dataset.as_numpy_iterator())
 
     return feed
-
-
-def import_tensorflow() -> ModuleType:
-    """TensorFlow, quiet and with the accelerators left to JAX."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # it announces itself, and only batches pass through
-    try:
-        import tensorflow as tf
-    except ImportError:
-        raise UserError("The tfdata feed needs TensorFlow. Install it, or add --config.train.feed=direct.") from None
-    for kind in ("GPU", "TPU"):
-        if tf.config.get_visible_devices(kind):
-            tf.config.set_visible_devices([], kind)
-    return tf
 
 
 FEEDS: dict[str, Callable[[Schedule], Feed]] = {"direct": direct, "resident": resident, "tfdata": tfdata}

@@ -15,11 +15,19 @@ from lingtext.storage import open_text
 csv.field_size_limit(2**31 - 1)
 
 
-def read_rows(name: str, columns: Sequence[str]) -> Iterator[list[str]]:
-    """The named cells of each row. A `.txt` file, or `-` for standard input, is one text a line."""
+def read_rows(name: str, columns: Sequence[str], texts: int = 1) -> Iterator[list[str]]:
+    """The named cells of each row, of which the first `texts` make its text.
+
+    A `.txt` file, or `-` for standard input, is one text a line.
+    """
     suffix = ".txt" if name == "-" else Path(name.lower().removesuffix(".gz")).suffix
     if suffix not in (".csv", ".tsv", ".jsonl", ".txt"):
         raise UserError(f"{name}: expected a file that ends in .csv, .tsv, .jsonl or .txt, gzipped or not.")
+    if suffix == ".txt" and len(columns) > texts:
+        raise UserError(
+            f"{name} is plain text, without a column {columns[texts]!r}. "
+            f"Give a .csv, .tsv or .jsonl file, or add ,{columns[texts]}=FILE to its name."
+        )
     with _open(name, newline="" if suffix == ".csv" else None) as file:
         if suffix == ".txt":
             yield from ([line.removesuffix("\n")] for line in file)
@@ -27,10 +35,6 @@ def read_rows(name: str, columns: Sequence[str]) -> Iterator[list[str]]:
             yield from _json_rows(name, file, columns)
         else:
             yield from _table_rows(name, file, columns, suffix)
-
-
-def is_plain_text(name: str) -> bool:
-    return name == "-" or name.lower().removesuffix(".gz").endswith(".txt")
 
 
 @contextlib.contextmanager

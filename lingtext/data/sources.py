@@ -1,4 +1,4 @@
-"""Where rows come from. A source is a file's path, or `corpus:split` as in `semeval:2013train+2013dev`."""
+"""Where rows come from: a file, parallel files, `corpus:split` as in `semeval:2013train+2013dev`, or `tfds:...`."""
 
 import dataclasses
 import itertools
@@ -7,13 +7,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from lingtext.data import files
+from lingtext.data import files, parallel_files, tfds_sets
 from lingtext.data.corpora import CORPORA, PublishedCorpus
 from lingtext.errors import UserError
 from lingtext.storage import digest, file_digest
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+
+# The text, the label, and then a cell for each of the source's further columns.
+Row = tuple[str, ...]
 
 _DEMO = {f"demo:{split}": Path(__file__).parent / "demo" / f"{split}.tsv" for split in ("train", "dev", "test")}
 
@@ -22,7 +25,8 @@ _DEMO = {f"demo:{split}": Path(__file__).parent / "demo" / f"{split}.tsv" for sp
 class Source:
     name: str
     text: Sequence[str] = ("text",)  # a file's text columns, which are joined
-    label: str = "label"
+    label: str = "label"  # "" where the rows have none
+    columns: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         corpus, colon, splits = self.name.partition(":")
@@ -38,16 +42,27 @@ class Source:
         return CORPORA.get(corpus) if colon else None
 
     @property
+    def is_sample(self) -> bool:
+        """Whether these rows are only a sample of a published corpus."""
+        corpus = self.corpus
+        return corpus is not None and any(map(corpus.is_sample, self._splits))
+
+    @property
     def _splits(self) -> list[str]:
         return self.name.partition(":")[2].split("+")
 
     @property
-    def _file(self) -> str:
-        return str(_DEMO.get(self.name, self.name))
+    def _files(self) -> dict[str, Path]:
+        if self.corpus or self.name == "-" or self.name.startswith("tfds:"):
+            return {}
+        if parallel_files.is_parallel(self.name):
+            return parallel_files.paths(self.name)
+        return {"": _DEMO.get(self.name, Path(self.name))}
 
     def check_exists(self) -> None:
-        if not self.corpus and self.name != "-" and not Path(self._file).exists():
-            raise UserError(f"{self.name}: no such file.")
+        for path in self._files.values():
+            if not path.exists():
+                raise UserError(f"{path}: no such file.")
 
     def digest(self) -> str:
         """Changes when the rows do. A corpus is pinned by the catalogue, so none of it is read."""
@@ -55,29 +70,41 @@ class Source:
             return digest([self.name, [file.sha256 for split in self._splits for file in corpus.resources(split)]])
         if self.name == "-":
             raise UserError("Training reads its data more than once, so it needs a file and not standard input.")
-        return digest([file_digest(Path(self._file)), list(self.text), self.label])
+        content = {name: file_digest(path) for name, path in self._files.items()} or tfds_sets.digest(self.name)
+        return digest([content, "number:" in self.name, list(self.text), self.label])
 
     def texts(self) -> Iterator[str]:
         """The text of every row."""
-        if corpus := self.corpus:
-            return (text for split in self._splits for text, _ in corpus.read(split))
-        return map(" ".join, files.read_rows(self._file, self.text))
+        return (row[0] for row in dataclasses.replace(self, label="", columns=()).rows())
 
-    def examples(self) -> Iterator[tuple[str, str]]:
-        """The text and label of each row that has a label."""
+    def rows(self) -> Iterator[Row]:
+        """Every row, with a label or not."""
         if corpus := self.corpus:
-            rows = (row for split in self._splits for row in corpus.read(split))
-        elif files.is_plain_text(self._file):
-            raise UserError(f"{self.name} is plain text, without labels. Give a .csv, .tsv or .jsonl file.")
+            if set(self.columns) - {"text"}:
+                raise UserError(f"{self.name} has only a text and a label, and no column {self.columns[0]!r}.")
+            pairs = (pair for split in self._splits for pair in corpus.read(split))
+            return ((*pair, pair[0]) for pair in pairs) if self.columns else pairs
+
+        wanted = [*self.text, *filter(None, [self.label]), *self.columns]
+        cells: Iterable[Sequence[str]]
+        if self.name.startswith("tfds:"):
+            cells = tfds_sets.read(self.name, wanted)
+        elif parallel_files.is_parallel(self.name):
+            cells = parallel_files.read_rows(self.name, wanted)
         else:
-            cells = files.read_rows(self._file, [*self.text, self.label])
-            rows = ((" ".join(row[:-1]), row[-1].strip()) for row in cells)
+            cells = files.read_rows(str(self._files.get("", "-")), wanted, len(self.text))
+        texts, others = len(self.text), len(wanted) - len(self.columns)
+        return ((" ".join(row[:texts]), row[texts].strip() if self.label else "", *row[others:]) for row in cells)
+
+    def examples(self) -> Iterator[Row]:
+        """The rows that have a label."""
         labelled = blank = 0
-        for text, label in rows:
-            labelled += bool(label)
-            blank += not label
-            if label:
-                yield text, label
+        for row in self.rows():
+            if row[1]:
+                labelled += 1
+                yield row
+            else:
+                blank += 1
         if not labelled:
             raise UserError(f"{self.name} has no labelled rows.")
         if blank:

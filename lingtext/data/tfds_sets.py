@@ -1,7 +1,6 @@
 """Any TFDS data set as a source of rows, named `tfds:NAME[/CONFIG][:VERSION]:SPLIT`."""
 
 import contextlib
-import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from typing import Any
 
 from lingtext import storage
 from lingtext.data.corpora import CORPORA
+from lingtext.data.tf_import import import_tensorflow
 from lingtext.errors import UserError
 
 _SOURCE = re.compile(r"tfds:(\w+(?:/[^:]+)?(?::[\d*]+\.[\d*]+\.[\d*]+)?):([^:\[]+(?:\[.*)?)")
@@ -89,17 +89,9 @@ def _explained(source: str) -> Iterator[None]:
 
 
 def _import() -> tuple[ModuleType, ModuleType]:
-    """TensorFlow and TFDS, quiet and with the accelerators left to JAX."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-    try:
-        import tensorflow as tf
-        import tensorflow_datasets as tfds
-    except ImportError:
-        raise UserError("A tfds: source needs TensorFlow and tensorflow-datasets. Install them.") from None
+    tf = import_tensorflow("A tfds: source needs TensorFlow. Install it.")
+    import tensorflow_datasets as tfds
+
     import lingtext.data.builders  # noqa: F401 (registers ours, and turns off the cloud look-ups)
 
-    for kind in ("GPU", "TPU"):
-        if tf.config.get_visible_devices(kind):
-            tf.config.set_visible_devices([], kind)
     return tf, tfds

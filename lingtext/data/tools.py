@@ -1,8 +1,8 @@
-"""Builds the tools that extractors need, from published resources or users' files, and caches them."""
+"""Builds the tools that extractors need, each once, from published resources, users' files or the training rows."""
 
-import importlib.util
 import itertools
-from collections.abc import Iterator
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,54 +10,61 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from lingtext.data.cache import cached_state
-from lingtext.data.resources import Resource, catalogue, fetch
+from lingtext.data.shards import Shards
 from lingtext.data.sources import Source, in_shards
-from lingtext.data.splits import held_out_sources
+from lingtext.data.splits import sources
+from lingtext.data.tool_files import digests_of, lexicon_files, path_of, tagger_files
 from lingtext.errors import UserError
+from lingtext.features.surprisal import Scorer
+from lingtext.parallel import in_parallel
+from lingtext.plugins import code_digest
 from lingtext.progress import progress
 from lingtext.storage import State, digest, file_digest
-from lingtext.text.corpus import Corpus
-from lingtext.text.hashing import hash_runs
+from lingtext.text import streams
+from lingtext.text.arpa import read_arpa
+from lingtext.text.conll import read_tagged
+from lingtext.text.corpus import Corpus, Reiterable
+from lingtext.text.kneser_ney import estimate
 from lingtext.text.lexicon import Lexicon
 from lingtext.text.lexicon_formats import FORMATS
-from lingtext.text.tagger import Tagger, read_conll
-from lingtext.text.tokenizers import tokenizer_for
+from lingtext.text.negation import Negation
+from lingtext.text.perceptron import Perceptron
+from lingtext.text.tagger import TAGGERS, Tagger
+from lingtext.text.tokenizers import Tokenizer, WhitespaceTokenizer, tokenizer_for
 from lingtext.text.vectors import Vectors, read_vectors, train_skipgram
 
 # Part of every key here. Raise it when a tool would be built differently from the same files.
 _VERSION = 1
-
-# Each published lexicon's format, and the catalogue folders that hold its files.
-LEXICONS = {
-    "mpqa": ("mpqa", ["mpqa"]),
-    "opinion": ("opinion", ["opinion-lexicon"]),
-    "nrc_emotion": ("nrc_emotion", ["nrc-emotion"]),
-    "sentiment140": ("nrc_scores", ["sentiment140", "sentiment140-afflex-neglex"]),
-    "hashtag": ("nrc_scores", ["nrc-hashtag"]),
-    "sentistrength": ("sentistrength", ["sentistrength"]),
-    "afinn": ("scores", ["afinn"]),
-}
-
-File = Resource | Path
+_KINDS = ("lexicon", "negation", "vectors", "language_model", "texts", *streams.KINDS)
 
 
 class Toolbox:
-    """Serves the needs `lexicon:NAME`, `tags:NAME` and `vectors` under one config."""
+    """Serves every need under one config. Tools that learn from text need `train` and `held_out` set first."""
 
-    def __init__(self, config: ConfigDict) -> None:
-        self.config = config
+    def __init__(self, config: ConfigDict, tokenizer: Tokenizer | None = None, scratch: Path = Path()) -> None:
+        self.config, self.scratch = config, scratch
+        self.tokenizer = tokenizer or tokenizer_for(config.text)
+        self.train: Iterable[Corpus] = ()
+        self.held_out: Sequence[Iterable[Corpus]] = ()
 
     def digest(self, need: str) -> str:
-        """Changes when the tool would. Cheap: nothing is downloaded or built."""
+        """Changes when a file behind the tool does. Cheap: nothing is downloaded or built."""
         kind, _, name = need.partition(":")
         inputs: Any = None
         if kind == "lexicon":
-            layout, files = _lexicon_files(name)
-            inputs = [layout, _digests(files), self.config.text.skip_window]
+            layout, files = lexicon_files(name)
+            inputs = [layout, digests_of(files), self.config.text.skip_window]
         elif kind == "tags":
-            inputs = _digests(_tagger_files(name))
+            column, files = tagger_files(name)
+            inputs = [column, digests_of(files)] if files else code_digest([TAGGERS[name]])
         elif kind == "vectors":
-            inputs = self._vector_inputs()
+            inputs = self._vector_inputs(self._vector_options(name))
+        elif kind in ("language_model", "texts"):
+            options = json.loads(name)
+            inputs = [source.digest() for source in self._sources(options)]
+            inputs += [file_digest(Path(options["arpa"]))] if options.get("arpa") else []
+        elif kind not in _KINDS:
+            raise UserError(f"An extractor needs {need!r}, which is none of {', '.join(_KINDS)}.")
         return digest([_VERSION, kind, inputs])
 
     def build(self, need: str) -> Any:
@@ -65,89 +72,98 @@ class Toolbox:
         if kind == "lexicon":
             return Lexicon(cached_state("lexicons", self.digest(need), lambda: self._lexicon(name)))
         if kind == "tags":
-            return Tagger(**cached_state("taggers", self.digest(need), lambda: _train_tagger(name)))
-        if kind == "vectors" and self.config.vectors.source != "random":
-            return Vectors(**cached_state("vectors", self.digest(need), self._vectors))
-        return None
+            return self._tagger(name)
+        if kind == "vectors" and (options := self._vector_options(name))["source"] != "random":
+            return Vectors(**cached_state("vectors", self.digest(need), lambda: self._vectors(options)))
+        if kind == "language_model":
+            return self._scorer(need, json.loads(name))
+        if kind == "texts":
+            return Shards(self.scratch / digest(need), self._outside(json.loads(name), leave_out=[]))
+        return Negation() if kind == "negation" else None
 
     def _lexicon(self, name: str) -> State:
-        layout, files = _lexicon_files(name)
+        layout, files = lexicon_files(name)
         read, binary = FORMATS[layout]
-        lines = itertools.chain.from_iterable(read(_path(file)) for file in files)
+        lines = itertools.chain.from_iterable(read(path_of(file)) for file in files)
         entries = list(progress(f"Reading the lexicon {name}", lines, unit="term"))
         if not entries:
             raise UserError(f"The lexicon {name} has no terms.")
         return Lexicon.build(entries, binary, self.config.text.skip_window).state()
 
-    def _vector_inputs(self) -> Any:
-        options, text = self.config.vectors, self.config.text
-        if options.source != "skipgram":
-            return options.source == "random" or file_digest(Path(options.source))
-        return [
+    def _tagger(self, name: str) -> Tagger:
+        column, files = tagger_files(name)
+
+        def train() -> State:
+            sentences = [sentence for file in files for sentence in read_tagged(path_of(file), column)]
+            if not sentences:
+                raise UserError(f"{name} holds no tagged text.")
+            return Perceptron.train(sentences).state()
+
+        return Perceptron(**cached_state("taggers", self.digest(f"tags:{name}"), train)) if files else TAGGERS[name]()
+
+    def _scorer(self, need: str, options: dict[str, Any]) -> Scorer:
+        of, order, min_count = options["of"], options["order"], options["min_count"]
+        if options["arpa"]:
+            return Scorer(of, read_arpa(Path(options["arpa"])).state())
+        if not options["texts"]:
+            train = Reiterable(lambda corpus: corpus.view(options["text"]), self.train)
+            return Scorer.fit(train, of, order, min_count, options["folds"])
+        outside = self._outside(options | {"of": options["texts_of"] or of}, [self.train, *self.held_out])
+        return Scorer(of, estimate(Shards(self.scratch / digest(need), outside), order, min_count).state())
+
+    def _vector_options(self, name: str) -> dict[str, Any]:
+        """The config's `vectors` group, less what the need itself sets."""
+        return self.config.vectors.to_dict() | {"text": "", "as_given": False} | json.loads(name or "{}")
+
+    def _vector_inputs(self, options: dict[str, Any]) -> Any:
+        if options["source"] != "skipgram":
+            return options["source"] == "random" or file_digest(Path(options["source"]))
+        data, text = self.config.data, self.config.text
+        splits = {name: source.digest() for name, source in sources(data).items()}
+        train = [splits.pop("train"), data.train_rows, data.dev_share, data.split_seed, self.config.task]
+        inputs = [
             [options[key] for key in ("size", "window", "min_count", "epochs")],
-            [Source(name, self.config.data.text).digest() for name in options.texts],
-            sorted(source.digest() for source in held_out_sources(self.config.data).values()),
+            [source.digest() for source in self._sources(options)],
+            sorted(splits.values()),
             [text.tokenizer, text.placeholders, text.lowercase],
         ]
+        # Vectors from outside text outlast a change of train, unless that shapes the dev set or the tokenizer.
+        learns = type(self.tokenizer).fit is not Tokenizer.fit
+        if learns or not options["texts"] or not data.dev or options["as_given"] or options["text"]:
+            model = text.sentencepiece_model and file_digest(Path(text.sentencepiece_model))
+            inputs.append([train, text.sentencepiece_size, model, options["as_given"], options["text"]])
+        return inputs + [code] if (code := code_digest([type(self.tokenizer)])) else inputs
 
-    def _vectors(self) -> State:
-        options = self.config.vectors
-        if options.source != "skipgram":
-            return read_vectors(Path(options.source)).state()
+    def _vectors(self, options: dict[str, Any]) -> State:
+        if options["source"] != "skipgram":
+            return read_vectors(Path(options["source"])).state()
+        shards: Iterable[Corpus] = (corpus.view(options["text"]) for corpus in self.train)
+        if options["texts"]:
+            shards = self._outside(options | {"of": "words"}, self.held_out)
         settings = {key: options[key] for key in ("size", "window", "min_count", "epochs", "threads")}
-        return train_skipgram(self.unlabelled(), **settings).state()
+        return train_skipgram(shards, **settings).state()
 
-    def unlabelled(self) -> Iterator[Corpus]:
-        """The text that vectors are trained on, less every text whose words are those of a dev or test text."""
-        data, tokenizer = self.config.data, tokenizer_for(self.config.text)
-        held_out = tokenizer([text for source in held_out_sources(data).values() for text in source.texts()])
-        banned = hash_runs(held_out.hashes[held_out.ids], held_out.offsets)
-        texts = (text for name in self.config.vectors.texts for text in Source(name, data.text).texts())
-        for shard in in_shards(progress("Tokenising unlabelled text", texts, unit="text"), data.shard_rows):
-            corpus = tokenizer(shard)
-            yield corpus.select(~np.isin(hash_runs(corpus.hashes[corpus.ids], corpus.offsets), banned))
+    def _sources(self, options: dict[str, Any]) -> list[Source]:
+        return [Source(name, self.config.data.text) for name in options["texts"]]
 
+    def _outside(self, options: dict[str, Any], leave_out: Sequence[Iterable[Corpus]]) -> Iterator[Corpus]:
+        """A stream of the option `texts`, less every text whose words are those of one in `leave_out`."""
+        leave_out = [] if options.get("as_given") else leave_out
+        hashes = [corpus.view(options["text"]).text_hashes for shards in leave_out for corpus in shards]
+        banned = np.unique(np.concatenate([np.zeros(1, np.uint64), *hashes]))
+        of = options["of"]
+        needs = streams.needs_of(of)
+        taggers = {need: self.build(need) for need in needs if need.startswith("tags:")}
+        as_written = WhitespaceTokenizer({"placeholders": False, "lowercase": False})
 
-def _lexicon_files(name: str) -> tuple[str, list[File]]:
-    """The format and files for a published name, a `term TAB score` file, or `FORMAT:PATH`."""
-    if name in LEXICONS:
-        layout, folders = LEXICONS[name]
-        prefixes = tuple(f"lexicons/{folder}/" for folder in folders)
-        return layout, [resource for path, resource in catalogue().items() if path.startswith(prefixes)]
-    if name == "vader":
-        package = importlib.util.find_spec("vaderSentiment")
-        assert package and package.origin
-        return "scores", [Path(package.origin).with_name("vader_lexicon.txt")]
-    layout, _, location = name.partition(":")
-    layout, path = (layout, Path(location)) if layout in FORMATS and location else ("scores", Path(name))
-    if not path.exists():
-        raise UserError(f"The lexicon {name!r} is neither a file nor one of {', '.join([*LEXICONS, 'vader'])}.")
-    if path.is_dir():
-        return layout, [
-            file for file in sorted(path.iterdir()) if "-words.txt" in file.name or "-pmilexicon" in file.name
-        ]
-    return layout, [path]
+        def read(texts: list[str]) -> Corpus:
+            if of.startswith("column:"):  # these texts are what such a column would hold
+                return as_written(texts)
+            corpus = self.tokenizer(texts)
+            if hashes:
+                nearest = banned[np.searchsorted(banned[:-1], corpus.text_hashes)]
+                corpus = corpus.select(nearest != corpus.text_hashes)
+            return streams.add_streams(corpus, needs, taggers).stream(of)
 
-
-def _tagger_files(name: str) -> list[File]:
-    if name == "ark":  # daily547 is left for testing
-        return [catalogue()[f"pos/ark-twpos/oct27.{part}"] for part in ("train", "dev", "test")]
-    if not Path(name).is_file():
-        raise UserError(f"The tagger {name!r} is neither 'ark' nor a file of tagged text.")
-    return [Path(name)]
-
-
-def _train_tagger(name: str) -> State:
-    sentences = [sentence for file in _tagger_files(name) for sentence in read_conll(_path(file))]
-    if not sentences:
-        raise UserError(f"{name} holds no tagged text.")
-    return Tagger.train(sentences).state()
-
-
-def _path(file: File) -> Path:
-    return file if isinstance(file, Path) else fetch(file)
-
-
-def _digests(files: list[File]) -> list[tuple[str, str]]:
-    # Names count too: they tell some readers what a file holds.
-    return [(file.name, file_digest(file)) if isinstance(file, Path) else (file.path, file.sha256) for file in files]
+        texts = progress("Reading outside text", (t for each in self._sources(options) for t in each.texts()))
+        return in_parallel(read, in_shards(texts, self.config.data.shard_rows))

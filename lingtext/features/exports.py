@@ -5,15 +5,17 @@ import dataclasses
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
+from lingtext.blocks import Block
+from lingtext.errors import UserError
 from lingtext.registry import Registry
 from lingtext.storage import write_json
 
@@ -27,9 +29,28 @@ class Table:
     labels: np.ndarray  # positions in `classes`, or values in regression
     classes: list[str] | None
 
+    @classmethod
+    def of(
+        cls, matrix: Any, columns: Sequence[str], labels: np.ndarray, names: list[str], classes: list[str] | None
+    ) -> "Table":
+        """From a dense or sparse matrix, and labels that are positions in `names`."""
+        if classes is not None:
+            position = {name: i for i, name in enumerate(classes)}
+            labels = np.array([position[name] for name in names], np.int32)[labels]
+        return cls(csr_array(matrix), columns, labels, classes)
+
 
 class Format:
     suffix: ClassVar[str]  # with its dot
+    is_dense: ClassVar[bool] = False  # whether it spells out zeros
+
+    def check(self, rows: int, blocks: Sequence[Block], limits: Mapping[str, int]) -> None:
+        width = sum(block.width for block in blocks)
+        if self.is_dense and rows * width > limits["dense_export_cells"]:
+            raise UserError(
+                f"{rows:,} rows of {width:,} columns are too many for a dense {self.suffix} file. "
+                "Choose a sparse format, or raise limits.dense_export_cells."
+            )
 
     def write(self, path: Path, table: Table) -> None:
         raise NotImplementedError
@@ -47,6 +68,7 @@ class Csv(Format):
     """
 
     suffix = ".csv"
+    is_dense = True
 
     def write(self, path: Path, table: Table) -> None:
         width = len(table.columns)

@@ -1,11 +1,13 @@
 """The feature protocol."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from lingtext.errors import UserError
 from lingtext.registry import Registry
 from lingtext.storage import State
 from lingtext.text.corpus import Corpus
@@ -19,32 +21,54 @@ class Extractor:
 
         "token"   float32 [tokens, columns], or int32 [tokens] of positions in `columns`
         "dense"   float32 [texts, columns]
+        "sparse"  a SciPy sparse array [texts, columns]
+
+    Several threads may call `transform` at once.
     """
 
-    kind: ClassVar[Literal["token", "dense"]]
+    kind: ClassVar[Literal["token", "dense", "sparse"]]
+
+    # A column of the data to read in place of the text.
+    text: str = dataclasses.field(default="", kw_only=True)
 
     def __post_init__(self) -> None:
-        # All that `fit` learns, as NumPy arrays and JSON values. It is what gets saved.
+        # All that `fit` learns, as arrays and JSON values. It is what gets saved.
         self.state: State = {}
 
-    def needs(self) -> list[str]:
-        """What must be at hand: `negation`, `tags:NAME`, `lexicon:NAME` or `vectors`.
+    def check(self) -> None:
+        """Raises UserError for options that cannot work. It runs before any data loads."""
 
-        Each is computed once for all extractors. `fit` gets the tools, and `transform` finds what
-        they found in `corpus.annotations`.
+    def needs(self) -> list[str]:
+        """What must be at hand. docs/plugins.md lists the needs.
+
+        Each is computed once for all extractors. `fit` gets the tools, and what they found in a text is in
+        `corpus.annotations`.
         """
         return []
+
+    def data_columns(self) -> Sequence[str]:
+        """The data's other columns that it reads from `corpus.columns`."""
+        return ()
+
+    def files(self) -> Sequence[str]:
+        """The files that `fit` reads. When one changes, the features are extracted again."""
+        return ()
 
     def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
         """Learns from the training rows, which can be gone through more than once."""
 
-    def transform(self, corpus: Corpus) -> np.ndarray:
+    def transform(self, corpus: Corpus) -> Any:
         raise NotImplementedError
 
     @property
-    def columns(self) -> list[str]:
+    def columns(self) -> Sequence[str]:
         """A name for each column, once fitted."""
         return self.state["columns"]
+
+    @property
+    def width(self) -> int:
+        """For blocks so wide that their names are better not listed to be counted."""
+        return len(self.columns)
 
     def starting_table(self, tools: Mapping[str, Any]) -> np.ndarray | None:
         """For a block of ids: float32 [columns, size] to start its table from, NaN where rows are to be random."""
@@ -52,3 +76,13 @@ class Extractor:
 
 
 EXTRACTORS: Registry[Extractor] = Registry("extractor")
+
+
+def need_with(kind: str, **options: Any) -> str:
+    """The name of a need that has options. Extractors that give the same ones share the tool."""
+    return f"{kind}:{json.dumps(options, sort_keys=True)}"
+
+
+def check_among(option: str, given: Sequence[str], known: Iterable[str]) -> None:
+    if not given or not set(given) <= set(known) or len(set(given)) < len(given):
+        raise UserError(f"{option} is {', '.join(given)!r}, but must be from {', '.join(known)}, each at most once.")

@@ -2,22 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from scipy import sparse
 
+from lingtext.errors import UserError, naming
 from lingtext.features.extractor import EXTRACTORS, Extractor
+from lingtext.features.surprisal import Scorer
+from lingtext.parallel import in_parallel
 from lingtext.storage import load_state, read_json, save_state, write_json
-from lingtext.text.corpus import Corpus
+from lingtext.text import streams
+from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.lexicon import Lexicon
-from lingtext.text.negation import negated
-from lingtext.text.tagger import Tagger
+from lingtext.text.negation import Negation
+from lingtext.text.perceptron import Perceptron
+from lingtext.text.tagger import TAGGERS
 from lingtext.text.tokenizers import tokenizer_for
 
-# The tools that annotate texts, and so are saved with a model: how each comes back from its state.
-_ANNOTATORS: dict[str, Callable[[Any], Any]] = {"lexicon": Lexicon, "tags": lambda state: Tagger(**state)}
+# The tools that annotate texts, and so are saved with a model: how each comes back from its name and state.
+_ANNOTATORS: dict[str, Callable[[str, Any], Any]] = {
+    "lexicon": lambda name, state: Lexicon(state),
+    "negation": lambda name, state: Negation(),
+    "language_model": lambda name, state: Scorer(**state),
+    "tags": lambda name, state: Perceptron(**state) if state else TAGGERS[name](),
+}
+_TOKENS_WORTH_THREADS = 20_000
 
 
 class Pipeline:
@@ -26,38 +40,132 @@ class Pipeline:
         self.settings = {"text": dict(text), "features": {name: dict(block) for name, block in features.items()}}
         self.tokenizer = tokenizer_for(text)
         self.extractors: dict[str, Extractor] = {}
+        # The needs of each text column, where "" is the text itself.
+        self._needs: dict[str, dict[str, None]] = {"": {}}
         for name in sorted(features):
-            options = dict(features[name])
-            self.extractors[name] = EXTRACTORS[options.pop("extractor")](**options)
-        self.needs = list(dict.fromkeys(need for each in self.extractors.values() for need in each.needs()))
+            options = {key: tuple(each) if isinstance(each, list) else each for key, each in features[name].items()}
+            self.extractors[name] = extractor = EXTRACTORS[options.pop("extractor")](**options)
+            with _naming(name, extractor):
+                extractor.check()
+                if extractor.text and extractor.kind == "token":
+                    raise UserError("a token block reads the text itself, so it cannot have the option text.")
+                needs = [each for need in extractor.needs() for each in _with_its_own(need)]
+            self._needs.setdefault(extractor.text, {}).update(dict.fromkeys(needs))
+        self.needs = list(dict.fromkeys(need for needs in self._needs.values() for need in needs))
         self.annotators: dict[str, Any] = {}
 
-    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
-        self.annotators = {need: tools[need] for need in self.needs if need.partition(":")[0] in _ANNOTATORS}
-        for extractor in self.extractors.values():
-            extractor.fit(shards, tools)
+        columns = [column for each in self.extractors.values() for column in (each.text, *each.data_columns())]
+        columns += [need.removeprefix("column:") for need in self.needs if need.startswith("column:")]
+        self.data_columns = tuple(sorted(set(columns) - {""}))
 
-    def transform(self, corpus: Corpus) -> dict[str, np.ndarray]:
-        """Every block, by name."""
-        corpus.annotations = {need: tool.annotate(corpus) for need, tool in self.annotators.items()}
-        if "negation" in self.needs:
-            corpus.annotations["negation"] = negated(corpus)
-        return {name: extractor.transform(corpus) for name, extractor in self.extractors.items()}
+    def equip(self, tools: Mapping[str, Any]) -> None:
+        """Takes the annotators among these tools. `read` needs the taggers."""
+        self.annotators |= {need: tool for need, tool in tools.items() if need.partition(":")[0] in _ANNOTATORS}
+
+    def read(self, texts: Sequence[str], columns: Mapping[str, Sequence[str]] | None = None) -> Corpus:
+        """Tokenises, tags and lemmatises."""
+        cells = {name: pa.array((columns or {})[name], pa.string()) for name in self.data_columns}
+        read = {}
+        for column, needs in self._needs.items():
+            corpus = self.tokenizer(cells[column] if column else texts).with_(columns=cells)
+            corpus.hashes  # noqa: B018  (worked out now, so that every copy has them)
+            read[column] = streams.add_streams(corpus, needs, self.annotators)
+        corpus = read.pop("")
+        corpus.annotations |= {f"text:{column}": other for column, other in read.items()}
+        return corpus
+
+    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
+        """`shards` are training rows from `read`."""
+        self.equip(tools)
+
+        def fit_one(name: str) -> None:
+            extractor = self.extractors[name]
+            with _naming(name, extractor):
+                extractor.fit(Reiterable(lambda corpus: self._view(corpus, extractor.text), shards), tools)
+
+        list(in_parallel(fit_one, self.extractors))
+
+    def transform(self, corpus: Corpus) -> dict[str, Any]:
+        """Every block, by name, of a corpus from `read`."""
+        each: Any = in_parallel if len(corpus.ids) > _TOKENS_WORTH_THREADS else map
+        views = {column: self._view(corpus, column) for column in self._needs}
+        wanted = [(column, need) for column, needs in self._needs.items() for need in needs if need in self.annotators]
+        list(each(lambda pair: views[pair[0]].annotations[pair[1]], wanted))
+
+        def transform_one(name: str) -> Any:
+            extractor = self.extractors[name]
+            with _naming(name, extractor):
+                return _checked(extractor, views[extractor.text])
+
+        return dict(zip(self.extractors, each(transform_one, self.extractors), strict=True))
+
+    def _view(self, corpus: Corpus, column: str) -> Corpus:
+        own = corpus.view(column)
+        return own.with_(annotations=_Annotations(own, self.annotators))
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True)
         write_json(folder / "pipeline.json", self.settings | {"tools": list(self.annotators)})
+        save_state(folder / "tokenizer", self.tokenizer.state)
         for number, tool in enumerate(self.annotators.values()):
             save_state(folder / "tools" / str(number), tool.state())
         for name, extractor in self.extractors.items():
-            save_state(folder / "extractors" / name, extractor.state)
+            with _naming(name, extractor):
+                save_state(folder / "extractors" / name, extractor.state)
 
     @classmethod
-    def load(cls, folder: Path) -> Pipeline:
+    def load(cls, folder: Path, blocks: Sequence[str] = ()) -> Pipeline:
+        """With only these blocks, or with all."""
         saved = read_json(folder / "pipeline.json")
-        pipeline = cls(saved["text"], saved["features"])
+        pipeline = cls(saved["text"], {name: saved["features"][name] for name in blocks or saved["features"]})
+        pipeline.tokenizer.state = load_state(folder / "tokenizer")
         for number, need in enumerate(saved["tools"]):
-            pipeline.annotators[need] = _ANNOTATORS[need.partition(":")[0]](load_state(folder / "tools" / str(number)))
+            kind, _, name = need.partition(":")
+            if need in pipeline.needs:
+                pipeline.annotators[need] = _ANNOTATORS[kind](name, load_state(folder / "tools" / str(number)))
         for name, extractor in pipeline.extractors.items():
             extractor.state = load_state(folder / "extractors" / name)
         return pipeline
+
+
+class _Annotations(dict):
+    """A corpus's streams, and what each other annotator finds, once it is asked for."""
+
+    def __init__(self, corpus: Corpus, annotators: Mapping[str, Any]) -> None:
+        super().__init__(corpus.annotations)
+        self._corpus, self._annotators = corpus, annotators
+
+    def __missing__(self, need: str) -> Any:
+        if need not in self._annotators:
+            raise UserError(f"it reads {need!r}, which is not among its needs.")
+        self[need] = self._annotators[need].annotate(self._corpus)
+        return self[need]
+
+
+def _with_its_own(need: str) -> list[str]:
+    return streams.needs_of(need) if need.partition(":")[0] in ("words", *streams.KINDS) else [need]
+
+
+def _naming(name: str, extractor: Extractor) -> AbstractContextManager[None]:
+    registered = next(known for known, cls in EXTRACTORS.classes.items() if cls is type(extractor))
+    return naming(f"features.{name} ({registered})")
+
+
+def _checked(extractor: Extractor, corpus: Corpus) -> Any:
+    """The extractor's block in the store's types. A plug-in's slip must not become silently wrong numbers."""
+    block = extractor.transform(corpus)
+    if extractor.kind == "sparse":
+        block = sparse.csr_array(block, dtype=np.float32)
+    else:
+        block = block.toarray() if sparse.issparse(block) else np.asarray(block)
+    if extractor.kind == "token" and block.shape == corpus.ids.shape and block.dtype.kind in "iu":
+        if len(block) and not 0 <= block.min() <= block.max() < extractor.width:
+            raise UserError(f"its ids must be from 0 to {extractor.width - 1}.")
+        return block.astype(np.int32, copy=False)
+    shape = (len(corpus.ids) if extractor.kind == "token" else len(corpus), extractor.width)
+    if block.shape != shape:
+        raise UserError(f"it gave the shape {block.shape}, not {shape}.")
+    block = block.astype(np.float32, copy=False)
+    if not np.isfinite(block.data if extractor.kind == "sparse" else block).all():
+        raise UserError("it gave a value that is not a finite number.")
+    return block

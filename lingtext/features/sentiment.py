@@ -103,7 +103,7 @@ class SentenceSentiment(Extractor):
         groups = np.zeros((len(corpus.ids), 4), np.int16)
         groups[:, 1] = np.where(corpus.kinds == Kind.HASHTAG, 1, -1)[corpus.ids]
         groups[:, 2] = np.where(corpus.is_capitals, 2, -1)[corpus.ids]
-        groups[:, 3] = corpus.annotations[f"tags:{self.tagger}"] + 3 if self.tagger else -1
+        groups[:, 3] = corpus.stream(f"tags:{self.tagger}").ids + 3 if self.tagger else -1
         out = np.zeros((len(corpus), len(self.lexicons), self.state["groups"], 4), np.float32)
         for i, name in enumerate(self.lexicons):
             _summarise(out[:, i], corpus.annotations[f"lexicon:{name}"], groups, corpus.rows)

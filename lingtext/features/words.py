@@ -1,4 +1,4 @@
-"""Word ids: the rows of lingCNN's matrix P."""
+"""Words as vectors: ids for the rows of lingCNN's matrix P, and each text's mean vector."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping
@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
-from lingtext.features.extractor import EXTRACTORS, Extractor
+from lingtext.errors import UserError
+from lingtext.features.extractor import EXTRACTORS, Extractor, need_with
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import HashIndex, hash_strings
 from lingtext.text.vectors import UNKNOWN, Vectors, count_words
@@ -29,7 +31,7 @@ class Words(Extractor):
     def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
         seen = sorted(word for word, count in count_words(shards).items() if count >= self.min_count)
         self.state["lowercase"] = next(iter(shards)).lowercase
-        listed = [word for word in self._vector_rows(tools["vectors"]) if word != UNKNOWN]
+        listed = [word for word in _vector_rows(tools["vectors"], self.state["lowercase"]) if word != UNKNOWN]
         self.state["columns"] = list(dict.fromkeys([UNKNOWN, *seen, *listed[: self.frequent]]))
 
     def transform(self, corpus: Corpus) -> np.ndarray:
@@ -38,7 +40,7 @@ class Words(Extractor):
     def starting_table(self, tools: Mapping[str, Any]) -> np.ndarray | None:
         if (vectors := tools["vectors"]) is None:
             return None
-        known = self._vector_rows(vectors)
+        known = _vector_rows(vectors, self.state["lowercase"])
         rows = np.array([known.get(word, -1) for word in self.columns])
         return np.where(rows[:, None] >= 0, vectors.table[rows], np.nan)
 
@@ -46,15 +48,56 @@ class Words(Extractor):
     def _index(self) -> HashIndex:
         return HashIndex(hash_strings(pa.array(self.columns, pa.string())))
 
-    def _vector_rows(self, vectors: Vectors | None) -> dict[str, int]:
-        """Each word's row. A file may spell one word in several cases: the most frequent stands for all."""
-        if vectors is None:
-            return {}
-        # GloVe's Twitter vectors have their own names for two of our placeholders.
-        spelt = [{"<url>": "<web>", "<unknown>": UNKNOWN}.get(word, word) for word in vectors.words]
-        listed = Corpus.from_tokens([spelt])
-        listed.placeholders, listed.lowercase = False, self.state["lowercase"]
-        rows: dict[str, int] = {}
-        for row, word in enumerate(listed.words.take(listed.ids).to_pylist()):
-            rows.setdefault(word, row)
-        return rows
+
+@EXTRACTORS.register("mean_vector.v1")
+@dataclasses.dataclass
+class MeanVector(Extractor):
+    """The mean of a text's word vectors. Unknown words are skipped, and a text of those alone gives zeros."""
+
+    kind = "dense"
+    source: str = "skipgram"  # or a word2vec or GloVe file
+    texts: tuple[str, ...] = ()  # what skip-gram learns from, in place of train
+    as_given: bool = False  # keeps the rows of `texts` that are also in dev or test
+    size: int = 100
+    min_count: int = 2
+    epochs: int = 5
+
+    def check(self) -> None:
+        if self.source == "random" or min(self.size, self.min_count, self.epochs) < 1:
+            raise UserError("source must be skipgram or a file, and size, min_count and epochs at least 1.")
+
+    def needs(self) -> list[str]:
+        return [need_with("vectors", **dataclasses.asdict(self))]
+
+    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
+        vectors = tools[self.needs()[0]]
+        rows = _vector_rows(vectors, next(iter(shards)).lowercase)
+        rows.pop(UNKNOWN, None)
+        self.state = {
+            "keys": hash_strings(pa.array(list(rows), pa.string())),
+            "table": vectors.table[list(rows.values())],
+            "columns": [f"dimension {i + 1}" for i in range(vectors.table.shape[1])],
+        }
+
+    def transform(self, corpus: Corpus) -> np.ndarray:
+        found, table = self._index.find(corpus.hashes)[corpus.ids], self.state["table"]
+        known = (found >= 0).astype(np.float32)
+        counts = sparse.csr_array((known, found.clip(0), corpus.offsets), (len(corpus), len(table)))
+        return counts @ table / corpus.sum_by_text(known).clip(1)[:, None]
+
+    @cached_property
+    def _index(self) -> HashIndex:
+        return HashIndex(self.state["keys"])
+
+
+def _vector_rows(vectors: Vectors | None, lowercase: bool) -> dict[str, int]:
+    """Each word's row. A file may spell one word in several cases: the most frequent stands for all."""
+    if vectors is None:
+        return {}
+    # GloVe's Twitter vectors have their own names for two of our placeholders.
+    spelt = [{"<url>": "<web>", "<unknown>": UNKNOWN}.get(word, word) for word in vectors.words]
+    listed = Corpus.from_tokens([spelt]).with_(placeholders=False, lowercase=lowercase)
+    rows: dict[str, int] = {}
+    for row, word in enumerate(listed.words.take(listed.ids).to_pylist()):
+        rows.setdefault(word, row)
+    return rows

@@ -8,6 +8,7 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
+from lingtext.blocks import Bag, Block
 from lingtext.models.convolution import convolve_and_pool
 
 
@@ -24,39 +25,38 @@ def _glorot(random: np.random.Generator, *shape: int) -> np.ndarray:
     return random.uniform(-limit, limit, shape).astype(np.float32)
 
 
-def embedding_table(random: np.random.Generator, ids: int, size: int, start: np.ndarray | None) -> Table:
-    """Rows that `start` lacks are random, and small beside those that it has."""
-    table = (random.random((ids, size), np.float32) - 0.5) * 0.2
+def random_table(random: np.random.Generator, ids: int, size: int, limit: float, start: np.ndarray | None) -> Table:
+    """Rows that `start` lacks are uniform within `limit`."""
+    table = np.zeros((ids, size), np.float32)
+    if limit:
+        random.random(dtype=np.float32, out=table)
+        table -= 0.5
+        table *= 2 * limit
     return Table(table if start is None else np.where(np.isnan(start), table, start))
 
 
 class Scaler(nnx.Module):
-    """Scales columns by their statistics on train. The store keeps raw values, which people can read."""
+    """Shifts and scales a block's columns as was fitted on train. A sparse block is only scaled."""
 
-    def __init__(self, width: int, method: str, statistics: Mapping[str, np.ndarray] | None) -> None:
-        shift, spread = np.zeros(width), np.ones(width)
-        if statistics is not None and method == "maxabs":
-            spread = statistics["largest"]
-        elif statistics is not None and method == "rms":
-            spread = np.sqrt(statistics["mean_square"])
-        elif statistics is not None and method == "standard":
-            shift = statistics["mean"]
-            spread = np.sqrt(np.maximum(statistics["mean_square"] - shift**2, 0))
-        self.shift = Fixed(shift.astype(np.float32))
-        # A column that never varies in train has no trained weights, so it is switched off.
-        self.scale = Fixed(np.divide(1, spread, out=np.zeros(width), where=spread > 1e-6).astype(np.float32))
+    def __init__(self, block: Block, fitted: Mapping[str, np.ndarray]) -> None:
+        self.scale = Fixed(fitted.get("scale", np.ones(block.width, np.float32)))
+        if block.kind != "sparse":
+            self.shift = Fixed(fitted.get("shift", np.zeros(block.width, np.float32)))
 
-    def __call__(self, values: Array) -> Array:
+    def __call__(self, values: Array | Bag) -> Array:
+        if isinstance(values, Bag):
+            return values.values * self.scale[...][values.ids]
         return (values - self.shift[...]) * self.scale[...]
 
 
 class Linear(nnx.Module):
     def __init__(self, random: np.random.Generator, inputs: int, outputs: int) -> None:
-        self.kernel = nnx.Param(_glorot(random, inputs, outputs))
+        # Where bags are all that a layer reads, their tables are its kernel.
+        self.kernel = nnx.Param(_glorot(random, inputs, outputs)) if inputs else None
         self.bias = nnx.Param(np.zeros(outputs, np.float32))
 
     def __call__(self, values: Array) -> Array:
-        return values @ self.kernel[...] + self.bias[...]
+        return self.bias[...] if self.kernel is None else values @ self.kernel[...] + self.bias[...]
 
 
 class PooledConvolution(nnx.Module):

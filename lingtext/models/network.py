@@ -1,75 +1,131 @@
-"""The one model: a convolution over the token blocks, then a softmax over its result and the dense blocks."""
+"""The one model: a convolution over the token blocks, then layers that each other block can join."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
 from ml_collections import ConfigDict
 
-from lingtext.blocks import Batch, Block
-from lingtext.models.layers import Linear, PooledConvolution, Scaler, Table, dropout, embedding_table
+from lingtext.blocks import Bag, Batch, Block
+from lingtext.config import block_settings
+from lingtext.models.layers import Linear, PooledConvolution, Scaler, Table, dropout, random_table
 
 # {"tables": ..., "params": ..., "fixed": ...}, as nested dicts of arrays.
 Weights = dict[str, Any]
 
 
+class Entry(NamedTuple):
+    """How a dense or sparse block joins the layers."""
+
+    name: str
+    layer: int
+    # How many of the layer's inputs it makes. With 0, a sparse block's table is part of the layer's own kernel.
+    size: int
+
+
 class Network(nnx.Module):
     def __init__(
-        self, config: ConfigDict, blocks: Sequence[Block], classes: int, start: Mapping[str, Any] | None = None
+        self,
+        config: ConfigDict,
+        blocks: Sequence[Block],
+        sizes: Sequence[int],
+        dropout_rate: float = 0.0,
+        start: Mapping[str, Any] | None = None,
     ) -> None:
-        """`start` is the store's `starting_values`. Leave it out where saved weights will replace these."""
+        """`sizes` are the outputs of each layer, and `dropout_rate` follows all but the last.
+
+        `start` has each block's `shift` and `scale`, or the `table` that it starts from. Leave it out where saved
+        weights will replace these.
+        """
         model, size, random = config.model, config.vectors.size, np.random.default_rng(config.seed)
-        self.blocks = tuple(block for block in blocks if block.is_read_by(model))
-        self.dropout_rate = model.dropout
-        scaling = {"token": model.word_scaling, "dense": model.sentence_scaling}
-        tables, scalers, widths = {}, {}, {"ids": 0, "token": 0, "dense": 0}
-        for block in self.blocks:
-            its_start = start[block.name] if start else None
-            if block.kind == "ids":
-                tables[block.name] = embedding_table(random, block.width, size, its_start and its_start["table"])
-            else:
-                scalers[block.name] = Scaler(block.width, scaling[block.kind], its_start)
-            widths[block.kind] += size if block.kind == "ids" else block.width
+        self.blocks = tuple(blocks)
+        self.dropout_rates = (model.dropout, dropout_rate)
+        per_token = sum(size if b.kind == "ids" else b.width for b in blocks if b.kind in ("ids", "token"))
+        pooled = len(model.widths) * model.filters if per_token else 0
+
+        entries, inputs, bags = [], [pooled, *sizes[:-1]], [0] * len(sizes)
+        for block in blocks:
+            if block.kind in ("dense", "sparse"):
+                own = block_settings(model, block.name)
+                layer = min(own["layer"], len(sizes) - 1) if own["layer"] >= 0 else len(sizes) - 1
+                entries.append(Entry(block.name, layer, block.width if block.kind == "dense" else own["embedding"]))
+                inputs[layer] += entries[-1].size
+                bags[layer] += 0 if entries[-1].size else block.width
+        self.entries = tuple(entries)
+
+        tables, scalers = {}, {}
+        for block in blocks:
+            its = start[block.name] if start else {}
+            if block.kind != "ids":
+                scalers[block.name] = Scaler(block, its)
+            if block.kind in ("ids", "sparse"):
+                columns, limit = size, 0.1
+                for _, layer, embedding in (entry for entry in entries if entry.name == block.name):
+                    # Part of a kernel starts as Glorot's does, or from zero where no layer follows.
+                    glorot = np.sqrt(6 / (inputs[layer] + bags[layer] + sizes[layer])) * (layer < len(sizes) - 1)
+                    columns, limit = (embedding, limit) if embedding else (sizes[layer], glorot)
+                tables[block.name] = random_table(random, block.width, columns, limit if start else 0, its.get("table"))
         self.tables, self.scalers = nnx.Dict(tables), nnx.Dict(scalers)
 
-        per_token = widths["ids"] + widths["token"]
         self.convolution = PooledConvolution(random, per_token, model.widths, model.filters) if per_token else None
-        pooled = len(model.widths) * model.filters if per_token else 0
-        self.output = Linear(random, pooled + widths["dense"], classes)
+        self.layers = nnx.Dict({f"layer{i}": Linear(random, inputs[i], sizes[i]) for i in range(len(sizes))})
 
     def table_ids(self, batch: Batch) -> dict[str, Array]:
-        """For each table, the rows [rows, length] that the batch reads. Padding points past the table's end."""
+        """For each table, the rows that the batch reads. Padding points past the table's end."""
         ids = {}
         for name, table in self.tables.items():
-            in_text = jnp.arange(batch.blocks[name].shape[1]) < batch.lengths[:, None]
-            ids[name] = jnp.where(in_text, batch.blocks[name], table.shape[0])
+            block = batch.blocks[name]
+            if isinstance(block, Bag):
+                ids[name] = jnp.where(block.owners < len(batch.rows), block.ids, table.shape[0])
+            else:
+                ids[name] = jnp.where(jnp.arange(block.shape[1]) < batch.lengths[:, None], block, table.shape[0])
         return ids
 
     def look_up(self, ids: dict[str, Array]) -> dict[str, Array]:
-        """[rows, length, size] from each table, with zeros for padding."""
+        """Those rows from each table, with zeros for padding."""
         return {name: jnp.take(self.tables[name][...], ids[name], axis=0, mode="fill", fill_value=0) for name in ids}
 
     def __call__(self, batch: Batch, vectors: dict[str, Array] | None = None, keys: Array | None = None) -> Array:
-        """Logits [rows, classes].
+        """[rows, outputs]
 
         Training passes in `vectors` from `look_up`, to differentiate by them and not by whole tables,
         and `keys` [rows] for dropout.
         """
         vectors = self.look_up(self.table_ids(batch)) if vectors is None else vectors
-        scaled = {
-            kind: [self.scalers[b.name](batch.blocks[b.name]) for b in self.blocks if b.kind == kind]
-            for kind in ("token", "dense")
-        }
-        features = scaled["dense"]
-        if self.convolution is not None:
-            learned = [vectors[block.name] for block in self.blocks if block.kind == "ids"]
-            none = (learned + scaled["token"])[0][..., :0]
-            p, q = (jnp.concatenate([none, *parts], axis=-1) for parts in (learned, scaled["token"]))
-            features = [dropout(self.convolution(p, q, batch.lengths), self.dropout_rate, keys), *features]
-        return self.output(jnp.concatenate(features, axis=-1))
+        values = dropout(self.pooled(batch, vectors), self.dropout_rates[0], keys)
+        for number in range(len(self.layers)):
+            if number:
+                its_keys = None if keys is None else jax.vmap(jax.random.fold_in, (0, None))(keys, number)
+                values = dropout(jax.nn.relu(values), self.dropout_rates[1], its_keys)
+            inputs, sums = [values], []
+            for name, layer, size in self.entries:
+                if layer == number:
+                    (inputs if size else sums).append(self._per_text(name, batch, vectors))
+            values = sum(sums, self.layers[f"layer{number}"](jnp.concatenate(inputs, axis=-1)))
+        return values
+
+    def pooled(self, batch: Batch, vectors: dict[str, Array] | None = None) -> Array:
+        """[rows, widths * filters]: what the convolution makes of the token blocks, if there are any."""
+        if self.convolution is None:
+            return jnp.zeros((len(batch.rows), 0))
+        vectors = self.look_up(self.table_ids(batch)) if vectors is None else vectors
+        learned = [vectors[block.name] for block in self.blocks if block.kind == "ids"]
+        fixed = [self.scalers[block.name](batch.blocks[block.name]) for block in self.blocks if block.kind == "token"]
+        none = (learned + fixed)[0][..., :0]
+        p, q = (jnp.concatenate([none, *parts], axis=-1) for parts in (learned, fixed))
+        return self.convolution(p, q, batch.lengths)
+
+    def _per_text(self, name: str, batch: Batch, vectors: dict[str, Array]) -> Array:
+        """A dense block as it is, or a sparse one times its table."""
+        block = batch.blocks[name]
+        values = self.scalers[name](block)
+        if name not in self.tables:
+            return values
+        return jax.ops.segment_sum(vectors[name] * values[:, None], block.owners, len(batch.rows), True)
 
 
 def split(network: Network) -> tuple[nnx.GraphDef, Weights]:

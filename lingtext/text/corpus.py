@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lingtext.storage import State
-from lingtext.text.hashing import hash_strings
+from lingtext.text.hashing import hash_runs, hash_strings
 from lingtext.text.patterns import Kind, kinds_of
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(eq=False)
@@ -28,8 +32,19 @@ class Corpus:
     offsets: np.ndarray  # int64 [texts + 1]
     placeholders: bool = True
     lowercase: bool = True
-    # What each tool found, under the name of the need that it serves, such as "tags".
-    annotations: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    # What each tool found, under the name of the need that it serves, such as "tags:penn".
+    annotations: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # The data's other columns that extractors asked for: string [texts] each.
+    columns: dict[str, pa.Array] = dataclasses.field(default_factory=dict)
+    # Whether these are rows that the extractors were fitted on.
+    is_training: bool = False
+    # Only during `fit`: int32 [texts] of positions among the sorted labels, or float32 in regression.
+    labels: np.ndarray | None = None
+
+    @classmethod
+    def verbatim(cls, types: pa.Array, ids: np.ndarray, offsets: np.ndarray) -> Corpus:
+        """One whose words are its types, unchanged."""
+        return cls(types, ids.astype(np.int32, copy=False), offsets, placeholders=False, lowercase=False)
 
     @classmethod
     def from_tokens(cls, texts: Sequence[Sequence[str]] | pa.ListArray) -> Corpus:
@@ -89,6 +104,31 @@ class Corpus:
         """uint64 [types]: of the words."""
         return hash_strings(self.words)
 
+    @cached_property
+    def text_hashes(self) -> np.ndarray:
+        """uint64 [texts]: equal for texts with the same words."""
+        return hash_runs(self.hashes[self.ids], self.offsets)
+
+    def folds(self, count: int) -> np.ndarray:
+        """[texts]: each text's fold, which it shares with its copies."""
+        return (self.text_hashes % np.uint64(count)).astype(np.int64)
+
+    def stream(self, name: str) -> Corpus:
+        """One of `lingtext.text.streams`."""
+        return self if name == "words" else self.annotations[name]
+
+    def view(self, column: str) -> Corpus:
+        """Another text column of the same rows, or this one for ""."""
+        if not column:
+            return self
+        return self.annotations[f"text:{column}"].with_(is_training=self.is_training, labels=self.labels)
+
+    def with_(self, **fields: Any) -> Corpus:
+        """A copy that keeps the columns of the type table that were already worked out."""
+        changed = copy.copy(self)
+        vars(changed).update(fields)
+        return changed
+
     def matches(self, pattern: str) -> np.ndarray:
         """[types]: whether an RE2 pattern is found in the type as written."""
         return pc.match_substring_regex(self.types, pattern).to_numpy(zero_copy_only=False)
@@ -97,6 +137,10 @@ class Corpus:
         """[tokens] -> float32 [texts]."""
         return np.bincount(self.rows, values, len(self)).astype(np.float32)
 
+    def mean_by_text(self, values: np.ndarray) -> np.ndarray:
+        """[tokens] -> float32 [texts], which is 0 for an empty text."""
+        return (np.bincount(self.rows, values, len(self)) / np.maximum(self.lengths, 1)).astype(np.float32)
+
     def spell(self, column: pa.Array) -> pa.LargeListArray:
         """Each text as a list of entries from a column of the type table."""
         return pa.LargeListArray.from_arrays(self.offsets, column.take(self.ids))
@@ -104,15 +148,33 @@ class Corpus:
     def select(self, keep: np.ndarray) -> Corpus:
         """The texts where `keep` is true, without annotations."""
         offsets = np.concatenate([[0], np.cumsum(self.lengths[keep])])
-        return Corpus(self.types, self.ids[keep[self.rows]], offsets, self.placeholders, self.lowercase)
+        selected = Corpus(self.types, self.ids[keep[self.rows]], offsets, self.placeholders, self.lowercase)
+        return selected.with_(**self._worked_out())
 
     def state(self) -> State:
-        settings = {"placeholders": self.placeholders, "lowercase": self.lowercase}
-        return {"types": self.types.to_pylist(), "ids": self.ids, "offsets": self.offsets, **settings}
+        """Its annotations must all be streams."""
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        streams = {need: stream.state() for need, stream in self.annotations.items()}
+        return fields | self._worked_out() | {"annotations": streams}
 
     @classmethod
     def from_state(cls, state: State) -> Corpus:
-        return cls(**state | {"types": pa.array(state["types"], pa.string())})
+        streams = {need: cls.from_state(stream) for need, stream in state["annotations"].items()}
+        return cls(state["types"], state["ids"], state["offsets"]).with_(**state | {"annotations": streams})
+
+    def _worked_out(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in ("kinds", "words", "hashes") if name in vars(self)}
+
+
+@dataclasses.dataclass
+class Reiterable(Generic[T]):
+    """`map` over shards, but for more than one pass."""
+
+    function: Callable[[Corpus], T]
+    shards: Iterable[Corpus]
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self.function, self.shards)
 
 
 def fold(tokens: pa.Array, kinds: np.ndarray) -> pa.Array:

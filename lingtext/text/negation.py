@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow.compute as pc
 
+from lingtext.storage import State
 from lingtext.text.corpus import Corpus
 from lingtext.text.patterns import Kind
 
@@ -10,6 +11,16 @@ _CUE = (
     r"^(?:never|no|nothing|nowhere|noone|nobody|none|not|cannot|.*n['’`]t"
     r"|(?:have|has|had|ca|could|should|wo|would|do|does|did|is|are|was|were|ai)nt)$"
 )
+
+
+class Negation:
+    """The tool for the need `negation`."""
+
+    def annotate(self, corpus: Corpus) -> np.ndarray:
+        return negated(corpus)
+
+    def state(self) -> State:
+        return {}
 
 
 def negated(corpus: Corpus) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The training loop."""
 
 import contextlib
+import dataclasses
 import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,53 +12,65 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from lingtext.data.batches import Schedule
+from lingtext.data.dataset import Dataset
 from lingtext.data.feeds import FEEDS
-from lingtext.data.store import Store
 from lingtext.errors import UserError
-from lingtext.models.network import Network, Weights, split
+from lingtext.heads import NetworkHead
+from lingtext.models.network import Weights, split
 from lingtext.progress import progress
 from lingtext.training.checkpoints import Checkpoints, History, best_epoch
 from lingtext.training.clock import Clock
-from lingtext.training.devices import Devices
-from lingtext.training.metrics import METRICS, score
+from lingtext.training.devices import Devices, cache_compilations
+from lingtext.training.inputs import Ranking
+from lingtext.training.metrics import METRICS, merit, metric_of, score_outputs
+from lingtext.training.networks import NetworkModel, Reading, build_network, objective_of, starting_values
 from lingtext.training.steps import Predictor, Trainer, TrainState
-from lingtext.training.workdir import Workdir
 
 log = logging.getLogger(__name__)
 
 
 class Loop:
-    """A network and its compiled steps, on one store."""
+    """A Flax head's network and its compiled steps, on one data set."""
 
-    def __init__(self, config: ConfigDict, store: Store, clock: Clock) -> None:
-        self.config, self.store, self.clock = config, store, clock
-        self.devices = Devices(config.train.devices, clock)
-        network = Network(config, store.blocks, len(store.labels), store.starting_values())
-        structure, self.starting_weights = split(network)
-        self.splits = {name: features.only(network.blocks) for name, features in store.splits.items()}
+    def __init__(
+        self, config: ConfigDict, head: NetworkHead, data: Dataset, clock: Clock, ranking: Ranking | None = None
+    ) -> None:
+        cache_compilations()
+        self.config, self.head, self.data, self.clock = config, head, data, clock
+        self.train = head.training(config.train)
+        self.devices = Devices(self.train.devices, clock)
+        start = starting_values(config, head, data, ranking)
+        network = build_network(config, head, data.blocks, len(data.labels), start)
+        self.structure, self.starting_weights = split(network)
+        self.blocks = network.blocks
+        self.splits = {name: features.only(self.blocks) for name, features in data.splits.items()}
+        self.objective = objective_of(config, head, network, self.splits["train"], len(data.labels))
+        self.trainer = Trainer(self.structure, head, self.train, self.devices)
+        self.predictor = Predictor(self.structure, self.devices)
+        self.use_rows(None)
 
-        train = config.train
-        self.schedule = Schedule(
-            self.splits["train"], train.batch_size, train.steps_per_call, self.devices.count, config.seed
-        )
-        with clock("start_feed"):
-            self.feed = FEEDS[train.feed](self.schedule)
-        counts = np.bincount(self.splits["train"].labels)
-        class_weights = counts.mean() / counts if train.class_weights == "balanced" else np.ones(len(counts))
-        self.trainer = Trainer(structure, config, class_weights.astype(np.float32), self.devices)
-        self.predictor = Predictor(structure, len(store.labels), self.devices)
+    def use_rows(self, rows: np.ndarray | None) -> None:
+        """Makes epochs of these training rows, or of all."""
+        sizes = self.train.batch_size, self.train.steps_per_call, self.devices.count
+        self.schedule = Schedule(self.splits["train"], *sizes, self.config.seed, rows)
+        with self.clock("start_feed"):
+            self.feed = FEEDS[self.train.feed](self.schedule)
 
-    def fit(self, workdir: Workdir) -> tuple[Weights, History]:
-        """Trains on from the latest checkpoint, if there is one. Returns the weights that did best on dev."""
-        train, clock = self.config.train, self.clock
-        with Checkpoints(workdir.checkpoints) as checkpoints:
-            state, history = self.trainer.initial_state(self.starting_weights), checkpoints.history()
+    def initial_state(self, weights: Weights | None = None) -> TrainState:
+        """As NumPy arrays."""
+        return self.trainer.initial_state(weights or self.starting_weights, self.objective, self.config.seed)
+
+    def fit(self, folder: Path, curves: Path) -> tuple[NetworkModel, History]:
+        """Trains on from the latest checkpoint, if there is one. Returns the model that did best on dev."""
+        train, clock = self.train, self.clock
+        with Checkpoints(folder) as checkpoints:
+            state, history = self.initial_state(), checkpoints.history()
             if history:
                 log.info("Resuming after epoch %d.", len(history))
                 state = checkpoints.latest_state(state)
             state = self.devices.put(state)
 
-            with _curves(workdir.tensorboard, history, self.config.log.tensorboard) as draw:
+            with _curves(curves, history, self.config.log.tensorboard) as draw:
                 while len(history) < train.max_epochs and _epochs_since_best(history) < (train.patience or np.inf):
                     before = clock.seconds["train"]
                     state = self.train_epoch(state, len(history))
@@ -66,10 +79,12 @@ class Loop:
                         checkpoints.save(state, history)
                     draw(history[-1])
 
+            del state
+            best = best_epoch(history)
             with clock("checkpoint"):
                 checkpoints.wait()
-                weights = checkpoints.weights(best_epoch(history)["step"], self.starting_weights)
-        return self.devices.put(weights), history
+                weights = self.devices.put(checkpoints.weights(best["step"], self.starting_weights))
+        return NetworkModel(self.blocks, self.predictor, weights, Reading(**best["reading"]), best["step"]), history
 
     def train_epoch(self, state: TrainState, epoch: int) -> TrainState:
         """Nothing is read back until the end, so the device never waits for Python."""
@@ -78,31 +93,39 @@ class Loop:
             calls = self.feed(epoch)
             for batches in progress(f"Epoch {epoch + 1}", calls, total=self.schedule.calls_per_epoch, unit="call"):
                 state = self.trainer.run(state, batches)
-            return jax.block_until_ready(state)
+            if jax.block_until_ready(state)["diverged"]:
+                raise self._divergence(int(state["diverged"]))
+            return state
 
-    def evaluate(self, weights: Weights, name: str) -> dict[str, Any] | None:
-        """A split's scores, or None if the weights have overflowed."""
+    def score_dev(self, state: TrainState) -> tuple[dict[str, Any], Reading]:
+        """The scores of the candidate that does best on dev. Without dev, no scores and the middle candidate."""
+        count = len(self.head.candidates)
+        scale = {key: float(self.objective[key]) for key in ("mean", "spread") if key in self.objective}
+        readings = [Reading(count, candidate, **scale) for candidate in range(count)]
+        if "dev" not in self.splits:
+            return {}, readings[count // 2]
         with self.clock("evaluate"):
-            logits = self.predictor.logits(weights, self.splits[name])
-        if not np.isfinite(logits).all():
-            return None
-        return score(self.splits[name].labels, logits.argmax(axis=1), self.store.labels_of(name))
+            outputs = self.predictor(state["weights"], self.splits["dev"])
+        if not np.isfinite(outputs).all():
+            raise self._divergence(int(state["step"]))
+        gold, labels = self.splits["dev"].labels, self.data.labels_of("dev")
+        scored = [(score_outputs(gold, reading(outputs), labels), reading) for reading in readings]
+        return max(scored, key=lambda pair: merit(pair[0], metric_of(self.config)))
 
     def _record(self, state: TrainState, history: History, seconds: float) -> dict[str, Any]:
-        """Scores the epoch just ended. Raises, before anything is saved, if it diverged."""
-        train, step = self.config.train, int(state["step"])
-        scores = None if state["diverged"] else self.evaluate(state["weights"], "dev")
-        if scores is None:
-            raise UserError(
-                f"Training diverged at step {int(state['diverged']) or step}. "
-                f"Try a train.learning_rate lower than {train.learning_rate:g}."
-            )
-        dev = {metric: scores[metric] for metric in METRICS}
-        value = dev[train.metric] or 0.0
-        is_best = not history or value > (best_epoch(history)["dev"][train.metric] or 0.0)
+        """Scores the epoch just ended. Without dev, the latest is the best."""
+        (scores, reading), metric = self.score_dev(state), metric_of(self.config)
+        dev = {name: scores[name] for name in METRICS[self.config.task] if scores}
+        is_best = not (history and dev) or merit(dev, metric) > merit(best_epoch(history)["dev"], metric)
         epoch, loss = len(history) + 1, float(state["loss"]) / self.schedule.steps_per_epoch
-        log.info("Epoch %d: loss %.4f, dev %s %.2f%s", epoch, loss, train.metric, 100 * value, " (best)" * is_best)
-        return {"epoch": epoch, "step": step, "loss": loss, "dev": dev, "best": is_best, "seconds": seconds}
+        verdict = f", dev {metric} {dev[metric] or 0:.4f}{' (best)' * is_best}" if dev else ""
+        log.info("Epoch %d: loss %.4f%s", epoch, loss, verdict)
+        record = {"epoch": epoch, "step": int(state["step"]), "loss": loss, "dev": dev, "best": is_best}
+        return record | {"seconds": seconds, "reading": dataclasses.asdict(reading)}
+
+    def _divergence(self, step: int) -> UserError:
+        rate = self.train.learning_rate
+        return UserError(f"Training diverged at step {step}. Try a learning_rate lower than {rate:g}.")
 
 
 def _epochs_since_best(history: History) -> int:

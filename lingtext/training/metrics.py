@@ -1,12 +1,41 @@
-"""Scores from 0 to 1. One that the data leaves undefined is None."""
+"""Scores, from 0 to 1 in classification. One that the data leaves undefined is None."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from ml_collections import ConfigDict
 
-# Those that can choose the best epoch.
-METRICS = ("accuracy", "macro_f1", "macro_recall", "f1_pos_neg")
+# Those that can choose the best epoch and head, by task. The first is the default.
+METRICS = {
+    "classification": ("macro_f1", "accuracy", "macro_recall", "f1_pos_neg"),
+    "regression": ("mse", "mae", "pearson"),
+}
+
+
+def metric_of(config: ConfigDict) -> str:
+    return METRICS[config.task][0] if config.train.metric == "auto" else config.train.metric
+
+
+def merit(scores: dict[str, Any], metric: str) -> float:
+    """The metric, turned so that higher is better."""
+    return -np.inf if scores[metric] is None else -scores[metric] if metric in ("mse", "mae") else scores[metric]
+
+
+def score_outputs(gold: np.ndarray, outputs: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
+    """From logits [rows, classes], or from values [rows, 1] where there are no `labels`."""
+    return score(gold, outputs.argmax(axis=1), labels) if labels else score_values(gold, outputs[:, 0])
+
+
+def score_values(gold: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+    errors = predicted.astype(np.float64) - gold
+    varies = np.ptp(gold) > 0 and np.ptp(predicted) > 0
+    return {
+        "examples": len(gold),
+        "pearson": float(np.corrcoef(gold, predicted)[0, 1]) if varies else None,
+        "mae": float(np.abs(errors).mean()),
+        "mse": float((errors**2).mean()),
+    }
 
 
 def score(gold: np.ndarray, predicted: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:

@@ -10,15 +10,13 @@ from ml_collections import ConfigDict
 
 
 def make_optimizer(train: ConfigDict) -> optax.GradientTransformation:
-    """L2 joins the gradient first, as it would if it were a term of the loss."""
     rate = train.learning_rate
-    rule = {
+    return {
         # Optax starts the sums at 0.1, which would swamp the gradients of a mean loss.
         "adagrad": lambda: optax.adagrad(rate, initial_accumulator_value=0.0, eps=1e-12),
         "adam": lambda: optax.adam(rate),
         "sgd": lambda: optax.sgd(rate),
     }[train.optimizer]()
-    return optax.chain(optax.add_decayed_weights(train.l2), rule)
 
 
 def init_rows(optimizer: optax.GradientTransformation, table: Array) -> dict[str, Any]:
@@ -27,13 +25,19 @@ def init_rows(optimizer: optax.GradientTransformation, table: Array) -> dict[str
 
 
 def update_rows(
-    optimizer: optax.GradientTransformation, table: Array, state: dict[str, Any], ids: Array, gradients: Array
+    optimizer: optax.GradientTransformation,
+    table: Array,
+    state: dict[str, Any],
+    ids: Array,
+    gradients: Array,
+    l2: dict[str, Array],
 ) -> tuple[Array, dict[str, Any]]:
     """The dense update, applied only to the rows in `ids`.
 
     table      [ids, size]
     ids        [n], with repeats; those past the table's end are padding
     gradients  [n, size]
+    l2         a penalty for the "columns" [size], times one for the "rows" [ids]; either may be a scalar
     """
     # Repeats must be summed before a non-linear rule sees them. Each id elects one of its positions
     # by writing them all to one slot and reading back what stayed, which needs no sort.
@@ -44,12 +48,13 @@ def update_rows(
     targets = jnp.where(elected == positions, ids, len(table))
 
     def read(array: Array) -> Array:
-        return array.at[targets].get(mode="clip") if array.ndim else array  # a scalar is a step count
+        return array.at[targets].get(mode="clip") if array.ndim else array  # a scalar holds for all rows
 
     def write(array: Array, rows: Array) -> Array:
         return array.at[targets].set(rows, mode="drop") if array.ndim else rows
 
     rows = read(table)
+    summed += read(l2["rows"])[..., None] * l2["columns"] * rows
     updates, moments = optimizer.update(summed, jax.tree.map(read, state["moments"]), rows)
     rows = rows + updates
     return write(table, rows), {"moments": jax.tree.map(write, state["moments"], moments), "slots": slots}

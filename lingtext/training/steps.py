@@ -1,5 +1,6 @@
 """The compiled steps: one that trains, and one that predicts."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,37 +12,39 @@ from jax import Array, lax
 from ml_collections import ConfigDict
 
 from lingtext.blocks import Batch
-from lingtext.data.batches import Features, prediction_batches
-from lingtext.models.network import Weights, merge
+from lingtext.data.batches import prediction_batches
+from lingtext.data.dataset import Features
+from lingtext.heads import NetworkHead
+from lingtext.models.network import Network, Weights, merge
 from lingtext.training.devices import Devices
 from lingtext.training.optimizers import init_rows, make_optimizer, update_rows
 
-# "weights", "optimizer", "step", and two running values that the loop reads once an epoch:
+# "weights", "optimizer", "objective", "key", "step", and two running values that the loop reads once an epoch:
 # "loss", summed over steps, and "diverged", the first step whose loss was out of bounds or else 0.
 TrainState = dict[str, Any]
 
-# A mean cross-entropy above this never comes down again.
+# A mean loss above this never comes down again.
 _LOSS_LIMIT = 1e6
 
 
 class Trainer:
-    def __init__(
-        self, structure: nnx.GraphDef, config: ConfigDict, class_weights: np.ndarray, devices: Devices
-    ) -> None:
-        self.structure, self.class_weights, self.devices = structure, class_weights, devices
-        self.optimizer = make_optimizer(config.train)
-        self.key = np.asarray(jax.random.PRNGKey(config.seed))
+    def __init__(self, structure: nnx.GraphDef, head: NetworkHead, train: ConfigDict, devices: Devices) -> None:
+        self.structure, self.head, self.devices = structure, head, devices
+        self.optimizer = make_optimizer(train)
         # (state, batches [steps_per_call, rows, ...]) -> state. The old state's memory is reused.
         self.run = devices.compile(self._steps, rows_axis=1, donate=True)
 
-    def initial_state(self, weights: Weights) -> TrainState:
+    def initial_state(self, weights: Weights, objective: dict[str, Any], seed: int) -> TrainState:
+        """The seed and the objective are state and not constants, so that all their values share one compiled step."""
+
         def moments(weights: Weights) -> dict[str, Any]:
             tables = {name: init_rows(self.optimizer, table) for name, table in weights["tables"].items()}
             return {"params": self.optimizer.init(weights["params"]), "tables": tables}
 
+        zeros = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), jax.eval_shape(moments, weights))
         counters = {"step": np.int32(0), "loss": np.float32(0), "diverged": np.int32(0)}
-        # The key is state and not a constant, so that all seeds share one compiled step.
-        return {"weights": weights, "optimizer": jax.jit(moments)(weights), "key": self.key, **counters}
+        key = np.array([0, seed], np.uint32)
+        return {"weights": weights, "optimizer": zeros, "objective": objective, "key": key, **counters}
 
     def _steps(self, state: TrainState, batches: Batch) -> TrainState:
         def step(index: Any, state: TrainState) -> TrainState:
@@ -54,35 +57,42 @@ class Trainer:
         return lax.fori_loop(0, filled.sum(), step, state)
 
     def _step(self, state: TrainState, batch: Batch) -> TrainState:
-        weights, devices = state["weights"], self.devices
+        weights, objective, devices = state["weights"], state["objective"], self.devices
         network = merge(self.structure, weights)
         ids = network.table_ids(batch)
         key = jax.random.fold_in(state["key"], state["step"])
         keys = jax.vmap(lambda row: jax.random.fold_in(key, row))(batch.rows)
-        share = jnp.where(batch.rows >= 0, jnp.asarray(self.class_weights)[batch.labels], 0)
+        labels, share = batch.labels, (batch.rows >= 0).astype(jnp.float32)
+        if "class_weights" in objective:
+            share *= objective["class_weights"][labels]
+        else:
+            labels = (labels - objective["mean"]) / objective["spread"]
         share /= devices.sum(share.sum())
 
         def loss_here(params: Any, vectors: dict[str, Array]) -> Array:
-            """This device's part of the batch's mean loss."""
-            logits = merge(self.structure, weights | {"params": params})(batch, vectors, keys)
-            return share @ optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
+            """This device's part of the batch's mean loss, summed over the candidates."""
+            outputs = merge(self.structure, weights | {"params": params})(batch, vectors, keys)
+            by_candidate = outputs.reshape(len(labels), len(self.head.candidates), -1)
+            return (jax.vmap(self.head.loss, (1, None))(by_candidate, labels) @ share).sum()
 
-        loss, (gradients, row_gradients) = jax.value_and_grad(loss_here, (0, 1))(
-            weights["params"], network.look_up(ids)
-        )
-        loss, gradients = devices.sum((loss, gradients))
+        params = weights["params"]
+        loss, (gradients, row_gradients) = jax.value_and_grad(loss_here, (0, 1))(params, network.look_up(ids))
+        loss, gradients = devices.sum((loss / len(self.head.candidates), gradients))
         ids, row_gradients = devices.concatenate((ids, row_gradients))
 
-        updates, moments = self.optimizer.update(gradients, state["optimizer"]["params"], weights["params"])
+        # L2 joins the gradient first, as it would if it were a term of the loss.
+        gradients = jax.tree.map(lambda each, l2, old: each + l2 * old, gradients, objective["params_l2"], params)
+        updates, moments = self.optimizer.update(gradients, state["optimizer"]["params"], params)
+        params = optax.apply_updates(params, jax.tree.map(jnp.multiply, updates, objective["rates"]))
         tables, table_moments = {}, {}
         for name, table in weights["tables"].items():
             flat = ids[name].ravel(), row_gradients[name].reshape(-1, table.shape[1])
             tables[name], table_moments[name] = update_rows(
-                self.optimizer, table, state["optimizer"]["tables"][name], *flat
+                self.optimizer, table, state["optimizer"]["tables"][name], *flat, objective["tables_l2"][name]
             )
         step = state["step"] + 1
         return state | {
-            "weights": weights | {"params": optax.apply_updates(weights["params"], updates), "tables": tables},
+            "weights": weights | {"params": params, "tables": tables},
             "optimizer": {"params": moments, "tables": table_moments},
             "step": step,
             "loss": state["loss"] + loss,
@@ -91,15 +101,17 @@ class Trainer:
 
 
 class Predictor:
-    def __init__(self, structure: nnx.GraphDef, classes: int, devices: Devices) -> None:
-        self.classes, self.devices = classes, devices
-        self.run = devices.compile(lambda weights, batch: devices.concatenate(merge(structure, weights)(batch)), 0)
+    def __init__(
+        self, structure: nnx.GraphDef, devices: Devices, method: Callable[[Network, Batch], Array] = Network.__call__
+    ) -> None:
+        self.devices = devices
+        self.run = devices.compile(lambda w, batch: devices.concatenate(method(merge(structure, w), batch)), 0)
 
-    def logits(self, weights: Weights, features: Features) -> np.ndarray:
-        """float32 [texts, classes]."""
+    def __call__(self, weights: Weights, features: Features) -> np.ndarray:
+        """float32 [texts, outputs], for at least one text."""
         # Results are read only at the end, so the next batch is gathered while the device works.
         pending = [(batch.rows, self.run(weights, batch)) for batch in prediction_batches(features, self.devices.count)]
-        logits = np.empty((len(features.lengths), self.classes), np.float32)
+        outputs = np.empty((len(features.lengths), pending[0][1].shape[1]), np.float32)
         for rows, values in pending:
-            logits[rows[rows >= 0]] = np.asarray(values)[rows >= 0]
-        return logits
+            outputs[rows[rows >= 0]] = np.asarray(values)[rows >= 0]
+        return outputs

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from lingtext import config as configs
 from lingtext.blocks import Block
 from lingtext.data.store import Store
 from lingtext.errors import UserError
+from lingtext.plugins import import_files, import_for_model
 from lingtext.storage import read_json, write_json
 
 FORMAT = 1
@@ -30,16 +31,36 @@ class Run:
     inputs: dict[str, str]  # digests of the data and the tools
 
 
+class HeadFolder:
+    def __init__(self, workdir: Path, name: str) -> None:
+        self.checkpoints = workdir / "checkpoints" / name  # a Flax head's
+        self.tensorboard = workdir / "tensorboard" / name
+        self.model = workdir / "heads" / name / "model"  # a matrix head's
+        self.predictions = workdir / "heads" / name / "predictions"
+        self.results_file = workdir / "heads" / name / "results.json"
+
+
 class Workdir:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self.run_file = self.path / "run.json"
         self.results_file = self.path / "results.json"
         self.pipeline = self.path / "pipeline"
-        self.checkpoints = self.path / "checkpoints"
-        self.tensorboard = self.path / "tensorboard"
 
-    def read(self) -> Run:
+    def head(self, name: str) -> HeadFolder:
+        return HeadFolder(self.path, name)
+
+    def read(self, plugins: Sequence[str] = ()) -> Run:
+        """Imports the run's plug-ins, or these in their place."""
+        saved = self._saved()
+        if plugins:
+            import_files(plugins)
+        else:
+            import_for_model(self.path, {name: saved["inputs"][name] for name in saved["config"]["plugins"]})
+        blocks = [Block(**block) for block in saved["blocks"]]
+        return Run(configs.resolve(saved["config"], import_plugins=False), saved["labels"], blocks, saved["inputs"])
+
+    def _saved(self) -> dict[str, Any]:
         if not self.run_file.is_file():
             raise UserError(f"{self.path} is not a lingtext work folder: it has no run.json.")
         saved = read_json(self.run_file)
@@ -47,8 +68,7 @@ class Workdir:
             raise UserError(
                 f"{self.path} has format {saved['format']}; this lingtext reads up to {FORMAT}. Upgrade it."
             )
-        blocks = [Block(**block) for block in saved["blocks"]]
-        return Run(configs.resolve(saved["config"]), saved["labels"], blocks, saved["inputs"])
+        return saved
 
     def check_free_for(self, config: ConfigDict, inputs: dict[str, str]) -> None:
         """Refuses a folder that holds anything but this same run."""
@@ -56,19 +76,25 @@ class Workdir:
             if self.path.exists() and {entry.name for entry in self.path.iterdir()} - {_LOCK, "run.json.part"}:
                 raise UserError(f"{self.path} holds other files. Give --workdir a new or empty folder.")
             return
-        run = self.read()
-        old, new = configs.identity(run.config), configs.identity(config)
+        saved, new = self._saved(), configs.identity(config)
+        old = new | {"plugins": tuple(saved["config"]["plugins"])}
+        if old == new:  # or else its extractors may be unknown here
+            old = configs.identity(configs.resolve(saved["config"], import_plugins=False))
         changes = [f"{key} was {old.get(key)!r}, now {new.get(key)!r}" for key in _differing(old, new)]
-        changes = changes or [f"the content of {key} has changed" for key in _differing(run.inputs, inputs)]
+        changes = changes or [f"the content of {key} has changed" for key in _differing(saved["inputs"], inputs)]
         if changes:
             listed = "; ".join(changes[:3]) + "; ..." * (len(changes) > 3)
             raise UserError(f"{self.path} belongs to another run: {listed}.\nGive --workdir a new folder.")
 
     def finished_results(self, config: ConfigDict) -> dict[str, Any] | None:
         """The results, unless the run has yet to end or its epoch limit has moved."""
-        if self.results_file.exists() and self.read().config.train.max_epochs == config.train.max_epochs:
-            return read_json(self.results_file)
-        return None
+        if not self.results_file.exists():
+            return None
+        limits = [
+            {key: value for key, value in configs.flatten(settings).items() if key.endswith(".max_epochs")}
+            for settings in (self._saved()["config"], config.to_dict())
+        ]
+        return read_json(self.results_file) if limits[0] == limits[1] else None
 
     @contextlib.contextmanager
     def claim(self, config: ConfigDict, inputs: dict[str, str], store: Store) -> Iterator[None]:

@@ -1,0 +1,91 @@
+"""lingtext features: lists what is registered, or exports a config's features."""
+
+import dataclasses
+import inspect
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from lingtext import config as configs
+from lingtext.commands.flags import config_from, listed, required
+from lingtext.data.store import Store
+from lingtext.errors import UserError
+from lingtext.features import EXTRACTORS
+from lingtext.features.exports import FORMATS, Table, describe
+from lingtext.heads import HEADS, Examples
+from lingtext.plugins import import_packages
+from lingtext.storage import replacing
+from lingtext.text.arpa import write_arpa
+from lingtext.text.tagger import TAGGERS
+from lingtext.text.tokenizers import TOKENIZERS
+from lingtext.training.run import prepare
+
+
+def run(
+    config: str | None, overrides: dict[str, Any], format: str | None, output: str | None, **data: str | None
+) -> None:
+    if not (format or output or data["train"]):
+        plugins = {"plugins": data["plugins"]} if data["plugins"] else {}
+        configs.load(config, plugins | overrides) if config else configs.resolve({}, plugins | overrides)
+        print(_catalogue())
+        return
+    prefix, formats = required(output, "output"), listed(format, ["npz"])
+    # Nothing is trained, so no rows need be held out.
+    settings = config_from(config, {"data.dev_share": "0", "heads": {}} | overrides, **data)
+    writers = [FORMATS[name]() for name in formats if name != "arpa"]
+    store = prepare(settings)
+    Path(prefix).parent.mkdir(parents=True, exist_ok=True)
+    if writers:
+        _export(settings, store, writers, prefix)
+    if "arpa" in formats:
+        _export_language_models(store, prefix)
+
+
+def _export(config: ConfigDict, store: Store, writers: Sequence[Any], prefix: str) -> None:
+    for writer in writers:
+        writer.check(sum(len(split.labels) for split in store.splits.values()), store.blocks, config.limits)
+    extractors = store.pipeline().extractors
+    columns = [(name, config.features[name].extractor, c) for name in extractors for c in extractors[name].columns]
+    names = [f"{block}:{column}" for block, _, column in columns]
+    # One numbering for all the files, even where a test set has labels that train lacks.
+    classes = store.labels + sorted({label for labels in store.unseen.values() for label in labels})
+    for split, features in store.splits.items():
+        matrix = Examples({block.name: features.matrix(block) for block in store.blocks}, 0).matrix
+        table = Table.of(matrix, names, features.labels, store.labels_of(split), classes if store.labels else None)
+        for writer in writers:
+            with replacing(path := Path(f"{prefix}.{split}{writer.suffix}")) as draft:
+                writer.write(draft, table)
+            print(path)
+    describe(path := Path(f"{prefix}.columns.json"), columns, classes if store.labels else None)
+    print(path)
+
+
+def _export_language_models(store: Store, prefix: str) -> None:
+    pipeline = store.pipeline()
+    needs = {name: need for name, e in pipeline.extractors.items() for need in e.needs() if "language_model:" in need}
+    if not needs:
+        raise UserError("The format arpa is for language_model blocks, and this config has none.")
+    for name, need in needs.items():
+        with replacing(path := Path(f"{prefix}.{name}.arpa")) as draft:
+            write_arpa(pipeline.annotators[need].model, draft)
+        print(path)
+
+
+def _catalogue() -> str:
+    import_packages()
+    lines = []
+    registries: Sequence[Any] = (EXTRACTORS, HEADS, TOKENIZERS, TAGGERS, FORMATS)
+    for registry in registries:
+        lines.append(f"{registry.kind.capitalize()}s")
+        if registry is TAGGERS:
+            lines.append(f"  {'ark, penn, universal':24}Trained on first use. A file of tagged text will also do.")
+        for name, cls in sorted(registry.classes.items()):
+            summary = inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
+            summary = "" if summary.startswith(f"{cls.__name__}(") else summary  # what a dataclass makes up
+            lines.append(f"  {name:23} {f'[{cls.kind}] ' if registry is EXTRACTORS else ''}{summary}")
+            if dataclasses.is_dataclass(cls) and (own := [f.name for f in dataclasses.fields(cls) if not f.kw_only]):
+                lines.append(f"  {'':24}options: {', '.join(own)}")
+        lines.append("")
+    return "\n".join(lines[:-1])

@@ -1,0 +1,94 @@
+"""lingtext infodens: runs INFODENS's INI files, and writes its report, feature and prediction files."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from ml_collections import ConfigDict
+from scipy import sparse
+
+from lingtext.data.parallel_files import read_rows
+from lingtext.errors import UserError
+from lingtext.features.exports import Csv
+from lingtext.heads import Examples
+from lingtext.infodens.ini import read_ini
+from lingtext.infodens.job import Job
+from lingtext.infodens.outputs import report_block, write_descriptions, write_features
+from lingtext.parallel import at_most
+from lingtext.storage import read_json, write_json
+from lingtext.training.inputs import fit_scaling, scaled
+from lingtext.training.run import prepare, train_and_evaluate
+from lingtext.training.workdir import Workdir
+
+
+def run(files: list[str], workdir: str | None) -> None:
+    job = Job([read_ini(Path(name)) for name in files or ["testconfig.txt"]])
+    labels = {
+        split: np.array([float(row[0]) for row in read_rows(f"number:{job.settings[key]}", ["text"])])
+        for split, key in (("train", "train classes"), ("test", "test classes"))
+        if key in job.settings
+    }
+    # Classifiers and regressors read the labels differently, so each kind is a run of its own.
+    are_classes = len(set(labels["train"])) > 1 and (labels["train"] % 1 == 0).all()
+    tasks = sorted({each.task for each in job.classifiers}) or ["classification" if are_classes else "regression"]
+    configs = {task: job.config(task) for task in tasks}
+    for name in filter(None, [job.prefix, job.settings.get("classifier report")]):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+
+    with at_most(job.threads), tempfile.TemporaryDirectory() as scratch:
+        store = prepare(configs[tasks[0]])
+        for name, feature in job.features.items():
+            if feature.save_to:
+                _copy(store.folder / "pipeline/extractors" / name, Path(feature.save_to), "state.json")
+        if job.classifiers:
+            labels["predict"] = _classify(job, configs, Path(workdir or scratch), labels.get("test"))
+        if job.prefix:
+            _write_features(job, configs[tasks[0]], labels)
+
+
+def _classify(job: Job, configs: dict[str, ConfigDict], folder: Path, gold: np.ndarray | None) -> np.ndarray:
+    """Reports on every classifier, and returns the last one's predictions."""
+    folders = {task: Workdir(folder / task if len(configs) > 1 else folder) for task in configs}
+    results = {task: train_and_evaluate(config, folders[task].path) for task, config in configs.items()}
+    report = ""
+    for each in job.classifiers:
+        workdir = folders[each.task]
+        outputs = np.load(workdir.head(each.head).predictions / f"{job.held_out}.npy").astype(np.float64)
+        classes = np.array(list(map(float, workdir.read().labels)))
+        predicted = classes[outputs.argmax(axis=1)] if len(classes) else outputs[:, 0]
+        report += report_block(each, gold, predicted, results[each.task]["heads"][each.head].get("ranking"))
+        if job.predicts:
+            np.savetxt(f"{job.settings['predict file']}_predicted_{each.name}.label", predicted)
+        if each.saved_as and "joblib" not in each.options:  # a Flax head is saved as a work folder that opens on it
+            saved = Workdir(_copy(workdir.path, Path(each.saved_as), "run.json")).results_file
+            write_json(saved, read_json(saved) | {"head": each.head})
+    print(report, end="")
+    if path := job.settings.get("classifier report"):
+        Path(path).write_text(report, "utf-8")
+    return predicted
+
+
+def _write_features(job: Job, config: ConfigDict, labels: dict[str, np.ndarray]) -> None:
+    store = prepare(config)
+    if "csv" in job.formats:
+        Csv().check(sum(len(split.labels) for split in store.splits.values()), store.blocks, config.limits)
+    labels = {name: labels.get(name, np.zeros(len(split.labels))) for name, split in store.splits.items()}
+    classes = np.unique(np.concatenate(list(labels.values()))).tolist()
+    scalings = {block: fit_scaling(store.splits["train"].matrix(block), block, config.model) for block in store.blocks}
+    for name, split in store.splits.items():
+        blocks = {block.name: scaled(split.matrix(block), scaling) for block, scaling in scalings.items()}
+        matrix = sparse.csr_array(Examples(blocks, 0).matrix)
+        for suffix in job.formats:
+            path = Path(f"{job.prefix}_{'train' if name == 'train' else 'test'}Feats.{suffix}")
+            write_features(path, matrix, labels[name], classes)
+    write_descriptions(Path(f"{job.prefix}_trainFeats_feat_descrips.desc"), job, store.pipeline().extractors)
+
+
+def _copy(folder: Path, target: Path, mark: str) -> Path:
+    """Replaces only an earlier copy of the same kind, which has the file `mark`."""
+    if target.exists():
+        if not (target / mark).is_file():
+            raise UserError(f"{target} is in the way, and lingtext did not write it. Move it, or name another place.")
+        shutil.rmtree(target)
+    return Path(shutil.copytree(folder, target))

@@ -1,0 +1,150 @@
+"""The blocks of many texts: in memory, in flat files, and as matrices."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from lingtext.blocks import Block
+from lingtext.features.extractor import Extractor
+from lingtext.storage import read_json, write_json
+
+
+class Ragged(NamedTuple):
+    """A sparse block, by rows."""
+
+    offsets: Any  # int64 [texts + 1]
+    ids: Any  # int32 [non-zeros]
+    values: Any  # float32 [non-zeros]
+
+
+class Features(NamedTuple):
+    """The blocks of many texts, unpadded."""
+
+    starts: Any  # [texts]: where each text begins in the token blocks
+    lengths: Any  # int32 [texts]
+    labels: Any  # int32 [texts], or float32 in regression
+    per_token: dict[str, Any]  # [tokens, ...]
+    per_text: dict[str, Any]  # [texts, ...]
+    bags: dict[str, Ragged]
+
+    @classmethod
+    def of(
+        cls, blocks: Sequence[Block], values: Mapping[str, Any], lengths: np.ndarray, labels: np.ndarray | None = None
+    ) -> Features:
+        def of_kind(*kinds: str) -> dict[str, Any]:
+            return {block.name: values[block.name] for block in blocks if block.kind in kinds}
+
+        bags = {
+            name: each if isinstance(each, Ragged) else Ragged(each.indptr.astype(np.int64), each.indices, each.data)
+            for name, each in of_kind("sparse").items()
+        }
+        labels = np.zeros(len(lengths), np.int32) if labels is None else labels
+        starts = np.cumsum(lengths, dtype=np.int64) - lengths
+        return cls(starts, lengths.astype(np.int32), labels, of_kind("ids", "token"), of_kind("dense"), bags)
+
+    def only(self, blocks: Sequence[Block]) -> Features:
+        """Without the blocks that a model does not read. With no token block left, lengths stop mattering."""
+        names = {block.name for block in blocks}
+        per_token, per_text, bags = ({k: v for k, v in group.items() if k in names} for group in self[3:])
+        lengths = self.lengths if per_token else np.zeros_like(self.lengths)
+        return Features(self.starts, lengths, self.labels, per_token, per_text, bags)
+
+    def take(self, keep: np.ndarray) -> Features:
+        """The texts where `keep` is true."""
+        tokens = np.repeat(keep, self.lengths)
+        lengths, bags = self.lengths[keep], {}
+        for name, (offsets, ids, values) in self.bags.items():
+            kept = np.repeat(keep, np.diff(offsets))
+            bags[name] = Ragged(np.concatenate([[0], np.cumsum(np.diff(offsets)[keep])]), ids[kept], values[kept])
+        per_token = {name: values[tokens] for name, values in self.per_token.items()}
+        per_text = {name: values[keep] for name, values in self.per_text.items()}
+        starts = np.cumsum(lengths, dtype=np.int64) - lengths
+        return Features(starts, lengths, self.labels[keep], per_token, per_text, bags)
+
+    def matrix(self, block: Block) -> Any:
+        """float32 [texts, width], dense or sparse. Over a text's tokens, ids are counted and values averaged."""
+        if block.kind == "dense":
+            return self.per_text[block.name]
+        if block.kind == "sparse":
+            return _csr(*self.bags[block.name], block.width)
+        values, offsets = self.per_token[block.name], np.append(self.starts, self.lengths.sum(dtype=np.int64))
+        if block.kind == "ids":
+            counts = _csr(offsets, np.array(values), np.ones(len(values), np.float32), block.width)
+            counts.sum_duplicates()
+            return counts
+        shares = np.repeat(1 / self.lengths.clip(1).astype(np.float32), self.lengths)
+        return _csr(offsets, np.arange(len(values)), shares, len(values)) @ values
+
+
+def _csr(offsets: np.ndarray, ids: np.ndarray, values: np.ndarray, width: int) -> sparse.csr_array:
+    # SciPy would copy the ids to match 64-bit offsets.
+    index = np.int32 if len(ids) < 2**31 else np.int64
+    return sparse.csr_array((values, ids.astype(index, copy=False), offsets.astype(index)), (len(offsets) - 1, width))
+
+
+@dataclasses.dataclass
+class Dataset:
+    """What heads learn from and are scored on."""
+
+    blocks: list[Block]
+    labels: list[str]  # those of train, sorted; none in regression
+    splits: dict[str, Features]
+    tables: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # starting values, by block
+    unseen: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # by split: labels that train lacks
+
+    def labels_of(self, split: str) -> list[str]:
+        """The names of a split's label ids."""
+        return self.labels + self.unseen.get(split, [])
+
+
+def describe_blocks(extractors: Mapping[str, Extractor], values: Mapping[str, Any]) -> list[Block]:
+    return [Block(name, "ids" if values[name].ndim == 1 else e.kind, e.width) for name, e in extractors.items()]
+
+
+def write_split(
+    folder: Path, extractors: Mapping[str, Extractor], shards: Iterable[tuple[np.ndarray, np.ndarray, dict[str, Any]]]
+) -> None:
+    """Appends each shard's lengths, labels and blocks to one flat file apiece, so that a batch is one gather each."""
+    folder.mkdir(parents=True)
+    layout: dict[str, tuple[str, list[int]]] = {}  # dtype and shape
+
+    def append(name: str, array: np.ndarray) -> None:
+        dtype, shape = layout.setdefault(name, (array.dtype.str, [0, *array.shape[1:]]))
+        shape[0] += len(array)
+        with (folder / f"{name}.bin").open("ab") as file:
+            file.write(np.ascontiguousarray(array, dtype).ravel().data)
+
+    for lengths, labels, values in shards:
+        append("lengths", lengths.astype(np.int32))
+        append("labels", labels)
+        for name, block in values.items():
+            if sparse.issparse(block):
+                append(f"{name}.sizes", np.diff(block.indptr).astype(np.int32))
+                append(f"{name}.ids", block.indices.astype(np.int32, copy=False))
+            append(f"{name}.values", block.data if sparse.issparse(block) else block)
+    blocks = [dataclasses.asdict(block) for block in describe_blocks(extractors, values)]
+    write_json(folder / "split.json", {"blocks": blocks, "arrays": layout})
+
+
+def open_split(folder: Path) -> tuple[list[Block], Features]:
+    """Through memory maps."""
+    saved = read_json(folder / "split.json")
+    arrays = {
+        name: np.asarray(np.memmap(folder / f"{name}.bin", dtype, "c", shape=tuple(shape)))
+        if all(shape)
+        else np.zeros(shape, dtype)
+        for name, (dtype, shape) in saved["arrays"].items()
+    }
+    blocks, values = [Block(**block) for block in saved["blocks"]], dict[str, Any]()
+    for block in blocks:
+        values[block.name] = arrays[f"{block.name}.values"]
+        if block.kind == "sparse":
+            offsets = np.concatenate([[0], np.cumsum(arrays[f"{block.name}.sizes"], dtype=np.int64)])
+            values[block.name] = Ragged(offsets, arrays[f"{block.name}.ids"], values[block.name])
+    return blocks, Features.of(blocks, values, arrays["lengths"], arrays["labels"])

@@ -1,0 +1,72 @@
+"""Which files make each lexicon and tagger."""
+
+import importlib.util
+from pathlib import Path
+
+from lingtext.data.resources import Resource, catalogue, fetch
+from lingtext.errors import UserError
+from lingtext.storage import file_digest
+from lingtext.text.lexicon_formats import FORMATS
+from lingtext.text.tagger import TAGGERS
+
+# Each published lexicon's format, and the catalogue folders that hold its files.
+LEXICONS = {
+    "mpqa": ("mpqa", ["mpqa"]),
+    "opinion": ("opinion", ["opinion-lexicon"]),
+    "nrc_emotion": ("nrc_emotion", ["nrc-emotion"]),
+    "sentiment140": ("nrc_scores", ["sentiment140", "sentiment140-afflex-neglex"]),
+    "hashtag": ("nrc_scores", ["nrc-hashtag"]),
+    "sentistrength": ("sentistrength", ["sentistrength"]),
+    "afinn": ("scores", ["afinn"]),
+}
+
+# Each published tagger's tag column and files. daily547 and the treebank's test set are left for testing.
+_TAGGED = {
+    "ark": ("xpos", [f"pos/ark-twpos/oct27.{part}" for part in ("train", "dev", "test")]),
+    "penn": ("xpos", [f"pos/ud-english-ewt/en_ewt-ud-{part}.conllu" for part in ("train", "dev")]),
+    "universal": ("upos", [f"pos/ud-english-ewt/en_ewt-ud-{part}.conllu" for part in ("train", "dev")]),
+}
+
+File = Resource | Path
+
+
+def lexicon_files(name: str) -> tuple[str, list[File]]:
+    """The format and files for a published name, a `term TAB score` file, or `FORMAT:PATH`."""
+    if name in LEXICONS:
+        layout, folders = LEXICONS[name]
+        prefixes = tuple(f"lexicons/{folder}/" for folder in folders)
+        return layout, [resource for path, resource in catalogue().items() if path.startswith(prefixes)]
+    if name == "vader":
+        package = importlib.util.find_spec("vaderSentiment")
+        assert package and package.origin
+        return "scores", [Path(package.origin).with_name("vader_lexicon.txt")]
+    layout, _, location = name.partition(":")
+    layout, path = (layout, Path(location)) if layout in FORMATS and location else ("scores", Path(name))
+    if not path.exists():
+        raise UserError(f"The lexicon {name!r} is neither a file nor one of {', '.join([*LEXICONS, 'vader'])}.")
+    if path.is_dir():
+        return layout, [
+            file for file in sorted(path.iterdir()) if "-words.txt" in file.name or "-pmilexicon" in file.name
+        ]
+    return layout, [path]
+
+
+def tagger_files(name: str) -> tuple[str, list[File]]:
+    """The tag column and files for a published name, a file or `upos:FILE`. A plug-in has no files."""
+    if name in _TAGGED:
+        return _TAGGED[name][0], [catalogue()[path] for path in _TAGGED[name][1]]
+    if (path := Path(name.removeprefix("upos:"))).is_file():
+        return "upos" if name.startswith("upos:") else "xpos", [path]
+    if name not in TAGGERS:
+        known = ", ".join([*_TAGGED, *TAGGERS.classes])
+        raise UserError(f"The tagger {name!r} is neither a file of tagged text nor one of {known}.")
+    return "", []
+
+
+def path_of(file: File) -> Path:
+    return file if isinstance(file, Path) else fetch(file)
+
+
+def digests_of(files: list[File]) -> list[tuple[str, str]]:
+    # Names count too: they tell some readers what a file holds.
+    return [(file.name, file_digest(file)) if isinstance(file, Path) else (file.path, file.sha256) for file in files]

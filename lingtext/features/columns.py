@@ -1,0 +1,142 @@
+"""The user's own features, from other columns of the data."""
+
+import collections
+import dataclasses
+import io
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from lingtext.errors import UserError
+from lingtext.features.extractor import EXTRACTORS, Extractor
+from lingtext.text.corpus import Corpus
+
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-")
+
+
+@dataclasses.dataclass
+class _FromColumns(Extractor):
+    names: tuple[str, ...] = ()
+
+    def check(self) -> None:
+        if not self.names:
+            raise UserError("names must list the columns to read.")
+
+    def data_columns(self) -> Sequence[str]:
+        return self.names
+
+
+@EXTRACTORS.register("numbers.v1")
+@dataclasses.dataclass
+class Numbers(_FromColumns):
+    """Numeric columns. A missing number becomes the mean of train, and sets a flag of its own."""
+
+    kind = "dense"
+
+    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
+        sums, counts = np.zeros((2, len(self.names)))
+        for corpus in shards:
+            values = self._read(corpus)
+            sums += np.nansum(values, axis=0)
+            counts += (~np.isnan(values)).sum(axis=0)
+        self.state = {"means": sums / counts.clip(1), "columns": [*self.names, *(f"{n} missing" for n in self.names)]}
+
+    def transform(self, corpus: Corpus) -> np.ndarray:
+        values = self._read(corpus)
+        return np.hstack([np.where(np.isnan(values), self.state["means"], values), np.isnan(values)], dtype=np.float32)
+
+    def _read(self, corpus: Corpus) -> np.ndarray:
+        """[texts, names], with NaN where missing."""
+        parts = []
+        for name in self.names:
+            cells = corpus.columns[name].dictionary_encode()
+            parts.append(np.array([_number(name, cell) for cell in cells.dictionary.to_pylist()])[cells.indices])
+        return np.column_stack(parts)
+
+
+def _number(column: str, cell: str) -> float:
+    if cell.strip().lower() in _MISSING:
+        return math.nan
+    try:
+        if abs(value := float(cell)) < 1e38:
+            return value
+    except ValueError:
+        pass
+    advice = " Write numbers without commas, and with a full stop before decimals." * ("," in cell)
+    raise UserError(f"the column {column!r} holds {cell[:40]!r}, which is not a finite number.{advice}")
+
+
+@EXTRACTORS.register("categories.v1")
+@dataclasses.dataclass
+class Categories(_FromColumns):
+    """Categorical columns: an indicator for each value that train has."""
+
+    kind = "sparse"
+    min_count: int = 1
+
+    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
+        counts = collections.Counter(value for corpus in shards for value in self._values(corpus))
+        self.state["columns"] = sorted(value for value, count in counts.items() if count >= self.min_count)
+        if not self.columns:
+            raise UserError(f"no value occurs min_count={self.min_count} times.")
+
+    def transform(self, corpus: Corpus) -> sparse.csr_array:
+        found = np.array([self._positions.get(value, -1) for value in self._values(corpus)], np.int32)
+        rows = np.tile(np.arange(len(corpus)), len(self.names))[found >= 0]
+        return sparse.csr_array((np.ones(len(rows), np.float32), (rows, found[found >= 0])), (len(corpus), self.width))
+
+    def _values(self, corpus: Corpus) -> list[str]:
+        return [f"{name}={cell.strip()}" for name in self.names for cell in corpus.columns[name].to_pylist()]
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {value: i for i, value in enumerate(self.columns)}
+
+
+@EXTRACTORS.register("libsvm.v1")
+@dataclasses.dataclass
+class Libsvm(Extractor):
+    """A column whose cells are the lines of a LIBSVM file. Its labels are ignored, and so are indices past train's."""
+
+    kind = "sparse"
+    name: str = "libsvm"
+
+    def data_columns(self) -> Sequence[str]:
+        return [self.name]
+
+    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
+        ranges = [(each.indices.min(), each.indices.max()) for each in map(self._read, shards) if each.nnz]
+        if not ranges:
+            raise UserError(f"the column {self.name!r} has no index:value pair in train.")
+        # Indices start from 1, unless the file has a 0.
+        self.state = {"first": min(1, int(np.min(ranges))), "end": int(np.max(ranges)) + 1}
+
+    def transform(self, corpus: Corpus) -> sparse.csr_array:
+        block = self._read(corpus)
+        block.resize(len(corpus), self.state["end"])
+        return block[:, self.state["first"] :]
+
+    @property
+    def width(self) -> int:
+        return self.state["end"] - self.state["first"]
+
+    @property
+    def columns(self) -> list[str]:
+        return [f"{self.name} {index}" for index in range(self.state["first"], self.state["end"])]
+
+    def _read(self, corpus: Corpus) -> sparse.csr_array:
+        from sklearn.datasets import load_svmlight_file
+
+        lines = []
+        for cell in corpus.columns[self.name].to_pylist():
+            fields = cell.partition("#")[0].split()
+            lines.append(" ".join(["0", *(fields if not fields or ":" in fields[0] else fields[1:])]))
+        try:
+            matrix, _ = load_svmlight_file(io.BytesIO("\n".join(lines).encode()), dtype=np.float32, zero_based=True)
+        except (ValueError, OverflowError) as error:
+            raise UserError(f"the column {self.name!r} is not in LIBSVM's format: {error}") from None
+        return sparse.csr_array(matrix)

@@ -1,0 +1,198 @@
+"""Bags of n-grams, over any stream of a text or over the characters of its words."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from lingtext.errors import UserError
+from lingtext.features.extractor import EXTRACTORS, Extractor, check_among, need_with
+from lingtext.parallel import in_parallel
+from lingtext.text.corpus import Corpus, Reiterable
+from lingtext.text.hashing import HashIndex
+from lingtext.text.ngrams import Counted, Ngrams, count_ngrams, find_ngrams, spelling_of
+
+
+@dataclasses.dataclass
+class NgramCounter(Extractor):
+    """What the extractors that count n-grams share. An option for each order may be given once for all."""
+
+    of: str = "words"
+    orders: tuple[int, ...] = (1, 2)
+    min_count: tuple[int, ...] = (1,)
+    # The number of rows that `min_count` is meant for. With fewer it shrinks in step, but not below 2.
+    min_count_rows: int = 0
+
+    def check(self) -> None:
+        if min(self.orders, default=0) < 1 or len(set(self.orders)) < len(self.orders):
+            raise UserError(f"orders is {self.orders}, but must be distinct and positive.")
+        self._for_each_order("min_count")
+
+    def needs(self) -> list[str]:
+        return [self.of]
+
+    def _for_each_order(self, option: str) -> Sequence[int]:
+        values = getattr(self, option)
+        if len(values) not in (1, len(self.orders)) or min(values) < 0:
+            raise UserError(f"{option} is {values}, but must be one number from 0, or one for each of {self.orders}.")
+        return values * len(self.orders) if len(values) == 1 else values
+
+    def _count(self, streams: Iterable[Corpus], in_words: bool = False) -> list[Counted]:
+        """For each order, the n-grams that pass its cutoff."""
+        rows, tokens = np.sum([(len(stream), len(stream.ids)) for stream in streams], axis=0).tolist()
+        share = min(1, rows / self.min_count_rows) if self.min_count_rows else 1
+        cutoffs = [max(min(count, 2), round(count * share)) for count in self._for_each_order("min_count")]
+        shards: Iterable[tuple[Corpus, np.ndarray | None]] = Reiterable(lambda stream: (stream, None), streams)
+        if in_words:  # each word is spelt once, and counts as often as it occurs
+            shards = Reiterable(lambda s: (spelling_of(s), np.bincount(s.ids, minlength=len(s.types))), streams)
+
+        def count(order_and_cutoff: tuple[int, int]) -> Counted:
+            counted = count_ngrams(shards, *order_and_cutoff, tokens, "" if in_words else " ")
+            # The order of a table of types is an accident of sharding.
+            return counted.take(np.argsort(counted.keys)) if in_words else counted
+
+        counted = list(in_parallel(count, zip(self.orders, cutoffs, strict=True)))
+        if not any(len(each.keys) for each in counted):
+            raise UserError(
+                f"no n-gram is left with orders={self.orders} and min_count={self.min_count}. Lower one of them."
+            )
+        return counted
+
+
+@EXTRACTORS.register("ngrams.v1")
+@dataclasses.dataclass
+class NgramBag(NgramCounter):
+    """N-grams of words, tags, lemmas or a mix: a column each, or hashed."""
+
+    kind = "sparse"
+    values: str = "tfidf"
+    limit: int = 0  # keeps only so many, the most frequent
+    buckets: tuple[int, ...] = (0,)  # hashes each order into so many columns; one number is shared by all
+    signed: bool = False  # half of the hashed n-grams count as -1, so that collisions tend to cancel
+    decimals: int = 0  # rounds the values, unless 0
+    texts: tuple[str, ...] = ()  # sources to take the vocabulary from, in place of train
+    texts_of: str = ""  # their stream, where it is not `of`
+
+    _in_words = False
+
+    def check(self) -> None:
+        super().check()
+        check_among("values", [self.values], ("count", "binary", "tfidf", "mean", "per_distinct"))
+        if any(self._for_each_order("buckets")) and not (all(self.buckets) and sum(self.buckets) < 2**31):
+            raise UserError(f"buckets is {self.buckets}, but must be all 0, or all positive and under 2^31 in sum.")
+        if self.signed and not (any(self.buckets) and self.values in ("count", "mean")):
+            raise UserError("signed goes with buckets, and with the values count or mean.")
+
+    def needs(self) -> list[str]:
+        stream = self.texts_of or self.of
+        return [self.of, *([need_with("texts", texts=self.texts, of=stream)] if self.texts else [])]
+
+    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
+        streams = Reiterable(lambda corpus: corpus.stream(self.of), shards)
+        if not any(self.buckets) or max(self.min_count) > 1 or self.limit:
+            counted = self._count(tools[self.needs()[1]] if self.texts else streams, self._in_words)
+            if self.limit:
+                counts = np.concatenate([each.counts for each in counted])
+                keep = np.zeros(len(counts), bool)
+                keep[np.argsort(-counts, kind="stable")[: self.limit]] = True
+                cuts = np.cumsum([len(each.keys) for each in counted])[:-1]
+                counted = list(map(Counted.take, counted, map(np.flatnonzero, np.split(keep, cuts))))
+            self.state["keys"] = [each.keys for each in counted]
+            if not any(self.buckets):
+                self.state["names"] = pa.concat_arrays([each.names for each in counted])
+        if self.values == "tfidf":
+            rows, holders = 0, np.zeros(self.width)
+            for counts in in_parallel(self._counts, streams):
+                rows += counts.shape[0]
+                holders += np.bincount(counts.indices, minlength=self.width)
+            self.state["idf"] = (np.log((1 + rows) / (1 + holders)) + 1).astype(np.float32)
+
+    def transform(self, corpus: Corpus) -> sparse.csr_array:
+        stream = corpus.stream(self.of)
+        block = self._counts(stream)
+        if self.values == "binary":
+            block.data[:] = 1
+        elif self.values == "tfidf":
+            block.data = (1 + np.log(block.data)) * self.state["idf"][block.indices]
+            squares = sparse.csr_array((block.data**2, block.indices, block.indptr), block.shape)
+            block.data /= np.repeat(np.sqrt(squares.sum(axis=1)), np.diff(block.indptr))
+        elif self.values == "mean":  # of all the text's n-grams, known or not
+            units = spelling_of(stream) if self._in_words else stream
+            total = sum(np.maximum(units.lengths - order + 1, 0) for order in self.orders)
+            total = stream.sum_by_text(np.take(total, stream.ids)) if self._in_words else total
+            block.data /= np.repeat(total, np.diff(block.indptr))
+        if self.decimals:
+            block.data = block.data.round(self.decimals)
+            block.eliminate_zeros()
+        return block
+
+    @property
+    def width(self) -> int:
+        return sum(self.buckets) or sum(map(len, self.state["keys"]))
+
+    @property
+    def columns(self) -> list[str]:
+        if "names" in self.state:
+            return self.state["names"].to_pylist()
+        titles = [f"{order}-gram bucket" for order in self.orders] if len(self.buckets) > 1 else ["bucket"]
+        return [f"{title} {i}" for title, size in zip(titles, self.buckets, strict=True) for i in range(size)]
+
+    @cached_property
+    def _indexes(self) -> list[HashIndex]:
+        return [HashIndex(keys) for keys in self.state["keys"]]
+
+    def _counts(self, stream: Corpus) -> sparse.csr_array:
+        """[texts, width]"""
+        units = spelling_of(stream) if self._in_words else stream
+        total, first = None, 0
+        for i, order in enumerate(self.orders):
+            ngrams, buckets = find_ngrams(units, order), self._for_each_order("buckets")[i]
+            found = self._indexes[i].find(ngrams.hashes) if "keys" in self.state else None
+            values = np.ones(len(ngrams.hashes), np.float32) if found is None else (found >= 0).astype(np.float32)
+            if self.signed:
+                values[ngrams.hashes >> np.uint64(63) > 0] *= -1
+            columns = ngrams.hashes % np.uint64(buckets) if buckets else np.maximum(found, 0)  # type: ignore[arg-type]
+            part = _tally(first + columns.astype(np.int32), values, ngrams.offsets, self.width)
+            if self.values == "per_distinct":
+                part.data /= np.repeat(count_distinct(ngrams), np.diff(part.indptr))
+            total = part if total is None else total + part
+            if not buckets or len(self.buckets) > 1:
+                first += buckets or len(self.state["keys"][i])
+        if self._in_words:
+            total = _tally(stream.ids, np.ones(len(stream.ids), np.float32), stream.offsets, len(stream.types)) @ total
+            total.sort_indices()
+        return total
+
+
+@EXTRACTORS.register("character_ngrams.v1")
+@dataclasses.dataclass
+class CharacterNgramBag(NgramBag):
+    """Character n-grams inside each word, which has a space at either end."""
+
+    orders: tuple[int, ...] = (3, 4, 5)
+
+    _in_words = True
+
+    def check(self) -> None:
+        super().check()
+        check_among("values", [self.values], ("count", "binary", "tfidf", "mean"))
+
+
+def count_distinct(ngrams: Ngrams) -> np.ndarray:
+    """[texts]"""
+    numbered = pa.array(ngrams.hashes).dictionary_encode()
+    ones = np.ones(len(numbered), np.float32)
+    return np.diff(_tally(numbered.indices.to_numpy(), ones, ngrams.offsets, len(numbered.dictionary)).indptr)
+
+
+def _tally(columns: np.ndarray, values: np.ndarray, offsets: np.ndarray, width: int) -> sparse.csr_array:
+    """Sums each text's values by column. It overwrites `values`."""
+    block = sparse.csr_array((values, columns.copy(), offsets.astype(np.int32)), (len(offsets) - 1, width))
+    block.eliminate_zeros()
+    block.sum_duplicates()
+    block.eliminate_zeros()  # signs may have cancelled
+    return block

@@ -1,0 +1,106 @@
+"""How surprising a text is to a language model."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from lingtext.errors import UserError
+from lingtext.features.extractor import EXTRACTORS, Extractor, check_among, need_with
+from lingtext.parallel import in_parallel
+from lingtext.storage import State
+from lingtext.text.corpus import Corpus, Reiterable
+from lingtext.text.kneser_ney import estimate
+from lingtext.text.language_model import LanguageModel
+
+_STATISTICS = (
+    *("log_probability", "log2_probability", "perplexity", "word_perplexity"),
+    *("surprisal", "surprisal_variance", "cumulative_variance"),
+)
+
+
+class Scorer:
+    """The tool for a `language_model` need: a model, and the stream that it scores."""
+
+    def __init__(self, of: str, model: State, fold_models: Sequence[LanguageModel] = ()) -> None:
+        """Fold model k has seen no training row of fold k. Those are not saved."""
+        self.of, self.model, self.fold_models = of, LanguageModel(model), fold_models
+
+    @classmethod
+    def fit(cls, shards: Iterable[Corpus], of: str, order: int, min_count: int, folds: int) -> Scorer:
+        def without(fold: int) -> LanguageModel:
+            kept = Reiterable(lambda corpus: corpus.stream(of).select(corpus.folds(folds) != fold), shards)
+            return estimate(kept, order, min_count, quiet=fold >= 0)
+
+        whole, *fold_models = in_parallel(without, range(-1, folds))
+        return cls(of, whole.state(), fold_models)
+
+    def annotate(self, corpus: Corpus) -> np.ndarray:
+        """float32 [tokens + texts], as `LanguageModel.score` gives."""
+        stream = corpus.stream(self.of)
+        if not (corpus.is_training and self.fold_models):
+            return self.model.score(stream)
+        scores, folds = np.empty(len(stream.ids) + len(stream), np.float32), corpus.folds(len(self.fold_models))
+        for fold, model in enumerate(self.fold_models):
+            scores[np.repeat(folds == fold, stream.lengths + 1)] = model.score(stream.select(folds == fold))
+        return scores
+
+    def state(self) -> State:
+        return {"of": self.of, "model": self.model.state()}
+
+
+@EXTRACTORS.register("language_model.v1")
+@dataclasses.dataclass
+class Surprisal(Extractor):
+    """Log probability, perplexity, surprisal and its variance under a Kneser-Ney model of words or tags."""
+
+    kind = "dense"
+    of: str = "words"
+    order: int = 5
+    statistics: tuple[str, ...] = ("log_probability", "perplexity", "surprisal", "surprisal_variance")
+    min_count: int = 1
+    # The model is read from `arpa`, or else estimated from `texts`, or else from train in `folds` parts.
+    arpa: str = ""
+    texts: tuple[str, ...] = ()
+    texts_of: str = ""  # their stream, where it is not `of`
+    as_given: bool = False  # keeps the rows of `texts` that are also in the data
+    folds: int = 5
+
+    def check(self) -> None:
+        check_among("statistics", self.statistics, _STATISTICS)
+        if not 1 <= self.order <= 9 or self.folds < 2:
+            raise UserError(f"order must be from 1 to 9 and folds at least 2, not {self.order} and {self.folds}.")
+        if self.arpa and self.texts:
+            raise UserError("give arpa or texts, not both.")
+
+    def needs(self) -> list[str]:
+        options = {name: value for name, value in dataclasses.asdict(self).items() if name != "statistics"}
+        return [self.of, need_with("language_model", **options | ({"order": 0} if self.arpa else {}))]
+
+    @property
+    def columns(self) -> list[str]:
+        return [name.replace("_", " ") for name in self.statistics]
+
+    def transform(self, corpus: Corpus) -> np.ndarray:
+        scores = corpus.annotations[self.needs()[1]].astype(np.float64)  # log10, with each text's end
+        sizes = corpus.stream(self.of).lengths + 1
+        rows = np.repeat(np.arange(len(corpus)), sizes)
+        total = np.bincount(rows, scores, len(corpus))
+
+        def variance(values: np.ndarray) -> np.ndarray:
+            deviations = values - (np.bincount(rows, values, len(corpus)) / sizes)[rows]
+            return np.bincount(rows, deviations**2, len(corpus)) / sizes
+
+        # An ARPA file without `<unk>` scores it at -100, whose perplexity would overflow.
+        ways = {
+            "log_probability": lambda: total,
+            "log2_probability": lambda: total * np.log2(10),
+            "perplexity": lambda: 10 ** (-total / sizes).clip(max=30),
+            "word_perplexity": lambda: 10 ** (-total / (sizes - 1).clip(1)).clip(max=30),
+            "surprisal": lambda: -total * np.log2(10),
+            "surprisal_variance": lambda: variance(scores * np.log2(10)),
+            "cumulative_variance": lambda: variance(np.cumsum(scores)),
+        }
+        return np.column_stack([ways[name]() for name in self.statistics]).astype(np.float32)

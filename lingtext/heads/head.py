@@ -1,0 +1,129 @@
+"""The head protocol. A head is a Flax network that the loop trains, or fits itself to matrices."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from ml_collections import ConfigDict
+from scipy import sparse
+
+from lingtext.blocks import Block
+from lingtext.errors import UserError
+from lingtext.registry import Registry
+from lingtext.storage import State
+
+
+@dataclasses.dataclass(kw_only=True)
+class Head:
+    """Subclasses are dataclasses, whose fields are their config options."""
+
+    tasks: ClassVar[tuple[str, ...]] = ("classification",)
+
+    blocks: tuple[str, ...] = ()  # those that it reads; none means all
+    rank: int = 0  # keeps so many columns, by mutual information; -1 ranks and keeps them all
+
+    def check(self) -> None:
+        """Raises UserError for options that cannot work. It runs before any data loads."""
+
+    def blocks_among(self, blocks: Sequence[Block], model: ConfigDict) -> list[Block]:
+        return [block for block in blocks if block.is_read_by(model) and block.name in (self.blocks or [block.name])]
+
+
+@dataclasses.dataclass(kw_only=True)
+class NetworkHead(Head):
+    """Shapes the one Flax network, and gives its loss."""
+
+    hidden: tuple[int, ...] = (0,)  # the sizes of its ReLU layers; 0 is no layer
+    dropout: float = 0.0  # after each of them
+    # Each of these that is set replaces the key of `train`, for this head.
+    optimizer: str = ""
+    learning_rate: float = 0.0
+    batch_size: int = 0
+    max_epochs: int = 0
+
+    def check(self) -> None:
+        if min(self.hidden, default=0) < 0 or not 0 <= self.dropout < 1:
+            raise UserError("hidden must be positive sizes, and dropout at least 0 and below 1.")
+
+    def training(self, train: ConfigDict) -> ConfigDict:
+        own = {key: getattr(self, key) for key in ("optimizer", "learning_rate", "batch_size", "max_epochs")}
+        return ConfigDict(train.to_dict() | {key: value for key, value in own.items() if value})
+
+    @property
+    def candidates(self) -> list[dict[str, Any]]:
+        """The settings of each model, for a head that trains several side by side and lets dev choose."""
+        return [{}]
+
+    def l2(self, examples: int) -> np.ndarray | None:
+        """[candidates]: for a linear head whose objective fixes the penalty. None leaves it to `train.l2`."""
+        return None
+
+    def loss(self, outputs: Any, labels: Any) -> Any:
+        """[rows, classes] and [rows] -> [rows], in JAX. Regression has one output, and standardised labels."""
+        raise NotImplementedError
+
+
+@dataclasses.dataclass
+class Examples:
+    """Rows as a matrix head sees them."""
+
+    blocks: dict[str, Any]  # float32 [rows, width] each, dense or sparse, already scaled
+    classes: int  # 0 in regression
+    labels: Any = None  # int32 [rows], or float32 in regression; None when predicting
+    weights: Any = None  # float32 [rows]
+
+    @cached_property
+    def matrix(self) -> Any:
+        """All the blocks side by side, sparse if any of them is."""
+        parts = list(self.blocks.values())
+        if len(parts) == 1:
+            return parts[0]
+        if any(map(sparse.issparse, parts)):
+            return sparse.hstack(list(map(sparse.csr_array, parts)), format="csr")
+        return np.hstack(parts)
+
+
+@dataclasses.dataclass(kw_only=True)
+class MatrixHead(Head):
+    # False for one that is only there to be compared, and whose state is not saved.
+    can_be_saved: ClassVar[bool] = True
+
+    refit: bool = False  # once it has been scored on dev, learns from dev too
+
+    def __post_init__(self) -> None:
+        # All that `scores` needs, as arrays and JSON values. It is what gets saved.
+        self.state: State = {}
+        # What a search settled on, for results.json.
+        self.chosen: dict[str, Any] = {}
+        self.seed = 0
+
+    def fit(self, train: Examples, judge: Callable[[Callable[[Examples], np.ndarray]], float] | None) -> None:
+        """`judge` tells how well a function like `scores` does on dev, higher being better. None without dev."""
+        raise NotImplementedError
+
+    def fit_again(self, everything: Examples) -> None:
+        """For `refit`: learns from train and dev together, keeping what `fit` chose."""
+        self.fit(everything, None)
+
+    def scores(self, examples: Examples) -> np.ndarray:
+        """[rows, classes] of logits, or [rows, 1] of values."""
+        raise NotImplementedError
+
+
+HEADS: Registry[Head] = Registry("head")
+
+
+def heads_of(config: ConfigDict) -> dict[str, Head]:
+    """The config's heads by name. With none, the plain one for its task."""
+    plain = "regression" if config.task == "regression" else "softmax"
+    groups = config.heads.to_dict() or {plain: {"head": plain}}
+    return {name: HEADS[options.pop("head")](**options) for name, options in groups.items()}
+
+
+def linear_scores(layers: Sequence[State], matrix: Any) -> np.ndarray:
+    """Through layers of a `kernel` and a `bias`, with ReLU between."""
+    for number, layer in enumerate(layers):
+        matrix = (np.maximum(matrix, 0) if number else matrix) @ layer["kernel"] + layer["bias"]
+    return matrix

@@ -1,0 +1,87 @@
+"""The report and the feature files, in INFODENS's layouts."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse, stats
+from sklearn import metrics
+from sklearn.datasets import dump_svmlight_file
+
+from lingtext.features.extractor import Extractor
+from lingtext.infodens.features import NGRAM_KINDS
+from lingtext.infodens.job import Classifier, Job
+from lingtext.storage import replacing
+
+_CELLS_AT_A_TIME = 1 << 22
+
+
+def report_block(classifier: Classifier, gold: np.ndarray | None, predicted: np.ndarray, ranking: Any) -> str:
+    """With what follows it: a blank line, unless it ends in a ranking."""
+    if gold is None:
+        lines = [f"Predicted with classifier: {classifier.name}"]
+    elif classifier.task == "regression":
+        with warnings.catch_warnings(action="ignore"):  # constant values have no correlation, which shows as nan
+            pearson = tuple(map(float, stats.pearsonr(gold, predicted))) if len(gold) > 1 else (np.nan, np.nan)
+        errors = predicted - gold
+        lines = [f"{classifier.name}:", f"Average MAE: {np.abs(errors).mean()}", f"Average MSE: {(errors**2).mean()}"]
+        lines.append(f"Average Pearson's r: {pearson}")
+    else:
+        names = gold.astype(str), predicted.astype(str)
+        weighted = metrics.precision_recall_fscore_support(*names, average="weighted", zero_division=0)
+        lines = [f"{classifier.name}:", f"Accuracy: {metrics.accuracy_score(*names)}"]
+        lines += [f"{name}: {value}" for name, value in zip(("Precision", "Recall", "F-score"), weighted, strict=False)]
+    if ranking:
+        return "\n".join([*lines, "Ordered Mutual information and feature index:", f"{list(map(tuple, ranking))}\n"])
+    return "\n".join(lines) + "\n\n"
+
+
+def write_features(path: Path, matrix: sparse.csr_array, labels: np.ndarray, classes: list[float]) -> None:
+    """The suffix names the format."""
+    rows, width = matrix.shape
+    with replacing(path) as draft, draft.open("wb") as file:
+        if path.suffix == ".arff":
+            attributes = "".join(f"@ATTRIBUTE {i} REAL\n" for i in range(width))
+            attributes += f"@ATTRIBUTE y {{{', '.join(map(str, classes))}}}\n"
+            file.write(f"% infodens feats\n@RELATION translationese\n\n{attributes}\n@DATA\n".encode())
+        step = 1 + _CELLS_AT_A_TIME // (width if path.suffix == ".csv" else 1 + matrix.nnz // rows)
+        for start in range(0, rows, step):
+            part, its_labels = matrix[start : start + step].copy(), labels[start : start + step]
+            part.sum_duplicates()
+            part.eliminate_zeros()
+            if path.suffix == ".libsvm":
+                part.indices, part.indptr = part.indices.astype(np.int32), part.indptr.astype(np.int32)
+                dump_svmlight_file(part, its_labels, file, zero_based=False)
+            elif path.suffix == ".csv":
+                np.savetxt(file, np.column_stack([part.toarray(), its_labels]), "%1.6g", ",")
+            else:
+                cells = [f"{i} {value!s}," for i, value in zip(part.indices.tolist(), part.data, strict=True)]
+                for first, end, label in zip(part.indptr, part.indptr[1:], its_labels.tolist(), strict=False):
+                    file.write(f"{{ {''.join(cells[first:end])}{width} {label} }}\n".encode())
+
+
+def write_descriptions(path: Path, job: Job, extractors: Mapping[str, Extractor]) -> None:
+    """Which columns each feature has, counted from 0 through all the configs."""
+    lines, first = [], 0
+    for number in range(job.count):
+        lines.append(f"Feature Descriptors for config {number + 1}: ")
+        for name, feature in job.features.items():
+            if feature.ini != number:
+                continue
+            extractor, last = extractors[name], first + extractors[name].width - 1
+            place = f"Feature {first}" if first == last else f"Features {first} to {last}"
+            if feature.id not in NGRAM_KINDS:
+                text = {"": f"from the file {feature.arguments}", "33": "mean word vector", "801": "fastText vector"}
+                on_tags = " of tags" * (feature.id in ("18", "21"))
+                lines.append(f"{place}: {text.get(feature.id) or ', '.join(extractor.columns) + on_tags}")
+            else:
+                lines.append(f"{place}: {NGRAM_KINDS[feature.id]} ngrams with arguments: {feature.arguments}:")
+                if size := feature.options.get("buckets"):
+                    lines.append(f"Hashed N-grams with hash size {size}.")
+                else:
+                    lines += [f"{i}: {tuple(ngram.split(' '))}" for i, ngram in enumerate(extractor.columns)]
+            first = last + 1
+    with replacing(path) as draft:
+        draft.write_text("\n".join(lines) + "\n", "utf-8", newline="\r\n")

@@ -1,0 +1,76 @@
+"""The contract that every extractor must meet. A plug-in's own tests can call it:
+
+from lingtext.testing import check_extractor
+
+def test_mine():
+    check_extractor("mine", {"an_option": 3})
+"""
+
+import itertools
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from lingtext import config as configs
+from lingtext.data.sources import Source
+from lingtext.data.tools import Toolbox
+from lingtext.features.pipeline import Pipeline
+
+_ODD_TEXTS = ("", "   ", "ok", "Zxqv jjjkw!!!", "naïve 東京 😡", "not bad, " * 60)
+
+
+def check_extractor(
+    name: str, options: Mapping[str, Any] | None = None, columns: Mapping[str, Sequence[str]] | None = None
+) -> None:
+    """Fits the extractor on the demo posts, and raises AssertionError or UserError at the first fault.
+
+    For one that reads other columns, `columns` gives a few cells for each, which are repeated.
+    """
+    config = configs.resolve(
+        {"data": {"train": "demo:train"}, "features": {"it": {**(options or {}), "extractor": name}}}
+    )
+    train, labels = zip(*Source("demo:train").examples(), strict=True)
+    texts = [*itertools.islice(Source("demo:test").texts(), 10), *_ODD_TEXTS]
+
+    def read(pipeline: Pipeline, texts: Sequence[str], rows: Sequence[int]) -> Any:
+        cells = {column: [its[row % len(its)] for row in rows] for column, its in (columns or {}).items()}
+        return pipeline.read([texts[row] for row in rows], cells)
+
+    def block(pipeline: Pipeline, rows: Sequence[int] = range(len(texts))) -> np.ndarray:
+        values = pipeline.transform(read(pipeline, texts, rows))["it"]  # checks the shape, the type and finiteness
+        return values.toarray() if sparse.issparse(values) else values
+
+    def fitted(shard_rows: int, folder: Path) -> Pipeline:
+        pipeline = Pipeline(config.text, config.features)
+        toolbox = Toolbox(config, scratch=folder / str(shard_rows))
+        pipeline.equip({need: toolbox.build(need) for need in pipeline.needs if need.startswith("tags:")})
+        ids = np.unique(labels, return_inverse=True)[1].astype(np.int32)
+        shards = [range(len(train))[start : start + shard_rows] for start in range(0, len(train), shard_rows)]
+        toolbox.train = [read(pipeline, train, rows).with_(labels=ids[rows], is_training=True) for rows in shards]
+        pipeline.fit(toolbox.train, {need: toolbox.build(need) for need in pipeline.needs})
+        return pipeline
+
+    def same(first: np.ndarray, second: np.ndarray, fault: str) -> None:
+        np.testing.assert_allclose(first, second, rtol=1e-4, atol=1e-5, err_msg=f"{name} {fault}.")
+
+    with tempfile.TemporaryDirectory() as folder:
+        pipeline = fitted(len(train), Path(folder))
+        extractor, whole = pipeline.extractors["it"], block(pipeline)
+        names = list(extractor.columns)
+        assert len(set(names)) == len(names) == extractor.width, f"{name} must give each column a name of its own."
+        assert all(isinstance(each, str) and each for each in names), f"{name} must name its columns with strings."
+
+        alone = np.concatenate([block(pipeline, [row]) for row in range(len(texts))])
+        same(alone, whole, "gives a text other values alone than among others")
+        same(block(pipeline), whole, "changes as it transforms")
+
+        pipeline.save(Path(folder, "saved"))
+        loaded = Pipeline.load(Path(folder, "saved"))
+        same(block(loaded), whole, "needs something that is not in its state")
+        assert list(loaded.extractors["it"].columns) == names, f"{name} loses its columns' names when it is saved."
+
+        same(block(fitted(170, Path(folder))), whole, "depends on chance, or on how the training rows are sharded")

@@ -1,0 +1,56 @@
+"""Other sequences than a text's words, for extractors to count or score. Each is a Corpus of the same texts.
+
+words         the tokens themselves
+tags:TAGGER   their parts of speech
+mixed:TAGGER  tags for nouns, verbs, adjectives and adverbs, and words for the rest
+lemmas:LANG   their lemmas
+column:NAME   another column of the data, split at white space
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lingtext.errors import UserError
+from lingtext.text.corpus import Corpus
+from lingtext.text.lemmas import check_language, lemmatize
+from lingtext.text.tokenizers import WhitespaceTokenizer
+
+KINDS = ("tags", "mixed", "lemmas", "column")
+
+
+def needs_of(stream: str) -> list[str]:
+    """The stream, after any that it is made from."""
+    kind, _, name = stream.partition(":")
+    if stream == "words":
+        return []
+    if kind not in KINDS or not name:
+        raise UserError(f"{stream!r} is none of words, tags:TAGGER, mixed:TAGGER, lemmas:LANGUAGE and column:NAME.")
+    if kind == "lemmas":
+        check_language(name)
+    return [f"tags:{name}", stream] if kind == "mixed" else [stream]
+
+
+def add_streams(corpus: Corpus, needs: Iterable[str], tools: Mapping[str, Any]) -> Corpus:
+    """Puts the streams among `needs` into the corpus's annotations."""
+    for need in needs:
+        kind, _, name = need.partition(":")
+        if kind == "tags":
+            corpus.annotations[need] = tools[need].annotate(corpus)
+        elif kind == "mixed":
+            corpus.annotations[need] = _mixed(corpus, corpus.stream(f"tags:{name}"))
+        elif kind == "lemmas":
+            corpus.annotations[need] = Corpus.verbatim(lemmatize(corpus.words, name), corpus.ids, corpus.offsets)
+        elif kind == "column":
+            split = WhitespaceTokenizer({"placeholders": False, "lowercase": False})
+            corpus.annotations[need] = split(corpus.columns[name])
+    return corpus
+
+
+def _mixed(corpus: Corpus, tags: Corpus) -> Corpus:
+    # Penn's tags by their first letter, and the universal ones that this would get wrong.
+    is_content = tags.matches("^(?:[JNVR]|(?:ADJ|ADV|PROPN)$)") & ~tags.matches("^NUM$")
+    ids = np.where(is_content[tags.ids], len(corpus.types) + tags.ids, corpus.ids)
+    return Corpus.verbatim(pa.concat_arrays([corpus.words, tags.types]), ids, corpus.offsets)

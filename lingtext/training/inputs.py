@@ -1,0 +1,81 @@
+"""What is fitted on train before a head is: how its columns are scaled, and which of them it keeps."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+from scipy import sparse
+
+from lingtext.blocks import Block
+from lingtext.config import block_settings
+from lingtext.data.dataset import Features
+from lingtext.heads.ranking import mutual_information
+
+_ROWS_AT_A_TIME = 1 << 16
+_SCALING = {"token": "word_scaling", "dense": "sentence_scaling", "sparse": "sparse_scaling"}
+
+
+@dataclasses.dataclass
+class Ranking:
+    """Columns from the best down. They are numbered from 0 through the blocks, in the order of their names."""
+
+    columns: np.ndarray
+    scores: np.ndarray
+    kept: dict[str, np.ndarray]  # bool [width], by block
+
+
+def rank_columns(train: Features, blocks: Sequence[Block], keep: int, seed: int) -> Ranking:
+    """The best `keep` columns, or all for -1."""
+    scores = np.concatenate([mutual_information(train.matrix(block), train.labels, seed) for block in blocks])
+    best = np.argsort(-scores, kind="stable")[: keep if keep > 0 else None]
+    parts = np.split(np.isin(np.arange(len(scores)), best), np.cumsum([block.width for block in blocks])[:-1])
+    return Ranking(best, scores[best], {block.name: part for block, part in zip(blocks, parts, strict=True)})
+
+
+def fit_scaling(values: Any, block: Block, model: ConfigDict) -> dict[str, np.ndarray]:
+    """A `shift` and a `scale`, float32 [width] each, from a block's values on train. The store's own stay raw."""
+    method = model[_SCALING[block.kind]] if block.kind in _SCALING else "none"
+    shift, spread = np.zeros(block.width), np.ones(block.width)
+    if method != "none":
+        mean, mean_square, largest = column_statistics(values)
+        shift = mean if method == "standard" else shift
+        spread = largest if method == "maxabs" else np.sqrt(np.maximum(mean_square - shift**2, 0))
+    # A column that never varies in train has no trained weights, so it is switched off.
+    varies = spread > 1e-6 * np.abs(shift)
+    scale = np.divide(block_settings(model, block.name)["scale"], spread, out=np.zeros(block.width), where=varies)
+    return {"shift": shift.astype(np.float32), "scale": scale.astype(np.float32)}
+
+
+def scaled(values: Any, scaling: dict[str, np.ndarray]) -> Any:
+    if not sparse.issparse(values):
+        return (values - scaling["shift"]) * scaling["scale"]
+    if (scaling["scale"] == 1).all():
+        return values
+    data = values.data * scaling["scale"][values.indices]
+    return sparse.csr_array((data, values.indices, values.indptr), values.shape)
+
+
+def column_statistics(values: Any) -> np.ndarray:
+    """[3, width]: each column's mean, mean square and largest size."""
+    sums, squares, largest = totals = np.zeros((3, values.shape[1]))
+    for start in range(0, values.shape[0], _ROWS_AT_A_TIME):
+        rows = values[start : start + _ROWS_AT_A_TIME]
+        if sparse.issparse(rows):
+            data = rows.data.astype(np.float64)
+            sums += np.bincount(rows.indices, data, len(sums))
+            squares += np.bincount(rows.indices, data**2, len(sums))
+            np.maximum.at(largest, rows.indices, np.abs(data))
+        else:
+            sums += rows.sum(axis=0, dtype=np.float64)
+            squares += np.einsum("ij,ij->j", rows, rows, dtype=np.float64)
+            np.maximum(largest, np.abs(rows).max(axis=0), out=largest)
+    totals[:2] /= max(values.shape[0], 1)
+    return totals
+
+
+def class_weights(labels: np.ndarray, method: str) -> np.ndarray:
+    """float32 [classes]. Balanced, each class has the same total, and the mean row weighs 1."""
+    counts = np.bincount(labels).clip(1)
+    return (counts.mean() / counts if method == "balanced" else np.ones(len(counts))).astype(np.float32)
