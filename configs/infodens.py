@@ -39,6 +39,7 @@ def get_config() -> ConfigDict:
         "svm": {"optimizer": "adagrad", "learning_rate": 0.05, "max_epochs": 8},
         "mlp": {"hidden": (100,), "dropout": 0.3},
         "mlp2": {"head": "mlp", "hidden": (100, 50), "dropout": 0.3},
+        "stack": {},  # not in the paper
     }
     config.train.optimizer = "adam"
     config.train.learning_rate = 0.001

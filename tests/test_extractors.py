@@ -205,7 +205,9 @@ def test_the_mean_vector_skips_unknown_words(extract, write):
 def test_learned_blocks_learn_signal_and_give_training_rows_no_sign_of_their_own_label(extract, options):
     def separation(rows):
         """Between the classes' means, in standard deviations."""
-        return np.linalg.norm(rows[::2].mean(axis=0) - rows[1::2].mean(axis=0)) / np.linalg.norm(rows.std(axis=0))
+        return np.linalg.norm(rows[::2].mean(axis=0) - rows[1::2].mean(axis=0)) / (
+            np.linalg.norm(rows.std(axis=0)) or 1
+        )
 
     unique = [f"word{i}" for i in range(400)]
     _, held_out, seen = extract(options | {"folds": 2}, unique)

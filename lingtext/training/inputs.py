@@ -29,7 +29,7 @@ class Ranking:
 def rank_columns(train: Features, blocks: Sequence[Block], keep: int, seed: int) -> Ranking:
     """The best `keep` columns, or all for -1."""
     scores = np.concatenate([mutual_information(train.matrix(block), train.labels, seed) for block in blocks])
-    best = np.argsort(-scores, kind="stable")[: keep if keep > 0 else None]
+    best = np.argsort(-scores.round(12), kind="stable")[: keep if keep > 0 else None]
     parts = np.split(np.isin(np.arange(len(scores)), best), np.cumsum([block.width for block in blocks])[:-1])
     return Ranking(best, scores[best], {block.name: part for block, part in zip(blocks, parts, strict=True)})
 

@@ -1,0 +1,94 @@
+"""An epoch of the all-features MLP, beside the same network fed dense batches as INFODENS feeds it.
+
+    python -m experiments.mlp_speed [--config=ag_news]
+
+The dense network is timed on a few batches, with compilation left out of both. Needs a quiet machine.
+"""
+
+import multiprocessing
+import resource
+import statistics
+import time
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from absl import app, flags
+
+from experiments.common import print_table
+from lingtext import config as configs
+from lingtext.heads import Examples, NetworkHead, heads_of
+from lingtext.training.clock import Clock
+from lingtext.training.inputs import fit_scaling, scaled
+from lingtext.training.loop import Loop
+from lingtext.training.run import prepare
+
+CONFIG = flags.DEFINE_string("config", "ag_news", "The config whose `mlp` head to time.")
+ROUNDS = flags.DEFINE_integer("rounds", 3, "Timed epochs, and timed runs of dense batches.")
+_DENSE_BATCHES = 8
+
+
+def extract(name: str) -> None:
+    prepare(configs.load(name))
+
+
+def peak_gigabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def sparse_epoch_seconds(config: Any, head: NetworkHead) -> float:
+    clock = Clock()
+    loop = Loop(config, head, prepare(config), clock)
+    state, seconds = loop.devices.put(loop.initial_state()), []
+    for epoch in range(ROUNDS.value):
+        before = clock.seconds["train"]
+        state = loop.train_epoch(state, epoch)
+        seconds.append(clock.seconds["train"] - before)
+    return statistics.median(seconds)
+
+
+def dense_epoch_seconds(config: Any, head: NetworkHead) -> float:
+    store = prepare(config)
+    train, size, random = store.splits["train"], config.train.batch_size, np.random.default_rng(0)
+    blocks = {b.name: scaled(train.matrix(b), fit_scaling(train.matrix(b), b, config.model)) for b in store.blocks}
+    matrix, optimizer = Examples(blocks, 0).matrix, optax.adam(config.train.learning_rate)
+    sizes = [matrix.shape[1], *head.hidden, len(store.labels)]
+    shapes = zip(sizes, sizes[1:], strict=False)
+    layers = [(random.standard_normal(shape, np.float32) / 100, np.zeros(shape[1], np.float32)) for shape in shapes]
+
+    def loss(layers: Any, values: Any, labels: Any, key: Any) -> Any:
+        for kernel, bias in layers[:-1]:
+            kept = jax.random.bernoulli(key, 1 - head.dropout, (len(values), len(bias)))
+            values = jax.nn.relu(values @ kernel + bias) * kept / (1 - head.dropout)
+        return head.loss(values @ layers[-1][0] + layers[-1][1], labels).mean()
+
+    def step(layers: Any, moments: Any, *batch: Any) -> Any:
+        updates, moments = optimizer.update(jax.grad(loss)(layers, *batch), moments)
+        return optax.apply_updates(layers, updates), moments
+
+    compiled, state, seconds = jax.jit(step, donate_argnums=(0, 1)), (layers, optimizer.init(layers)), []
+    for _ in range(ROUNDS.value + 1):
+        start = time.perf_counter()
+        for number, rows in enumerate(random.integers(matrix.shape[0], size=(_DENSE_BATCHES, size))):
+            state = compiled(*state, matrix[rows].toarray(), train.labels[rows], jax.random.key(number))
+        jax.block_until_ready(state)
+        seconds.append((time.perf_counter() - start) / _DENSE_BATCHES * matrix.shape[0] / size)
+    return statistics.median(seconds[1:])
+
+
+def main(_: list[str]) -> None:
+    extraction = multiprocessing.get_context("spawn").Process(target=extract, args=(CONFIG.value,))
+    extraction.start()  # apart, so that the peak memory here is training's
+    extraction.join()
+    config = configs.load(CONFIG.value, {"train.devices": 1})
+    head = heads_of(config)["mlp"]
+    assert isinstance(head, NetworkHead)
+    ours, memory = sparse_epoch_seconds(config, head), peak_gigabytes()
+    dense = dense_epoch_seconds(config, head)
+    rows = [["bags, row-sparse Adam", ours, 1.0, memory], ["dense batches", dense, dense / ours, ""]]
+    print_table(["", "seconds an epoch", "ratio", "peak GB"], rows)
+
+
+if __name__ == "__main__":
+    app.run(main)
