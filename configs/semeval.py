@@ -1,4 +1,4 @@
-"""lingCNN on SemEval. It is the paper's model, with three changes that were chosen on dev."""
+"""lingCNN on SemEval. It is the paper's model, with changes that were chosen on dev."""
 
 from ml_collections import ConfigDict
 
@@ -12,4 +12,10 @@ def get_config() -> ConfigDict:
     # The metric weighs negative tweets like positive ones, of which train has 2.5 times as many.
     config.train.class_weights = "balanced"
     config.model.dropout = 0.5
+    # Rare words become <unk>, which so gets trained. They keep their lexicon scores.
+    config.features.words.min_count = 3
+    config.features.word_sentiment.lexicons += ("vader", "afinn")
+    config.features.sentence_sentiment.lexicons += ("vader", "afinn")
+    config.model.widths = (1, 2, 3)
+    config.model.filters = 200
     return config

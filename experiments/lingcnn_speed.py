@@ -18,7 +18,7 @@ from lingtext.training.clock import Clock
 from lingtext.training.loop import Loop
 from lingtext.training.run import prepare
 
-CONFIG = flags.DEFINE_string("config", "semeval", "The config to time.")
+CONFIG = flags.DEFINE_string("config", "semeval_paper", "The config to time.")
 ROUNDS = flags.DEFINE_integer("rounds", 7, "Timed epochs for each.")
 
 
