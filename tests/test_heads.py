@@ -154,7 +154,7 @@ def test_a_stack_gives_noise_no_weight_and_undoes_a_blocks_units():
     alone = fitted(signal=signal)[1]
     np.testing.assert_allclose(fitted(signal=signal * 1000 + 50)[1], alone, atol=1e-3)
     chosen, both = fitted(signal=signal, noise=noise * 100)
-    assert chosen["noise"]["weight"] < 0.1 * chosen["signal"]["weight"]
+    assert chosen["noise"]["weight"] + chosen["noise"]["bayes_weight"] < 0.1 * chosen["signal"]["weight"]
     assert (both.argmax(axis=1) == alone.argmax(axis=1)).mean() > 0.9
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 _MOST_PASSES = 40
-_TOLERANCE = 0.02  # the mean violation of optimality, against targets of size 1
+_TOLERANCE = 0.03  # the mean violation of optimality, against targets of size 1
 
 
 class LinearModels:

@@ -1,0 +1,61 @@
+"""The linear models that a stack fits to one block: several sets of them, each on its own rows."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from lingtext.heads.solver import LinearModels
+from lingtext.parallel import in_parallel
+
+_MODELS_AT_A_TIME = 80  # bounds the memory that many classes take
+_SMOOTHING = 0.1  # of a typical value
+
+
+class Margins:
+    """SVMs or ridge regressions, on columns that are scaled so that C means the same for every block."""
+
+    def __init__(self, values: Any, targets: np.ndarray, weights: np.ndarray, hinge: bool) -> None:
+        """There is a model for each of `weights` [rows, sets] and each of `targets` [rows, outputs]."""
+        self.shift, self.scale = np.zeros(values.shape[1], np.float32), np.ones(values.shape[1], np.float32)
+        if not sparse.issparse(values):
+            self.shift, spread = values.mean(axis=0, dtype=np.float64), values.std(axis=0, dtype=np.float64)
+            self.scale = np.divide(1, spread, out=np.zeros(len(spread)), where=spread > 1e-6 * np.abs(self.shift))
+            values = ((values - self.shift) * self.scale).astype(np.float32)
+        matrix = sparse.csr_array(values)
+        length = float(np.sqrt(np.einsum("i,i", matrix.data, matrix.data, dtype=np.float64) / matrix.shape[0])) or 1.0
+        if abs(length - 1) > 0.1:  # TF-IDF is spared the copy
+            matrix, self.scale = matrix * np.float32(1 / length), self.scale / length
+
+        self.sets = weights.shape[1]
+        parts = np.array_split(targets, -(-targets.shape[1] // max(1, _MODELS_AT_A_TIME // self.sets)), axis=1)
+        self.parts = [
+            LinearModels(matrix, np.tile(part, self.sets), weights.repeat(part.shape[1], axis=1), hinge)
+            for part in parts
+        ]
+
+    def solve(self, cost: float, seed: int) -> np.ndarray:
+        """[rows, sets, outputs]"""
+        outputs = in_parallel(lambda part: part.solve(cost, seed), self.parts)
+        return np.concatenate([each.reshape(len(each), self.sets, -1) for each in outputs], axis=2)
+
+    def last_kernel(self) -> np.ndarray:
+        """[columns + 1, outputs] of the last set, for unscaled columns. The last row is the bias."""
+        kernel = np.hstack([part.kernel.reshape(len(part.kernel), self.sets, -1)[:, -1] for part in self.parts])
+        kernel[:-1] *= self.scale[:, None]
+        kernel[-1] -= self.shift @ kernel[:-1]
+        return kernel
+
+
+def naive_bayes(values: sparse.csr_array, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A kernel [columns + 1, outputs] of log likelihoods, centred over the classes. `weights` are [rows].
+
+    It makes other mistakes than an SVM does, above all on rare columns, so the two do better together.
+    """
+    members = np.hstack([targets < 0, targets > 0]) if targets.shape[1] == 1 else targets > 0
+    totals = values.T @ (members * weights[:, None]).astype(np.float32)
+    seen = totals.any(axis=1, keepdims=True)
+    totals += _SMOOTHING * values.data.mean()
+    kernel = np.log(totals / totals.sum(axis=0))
+    kernel = (kernel - kernel.mean(axis=1, keepdims=True)) * seen
+    return np.pad(kernel[:, -targets.shape[1] :], [(0, 1), (0, 0)])
