@@ -143,10 +143,12 @@ class Schedule:
         bags = [ragged for _, ragged in sorted(self.features.bags.items())]
         if not bags:
             return [()] * len(rows)
-        share = min(self.batch_size, self.examples) / self.devices / len(self.features.lengths)
-        usual = np.array([64 + 1.08 * share * len(ragged.ids) for ragged in bags])
+        # Three deviations above the mean batch, so that most runs compile one shape.
+        texts = -(-min(self.batch_size, self.examples) // self.devices)
+        sizes = [np.diff(ragged.offsets) for ragged in bags]
+        usual = np.array([64 + texts * each.mean() + 3 * texts**0.5 * each.std() for each in sizes])
         needed = np.stack([_fullest(ragged, rows, self.devices) for ragged in bags], axis=1)
-        growth = 1.25 ** np.ceil(np.log((needed / usual).max(axis=1).clip(1)) / np.log(1.25))
+        growth = 1.5 ** np.ceil(np.log((needed / usual).max(axis=1).clip(1)) / np.log(1.5))
         return list(map(tuple, (np.outer(growth, usual) // 64 * 64 + 64).astype(int).tolist()))
 
 

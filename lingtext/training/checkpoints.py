@@ -48,8 +48,8 @@ class Checkpoints:
         return sorted(self._manager.all_steps())
 
     def save(self, state: dict[str, Any], history: History) -> None:
-        # Copied, because the next step reuses the state's memory. As NumPy arrays they name no device.
-        rest = jax.tree.map(np.array, state)
+        # As NumPy arrays they name no device. Orbax copies them before it returns, so a step may reuse their memory.
+        rest = jax.tree.map(np.asarray, state)
         step = history[-1]["step"]
         items = ocp.args.Composite(
             weights=ocp.args.PyTreeSave(rest.pop("weights")),
