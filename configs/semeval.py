@@ -11,7 +11,10 @@ def get_config() -> ConfigDict:
     config.model.word_scaling = "rms"
     # The metric weighs negative tweets like positive ones, of which train has 2.5 times as many.
     config.train.class_weights = "balanced"
+    config.train.tune_offsets = True
     config.model.dropout = 0.5
+    config.model.sentence_scaling = "rms"
+    config.model.blocks = {"sentence_sentiment": {"scale": 0.1}}
     # Rare words become <unk>, which so gets trained. They keep their lexicon scores.
     config.features.words.min_count = 3
     config.features.word_sentiment.lexicons += ("vader", "afinn")

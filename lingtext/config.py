@@ -76,6 +76,7 @@ _DEFAULTS: dict[str, Any] = {
         "patience": 3,
         "metric": "auto",
         "class_weights": "none",
+        "tune_offsets": False,
         "feed": "direct",
         "steps_per_call": 1,
         "devices": 0,

@@ -23,7 +23,8 @@ from lingtext.training.clock import Clock
 from lingtext.training.devices import Devices, cache_compilations
 from lingtext.training.inputs import Ranking
 from lingtext.training.metrics import METRICS, merit, metric_of, score_outputs
-from lingtext.training.networks import NetworkModel, Reading, build_network, objective_of, starting_values
+from lingtext.training.networks import NetworkModel, build_network, objective_of, starting_values
+from lingtext.training.reading import Reading
 from lingtext.training.steps import Predictor, Trainer, TrainState
 
 log = logging.getLogger(__name__)
@@ -100,8 +101,8 @@ class Loop:
     def score_dev(self, state: TrainState) -> tuple[dict[str, Any], Reading]:
         """The scores of the candidate that does best on dev. Without dev, no scores and the middle candidate."""
         count = len(self.head.candidates)
-        scale = {key: float(self.objective[key]) for key in ("mean", "spread") if key in self.objective}
-        readings = [Reading(count, candidate, **scale) for candidate in range(count)]
+        spread, mean = float(self.objective.get("spread", 1)), float(self.objective.get("mean", 0))
+        readings = [Reading(count, candidate, spread, [mean]) for candidate in range(count)]
         if "dev" not in self.splits:
             return {}, readings[count // 2]
         with self.clock("evaluate"):
@@ -109,8 +110,9 @@ class Loop:
         if not np.isfinite(outputs).all():
             raise self._divergence(int(state["step"]))
         gold, labels = self.splits["dev"].labels, self.data.labels_of("dev")
-        scored = [(score_outputs(gold, reading(outputs), labels), reading) for reading in readings]
-        return max(scored, key=lambda pair: merit(pair[0], metric_of(self.config)))
+        best = max(readings, key=lambda each: merit(score_outputs(gold, each(outputs), labels), metric_of(self.config)))
+        best = best.fitted(outputs, gold, labels, self.config)
+        return score_outputs(gold, best(outputs), labels), best
 
     def _record(self, state: TrainState, history: History, seconds: float) -> dict[str, Any]:
         """Scores the epoch just ended. Without dev, the latest is the best."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from lingtext.heads import Examples, MatrixHead
 from lingtext.storage import State, load_state, save_state
 from lingtext.training.inputs import Ranking, class_weights, fit_scaling, scaled
 from lingtext.training.metrics import merit, metric_of, score_outputs
+from lingtext.training.reading import Reading
 
 
 class MatrixModel:
@@ -22,6 +24,7 @@ class MatrixModel:
 
     def __init__(self, head: MatrixHead, blocks: Sequence[Block], classes: int, columns: State) -> None:
         self.head, self.classes, self.columns = head, classes, columns
+        self.reading = Reading()
         self.blocks = [block for block in blocks if block.name in columns]
 
     @classmethod
@@ -41,6 +44,9 @@ class MatrixModel:
 
         head.seed = config.seed
         head.fit(model._labelled(model.examples(train), train.labels, config), judge if dev else None)
+        if dev:
+            outputs = np.asarray(head.scores(dev), np.float32)
+            model.reading = Reading().fitted(outputs, data.splits["dev"].labels, data.labels_of("dev"), config)
         return model
 
     def refit(self, config: ConfigDict, data: Dataset) -> None:
@@ -65,16 +71,20 @@ class MatrixModel:
 
     def outputs(self, features: Features) -> np.ndarray:
         """float32 [texts, classes] of logits, or [texts, 1] of values."""
-        return np.asarray(self.head.scores(self.examples(features)), np.float32)
+        return self.reading(np.asarray(self.head.scores(self.examples(features)), np.float32))
 
     def save(self, folder: Path) -> None:
-        save_state(folder, {"columns": self.columns, "head": self.head.state})
+        save_state(
+            folder, {"columns": self.columns, "head": self.head.state, "reading": dataclasses.asdict(self.reading)}
+        )
 
     @classmethod
     def load(cls, folder: Path, head: MatrixHead, blocks: Sequence[Block], classes: int) -> MatrixModel:
         saved = load_state(folder)
         head.state = saved["head"]
-        return cls(head, blocks, classes, saved["columns"])
+        model = cls(head, blocks, classes, saved["columns"])
+        model.reading = Reading(**saved["reading"])
+        return model
 
     def _labelled(self, examples: Examples, labels: np.ndarray, config: ConfigDict) -> Examples:
         weights = class_weights(labels, config.train.class_weights)[labels] if self.classes else np.ones_like(labels)

@@ -1,4 +1,4 @@
-"""From a Flax head and a data set to its network and its objective, and from the network's outputs to predictions."""
+"""From a Flax head and a data set to its network and its objective, and from a checkpoint to a model."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from lingtext.models.network import Network, Weights, split
 from lingtext.training.checkpoints import Checkpoints, best_epoch
 from lingtext.training.devices import Devices, cache_compilations
 from lingtext.training.inputs import Ranking, class_weights, fit_scaling
+from lingtext.training.reading import Reading
 from lingtext.training.steps import Predictor
 
 
@@ -73,19 +74,6 @@ def objective_of(config: ConfigDict, head: NetworkHead, network: Network, train:
         return objective | {"class_weights": class_weights(train.labels, config.train.class_weights)}
     mean, spread = train.labels.mean(dtype=np.float64), train.labels.std(dtype=np.float64)
     return objective | {"mean": np.float32(mean), "spread": np.float32(spread or 1)}
-
-
-@dataclasses.dataclass
-class Reading:
-    """How to read a network's outputs. Each epoch's record keeps its own."""
-
-    candidates: int = 1
-    candidate: int = 0
-    mean: float = 0.0
-    spread: float = 1.0
-
-    def __call__(self, outputs: np.ndarray) -> np.ndarray:
-        return outputs.reshape(len(outputs), self.candidates, -1)[:, self.candidate] * self.spread + self.mean
 
 
 @dataclasses.dataclass
