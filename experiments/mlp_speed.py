@@ -19,8 +19,9 @@ from absl import app, flags
 from experiments.common import print_table
 from lingtext import config as configs
 from lingtext.heads import Examples, NetworkHead, heads_of
+from lingtext.report.wiring import scaled
 from lingtext.training.clock import Clock
-from lingtext.training.inputs import fit_scaling, scaled
+from lingtext.training.inputs import fit_scaling
 from lingtext.training.loop import Loop
 from lingtext.training.run import prepare
 

@@ -39,5 +39,6 @@ class Batch(NamedTuple):
 
     rows: Any  # int32 [rows]: positions in the split, -1 for padding
     lengths: Any  # int32 [rows]: tokens
-    labels: Any  # int32 [rows], or float32 in regression
+    labels: Any  # int32 [rows], or float32 in regression, or int8 [rows, classes] for several labels
+    weights: Any  # float32 [rows]
     blocks: dict[str, Any]

@@ -1,7 +1,9 @@
 """Judges a config's values, before any data loads. Each message names the key, its value and what would do."""
 
+import fnmatch
 import logging
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ from lingtext.errors import UserError, naming
 from lingtext.features.pipeline import Pipeline
 from lingtext.heads import NetworkHead, heads_of
 from lingtext.training.metrics import METRICS
+from lingtext.training.workdir import Workdir
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +63,16 @@ _RULES: dict[str, Rule] = {
     "model.sparse_scaling": _one_of("none", "maxabs", "rms"),
     "train.optimizer": _one_of("adagrad", "adam", "sgd"),
     "train.learning_rate": (lambda rate: 0 < rate < math.inf, "above 0"),
-    "train.class_weights": _one_of("none", "balanced"),
+    "train.class_weights": (
+        lambda value: bool(re.fullmatch(r"none|balanced|([^=]+=\d*\.?\d+(,|$))+", value)),
+        "none, balanced, or as in spam=3,ham=1",
+    ),
+    "data.test_share": (lambda share: 0 <= share < 1, "at least 0 and below 1"),
+    "data.folds": (lambda folds: folds == 0 or folds >= 2, "0, or at least 2"),
+    "data.delimiter": (
+        lambda mark: mark in ("tab", "\\t") or (len(mark) <= 1 and mark not in ('"', "\n", "\r")),
+        "one character, or tab",
+    ),
     "train.feed": _one_of("direct", "tfdata", "resident"),
 }
 
@@ -82,6 +94,15 @@ def check(config: ConfigDict) -> None:
         if not name.isidentifier() or name in ("train", "dev", "test", "predict") or not isinstance(source, str):
             raise UserError(f"data.more_tests.{name} must name a source, under a plain word that no other split has.")
 
+    if not 0 <= config.data.fold <= config.data.folds or (config.data.group and config.data.date):
+        raise UserError("data.fold must be from 0 to data.folds, and only one of data.group and data.date can be set.")
+    if config.task != "classification" and config.train.class_weights != "none":
+        raise UserError(f"train.class_weights is for classification. In {config.task}, weigh rows with data.weight.")
+    if config.data.label in config.data.text:
+        raise UserError(f"The column {config.data.label!r} cannot be both the text and the label.")
+    if config.start_from:
+        _check_start(config)
+
     # Whether a token block holds ids or values shows only once it is extracted, so here it may be either.
     kinds = {name: extractor.kind for name, extractor in Pipeline(config.text, config.features).extractors.items()}
     blocks = [Block(name, kind, 0) for name, kind in kinds.items()]
@@ -90,7 +111,7 @@ def check(config: ConfigDict) -> None:
         _check_is_block(f"model.blocks.{name}", name, config)
         if (settings.embedding and kinds[name] != "sparse") or (settings.layer and kinds[name] == "token"):
             raise UserError(f"model.blocks.{name}: only sparse blocks have an embedding, and token blocks no layer.")
-    for source in [*sources(config.data).values(), *map(Source, config.vectors.texts)]:
+    for source in [*sources(config.data).values(), *map(Source, () if config.start_from else config.vectors.texts)]:
         source.check_exists()
 
 
@@ -102,9 +123,42 @@ def check_against_store(config: ConfigDict, store: Store) -> None:
     for table in store.tables.values():
         if table is not None and table.shape[1] != config.vectors.size:
             raise UserError(f"vectors.size is {config.vectors.size}, but {config.vectors.source} has {table.shape[1]}.")
+    counts = store.survey["classes"]
+    if config.task == "classification" and len(counts) > max(30, store.survey["rows"]["train"] * 0.8):
+        raise UserError("Nearly every row has a label of its own. Is --label an id, or a number for --task=regression?")
+    if (
+        config.task == "classification"
+        and len(counts) > 20
+        and all(re.fullmatch(r"-?\d*\.?\d+", name) for name in counts)
+        and any("." in name for name in counts)
+    ):
+        log.warning("The labels are numbers with decimals, each taken as a class. Did you mean --task=regression?")
     for split in store.splits:
         if split != "predict" and (unseen := store.unseen[split]):
             log.warning("%s has labels that train lacks, whose rows count as errors: %s", split, ", ".join(unseen[:10]))
+
+
+def _check_start(config: ConfigDict) -> None:
+    old = Workdir(config.start_from).read(config.plugins).config
+    before, now = flatten(old.to_dict()), flatten(config.to_dict())
+    shaping = (
+        "task",
+        "text.*",
+        "features.*",
+        "vectors.size",
+        "model.*",
+        "heads.*.head",
+        "heads.*.hidden",
+        "heads.*.blocks",
+        "heads.*.costs",
+    )
+    for key in [*now, *(key for key in before if not key.startswith("heads."))]:
+        if (
+            key != "model.dropout"
+            and any(fnmatch.fnmatchcase(key, each) for each in shaping)
+            and before.get(key) != now.get(key)
+        ):
+            raise UserError(f"{key} is {now.get(key)!r}, but must stay {before.get(key)!r} as in {config.start_from}.")
 
 
 def _check_heads(config: ConfigDict, blocks: list[Block]) -> None:
@@ -113,6 +167,8 @@ def _check_heads(config: ConfigDict, blocks: list[Block]) -> None:
             head.check()
             if config.task not in head.tasks:
                 raise UserError(f"it is for {' and '.join(head.tasks)}, but task is {config.task}.")
+            if head.rank and (config.task == "multilabel" or config.start_from):
+                raise UserError("rank needs one label for each row, and a model that starts afresh.")
             for block in head.blocks:
                 _check_is_block("blocks", block, config)
             if not head.blocks_among(blocks, config.model):

@@ -1,25 +1,31 @@
-"""A trained model, opened from its work folder."""
+"""A trained model, opened from its work folder or from an export."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+from scipy import special
 
 from lingtext.data.dataset import Features
+from lingtext.data.files.table import as_cell
 from lingtext.data.labels import Labels
 from lingtext.data.sources import Row, in_shards
 from lingtext.errors import UserError
 from lingtext.features.pipeline import Pipeline
-from lingtext.heads import MatrixHead, NetworkHead, heads_of
+from lingtext.heads import heads_of
+from lingtext.report.explaining import Explanation, Trace, explanations
 from lingtext.storage import read_json
-from lingtext.training.matrices import MatrixModel
-from lingtext.training.metrics import score_outputs
+from lingtext.text.corpus import Corpus
+from lingtext.training.metrics import score_with_intervals
+from lingtext.training.saved import open_head
 from lingtext.training.workdir import Workdir
 
 # For a model that reads other columns besides the text: each one's cells, by name.
 Columns = Mapping[str, Sequence[Any]] | None
+
+_ROWS_TO_EXPLAIN_AT_A_TIME = 200
 
 
 class Classifier:
@@ -28,74 +34,99 @@ class Classifier:
     def __init__(
         self, path: str | Path, step: int | None = None, head: str | None = None, plugins: Sequence[str] = ()
     ) -> None:
-        workdir = Workdir(path)
-        run = workdir.read(plugins)
-        self.config, self.labels = run.config, run.labels
-        heads = heads_of(run.config)
-        if head is None:
-            head = read_json(workdir.results_file)["head"] if workdir.results_file.exists() else next(iter(heads))
-        if head not in heads:
-            raise UserError(f"{path} has no head {head!r}. It has {', '.join(heads)}.")
-        self.head, chosen, place = head, heads[head], workdir.head(head)
-        self.step: int | None = None
-        self._model: Any
-        if isinstance(chosen, MatrixHead):
-            if not chosen.can_be_saved:
-                raise UserError(f"The head {head} is for comparison only, and was not saved. See {place.predictions}.")
-            if step is not None or not place.results_file.exists():
-                raise UserError(f"The head {head} has {'not been trained yet' if step is None else 'no steps'}.")
-            self._model = MatrixModel.load(place.model, chosen, run.blocks, len(run.labels))
-        else:
-            from lingtext.training.networks import NetworkModel  # here, since only Flax heads need JAX
-
-            assert isinstance(chosen, NetworkHead)
-            if not place.checkpoints.is_dir():
-                raise UserError(f"{path} has no checkpoint yet: its first epoch has not ended.")
-            self._model = NetworkModel.load(place.checkpoints, run.config, chosen, run.blocks, len(run.labels), step)
-            self.step = self._model.step
-        self._pipeline = Pipeline.load(workdir.pipeline, [block.name for block in self._model.blocks])
+        self.workdir = Workdir(path)
+        self.run = self.workdir.read(plugins)
+        self.config, self.labels = self.run.config, self.run.labels
+        if head is None and self.workdir.results_file.exists():
+            head = read_json(self.workdir.results_file)["head"]
+        self.head: str = head or next(iter(heads_of(self.config)))
+        self._model = open_head(self.workdir, self.run, self.head, step)
+        self.step: int | None = self._model.step
+        self._pipeline = Pipeline.load(self.workdir.pipeline, [block.name for block in self._model.blocks])
 
     @property
     def data_columns(self) -> Sequence[str]:
         """The columns that it reads besides the text."""
         return self._pipeline.data_columns
 
+    def predict(self, texts: Iterable[str], columns: Columns = None) -> list[Any]:
+        """For each text its label, its list of labels, or its value."""
+        outputs = self.outputs(self._rows(texts, columns))
+        if self.config.task == "multilabel":
+            return [[self.labels[i] for i in np.flatnonzero(row > 0)] for row in outputs]
+        return [self.labels[i] for i in outputs.argmax(axis=1)] if self.labels else outputs[:, 0].tolist()
+
     def predict_proba(self, texts: Iterable[str], columns: Columns = None) -> np.ndarray:
         """float64 [texts, labels], in the order of `self.labels`."""
-        if not self.labels:
-            raise UserError("A regression model gives values and not probabilities. Use predict.")
-        return softmax(self.outputs(self._rows(texts, columns)), axis=1)
+        return self.probabilities(self.outputs(self._rows(texts, columns)))
 
-    def predict(self, texts: Iterable[str], columns: Columns = None) -> list[Any]:
-        """A label for each text, or in regression a value."""
-        outputs = self.outputs(self._rows(texts, columns))
-        return [self.labels[i] for i in outputs.argmax(axis=1)] if self.labels else outputs[:, 0].tolist()
+    def explain(self, text: str, label: str | None = None, columns: Mapping[str, Any] | None = None) -> Explanation:
+        """Why the text gets its likeliest label, or what speaks for and against another."""
+        cells = {name: [cell] for name, cell in columns.items()} if columns is not None else None
+        return next(self.explain_rows(self._rows([text], cells), label))
 
     def evaluate(self, examples: Iterable[Row]) -> dict[str, Any]:
         """Scores rows of a text, a label and any `data_columns`. A label that training never saw counts as an error."""
-        labels, gold, outputs = Labels(self.config.task, "The data", self.labels), [], []
+        labels, gold, outputs = Labels(self.config, "The data"), [], []
         for shard in in_shards(examples, self.config.data.shard_rows):
             gold.append(labels.encode([str(row[1]) for row in shard]))
-            outputs.append(self.outputs(shard))
+            outputs.append(self.outputs(shard).astype(np.float32))
         if not gold:
             raise UserError("There are no examples to score.")
-        return score_outputs(np.concatenate(gold), np.concatenate(outputs), labels.names)
+        names = labels.names(self.labels)
+        gold = [labels.renumber(encoded, names) for encoded in gold]
+        return score_with_intervals(np.concatenate(gold), np.concatenate(outputs), names)
+
+    def save(self, path: str | Path, prune: float = 0.0, quantize: bool = False) -> None:
+        """Exports this head alone. `prune` is the share of n-gram columns to drop."""
+        from lingtext.export import export
+
+        export(self.workdir, self.run, self.head, self.step, Path(path), prune, quantize)
+
+    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        if not self.labels:
+            raise UserError("A regression model gives values and not probabilities. Use predict.")
+        return special.expit(outputs) if self.config.task == "multilabel" else special.softmax(outputs, axis=1)
 
     def outputs(self, rows: Iterable[Row]) -> np.ndarray:
         """float64 [rows, labels] of logits, or [rows, 1] of values. The rows' labels are not read."""
-        parts = [np.zeros((0, len(self.labels) or 1))]
-        for shard in in_shards(rows, self.config.data.shard_rows):
-            texts, _, *cells = zip(*shard, strict=True)
-            corpus = self._pipeline.read(texts, dict(zip(self.data_columns, cells, strict=False)))
-            values = self._pipeline.transform(corpus)
-            parts.append(self._model.outputs(Features.of(self._model.blocks, values, corpus.lengths)))
-        return np.concatenate(parts)
+        shards = in_shards(rows, self.config.data.shard_rows)
+        parts = [self._model.outputs(self._extract(shard)[1]) for shard in shards]
+        return np.concatenate([np.zeros((0, len(self.labels) or 1)), *parts])
+
+    def explain_rows(self, rows: Iterable[Row], label: str | None = None) -> Iterator[Explanation]:
+        if self._wiring is None:
+            raise UserError(f"The head {self.head} is not made of linear layers, so it cannot be explained.")
+        if label is not None and label not in self.labels:
+            raise UserError(f"This model has no label {label!r}. It has {', '.join(self.labels[:30]) or 'none'}.")
+        for shard in in_shards(rows, _ROWS_TO_EXPLAIN_AT_A_TIME):
+            corpus, features = self._extract(shard)
+            trace = Trace(self._wiring, features, self.config.task)
+            classes = trace.outputs.argmax(axis=1) if label is None else np.full(len(shard), self.labels.index(label))
+            trace.follow(classes)
+            found = explanations(trace, [row[0] for row in shard], corpus, self._pipeline.extractors, self._names)
+            if self.labels:
+                for each, chosen, probabilities in zip(found, classes, self.probabilities(trace.outputs), strict=True):
+                    each.label, each.probability = self.labels[chosen], float(probabilities[chosen])
+            yield from found
+
+    @cached_property
+    def _wiring(self) -> Any:
+        return self._model.wiring()
+
+    @cached_property
+    def _names(self) -> dict[str, Sequence[str]]:
+        return {name: extractor.columns for name, extractor in self._pipeline.extractors.items()}
+
+    def _extract(self, rows: Sequence[Row]) -> tuple[Corpus, Features]:
+        texts, _, *cells = zip(*rows, strict=True)
+        corpus = self._pipeline.read(texts, dict(zip(self.data_columns, cells, strict=False)))
+        return corpus, Features.of(self._model.blocks, self._pipeline.transform(corpus), corpus.lengths)
 
     def _rows(self, texts: Iterable[str], columns: Columns) -> Iterable[Row]:
         if isinstance(texts, str):
             raise TypeError("Expected several texts. Put a single one in a list.")
         if missing := [name for name in self.data_columns if columns is None or name not in columns]:
             raise UserError(f"Besides the text, this model reads the columns {', '.join(missing)}.")
-        others = [columns[name] for name in self.data_columns] if columns is not None else []
-        cells = (["" if cell is None else str(cell) for cell in column] for column in others)
-        return ((text, "", *rest) for text, *rest in zip(texts, *cells, strict=True))
+        others = [map(as_cell, columns[name]) for name in self.data_columns] if columns is not None else []
+        return ((text, "", *rest) for text, *rest in zip(map(as_cell, texts), *others, strict=True))

@@ -1,11 +1,19 @@
-"""The one exception that means "the user can fix this"."""
+"""How lingtext tells users what they can fix, and what it has decided for them."""
 
 import contextlib
+import functools
+import logging
 from collections.abc import Iterator
 
 
 class UserError(ValueError):
     """A mistake in a config, a file or a command. The command line prints it without a traceback."""
+
+
+@functools.lru_cache(maxsize=1000)
+def notice(message: str) -> None:
+    """Warns once, although a file may be read several times."""
+    logging.getLogger("lingtext").warning("%s", message)
 
 
 @contextlib.contextmanager

@@ -1,12 +1,14 @@
 """Trains text classifiers on learned and engineered features together.
 
+  lingtext [train]  --train=FILE [--text=COL,COL] [--label=COL] [--dev=FILE] [--test=FILE] [--workdir=DIR]
   lingtext [train]  --config=FILE|NAME [--config.a.b=VALUE] [--workdir=DIR]
-                    [--train=FILE] [--dev=FILE] [--test=FILE] [--text=COL,COL] [--label=COL]
   lingtext prepare  --config=FILE|NAME ...          download and extract only
-  lingtext eval     --workdir=DIR [--input=FILE | --split=NAME] [--head=NAME] [--step=N]
-  lingtext predict  --workdir=DIR --input=FILE|- [--output=FILE] [--head=NAME] [--step=N]
+  lingtext eval     --workdir=DIR [--input=FILE | --split=NAME] [--step=N | --follow]
+  lingtext predict  --workdir=DIR --input=FILE|- [--output=FILE] [--keep=COL] [--top_k=N] [--threshold=P]
+  lingtext explain  --workdir=DIR --input=FILE|- [--output=FILE.html]
+  lingtext export   --workdir=DIR --output=DIR [--prune=SHARE] [--quantize]
   lingtext tokenize --input=FILE|- [--config=FILE|NAME]
-  lingtext features [--config=FILE|NAME ... --format=csv|arff|libsvm|npz|arpa --output=PREFIX]
+  lingtext features [--train=FILE ... --format=csv|arff|libsvm|npz|arpa --output=PREFIX]
                                                     bare, it lists extractors, heads and the rest
   lingtext infodens FILE.ini [FILE.ini ...]         runs INFODENS's own configs
 
@@ -24,41 +26,65 @@ from absl import app, flags
 from lingtext import __version__
 from lingtext.errors import UserError
 
-_DATA_FLAGS = ("config", "train", "dev", "test", "text", "label", "plugins")
-_MODEL_FLAGS = ("workdir", "head", "step", "plugins")
+_READING = ("text", "encoding", "delimiter", "sheet")
+_DATA = (
+    *("config", "plugins", "train", "dev", "test", "label", "task", "numbers", "categories", "weight"),
+    *("split_column", "group", "date", "folds", "start_from", *_READING),
+)
+_MODEL = ("workdir", "head", "step", "plugins")
 
 # Each verb is a module of lingtext.commands, whose `run` gets these flags.
 VERBS = {
-    "train": (*_DATA_FLAGS, "workdir"),
-    "prepare": _DATA_FLAGS,
-    "eval": (*_MODEL_FLAGS, "input", "split", "text", "label"),
-    "predict": (*_MODEL_FLAGS, "input", "output", "text"),
-    "tokenize": ("config", "input", "text", "plugins"),
-    "features": (*_DATA_FLAGS, "format", "output"),
+    "train": (*_DATA, "workdir"),
+    "prepare": _DATA,
+    "eval": (*_MODEL, *_READING, "input", "split", "label", "follow"),
+    "predict": (*_MODEL, *_READING, "input", "output", "keep", "top_k", "threshold"),
+    "explain": (*_MODEL, *_READING, "input", "output", "top_k"),
+    "export": (*_MODEL, *_READING, "output", "prune", "quantize", "input", "label"),
+    "tokenize": ("config", "plugins", "input", *_READING),
+    "features": (*_DATA, "format", "output"),
     "infodens": ("workdir",),
 }
 
-
-def _define_flags() -> flags.FlagValues:
-    values = flags.FlagValues()
-    for name, meaning in {
-        "config": "A config's file or name; with --train, `default`. --config.KEY=VALUE changes one of its keys.",
-        "workdir": "The run's folder. Training defaults to runs/NAME-DIGEST.",
-        "train": "Training data (data.train). It drops the config's own dev and test sets.",
-        "dev": "Data that chooses the best epoch (data.dev).",
-        "test": "Data to report on (data.test).",
-        "text": "A file's text columns, with commas between (data.text).",
-        "label": "A file's label column (data.label).",
-        "input": "A .csv, .tsv or .jsonl file; or one text a line in a .txt file or - for standard input.",
-        "output": "For predict, a .jsonl file in place of standard output. For features, how the files' names start.",
-        "format": "The formats to export, with commas between. The default is npz.",
-        "head": "The head to use in place of the one that did best on dev.",
-        "plugins": "Python files that register classes, with commas between (plugins).",
-        "split": "One of the run's splits, or another from its corpus. The default is test.",
-    }.items():
-        flags.DEFINE_string(name, None, meaning, flag_values=values)
-    flags.DEFINE_integer("step", None, "The checkpoint to use in place of the best.", flag_values=values)
-    return values
+_FLAGS = {
+    "config": "A config's file or name; with --train, `default`. --config.KEY=VALUE changes one of its keys.",
+    "workdir": "A run's folder, or an exported model. Training defaults to runs/NAME-DIGEST.",
+    "train": "Training data: a file, a pattern or a corpus. It drops the config's own dev and test sets.",
+    "dev": "Data that chooses the epoch and calibrates. Without it, a tenth of train does.",
+    "test": "Data to report on.",
+    "text": "The text columns, with commas between.",
+    "label": "The label column.",
+    "task": "classification, multilabel or regression.",
+    "numbers": "Numeric columns to learn from too.",
+    "categories": "Categorical columns to learn from too.",
+    "weight": "A column with each training row's weight.",
+    "split_column": "A column that says train, dev or test.",
+    "group": "A column, such as an author, whose rows stay on one side of a split.",
+    "date": "A column of dates. The latest rows are held out.",
+    "folds": "Also cross-validates, in so many folds.",
+    "start_from": "A trained model to go on from, with its config.",
+    "encoding": "The files' encoding, where the one worked out is wrong.",
+    "delimiter": "The character between cells, or tab, where the one worked out is wrong.",
+    "sheet": "The sheet of an xlsx file.",
+    "plugins": "Python files that register classes, with commas between.",
+    "input": "A table; or one text a line, in a .txt file or - for standard input.",
+    "output": "predict: a .jsonl, .csv, .tsv or .xlsx file. explain: .html or .jsonl. features: how names start.",
+    "split": "One of the run's splits, or another from its corpus. The default is test.",
+    "head": "The head to use in place of the one that did best on dev.",
+    "step": "The checkpoint to use in place of the best.",
+    "follow": "Scores each checkpoint of a running job, a JSON line each, until it ends.",
+    "keep": "Input columns to copy to the output. A table keeps them all by default.",
+    "top_k": "predict: lists only the likeliest labels. explain: how many features to show.",
+    "threshold": "Abstains below this probability. With several labels, the probability that each needs.",
+    "prune": "The share of n-grams to drop.",
+    "quantize": "Stores weights in one byte each.",
+    "format": "The formats to export, with commas between. The default is npz.",
+}
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("step", "top_k"), flags.DEFINE_integer),
+    **dict.fromkeys(("threshold", "prune"), flags.DEFINE_float),
+    **dict.fromkeys(("follow", "quantize"), flags.DEFINE_boolean),
+}
 
 
 def _parse(argv: list[str]) -> tuple[str, dict[str, Any]]:
@@ -72,7 +98,9 @@ def _parse(argv: list[str]) -> tuple[str, dict[str, Any]]:
                 raise UserError(f"{word} needs a value, as in {word}=VALUE.")
         else:
             rest.append(word)
-    values = _define_flags()
+    values = flags.FlagValues()
+    for name, meaning in _FLAGS.items():
+        _TYPES.get(name, flags.DEFINE_string)(name, None, meaning, flag_values=values)
     try:
         verb, *extra = values(rest)[1:] or ["train"]
     except flags.Error as error:
@@ -94,8 +122,7 @@ def _parse(argv: list[str]) -> tuple[str, dict[str, Any]]:
 def execute(argv: list[str]) -> int:
     """Runs one command line and returns its exit status."""
     if {"--help", "-h"} & set(argv) or len(argv) == 1:
-        values = _define_flags()
-        print(__doc__, *(f"  --{name:9}{values[name].help}" for name in values), sep="\n")
+        print(__doc__, *(f"  --{name:14}{meaning}" for name, meaning in _FLAGS.items()), sep="\n")
         return 0
     if "--version" in argv:
         print(f"lingtext {__version__}")

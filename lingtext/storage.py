@@ -20,16 +20,22 @@ State = dict[str, Any]
 
 
 @contextlib.contextmanager
+def explaining_gzip(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise UserError(f"{path} is a damaged gzip file: {error}.") from None
+
+
+@contextlib.contextmanager
 def open_text(path: Path, encoding: str = "utf-8-sig", newline: str | None = None) -> Iterator[IO[str]]:
     """Opens a plain or gzipped text file, and names the file in any failure to read it."""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rt", encoding=encoding, newline=newline) as file:
+        with explaining_gzip(path), opener(path, "rt", encoding=encoding, newline=newline) as file:
             yield file
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not {error.encoding.upper()} text. Save it in that encoding.") from None
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise UserError(f"{path} is a damaged gzip file: {error}.") from None
 
 
 def numbered_lines(path: Path, encoding: str = "utf-8-sig") -> Iterator[tuple[int, str]]:
@@ -47,11 +53,12 @@ def digest(value: Any) -> str:
 def file_digest(path: Path) -> str:
     """The SHA-256 of a file's content, uncompressed if it is gzipped."""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise UserError(f"{path} is a damaged gzip file: {error}.") from None
+    with explaining_gzip(path), opener(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def folder_digest(folder: Path) -> str:
+    return digest({str(path.relative_to(folder)): file_digest(path) for path in folder.rglob("*") if path.is_file()})
 
 
 def read_json(path: Path, **options: Any) -> Any:
@@ -99,10 +106,24 @@ def save_state(folder: Path, state: State) -> None:
     write_json(folder / "state.json", state, default=refer, indent=None)
 
 
+def quantized(value: Any) -> Any:
+    """State with its large matrices as bytes, which `load_state` turns back into floats."""
+    if isinstance(value, dict):
+        return {key: quantized(each) for key, each in value.items()}
+    if not (isinstance(value, np.ndarray) and value.dtype == np.float32 and value.ndim > 1 and value.size > 1000):
+        return value
+    # A step for each row, unless rows are so short that their steps would take more room than they do.
+    largest = np.abs(value).max(axis=-1 if value.shape[-1] >= 16 else 0, keepdims=True)
+    steps = np.where(largest > 0, largest / 127, 1).astype(np.float32)
+    return {"$int8": np.round(value / steps).astype(np.int8), "steps": steps}
+
+
 def load_state(folder: Path) -> State:
     """The inverse of `save_state`. Arrays are mapped, so unused ones cost nothing."""
 
     def follow(group: dict[str, Any]) -> Any:
+        if "$int8" in group:
+            return group["$int8"] * group["steps"]
         if "$file" not in group:
             return group
         path = folder / Path(group["$file"]).name

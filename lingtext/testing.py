@@ -64,6 +64,11 @@ def check_extractor(
         assert len(set(names)) == len(names) == extractor.width, f"{name} must give each column a name of its own."
         assert all(isinstance(each, str) and each for each in names), f"{name} must name its columns with strings."
 
+        corpus = read(pipeline, texts, range(len(texts)))
+        if (parts := extractor.by_word(corpus)) is not None:
+            owners = sparse.csr_array(corpus.rows == np.arange(len(texts))[:, None], dtype=float)
+            same(sparse.csr_array(owners @ parts).toarray(), whole, "has parts by word that do not add up to it")
+
         alone = np.concatenate([block(pipeline, [row]) for row in range(len(texts))])
         same(alone, whole, "gives a text other values alone than among others")
         same(block(pipeline), whole, "changes as it transforms")

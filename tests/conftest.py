@@ -69,6 +69,16 @@ def trained(small, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def linear(tmp_path_factory):
+    """A finished run of the default config on the demo posts, with a small MLP beside its stack."""
+    folder = tmp_path_factory.mktemp("linear")
+    mlp = {"hidden": 16, "optimizer": "adam", "learning_rate": 0.01, "max_epochs": 4}
+    data = {f"data.{split}": f"demo:{split}" for split in ("train", "dev", "test")}
+    train_and_evaluate(configs.load("default", data | {"heads.mlp": mlp, "train.devices": 1}), folder)
+    return folder
+
+
 @pytest.fixture
 def cli(capsys):
     """Runs a command line in this process. Returns its status, stdout and stderr."""

@@ -102,7 +102,7 @@ def test_prepare(cli, small_flags):
     ("arguments", "message"),
     [
         ("fly", "Unknown command 'fly'"),
-        ("train", "needs --config"),
+        ("train", "needs --train or --config"),
         ("--config=nope", "neither a file nor one of"),
         ("--config=demo --speed=9", "Unknown command line flag 'speed'"),
         ("--config=demo --config.seed", "needs a value"),
@@ -138,7 +138,15 @@ def test_training_and_prediction_work_without_tensorflow(small_flags, tmp_path):
 def test_a_run_through_tfdata_prints_only_its_own_lines(small_flags, tmp_path, monkeypatch):
     monkeypatch.setenv("TQDM_DISABLE", "1")
     done = in_a_process(*small_flags, "--config.train.feed=tfdata", f"--workdir={tmp_path}")
-    assert [line.split()[0] for line in done.stderr.splitlines()] == ["Work", "Epoch", "Epoch", "Epoch"]
+    assert [line.split()[0] for line in done.stderr.splitlines()] == [
+        "Work",
+        "Rows:",
+        "Classes",
+        "Check:",
+        "Epoch",
+        "Epoch",
+        "Epoch",
+    ]
 
 
 def test_the_full_lingcnn_on_semeval(real_data, cli, tmp_path):

@@ -226,5 +226,5 @@ def test_numbers_categories_and_libsvm(extract):
     assert (columns, new.tolist()) == (["shop=north", "shop=south"], [[0, 0], [0, 1]])
     columns, known, new = extract({"extractor": "libsvm"}, **given)
     assert (columns, known.tolist(), new.tolist()) == (["libsvm 1", "libsvm 2"], [[0, 5], [1, 0]], [[0, 0], [2, 0]])
-    with pytest.raises(UserError, match="'shop' holds 'north', which is not a finite number"):
+    with pytest.raises(UserError, match="'shop': the cell 'north' is not a number"):
         extract({"extractor": "numbers", "names": "shop"}, **given)

@@ -2,18 +2,22 @@
 
 import json
 import logging
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
 
-import lingtext
-from lingtext.commands.flags import listed, required
+from lingtext.classifier import Classifier
+from lingtext.commands.flags import input_for, model_from, required
 from lingtext.data.sources import Row, Source
 from lingtext.data.splits import read_splits, sources
 from lingtext.errors import UserError
 from lingtext.heads import heads_of
 from lingtext.progress import progress
-from lingtext.training.workdir import Run, Workdir
+from lingtext.training.workdir import Workdir
 
 log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LOOKS = 1.0
 
 
 def run(
@@ -23,44 +27,69 @@ def run(
     plugins: str | None,
     input: str | None,
     split: str | None,
-    text: str | None,
-    label: str | None,
+    follow: bool | None,
+    **reading: str | None,
 ) -> None:
-    if input and split:
-        raise UserError("Give --input or --split, not both.")
-    if not input and (text or label):
-        raise UserError("--text and --label name the columns of --input.")
-    folder = required(workdir, "workdir")
-    model = lingtext.load(folder, step, head, listed(plugins))
-    data = model.config.data
-    if input:
-        source = Source(input, listed(text, data.text), label or data.label, model.data_columns)
-        source.check_exists()
-        examples = source.examples()
+    if (input and split) or (follow and (step is not None or input == "-")):
+        raise UserError("--input does not go with --split, nor --follow with --step or standard input.")
+    if not input and any(reading.values()):
+        raise UserError(f"--{next(name for name in reading if reading[name])} describes --input, which is not given.")
+
+    def scores_at(step: int | None, head: str | None = head) -> dict[str, Any]:
+        model = model_from(workdir, head, step, plugins)
+        examples = input_for(model, input, True, **reading).examples() if input else own_split(model, split)
+        scores = model.evaluate(progress("Scoring", examples, unit="text"))
+        if unseen := list(scores.get("classes", []))[len(model.labels) :]:
+            log.warning("Rows whose labels training never saw count as errors: %s", ", ".join(unseen[:10]))
+        return scores
+
+    if follow:
+        _follow(Workdir(required(workdir, "workdir")), head, scores_at)
     else:
-        split = split or ("test" if data.test else "dev")
-        examples = _split(Workdir(folder).read(listed(plugins)), split, model.data_columns)
-        if split == "dev" and getattr(heads_of(model.config)[model.head], "refit", False):
-            log.warning("This model went on to learn from dev. results.json has its score from before that.")
-
-    scores = model.evaluate(progress("Scoring", examples, unit="text"))
-    if model.labels and (unseen := scores["confusion"]["labels"][len(model.labels) :]):
-        log.warning("Rows whose labels training never saw count as errors: %s", ", ".join(unseen[:10]))
-    print(json.dumps(scores, indent=1))
+        print(json.dumps(scores_at(step), indent=1))
 
 
-def _split(saved: Run, name: str, columns: Sequence[str]) -> Iterator[Row]:
-    """One of the run's own splits, or another split of the corpus that it was trained on."""
-    data = saved.config.data
-    own = {split: source for split, source in sources(data).items() if source.label}
-    names = list(dict.fromkeys([*own, *["dev"] * bool(data.dev_share)]))
-    if name in names:
-        origin = name if name in own else "train"  # a dev set that was drawn from train
-        if own[origin].digest() != saved.inputs[origin]:
-            raise UserError(f"{own[origin].name} has changed since training. Score it with --input.")
-        return read_splits(data, saved.config.task, columns)[name]
-    corpus = own["train"].corpus
-    others = [split for split in corpus.SPLITS if split not in names] if corpus else []
+def own_split(model: Classifier, name: str | None) -> Iterator[Row]:
+    """One of the run's splits, or another of the corpus that it was trained on. The default is test, or else dev."""
+    data = model.config.data
+    if not data.train:
+        raise UserError("An exported model does not know its data. Give --input.")
+    named = sources(data)
+    for origin in {name if name in named else "train"} if name else {"train", "test", "dev"} & set(named):
+        if named[origin].digest() != model.run.inputs[origin]:
+            raise UserError(f"{named[origin].name} has changed since training. Score it with --input.")
+    splits = read_splits(data, model.config.task, model.data_columns)
+    splits.pop("predict", None)
+    name = name or ("test" if "test" in splits else "dev")
+    if name == "dev" and getattr(heads_of(model.config)[model.head], "refit", False):
+        log.warning("This model went on to learn from dev. results.json has its score from before that.")
+    if name in splits:
+        return splits[name]
+    corpus = named["train"].corpus
+    others = [split for split in corpus.SPLITS if split not in splits] if corpus else []
     if name not in others:
-        raise UserError(f"This run has no split {name!r}. It has {', '.join([*names, *others])}.")
-    return Source(f"{data.train.partition(':')[0]}:{name}", columns=columns).examples()
+        raise UserError(f"This run has no split {name!r}. It has {', '.join([*splits, *others])}.")
+    return Source(f"{data.train.partition(':')[0]}:{name}", columns=model.data_columns).examples()
+
+
+def _follow(workdir: Workdir, head: str | None, scores_at: Callable[[int | None, str | None], dict[str, Any]]) -> None:
+    """Waits for a job that has yet to start, and ends when the job does."""
+    done: set[tuple[str, int]] = set()
+    if not workdir.run_file.exists():
+        log.info("Waiting for a run to start in %s.", workdir.path)
+    while True:
+        is_over = workdir.run_file.exists() and not workdir.is_in_use()
+        folders = [path for path in workdir.path.glob(f"checkpoints/{head or '*'}/*") if path.name.isdecimal()]
+        for name, step in sorted({(path.parent.name, int(path.name)) for path in folders} - done):
+            done.add((name, step))
+            try:
+                print(json.dumps({"head": name, "step": step, **scores_at(step, name)}), flush=True)
+            except UserError:
+                if (workdir.head(name).checkpoints / str(step)).exists():
+                    raise
+                log.info("The checkpoint at step %d was replaced before it could be scored.", step)
+        if is_over:
+            break
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+    if not done:  # its heads have no epochs
+        print(json.dumps(scores_at(None, head)))

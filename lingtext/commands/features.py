@@ -31,6 +31,8 @@ def run(
         configs.load(config, plugins | overrides) if config else configs.resolve({}, plugins | overrides)
         print(_catalogue())
         return
+    if (overrides.get("task") or data["task"]) == "multilabel":
+        raise UserError("The export formats hold one label for each row, so they do not go with the task multilabel.")
     prefix, formats = required(output, "output"), listed(format, ["npz"])
     # Nothing is trained, so no rows need be held out.
     settings = config_from(config, {"data.dev_share": "0", "heads": {}} | overrides, **data)

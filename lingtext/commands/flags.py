@@ -1,14 +1,21 @@
 """What the verbs share in turning flags into settings."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from ml_collections import ConfigDict
 
 from lingtext import config as configs
+from lingtext.classifier import Classifier
+from lingtext.data.sources import Source
 from lingtext.errors import UserError
 
 T = TypeVar("T")
+
+# The key that each flag is short for, where that is not its own name under `data`.
+_KEYS = {"task": "task", "plugins": "plugins", "start_from": "start_from", "split_column": "data.split"}
+_NO_HELD_OUT: dict[str, Any] = {"data.dev": "", "data.test": "", "data.more_tests": {}, "data.predict": ""}
 
 
 def required(value: T | None, flag: str) -> T:
@@ -17,16 +24,53 @@ def required(value: T | None, flag: str) -> T:
     return value
 
 
-def config_from(config: str | None, overrides: dict[str, Any], plugins: str | None, **data: str | None) -> ConfigDict:
-    """`data` holds the flags that are short for keys of the config's `data` group."""
-    given: dict[str, object] = {f"data.{key}": value for key, value in data.items() if value is not None}
-    if "data.train" in given:  # the config's test sets belong to its own training data
-        given = {"data.dev": "", "data.test": "", "data.more_tests": {}} | given
-        config = config or "default"
-    if plugins:
-        given["plugins"] = plugins
-    return configs.load(required(config, "config"), given | overrides)
+def listed(flag: str | None) -> list[str]:
+    return [item.strip() for item in flag.split(",")] if flag else []
 
 
-def listed(flag: str | None, default: Sequence[str] = ()) -> Sequence[str]:
-    return [item.strip() for item in flag.split(",")] if flag else default
+def keys_of(flags: dict[str, Any]) -> dict[str, Any]:
+    """The config keys that these flags set."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    blocks = {
+        f"features.{name}": {"names": listed(given.pop(name))} for name in ("numbers", "categories") if name in given
+    }
+    return blocks | {_KEYS.get(name, f"data.{name}"): value for name, value in given.items()}
+
+
+def config_from(config: str | None, overrides: dict[str, Any], **flags: str | None) -> ConfigDict:
+    given = keys_of(flags) | overrides
+    if flags["train"]:  # the config's test sets belong to its own training data
+        given = _NO_HELD_OUT | given
+    if config or not given.get("start_from"):
+        return configs.load(config or ("default" if flags["train"] else required(config, "train or --config")), given)
+    old = Classifier(given["start_from"], plugins=listed(flags["plugins"]))
+    heads = {name: options for name, options in old.config.heads.to_dict().items() if name == old.head}
+    # The old file's layout need not be the new one's, so only the columns that the model reads are remembered.
+    data = {key: old.config.data[key] for key in ("text", "label", "merge_labels", "label_separator")}
+    plugins = listed(flags["plugins"]) or old.config.plugins
+    return configs.resolve(old.config.to_dict() | {"heads": heads, "data": data, "plugins": plugins}, given)
+
+
+def model_from(workdir: str | None, head: str | None, step: int | None, plugins: str | None) -> Classifier:
+    return Classifier(required(workdir, "workdir"), step, head, listed(plugins))
+
+
+def input_for(model: Classifier, input: str | None, labelled: bool, **reading: str | None) -> Source:
+    """The columns are remembered from training. How the training file was saved says nothing about this one."""
+    remembered = {key: model.config.data[key] for key in ("text", "label")}
+    data = configs.resolve({"data": remembered}, keys_of(reading)).data
+    source = Source.under(data, required(input, "input"), model.data_columns, labelled)
+    source.check_exists()
+    return source
+
+
+def output_for(source: Source, output: str | None, suffixes: Sequence[str]) -> Path | None:
+    """None for standard output."""
+    if output is None or output == "-":
+        return None
+    if Path(output).suffix.lower() not in suffixes:
+        raise UserError(f"--output must end in {' or '.join(suffixes)}, unlike {output}.")
+    if any(Path(output).resolve() == path.resolve() for path in source.files().values()):
+        raise UserError("--output would overwrite --input.")
+    Path(output).parent.mkdir(parents=True, exist_ok=True)
+    return Path(output)

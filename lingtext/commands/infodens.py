@@ -8,6 +8,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from scipy import sparse
 
+from lingtext.data.files import Dialect
 from lingtext.data.parallel_files import read_rows
 from lingtext.errors import UserError
 from lingtext.features.exports import Csv
@@ -16,8 +17,9 @@ from lingtext.infodens.ini import read_ini
 from lingtext.infodens.job import Job
 from lingtext.infodens.outputs import report_block, write_descriptions, write_features
 from lingtext.parallel import at_most
+from lingtext.report.wiring import scaled
 from lingtext.storage import read_json, write_json
-from lingtext.training.inputs import fit_scaling, scaled
+from lingtext.training.inputs import fit_scaling
 from lingtext.training.run import prepare, train_and_evaluate
 from lingtext.training.workdir import Workdir
 
@@ -25,7 +27,7 @@ from lingtext.training.workdir import Workdir
 def run(files: list[str], workdir: str | None) -> None:
     job = Job([read_ini(Path(name)) for name in files or ["testconfig.txt"]])
     labels = {
-        split: np.array([float(row[0]) for row in read_rows(f"number:{job.settings[key]}", ["text"])])
+        split: np.array([float(row[0]) for row in read_rows(f"number:{job.settings[key]}", ["text"], Dialect())])
         for split, key in (("train", "train classes"), ("test", "test classes"))
         if key in job.settings
     }

@@ -5,10 +5,9 @@ from typing import Any
 
 from lingtext.commands.flags import config_from
 from lingtext.config import identity
+from lingtext.report.pages import format_score, metrics_in
 from lingtext.storage import digest
 from lingtext.training.run import train_and_evaluate
-
-_PERCENTAGES = ("accuracy", "macro_f1", "macro_recall", "f1_pos_neg")
 
 
 def run(config: str | None, overrides: dict[str, str], workdir: str | None, **data: str | None) -> None:
@@ -20,14 +19,17 @@ def run(config: str | None, overrides: dict[str, str], workdir: str | None, **da
 def closing_table(results: dict[str, Any], workdir: str) -> str:
     heads = results["heads"]
     scored = [(head, split, scores) for head, its in heads.items() for split, scores in its["splits"].items()]
-    metrics = [m for m in (*_PERCENTAGES, "pearson", "mae", "mse") if any(s.get(m) is not None for *_, s in scored)]
+    metrics = metrics_in(scores for *_, scores in scored)
     rows = [["head, split" if len(heads) > 1 else "split", "examples", *metrics]]
     for head, split, scores in scored:
         name = f"{head}, {split}" if len(heads) > 1 else split
-        rows.append([name, str(scores["examples"]), *(_cell(metric, scores[metric]) for metric in metrics)])
+        rows.append([name, str(scores["examples"]), *(format_score(scores[metric], metric) for metric in metrics)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows] + [""]
 
+    for metric, each in results.get("cross_validation", {}).items():
+        mean, deviation = (format_score(each[key], metric) for key in ("mean", "deviation"))
+        lines.append(f"Over {len(each['folds'])} folds, {metric} is {mean} with a standard deviation of {deviation}.")
     if samples := [split for split, each in results["data"].items() if each["sample"]]:
         lines.append(f"From a sample of the corpus ({', '.join(samples)}): scores do not compare with published ones.")
     if len(heads) > 1:
@@ -36,8 +38,5 @@ def closing_table(results: dict[str, Any], workdir: str) -> str:
     if "best" in results and "dev" in results["splits"]:
         best = results["best"]
         speed = f"Best epoch by dev {best['metric']}: {best['epoch']} of {len(results['history'])}. {speed}"
-    return "\n".join([*lines[0 if scored else 2 :], speed, f"All results: {Path(workdir) / 'results.json'}"])
-
-
-def _cell(metric: str, value: float | None) -> str:
-    return "-" if value is None else f"{100 * value:.2f}" if metric in _PERCENTAGES else f"{value:.4g}"
+    files = [path for path in (Path(workdir, "report.html"), Path(workdir, "results.json")) if path.exists()]
+    return "\n".join([*lines[0 if scored else 2 :], speed, f"More in {' and '.join(map(str, files))}"])

@@ -54,7 +54,7 @@ def gather(features: Features, rows: Any, shape: Shape, xp: Any = np) -> Batch:
             filled = owners < groups.shape[1]
             bag = take(ragged.ids, sources, filled), take(ragged.values, sources, filled), owners
         blocks[name] = Bag(*(array.reshape(*rows.shape[:-1], -1) for array in bag))
-    return Batch(rows, lengths, take(features.labels, rows, real), blocks)
+    return Batch(rows, lengths, take(features.labels, rows, real), take(features.weights, rows, real), blocks)
 
 
 @numba.njit(cache=True, nogil=True)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from lingtext.blocks import Block
+from lingtext.errors import UserError
 from lingtext.features.extractor import Extractor
 from lingtext.storage import read_json, write_json
 
@@ -28,7 +29,8 @@ class Features(NamedTuple):
 
     starts: Any  # [texts]: where each text begins in the token blocks
     lengths: Any  # int32 [texts]
-    labels: Any  # int32 [texts], or float32 in regression
+    labels: Any  # int32 [texts], or float32 in regression, or int8 [texts, classes] for several labels
+    weights: Any  # float32 [texts], with a mean of 1
     per_token: dict[str, Any]  # [tokens, ...]
     per_text: dict[str, Any]  # [texts, ...]
     bags: dict[str, Ragged]
@@ -46,14 +48,22 @@ class Features(NamedTuple):
         }
         labels = np.zeros(len(lengths), np.int32) if labels is None else labels
         starts = np.cumsum(lengths, dtype=np.int64) - lengths
-        return cls(starts, lengths.astype(np.int32), labels, of_kind("ids", "token"), of_kind("dense"), bags)
+        return cls(
+            starts,
+            lengths.astype(np.int32),
+            labels,
+            np.ones(len(lengths), np.float32),
+            of_kind("ids", "token"),
+            of_kind("dense"),
+            bags,
+        )
 
     def only(self, blocks: Sequence[Block]) -> Features:
         """Without the blocks that a model does not read. With no token block left, lengths stop mattering."""
         names = {block.name for block in blocks}
-        per_token, per_text, bags = ({k: v for k, v in group.items() if k in names} for group in self[3:])
+        per_token, per_text, bags = ({k: v for k, v in group.items() if k in names} for group in self[4:])
         lengths = self.lengths if per_token else np.zeros_like(self.lengths)
-        return Features(self.starts, lengths, self.labels, per_token, per_text, bags)
+        return Features(self.starts, lengths, self.labels, self.weights, per_token, per_text, bags)
 
     def take(self, keep: np.ndarray) -> Features:
         """The texts where `keep` is true."""
@@ -65,7 +75,7 @@ class Features(NamedTuple):
         per_token = {name: values[tokens] for name, values in self.per_token.items()}
         per_text = {name: values[keep] for name, values in self.per_text.items()}
         starts = np.cumsum(lengths, dtype=np.int64) - lengths
-        return Features(starts, lengths, self.labels[keep], per_token, per_text, bags)
+        return Features(starts, lengths, self.labels[keep], self.weights[keep], per_token, per_text, bags)
 
     def matrix(self, block: Block) -> Any:
         """float32 [texts, width], dense or sparse. Over a text's tokens, ids are counted and values averaged."""
@@ -108,7 +118,10 @@ def describe_blocks(extractors: Mapping[str, Extractor], values: Mapping[str, An
 
 
 def write_split(
-    folder: Path, extractors: Mapping[str, Extractor], shards: Iterable[tuple[np.ndarray, np.ndarray, dict[str, Any]]]
+    folder: Path,
+    extractors: Mapping[str, Extractor],
+    shards: Iterable[tuple[np.ndarray, np.ndarray, dict[str, Any]]],
+    weights: np.ndarray | None = None,
 ) -> None:
     """Appends each shard's lengths, labels and blocks to one flat file apiece, so that a batch is one gather each."""
     folder.mkdir(parents=True)
@@ -128,6 +141,10 @@ def write_split(
                 append(f"{name}.sizes", np.diff(block.indptr).astype(np.int32))
                 append(f"{name}.ids", block.indices.astype(np.int32, copy=False))
             append(f"{name}.values", block.data if sparse.issparse(block) else block)
+    if weights is not None:
+        if not weights.any():
+            raise UserError("Every training row has the weight 0.")
+        append("weights", (weights / weights.mean()).astype(np.float32))
     blocks = [dataclasses.asdict(block) for block in describe_blocks(extractors, values)]
     write_json(folder / "split.json", {"blocks": blocks, "arrays": layout})
 
@@ -147,4 +164,5 @@ def open_split(folder: Path) -> tuple[list[Block], Features]:
         if block.kind == "sparse":
             offsets = np.concatenate([[0], np.cumsum(arrays[f"{block.name}.sizes"], dtype=np.int64)])
             values[block.name] = Ragged(offsets, arrays[f"{block.name}.ids"], values[block.name])
-    return blocks, Features.of(blocks, values, arrays["lengths"], arrays["labels"])
+    features = Features.of(blocks, values, arrays["lengths"], arrays["labels"])
+    return blocks, features._replace(weights=arrays.get("weights", features.weights))

@@ -1,32 +1,98 @@
 """Labels as numbers."""
 
+import ast
+import collections
+import re
+import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from ml_collections import ConfigDict
 
-from lingtext.data.parallel_files import parse_number
+from lingtext.errors import UserError, notice
+from lingtext.text.numbers import parse_number
+
+
+def loosely(label: str) -> str:
+    """The same for labels that differ only in case, spacing or a `.0`."""
+    plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", plain)
+
+
+def _as_list(cell: str) -> list[str] | None:
+    """A list as JSON or Python writes it."""
+    if cell.startswith("[") and cell.endswith("]"):
+        try:
+            return [str(item) for item in ast.literal_eval(cell)]
+        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            pass
+    return None
 
 
 class Labels:
-    """Encodes one split's labels as they are read: classes by their first appearance, or values."""
+    """Encodes one split's labels as they are read. Classes are numbered as they appear, and renumbered at the end."""
 
-    def __init__(self, task: str, where: str, known: Sequence[str] = ()) -> None:
-        self._is_value, self._where = task == "regression", where
-        self._ids = {name: i for i, name in enumerate(known)}
-
-    @property
-    def names(self) -> list[str]:
-        return list(self._ids)
+    def __init__(self, config: ConfigDict, where: str) -> None:
+        self._task, self._where, self._limit = config.task, where, config.limits.classes
+        self._key = loosely if config.data.merge_labels else str
+        self._separator = re.escape(config.data.label_separator) or "[,;|]"
+        self._ids: dict[str, int] = {}  # by spelling
+        self._counts: collections.Counter[str] = collections.Counter()
 
     def encode(self, cells: Sequence[str]) -> np.ndarray:
-        """int32 [rows], or float32 in regression."""
-        if self._is_value:
+        """int32 [rows]; float32 [rows] in regression; int32 [rows, most labels] padded with -1 for several labels."""
+        if self._task == "regression":
             return np.array([parse_number(cell, self._where) for cell in cells], np.float32)
-        return np.array([self._ids.setdefault(cell, len(self._ids)) for cell in cells], np.int32)
+        if self._task == "classification":
+            self._add(cells)
+            return np.array([self._ids[cell] for cell in cells], np.int32)
+        lists = {cell: self._parts(cell) for cell in set(cells)}
+        self._add([label for cell in cells for label in lists[cell]])
+        width = max(map(len, lists.values()))
+        padded = {cell: [self._ids[x] for x in its] + [-1] * (width - len(its)) for cell, its in lists.items()}
+        return np.array([padded[cell] for cell in cells], np.int32)
 
-    def renumber(self, encoded: np.ndarray, names: Sequence[str]) -> np.ndarray:
-        """As positions in `names`."""
-        if self._is_value:
+    def names(self, known: Sequence[str] = ()) -> list[str]:
+        """`known`, and then the other classes in order, each in its commonest spelling."""
+        chosen = {self._key(name): name for name in known}
+        merged = []
+        for spelling, _ in self._counts.most_common():
+            if (name := chosen.setdefault(self._key(spelling), spelling)) != spelling:
+                merged.append(f"{spelling!r} as {name!r}")
+        if merged:
+            notice(
+                f"{self._where}: {len(merged)} spellings of labels are merged, such as {', '.join(merged[:5])}. "
+                "--config.data.merge_labels=false keeps them apart."
+            )
+        return [*known, *sorted(set(chosen.values()) - set(known))]
+
+    def renumber(self, encoded: Any, names: Sequence[str]) -> np.ndarray:
+        """As positions in `names`. Several labels a row become int8 [rows, names] of 0 and 1."""
+        if self._task == "regression":
             return encoded
-        position = {name: i for i, name in enumerate(names)}
-        return np.array([position[name] for name in self._ids], np.int32)[encoded]
+        position = {self._key(name): i for i, name in enumerate(names)}
+        ids = np.array([*(position[self._key(spelling)] for spelling in self._ids), len(names)], np.int32)[encoded]
+        if self._task == "classification":
+            return ids
+        marks = np.zeros((len(ids), len(names) + 1), np.int8)
+        np.put_along_axis(marks, ids, 1, axis=1)
+        return marks[:, :-1]
+
+    def _parts(self, cell: str) -> list[str]:
+        listed = _as_list(cell)
+        return list(filter(None, map(str.strip, re.split(self._separator, cell) if listed is None else listed)))
+
+    def _add(self, labels: Sequence[str]) -> None:
+        self._counts.update(labels)
+        for label in list(self._counts)[len(self._ids) :]:
+            if self._task == "classification" and len(_as_list(label) or ()) > 1:
+                raise UserError(
+                    f"{self._where} has rows with several labels, as in {label[:60]}. Use --task=multilabel."
+                )
+            self._ids[label] = len(self._ids)
+        if len(self._ids) > self._limit:
+            raise UserError(
+                f"{self._where} has more than {self._limit:,} different labels. Is --label an id, or a number for "
+                "--task=regression? If not, raise limits.classes."
+            )

@@ -5,13 +5,13 @@ lines and comments. `lines:FILE` alone is one text a line, whatever the file's n
 """
 
 import itertools
-import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from lingtext.data.files.table import Dialect, text_lines
 from lingtext.errors import UserError
-from lingtext.storage import open_text
+from lingtext.text.numbers import parse_number
 
 _NEXT = re.compile(r",(\w+)=")
 
@@ -25,12 +25,12 @@ def paths(source: str) -> dict[str, Path]:
     return {name: Path(re.sub("^(lines|number|libsvm):", "", part)) for name, part in _parts(source).items()}
 
 
-def read_rows(source: str, columns: Sequence[str]) -> Iterator[Sequence[str]]:
+def read_rows(source: str, columns: Sequence[str], dialect: Dialect) -> Iterator[Sequence[str]]:
     parts, files = _parts(source), paths(source)
     for column in columns:
         if column not in parts:
             raise UserError(f"{source} has no column {column!r}. Add ,{column}=FILE to it.")
-    readers = [_cells(files[column], parts[column]) for column in columns]
+    readers = [_cells(files[column], parts[column], dialect) for column in columns]
     for number, row in enumerate(itertools.zip_longest(*readers)):
         if None in row:
             short, long = row.index(None), next(i for i, cell in enumerate(row) if cell is not None)
@@ -46,20 +46,9 @@ def _parts(source: str) -> dict[str, str]:
     return {"text": text, **dict(zip(rest[::2], rest[1::2], strict=True))}
 
 
-def _cells(path: Path, part: str) -> Iterator[str]:
-    with open_text(path) as file:
-        for number, line in enumerate(file, 1):
-            if part.startswith("number:"):
-                yield repr(parse_number(line, f"{path}, line {number}"))
-            elif not part.startswith("libsvm:") or line.partition("#")[0].strip():
-                yield line.removesuffix("\n")
-
-
-def parse_number(cell: str, where: str) -> float:
-    try:
-        value = float(cell)
-    except ValueError:
-        value = math.nan
-    if not abs(value) < 1e30:
-        raise UserError(f"{where}: the label {cell.strip()[:40]!r} is not a number.")
-    return value
+def _cells(path: Path, part: str, dialect: Dialect) -> Iterator[str]:
+    for number, line in enumerate(text_lines(str(path), dialect), 1):
+        if part.startswith("number:"):
+            yield repr(parse_number(line, f"{path}, line {number}"))
+        elif not part.startswith("libsvm:") or line.partition("#")[0].strip():
+            yield line.removesuffix("\n")

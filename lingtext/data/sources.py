@@ -1,18 +1,20 @@
-"""Where rows come from: a file, parallel files, `corpus:split` as in `semeval:2013train+2013dev`, or `tfds:...`."""
+"""Where rows come from: files, parallel files, `corpus:split` as in `semeval:2013train+2013dev`, or `tfds:...`."""
+
+from __future__ import annotations
 
 import dataclasses
 import itertools
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from ml_collections import ConfigDict
+
 from lingtext.data import files, parallel_files, tfds_sets
 from lingtext.data.corpora import CORPORA, PublishedCorpus
-from lingtext.errors import UserError
+from lingtext.errors import UserError, notice
 from lingtext.storage import digest, file_digest
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 # The text, the label, and then a cell for each of the source's further columns.
@@ -27,6 +29,14 @@ class Source:
     text: Sequence[str] = ("text",)  # a file's text columns, which are joined
     label: str = "label"  # "" where the rows have none
     columns: Sequence[str] = ()
+    dialect: files.Dialect = files.Dialect()
+
+    @classmethod
+    def under(cls, data: ConfigDict, name: str, columns: Sequence[str] = (), labelled: bool = True) -> Source:
+        """With the columns and the dialect of a config's `data` group."""
+        delimiter = "\t" if data.delimiter in ("tab", "\\t") else data.delimiter
+        dialect = files.Dialect(data.encoding, delimiter, data.quotes, data.sheet)
+        return cls(name, data.text, data.label if labelled else "", columns, dialect)
 
     def __post_init__(self) -> None:
         corpus, colon, splits = self.name.partition(":")
@@ -52,15 +62,20 @@ class Source:
         return self.name.partition(":")[2].split("+")
 
     @property
-    def _files(self) -> dict[str, Path]:
-        if self.corpus or self.name == "-" or self.name.startswith("tfds:"):
-            return {}
+    def _pattern(self) -> str | None:
+        """For a source that is a file or a pattern of files."""
+        if self.corpus or self.name.startswith("tfds:") or parallel_files.is_parallel(self.name):
+            return None
+        return str(_DEMO.get(self.name, self.name))
+
+    def files(self) -> dict[str, Path]:
         if parallel_files.is_parallel(self.name):
             return parallel_files.paths(self.name)
-        return {"": _DEMO.get(self.name, Path(self.name))}
+        paths = files.expand(self._pattern) if self._pattern and self.name != "-" else []
+        return {str(number): path for number, path in enumerate(paths)}
 
     def check_exists(self) -> None:
-        for path in self._files.values():
+        for path in self.files().values():
             if not path.exists():
                 raise UserError(f"{path}: no such file.")
 
@@ -70,31 +85,43 @@ class Source:
             return digest([self.name, [file.sha256 for split in self._splits for file in corpus.resources(split)]])
         if self.name == "-":
             raise UserError("Training reads its data more than once, so it needs a file and not standard input.")
-        content = {name: file_digest(path) for name, path in self._files.items()} or tfds_sets.digest(self.name)
-        return digest([content, "number:" in self.name, list(self.text), self.label])
+        content = {name: [file_digest(path), path.suffixes[-2:]] for name, path in self.files().items()}
+        reading = ["number:" in self.name, list(self.text), self.label, dataclasses.astuple(self.dialect)]
+        return digest([content or tfds_sets.digest(self.name), reading])
+
+    def tables(self) -> Iterator[tuple[Sequence[str], Iterator[tuple[Sequence[str], Row]]]]:
+        """Each file's header, and its rows: all their cells, and what lingtext reads from them."""
+        wanted = [*self.text, *filter(None, [self.label]), *self.columns]
+        if self._pattern:
+            for path in map(str, files.expand(self._pattern)):
+                header, rows = files.read_table(path, wanted, len(self.text), self.dialect)
+                yield header, self._beside(rows, files.positions(path, header, wanted))
+        elif corpus := self.corpus:
+            pairs = (pair for split in self._splits for pair in corpus.read(split))
+            found = files.positions(
+                self.name, ("text", "label"), ["text", *["label"] * bool(self.label), *self.columns]
+            )
+            yield ("text", "label"), dataclasses.replace(self, text=("text",))._beside(pairs, found)
+        elif self.name.startswith("tfds:"):
+            yield wanted, self._beside(tfds_sets.read(self.name, wanted), range(len(wanted)))
+        else:
+            yield wanted, self._beside(parallel_files.read_rows(self.name, wanted, self.dialect), range(len(wanted)))
+
+    def _beside(self, rows: Iterable[Sequence[str]], found: Sequence[int]) -> Iterator[tuple[Sequence[str], Row]]:
+        count = len(self.text)
+        texts, label, others = found[:count], found[count] if self.label else None, found[count + bool(self.label) :]
+        for cells in rows:
+            text = cells[texts[0]] if count == 1 else " ".join(filter(None, [cells[i] for i in texts]))
+            row = (text, "" if label is None else cells[label].strip())
+            yield cells, row + tuple(cells[i] for i in others) if others else row
+
+    def rows(self) -> Iterator[Row]:
+        """Every row, with a label or not."""
+        return (row for _, rows in self.tables() for _, row in rows)
 
     def texts(self) -> Iterator[str]:
         """The text of every row."""
         return (row[0] for row in dataclasses.replace(self, label="", columns=()).rows())
-
-    def rows(self) -> Iterator[Row]:
-        """Every row, with a label or not."""
-        if corpus := self.corpus:
-            if set(self.columns) - {"text"}:
-                raise UserError(f"{self.name} has only a text and a label, and no column {self.columns[0]!r}.")
-            pairs = (pair for split in self._splits for pair in corpus.read(split))
-            return ((*pair, pair[0]) for pair in pairs) if self.columns else pairs
-
-        wanted = [*self.text, *filter(None, [self.label]), *self.columns]
-        cells: Iterable[Sequence[str]]
-        if self.name.startswith("tfds:"):
-            cells = tfds_sets.read(self.name, wanted)
-        elif parallel_files.is_parallel(self.name):
-            cells = parallel_files.read_rows(self.name, wanted)
-        else:
-            cells = files.read_rows(str(self._files.get("", "-")), wanted, len(self.text))
-        texts, others = len(self.text), len(wanted) - len(self.columns)
-        return ((" ".join(row[:texts]), row[texts].strip() if self.label else "", *row[others:]) for row in cells)
 
     def examples(self) -> Iterator[Row]:
         """The rows that have a label."""
@@ -108,7 +135,7 @@ class Source:
         if not labelled:
             raise UserError(f"{self.name} has no labelled rows.")
         if blank:
-            log.warning("%s: set aside %d rows with a blank label.", self.name, blank)
+            notice(f"{self.name}: set aside {blank} rows with a blank label.")
 
 
 def in_shards(rows: Iterable[T], size: int) -> Iterator[list[T]]:

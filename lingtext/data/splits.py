@@ -1,38 +1,54 @@
 """Which rows are train, dev and test."""
 
+import dataclasses
+import datetime
 import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from ml_collections import ConfigDict
 
+from lingtext.data.labels import loosely
 from lingtext.data.sources import Row, Source, in_shards
-from lingtext.errors import UserError
+from lingtext.errors import UserError, notice
 from lingtext.text.hashing import hash_strings
+
+# The keys of `data` that decide which of train's rows go where.
+DRAWING = (
+    *("train_rows", "dev_share", "test_share", "split_seed"),
+    *("split", "group", "date", "date_format", "folds", "fold"),
+)
+_TRAIN, _DEV, _TEST = range(3)
+_SPLIT_NAMES = {"train": _TRAIN, "training": _TRAIN, "test": _TEST, "testing": _TEST}
+_SPLIT_NAMES |= dict.fromkeys(("dev", "development", "val", "valid", "validation"), _DEV)
+# More would take time, and choose no better.
+_MOST_DEV_ROWS = 50_000
 
 
 def sources(data: ConfigDict, columns: Sequence[str] = ()) -> dict[str, Source]:
     """The splits that the config names, train first."""
     names = {"train": data.train, "dev": data.dev, "test": data.test, **data.more_tests, "predict": data.predict}
-    return {
-        split: Source(name, data.text, "" if split == "predict" else data.label, columns)
-        for split, name in names.items()
-        if name
-    }
+    return {split: Source.under(data, name, columns, split != "predict") for split, name in names.items() if name}
 
 
 def read_splits(
     data: ConfigDict, task: str = "classification", columns: Sequence[str] = ()
 ) -> dict[str, Iterator[Row]]:
-    """Each split's rows, train first. Without a dev set of its own, part of train becomes one."""
+    """Each split's rows, train first. Training rows end in their weight, if the config names a column for that."""
     named = sources(data, columns)
-    train = named.pop("train")
-    splits: dict[str, Iterator[Row]] = {"train": train.examples()}
-    if "dev" not in named and data.dev_share:
-        is_dev = _draw_dev(train, data, by_class=task == "classification")
-        splits["train"] = itertools.compress(train.examples(), ~is_dev)
-        splits["dev"] = itertools.compress(train.examples(), is_dev)
+    whole = named.pop("train")
+    train = dataclasses.replace(whole, columns=[*columns, *filter(None, [data.weight])]).examples()
+    splits: dict[str, Iterator[Row]] = {"train": train}
+    if data.split or data.fold or data.test_share or (data.dev_share and not data.dev):
+        parts = _assign(whole, data, by_class=task == "classification")
+        splits["train"] = itertools.compress(train, parts == _TRAIN)
+        for name, part in (("dev", _DEV), ("test", _TEST)):
+            if (parts == part).any():
+                if name in named:
+                    raise UserError(f"data.{name} names a {name} set, and {whole.name} is to give one too. Keep one.")
+                splits[name] = itertools.compress(whole.examples(), parts == part)
     splits["train"] = itertools.islice(splits["train"], data.train_rows or None)
     return splits | {name: source.examples() if source.label else source.rows() for name, source in named.items()}
 
@@ -45,20 +61,97 @@ def training_texts(config: ConfigDict) -> Iterator[str]:
         yield row[0]
 
 
-def _draw_dev(train: Source, data: ConfigDict, by_class: bool) -> np.ndarray:
-    """bool [rows]: a seeded share of each class, with copies of a text on one side."""
-    shards = [
-        [hash_strings(pa.array([row[i] for row in shard], pa.string())) for i in (0, 1)]
-        for shard in in_shards(train.examples(), data.shard_rows)
-    ]
-    texts, labels = np.concatenate(shards, axis=1)
-    labels = labels if by_class else np.zeros_like(labels)
-    _, first_row, group = np.unique(texts, return_index=True, return_inverse=True)
-    chosen = np.zeros(len(first_row), bool)
+def _assign(source: Source, data: ConfigDict, by_class: bool) -> np.ndarray:
+    """int8 [rows]: _TRAIN, _DEV or _TEST."""
+    keys = _read_keys(source, data)
+    parts = keys.get("split", np.zeros(len(keys["label"]), np.int8))
+    # A unit is the rows that must stay on one side.
+    _, units = np.unique(keys.get("date", keys["unit"]), return_inverse=True)
+    strata = keys["label"] if by_class and not data.date else np.zeros(len(units), np.uint64)
     random = np.random.default_rng(data.split_seed)
-    for label in np.unique(labels):
-        members = random.permutation(np.flatnonzero(labels[first_row] == label))
-        chosen[members[: min(max(1, round(len(members) * data.dev_share)), len(members) - 1)]] = True
-    if not chosen.any():
-        raise UserError(f"{train.name} has too few rows to hold out a dev set. Name one with --dev.")
-    return chosen[group]
+
+    def by_stratum() -> Iterator[np.ndarray]:
+        """The units that are still in train, shuffled or latest first. One that spans classes counts for its first."""
+        free, first = np.unique(units[parts == _TRAIN], return_index=True)
+        its_strata = strata[parts == _TRAIN][first]
+        for stratum in np.unique(its_strata):
+            yield free[::-1] if data.date else random.permutation(free[its_strata == stratum])
+
+    def move(chosen: Sequence[np.ndarray], part: int) -> None:
+        moved = np.isin(units, np.concatenate([units[:0], *chosen])) & (parts == _TRAIN)
+        # A class that would vanish from train stays there, with the rows that it is tied to.
+        lost = np.setdiff1d(strata[moved], strata[~moved & (parts == _TRAIN)])
+        parts[moved & ~np.isin(units, units[np.isin(strata, lost)])] = part
+
+    def share_of(members: np.ndarray, share: float) -> np.ndarray:
+        sizes = unit_sizes[members]
+        nearest = np.abs(np.cumsum(sizes) - share * sizes.sum()).argmin() + 1
+        return members[: min(nearest, len(members) - 1)]
+
+    unit_sizes = np.bincount(units[parts == _TRAIN], minlength=units.max() + 1)
+    if not unit_sizes.any():
+        raise UserError(f"{source.name}: no row has train in the column {data.split!r}.")
+    if data.fold:
+        parts[parts == _TEST] = -1  # a fold takes the place of the file's own test rows
+        # dealt out in turn, so that each class is spread evenly; by date, a stretch of time each
+        dealt = np.concatenate(list(by_stratum()))
+        move(
+            [np.array_split(dealt, data.folds)[data.fold - 1] if data.date else dealt[data.fold - 1 :: data.folds]],
+            _TEST,
+        )
+        if not (parts == _TEST).any():
+            raise UserError(f"{source.name} has too few rows or groups for {data.folds} folds.")
+    elif data.test_share and not (parts == _TEST).any():
+        move([share_of(members, data.test_share) for members in by_stratum()], _TEST)
+    if data.dev_share and not data.dev and not (parts == _DEV).any():
+        share = min(data.dev_share, _MOST_DEV_ROWS / len(units))
+        move([share_of(members, share) for members in by_stratum()], _DEV)
+        if not (parts == _DEV).any():
+            notice(f"{source.name} has too few rows or groups to hold out a dev set. Name one with --dev.")
+    return parts
+
+
+def _read_keys(source: Source, data: ConfigDict) -> dict[str, np.ndarray]:
+    """[rows] each: hashes of the "label" and the "unit", and any "split" and "date"."""
+    named = {key: data[key] for key in ("split", "group", "date") if data[key]}
+    readers = {
+        "label": loosely,
+        "split": lambda cell: _split_of(source, cell),
+        "date": lambda c: _date_of(source, c, data),
+    }
+    shards: dict[str, list[np.ndarray]] = {}
+    for shard in in_shards(dataclasses.replace(source, columns=list(named.values())).examples(), data.shard_rows):
+        cells = dict(zip(("text", "label", *named), map(pa.array, zip(*shard, strict=True)), strict=True))
+        texts = pc.utf8_trim_whitespace(pc.utf8_lower(cells.pop("text")))
+        groups = pc.utf8_trim_whitespace(pc.utf8_lower(cells.pop("group", texts)))
+        found = {"unit": hash_strings(pc.if_else(pc.equal(groups, ""), texts, groups))}
+        for key, column in cells.items():  # each distinct cell is read once
+            encoded = column.dictionary_encode()
+            values = [readers[key](cell) for cell in encoded.dictionary.to_pylist()]  # type: ignore[operator]
+            found[key] = (hash_strings(pa.array(values)) if key == "label" else np.array(values))[encoded.indices]
+        for key, values in found.items():
+            shards.setdefault(key, []).append(values)
+    return {key: np.concatenate(values) for key, values in shards.items()}
+
+
+def _split_of(source: Source, cell: str) -> int:
+    if loosely(cell) not in _SPLIT_NAMES:
+        raise UserError(f"{source.name}: the split column holds {cell[:40]!r}, but must be train, dev or test.")
+    return _SPLIT_NAMES[loosely(cell)]
+
+
+def _date_of(source: Source, cell: str, data: ConfigDict) -> float:
+    """01/02/2024 is ambiguous, so any form but ISO's must be named."""
+    try:
+        if data.date_format:
+            moment = datetime.datetime.strptime(cell.strip(), data.date_format)
+        elif cell.strip().replace(".", "", 1).isdecimal():  # a year, or a count of seconds or days
+            return float(cell)
+        else:
+            moment = datetime.datetime.fromisoformat(cell.strip())
+    except ValueError:
+        raise UserError(
+            f"{source.name}: cannot read the date {cell[:40]!r}. Write it as 2024-02-01, or give its form, as in "
+            "--config.data.date_format=%d/%m/%Y."
+        ) from None
+    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()

@@ -63,6 +63,17 @@ def tagger_files(name: str) -> tuple[str, list[File]]:
     return "", []
 
 
+def terms_of(need: str) -> str:
+    """The credit and terms of the lexicon or tagger that serves a need. Other needs have none."""
+    kind, _, name = need.partition(":")
+    if kind == "lexicon" and name == "vader":
+        return "VADER, by Hutto and Gilbert (2014). MIT."
+    if (kind == "lexicon" and name in LEXICONS) or (kind == "tags" and name in _TAGGED):
+        files = (lexicon_files if kind == "lexicon" else tagger_files)(name)[1]
+        return " ".join(dict.fromkeys(file.terms for file in files if isinstance(file, Resource)))
+    return "Your own, under its own terms." if kind in ("lexicon", "tags") else ""
+
+
 def path_of(file: File) -> Path:
     return file if isinstance(file, Path) else fetch(file)
 

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from lingtext.data.cache import cached_state
 from lingtext.data.shards import Shards
 from lingtext.data.sources import Source, in_shards
-from lingtext.data.splits import sources
+from lingtext.data.splits import DRAWING, sources
 from lingtext.data.tool_files import digests_of, lexicon_files, path_of, tagger_files
 from lingtext.errors import UserError
 from lingtext.features.surprisal import Scorer
@@ -120,7 +120,7 @@ class Toolbox:
             return options["source"] == "random" or file_digest(Path(options["source"]))
         data, text = self.config.data, self.config.text
         splits = {name: source.digest() for name, source in sources(data).items()}
-        train = [splits.pop("train"), data.train_rows, data.dev_share, data.split_seed, self.config.task]
+        train = [splits.pop("train"), *(data[key] for key in DRAWING), self.config.task]
         inputs = [
             [options[key] for key in ("size", "window", "min_count", "epochs")],
             [source.digest() for source in self._sources(options)],
@@ -129,7 +129,16 @@ class Toolbox:
         ]
         # Vectors from outside text outlast a change of train, unless that shapes the dev set or the tokenizer.
         learns = type(self.tokenizer).fit is not Tokenizer.fit
-        if learns or not options["texts"] or not data.dev or options["as_given"] or options["text"]:
+        if (
+            learns
+            or not options["texts"]
+            or not data.dev
+            or data.split
+            or data.fold
+            or data.test_share
+            or options["as_given"]
+            or options["text"]
+        ):
             model = text.sentencepiece_model and file_digest(Path(text.sentencepiece_model))
             inputs.append([train, text.sentencepiece_size, model, options["as_given"], options["text"]])
         return inputs + [code] if (code := code_digest([type(self.tokenizer)])) else inputs
@@ -144,7 +153,7 @@ class Toolbox:
         return train_skipgram(shards, **settings).state()
 
     def _sources(self, options: dict[str, Any]) -> list[Source]:
-        return [Source(name, self.config.data.text) for name in options["texts"]]
+        return [Source.under(self.config.data, name, labelled=False) for name in options["texts"]]
 
     def _outside(self, options: dict[str, Any], leave_out: Sequence[Iterable[Corpus]]) -> Iterator[Corpus]:
         """A stream of the option `texts`, less every text whose words are those of one in `leave_out`."""

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from lingtext.errors import UserError
+from lingtext.errors import UserError, notice
 from lingtext.features.extractor import EXTRACTORS, Extractor
 from lingtext.text.corpus import Corpus
+from lingtext.text.numbers import parse_number
 
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-")
 
@@ -39,10 +40,15 @@ class Numbers(_FromColumns):
 
     def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
         sums, counts = np.zeros((2, len(self.names)))
+        rows = 0
         for corpus in shards:
+            rows += len(corpus)
             values = self._read(corpus)
             sums += np.nansum(values, axis=0)
             counts += (~np.isnan(values)).sum(axis=0)
+        for name, count in zip(self.names, counts, strict=True):
+            if count < rows:
+                notice(f"The column {name!r} lacks {rows - count:.0f} numbers in train. They get its mean, and a flag.")
         self.state = {"means": sums / counts.clip(1), "columns": [*self.names, *(f"{n} missing" for n in self.names)]}
 
     def transform(self, corpus: Corpus) -> np.ndarray:
@@ -61,13 +67,7 @@ class Numbers(_FromColumns):
 def _number(column: str, cell: str) -> float:
     if cell.strip().lower() in _MISSING:
         return math.nan
-    try:
-        if abs(value := float(cell)) < 1e38:
-            return value
-    except ValueError:
-        pass
-    advice = " Write numbers without commas, and with a full stop before decimals." * ("," in cell)
-    raise UserError(f"the column {column!r} holds {cell[:40]!r}, which is not a finite number.{advice}")
+    return parse_number(cell, f"the column {column!r}", "cell")
 
 
 @EXTRACTORS.register("categories.v1")
@@ -84,13 +84,18 @@ class Categories(_FromColumns):
         if not self.columns:
             raise UserError(f"no value occurs min_count={self.min_count} times.")
 
+    def extend(self, shards: Iterable[Corpus]) -> None:
+        counts = collections.Counter(value for corpus in shards for value in self._values(corpus))
+        self.state["columns"] = sorted({*self.columns, *(value for value in counts if counts[value] >= self.min_count)})
+        vars(self).pop("_positions", None)
+
     def transform(self, corpus: Corpus) -> sparse.csr_array:
         found = np.array([self._positions.get(value, -1) for value in self._values(corpus)], np.int32)
         rows = np.tile(np.arange(len(corpus)), len(self.names))[found >= 0]
         return sparse.csr_array((np.ones(len(rows), np.float32), (rows, found[found >= 0])), (len(corpus), self.width))
 
     def _values(self, corpus: Corpus) -> list[str]:
-        return [f"{name}={cell.strip()}" for name in self.names for cell in corpus.columns[name].to_pylist()]
+        return [f"{name}={cell.strip().casefold()}" for name in self.names for cell in corpus.columns[name].to_pylist()]
 
     @cached_property
     def _positions(self) -> dict[str, int]:

@@ -72,7 +72,7 @@ class Csv(Format):
 
     def write(self, path: Path, table: Table) -> None:
         width = len(table.columns)
-        endings = [_csv_line([_not_a_formula(name)]) for name in table.classes or ()]
+        endings = [_csv_line([not_a_formula(name)]) for name in table.classes or ()]
         with path.open("w", encoding="utf-8", newline="") as file:
             file.write(_csv_line([*table.columns, _label_column(table)]))
             for rows, labels in _chunks(table, width):
@@ -187,7 +187,7 @@ def _csv_line(cells: Sequence[str]) -> str:
     return line.getvalue()
 
 
-def _not_a_formula(label: str) -> str:
+def not_a_formula(label: str) -> str:
     number = re.fullmatch(r"[-+]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", label)
     return f"'{label}" if re.match(r"'*[-=+@\t\r]", label) and not number else label
 

@@ -60,6 +60,13 @@ class Extractor:
     def transform(self, corpus: Corpus) -> Any:
         raise NotImplementedError
 
+    def extend(self, shards: Iterable[Corpus]) -> None:
+        """May add columns for new training rows. The old ones must keep their names and their meaning."""
+
+    def by_word(self, corpus: Corpus) -> Any:
+        """[tokens, columns], dense or sparse: each token's part in its text's values. None if they have no parts."""
+        return None
+
     @property
     def columns(self) -> Sequence[str]:
         """A name for each column, once fitted."""

@@ -1,7 +1,7 @@
 """Bags of n-grams, over any stream of a text or over the characters of its words."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -130,6 +130,55 @@ class NgramBag(NgramCounter):
             block.eliminate_zeros()
         return block
 
+    def extend(self, shards: Iterable[Corpus]) -> None:
+        if "names" not in self.state:  # hashed columns are there already
+            return
+        fresh = dataclasses.replace(self, texts=())
+        try:
+            fresh.fit(shards, {})
+        except UserError:  # no n-gram passes the cutoff
+            return
+        old, new = self.state, fresh.state
+        keys = [np.concatenate([a, b[~np.isin(b, a)]]) for a, b in zip(old["keys"], new["keys"], strict=True)]
+        # Where each column comes from, among the old ones and then the fresh ones.
+        before, flat = HashIndex(np.concatenate(old["keys"])).find(np.concatenate(keys)), np.concatenate(keys)
+        sources = np.where(before >= 0, before, self.width + HashIndex(np.concatenate(new["keys"])).find(flat))
+        self.state = {"keys": keys, "names": pa.concat_arrays([old["names"], new["names"]]).take(sources)}
+        if "idf" in old:  # the new n-grams are as rare as they would be among all the rows
+            self.state["idf"] = np.append(old["idf"], new["idf"] + max(0, old["idf"].max() - new["idf"].max()))[sources]
+        vars(self).pop("_indexes", None)
+
+    def keep_columns(self, columns: np.ndarray) -> None:
+        """Cuts the vocabulary down to these, which ascend."""
+        kept = np.isin(np.arange(self.width), columns)
+        parts = np.split(kept, np.cumsum([len(keys) for keys in self.state["keys"]])[:-1])
+        self.state["keys"] = [keys[part] for keys, part in zip(self.state["keys"], parts, strict=True)]
+        self.state |= {key: self.state[key].take(columns) for key in ("names", "idf") if key in self.state}
+        vars(self).pop("_indexes", None)
+
+    def by_word(self, corpus: Corpus) -> sparse.coo_array | None:
+        """A column's value is shared evenly among the tokens of the n-grams that made it."""
+        if self.of.startswith("column:"):
+            return None
+        stream = corpus.stream(self.of)
+        if self._in_words:
+            shares = abs(self._counts(stream, of_types=True))[stream.ids]
+        else:
+            shares = sparse.csr_array((len(stream.ids), self.width), dtype=np.float32)
+            for order, ngrams, columns, values in self._occurrences(stream):
+                starts = np.arange(len(columns)) + np.repeat(
+                    (stream.offsets - ngrams.offsets)[:-1], np.diff(ngrams.offsets)
+                )
+                for step in range(order):
+                    shares += sparse.csr_array((np.abs(values) / order, (starts + step, columns)), shares.shape)
+        parts = shares.tocoo()
+        parts.eliminate_zeros()
+        if parts.nnz:
+            cells = stream.rows[parts.row], parts.col
+            totals = sparse.csr_array((parts.data, cells), (len(stream), self.width))
+            parts.data = parts.data * self.transform(corpus)[cells] / totals[cells]
+        return parts
+
     @property
     def width(self) -> int:
         return sum(self.buckets) or sum(map(len, self.state["keys"]))
@@ -145,24 +194,31 @@ class NgramBag(NgramCounter):
     def _indexes(self) -> list[HashIndex]:
         return [HashIndex(keys) for keys in self.state["keys"]]
 
-    def _counts(self, stream: Corpus) -> sparse.csr_array:
-        """[texts, width]"""
-        units = spelling_of(stream) if self._in_words else stream
-        total, first = None, 0
+    def _occurrences(self, units: Corpus) -> Iterator[tuple[int, Ngrams, np.ndarray, np.ndarray]]:
+        """For each order: its n-grams, their columns, and what each counts for, which is 0 if it is unknown."""
+        first = 0
         for i, order in enumerate(self.orders):
             ngrams, buckets = find_ngrams(units, order), self._for_each_order("buckets")[i]
-            found = self._indexes[i].find(ngrams.hashes) if "keys" in self.state else None
-            values = np.ones(len(ngrams.hashes), np.float32) if found is None else (found >= 0).astype(np.float32)
+            found = (
+                self._indexes[i].find(ngrams.hashes) if "keys" in self.state else np.zeros(len(ngrams.hashes), np.int8)
+            )
+            values = (found >= 0).astype(np.float32)
             if self.signed:
                 values[ngrams.hashes >> np.uint64(63) > 0] *= -1
-            columns = ngrams.hashes % np.uint64(buckets) if buckets else np.maximum(found, 0)  # type: ignore[arg-type]
-            part = _tally(first + columns.astype(np.int32), values, ngrams.offsets, self.width)
+            columns = (ngrams.hashes % np.uint64(buckets) if buckets else found).astype(np.int32)
+            yield order, ngrams, np.where(found >= 0, first + columns, 0), values
+            if not buckets or len(self.buckets) > 1:
+                first += buckets or len(self.state["keys"][i])
+
+    def _counts(self, stream: Corpus, of_types: bool = False) -> sparse.csr_array:
+        """[texts, width], or for characters [types, width] if asked."""
+        total = None
+        for _, ngrams, columns, values in self._occurrences(spelling_of(stream) if self._in_words else stream):
+            part = _tally(columns, values, ngrams.offsets, self.width)
             if self.values == "per_distinct":
                 part.data /= np.repeat(count_distinct(ngrams), np.diff(part.indptr))
             total = part if total is None else total + part
-            if not buckets or len(self.buckets) > 1:
-                first += buckets or len(self.state["keys"][i])
-        if self._in_words:
+        if self._in_words and not of_types:
             total = _tally(stream.ids, np.ones(len(stream.ids), np.float32), stream.offsets, len(stream.types)) @ total
             total.sort_indices()
         return total

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -42,6 +43,7 @@ class Pipeline:
         self.extractors: dict[str, Extractor] = {}
         # The needs of each text column, where "" is the text itself.
         self._needs: dict[str, dict[str, None]] = {"": {}}
+        self.needs_of: dict[str, list[str]] = {}  # by block
         for name in sorted(features):
             options = {key: tuple(each) if isinstance(each, list) else each for key, each in features[name].items()}
             self.extractors[name] = extractor = EXTRACTORS[options.pop("extractor")](**options)
@@ -49,7 +51,7 @@ class Pipeline:
                 extractor.check()
                 if extractor.text and extractor.kind == "token":
                     raise UserError("a token block reads the text itself, so it cannot have the option text.")
-                needs = [each for need in extractor.needs() for each in _with_its_own(need)]
+                self.needs_of[name] = needs = [each for need in extractor.needs() for each in _with_its_own(need)]
             self._needs.setdefault(extractor.text, {}).update(dict.fromkeys(needs))
         self.needs = list(dict.fromkeys(need for needs in self._needs.values() for need in needs))
         self.annotators: dict[str, Any] = {}
@@ -84,6 +86,11 @@ class Pipeline:
                 extractor.fit(Reiterable(lambda corpus: self._view(corpus, extractor.text), shards), tools)
 
         list(in_parallel(fit_one, self.extractors))
+
+    def extend(self, shards: Iterable[Corpus]) -> None:
+        """In place of `fit`, for a trained model that goes on to new rows."""
+        for extractor in self.extractors.values():
+            extractor.extend(Reiterable(functools.partial(self._view, column=extractor.text), shards))
 
     def transform(self, corpus: Corpus) -> dict[str, Any]:
         """Every block, by name, of a corpus from `read`."""

@@ -34,6 +34,11 @@ class Words(Extractor):
         listed = [word for word in _vector_rows(tools["vectors"], self.state["lowercase"]) if word != UNKNOWN]
         self.state["columns"] = list(dict.fromkeys([UNKNOWN, *seen, *listed[: self.frequent]]))
 
+    def extend(self, shards: Iterable[Corpus]) -> None:
+        seen = sorted(word for word, count in count_words(shards).items() if count >= self.min_count)
+        self.state["columns"] = list(dict.fromkeys([*self.columns, *seen]))
+        vars(self).pop("_index", None)
+
     def transform(self, corpus: Corpus) -> np.ndarray:
         return np.maximum(self._index.find(corpus.hashes), 0)[corpus.ids]
 
@@ -84,6 +89,12 @@ class MeanVector(Extractor):
         known = (found >= 0).astype(np.float32)
         counts = sparse.csr_array((known, found.clip(0), corpus.offsets), (len(corpus), len(table)))
         return counts @ table / corpus.sum_by_text(known).clip(1)[:, None]
+
+    def by_word(self, corpus: Corpus) -> np.ndarray:
+        found = self._index.find(corpus.hashes)[corpus.ids]
+        return (
+            self.state["table"][found] * ((found >= 0) / corpus.sum_by_text(found >= 0).clip(1)[corpus.rows])[:, None]
+        )
 
     @cached_property
     def _index(self) -> HashIndex:

@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize
 
-_MOST_ROWS = 50_000
+from lingtext.heads.losses import loss_and_slopes
+
+_MOST_ROWS, _MOST_CELLS = 50_000, 1_000_000
 _MOST_OUTPUTS_TO_CROSS = 20
 # Both weigh against the loss summed over rows, so they matter less the more rows there are.
 _TRUST_PENALTY = 1.0
@@ -19,7 +21,7 @@ class Blend(NamedTuple):
 
 
 def fit_blend(outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Blend:
-    """`outputs` are [rows, blocks, outputs], and `labels` int32 classes or standardised values.
+    """`outputs` are [rows, blocks, outputs], and values among the `labels` are standardised.
 
     Terms across classes let a high score for one star count towards two stars. With few rows they stay near 0.
     """
@@ -33,11 +35,14 @@ def held_out_loss(outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) 
 
 def _fit(outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, cross: bool) -> tuple[Blend, float]:
     _, blocks, size = outputs.shape
-    is_value, every = labels.dtype.kind == "f", slice(None, None, 1 + len(labels) // _MOST_ROWS)
+    is_value, every = (
+        labels.dtype.kind == "f",
+        slice(None, None, 1 + len(labels) // min(_MOST_ROWS, _MOST_CELLS // size)),
+    )
     flat, labels, weights = outputs[every].reshape(-1, blocks * size).astype(np.float64), labels[every], weights[every]
     # One output for two classes raises the second's logit and lowers the first's.
     diagonal = np.eye(size) if is_value or size > 1 else np.array([[-1.0, 1.0]])
-    classes, usual, rows = diagonal.shape[1], (1 if is_value else 2) / blocks, np.arange(len(labels))
+    classes, usual = diagonal.shape[1], (1 if is_value else 2) / blocks
 
     def unpack(values: np.ndarray) -> Blend:
         trust, bias, across = np.split(values, [blocks, blocks + classes])
@@ -45,15 +50,7 @@ def _fit(outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, cross: bo
 
     def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
         blend = unpack(values)
-        logits = flat @ blend.mixes.reshape(-1, classes) + blend.bias
-        if is_value:
-            errors = logits - labels[:, None]
-            loss = weights @ errors[:, 0] ** 2 / 2
-        else:
-            logs = special.log_softmax(logits, axis=1)
-            loss, errors = -weights @ logs[rows, labels], np.exp(logs)
-            errors[rows, labels] -= 1
-        errors *= weights[:, None]
+        loss, errors = loss_and_slopes(flat @ blend.mixes.reshape(-1, classes) + blend.bias, labels, weights)
         by_mix = (flat.T @ errors).reshape(blocks, size, classes)
         gradient = [(by_mix * diagonal).sum(axis=(1, 2)), errors.sum(axis=0), by_mix.ravel() if cross else []]
         offsets = values - start

@@ -62,7 +62,7 @@ class ScikitHead(MatrixHead):
 
     def scores(self, examples: Examples) -> np.ndarray:
         if self.can_be_saved:
-            return linear_scores(self.state["layers"], examples.matrix)
+            return linear_scores(self.state, examples)
         return _scorer(self._model)(examples)
 
     def _made(self, train: Examples, settings: dict[str, Any]) -> Any:
@@ -94,10 +94,11 @@ class ScikitHead(MatrixHead):
             kernels, biases = [np.atleast_2d(model.coef_).T], [np.atleast_1d(model.intercept_)]
         if train.classes == 2:  # scikit-learn keeps the second class's score alone
             kernels[-1], biases[-1] = np.pad(kernels[-1], [(0, 0), (1, 0)]), np.pad(biases[-1], (1, 0))
-        self.state["layers"] = [
+        first, *layers = [
             {"kernel": np.ascontiguousarray(kernel, np.float32), "bias": bias.astype(np.float32)}
             for kernel, bias in zip(kernels, biases, strict=True)
         ]
+        self.state = {"kernels": train.by_block(first["kernel"]), "bias": first["bias"], "layers": layers}
 
 
 def _processes(train: Examples) -> int:

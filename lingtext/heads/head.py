@@ -61,7 +61,7 @@ class NetworkHead(Head):
         return None
 
     def loss(self, outputs: Any, labels: Any) -> Any:
-        """[rows, classes] and [rows] -> [rows], in JAX. Regression has one output, and standardised labels."""
+        """[rows, classes] and a Batch's labels -> [rows], in JAX. Regression has one output, standardised."""
         raise NotImplementedError
 
 
@@ -71,7 +71,7 @@ class Examples:
 
     blocks: dict[str, Any]  # float32 [rows, width] each, dense or sparse, already scaled
     classes: int  # 0 in regression
-    labels: Any = None  # int32 [rows], or float32 in regression; None when predicting
+    labels: Any = None  # as in a Batch; None when predicting
     weights: Any = None  # float32 [rows]
 
     @cached_property
@@ -84,11 +84,19 @@ class Examples:
             return sparse.hstack(list(map(sparse.csr_array, parts)), format="csr")
         return np.hstack(parts)
 
+    def by_block(self, kernel: np.ndarray) -> dict[str, np.ndarray]:
+        """Cuts a kernel over `matrix` into one for each block."""
+        ends = np.cumsum([block.shape[1] for block in self.blocks.values()])
+        return dict(zip(self.blocks, np.split(kernel, ends[:-1]), strict=True))
+
 
 @dataclasses.dataclass(kw_only=True)
 class MatrixHead(Head):
     # False for one that is only there to be compared, and whose state is not saved.
     can_be_saved: ClassVar[bool] = True
+
+    # Whether a run can afford to fit it twice more, on a few rows, for a learning curve.
+    is_quick: ClassVar[bool] = False
 
     refit: bool = False  # once it has been scored on dev, learns from dev too
 
@@ -122,8 +130,12 @@ def heads_of(config: ConfigDict) -> dict[str, Head]:
     return {name: HEADS[options.pop("head")](**options) for name, options in groups.items()}
 
 
-def linear_scores(layers: Sequence[State], matrix: Any) -> np.ndarray:
-    """Through layers of a `kernel` and a `bias`, with ReLU between."""
-    for number, layer in enumerate(layers):
-        matrix = (np.maximum(matrix, 0) if number else matrix) @ layer["kernel"] + layer["bias"]
-    return matrix
+def linear_scores(state: State, examples: Examples) -> np.ndarray:
+    """From `kernels` by block and a `bias`, then any `layers` of a ReLU, a `kernel` and a `bias`.
+
+    A head whose state has this form can be explained and pruned.
+    """
+    scores = sum((examples.blocks[name] @ kernel for name, kernel in state["kernels"].items()), state["bias"])
+    for layer in state.get("layers", []):
+        scores = np.maximum(scores, 0) @ layer["kernel"] + layer["bias"]
+    return scores

@@ -47,15 +47,16 @@ class Margins:
         return kernel
 
 
-def naive_bayes(values: sparse.csr_array, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """A kernel [columns + 1, outputs] of log likelihoods, centred over the classes. `weights` are [rows].
+def naive_bayes(values: sparse.csr_array, targets: np.ndarray, weights: np.ndarray, exclusive: bool) -> np.ndarray:
+    """A kernel [columns + 1, outputs] of log likelihood ratios. `weights` are [rows].
 
     It makes other mistakes than an SVM does, above all on rare columns, so the two do better together.
     """
-    members = np.hstack([targets < 0, targets > 0]) if targets.shape[1] == 1 else targets > 0
+    apart = targets.shape[1] == 1 or not exclusive  # each output against its absence
+    members = np.hstack([targets < 0, targets > 0]) if apart else targets > 0
     totals = values.T @ (members * weights[:, None]).astype(np.float32)
     seen = totals.any(axis=1, keepdims=True)
     totals += _SMOOTHING * values.data.mean()
-    kernel = np.log(totals / totals.sum(axis=0))
-    kernel = (kernel - kernel.mean(axis=1, keepdims=True)) * seen
-    return np.pad(kernel[:, -targets.shape[1] :], [(0, 1), (0, 0)])
+    logs = np.log(totals / totals.sum(axis=0))
+    kernel = -np.subtract(*np.hsplit(logs, 2)) if apart else logs - logs.mean(axis=1, keepdims=True)
+    return np.pad(kernel * seen, [(0, 1), (0, 0)])

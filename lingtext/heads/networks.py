@@ -17,9 +17,13 @@ PAPER_COSTS = tuple(np.logspace(-5, 5, 10, base=2).round(5).tolist())
 class Softmax(NetworkHead):
     """Flax: a linear layer with cross-entropy. Over token blocks it is lingCNN."""
 
+    tasks = ("classification", "multilabel")
+
     def loss(self, outputs: Any, labels: Any) -> Any:
         import optax
 
+        if labels.ndim == 2:
+            return optax.sigmoid_binary_cross_entropy(outputs, labels.astype(outputs.dtype)).sum(axis=1)
         return optax.softmax_cross_entropy_with_integer_labels(outputs, labels)
 
 
@@ -37,6 +41,7 @@ class Mlp(Softmax):
 class Svm(NetworkHead):
     """Flax: a linear SVM with LIBLINEAR's objective. Every C trains in the same pass, and dev chooses."""
 
+    tasks = ("classification", "multilabel")
     costs: tuple[float, ...] = PAPER_COSTS
 
     def check(self) -> None:
@@ -52,7 +57,7 @@ class Svm(NetworkHead):
 
     def loss(self, outputs: Any, labels: Any) -> Any:
         """The squared hinge of each class against the rest."""
-        signs = 2.0 * (labels[:, None] == np.arange(outputs.shape[1])) - 1
+        signs = 2.0 * (labels if labels.ndim == 2 else labels[:, None] == np.arange(outputs.shape[1])) - 1
         return ((1 - signs * outputs).clip(0) ** 2).sum(axis=1)
 
 

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from lingtext.errors import UserError
 from lingtext.heads.blend import Blend, fit_blend, held_out_loss
-from lingtext.heads.head import HEADS, Examples, MatrixHead
+from lingtext.heads.head import HEADS, Examples, MatrixHead, linear_scores
 from lingtext.heads.members import Margins, naive_bayes
 from lingtext.parallel import in_parallel
 from lingtext.progress import progress
@@ -34,16 +34,24 @@ _Fitted = tuple[_Member, np.ndarray, np.ndarray]
 class Stack(MatrixHead):
     """For each block a linear SVM with its own C and naive Bayes, or a ridge regression, stacked out of fold."""
 
-    tasks = ("classification", "regression")
+    tasks = ("classification", "multilabel", "regression")
+    is_quick = True
     costs: tuple[float, ...] = (0.03, 0.1, 0.3, 1.0, 3.0)  # for rows of unit length
     folds: int = 4
+    search_rows: int = 100_000  # on more, a sample chooses the costs and the trust
 
     def check(self) -> None:
-        if self.folds < 2 or min(self.costs, default=0) <= 0:
-            raise UserError("folds must be at least 2, and costs above 0.")
+        if min(self.folds, self.search_rows) < 2 or min(self.costs, default=0) <= 0:
+            raise UserError("folds and search_rows must be at least 2, and costs above 0.")
 
     def fit(self, train: Examples, judge: Callable[[Callable[[Examples], np.ndarray]], float] | None) -> None:
         labels = train.labels
+        if len(labels) > self.search_rows:
+            rows = np.sort(np.random.default_rng(self.seed).permutation(len(labels))[: self.search_rows])
+            blocks = {name: block[rows] for name, block in train.blocks.items()}
+            self.fit(Examples(blocks, train.classes, labels[rows], train.weights[rows]), judge)
+            self.fit_again(train)
+            return
         self._mean, self._spread = (0.0, 1.0) if train.classes else (float(labels.mean()), float(labels.std()) or 1.0)
         folds = _draw_folds(train, self.folds, self.seed)
         jobs = [(self._margins, name) for name in train.blocks]
@@ -53,7 +61,7 @@ class Stack(MatrixHead):
 
         # A row says nothing of how far to trust a model that never saw its class.
         fair = np.ones(len(labels), bool)
-        if train.classes:
+        if train.classes and labels.ndim == 1:
             fair = np.bincount(labels * self.folds + folds)[labels * self.folds + folds] < np.bincount(labels)[labels]
         targets = labels if train.classes else self._targets(train)[:, 0]
         self._blend: Blend = fit_blend(np.stack(outputs, axis=1)[fair], targets[fair], train.weights[fair])
@@ -68,7 +76,7 @@ class Stack(MatrixHead):
         def solve(member: _Member) -> np.ndarray:
             values = everything.blocks[member.block]
             if not member.cost:
-                return naive_bayes(values, targets, everything.weights) * member.scale
+                return naive_bayes(values, targets, everything.weights, everything.labels.ndim == 1) * member.scale
             models = Margins(values, targets, everything.weights[:, None], hinge=bool(everything.classes))
             models.solve(member.cost, self.seed)
             return models.last_kernel()
@@ -76,13 +84,14 @@ class Stack(MatrixHead):
         self._multiply_out(list(in_parallel(solve, self._members)))
 
     def scores(self, examples: Examples) -> np.ndarray:
-        products = (examples.blocks[name] @ kernel for name, kernel in self.state["kernels"].items())
-        return sum(products, self.state["bias"])
+        return linear_scores(self.state, examples)
 
     def _targets(self, examples: Examples) -> np.ndarray:
         """[rows, outputs]. Two classes need only one."""
         if not examples.classes:
             return ((examples.labels - self._mean) / self._spread)[:, None]
+        if examples.labels.ndim == 2:
+            return 2 * examples.labels.astype(np.float32) - 1
         signs = np.where(examples.labels[:, None] == np.arange(examples.classes), np.float32(1), np.float32(-1))
         return signs[:, 1:] if examples.classes == 2 else signs
 
@@ -105,10 +114,15 @@ class Stack(MatrixHead):
         outputs = np.zeros(targets.shape, np.float32)
         for fold in range(self.folds):
             outputs[folds == fold] = (
-                values[folds == fold] @ naive_bayes(values, targets, train.weights * (folds != fold))[:-1]
+                values[folds == fold]
+                @ naive_bayes(values, targets, train.weights * (folds != fold), train.labels.ndim == 1)[:-1]
             )
         scale = 0.5 / (float(outputs.std()) or np.inf)  # about the size of an SVM's outputs
-        return _Member(name, 0, scale), outputs * scale, naive_bayes(values, targets, train.weights) * scale
+        return (
+            _Member(name, 0, scale),
+            outputs * scale,
+            naive_bayes(values, targets, train.weights, train.labels.ndim == 1) * scale,
+        )
 
     def _multiply_out(self, kernels: Sequence[np.ndarray]) -> None:
         joined: dict[str, Any] = {}
@@ -130,5 +144,5 @@ def _draw_folds(train: Examples, folds: int, seed: int) -> np.ndarray:
     _, first, group = np.unique(fingerprints, return_index=True, return_inverse=True)
     if len(first) < len(group) / 10:  # too few kinds of row to hold any out
         first = group = np.arange(len(group))
-    order = np.lexsort([random.random(len(first)), train.labels[first]])
+    order = np.lexsort([random.random(len(first)), *np.atleast_2d(train.labels[first].T)])
     return (np.argsort(order) % folds)[group]

@@ -1,6 +1,7 @@
 """What is fitted on train before a head is: how its columns are scaled, and which of them it keeps."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from scipy import sparse
 from lingtext.blocks import Block
 from lingtext.config import block_settings
 from lingtext.data.dataset import Features
+from lingtext.data.labels import loosely
+from lingtext.errors import UserError
 from lingtext.heads.ranking import mutual_information
 
 _ROWS_AT_A_TIME = 1 << 16
@@ -48,15 +51,6 @@ def fit_scaling(values: Any, block: Block, model: ConfigDict) -> dict[str, np.nd
     return {"shift": shift.astype(np.float32), "scale": scale.astype(np.float32)}
 
 
-def scaled(values: Any, scaling: dict[str, np.ndarray]) -> Any:
-    if not sparse.issparse(values):
-        return (values - scaling["shift"]) * scaling["scale"]
-    if (scaling["scale"] == 1).all():
-        return values
-    data = values.data * scaling["scale"][values.indices]
-    return sparse.csr_array((data, values.indices, values.indptr), values.shape)
-
-
 def column_statistics(values: Any) -> np.ndarray:
     """[3, width]: each column's mean, mean square and largest size."""
     sums, squares, largest = totals = np.zeros((3, values.shape[1]))
@@ -75,7 +69,15 @@ def column_statistics(values: Any) -> np.ndarray:
     return totals
 
 
-def class_weights(labels: np.ndarray, method: str) -> np.ndarray:
-    """float32 [classes]. Balanced, each class has the same total, and the mean row weighs 1."""
-    counts = np.bincount(labels).clip(1)
-    return (counts.mean() / counts if method == "balanced" else np.ones(len(counts))).astype(np.float32)
+def class_weights(labels: np.ndarray, names: Sequence[str], method: str) -> np.ndarray:
+    """float32 [classes], by `none`, `balanced` or `name=2,other=0.5`. Balanced, each class has the same total."""
+    counts = np.bincount(labels, minlength=len(names)).clip(1)
+    weights = counts.mean() / counts if method == "balanced" else np.ones(len(counts))
+    for name, weight in re.findall(r"(.+?)=([\d.]+)(?:,|$)", method):
+        matches = [i for i, known in enumerate(names) if known == name] or [
+            i for i, known in enumerate(names) if loosely(known) == loosely(name)
+        ]
+        if not matches:
+            raise UserError(f"train.class_weights names {name!r}, but the labels are {', '.join(names[:30])}.")
+        weights[matches] = float(weight)
+    return weights.astype(np.float32)

@@ -72,7 +72,8 @@ class Learned(Extractor):
         with tempfile.TemporaryDirectory() as folder:
             write_split(Path(folder, "train"), inputs, in_parallel(extract, shards))
             blocks, train = open_split(Path(folder, "train"))
-            classes = [str(i) for i in range(train.labels.max() + 1)] if train.labels.dtype.kind == "i" else []
+            count = train.labels.shape[1] if train.labels.ndim == 2 else int(train.labels.max()) + 1
+            classes = list(map(str, range(count))) if train.labels.dtype.kind == "i" else []
             self.state = {
                 "inputs": {name: extractor.state for name, extractor in inputs.items()},
                 "blocks": [dataclasses.asdict(block) for block in blocks],
@@ -160,10 +161,10 @@ class FastText(Learned):
         super().check()
         if self.size < 1:
             raise UserError("size must be at least 1.")
-        if self.load and not Path(self.load, "state.json").is_file():
-            raise UserError(f"{self.load} is not a fastText block that lingtext saved. fastText's .bin is not read.")
 
     def files(self) -> Sequence[str]:
+        if self.load and not Path(self.load, "state.json").is_file():
+            raise UserError(f"{self.load} is not a fastText block that lingtext saved. fastText's .bin is not read.")
         return sorted(map(str, Path(self.load).iterdir())) if self.load else ()
 
     def make_inputs(self) -> dict[str, Extractor]:
@@ -188,6 +189,9 @@ class FastText(Learned):
 
     def represent(self, weights: dict[str, Any], features: Features) -> np.ndarray:
         return features.matrix(self._blocks[0]) @ weights["tables"]["bag"]
+
+    def by_word(self, corpus: Corpus) -> np.ndarray:
+        return self._inputs["bag"].by_word(corpus) @ self.state["weights"]["tables"]["bag"]
 
     @property
     def columns(self) -> list[str]:

@@ -20,6 +20,7 @@ from lingtext.models.network import Weights, split
 from lingtext.progress import progress
 from lingtext.training.checkpoints import Checkpoints, History, best_epoch
 from lingtext.training.clock import Clock
+from lingtext.training.continuing import Start
 from lingtext.training.devices import Devices, cache_compilations
 from lingtext.training.inputs import Ranking
 from lingtext.training.metrics import METRICS, merit, metric_of, score_outputs
@@ -43,9 +44,9 @@ class Loop:
         start = starting_values(config, head, data, ranking)
         network = build_network(config, head, data.blocks, len(data.labels), start)
         self.structure, self.starting_weights = split(network)
-        self.blocks = network.blocks
+        self.blocks, self._entries = network.blocks, network.entries
         self.splits = {name: features.only(self.blocks) for name, features in data.splits.items()}
-        self.objective = objective_of(config, head, network, self.splits["train"], len(data.labels))
+        self.objective = objective_of(config, head, network, self.splits["train"], data.labels)
         self.trainer = Trainer(self.structure, head, self.train, self.devices)
         self.predictor = Predictor(self.structure, self.devices)
         self.use_rows(None)
@@ -56,6 +57,12 @@ class Loop:
         self.schedule = Schedule(self.splits["train"], *sizes, self.config.seed, rows)
         with self.clock("start_feed"):
             self.feed = FEEDS[self.train.feed](self.schedule)
+
+    def start_from(self, start: Start) -> None:
+        self.starting_weights = start.network_weights(self.starting_weights, len(self.head.candidates))
+        if "mean" in self.objective:  # the outputs must keep their units
+            reading = start.model.reading
+            self.objective |= {"mean": np.float32(reading.shift[0]), "spread": np.float32(reading.scale)}
 
     def initial_state(self, weights: Weights | None = None) -> TrainState:
         """As NumPy arrays."""
@@ -85,7 +92,9 @@ class Loop:
             with clock("checkpoint"):
                 checkpoints.wait()
                 weights = self.devices.put(checkpoints.weights(best["step"], self.starting_weights))
-        return NetworkModel(self.blocks, self.predictor, weights, Reading(**best["reading"]), best["step"]), history
+        return NetworkModel(
+            self.blocks, self._entries, self.predictor, weights, Reading(**best["reading"]), best["step"]
+        ), history
 
     def train_epoch(self, state: TrainState, epoch: int) -> TrainState:
         """Nothing is read back until the end, so the device never waits for Python."""

@@ -1,5 +1,6 @@
 """Scores, from 0 to 1 in classification. One that the data leaves undefined is None."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +10,10 @@ from ml_collections import ConfigDict
 # Those that can choose the best epoch and head, by task. The first is the default.
 METRICS = {
     "classification": ("macro_f1", "accuracy", "macro_recall", "f1_pos_neg"),
+    "multilabel": ("micro_f1", "macro_f1", "macro_recall", "accuracy"),
     "regression": ("mse", "mae", "pearson"),
 }
+_RESAMPLES = 400
 
 
 def metric_of(config: ConfigDict) -> str:
@@ -24,7 +27,43 @@ def merit(scores: dict[str, Any], metric: str) -> float:
 
 def score_outputs(gold: np.ndarray, outputs: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
     """From logits [rows, classes], or from values [rows, 1] where there are no `labels`."""
+    if gold.ndim == 2:
+        return score_marks(gold > 0, np.pad(outputs > 0, [(0, 0), (0, gold.shape[1] - outputs.shape[1])]), labels)
     return score(gold, outputs.argmax(axis=1), labels) if labels else score_values(gold, outputs[:, 0])
+
+
+def score_with_intervals(gold: np.ndarray, outputs: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
+    """With each metric's 95% bootstrap interval over the rows."""
+    scores, random = score_outputs(gold, outputs, labels), np.random.default_rng(0)
+    if "confusion" in scores:  # drawing its cells is drawing rows, in a time that does not grow with their number
+        confusion = np.array(scores["confusion"]["counts"])
+        truths, guesses = np.nonzero(confusion)
+        samples = []
+        for counts in random.multinomial(len(gold), confusion[truths, guesses] / len(gold), _RESAMPLES):
+            totals = [
+                np.bincount(by, counts * w, len(labels))
+                for by, w in ((truths, truths == guesses), (truths, 1), (guesses, 1))
+            ]
+            samples.append(_by_class(*totals, labels) | {"accuracy": totals[0].sum() / len(gold)})
+    else:
+        draws = (random.integers(len(gold), size=len(gold)) for _ in range(_RESAMPLES))
+        samples = [score_outputs(gold[rows], outputs[rows], labels) for rows in draws]
+    defined = {
+        metric: [sample[metric] for sample in samples if sample[metric] is not None]
+        for metric in dict.fromkeys(itertools.chain(*METRICS.values()))
+        if scores.get(metric) is not None
+    }
+    return scores | {
+        "intervals": {m: np.quantile(each, [0.025, 0.975]).tolist() for m, each in defined.items() if each}
+    }
+
+
+def score_marks(gold: np.ndarray, predicted: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
+    """Both are bool [rows, labels]. Accuracy is the share of rows whose labels are all right."""
+    right, support, guessed = (gold & predicted).sum(axis=0), gold.sum(axis=0), predicted.sum(axis=0)
+    accuracy, micro = (gold == predicted).all(axis=1).mean(), _ratio(2 * right.sum(), support.sum() + guessed.sum())
+    by_class = _by_class(right, support, guessed, labels) | {"f1_pos_neg": None}
+    return {"examples": len(gold), "accuracy": float(accuracy), "micro_f1": micro, **by_class}
 
 
 def score_values(gold: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
@@ -43,6 +82,16 @@ def score(gold: np.ndarray, predicted: np.ndarray, labels: Sequence[str]) -> dic
     count = len(labels)
     confusion = np.bincount(gold.astype(np.int64) * count + predicted, minlength=count**2).reshape(count, count)
     right, support, guessed = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+    return {
+        "examples": len(gold),
+        "accuracy": _ratio(right.sum(), len(gold)),
+        **_by_class(right, support, guessed, labels),
+        "confusion": {"labels": list(labels), "counts": confusion.tolist()},
+    }
+
+
+def _by_class(right: Any, support: Any, guessed: Any, labels: Sequence[str]) -> dict[str, Any]:
+    right, support, guessed = right.tolist(), support.tolist(), guessed.tolist()
     classes = {
         label: {
             "precision": _ratio(right[i], guessed[i]),
@@ -55,13 +104,10 @@ def score(gold: np.ndarray, predicted: np.ndarray, labels: Sequence[str]) -> dic
     # SemEval's official metric leaves out the neutral class's own F1, but not its errors.
     polar = [each["f1"] for label, each in classes.items() if label.lower() in ("positive", "negative")]
     return {
-        "examples": len(gold),
-        "accuracy": _ratio(right.sum(), len(gold)),
         "macro_f1": _mean([each["f1"] for each in classes.values()]),
         "macro_recall": _mean([each["recall"] for each in classes.values()]),
         "f1_pos_neg": _mean(polar) if len(polar) == 2 and None not in polar else None,
         "classes": classes,
-        "confusion": {"labels": list(labels), "counts": confusion.tolist()},
     }
 
 

@@ -49,15 +49,17 @@ class Reading:
 
 
 def _inverse_temperature(logits: np.ndarray, gold: np.ndarray) -> float:
-    known = np.flatnonzero(gold < logits.shape[1])
-    known = known[:: 1 + len(known) // _CALIBRATION_ROWS]
-    logits = logits[known].astype(np.float64)
-    spread = (logits - logits.mean(axis=1, keepdims=True)).std() if len(known) else 0
+    rows = np.flatnonzero(gold < logits.shape[1]) if gold.ndim == 1 else np.arange(len(gold))
+    rows = rows[:: 1 + len(rows) // _CALIBRATION_ROWS]
+    logits, gold = logits[rows].astype(np.float64), gold[rows]
+    if gold.ndim == 2:  # each label of each row is a choice between two classes
+        logits, gold = np.pad(logits.reshape(-1, 1), [(0, 0), (1, 0)]), gold[:, : logits.shape[1]].ravel()
+    spread = (logits - logits.mean(axis=1, keepdims=True)).std() if len(gold) else 0
     if spread < 1e-9:
         return 1.0
     # As in Platt's method, one imagined mistake keeps a small dev set without any from making the model certain.
-    doubt = 1 / (len(known) + 2)
-    right = logits[np.arange(len(known)), gold[known]]
+    doubt = 1 / (len(gold) + 2)
+    right = logits[np.arange(len(gold)), gold]
     expected = ((1 - doubt) * right + doubt * (logits.sum(axis=1) - right) / (logits.shape[1] - 1)).mean()
 
     def loss(power: float) -> float:

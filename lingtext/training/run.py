@@ -1,6 +1,7 @@
 """One run, from a config to its results. The command line, the experiments and the tests all enter here."""
 
 import logging
+import statistics
 import time
 from pathlib import Path
 from typing import Any
@@ -10,15 +11,16 @@ from ml_collections import ConfigDict
 
 from lingtext import config as configs
 from lingtext.checks import check, check_against_store
+from lingtext.data import survey
 from lingtext.data.splits import sources
 from lingtext.data.store import Store, input_digests, open_store
 from lingtext.errors import naming
-from lingtext.heads import Head, MatrixHead, NetworkHead, heads_of
+from lingtext.heads import heads_of
+from lingtext.report.pages import write_report
 from lingtext.storage import read_json, write_json
 from lingtext.training.clock import Clock
-from lingtext.training.inputs import rank_columns
-from lingtext.training.matrices import MatrixModel
-from lingtext.training.metrics import merit, metric_of, score_outputs
+from lingtext.training.head_run import reported_split, train_head
+from lingtext.training.metrics import METRICS, merit, metric_of
 from lingtext.training.workdir import Workdir
 
 log = logging.getLogger(__name__)
@@ -31,8 +33,11 @@ def prepare(config: ConfigDict) -> Store:
     return open_store(config, input_digests(config))
 
 
-def train_and_evaluate(config: ConfigDict, workdir: str | Path) -> dict[str, Any]:
-    """Trains or resumes each head, scores it on every held-out split, and returns what results.json holds."""
+def train_and_evaluate(config: ConfigDict, workdir: str | Path, store_folder: Path | None = None) -> dict[str, Any]:
+    """Trains or resumes each head, scores it on every held-out split, and returns what results.json holds.
+
+    With a `store_folder`, the features are extracted there and not into the cache.
+    """
     started, clock, folder = time.perf_counter(), Clock(), Workdir(workdir)
     config = configs.resolve(config.to_dict())
     check(config)
@@ -43,7 +48,8 @@ def train_and_evaluate(config: ConfigDict, workdir: str | Path) -> dict[str, Any
         if results := folder.finished_results(config):
             log.info("This run has already finished.")
             return results
-        store = open_store(config, inputs)
+        store = open_store(config, inputs, store_folder)
+        log.info("%s", "\n".join(survey.describe(store.survey)))
         check_against_store(config, store)
 
     with folder.claim(config, inputs, store):
@@ -52,81 +58,57 @@ def train_and_evaluate(config: ConfigDict, workdir: str | Path) -> dict[str, Any
             if len(heads) > 1:
                 log.info("Head: %s", name)
             with naming(f"heads.{name}" if config.heads else ""):
-                by_head[name] = _train_head(config, name, head, store, folder, clock)
+                by_head[name] = train_head(config, name, head, store, folder.head(name), clock)
 
         # The run's own results are those of its best head on dev, among those that can be loaded.
         saved = [name for name, head in heads.items() if getattr(head, "can_be_saved", True)] or list(heads)
-        best, named = saved[0], sources(config.data)
+        best, named, metric = saved[0], sources(config.data), metric_of(config)
         if "dev" in store.splits:
-            best = max(saved, key=lambda name: merit(by_head[name]["splits"]["dev"], metric_of(config)))
+            best = max(saved, key=lambda name: merit(by_head[name]["splits"]["dev"], metric))
         data = {}
         for split, features in store.splits.items():
-            origin = split if split in named else "train"  # a dev set that was drawn from train
+            origin = split if split in named else "train"  # one that was drawn from train
             data[split] = {"rows": len(features.labels), "digest": inputs[origin], "sample": named[origin].is_sample}
-        seconds = {**clock.seconds, "total": time.perf_counter() - started}
-        results = by_head[best] | {"head": best, "seconds": seconds, "data": data, "heads": by_head}
+        results = by_head[best] | {
+            "head": best,
+            "metric": metric,
+            "data": data,
+            "check": store.survey,
+            "heads": by_head,
+        }
+        if config.data.folds and not config.data.fold:
+            with clock("cross_validation"):
+                results["cross_validation"] = _cross_validate(config, folder)
+        if config.log.report:
+            with clock("report"):
+                _report(config, results, store, folder)
+        results["seconds"] = {**clock.seconds, "total": time.perf_counter() - started}
         write_json(folder.results_file, results)
 
-    if classes := (dev := results["splits"].get("dev", {})).get("classes"):
-        majority = max(each["examples"] for each in classes.values()) / dev["examples"]
+    if config.task == "classification" and (dev := results["splits"].get("dev")):
+        majority = max(each["examples"] for each in dev["classes"].values()) / dev["examples"]
         if dev["accuracy"] <= majority:
             log.warning("On dev, this model is no more accurate than always giving the majority class.")
     return results
 
 
-def _train_head(config: ConfigDict, name: str, head: Head, store: Store, folder: Workdir, clock: Clock) -> dict:
-    """One head's results. It leaves its model and its outputs for each held-out split in the folder."""
-    place = folder.head(name)
-    if isinstance(head, MatrixHead) and place.results_file.exists():
-        return read_json(place.results_file)
-    started, ranking = time.perf_counter(), None
-    results: dict[str, Any] = {"splits": {}}
-    if head.rank:
-        with clock("rank"):
-            blocks = head.blocks_among(store.blocks, config.model)
-            ranking = rank_columns(store.splits["train"], blocks, head.rank, config.seed)
-        results["ranking"] = list(zip(ranking.columns.tolist(), ranking.scores.tolist(), strict=True))
+def _cross_validate(config: ConfigDict, folder: Workdir) -> dict[str, Any]:
+    """Each fold is a whole run of its own, so that its features are fitted without its test rows."""
+    scores = []
+    for fold in range(1, config.data.folds + 1):
+        data = {"data.fold": fold, "data.test": "", "data.more_tests": {}, "data.predict": ""}
+        own = configs.resolve(config.to_dict(), data | {"log.report": False, "log.tensorboard": False})
+        scores.append(train_and_evaluate(own, folder.path / "folds" / str(fold))["splits"]["test"])
+    by_metric = {metric: [each[metric] for each in scores] for metric in METRICS[config.task]}
+    return {
+        metric: {"mean": statistics.mean(values), "deviation": statistics.stdev(values), "folds": values}
+        for metric, values in by_metric.items()
+        if None not in values
+    }
 
-    def evaluate(model: Any, split: str) -> None:
-        with clock("evaluate"):
-            outputs = model.outputs(store.splits[split])
-        place.predictions.mkdir(parents=True, exist_ok=True)
-        np.save(place.predictions / f"{split}.npy", outputs)
-        if split != "predict":
-            results["splits"][split] = score_outputs(store.splits[split].labels, outputs, store.labels_of(split))
 
-    model: Any
-    if isinstance(head, NetworkHead):
-        # Imported late: JAX, Flax and Orbax take seconds that a refusal or a matrix head should not.
-        from lingtext.training.checkpoints import best_epoch
-        from lingtext.training.loop import Loop
-
-        loop = Loop(config, head, store, clock, ranking)
-        model, history = loop.fit(place.checkpoints, place.tensorboard)
-        best = best_epoch(history)
-        results |= {
-            "best": {"epoch": best["epoch"], "step": best["step"], "metric": metric_of(config)},
-            "chosen": head.candidates[model.reading.candidate],
-            "examples_per_second": loop.schedule.examples * len(history) / sum(each["seconds"] for each in history),
-            "devices": loop.devices.describe(),
-            "history": history,
-        }
-    else:
-        assert isinstance(head, MatrixHead)
-        with clock("train"):
-            model = MatrixModel.fit(config, head, store, ranking)
-            if head.refit and "dev" in store.splits:
-                evaluate(model, "dev")  # now, while dev is still unseen
-                model.refit(config, store)
-        speed = len(store.splits["train"].labels) / (time.perf_counter() - started)
-        results |= {"chosen": head.chosen, "examples_per_second": speed, "devices": "the CPU"}
-        if head.can_be_saved:
-            model.save(place.model)
-
-    for split in store.splits:
-        if split not in ("train", *results["splits"]):
-            evaluate(model, split)
-    results["seconds"] = {"total": time.perf_counter() - started}
-    place.results_file.parent.mkdir(parents=True, exist_ok=True)
-    write_json(place.results_file, results)
-    return read_json(place.results_file)
+def _report(config: ConfigDict, results: dict[str, Any], store: Store, folder: Workdir) -> None:
+    place, split = folder.head(results["head"]), reported_split(store)
+    outputs = np.load(place.predictions / f"{split}.npy") if split else None
+    analysis = read_json(place.analysis_file) if place.analysis_file.exists() else None
+    write_report(folder.report, config, results, store, split, outputs, analysis)

@@ -62,12 +62,12 @@ class Trainer:
         ids = network.table_ids(batch)
         key = jax.random.fold_in(state["key"], state["step"])
         keys = jax.vmap(lambda row: jax.random.fold_in(key, row))(batch.rows)
-        labels, share = batch.labels, (batch.rows >= 0).astype(jnp.float32)
+        labels, share = batch.labels, batch.weights
         if "class_weights" in objective:
             share *= objective["class_weights"][labels]
-        else:
+        elif "mean" in objective:
             labels = (labels - objective["mean"]) / objective["spread"]
-        share /= devices.sum(share.sum())
+        share /= devices.sum(share.sum()).clip(1e-30)
 
         def loss_here(params: Any, vectors: dict[str, Array]) -> Array:
             """This device's part of the batch's mean loss, summed over the candidates."""

@@ -35,9 +35,10 @@ class HeadFolder:
     def __init__(self, workdir: Path, name: str) -> None:
         self.checkpoints = workdir / "checkpoints" / name  # a Flax head's
         self.tensorboard = workdir / "tensorboard" / name
-        self.model = workdir / "heads" / name / "model"  # a matrix head's
+        self.model = workdir / "heads" / name / "model"  # a matrix head's, or any that is exported
         self.predictions = workdir / "heads" / name / "predictions"
         self.results_file = workdir / "heads" / name / "results.json"
+        self.analysis_file = workdir / "heads" / name / "analysis.json"
 
 
 class Workdir:
@@ -45,6 +46,7 @@ class Workdir:
         self.path = Path(path)
         self.run_file = self.path / "run.json"
         self.results_file = self.path / "results.json"
+        self.report = self.path / "report.html"
         self.pipeline = self.path / "pipeline"
 
     def head(self, name: str) -> HeadFolder:
@@ -53,10 +55,16 @@ class Workdir:
     def read(self, plugins: Sequence[str] = ()) -> Run:
         """Imports the run's plug-ins, or these in their place."""
         saved = self._saved()
-        if plugins:
-            import_files(plugins)
-        else:
-            import_for_model(self.path, {name: saved["inputs"][name] for name in saved["config"]["plugins"]})
+        import_files(plugins)
+        try:
+            import_for_model(
+                self.path, {name: saved["inputs"][name] for name in saved["config"]["plugins"] if not plugins}
+            )
+        except UserError as refusal:
+            try:  # the program may have imported them itself
+                configs.resolve(saved["config"], import_plugins=False)
+            except UserError:
+                raise refusal from None
         blocks = [Block(**block) for block in saved["blocks"]]
         return Run(configs.resolve(saved["config"], import_plugins=False), saved["labels"], blocks, saved["inputs"])
 
@@ -64,6 +72,8 @@ class Workdir:
         if not self.run_file.is_file():
             raise UserError(f"{self.path} is not a lingtext work folder: it has no run.json.")
         saved = read_json(self.run_file)
+        if not isinstance(saved, dict) or "format" not in saved:
+            raise UserError(f"{self.run_file} is not lingtext's.")
         if saved["format"] > FORMAT:
             raise UserError(
                 f"{self.path} has format {saved['format']}; this lingtext reads up to {FORMAT}. Upgrade it."
@@ -96,13 +106,21 @@ class Workdir:
         ]
         return read_json(self.results_file) if limits[0] == limits[1] else None
 
+    def is_in_use(self) -> bool:
+        """Whether a process is training here."""
+        try:
+            with FileLock(self.path / _LOCK, blocking=False):
+                return False
+        except Timeout:
+            return True
+
     @contextlib.contextmanager
     def claim(self, config: ConfigDict, inputs: dict[str, str], store: Store) -> Iterator[None]:
         """Holds the folder for one process, and gives it all that prediction needs besides weights."""
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / _LOCK)
         try:
-            lock.acquire(blocking=False)
+            lock.acquire(timeout=0.5)  # `is_in_use` holds it for an instant
         except Timeout:
             raise UserError(f"Another lingtext process is training in {self.path}.") from None
         try:

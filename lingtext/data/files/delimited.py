@@ -1,0 +1,99 @@
+"""CSV and TSV."""
+
+import collections
+import csv
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+
+from lingtext.data.files.table import HEADER_ROWS, Dialect, Table, find_header, text_lines
+from lingtext.errors import UserError, notice
+
+csv.field_size_limit(2**31 - 1)
+
+# For a file of one column, where a comma is text.
+_NO_DELIMITER = "\x1f"
+
+
+def read(name: str, columns: Sequence[str], dialect: Dialect) -> Table:
+    lines = text_lines(name, dialect)
+    top = list(itertools.islice(lines, HEADER_ROWS))
+    delimiters = [dialect.delimiter or _delimiter_of(line[:10_000]) for line in top]
+    cells = [
+        next(csv.reader([line], delimiter=each, skipinitialspace=True))
+        for line, each in zip(top, delimiters, strict=True)
+    ]
+    at = find_header(name, cells, columns)
+    spaced = all(cell.startswith(" ") for cell in top[at].split(delimiters[at])[1:]) and len(cells[at]) > 1
+    records = _records(
+        name, itertools.chain(top[at + 1 :], lines), at + 2, len(cells[at]), delimiters[at], spaced, dialect
+    )
+    return Table([cell.strip() for cell in cells[at]], _rows(name, records, cells[at]))
+
+
+def _delimiter_of(line: str) -> str:
+    sniffer = csv.Sniffer()
+    sniffer.preferred = ["\t", ";", ",", "|"]  # a comma may be part of a column's name
+    try:
+        return sniffer.sniff(re.sub(r'"[^"]*"|["\']', "x", line), "\t;,|").delimiter
+    except csv.Error:
+        return _NO_DELIMITER
+
+
+def _records(
+    name: str, lines: Iterator[str], number: int, width: int, delimiter: str, spaced: bool, dialect: Dialect
+) -> Iterator[tuple[int, list[str]]]:
+    """Each record with the line that it starts on.
+
+    Files that were never quoted still have texts that start with a quote. Where reading one as a quoted cell fails, or
+    would join whole rows of a TSV, the quote is text.
+    """
+    taken: list[str] = []
+    again: collections.deque[str] = collections.deque()
+
+    def feed() -> Iterator[str]:
+        while (line := again.popleft() if again else next(lines, None)) is not None:
+            taken.append(line)
+            yield line
+
+    def literally(line: str) -> list[str]:
+        return line.removesuffix("\n").split(delimiter)
+
+    quoting = csv.QUOTE_MINIMAL if dialect.quotes else csv.QUOTE_NONE
+    while True:
+        try:
+            for row in csv.reader(feed(), delimiter=delimiter, quoting=quoting, skipinitialspace=spaced, strict=True):
+                if len(taken) > 1 and delimiter == "\t" and all(len(literally(line)) == width for line in taken):
+                    raise csv.Error
+                yield number, row
+                number += len(taken)
+                taken.clear()
+            return
+        except csv.Error:
+            if len(row := literally(taken[0])) != width:
+                raise UserError(
+                    f"{name}, line {number}: a quote does not close its cell. Double any quotes inside it."
+                ) from None
+            notice(f"{name}: some texts start with a quote that does not close their cell. It is read as text.")
+            yield number, row
+            number += 1
+            again.extendleft(reversed(taken[1:]))
+            taken.clear()
+
+
+def _rows(name: str, records: Iterator[tuple[int, list[str]]], header: list[str]) -> Iterator[list[str]]:
+    width, named = len(header), max(i for i, cell in enumerate(header) if cell.strip()) + 1
+    for number, row in records:
+        if width > 1 and not any(map(str.strip, row)):
+            continue
+        if row == header:
+            notice(f"{name}, line {number}: the header is repeated, and is skipped.")
+        elif len(row) == width:
+            yield row
+        elif (named <= len(row) or not row) and not any(map(str.strip, row[width:])):
+            yield (row + [""] * width)[:width]
+        else:
+            cause = "holds the delimiter" if len(row) > width else "has a line break"
+            raise UserError(
+                f"{name}, line {number}: {len(row)} cells, but the header has {width}. Quote a text that {cause}."
+            )

@@ -1,0 +1,41 @@
+"""The geometry of line charts. The template draws them as SVG."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+WIDTH, HEIGHT = 380, 250
+_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 368, 12, 208
+
+
+def chart(title: str, across: str, x: Sequence[float], y: Sequence[float], diagonal: bool = False) -> dict[str, Any]:
+    """With `diagonal`, both axes have one range and the line of equality is drawn."""
+    x_ticks, y_ticks = (_ticks([*x, *y]),) * 2 if diagonal else (_ticks(x), _ticks(y))
+
+    def place(values: Any, ticks: np.ndarray, start: int, end: int) -> list[float]:
+        return np.interp(values, ticks[[0, -1]], [start, end]).round(1).tolist()
+
+    def labelled(ticks: np.ndarray, start: int, end: int) -> list[tuple[float, str]]:
+        return list(zip(place(ticks, ticks, start, end), (f"{tick:.6g}" for tick in ticks), strict=True))
+
+    return {
+        "title": title,
+        "across": across,
+        "diagonal": diagonal,
+        "box": (_LEFT, _RIGHT, _TOP, _BOTTOM),
+        "points": list(zip(place(x, x_ticks, _LEFT, _RIGHT), place(y, y_ticks, _BOTTOM, _TOP), strict=True)),
+        "x_ticks": labelled(x_ticks, _LEFT, _RIGHT),
+        "y_ticks": labelled(y_ticks, _BOTTOM, _TOP),
+    }
+
+
+def _ticks(values: Sequence[float]) -> np.ndarray:
+    """About five round numbers that span the values."""
+    low, high = min(values), max(values)
+    if high - low <= 1e-9 * abs(high):
+        low, high = low - (abs(low) or 1) / 10, high + (abs(high) or 1) / 10
+    unit = 10 ** np.floor(np.log10((high - low) / 5))
+    step = next(unit * size for size in (1, 2, 5, 10) if (high - low) / (unit * size) <= 6)
+    step = max(step, 1) if all(isinstance(value, int) for value in values) else step
+    return np.arange(np.floor(low / step + 1e-9), np.ceil(high / step - 1e-9) + 1) * step + 0.0

@@ -1,0 +1,142 @@
+"""A prediction, divided among the text's words and among named features."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from lingtext.data.dataset import Features
+from lingtext.features.extractor import Extractor
+from lingtext.report.wiring import Pooled, Wiring, scaled
+from lingtext.text.corpus import Corpus
+
+
+class Word(NamedTuple):
+    word: str
+    contribution: float
+
+
+class Feature(NamedTuple):
+    block: str
+    name: str
+    value: float
+    contribution: float
+
+
+@dataclasses.dataclass
+class Explanation:
+    """The features' contributions add up to `score - baseline`, and so do the words' with `beyond_words`.
+
+    In classification the score is the label's logit less the mean of all the logits. With several labels it is the
+    logit, and in regression the value. The baseline is the score of scaled inputs that are all zero.
+    """
+
+    text: str
+    label: str | None  # None in regression
+    probability: float | None
+    score: float
+    baseline: float
+    words: list[Word]  # in the text's order
+    features: list[Feature]  # the largest first
+
+    @property
+    def beyond_words(self) -> float:
+        """What belongs to no one word, such as the text's length or another column."""
+        return self.score - self.baseline - sum(word.contribution for word in self.words)
+
+    def to_dict(self) -> dict[str, Any]:
+        parts = {key: [each._asdict() for each in getattr(self, key)] for key in ("words", "features")}
+        return vars(self) | parts | {"beyond_words": self.beyond_words}
+
+
+class Trace:
+    """A model's pass over some texts."""
+
+    def __init__(self, wiring: Wiring, features: Features, task: str) -> None:
+        self.wiring, self.features, self._centred = wiring, features, task == "classification"
+        self.pooled: Pooled | None = wiring.convolution and wiring.convolution.pool(features)
+        self._injections = wiring.injections(features, self.pooled)
+        self.outputs = wiring.outputs(self._injections)
+
+    def follow(self, classes: np.ndarray) -> None:
+        """Traces one output of each text back to the inputs."""
+        count = self.outputs.shape[1]
+        target = np.eye(count)[classes] - self._centred / count
+        self.scores = (self.outputs * target).sum(axis=1)
+        self.baselines = (self.wiring.outputs(self._injections, 0) * target).sum(axis=1)
+        self.by_unit = self.wiring.slopes(self._injections, target)
+        self._slopes = [inlet.slopes(self.features, self.by_unit[inlet.layer]) for inlet in self.wiring.inlets]
+        convolution = self.wiring.convolution
+        self._tokens = (
+            convolution.contributions(self.features, self.pooled, self.by_unit[0])
+            if convolution and self.pooled
+            else {}
+        )
+
+    def by_feature(self) -> Iterator[tuple[str, sparse.csr_array, Any]]:
+        """Each block's name, its columns' contributions [texts, width], and their raw values."""
+        features = self.features
+        for inlet, slopes in zip(self.wiring.inlets, self._slopes, strict=True):
+            values = features.matrix(inlet.block)
+            yield inlet.block.name, sparse.csr_array(scaled(values, inlet.scaling) * slopes), values
+        for block in self.wiring.convolution.blocks if self.wiring.convolution else ():
+            parts, texts = self._tokens[block.name], np.repeat(np.arange(len(self.scores)), features.lengths)
+            if block.kind == "ids":
+                places = texts, features.per_token[block.name]
+                yield (
+                    block.name,
+                    sparse.csr_array((parts.sum(axis=1), places), (len(self.scores), block.width)),
+                    features.matrix(block),
+                )
+            else:
+                sums = sparse.csr_array(
+                    (np.ones(len(texts)), (texts, np.arange(len(texts)))), (len(self.scores), len(texts))
+                )
+                yield block.name, sparse.csr_array(sums @ parts), sums @ features.per_token[block.name]
+
+    def by_word(self, corpus: Corpus, extractors: Mapping[str, Extractor]) -> np.ndarray:
+        """[tokens]"""
+        total = sum((parts.sum(axis=1) for parts in self._tokens.values()), np.zeros(len(corpus.ids)))
+        for inlet, slopes in zip(self.wiring.inlets, self._slopes, strict=True):
+            block, extractor = inlet.block, extractors[inlet.block.name]
+            if block.kind == "ids":
+                ids = self.features.per_token[block.name]
+                parts: Any = sparse.coo_array((np.ones(len(ids)), (np.arange(len(ids)), ids)), (len(ids), block.width))
+            elif block.kind == "token":
+                parts = self.features.per_token[block.name] / corpus.lengths[corpus.rows, None]
+            else:
+                parts = None if extractor.text else extractor.by_word(corpus)
+            if parts is not None and (parts := sparse.coo_array(parts)).nnz:
+                each = parts.data * inlet.scaling["scale"][parts.col] * slopes[corpus.rows[parts.row], parts.col]
+                total += np.bincount(parts.row, each, len(total))
+        return total
+
+
+def explanations(
+    trace: Trace,
+    texts: Sequence[str],
+    corpus: Corpus,
+    extractors: Mapping[str, Extractor],
+    names: Mapping[str, Sequence[str]],
+) -> list[Explanation]:
+    """From a trace that has been followed, without the labels. `names` are each block's columns."""
+    features: list[list[Feature]] = [[] for _ in texts]
+    for block, contributions, values in trace.by_feature():
+        rows, columns, amounts = sparse.find(contributions)
+        for row, column, value, amount in zip(
+            rows, columns, values[rows, columns] if len(rows) else (), amounts, strict=True
+        ):
+            features[row].append(Feature(block, names[block][column], float(value), float(amount)))
+    by_word, tokens = trace.by_word(corpus, extractors).tolist(), corpus.types.take(corpus.ids).to_pylist()
+    found = []
+    for row, (text, start, end) in enumerate(zip(texts, corpus.offsets, corpus.offsets[1:], strict=False)):
+        words = list(map(Word, tokens[start:end], by_word[start:end]))
+        ranked = sorted(features[row], key=lambda feature: -abs(feature.contribution))
+        found.append(
+            Explanation(text, None, None, float(trace.scores[row]), float(trace.baselines[row]), words, ranked)
+        )
+    return found

@@ -1,0 +1,143 @@
+"""The two HTML pages. They are self-contained and have no script, and the templates escape all that they are given."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from ml_collections import ConfigDict
+from scipy import special
+
+from lingtext.data import survey
+from lingtext.data.store import Store
+from lingtext.report.charts import HEIGHT, WIDTH, chart
+from lingtext.report.explaining import Explanation
+from lingtext.storage import replacing
+
+PERCENTAGES = ("accuracy", "micro_f1", "macro_f1", "macro_recall", "f1_pos_neg")
+_MOST_CLASSES_IN_MATRIX = 30
+_ERRORS, _LONGEST_TEXT = 20, 600
+
+
+def format_score(value: float | None, metric: str = "accuracy") -> str:
+    return "-" if value is None else f"{100 * value:.2f}" if metric in PERCENTAGES else f"{value:.4g}"
+
+
+def metrics_in(splits: Iterable[Mapping[str, Any]]) -> list[str]:
+    defined = {metric for scores in splits for metric, value in scores.items() if value is not None}
+    return [metric for metric in (*PERCENTAGES, "pearson", "mae", "mse") if metric in defined]
+
+
+def _write(path: Path, template: str, **values: Any) -> None:
+    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["score"] = format_score
+    with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
+        file.writelines(environment.get_template(template).generate(width=WIDTH, height=HEIGHT, **values))
+
+
+def write_explanations(path: Path, explanations: Iterable[Explanation], shown: int) -> None:
+    _write(path, "explanations.html", explanations=explanations, shown=shown)
+
+
+def write_report(
+    path: Path,
+    config: ConfigDict,
+    results: dict[str, Any],
+    store: Store,
+    split: str | None,
+    outputs: Any,
+    analysis: dict[str, Any] | None,
+) -> None:
+    """`outputs` are the best head's on `split`, which is None where nothing was held out."""
+    metric, history = results["metric"], results.get("history", [])
+    values: dict[str, Any] = {"curves": [], "metrics": metrics_in(results["splits"].values())}
+    if history:
+        epochs = [record["epoch"] for record in history]
+        values["curves"].append(chart("Training loss", "epoch", epochs, [record["loss"] for record in history]))
+        if history[0]["dev"]:
+            values["curves"].append(chart(f"Dev {metric}", "epoch", epochs, [r["dev"][metric] or 0.0 for r in history]))
+    elif curve := results.get("learning_curve"):
+        values["curves"].append(chart(f"Dev {metric}", "training rows", *zip(*curve, strict=True)))
+    if split:
+        gold, scores = store.splits[split].labels, results["splits"][split]
+        describe = _of_values if config.task == "regression" else _of_labels if gold.ndim == 2 else _of_classes
+        values["charts"], errors = describe(gold, outputs.astype(np.float64), store.labels_of(split))
+        if config.log.report_texts:
+            texts = [store.texts(split)[int(row)].as_py() for row, *_ in errors]
+            values["errors"] = [
+                (t[:_LONGEST_TEXT] + "…" * (len(t) > _LONGEST_TEXT), *e[1:]) for t, e in zip(texts, errors, strict=True)
+            ]
+        values["scores"] = scores
+        if "confusion" in scores:
+            counts = np.array(scores["confusion"]["counts"])
+            commonest = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:_MOST_CLASSES_IN_MATRIX])
+            values["matrix"] = [
+                (scores["confusion"]["labels"][i], counts[i, commonest].tolist(), max(counts[i].sum(), 1))
+                for i in commonest
+            ]
+    summary = survey.describe(store.survey)
+    _write(
+        path,
+        "report.html",
+        results=results,
+        split=split,
+        analysis=analysis,
+        survey=summary,
+        texts=config.log.report_texts,
+        **values,
+    )
+
+
+def _reliability(confidence: np.ndarray, right: np.ndarray, sureness: np.ndarray, correct: np.ndarray) -> list[dict]:
+    """Calibration in bins of equal size; and accuracy when only the surest rows are answered."""
+    bins = np.array_split(np.argsort(confidence), min(10, 1 + len(confidence) // 30))
+    means = [[float(values[rows].mean()) for rows in bins] for values in (confidence, right)]
+    error = np.average(np.abs(np.subtract(*means)), weights=list(map(len, bins)))
+    counts = np.unique(np.ceil(np.linspace(0.05, 1, 20) * len(correct)).astype(int).clip(1, len(correct)))
+    running = np.cumsum(correct[np.argsort(-sureness, kind="stable")])[counts - 1] / counts
+    return [
+        chart(
+            f"Calibration: share that is right (mean gap {error:.3f})", "probability given", means[0], means[1], True
+        ),
+        chart(
+            "Accuracy against coverage",
+            "share answered, surest first",
+            (counts / len(correct)).tolist(),
+            running.tolist(),
+        ),
+    ]
+
+
+def _of_classes(gold: np.ndarray, logits: np.ndarray, labels: list[str]) -> tuple[list[dict], list[tuple]]:
+    """Charts, and for each of the worst errors its row, the truth, the prediction and a figure."""
+    given, confidence = logits.argmax(axis=1), special.softmax(logits, axis=1).max(axis=1)
+    wrong = np.flatnonzero(given != gold)
+    worst = wrong[np.argsort(-confidence[wrong])[:_ERRORS]]
+    errors = [(row, labels[gold[row]], labels[given[row]], f"{confidence[row]:.3f}") for row in worst]
+    return _reliability(confidence, given == gold, confidence, given == gold), errors
+
+
+def _of_labels(gold: np.ndarray, logits: np.ndarray, labels: list[str]) -> tuple[list[dict], list[tuple]]:
+    known = gold[:, : logits.shape[1]] > 0
+    mistaken = ((logits > 0) != known) * np.abs(logits)
+    correct = ~mistaken.any(axis=1) & ~gold[:, logits.shape[1] :].any(axis=1)
+
+    def listed(marks: np.ndarray) -> str:
+        return ", ".join(labels[i] for i in np.flatnonzero(marks))
+
+    worst = [row for row in np.argsort(-mistaken.max(axis=1))[:_ERRORS] if not correct[row]]
+    errors = [
+        (row, listed(gold[row]), listed(logits[row] > 0), f"{special.expit(mistaken[row].max()):.3f}") for row in worst
+    ]
+    return _reliability(special.expit(logits).ravel(), known.ravel(), np.abs(logits).min(axis=1), correct), errors
+
+
+def _of_values(gold: np.ndarray, outputs: np.ndarray, _: list[str]) -> tuple[list[dict], list[tuple]]:
+    values = outputs[:, 0]
+    bins = np.array_split(np.argsort(values), min(10, len(values)))
+    means = [[float(each[rows].mean()) for rows in bins] for each in (values, gold)]
+    worst = np.argsort(-np.abs(values - gold))[:_ERRORS]
+    errors = [(row, f"{gold[row]:.4g}", f"{values[row]:.4g}", f"{values[row] - gold[row]:+.3g}") for row in worst]
+    return [chart("Calibration: mean true value", "value predicted", means[0], means[1], True)], errors

@@ -1,0 +1,78 @@
+"""Starts a head from a trained one. Columns and labels are matched by name, and new ones start afresh."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from lingtext.data.store import Store
+from lingtext.errors import UserError, notice
+from lingtext.features.pipeline import Pipeline
+from lingtext.storage import State
+from lingtext.training.saved import open_head
+from lingtext.training.workdir import Workdir
+
+
+@dataclasses.dataclass
+class Start:
+    model: Any  # a MatrixModel or NetworkModel
+    columns: dict[str, np.ndarray]  # by block: where each old column is now
+    labels: np.ndarray  # where each old output is now
+
+    @classmethod
+    def of(cls, config: ConfigDict, head: str, store: Store) -> "Start":
+        workdir = Workdir(config.start_from)
+        run = workdir.read(config.plugins)
+        model = open_head(workdir, run, head)
+        old, new = Pipeline.load(workdir.pipeline, list(config.features)).extractors, store.pipeline().extractors
+        columns = {}
+        for block in model.blocks:
+            columns[block.name] = np.arange(block.width)
+            if new[block.name].width != block.width:
+                positions = {name: i for i, name in enumerate(new[block.name].columns)}
+                columns[block.name] = np.array([positions[name] for name in old[block.name].columns], int)
+        if absent := [label for label in run.labels if not store.survey["classes"][label]]:
+            notice(
+                f"The new rows lack {', '.join(absent[:5])}. Add some of the old ones, or the model may forget them."
+            )
+        return cls(model, columns, np.array([store.labels.index(label) for label in run.labels] or [0]))
+
+    def network_weights(self, fresh: dict[str, Any], candidates: int) -> dict[str, Any]:
+        """`fresh` with the old network's weights written over it."""
+        import jax
+
+        last = f"layer{len(fresh['params']['layers']) - 1}"
+        width = len(fresh["params"]["layers"][last]["bias"])
+        outputs = (np.arange(candidates)[:, None] * (width // candidates) + self.labels).ravel()
+        feeds_last = self.model.tables_of_last_layer
+
+        def copy(path: Any, new: np.ndarray, old: Any) -> np.ndarray:
+            keys, new = [key.key for key in path], np.array(new)
+            places = [np.arange(size) for size in old.shape]
+            if keys[0] != "params":  # a table or a scaler, with a row for each of its block's columns
+                places[0] = self.columns[keys[1] if keys[0] == "tables" else keys[2]]
+            if keys[:3] == ["params", "layers", last] or (keys[0] == "tables" and keys[1] in feeds_last):
+                places[-1] = outputs
+            new[np.ix_(*places)] = old
+            return new
+
+        return jax.tree.map_with_path(copy, fresh, self.model.weights)
+
+    def linear_state(self, columns: State, classes: int) -> State:
+        """The old matrix head's state, widened. The old scaling is written over that in `columns`."""
+        old, reading = self.model.head.state, self.model.reading
+        if "kernels" not in old or old.get("layers"):
+            raise UserError("only Flax heads and linear ones can go on from a trained model.")
+        kernels = {}
+        for name, its in columns.items():
+            kernels[name] = np.zeros((len(its["scaling"]["scale"]), max(classes, 1)), np.float32)
+            if before := self.model.columns.get(name):
+                for key, values in before["scaling"].items():
+                    its["scaling"][key][self.columns[name]] = values
+                rows = self.columns[name] if before["kept"] is None else self.columns[name][before["kept"]]
+                kernels[name][np.ix_(rows, self.labels)] = old["kernels"][name] * reading.scale
+        before = reading(old["bias"][None])[0]
+        bias = np.full(max(classes, 1), before.min(), np.float32)  # a new label starts as the rarest
+        bias[self.labels] = before
+        return {"kernels": kernels, "bias": bias}

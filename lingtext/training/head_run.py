@@ -1,0 +1,108 @@
+"""One head's part of a run."""
+
+import dataclasses
+import time
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from lingtext.data.dataset import Dataset
+from lingtext.data.store import Store
+from lingtext.heads import Head, MatrixHead, NetworkHead
+from lingtext.report.analysis import analyse
+from lingtext.storage import read_json, save_state, write_json
+from lingtext.training.clock import Clock
+from lingtext.training.continuing import Start
+from lingtext.training.inputs import rank_columns
+from lingtext.training.matrices import MatrixModel
+from lingtext.training.metrics import metric_of, score_outputs, score_with_intervals
+from lingtext.training.workdir import HeadFolder
+
+_MOST_CURVE_ROWS = 4000
+
+
+def reported_split(data: Dataset) -> str | None:
+    return next((name for name in ("test", "dev") if name in data.splits), None)
+
+
+def train_head(config: ConfigDict, name: str, head: Head, store: Store, place: HeadFolder, clock: Clock) -> dict:
+    """Returns its results, and leaves its model and its outputs for each held-out split in its folder."""
+    if isinstance(head, MatrixHead) and place.results_file.exists():
+        return read_json(place.results_file)
+    started, ranking, metric = time.perf_counter(), None, metric_of(config)
+    start = Start.of(config, name, store) if config.start_from else None
+    results: dict[str, Any] = {"splits": {}}
+    place.predictions.mkdir(parents=True, exist_ok=True)
+    if head.rank:
+        with clock("rank"):
+            blocks = head.blocks_among(store.blocks, config.model)
+            ranking = rank_columns(store.splits["train"], blocks, head.rank, config.seed)
+        results["ranking"] = list(zip(ranking.columns.tolist(), ranking.scores.tolist(), strict=True))
+
+    def evaluate(model: Any, split: str) -> None:
+        features, labels = store.splits[split], store.labels_of(split)
+        with clock("evaluate"):
+            outputs = model.outputs(features)
+        np.save(place.predictions / f"{split}.npy", outputs)
+        with clock("report"):
+            if split != "predict":
+                results["splits"][split] = score_with_intervals(features.labels, outputs, labels)
+            if config.log.report and split == reported_split(store) and (wiring := model.wiring()):
+                found = analyse(wiring, store, split, config.task, lambda *pair: score_outputs(*pair, labels)[metric])
+                write_json(place.analysis_file, found)
+
+    model: Any
+    if isinstance(head, NetworkHead):
+        # Imported late: JAX, Flax and Orbax take seconds that a refusal or a matrix head should not.
+        from lingtext.training.checkpoints import best_epoch
+        from lingtext.training.loop import Loop
+
+        loop = Loop(config, head, store, clock, ranking)
+        if start:
+            loop.start_from(start)
+        model, history = loop.fit(place.checkpoints, place.tensorboard)
+        best = best_epoch(history)
+        results |= {
+            "best": {"epoch": best["epoch"], "step": best["step"], "metric": metric},
+            "chosen": head.candidates[model.reading.candidate],
+            "examples_per_second": loop.schedule.examples * len(history) / sum(each["seconds"] for each in history),
+            "devices": loop.devices.describe(),
+            "history": history,
+        }
+    else:
+        assert isinstance(head, MatrixHead)
+        with clock("train"):
+            model = MatrixModel.fit(config, head, store, ranking, start)
+        speed = len(store.splits["train"].labels) / (time.perf_counter() - started)
+        if "dev" in store.splits:
+            evaluate(model, "dev")  # now, while dev is still unseen
+            if config.log.report and head.is_quick and not start:
+                with clock("report"):
+                    last = [len(store.splits["train"].labels), results["splits"]["dev"][metric] or 0.0]
+                    results["learning_curve"] = [*_on_fewer_rows(config, head, store), last]
+            if head.refit:
+                with clock("train"):
+                    model.refit(config, store)
+        results |= {"chosen": head.chosen, "examples_per_second": speed, "devices": "the CPU"}
+        if head.can_be_saved:
+            save_state(place.model, model.state())
+
+    for split in store.splits:
+        if split not in ("train", *results["splits"]):
+            evaluate(model, split)
+    results["seconds"] = {"total": time.perf_counter() - started}
+    write_json(place.results_file, results)
+    return read_json(place.results_file)
+
+
+def _on_fewer_rows(config: ConfigDict, head: MatrixHead, data: Dataset) -> list[list[float]]:
+    """A head without epochs still has a learning curve: its dev score after a sixteenth and a quarter of train."""
+    train, dev, curve = data.splits["train"], data.splits["dev"], []
+    ranks = np.random.default_rng(0).permutation(len(train.labels))
+    most = min(len(ranks) // 4, _MOST_CURVE_ROWS)
+    for rows in (size for size in (most // 4, most) if size >= 10):
+        part = Dataset(data.blocks, data.labels, {"train": train.take(ranks < rows)})
+        outputs = MatrixModel.fit(config, dataclasses.replace(head), part, None).outputs(dev)
+        curve.append([rows, score_outputs(dev.labels, outputs, data.labels_of("dev"))[metric_of(config)] or 0.0])
+    return curve
