@@ -61,8 +61,8 @@ class _Estimator(BaseEstimator):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if packed := vars(self).pop("_packed", None):
+        self.__dict__.update(state)
+        if packed := self.__dict__.pop("_packed", None):
             self._folder = tempfile.TemporaryDirectory()
             zipfile.ZipFile(io.BytesIO(packed)).extractall(self._folder.name)
             self._open()
@@ -72,7 +72,7 @@ class _Estimator(BaseEstimator):
 
     def _settings(self, X: Any, labels: Sequence[Any], weights: Any, task: str, folder: Path) -> ConfigDict:
         """The config, with these rows written out as its training file."""
-        changes = {
+        changes: dict[str, Any] = {
             f"features.{key}": {"names": getattr(self, key)} for key in ("numbers", "categories") if getattr(self, key)
         }
         changes |= {"task": task} | ({} if self.seed is None else {"seed": self.seed}) | dict(self.overrides or {})
@@ -92,10 +92,10 @@ class _Estimator(BaseEstimator):
             | {"label_": labels}
             | ({} if weights is None else {"weight_": np.asarray(weights).tolist()})
         )
-        if len({len(cells) for cells in columns.values()}) > 1:
-            raise UserError(
-                f"There are {len(columns[str(self._text[0])])} texts, but {len(labels)} labels or other weights."
-            )
+        texts = len(columns[str(self._text[0])])
+        for name, what in (("label_", "labels"), ("weight_", "weights")):
+            if name in columns and len(columns[name]) != texts:
+                raise UserError(f"There are {texts} texts, but {len(columns[name])} {what}.")
         with (folder / "train.jsonl").open("w", encoding="utf-8") as file:
             file.writelines(
                 json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in zip(*columns.values(), strict=True)

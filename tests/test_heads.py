@@ -209,6 +209,7 @@ def test_the_default_config_fits_the_smallest_data_in_any_script(rows, write, cl
 
 def test_sentencepiece_is_trained_and_saved_with_the_model(tmp_path):
     text = {"tokenizer": "sentencepiece", "sentencepiece_size": 400}
-    results = train_and_evaluate(config_of({"stack": {}}, text=text, features={"ngrams": {}}), tmp_path)
-    assert lingtext.load(tmp_path).evaluate(Source("demo:test").examples()) == results["splits"]["test"]
-    assert results["splits"]["test"]["accuracy"] > 0.6
+    configs = [config_of({"stack": {}}, text=text, features={"ngrams": {}}, seed=seed) for seed in range(4)]
+    scores = [train_and_evaluate(config, tmp_path / str(config.seed))["splits"]["test"] for config in configs]
+    assert lingtext.load(tmp_path / "0").evaluate(Source("demo:test").examples()) == scores[0]
+    assert np.mean([each["accuracy"] for each in scores]) > 0.6  # on 90 rows, one seed's score varies by 0.03

@@ -70,8 +70,13 @@ def test_a_run_moves_between_one_device_and_four(small, tmp_path, feed):
 
 
 def test_early_stopping_keeps_the_best_and_the_latest(small, tmp_path, monkeypatch):
-    values, score = iter([0.5, 0.4, 0.7, 0.6, 0.7, 0.65]), loop.score_outputs
-    monkeypatch.setattr(loop, "score_outputs", lambda *given: score(*given) | {"macro_f1": next(values, 1.0)})
+    values, score_dev = iter([0.5, 0.4, 0.7, 0.6, 0.7, 0.65]), loop.Loop.score_dev
+
+    def scripted(self, state):
+        scores, reading = score_dev(self, state)
+        return scores | {"macro_f1": next(values, 1.0)}, reading
+
+    monkeypatch.setattr(loop.Loop, "score_dev", scripted)
     results = train_and_evaluate(small({"train.max_epochs": 30, "train.patience": 3}), tmp_path)
     assert (results["best"]["epoch"], len(results["history"])) == (3, 6)
     assert steps(tmp_path) == [3 * 16, 6 * 16]

@@ -33,7 +33,7 @@ def run(
         return
     if (overrides.get("task") or data["task"]) == "multilabel":
         raise UserError("The export formats hold one label for each row, so they do not go with the task multilabel.")
-    prefix, formats = required(output, "output"), listed(format, ["npz"])
+    prefix, formats = required(output, "output"), listed(format) or ["npz"]
     # Nothing is trained, so no rows need be held out.
     settings = config_from(config, {"data.dev_share": "0", "heads": {}} | overrides, **data)
     writers = [FORMATS[name]() for name in formats if name != "arpa"]

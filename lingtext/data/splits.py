@@ -129,8 +129,8 @@ def _read_keys(source: Source, data: ConfigDict) -> dict[str, np.ndarray]:
             encoded = column.dictionary_encode()
             values = [readers[key](cell) for cell in encoded.dictionary.to_pylist()]  # type: ignore[operator]
             found[key] = (hash_strings(pa.array(values)) if key == "label" else np.array(values))[encoded.indices]
-        for key, values in found.items():
-            shards.setdefault(key, []).append(values)
+        for key in found:
+            shards.setdefault(key, []).append(found[key])
     return {key: np.concatenate(values) for key, values in shards.items()}
 
 

@@ -62,7 +62,7 @@ def _parse(source: str) -> tuple[str, str]:
 
 def _flatten(nested: Any, prefix: str = "") -> dict[str, Any]:
     """The leaves of nested features or of an example, named like `a/b`."""
-    leaves = {}
+    leaves: dict[str, Any] = {}
     for name, value in nested.items():
         leaves |= _flatten(value, f"{prefix}{name}/") if hasattr(type(value), "items") else {prefix + name: value}
     return leaves

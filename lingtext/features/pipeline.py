@@ -45,7 +45,7 @@ class Pipeline:
         self._needs: dict[str, dict[str, None]] = {"": {}}
         self.needs_of: dict[str, list[str]] = {}  # by block
         for name in sorted(features):
-            options = {key: tuple(each) if isinstance(each, list) else each for key, each in features[name].items()}
+            options: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in features[name].items()}
             self.extractors[name] = extractor = EXTRACTORS[options.pop("extractor")](**options)
             with _naming(name, extractor):
                 extractor.check()

@@ -52,7 +52,7 @@ def _fit(outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, cross: bo
         blend = unpack(values)
         loss, errors = loss_and_slopes(flat @ blend.mixes.reshape(-1, classes) + blend.bias, labels, weights)
         by_mix = (flat.T @ errors).reshape(blocks, size, classes)
-        gradient = [(by_mix * diagonal).sum(axis=(1, 2)), errors.sum(axis=0), by_mix.ravel() if cross else []]
+        gradient = [(by_mix * diagonal).sum(axis=(1, 2)), errors.sum(axis=0), by_mix.ravel() if cross else np.zeros(0)]
         offsets = values - start
         return (loss + penalties @ offsets**2 / 2) / total, (np.concatenate(gradient) + penalties * offsets) / total
 

@@ -1,5 +1,6 @@
 """The one model: a convolution over the token blocks, then layers that each other block can join."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -101,11 +102,11 @@ class Network(nnx.Module):
             if number:
                 its_keys = None if keys is None else jax.vmap(jax.random.fold_in, (0, None))(keys, number)
                 values = dropout(jax.nn.relu(values), self.dropout_rates[1], its_keys)
-            inputs, sums = [values], []
+            inputs, sums = [values], list[Array]()
             for name, layer, size in self.entries:
                 if layer == number:
                     (inputs if size else sums).append(self._per_text(name, batch, vectors))
-            values = sum(sums, self.layers[f"layer{number}"](jnp.concatenate(inputs, axis=-1)))
+            values = functools.reduce(jnp.add, sums, self.layers[f"layer{number}"](jnp.concatenate(inputs, axis=-1)))
         return values
 
     def pooled(self, batch: Batch, vectors: dict[str, Array] | None = None) -> Array:

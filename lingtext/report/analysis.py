@@ -30,7 +30,7 @@ def analyse(
 
     # A class's features are those that add most to it, over the texts that are given it. Values go up or down.
     groups = dict(enumerate(store.labels)) or {0: "higher values", 1: "lower values"}
-    strongest, without = collections.defaultdict(list), {}
+    strongest, without = collections.defaultdict[str, list](list), {}
     for block, contributions, _ in trace.by_feature():
         names = pipeline.extractors[block].columns
         for number, group in groups.items():

@@ -58,7 +58,7 @@ class Trace:
 
     def __init__(self, wiring: Wiring, features: Features, task: str) -> None:
         self.wiring, self.features, self._centred = wiring, features, task == "classification"
-        self.pooled: Pooled | None = wiring.convolution and wiring.convolution.pool(features)
+        self.pooled: Pooled | None = wiring.convolution.pool(features) if wiring.convolution else None
         self._injections = wiring.injections(features, self.pooled)
         self.outputs = wiring.outputs(self._injections)
 

@@ -59,7 +59,8 @@ def write_report(
         if history[0]["dev"]:
             values["curves"].append(chart(f"Dev {metric}", "epoch", epochs, [r["dev"][metric] or 0.0 for r in history]))
     elif curve := results.get("learning_curve"):
-        values["curves"].append(chart(f"Dev {metric}", "training rows", *zip(*curve, strict=True)))
+        rows, merits = zip(*curve, strict=True)
+        values["curves"].append(chart(f"Dev {metric}", "training rows", rows, merits))
     if split:
         gold, scores = store.splits[split].labels, results["splits"][split]
         describe = _of_values if config.task == "regression" else _of_labels if gold.ndim == 2 else _of_classes
@@ -94,7 +95,7 @@ def _reliability(confidence: np.ndarray, right: np.ndarray, sureness: np.ndarray
     """Calibration in bins of equal size; and accuracy when only the surest rows are answered."""
     bins = np.array_split(np.argsort(confidence), min(10, 1 + len(confidence) // 30))
     means = [[float(values[rows].mean()) for rows in bins] for values in (confidence, right)]
-    error = np.average(np.abs(np.subtract(*means)), weights=list(map(len, bins)))
+    error = np.average(np.abs(np.subtract(means[0], means[1])), weights=list(map(len, bins)))
     counts = np.unique(np.ceil(np.linspace(0.05, 1, 20) * len(correct)).astype(int).clip(1, len(correct)))
     running = np.cumsum(correct[np.argsort(-sureness, kind="stable")])[counts - 1] / counts
     return [

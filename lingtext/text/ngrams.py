@@ -64,7 +64,7 @@ def count_ngrams(
         ngrams = find_ngrams(corpus, order)
         if size + len(ngrams.hashes) > len(keys):
             room = 1 << (size + len(ngrams.hashes)).bit_length()
-            keys, counts = (np.concatenate([old[:size], np.zeros(room - size, old.dtype)]) for old in (keys, counts))
+            keys, counts = _grown(keys[:size], room), _grown(counts[:size], room)
             slots = _index(keys[:size], 2 * room)
         times = np.ones(len(corpus), np.int64) if times is None else times
         least = min(min_count, 255) if min_count > 1 else 0
@@ -73,6 +73,12 @@ def count_ngrams(
         words = [corpus.words.take(corpus.ids[starts + i]) for i in range(order)]
         names.append(pc.binary_join_element_wise(*words, joiner).cast(pa.large_string()))
     return Counted(keys, counts, pa.concat_arrays(names)).take(np.flatnonzero(counts[:size] >= min_count))
+
+
+def _grown(array: np.ndarray, size: int) -> np.ndarray:
+    grown = np.zeros(size, array.dtype)
+    grown[: len(array)] = array
+    return grown
 
 
 @numba.njit(cache=True, nogil=True)

@@ -49,7 +49,7 @@ def train_head(config: ConfigDict, name: str, head: Head, store: Store, place: H
             if split != "predict":
                 results["splits"][split] = score_with_intervals(features.labels, outputs, labels)
             if config.log.report and split == reported_split(store) and (wiring := model.wiring()):
-                found = analyse(wiring, store, split, config.task, lambda *pair: score_outputs(*pair, labels)[metric])
+                found = analyse(wiring, store, split, config.task, lambda y, out: score_outputs(y, out, labels)[metric])
                 write_json(place.analysis_file, found)
 
     model: Any

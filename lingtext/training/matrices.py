@@ -45,7 +45,7 @@ class MatrixModel:
     ) -> MatrixModel:
         train, columns = data.splits["train"], dict[str, State]()
         for block in head.blocks_among(data.blocks, config.model):
-            values, kept = train.matrix(block), ranking and np.flatnonzero(ranking.kept[block.name])
+            values, kept = train.matrix(block), np.flatnonzero(ranking.kept[block.name]) if ranking else None
             if not (ranking or start) and sparse.issparse(values) and block.width * len(data.labels) > _MOST_WEIGHTS:
                 commonest = np.argsort(-np.bincount(values.indices, minlength=block.width), kind="stable")
                 kept = np.sort(commonest[: _MOST_WEIGHTS // len(data.labels)])

@@ -40,11 +40,9 @@ def score_with_intervals(gold: np.ndarray, outputs: np.ndarray, labels: Sequence
         truths, guesses = np.nonzero(confusion)
         samples = []
         for counts in random.multinomial(len(gold), confusion[truths, guesses] / len(gold), _RESAMPLES):
-            totals = [
-                np.bincount(by, counts * w, len(labels))
-                for by, w in ((truths, truths == guesses), (truths, 1), (guesses, 1))
-            ]
-            samples.append(_by_class(*totals, labels) | {"accuracy": totals[0].sum() / len(gold)})
+            right = np.bincount(truths, counts * (truths == guesses), len(labels))
+            support, guessed = (np.bincount(by, counts, len(labels)) for by in (truths, guesses))
+            samples.append(_by_class(right, support, guessed, labels) | {"accuracy": right.sum() / len(gold)})
     else:
         draws = (random.integers(len(gold), size=len(gold)) for _ in range(_RESAMPLES))
         samples = [score_outputs(gold[rows], outputs[rows], labels) for rows in draws]

@@ -124,7 +124,8 @@ class NetworkModel:
     def wiring(self) -> Wiring:
         weights = jax.tree.map(np.asarray, self.weights)
         params, tables, scalings = weights["params"], weights["tables"], weights["fixed"].get("scalers", {})
-        blocks, inlets, layers, convolution = {block.name: block for block in self.blocks}, [], [], None
+        blocks, inlets, convolution = {block.name: block for block in self.blocks}, [], None
+        layers: list[tuple[Any, np.ndarray]] = []
         if "convolution" in params:
             inputs = [block for kind in ("ids", "token") for block in self.blocks if block.kind == kind]
             convolution = Convolution(

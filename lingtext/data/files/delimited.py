@@ -5,6 +5,7 @@ import csv
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from lingtext.data.files.table import HEADER_ROWS, Dialect, Table, find_header, text_lines
 from lingtext.errors import UserError, notice
@@ -59,7 +60,7 @@ def _records(
     def literally(line: str) -> list[str]:
         return line.removesuffix("\n").split(delimiter)
 
-    quoting = csv.QUOTE_MINIMAL if dialect.quotes else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if dialect.quotes else csv.QUOTE_NONE
     while True:
         try:
             for row in csv.reader(feed(), delimiter=delimiter, quoting=quoting, skipinitialspace=spaced, strict=True):
