@@ -36,7 +36,7 @@ def _at_least(least: int) -> Rule:
 
 _POSITIVE = (
     *("data.shard_rows", "text.skip_window", "text.sentencepiece_size", "model.filters"),
-    *("train.batch_size", "train.max_epochs", "train.steps_per_call"),
+    *("train.batch_size", "train.max_epochs", "train.steps_per_call", "hosts.count"),
     *(f"vectors.{key}" for key in ("size", "window", "min_count", "epochs", "threads")),
 )
 _RULES: dict[str, Rule] = {
@@ -44,6 +44,9 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(
         ("data.train_rows", "data.split_seed", "train.l2", "train.patience", "train.devices"), _at_least(0)
     ),
+    **dict.fromkeys(("train.min_steps", "train.max_examples", "train.save_minutes"), _at_least(0)),
+    "train.window_mb": (lambda size: size > 0, "above 0"),
+    "train.dtype": _one_of("float32", "bfloat16"),
     "seed": (lambda seed: 0 <= seed < 2**31, "from 0 to 2^31 - 1"),
     "task": _one_of(*METRICS),
     "data.train": (bool, "a file or a corpus's split"),
@@ -100,6 +103,10 @@ def check(config: ConfigDict) -> None:
         raise UserError(f"train.class_weights is for classification. In {config.task}, weigh rows with data.weight.")
     if config.data.label in config.data.text:
         raise UserError(f"The column {config.data.label!r} cannot be both the text and the label.")
+    if not 0 <= config.hosts.index < config.hosts.count:
+        raise UserError(f"hosts.index is {config.hosts.index}, but must be from 0 to {config.hosts.count - 1}.")
+    if config.hosts.count > 1 and not re.fullmatch(r".+:\d+", config.hosts.coordinator):
+        raise UserError("With several hosts, hosts.coordinator must be HOST:PORT on the first of them.")
     if config.start_from:
         _check_start(config)
 
@@ -167,6 +174,8 @@ def _check_heads(config: ConfigDict, blocks: list[Block]) -> None:
             head.check()
             if config.task not in head.tasks:
                 raise UserError(f"it is for {' and '.join(head.tasks)}, but task is {config.task}.")
+            if config.hosts.count > 1 and not isinstance(head, NetworkHead):
+                raise UserError("only Flax heads train across hosts.")
             if head.rank and (config.task == "multilabel" or config.start_from):
                 raise UserError("rank needs one label for each row, and a model that starts afresh.")
             for block in head.blocks:

@@ -15,7 +15,9 @@ from lingtext.data.sources import Row, in_shards
 from lingtext.errors import UserError
 from lingtext.features.pipeline import Pipeline
 from lingtext.heads import heads_of
+from lingtext.parallel import in_parallel
 from lingtext.report.explaining import Explanation, Trace, explanations
+from lingtext.shortcut import Shortcut
 from lingtext.storage import read_json
 from lingtext.text.corpus import Corpus
 from lingtext.training.metrics import score_with_intervals
@@ -37,6 +39,7 @@ class Classifier:
         self.workdir = Workdir(path)
         self.run = self.workdir.read(plugins)
         self.config, self.labels = self.run.config, self.run.labels
+        self._shard_rows, self._is_multilabel = self.config.data.shard_rows, self.config.task == "multilabel"
         if head is None and self.workdir.results_file.exists():
             head = read_json(self.workdir.results_file)["head"]
         self.head: str = head or next(iter(heads_of(self.config)))
@@ -52,9 +55,9 @@ class Classifier:
     def predict(self, texts: Iterable[str], columns: Columns = None) -> list[Any]:
         """For each text its label, its list of labels, or its value."""
         outputs = self.outputs(self._rows(texts, columns))
-        if self.config.task == "multilabel":
+        if self._is_multilabel:
             return [[self.labels[i] for i in np.flatnonzero(row > 0)] for row in outputs]
-        return [self.labels[i] for i in outputs.argmax(axis=1)] if self.labels else outputs[:, 0].tolist()
+        return [self.labels[i] for i in outputs.argmax(axis=1).tolist()] if self.labels else outputs[:, 0].tolist()
 
     def predict_proba(self, texts: Iterable[str], columns: Columns = None) -> np.ndarray:
         """float64 [texts, labels], in the order of `self.labels`."""
@@ -86,13 +89,16 @@ class Classifier:
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         if not self.labels:
             raise UserError("A regression model gives values and not probabilities. Use predict.")
-        return special.expit(outputs) if self.config.task == "multilabel" else special.softmax(outputs, axis=1)
+        return special.expit(outputs) if self._is_multilabel else special.softmax(outputs, axis=1)
 
     def outputs(self, rows: Iterable[Row]) -> np.ndarray:
         """float64 [rows, labels] of logits, or [rows, 1] of values. The rows' labels are not read."""
-        shards = in_shards(rows, self.config.data.shard_rows)
-        parts = [self._model.outputs(self._extract(shard)[1]) for shard in shards]
-        return np.concatenate([np.zeros((0, len(self.labels) or 1)), *parts])
+        shards = (list(zip(*shard, strict=True)) for shard in in_shards(rows, self._shard_rows))
+        return np.concatenate([np.zeros((0, len(self.labels) or 1)), *in_parallel(self.shard_outputs, shards)])
+
+    def shard_outputs(self, columns: Sequence[Any]) -> np.ndarray:
+        """float32 `outputs` for at least one row, given as a list or an Arrow array for each part of a Row."""
+        return self._shortcut(columns[0]) if self._shortcut else self._model.outputs(self._extract(columns)[1])
 
     def explain_rows(self, rows: Iterable[Row], label: str | None = None) -> Iterator[Explanation]:
         if self._wiring is None:
@@ -100,11 +106,11 @@ class Classifier:
         if label is not None and label not in self.labels:
             raise UserError(f"This model has no label {label!r}. It has {', '.join(self.labels[:30]) or 'none'}.")
         for shard in in_shards(rows, _ROWS_TO_EXPLAIN_AT_A_TIME):
-            corpus, features = self._extract(shard)
+            corpus, features = self._extract(list(zip(*shard, strict=True)))
             trace = Trace(self._wiring, features, self.config.task)
             classes = trace.outputs.argmax(axis=1) if label is None else np.full(len(shard), self.labels.index(label))
             trace.follow(classes)
-            found = explanations(trace, [row[0] for row in shard], corpus, self._pipeline.extractors, self._names)
+            found = explanations(trace, [row[0] for row in shard], corpus, self._pipeline.extractors)
             if self.labels:
                 for each, chosen, probabilities in zip(found, classes, self.probabilities(trace.outputs), strict=True):
                     each.label, each.probability = self.labels[chosen], float(probabilities[chosen])
@@ -115,11 +121,11 @@ class Classifier:
         return self._model.wiring()
 
     @cached_property
-    def _names(self) -> dict[str, Sequence[str]]:
-        return {name: extractor.columns for name, extractor in self._pipeline.extractors.items()}
+    def _shortcut(self) -> Shortcut | None:
+        return Shortcut.of(self._pipeline, self._wiring)
 
-    def _extract(self, rows: Sequence[Row]) -> tuple[Corpus, Features]:
-        texts, _, *cells = zip(*rows, strict=True)
+    def _extract(self, columns: Sequence[Any]) -> tuple[Corpus, Features]:
+        texts, _, *cells = columns
         corpus = self._pipeline.read(texts, dict(zip(self.data_columns, cells, strict=False)))
         return corpus, Features.of(self._model.blocks, self._pipeline.transform(corpus), corpus.lengths)
 

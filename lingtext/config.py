@@ -17,7 +17,8 @@ from lingtext.registry import Registry
 
 # These may change when a run resumes: they do not alter the weights that a given step reaches.
 RESUMABLE = (
-    *("train.max_epochs", "heads.*.max_epochs", "train.devices", "train.feed"),
+    *("train.max_epochs", "heads.*.max_epochs", "train.max_examples", "train.devices", "train.feed"),
+    *("train.save_minutes", "hosts.*", "sweep.*"),
     *("log.*", "limits.*", "data.shard_rows", "vectors.threads"),
 )
 
@@ -87,7 +88,9 @@ _DEFAULTS: dict[str, Any] = {
         "learning_rate": 0.01,
         "l2": 5e-5,
         "batch_size": 100,
+        "min_steps": 0,
         "max_epochs": 30,
+        "max_examples": 0,
         "patience": 3,
         "metric": "auto",
         "class_weights": "none",
@@ -95,8 +98,12 @@ _DEFAULTS: dict[str, Any] = {
         "feed": "direct",
         "steps_per_call": 1,
         "devices": 0,
+        "dtype": "float32",
+        "window_mb": 1024.0,
+        "save_minutes": 10.0,
     },
-    "log": {"tensorboard": True, "report": True, "report_texts": True},
+    "hosts": {"coordinator": "", "count": 1, "index": 0},
+    "log": {"tensorboard": True, "profile": False, "report": True, "report_texts": True},
     "limits": {"dense_export_cells": 2_000_000_000, "classes": 5000},
 }
 

@@ -10,6 +10,10 @@ class UserError(ValueError):
     """A mistake in a config, a file or a command. The command line prints it without a traceback."""
 
 
+class Stopped(KeyboardInterrupt):
+    """Training has saved a checkpoint and stopped, because of the signal whose number this holds."""
+
+
 @functools.lru_cache(maxsize=1000)
 def notice(message: str) -> None:
     """Warns once, although a file may be read several times."""

@@ -24,7 +24,7 @@ from typing import Any
 from absl import app, flags
 
 from lingtext import __version__
-from lingtext.errors import UserError
+from lingtext.errors import Stopped, UserError
 
 _READING = ("text", "encoding", "delimiter", "sheet")
 _DATA = (
@@ -35,7 +35,7 @@ _MODEL = ("workdir", "head", "step", "plugins")
 
 # Each verb is a module of lingtext.commands, whose `run` gets these flags.
 VERBS = {
-    "train": (*_DATA, "workdir"),
+    "train": (*_DATA, "workdir", "profile", "coordinator", "hosts", "host_index"),
     "prepare": _DATA,
     "eval": (*_MODEL, *_READING, "input", "split", "label", "follow"),
     "predict": (*_MODEL, *_READING, "input", "output", "keep", "top_k", "threshold"),
@@ -63,6 +63,10 @@ _FLAGS = {
     "date": "A column of dates. The latest rows are held out.",
     "folds": "Also cross-validates, in so many folds.",
     "start_from": "A trained model to go on from, with its config.",
+    "profile": "Writes a profiler trace of the first steps, beside the TensorBoard curves.",
+    "coordinator": "For a job on several hosts: HOST:PORT on the first.",
+    "hosts": "Their number.",
+    "host_index": "This host's position among them, from 0.",
     "encoding": "The files' encoding, where the one worked out is wrong.",
     "delimiter": "The character between cells, or tab, where the one worked out is wrong.",
     "sheet": "The sheet of an xlsx file.",
@@ -83,7 +87,7 @@ _FLAGS = {
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(("step", "top_k"), flags.DEFINE_integer),
     **dict.fromkeys(("threshold", "prune"), flags.DEFINE_float),
-    **dict.fromkeys(("follow", "quantize"), flags.DEFINE_boolean),
+    **dict.fromkeys(("follow", "quantize", "profile"), flags.DEFINE_boolean),
 }
 
 
@@ -138,6 +142,9 @@ def execute(argv: list[str]) -> int:
         message = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else error
         print("lingtext:", message, file=sys.stderr)
         return 1
+    except Stopped as stop:
+        print("lingtext: saved and stopped. The same command goes on from here.", file=sys.stderr)
+        return 128 + stop.args[0]
     except KeyboardInterrupt:
         print("lingtext: interrupted.", file=sys.stderr)
         return 130

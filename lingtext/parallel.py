@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -39,10 +40,13 @@ def cores() -> int:
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map`, in order. It reads only a few items ahead, so memory does not grow with their number."""
-    threads = cores()
-    if threads == 1:
+    items = iter(items)
+    first = list(itertools.islice(items, 2))
+    items = itertools.chain(first, items)
+    if len(first) < 2 or (threads := cores()) == 1:
         yield from map(function, items)
         return
+    del first
     pool = ThreadPoolExecutor(threads)
     pending: collections.deque[Future[R]] = collections.deque()
     try:

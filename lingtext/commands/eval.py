@@ -8,6 +8,7 @@ from typing import Any
 
 from lingtext.classifier import Classifier
 from lingtext.commands.flags import input_for, model_from, required
+from lingtext.data.shards import rows_of
 from lingtext.data.sources import Row, Source
 from lingtext.data.splits import read_splits, sources
 from lingtext.errors import UserError
@@ -64,7 +65,7 @@ def own_split(model: Classifier, name: str | None) -> Iterator[Row]:
     if name == "dev" and getattr(heads_of(model.config)[model.head], "refit", False):
         log.warning("This model went on to learn from dev. results.json has its score from before that.")
     if name in splits:
-        return splits[name]
+        return rows_of(splits[name])
     corpus = named["train"].corpus
     others = [split for split in corpus.SPLITS if split not in splits] if corpus else []
     if name not in others:

@@ -15,6 +15,12 @@ T = TypeVar("T")
 
 # The key that each flag is short for, where that is not its own name under `data`.
 _KEYS = {"task": "task", "plugins": "plugins", "start_from": "start_from", "split_column": "data.split"}
+_KEYS |= {
+    "coordinator": "hosts.coordinator",
+    "hosts": "hosts.count",
+    "host_index": "hosts.index",
+    "profile": "log.profile",
+}
 _NO_HELD_OUT: dict[str, Any] = {"data.dev": "", "data.test": "", "data.more_tests": {}, "data.predict": ""}
 
 

@@ -13,7 +13,9 @@ from lingtext.training.run import train_and_evaluate
 def run(config: str | None, overrides: dict[str, str], workdir: str | None, **data: str | None) -> None:
     settings = config_from(config, overrides, **data)
     workdir = workdir or f"runs/{Path(config or 'default').stem}-{digest(identity(settings))[:8]}"
-    print(closing_table(train_and_evaluate(settings, workdir), workdir))
+    results = train_and_evaluate(settings, workdir)
+    if settings.hosts.index == 0:
+        print(closing_table(results, workdir))
 
 
 def closing_table(results: dict[str, Any], workdir: str) -> str:

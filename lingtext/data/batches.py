@@ -11,6 +11,10 @@ import numpy as np
 
 from lingtext.blocks import Bag, Batch
 from lingtext.data.dataset import Features, Ragged
+from lingtext.data.flat_files import release
+
+# Enough that a window is a fair sample even of a file that is sorted by label.
+_STRETCHES_IN_WINDOW = 256
 
 
 class Shape(NamedTuple):
@@ -84,8 +88,14 @@ def padded_length(lengths: np.ndarray, steps_per_doubling: int) -> np.ndarray:
 
 def _fullest(ragged: Ragged, rows: np.ndarray, devices: int) -> np.ndarray:
     """[calls]: the most non-zeros that a device gets in one batch of `rows` [calls, ..., rows]."""
-    sizes = np.where(rows >= 0, ragged.offsets[rows + 1] - ragged.offsets[rows], 0)
+    sizes = np.append(np.diff(ragged.offsets).astype(np.int32), np.int32(0))[rows]  # row -1 is padding
     return sizes.reshape(len(rows), -1, rows.shape[-1] // devices).sum(axis=2).max(axis=1)
+
+
+def size_of(features: Features) -> int:
+    """The bytes of its blocks."""
+    bags = (array for ragged in features.bags.values() for array in ragged[1:])
+    return sum(array.nbytes for array in (*features.per_token.values(), *features.per_text.values(), *bags))
 
 
 class Schedule:
@@ -102,30 +112,44 @@ class Schedule:
         devices: int,
         seed: int,
         rows: np.ndarray | None = None,
+        host: tuple[int, int] = (0, 1),
+        window_bytes: float = np.inf,
     ) -> None:
-        """`rows` are those to train on, where that is not all."""
-        self.features = features
+        """`rows` are those to train on, where that is not all. `host` is this one's position, and their number.
+
+        Features that are larger than `window_bytes` are gone through a window at a time, each made of random stretches.
+        """
+        self.features, self._host = features, host
+        self._windows = 1 + int(size_of(features) // window_bytes)
         self.batch_size, self.devices, self.seed = batch_size, devices, seed
-        self._rows = np.arange(len(features.lengths)) if rows is None else rows
+        self._rows = np.arange(len(features.lengths), dtype=np.int32) if rows is None else rows
         self.examples = len(self._rows)
         self.steps_per_epoch = -(-self.examples // batch_size)
         self.steps_per_call = min(steps_per_call, self.steps_per_epoch)
         self.calls_per_epoch = -(-self.steps_per_epoch // self.steps_per_call)
-        self._padded = padded_length(features.lengths, 4)
         self.plan = functools.lru_cache(maxsize=2)(self._plan)
 
     def batches(self, epoch: int, call: int) -> Batch:
         """Arrays are [steps_per_call, rows, ...]. One call an epoch may end in batches of padding alone."""
         rows, shapes = self.plan(epoch)
+        if self._windows > 1 and call % max(1, len(rows) // self._windows) == 0:
+            release(self.features)
         return gather(self.features, rows[call], shapes[call])
 
     def _plan(self, epoch: int) -> tuple[np.ndarray, list[Shape]]:
-        """Rows [calls, steps_per_call, rows], and each call's shape."""
+        """This host's rows [calls, steps_per_call, rows], and each call's shape."""
         random = np.random.default_rng([self.seed, epoch])
         per_call = self.steps_per_call * self.batch_size
         order = self._rows[random.permutation(self.examples)]
-        order = order[np.argsort(self._padded[order], kind="stable")]
-        lengths = np.maximum.reduceat(self._padded[order], np.arange(0, self.examples, per_call))
+        if self.features.per_token:
+            order = order[np.argsort(padded_length(self.features.lengths, 4)[order], kind="stable")]
+        firsts, windows = np.arange(0, self.examples, per_call), np.zeros(self.examples, np.uint16)
+        if self._windows > 1:
+            count = self._windows * _STRETCHES_IN_WINDOW
+            of_stretch = (random.permutation(count) // _STRETCHES_IN_WINDOW).astype(np.uint16)
+            windows = of_stretch[order // (1 + len(self.features.lengths) // count)]
+            order, windows = order[np.argsort(windows, kind="stable")], np.sort(windows, kind="stable")
+        lengths = padded_length(np.maximum.reduceat(self.features.lengths[order], firsts), 4)
 
         rows: np.ndarray = np.full((self.calls_per_epoch, per_call), -1, np.int32)
         for call in range(self.calls_per_epoch):  # mixes the lengths within a call that spans several
@@ -135,8 +159,10 @@ class Schedule:
         # Padding lets any number of devices share a batch, which so stays the same batch.
         rows = np.pad(rows, [(0, 0), (0, 0), (0, -self.batch_size % self.devices)], constant_values=-1)
         shuffled = random.permutation(self.calls_per_epoch)
-        rows, lengths = rows[shuffled], lengths[shuffled].tolist()
-        return rows, [Shape(*each, self.devices) for each in zip(lengths, self._capacities(rows), strict=True)]
+        shuffled = shuffled[np.argsort(windows[firsts][shuffled], kind="stable")]
+        rows, lengths, (host, hosts) = rows[shuffled], lengths[shuffled].tolist(), self._host
+        shapes = [Shape(*each, self.devices // hosts) for each in zip(lengths, self._capacities(rows), strict=True)]
+        return np.split(rows, hosts, axis=-1)[host], shapes
 
     def _capacities(self, rows: np.ndarray) -> list[tuple[int, ...]]:
         """For each call. All the bags grow by one factor from their usual size, or their shapes would multiply."""
@@ -156,8 +182,8 @@ class Schedule:
 _TOKENS_PER_BATCH = 3072
 
 
-def prediction_batches(features: Features, devices: int) -> Iterator[Batch]:
-    """Every row once, grouped by length."""
+def prediction_batches(features: Features, devices: int, host: tuple[int, int] = (0, 1)) -> Iterator[Batch]:
+    """Every row once, grouped by length. Each batch is this host's share."""
     padded = padded_length(features.lengths, 2)
     for length in np.unique(padded).tolist():
         size = max(1, _TOKENS_PER_BATCH // length) * devices
@@ -166,5 +192,7 @@ def prediction_batches(features: Features, devices: int) -> Iterator[Batch]:
         needed = [_fullest(ragged, chunks, devices) for _, ragged in sorted(features.bags.items())]
         # One size for all the bags, in coarse steps: a shape more costs more than the padding does.
         capacities = padded_length(np.max([np.full(len(chunks), 2048), *needed], axis=0), 1).tolist()
-        for chunk, capacity in zip(chunks, capacities, strict=True):
-            yield gather(features, chunk, Shape(length, (capacity,) * len(needed), devices))
+        for number, (chunk, capacity) in enumerate(zip(np.hsplit(chunks, host[1])[host[0]], capacities, strict=True)):
+            yield gather(features, chunk, Shape(length, (capacity,) * len(needed), devices // host[1]))
+            if number % 100 == 99:
+                release(features)

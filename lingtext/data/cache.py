@@ -15,21 +15,26 @@ def cache_dir() -> Path:
     return Path(os.environ.get("LINGTEXT_CACHE_DIR") or platformdirs.user_cache_dir("lingtext")).expanduser().resolve()
 
 
-def cached_folder(kind: str, key: str, build: Callable[[Path], None]) -> Path:
-    """The entry `kind/key`, which `build` fills first if need be. A second process waits for the first."""
+def cached_folder(kind: str, key: str, build: Callable[[Path], None], resumes: bool = False) -> Path:
+    """The entry `kind/key`, which `build` fills first if need be. A second process waits for the first.
+
+    A `build` that `resumes` gets the folder as an interrupted one left it.
+    """
     folder = cache_dir() / kind / key
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"):
             if not folder.exists():
                 draft = Path(f"{folder}.part")
-                shutil.rmtree(draft, ignore_errors=True)
-                draft.mkdir()
+                if not resumes:
+                    shutil.rmtree(draft, ignore_errors=True)
+                draft.mkdir(exist_ok=True)
                 try:
                     build(draft)
-                    draft.rename(folder)
-                finally:
+                except Exception:
                     shutil.rmtree(draft, ignore_errors=True)
+                    raise
+                draft.rename(folder)
     return folder
 
 

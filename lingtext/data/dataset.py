@@ -1,19 +1,16 @@
-"""The blocks of many texts: in memory, in flat files, and as matrices."""
+"""The blocks of many texts: as arrays, and as matrices."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from lingtext.blocks import Block
-from lingtext.errors import UserError
 from lingtext.features.extractor import Extractor
-from lingtext.storage import read_json, write_json
 
 
 class Ragged(NamedTuple):
@@ -115,54 +112,3 @@ class Dataset:
 
 def describe_blocks(extractors: Mapping[str, Extractor], values: Mapping[str, Any]) -> list[Block]:
     return [Block(name, "ids" if values[name].ndim == 1 else e.kind, e.width) for name, e in extractors.items()]
-
-
-def write_split(
-    folder: Path,
-    extractors: Mapping[str, Extractor],
-    shards: Iterable[tuple[np.ndarray, np.ndarray, dict[str, Any]]],
-    weights: np.ndarray | None = None,
-) -> None:
-    """Appends each shard's lengths, labels and blocks to one flat file apiece, so that a batch is one gather each."""
-    folder.mkdir(parents=True)
-    layout: dict[str, tuple[str, list[int]]] = {}  # dtype and shape
-
-    def append(name: str, array: np.ndarray) -> None:
-        dtype, shape = layout.setdefault(name, (array.dtype.str, [0, *array.shape[1:]]))
-        shape[0] += len(array)
-        with (folder / f"{name}.bin").open("ab") as file:
-            file.write(np.ascontiguousarray(array, dtype).ravel().data)
-
-    for lengths, labels, values in shards:
-        append("lengths", lengths.astype(np.int32))
-        append("labels", labels)
-        for name, block in values.items():
-            if sparse.issparse(block):
-                append(f"{name}.sizes", np.diff(block.indptr).astype(np.int32))
-                append(f"{name}.ids", block.indices.astype(np.int32, copy=False))
-            append(f"{name}.values", block.data if sparse.issparse(block) else block)
-    if weights is not None:
-        if not weights.any():
-            raise UserError("Every training row has the weight 0.")
-        append("weights", (weights / weights.mean()).astype(np.float32))
-    blocks = [dataclasses.asdict(block) for block in describe_blocks(extractors, values)]
-    write_json(folder / "split.json", {"blocks": blocks, "arrays": layout})
-
-
-def open_split(folder: Path) -> tuple[list[Block], Features]:
-    """Through memory maps."""
-    saved = read_json(folder / "split.json")
-    arrays = {
-        name: np.asarray(np.memmap(folder / f"{name}.bin", dtype, "c", shape=tuple(shape)))
-        if all(shape)
-        else np.zeros(shape, dtype)
-        for name, (dtype, shape) in saved["arrays"].items()
-    }
-    blocks, values = [Block(**block) for block in saved["blocks"]], dict[str, Any]()
-    for block in blocks:
-        values[block.name] = arrays[f"{block.name}.values"]
-        if block.kind == "sparse":
-            offsets = np.concatenate([[0], np.cumsum(arrays[f"{block.name}.sizes"], dtype=np.int64)])
-            values[block.name] = Ragged(offsets, arrays[f"{block.name}.ids"], values[block.name])
-    features = Features.of(blocks, values, arrays["lengths"], arrays["labels"])
-    return blocks, features._replace(weights=arrays.get("weights", features.weights))

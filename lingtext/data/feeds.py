@@ -10,13 +10,13 @@ from lingtext.data.batches import Schedule, gather
 from lingtext.data.tf_import import import_tensorflow
 from lingtext.errors import UserError
 
-# Given an epoch, yields each of its calls.
-Feed = Callable[[int], Iterator[Batch]]
+# Given an epoch and the first call to make, yields each call from there on.
+Feed = Callable[[int, int], Iterator[Batch]]
 
 
 def direct(schedule: Schedule) -> Feed:
     """Gathers in the training thread, while the device works on the call before."""
-    return lambda epoch: (schedule.batches(epoch, call) for call in range(schedule.calls_per_epoch))
+    return lambda epoch, first: (schedule.batches(epoch, call) for call in range(first, schedule.calls_per_epoch))
 
 
 def resident(schedule: Schedule) -> Feed:
@@ -25,7 +25,12 @@ def resident(schedule: Schedule) -> Feed:
         raise UserError("The resident feed holds at most 2^31 values a block. Set train.feed to direct or tfdata.")
     features = jax.tree.map(jnp.asarray, schedule.features)
     on_device = jax.jit(gather, static_argnums=(2, 3))
-    return lambda epoch: (on_device(features, *call, jnp) for call in zip(*schedule.plan(epoch), strict=True))
+
+    def feed(epoch: int, first: int) -> Iterator[Batch]:
+        rows, shapes = schedule.plan(epoch)
+        return (on_device(features, rows[call], shapes[call], jnp) for call in range(first, len(rows)))
+
+    return feed
 
 
 def tfdata(schedule: Schedule) -> Feed:
@@ -37,9 +42,9 @@ def tfdata(schedule: Schedule) -> Feed:
     def load(epoch: int, call: int) -> list:
         return jax.tree.leaves(schedule.batches(int(epoch), int(call)))
 
-    def feed(epoch: int) -> Iterator[Batch]:
+    def feed(epoch: int, first: int) -> Iterator[Batch]:
         schedule.plan(epoch)  # once, before the parallel calls would each work it out
-        dataset = tf.data.Dataset.range(schedule.calls_per_epoch)
+        dataset = tf.data.Dataset.range(first, schedule.calls_per_epoch)
         mapped = tf.autograph.experimental.do_not_convert(
             lambda call: tuple(tf.numpy_function(load, [epoch, call], dtypes, stateful=False))
         )

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from ml_collections import ConfigDict
 
 from lingtext.errors import UserError, notice
@@ -40,18 +41,19 @@ class Labels:
         self._ids: dict[str, int] = {}  # by spelling
         self._counts: collections.Counter[str] = collections.Counter()
 
-    def encode(self, cells: Sequence[str]) -> np.ndarray:
+    def encode(self, cells: Sequence[str] | pa.Array) -> np.ndarray:
         """int32 [rows]; float32 [rows] in regression; int32 [rows, most labels] padded with -1 for several labels."""
+        encoded = pa.array(cells, pa.string()).dictionary_encode()  # each distinct cell is read once
+        distinct, rows = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
         if self._task == "regression":
-            return np.array([parse_number(cell, self._where) for cell in cells], np.float32)
-        if self._task == "classification":
-            self._add(cells)
-            return np.array([self._ids[cell] for cell in cells], np.int32)
-        lists = {cell: self._parts(cell) for cell in set(cells)}
-        self._add([label for cell in cells for label in lists[cell]])
-        width = max(map(len, lists.values()))
-        padded = {cell: [self._ids[x] for x in its] + [-1] * (width - len(its)) for cell, its in lists.items()}
-        return np.array([padded[cell] for cell in cells], np.int32)
+            return np.array([parse_number(cell, self._where) for cell in distinct], np.float32)[rows]
+        lists = [[cell] if self._task == "classification" else self._parts(cell) for cell in distinct]
+        for labels, count in zip(lists, np.bincount(rows).tolist(), strict=True):
+            for label in labels:
+                self._add(label, count)
+        width = max(map(len, lists))
+        ids = np.array([[self._ids[x] for x in its] + [-1] * (width - len(its)) for its in lists], np.int32)
+        return ids[rows, 0] if self._task == "classification" else ids[rows]
 
     def names(self, known: Sequence[str] = ()) -> list[str]:
         """`known`, and then the other classes in order, each in its commonest spelling."""
@@ -83,9 +85,9 @@ class Labels:
         listed = _as_list(cell)
         return list(filter(None, map(str.strip, re.split(self._separator, cell) if listed is None else listed)))
 
-    def _add(self, labels: Sequence[str]) -> None:
-        self._counts.update(labels)
-        for label in list(self._counts)[len(self._ids) :]:
+    def _add(self, label: str, count: int) -> None:
+        self._counts[label] += count
+        if label not in self._ids:
             if self._task == "classification" and len(_as_list(label) or ()) > 1:
                 raise UserError(
                     f"{self._where} has rows with several labels, as in {label[:60]}. Use --task=multilabel."

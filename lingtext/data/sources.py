@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from ml_collections import ConfigDict
 
 from lingtext.data import files, parallel_files, tfds_sets
 from lingtext.data.corpora import CORPORA, PublishedCorpus
+from lingtext.data.shards import rows_of
 from lingtext.errors import UserError, notice
 from lingtext.storage import digest, file_digest
 
@@ -89,53 +93,69 @@ class Source:
         reading = ["number:" in self.name, list(self.text), self.label, dataclasses.astuple(self.dialect)]
         return digest([content or tfds_sets.digest(self.name), reading])
 
-    def tables(self) -> Iterator[tuple[Sequence[str], Iterator[tuple[Sequence[str], Row]]]]:
-        """Each file's header, and its rows: all their cells, and what lingtext reads from them."""
+    def blocks(self) -> Iterator[tuple[Sequence[str], Sequence[pa.Array], pa.Table]]:
+        """A header, some rows' cells under it, and their columns of a Row. Each file's first block has no rows."""
+        for table, found in self._tables():
+            texts, others = (
+                found[: len(found) - len(self.columns) - bool(self.label)],
+                found[len(found) - len(self.columns) :],
+            )
+            for cells in itertools.chain([[pa.array([], pa.string())] * len(table.header)], table.in_blocks()):
+                text = functools.reduce(_joined, [cells[i] for i in texts])
+                label = pc.utf8_trim_whitespace(cells[found[len(texts)]]) if self.label else pa.repeat("", len(text))
+                names = ["text", "label", *map(str, range(len(others)))]
+                yield table.header, cells, pa.table([text, label, *(cells[i] for i in others)], names)
+
+    def _tables(self) -> Iterator[tuple[files.Table, Sequence[int]]]:
+        """Each file, and where its text, label and further columns are."""
         wanted = [*self.text, *filter(None, [self.label]), *self.columns]
         if self._pattern:
             for path in map(str, files.expand(self._pattern)):
-                header, rows = files.read_table(path, wanted, len(self.text), self.dialect)
-                yield header, self._beside(rows, files.positions(path, header, wanted))
+                table = files.read_table(path, wanted, len(self.text), self.dialect)
+                yield table, files.positions(path, table.header, wanted)
         elif corpus := self.corpus:
-            pairs = (pair for split in self._splits for pair in corpus.read(split))
-            found = files.positions(
-                self.name, ("text", "label"), ["text", *["label"] * bool(self.label), *self.columns]
+            table = files.Table(("text", "label"), (pair for split in self._splits for pair in corpus.read(split)))
+            yield (
+                table,
+                files.positions(self.name, table.header, ["text", *["label"] * bool(self.label), *self.columns]),
             )
-            yield ("text", "label"), dataclasses.replace(self, text=("text",))._beside(pairs, found)
         elif self.name.startswith("tfds:"):
-            yield wanted, self._beside(tfds_sets.read(self.name, wanted), range(len(wanted)))
+            yield files.Table(wanted, tfds_sets.read(self.name, wanted)), range(len(wanted))
         else:
-            yield wanted, self._beside(parallel_files.read_rows(self.name, wanted, self.dialect), range(len(wanted)))
+            yield files.Table(wanted, parallel_files.read_rows(self.name, wanted, self.dialect)), range(len(wanted))
 
-    def _beside(self, rows: Iterable[Sequence[str]], found: Sequence[int]) -> Iterator[tuple[Sequence[str], Row]]:
-        count = len(self.text)
-        texts, label, others = found[:count], found[count] if self.label else None, found[count + bool(self.label) :]
-        for cells in rows:
-            text = cells[texts[0]] if count == 1 else " ".join(filter(None, [cells[i] for i in texts]))
-            row = (text, "" if label is None else cells[label].strip())
-            yield cells, row + tuple(cells[i] for i in others) if others else row
+    def tables(self) -> Iterator[pa.Table]:
+        """Every row, with a label or not, in the columns of a Row."""
+        return (table for *_, table in self.blocks() if len(table))
+
+    def labelled(self) -> Iterator[pa.Table]:
+        """The rows that have a label."""
+        labelled = blank = 0
+        for table in self.tables():
+            has_label = pc.not_equal(table["label"], "")
+            kept = table if pc.all(has_label).as_py() else table.filter(has_label)
+            labelled, blank = labelled + len(kept), blank + len(table) - len(kept)
+            yield kept
+        if not labelled:
+            raise UserError(f"{self.name} has no labelled rows.")
+        if blank:
+            notice(f"{self.name}: set aside {blank} rows with a blank label.")
 
     def rows(self) -> Iterator[Row]:
-        """Every row, with a label or not."""
-        return (row for _, rows in self.tables() for _, row in rows)
+        return rows_of(self.tables())
+
+    def examples(self) -> Iterator[Row]:
+        return rows_of(self.labelled())
 
     def texts(self) -> Iterator[str]:
         """The text of every row."""
         return (row[0] for row in dataclasses.replace(self, label="", columns=()).rows())
 
-    def examples(self) -> Iterator[Row]:
-        """The rows that have a label."""
-        labelled = blank = 0
-        for row in self.rows():
-            if row[1]:
-                labelled += 1
-                yield row
-            else:
-                blank += 1
-        if not labelled:
-            raise UserError(f"{self.name} has no labelled rows.")
-        if blank:
-            notice(f"{self.name}: set aside {blank} rows with a blank label.")
+
+def _joined(first: pa.Array, second: pa.Array) -> pa.Array:
+    """With a space between, unless one is empty."""
+    gaps = pc.if_else(pc.or_(pc.equal(first, ""), pc.equal(second, "")), "", " ")
+    return pc.binary_join_element_wise(first, second, gaps)
 
 
 def in_shards(rows: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -3,7 +3,8 @@
 import dataclasses
 import datetime
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +12,11 @@ import pyarrow.compute as pc
 from ml_collections import ConfigDict
 
 from lingtext.data.labels import loosely
-from lingtext.data.sources import Row, Source, in_shards
+from lingtext.data.shards import Spool, resized
+from lingtext.data.sources import Source
 from lingtext.errors import UserError, notice
+from lingtext.parallel import in_parallel
+from lingtext.progress import rows_progress
 from lingtext.text.hashing import hash_strings
 
 # The keys of `data` that decide which of train's rows go where.
@@ -34,36 +38,43 @@ def sources(data: ConfigDict, columns: Sequence[str] = ()) -> dict[str, Source]:
 
 
 def read_splits(
-    data: ConfigDict, task: str = "classification", columns: Sequence[str] = ()
-) -> dict[str, Iterator[Row]]:
+    data: ConfigDict, task: str = "classification", columns: Sequence[str] = (), scratch: Path | None = None
+) -> dict[str, Iterator[pa.Table]]:
     """Each split's rows, train first. Training rows end in their weight, if the config names a column for that."""
     named = sources(data, columns)
-    whole = named.pop("train")
-    train = dataclasses.replace(whole, columns=[*columns, *filter(None, [data.weight])]).examples()
-    splits: dict[str, Iterator[Row]] = {"train": train}
+    whole = dataclasses.replace(named.pop("train"), columns=[*columns, *filter(None, [data.weight])])
+    splits = {"train": whole.labelled()}
     if data.split or data.fold or data.test_share or (data.dev_share and not data.dev):
-        parts = _assign(whole, data, by_class=task == "classification")
-        splits["train"] = itertools.compress(train, parts == _TRAIN)
+        spool = Spool(scratch)
+        parts = _assign(whole, _read_keys(whole, data, spool), data, by_class=task == "classification")
+        splits["train"] = _chosen(spool, parts == _TRAIN, 2 + len(whole.columns))
         for name, part in (("dev", _DEV), ("test", _TEST)):
             if (parts == part).any():
                 if name in named:
                     raise UserError(f"data.{name} names a {name} set, and {whole.name} is to give one too. Keep one.")
-                splits[name] = itertools.compress(whole.examples(), parts == part)
-    splits["train"] = itertools.islice(splits["train"], data.train_rows or None)
-    return splits | {name: source.examples() if source.label else source.rows() for name, source in named.items()}
+                splits[name] = _chosen(spool, parts == part, 2 + len(columns))
+    if data.train_rows:
+        splits["train"] = itertools.islice(resized(splits["train"], data.train_rows), 1)
+    splits |= {name: source.labelled() if source.label else source.tables() for name, source in named.items()}
+    return {name: resized(tables, data.shard_rows) for name, tables in splits.items()}
+
+
+def _chosen(tables: Iterable[pa.Table], keep: np.ndarray, columns: int) -> Iterator[pa.Table]:
+    for table in tables:
+        yield table.select(range(columns)).filter(keep[: len(table)])
+        keep = keep[len(table) :]
 
 
 def training_texts(config: ConfigDict) -> Iterator[str]:
     """For a tokenizer to learn from. Nothing is read unless it asks."""
     if not config.data.train:
         raise UserError("This tokenizer learns from the training texts, so data.train must name them.")
-    for row in read_splits(config.data, config.task)["train"]:
-        yield row[0]
+    for table in read_splits(config.data, config.task)["train"]:
+        yield from table["text"].to_pylist()
 
 
-def _assign(source: Source, data: ConfigDict, by_class: bool) -> np.ndarray:
+def _assign(source: Source, keys: dict[str, np.ndarray], data: ConfigDict, by_class: bool) -> np.ndarray:
     """int8 [rows]: _TRAIN, _DEV or _TEST."""
-    keys = _read_keys(source, data)
     parts = keys.get("split", np.zeros(len(keys["label"]), np.int8))
     # A unit is the rows that must stay on one side.
     _, units = np.unique(keys.get("date", keys["unit"]), return_inverse=True)
@@ -111,27 +122,37 @@ def _assign(source: Source, data: ConfigDict, by_class: bool) -> np.ndarray:
     return parts
 
 
-def _read_keys(source: Source, data: ConfigDict) -> dict[str, np.ndarray]:
-    """[rows] each: hashes of the "label" and the "unit", and any "split" and "date"."""
+def _read_keys(source: Source, data: ConfigDict, spool: Spool) -> dict[str, np.ndarray]:
+    """[rows] each: hashes of the "label" and the "unit", and any "split" and "date". The rows go into `spool`."""
     named = {key: data[key] for key in ("split", "group", "date") if data[key]}
     readers = {
         "label": loosely,
         "split": lambda cell: _split_of(source, cell),
         "date": lambda c: _date_of(source, c, data),
     }
-    shards: dict[str, list[np.ndarray]] = {}
-    for shard in in_shards(dataclasses.replace(source, columns=list(named.values())).examples(), data.shard_rows):
-        cells = dict(zip(("text", "label", *named), map(pa.array, zip(*shard, strict=True)), strict=True))
-        texts = pc.utf8_trim_whitespace(pc.utf8_lower(cells.pop("text")))
-        groups = pc.utf8_trim_whitespace(pc.utf8_lower(cells.pop("group", texts)))
-        found = {"unit": hash_strings(pc.if_else(pc.equal(groups, ""), texts, groups))}
+
+    def spooled() -> Iterator[pa.Table]:
+        tables = dataclasses.replace(source, columns=[*source.columns, *named.values()]).labelled()
+        for table in rows_progress(f"Reading {source.name}", resized(tables, data.shard_rows)):
+            spool.append(table)
+            yield table
+
+    def keys_of(table: pa.Table) -> dict[str, np.ndarray]:
+        columns = [*table.columns[:2], *table.columns[2 + len(source.columns) :]]
+        cells = {key: each.combine_chunks() for key, each in zip(("text", "label", *named), columns, strict=True)}
+        units = pc.utf8_trim_whitespace(pc.utf8_lower(cells.pop("text")))
+        if "group" in cells:
+            groups = pc.utf8_trim_whitespace(pc.utf8_lower(cells.pop("group")))
+            units = pc.if_else(pc.equal(groups, ""), units, groups)
+        found = {"unit": hash_strings(units)}
         for key, column in cells.items():  # each distinct cell is read once
             encoded = column.dictionary_encode()
             values = [readers[key](cell) for cell in encoded.dictionary.to_pylist()]  # type: ignore[operator]
             found[key] = (hash_strings(pa.array(values)) if key == "label" else np.array(values))[encoded.indices]
-        for key in found:
-            shards.setdefault(key, []).append(found[key])
-    return {key: np.concatenate(values) for key, values in shards.items()}
+        return found
+
+    shards = list(in_parallel(keys_of, spooled()))
+    return {key: np.concatenate([found[key] for found in shards]) for key in shards[0]}
 
 
 def _split_of(source: Source, cell: str) -> int:

@@ -12,10 +12,10 @@ import pyarrow as pa
 from ml_collections import ConfigDict
 
 from lingtext.data.cache import cached_folder
-from lingtext.data.dataset import Dataset, open_split, write_split
+from lingtext.data.dataset import Dataset
+from lingtext.data.flat_files import open_split, write_split
 from lingtext.data.labels import Labels
 from lingtext.data.shards import Shards
-from lingtext.data.sources import Row, in_shards
 from lingtext.data.splits import DRAWING, read_splits, sources, training_texts
 from lingtext.data.survey import survey
 from lingtext.data.tools import Toolbox
@@ -23,13 +23,13 @@ from lingtext.errors import UserError
 from lingtext.features.pipeline import Pipeline
 from lingtext.parallel import in_parallel
 from lingtext.plugins import code_digest
-from lingtext.progress import progress
+from lingtext.progress import progress, rows_progress
 from lingtext.storage import digest, file_digest, folder_digest, load_state, read_json, save_state
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.numbers import parse_number
 
 # Part of the key. Raise it when the layout changes, or the features that the same inputs give.
-_VERSION = 3
+_VERSION = 4
 
 
 class Store(Dataset):
@@ -37,16 +37,20 @@ class Store(Dataset):
         self.folder = folder
         index = load_state(folder)
         self.survey: dict[str, Any] = index.pop("survey")
+        weights = index.pop("weights")
         opened = {name: open_split(folder / "splits" / name) for name in index["unseen"]}
         super().__init__(opened["train"][0], splits={name: each[1] for name, each in opened.items()}, **index)
+        if weights is not None:
+            self.splits["train"] = self.splits["train"]._replace(weights=weights)
 
     def pipeline(self) -> Pipeline:
         return Pipeline.load(self.folder / "pipeline")
 
-    def texts(self, split: str) -> pa.ChunkedArray:
-        """Those of a held-out split, for its report."""
-        folders = sorted((self.folder / "texts" / split).iterdir())
-        return pa.chunked_array([load_state(folder)["texts"] for folder in folders])
+    def cells(self, split: str, rows: np.ndarray) -> list[pa.Array]:
+        """For the report: the text of some held-out rows, and then their other columns."""
+        shards = [load_state(folder)["cells"] for folder in sorted((self.folder / "cells" / split).iterdir())]
+        columns = [pa.chunked_array(parts) for parts in zip(*shards, strict=True)]
+        return [pa.array([column[row].as_py() for row in rows.tolist()], pa.string()) for column in columns]
 
 
 def input_digests(config: ConfigDict) -> dict[str, str]:
@@ -75,26 +79,35 @@ def open_store(config: ConfigDict, inputs: dict[str, str], folder: Path | None =
         return Store(folder)
     reading = [config.data[key] for key in (*DRAWING, "weight", "merge_labels", "label_separator")]
     key = digest([_VERSION, config.task, inputs, reading, config.text.to_dict(), config.features.to_dict()])
-    return Store(cached_folder("stores", key, lambda draft: _build(config, draft)))
+    return Store(cached_folder("stores", key, lambda draft: _build(config, draft), resumes=True))
 
 
 def _build(config: ConfigDict, folder: Path) -> None:
+    """Goes on from the shards that an interrupted build has left. Fitting is done again."""
+    scratch = folder / f"scratch-{config.data.shard_rows}"
+    if not scratch.exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        scratch.mkdir(parents=True)
     known: list[str] = []
     if config.start_from:
         pipeline = Pipeline.load(Path(config.start_from, "pipeline"), list(config.features))
         known = read_json(Path(config.start_from, "run.json"))["labels"]
     else:
         pipeline = Pipeline(config.text, config.features)
-        pipeline.tokenizer.fit(training_texts(config))
-    toolbox = Toolbox(config, pipeline.tokenizer, folder / "scratch")
+        if not (scratch / "tokenizer/state.json").exists():
+            pipeline.tokenizer.fit(training_texts(config))
+            save_state(scratch / "tokenizer", pipeline.tokenizer.state)
+        pipeline.tokenizer.state = load_state(scratch / "tokenizer")
+    toolbox = Toolbox(config, pipeline.tokenizer, scratch / "tools")
     taggers = [need for need in pipeline.needs if need.startswith("tags:") and need not in pipeline.annotators]
     pipeline.equip({need: toolbox.build(need) for need in taggers})
 
     # All the data is read first, so that a fault in it shows before minutes go into word vectors.
     readers = {
-        name: _Split(config, name, rows, pipeline, folder)
-        for name, rows in read_splits(config.data, config.task, pipeline.data_columns).items()
+        name: _Split(config, name, tables, pipeline, folder, scratch / "splits")
+        for name, tables in read_splits(config.data, config.task, pipeline.data_columns, scratch).items()
     }
+    weights = readers["train"].weights()
     classes = sorted(readers["train"].labels.names(known))
     if config.task != "regression" and len(classes) < 2:
         raise UserError(f"The training rows have only the labels {classes}. A classifier needs at least two.")
@@ -108,50 +121,63 @@ def _build(config: ConfigDict, folder: Path) -> None:
         toolbox.train, toolbox.held_out = shards["train"], [shards[name] for name in shards if name != "train"]
         tools = dict(zip(pipeline.needs, in_parallel(toolbox.build, pipeline.needs), strict=True))
         pipeline.fit(toolbox.train, tools)
-    pipeline.save(folder / "pipeline")
-
-    def extract(corpus: Any) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
-        return corpus.lengths, corpus.labels, pipeline.transform(corpus.with_(labels=None))
+    _save_pipeline(pipeline, folder, scratch)
 
     for name, reader in readers.items():
-        blocks = progress(f"Extracting {name}", in_parallel(extract, shards[name]), total=len(reader.shards))
-        write_split(folder / "splits" / name, pipeline.extractors, blocks, np.concatenate(reader.weights))
+        bar = progress(f"Extracting {name}", shards[name], total=len(reader.shards))
+        write_split(folder / "splits" / name, pipeline.extractors, bar, pipeline.transform)
     hashes = {name: np.concatenate(reader.hashes) for name, reader in readers.items()}
     index = {
         "labels": classes,
+        "weights": weights,
         "unseen": {name: its[len(classes) :] for name, its in names.items()},
         "tables": {name: each.starting_table(tools) for name, each in pipeline.extractors.items() if tools},
         "survey": survey(hashes, open_split(folder / "splits/train")[1].labels, classes),
     }
     save_state(folder, index)
-    shutil.rmtree(folder / "scratch", ignore_errors=True)
+    shutil.rmtree(scratch.rename(folder / "spent"))  # half a scratch folder must not be resumed
+
+
+def _save_pipeline(pipeline: Pipeline, folder: Path, scratch: Path) -> None:
+    """Shards from before an interruption stay only if fitting has given the same pipeline again."""
+    shutil.rmtree(draft := scratch / "pipeline", ignore_errors=True)
+    pipeline.save(draft)
+    if not (folder / "pipeline").exists() or folder_digest(draft) != folder_digest(folder / "pipeline"):
+        for name in ("pipeline", "splits"):
+            shutil.rmtree(folder / name, ignore_errors=True)
+        draft.rename(folder / "pipeline")
 
 
 class _Split:
     """One split, read and tokenised."""
 
-    def __init__(self, config: ConfigDict, name: str, rows: Iterator[Row], pipeline: Pipeline, folder: Path) -> None:
-        data, named = config.data, sources(config.data)
+    def __init__(
+        self, config: ConfigDict, name: str, tables: Iterator[pa.Table], pipeline: Pipeline, folder: Path, scratch: Path
+    ) -> None:
+        named = sources(config.data)
         self.name, self._where = name, named.get(name, named["train"]).name
         self.labels = Labels(config, self._where)
-        self.weights: list[np.ndarray] = []
+        self._weights: list[np.ndarray] = []
 
-        def in_order() -> Iterator[tuple[list[Row], np.ndarray]]:
-            for shard in in_shards(progress(f"Reading {name}", rows, unit="text"), data.shard_rows):
-                self.weights.append(self._weights(shard) if name == "train" and data.weight else np.ones(len(shard)))
+        def in_order() -> Iterator[tuple[list[pa.Array], np.ndarray]]:
+            for number, table in enumerate(rows_progress(f"Tokenising {name}", tables)):
+                text, labels, *cells = (column.combine_chunks() for column in table.columns)
                 if name != "train":
-                    texts = pa.array([row[0] for row in shard], pa.large_string())
-                    save_state(folder / "texts" / name / f"{len(self.weights):06}", {"texts": texts})
-                stand_in = "0" if config.task == "regression" else "?"
-                yield shard, self.labels.encode([row[1] or stand_in for row in shard])
+                    save_state(folder / "cells" / name / f"{number:06}", {"cells": [text, *cells]})
+                elif config.data.weight:
+                    weights = cells.pop().to_pylist()
+                    self._weights.append(np.array([parse_number(cell, self._where, "weight") for cell in weights]))
+                if name == "predict":
+                    labels = pa.repeat("0" if config.task == "regression" else "?", len(text))
+                yield [text, *cells], self.labels.encode(labels)
 
-        def read(shard: tuple[list[Row], np.ndarray]) -> Corpus:
-            texts, _, *cells = zip(*shard[0], strict=True)
-            corpus = pipeline.read(texts, dict(zip(pipeline.data_columns, cells, strict=False)))
-            return corpus.with_(labels=shard[1])
+        def read(shard: tuple[list[pa.Array], np.ndarray]) -> Corpus:
+            (text, *cells), labels = shard
+            corpus = pipeline.read(text, dict(zip(pipeline.data_columns, cells, strict=True)))
+            return corpus.with_(labels=labels, text_hashes=corpus.text_hashes)
 
-        self.shards = Shards(folder / "scratch" / name, in_parallel(read, in_order()))
-        self.hashes = [corpus.text_hashes for corpus in self.shards]
+        self.shards = Shards(scratch / name, in_order(), read)
+        self.hashes = [np.array(corpus.text_hashes) for corpus in self.shards]
 
     def labelled(self, names: list[str]) -> Reiterable[Corpus]:
         def finish(corpus: Corpus) -> Corpus:
@@ -159,8 +185,13 @@ class _Split:
 
         return Reiterable(finish, self.shards)
 
-    def _weights(self, shard: list[Row]) -> np.ndarray:
-        weights = np.array([parse_number(row[-1], self._where, "weight") for row in shard])
+    def weights(self) -> np.ndarray | None:
+        """float32 [rows], with a mean of 1."""
+        if not self._weights:
+            return None
+        weights = np.concatenate(self._weights)
         if weights.min() < 0:
             raise UserError(f"{self._where}: the weight {weights.min():g} is below 0.")
-        return weights
+        if not weights.any():
+            raise UserError("Every training row has the weight 0.")
+        return (weights / weights.mean()).astype(np.float32)

@@ -72,6 +72,11 @@ class Extractor:
         """A name for each column, once fitted."""
         return self.state["columns"]
 
+    def name_columns(self, columns: np.ndarray, corpus: Corpus) -> list[str]:
+        """The names of some columns, for explaining these texts."""
+        names = self.columns
+        return [names[column] for column in columns.tolist()]
+
     @property
     def width(self) -> int:
         """For blocks so wide that their names are better not listed to be counted."""

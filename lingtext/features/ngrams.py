@@ -12,9 +12,13 @@ from scipy import sparse
 from lingtext.errors import UserError
 from lingtext.features.extractor import EXTRACTORS, Extractor, check_among, need_with
 from lingtext.parallel import in_parallel
+from lingtext.text.buckets import count_buckets
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.hashing import HashIndex
-from lingtext.text.ngrams import Counted, Ngrams, count_ngrams, find_ngrams, spelling_of
+from lingtext.text.ngrams import Counted, Ngrams, count_ngrams, find_ngrams, first_tokens, spell_ngrams, spelling_of
+
+# What `shrink` keeps between.
+_FEWEST_BUCKETS, _MOST_WEIGHTS = 1 << 15, 1 << 25
 
 
 @dataclasses.dataclass
@@ -72,6 +76,7 @@ class NgramBag(NgramCounter):
     values: str = "tfidf"
     limit: int = 0  # keeps only so many, the most frequent
     buckets: tuple[int, ...] = (0,)  # hashes each order into so many columns; one number is shared by all
+    shrink: bool = False  # takes fewer buckets for few n-grams or many classes
     signed: bool = False  # half of the hashed n-grams count as -1, so that collisions tend to cancel
     decimals: int = 0  # rounds the values, unless 0
     texts: tuple[str, ...] = ()  # sources to take the vocabulary from, in place of train
@@ -81,7 +86,7 @@ class NgramBag(NgramCounter):
 
     def check(self) -> None:
         super().check()
-        check_among("values", [self.values], ("count", "binary", "tfidf", "mean", "per_distinct"))
+        check_among("values", [self.values], ("count", "binary", "tfidf", "unit", "mean", "per_distinct"))
         if any(self._for_each_order("buckets")) and not (all(self.buckets) and sum(self.buckets) < 2**31):
             raise UserError(f"buckets is {self.buckets}, but must be all 0, or all positive and under 2^31 in sum.")
         if self.signed and not (any(self.buckets) and self.values in ("count", "mean")):
@@ -93,6 +98,8 @@ class NgramBag(NgramCounter):
 
     def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
         streams = Reiterable(lambda corpus: corpus.stream(self.of), shards)
+        if self.shrink and any(self.buckets):
+            self.state["buckets"] = self._shrunk(shards)
         if not any(self.buckets) or max(self.min_count) > 1 or self.limit:
             counted = self._count(tools[self.needs()[1]] if self.texts else streams, self._in_words)
             if self.limit:
@@ -113,11 +120,13 @@ class NgramBag(NgramCounter):
 
     def transform(self, corpus: Corpus) -> sparse.csr_array:
         stream = corpus.stream(self.of)
+        if self.values == "unit" and self.is_hashed_plainly:
+            return self._hashed(stream, unit=True)
         block = self._counts(stream)
         if self.values == "binary":
             block.data[:] = 1
-        elif self.values == "tfidf":
-            block.data = (1 + np.log(block.data)) * self.state["idf"][block.indices]
+        elif self.values in ("tfidf", "unit"):
+            block.data = (1 + np.log(block.data)) * (self.state["idf"][block.indices] if "idf" in self.state else 1)
             squares = sparse.csr_array((block.data**2, block.indices, block.indptr), block.shape)
             block.data /= np.repeat(np.sqrt(squares.sum(axis=1)), np.diff(block.indptr))
         elif self.values == "mean":  # of all the text's n-grams, known or not
@@ -166,9 +175,7 @@ class NgramBag(NgramCounter):
         else:
             shares = sparse.csr_array((len(stream.ids), self.width), dtype=np.float32)
             for order, ngrams, columns, values in self._occurrences(stream):
-                starts = np.arange(len(columns)) + np.repeat(
-                    (stream.offsets - ngrams.offsets)[:-1], np.diff(ngrams.offsets)
-                )
+                starts = first_tokens(stream, ngrams)
                 for step in range(order):
                     shares += sparse.csr_array((np.abs(values) / order, (starts + step, columns)), shares.shape)
         parts = shares.tocoo()
@@ -181,14 +188,54 @@ class NgramBag(NgramCounter):
 
     @property
     def width(self) -> int:
-        return sum(self.buckets) or sum(map(len, self.state["keys"]))
+        return sum(self._buckets) or sum(map(len, self.state["keys"]))
 
     @property
     def columns(self) -> list[str]:
         if "names" in self.state:
             return self.state["names"].to_pylist()
         titles = [f"{order}-gram bucket" for order in self.orders] if len(self.buckets) > 1 else ["bucket"]
-        return [f"{title} {i}" for title, size in zip(titles, self.buckets, strict=True) for i in range(size)]
+        return [f"{title} {i}" for title, size in zip(titles, self._buckets, strict=True) for i in range(size)]
+
+    def name_columns(self, columns: np.ndarray, corpus: Corpus) -> list[str]:
+        """A bucket goes by the first of the corpus's n-grams that falls into it."""
+        if "names" in self.state:
+            return self.state["names"].take(columns).to_pylist()
+        stream = corpus.stream(self.of)
+        units, names = spelling_of(stream) if self._in_words else stream, dict[int, str]()
+        for order, ngrams, found, values in self._occurrences(units):
+            wanted = np.flatnonzero(np.isin(found, columns) & (values != 0))[::-1]
+            spelt = spell_ngrams(units, first_tokens(units, ngrams)[wanted], order, "" if self._in_words else " ")
+            names = dict(zip(found[wanted].tolist(), spelt.to_pylist(), strict=True)) | names
+        return [names.get(column, f"bucket {column}") for column in columns.tolist()]
+
+    @property
+    def is_hashed_plainly(self) -> bool:
+        """Whether `count_buckets` alone gives its counts."""
+        return any(self.buckets) and not ("keys" in self.state or self.signed or self.decimals or self._in_words)
+
+    @property
+    def layout(self) -> np.ndarray:
+        """[orders, 3]: each order, its first column, and its number of buckets."""
+        sizes = np.array(self._buckets)
+        return np.stack(np.broadcast_arrays(self.orders, sizes.cumsum() - sizes, sizes), axis=1)
+
+    @property
+    def _buckets(self) -> Sequence[int]:
+        return self.state.get("buckets", self.buckets)
+
+    def _shrunk(self, shards: Iterable[Corpus]) -> list[int]:
+        tokens = classes = 1
+        for corpus in shards:
+            tokens += len(corpus.stream(self.of).ids)
+            if corpus.labels is not None and corpus.labels.dtype.kind == "i":
+                classes = max(classes, *corpus.labels.shape[1:], int(corpus.labels.max(initial=0)) + 1)
+        most = min(4 << (tokens * len(self.orders)).bit_length(), _MOST_WEIGHTS >> (classes - 1).bit_length())
+        return [min(size, max(most, _FEWEST_BUCKETS)) for size in self.buckets]
+
+    def _hashed(self, stream: Corpus, unit: bool = False) -> sparse.csr_array:
+        arrays = count_buckets(stream.hashes[stream.ids], stream.offsets, self.layout, unit)
+        return sparse.csr_array(arrays, (len(stream), self.width))
 
     @cached_property
     def _indexes(self) -> list[HashIndex]:
@@ -198,7 +245,7 @@ class NgramBag(NgramCounter):
         """For each order: its n-grams, their columns, and what each counts for, which is 0 if it is unknown."""
         first = 0
         for i, order in enumerate(self.orders):
-            ngrams, buckets = find_ngrams(units, order), self._for_each_order("buckets")[i]
+            ngrams, buckets = find_ngrams(units, order), int(self.layout[i, 2])
             found = (
                 self._indexes[i].find(ngrams.hashes) if "keys" in self.state else np.zeros(len(ngrams.hashes), np.int8)
             )
@@ -212,6 +259,8 @@ class NgramBag(NgramCounter):
 
     def _counts(self, stream: Corpus, of_types: bool = False) -> sparse.csr_array:
         """[texts, width], or for characters [types, width] if asked."""
+        if self.is_hashed_plainly and self.values != "per_distinct":
+            return self._hashed(stream)
         total = None
         for _, ngrams, columns, values in self._occurrences(spelling_of(stream) if self._in_words else stream):
             part = _tally(columns, values, ngrams.offsets, self.width)
@@ -235,7 +284,7 @@ class CharacterNgramBag(NgramBag):
 
     def check(self) -> None:
         super().check()
-        check_among("values", [self.values], ("count", "binary", "tfidf", "mean"))
+        check_among("values", [self.values], ("count", "binary", "tfidf", "unit", "mean"))
 
 
 def count_distinct(ngrams: Ngrams) -> np.ndarray:

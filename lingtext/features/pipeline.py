@@ -94,7 +94,7 @@ class Pipeline:
 
     def transform(self, corpus: Corpus) -> dict[str, Any]:
         """Every block, by name, of a corpus from `read`."""
-        each: Any = in_parallel if len(corpus.ids) > _TOKENS_WORTH_THREADS else map
+        each: Any = in_parallel if len(corpus.ids) > _TOKENS_WORTH_THREADS and len(self.extractors) > 1 else map
         views = {column: self._view(corpus, column) for column in self._needs}
         wanted = [(column, need) for column, needs in self._needs.items() for need in needs if need in self.annotators]
         list(each(lambda pair: views[pair[0]].annotations[pair[1]], wanted))

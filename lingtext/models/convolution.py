@@ -7,6 +7,7 @@ the forward pass on products with zero.
 Tokens are kept flat, between borders of zeros, so that a window is one contiguous slice.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -14,18 +15,24 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 
-@jax.custom_vjp
-def convolve_and_pool(learned: Array, fixed: Array, lengths: Array, kernels: list[Array]) -> list[Array]:
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
+def convolve_and_pool(learned: Array, fixed: Array, lengths: Array, kernels: list[Array], dtype: Any) -> list[Array]:
     """For each kernel, each filter's largest response over the windows that hold part of the text.
 
     learned  [rows, length, P] and
     fixed    [rows, length, Q], which gets no gradient. Both are zero past a text's end.
     lengths  [rows]
     kernels  each [width, P + Q, filters]
+    dtype    of the factors in the product
 
     Returns one [rows, filters] per kernel. An empty text responds with zero.
     """
-    return _forward(learned, fixed, lengths, kernels)[0]
+    return _forward(learned, fixed, lengths, kernels, dtype)[0]
+
+
+def product(left: Array, right: Array, dtype: Any) -> Array:
+    """A matrix product whose factors are rounded to `dtype`, and whose sums stay float32."""
+    return jnp.dot(left.astype(dtype), right.astype(dtype), preferred_element_type=jnp.float32)
 
 
 def _slices(flat: Array, starts: Array, size: int) -> Array:
@@ -34,7 +41,7 @@ def _slices(flat: Array, starts: Array, size: int) -> Array:
     return lax.gather(flat, starts.reshape(-1, 1), dimensions, (size,), mode="promise_in_bounds")
 
 
-def _forward(learned: Array, fixed: Array, lengths: Array, kernels: list[Array]) -> tuple[list[Array], Any]:
+def _forward(learned: Array, fixed: Array, lengths: Array, kernels: list[Array], dtype: Any) -> tuple[list[Array], Any]:
     rows, length, _ = learned.shape
     border = max(map(len, kernels)) - 1
     flat = jnp.pad(jnp.concatenate([learned, fixed], axis=-1), [(0, 0), (border, border), (0, 0)]).ravel()
@@ -47,7 +54,7 @@ def _forward(learned: Array, fixed: Array, lengths: Array, kernels: list[Array])
         ends = jnp.minimum(jnp.arange(length + width - 1)[:, None], jnp.maximum(lengths + width - 2, 0))
         starts = ends + border - (width - 1)
         windows = _slices(flat, (row_starts + starts) * size, width * size)
-        responses = (windows @ kernel.reshape(-1, filters)).reshape(-1, rows, filters)
+        responses = product(windows, kernel.reshape(-1, filters), dtype).reshape(-1, rows, filters)
         best = responses.max(axis=0)
         # A second maximum, over positions, vectorises where `argmax` does not.
         winner = jnp.where(responses == best, starts.astype(jnp.float32)[..., None], 0).max(axis=0)
@@ -56,7 +63,7 @@ def _forward(learned: Array, fixed: Array, lengths: Array, kernels: list[Array])
     return pooled, (learned, flat, row_starts, kernels, winners)
 
 
-def _backward(saved: Any, gradients: list[Array]) -> tuple[Array, None, None, list[Array]]:
+def _backward(_dtype: Any, saved: Any, gradients: list[Array]) -> tuple[Array, None, None, list[Array]]:
     learned, flat, row_starts, kernels, winners = saved
     _, length, size = learned.shape
     border = max(map(len, kernels)) - 1

@@ -1,6 +1,7 @@
 """The parts that networks are made of. Weights start from NumPy, which has nothing to compile."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,16 @@ from flax import nnx
 from jax import Array
 
 from lingtext.blocks import Bag, Block
-from lingtext.models.convolution import convolve_and_pool
+from lingtext.models.convolution import product
+from lingtext.models.forms import convolve_and_pool
+
+
+class Training(NamedTuple):
+    """What a training step does otherwise than prediction."""
+
+    keys: Array  # [rows], so that a row's dropout is the same on any number of devices
+    dropout: Array  # [2]: its rate after pooling, and after hidden layers
+    dtype: Any  # of the factors in matrix products
 
 
 class Table(nnx.Variable):
@@ -55,8 +65,8 @@ class Linear(nnx.Module):
         self.kernel = nnx.Param(_glorot(random, inputs, outputs)) if inputs else None
         self.bias = nnx.Param(np.zeros(outputs, np.float32))
 
-    def __call__(self, values: Array) -> Array:
-        return self.bias[...] if self.kernel is None else values @ self.kernel[...] + self.bias[...]
+    def __call__(self, values: Array, dtype: Any) -> Array:
+        return self.bias[...] if self.kernel is None else product(values, self.kernel[...], dtype) + self.bias[...]
 
 
 class PooledConvolution(nnx.Module):
@@ -66,16 +76,16 @@ class PooledConvolution(nnx.Module):
         self.kernels = nnx.Dict({f"width{w}": nnx.Param(_glorot(random, w, size, filters)) for w in widths})
         self.bias = nnx.Param(np.zeros(len(widths) * filters, np.float32))
 
-    def __call__(self, learned: Array, fixed: Array, lengths: Array) -> Array:
+    def __call__(self, learned: Array, fixed: Array, lengths: Array, dtype: Any) -> Array:
         """[rows, length, P] and [rows, length, Q] -> [rows, widths * filters], narrowest first."""
         kernels = sorted((kernel[...] for kernel in self.kernels.values()), key=len)
-        pooled = convolve_and_pool(learned, fixed, lengths, kernels)
+        pooled = convolve_and_pool(learned, fixed, lengths, kernels, dtype)
         return jax.nn.relu(jnp.concatenate(pooled, axis=-1) + self.bias[...])
 
 
-def dropout(values: Array, rate: float, keys: Array | None) -> Array:
-    """`keys` has one key per row, so a row's mask is the same on any number of devices. None turns it off."""
-    if keys is None or rate == 0:
-        return values
+def dropout(values: Array, training: Training, layer: int) -> Array:
+    """Before this layer."""
+    rate = training.dropout[min(layer, 1)]
+    keys = jax.vmap(jax.random.fold_in, (0, None))(training.keys, layer) if layer else training.keys
     kept = jax.vmap(lambda key: jax.random.bernoulli(key, 1 - rate, values.shape[1:]))(keys)
     return jnp.where(kept, values / (1 - rate), 0)

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 
 from lingtext.blocks import Bag, Batch, Block
 from lingtext.config import block_settings
-from lingtext.models.layers import Linear, PooledConvolution, Scaler, Table, dropout, random_table
+from lingtext.models.layers import Linear, PooledConvolution, Scaler, Table, Training, dropout, random_table
 
 # {"tables": ..., "params": ..., "fixed": ...}, as nested dicts of arrays.
 Weights = dict[str, Any]
@@ -34,17 +34,17 @@ class Network(nnx.Module):
         config: ConfigDict,
         blocks: Sequence[Block],
         sizes: Sequence[int],
-        dropout_rate: float = 0.0,
+        hidden_dropout: bool = False,
         start: Mapping[str, Any] | None = None,
     ) -> None:
-        """`sizes` are the outputs of each layer, and `dropout_rate` follows all but the last.
+        """`sizes` are the outputs of each layer, and with `hidden_dropout`, dropout follows all but the last.
 
         `start` has each block's `shift` and `scale`, or the `table` that it starts from. Leave it out where saved
         weights will replace these.
         """
         model, size, random = config.model, config.vectors.size, np.random.default_rng(config.seed)
         self.blocks = tuple(blocks)
-        self.dropout_rates = (model.dropout, dropout_rate)
+        self.has_dropout = (model.dropout > 0, hidden_dropout)
         per_token = sum(size if b.kind == "ids" else b.width for b in blocks if b.kind in ("ids", "token"))
         pooled = len(model.widths) * model.filters if per_token else 0
 
@@ -90,26 +90,30 @@ class Network(nnx.Module):
         """Those rows from each table, with zeros for padding."""
         return {name: jnp.take(self.tables[name][...], ids[name], axis=0, mode="fill", fill_value=0) for name in ids}
 
-    def __call__(self, batch: Batch, vectors: dict[str, Array] | None = None, keys: Array | None = None) -> Array:
+    def __call__(
+        self, batch: Batch, vectors: dict[str, Array] | None = None, training: Training | None = None
+    ) -> Array:
         """[rows, outputs]
 
-        Training passes in `vectors` from `look_up`, to differentiate by them and not by whole tables,
-        and `keys` [rows] for dropout.
+        Training passes in `vectors` from `look_up`, to differentiate by them and not by whole tables.
         """
         vectors = self.look_up(self.table_ids(batch)) if vectors is None else vectors
-        values = dropout(self.pooled(batch, vectors), self.dropout_rates[0], keys)
+        dtype = training.dtype if training else jnp.float32
+        values = self.pooled(batch, vectors, dtype)
         for number in range(len(self.layers)):
-            if number:
-                its_keys = None if keys is None else jax.vmap(jax.random.fold_in, (0, None))(keys, number)
-                values = dropout(jax.nn.relu(values), self.dropout_rates[1], its_keys)
+            values = jax.nn.relu(values) if number else values
+            if training and self.has_dropout[min(number, 1)]:
+                values = dropout(values, training, number)
             inputs, sums = [values], list[Array]()
             for name, layer, size in self.entries:
                 if layer == number:
                     (inputs if size else sums).append(self._per_text(name, batch, vectors))
-            values = functools.reduce(jnp.add, sums, self.layers[f"layer{number}"](jnp.concatenate(inputs, axis=-1)))
+            values = functools.reduce(
+                jnp.add, sums, self.layers[f"layer{number}"](jnp.concatenate(inputs, axis=-1), dtype)
+            )
         return values
 
-    def pooled(self, batch: Batch, vectors: dict[str, Array] | None = None) -> Array:
+    def pooled(self, batch: Batch, vectors: dict[str, Array] | None = None, dtype: Any = jnp.float32) -> Array:
         """[rows, widths * filters]: what the convolution makes of the token blocks, if there are any."""
         if self.convolution is None:
             return jnp.zeros((len(batch.rows), 0))
@@ -118,7 +122,7 @@ class Network(nnx.Module):
         fixed = [self.scalers[block.name](batch.blocks[block.name]) for block in self.blocks if block.kind == "token"]
         none = (learned + fixed)[0][..., :0]
         p, q = (jnp.concatenate([none, *parts], axis=-1) for parts in (learned, fixed))
-        return self.convolution(p, q, batch.lengths)
+        return self.convolution(p, q, batch.lengths, dtype)
 
     def _per_text(self, name: str, batch: Batch, vectors: dict[str, Array]) -> Array:
         """A dense block as it is, or a sparse one times its table."""

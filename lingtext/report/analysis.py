@@ -24,6 +24,8 @@ def analyse(
     if wiring.convolution:
         order = order[: 1 + np.searchsorted(np.cumsum(held_out.lengths[order]), _MOST_TOKENS)]
     features, pipeline = held_out.take(np.isin(np.arange(len(held_out.labels)), order)), store.pipeline()
+    text, *cells = store.cells(split, np.sort(order))
+    corpus = pipeline.read(text, dict(zip(pipeline.data_columns, cells, strict=True)))
     trace = Trace(wiring, features, task)
     predicted = trace.outputs.argmax(axis=1)
     trace.follow(predicted)
@@ -32,13 +34,16 @@ def analyse(
     groups = dict(enumerate(store.labels)) or {0: "higher values", 1: "lower values"}
     strongest, without = collections.defaultdict[str, list](list), {}
     for block, contributions, _ in trace.by_feature():
-        names = pipeline.extractors[block].columns
+        extractor = pipeline.extractors[block]
         for number, group in groups.items():
             rows = np.flatnonzero(predicted == number) if store.labels else np.arange(len(predicted))
             if len(rows):
-                means = contributions[rows].sum(axis=0) / len(rows) * (1 if store.labels else 1 - 2 * number)
-                best = np.argpartition(-means, min(_SHOWN, len(means)) - 1)[:_SHOWN]
-                strongest[group] += [(float(means[i]), block, names[i]) for i in best if means[i] > 0]
+                own = contributions[rows]
+                used, places = np.unique(own.indices, return_inverse=True)
+                means = np.bincount(places, own.data) / len(rows) * (1 if store.labels else 1 - 2 * number)
+                best = [i for i in np.argsort(-means)[:_SHOWN] if means[i] > 0]
+                names = extractor.name_columns(used[best], corpus.view(extractor.text))
+                strongest[group] += [(float(means[i]), block, name) for i, name in zip(best, names, strict=True)]
         pooled = trace.pooled
         if wiring.convolution and block in features.per_token:
             pooled = wiring.convolution.pool(features, without=block)
@@ -52,7 +57,6 @@ def analyse(
         "strongest": {group: sorted(its, reverse=True)[:_SHOWN] for group, its in strongest.items()},
     }
     if wiring.convolution:
-        corpus = pipeline.tokenizer(store.texts(split).take(np.sort(order)).to_pylist())
         tokens = corpus.spell(corpus.words).to_pylist()
         found["filters"] = _filters(wiring.convolution, trace, predicted, store.labels, tokens)
     return found

@@ -121,16 +121,14 @@ def explanations(
     texts: Sequence[str],
     corpus: Corpus,
     extractors: Mapping[str, Extractor],
-    names: Mapping[str, Sequence[str]],
 ) -> list[Explanation]:
-    """From a trace that has been followed, without the labels. `names` are each block's columns."""
+    """From a trace that has been followed, without the labels."""
     features: list[list[Feature]] = [[] for _ in texts]
     for block, contributions, values in trace.by_feature():
         rows, columns, amounts = sparse.find(contributions)
-        for row, column, value, amount in zip(
-            rows, columns, values[rows, columns] if len(rows) else (), amounts, strict=True
-        ):
-            features[row].append(Feature(block, names[block][column], float(value), float(amount)))
+        names = extractors[block].name_columns(columns, corpus.view(extractors[block].text))
+        for row, name, value, amount in zip(rows, names, values[rows, columns] if names else (), amounts, strict=True):
+            features[row].append(Feature(block, name, float(value), float(amount)))
     by_word, tokens = trace.by_word(corpus, extractors).tolist(), corpus.types.take(corpus.ids).to_pylist()
     found = []
     for row, (text, start, end) in enumerate(zip(texts, corpus.offsets, corpus.offsets[1:], strict=False)):

@@ -66,7 +66,7 @@ def write_report(
         describe = _of_values if config.task == "regression" else _of_labels if gold.ndim == 2 else _of_classes
         values["charts"], errors = describe(gold, outputs.astype(np.float64), store.labels_of(split))
         if config.log.report_texts:
-            texts = [store.texts(split)[int(row)].as_py() for row, *_ in errors]
+            texts = store.cells(split, np.array([row for row, *_ in errors], int))[0].to_pylist()
             values["errors"] = [
                 (t[:_LONGEST_TEXT] + "…" * (len(t) > _LONGEST_TEXT), *e[1:]) for t, e in zip(texts, errors, strict=True)
             ]

@@ -155,15 +155,15 @@ class Corpus:
         """Its annotations must all be streams."""
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         streams = {need: stream.state() for need, stream in self.annotations.items()}
-        return fields | self._worked_out() | {"annotations": streams}
+        return fields | self._worked_out("text_hashes") | {"annotations": streams}
 
     @classmethod
     def from_state(cls, state: State) -> Corpus:
         streams = {need: cls.from_state(stream) for need, stream in state["annotations"].items()}
         return cls(state["types"], state["ids"], state["offsets"]).with_(**state | {"annotations": streams})
 
-    def _worked_out(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in ("kinds", "words", "hashes") if name in vars(self)}
+    def _worked_out(self, *more: str) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in ("kinds", "words", "hashes", *more) if name in vars(self)}
 
 
 @dataclasses.dataclass

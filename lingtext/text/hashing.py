@@ -7,6 +7,8 @@ import numba
 import numpy as np
 import pyarrow as pa
 
+FNV_START = np.uint64(0xCBF29CE484222325)
+
 
 @numba.njit(cache=True, nogil=True)
 def combine(left, right):  # type: ignore[no-untyped-def]
@@ -16,23 +18,33 @@ def combine(left, right):  # type: ignore[no-untyped-def]
     return mixed ^ (mixed >> np.uint64(32))
 
 
+@numba.njit(cache=True, nogil=True, inline="always")
+def add_byte(value, byte):  # type: ignore[no-untyped-def]
+    """A step of FNV-1a, whose weak low bits `combine` then mixes."""
+    return (value ^ np.uint64(byte)) * np.uint64(0x100000001B3)
+
+
+def utf8_of(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Their bytes, and int64 [strings + 1] of where each starts."""
+    if len(strings) == 0:
+        return np.zeros(0, np.uint8), np.zeros(1, np.int64)
+    _, offsets, data = strings.buffers()
+    bounds = np.frombuffer(offsets, np.int64 if strings.type == pa.large_string() else np.int32)
+    return np.frombuffer(data, np.uint8), bounds[strings.offset : strings.offset + len(strings) + 1].astype(np.int64)
+
+
 def hash_strings(strings: pa.Array) -> np.ndarray:
     """uint64 [strings], from their UTF-8 bytes."""
-    if len(strings) == 0:
-        return np.zeros(0, np.uint64)
-    strings = strings.cast(pa.large_string())
-    _, offsets, data = strings.buffers()
-    bounds = np.frombuffer(offsets, np.int64)[strings.offset : strings.offset + len(strings) + 1]
-    return _hash_bytes(np.frombuffer(data, np.uint8), bounds)
+    return _hash_bytes(*utf8_of(strings))
 
 
 @numba.njit(cache=True, nogil=True)
 def _hash_bytes(data: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     hashes = np.empty(len(bounds) - 1, np.uint64)
     for i in range(len(hashes)):
-        value = np.uint64(0xCBF29CE484222325)  # FNV-1a, whose weak low bits `combine` then mixes
+        value = FNV_START
         for j in range(bounds[i], bounds[i + 1]):
-            value = (value ^ np.uint64(data[j])) * np.uint64(0x100000001B3)
+            value = add_byte(value, data[j])
         hashes[i] = combine(value, np.uint64(0))
     return hashes
 

@@ -37,6 +37,15 @@ def find_ngrams(corpus: Corpus, order: int) -> Ngrams:
     return Ngrams(_hash_ngrams(corpus.hashes, corpus.ids, corpus.offsets, offsets, order), offsets)
 
 
+def first_tokens(corpus: Corpus, ngrams: Ngrams) -> np.ndarray:
+    """[n-grams]: where each starts among the corpus's tokens."""
+    return np.arange(len(ngrams.hashes)) + np.repeat((corpus.offsets - ngrams.offsets)[:-1], np.diff(ngrams.offsets))
+
+
+def spell_ngrams(corpus: Corpus, starts: np.ndarray, order: int, joiner: str) -> pa.Array:
+    return pc.binary_join_element_wise(*(corpus.words.take(corpus.ids[starts + i]) for i in range(order)), joiner)
+
+
 def spelling_of(corpus: Corpus) -> Corpus:
     """Each word type as a text of its characters, between spaces."""
     joined = "".join(f" {word} " for word in corpus.words.to_pylist())
@@ -70,8 +79,7 @@ def count_ngrams(
         least = min(min_count, 255) if min_count > 1 else 0
         starts = _count(keys, counts, slots, size, *ngrams, corpus.offsets, times, sketch, least)
         size += len(starts)
-        words = [corpus.words.take(corpus.ids[starts + i]) for i in range(order)]
-        names.append(pc.binary_join_element_wise(*words, joiner).cast(pa.large_string()))
+        names.append(spell_ngrams(corpus, starts, order, joiner).cast(pa.large_string()))
     return Counted(keys, counts, pa.concat_arrays(names)).take(np.flatnonzero(counts[:size] >= min_count))
 
 

@@ -12,8 +12,8 @@ from lingtext.text.patterns import EMOJI, EMOTICON, LETTER, WEB
 
 # Scripts written without spaces, and the kana signs that belong to no script. RE2 and `regex` both read this.
 _SCRIPTS = "Han Hiragana Katakana Bopomofo Yi Thai Lao Khmer Myanmar Tai_Le Tai_Tham New_Tai_Lue Javanese Balinese"
-_UNSPACED = "[" + "".join(rf"\p{{{script}}}" for script in _SCRIPTS.split()) + "ーｰﾞﾟ]"
-_GRAPHEME = regex.compile(rf"((?={_UNSPACED})(?!\d)\X\p{{M}}*)")
+UNSPACED = "[" + "".join(rf"\p{{{script}}}" for script in _SCRIPTS.split()) + "ーｰﾞﾟ]"
+_GRAPHEME = regex.compile(rf"((?={UNSPACED})(?!\d)\X\p{{M}}*)")
 
 # Two words written as one. Each is cut after its third letter.
 _FUSED = ["cannot", "gonna", "gotta", "wanna", "outta"]
@@ -54,7 +54,7 @@ _SPECIAL = {*_FUSED, *_ABBREVIATIONS.split("|")}
 
 def is_word(pieces: pa.Array) -> np.ndarray:
     """Which pieces are one plain word."""
-    odd = pc.match_substring_regex(pieces, f"{_UNSPACED}|^(?i:{'|'.join(_FUSED)})$")
+    odd = pc.match_substring_regex(pieces, f"{UNSPACED}|^(?i:{'|'.join(_FUSED)})$")
     return pc.and_not(pc.utf8_is_alnum(pieces), odd).to_numpy(zero_copy_only=False)
 
 

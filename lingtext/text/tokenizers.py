@@ -13,7 +13,7 @@ import regex
 from lingtext.errors import UserError
 from lingtext.registry import Registry
 from lingtext.storage import State
-from lingtext.text import prose, subwords
+from lingtext.text import prose, scanner, subwords
 from lingtext.text.corpus import Corpus
 from lingtext.text.patterns import TOKEN, is_plain
 
@@ -105,6 +105,19 @@ class ProseTokenizer(Tokenizer):
 
     def split(self, piece: str) -> list[str]:
         return prose.split_prose(_unescape(piece))
+
+
+@TOKENIZERS.register("simple.v1")
+class SimpleTokenizer(Tokenizer):
+    """The fastest: runs of letters and digits, and each other character alone. It has no placeholders."""
+
+    def __call__(self, texts: Sequence[str] | pa.Array) -> Corpus:
+        corpus = Corpus(*scanner.scan(pa.array(texts, pa.string())), placeholders=False, lowercase=self.lowercase)
+        return corpus.with_(words=scanner.fold(corpus.types)) if self.lowercase else corpus
+
+    def split(self, piece: str) -> list[str]:
+        corpus = self([piece])
+        return corpus.types.take(corpus.ids).to_pylist()
 
 
 @TOKENIZERS.register("whitespace.v1")

@@ -47,25 +47,28 @@ class Checkpoints:
     def steps(self) -> list[int]:
         return sorted(self._manager.all_steps())
 
-    def save(self, state: dict[str, Any], history: History) -> None:
+    def save(self, state: dict[str, Any], history: History, unfinished: dict[str, Any] | None = None) -> None:
+        """After the last epoch of `history`, or within the next: `unfinished` has its "step", "calls" and "seconds"."""
         # As NumPy arrays they name no device. Orbax copies them before it returns, so a step may reuse their memory.
-        rest = jax.tree.map(np.asarray, state)
-        step = history[-1]["step"]
+        # Across hosts they stay as they are, and each host writes a part.
+        rest = jax.tree.map(lambda array: np.asarray(array) if array.is_fully_addressable else array, state)
+        step, is_best = (unfinished or history[-1])["step"], not unfinished and history[-1]["best"]
         items = ocp.args.Composite(
             weights=ocp.args.PyTreeSave(rest.pop("weights")),
             state=ocp.args.PyTreeSave(rest),
-            history=ocp.args.JsonSave({"epochs": list(history)}),
+            history=ocp.args.JsonSave({"epochs": list(history), "unfinished": unfinished}),
         )
-        if not self._manager.save(step, args=items, metrics={"best_at": step if history[-1]["best"] else -1}):
+        if not self._manager.save(step, args=items, metrics={"best_at": step if is_best else -1}):
             raise UserError(f"{self.folder} already holds a checkpoint past step {step}.")
 
     def wait(self) -> None:
         """Returns once the last save is whole, or raises what it raised."""
         self._manager.wait_until_finished()
 
-    def history(self) -> History:
+    def progress(self) -> tuple[History, dict[str, Any] | None]:
         """As of the latest checkpoint."""
-        return self._restore(self.steps[-1], history=ocp.args.JsonRestore())["history"]["epochs"] if self.steps else []
+        saved = self._restore(self.steps[-1], history=ocp.args.JsonRestore())["history"] if self.steps else {}
+        return saved.get("epochs", []), saved.get("unfinished")
 
     def weights(self, step: int, like: dict[str, Any]) -> dict[str, Any]:
         if step not in self.steps:

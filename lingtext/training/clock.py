@@ -12,10 +12,15 @@ class Clock:
     def __init__(self) -> None:
         self.seconds: dict[str, float] = collections.defaultdict(float)
         self._active: list[str] = []
+        self._started: dict[str, float] = {}
+
+    def so_far(self, activity: str) -> float:
+        """For one that is still going on."""
+        return self.seconds[activity] + time.perf_counter() - self._started[activity]
 
     @contextlib.contextmanager
     def __call__(self, activity: str) -> Iterator[None]:
-        start = time.perf_counter()
+        start = self._started[activity] = time.perf_counter()
         self._active.append(activity)
         try:
             yield

@@ -1,6 +1,7 @@
 """One head's part of a run."""
 
 import dataclasses
+import shutil
 import time
 from typing import Any
 
@@ -26,7 +27,9 @@ def reported_split(data: Dataset) -> str | None:
     return next((name for name in ("test", "dev") if name in data.splits), None)
 
 
-def train_head(config: ConfigDict, name: str, head: Head, store: Store, place: HeadFolder, clock: Clock) -> dict:
+def train_head(
+    config: ConfigDict, name: str, head: Head, store: Store, place: HeadFolder, clock: Clock
+) -> dict[str, Any]:
     """Returns its results, and leaves its model and its outputs for each held-out split in its folder."""
     if isinstance(head, MatrixHead) and place.results_file.exists():
         return read_json(place.results_file)
@@ -58,16 +61,20 @@ def train_head(config: ConfigDict, name: str, head: Head, store: Store, place: H
         from lingtext.training.checkpoints import best_epoch
         from lingtext.training.loop import Loop
 
-        loop = Loop(config, head, store, clock, ranking)
+        loop = Loop(config, head, store, clock, ranking, across_hosts=True)
         if start:
             loop.start_from(start)
-        model, history = loop.fit(place.checkpoints, place.tensorboard)
+        shutil.rmtree(place.model, ignore_errors=True)  # from before the epoch limit was raised
+        model, history = loop.fit(place)
+        with clock("checkpoint"):
+            save_state(place.model, model.state())
         best = best_epoch(history)
         results |= {
             "best": {"epoch": best["epoch"], "step": best["step"], "metric": metric},
             "chosen": head.candidates[model.reading.candidate],
             "examples_per_second": loop.schedule.examples * len(history) / sum(each["seconds"] for each in history),
             "devices": loop.devices.describe(),
+            "seconds_for_input": loop.seconds_for_input,
             "history": history,
         }
     else:

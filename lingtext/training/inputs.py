@@ -12,11 +12,12 @@ from scipy import sparse
 from lingtext.blocks import Block
 from lingtext.config import block_settings
 from lingtext.data.dataset import Features
+from lingtext.data.flat_files import release
 from lingtext.data.labels import loosely
 from lingtext.errors import UserError
 from lingtext.heads.ranking import mutual_information
 
-_ROWS_AT_A_TIME = 1 << 16
+_ROWS_AT_A_TIME, _VALUES_AT_A_TIME = 1 << 16, 1 << 23
 _SCALING = {"token": "word_scaling", "dense": "sentence_scaling", "sparse": "sparse_scaling"}
 
 
@@ -65,8 +66,18 @@ def column_statistics(values: Any) -> np.ndarray:
             sums += rows.sum(axis=0, dtype=np.float64)
             squares += np.einsum("ij,ij->j", rows, rows, dtype=np.float64)
             np.maximum(largest, np.abs(rows).max(axis=0), out=largest)
+        release((values.data, values.indices) if sparse.issparse(values) else values)
     totals[:2] /= max(values.shape[0], 1)
     return totals
+
+
+def holders(features: Features, bag: str, width: int) -> np.ndarray:
+    """[width]: how many texts have each column of a sparse block."""
+    counts, ids = np.zeros(width, np.int64), features.bags[bag].ids
+    for start in range(0, len(ids), _VALUES_AT_A_TIME):
+        counts += np.bincount(ids[start : start + _VALUES_AT_A_TIME], minlength=width)
+        release(ids)
+    return counts
 
 
 def class_weights(labels: np.ndarray, names: Sequence[str], method: str) -> np.ndarray:

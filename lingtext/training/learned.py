@@ -16,14 +16,14 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from lingtext.blocks import Block
-from lingtext.data.dataset import Dataset, Features, open_split, write_split
+from lingtext.data.dataset import Dataset, Features
+from lingtext.data.flat_files import open_split, write_split
 from lingtext.errors import UserError
 from lingtext.features.extractor import EXTRACTORS, Extractor
 from lingtext.features.ngrams import NgramBag
 from lingtext.features.sentiment import WordSentiment
 from lingtext.features.words import Words
 from lingtext.heads.networks import Regression, Softmax
-from lingtext.parallel import in_parallel
 from lingtext.storage import load_state
 from lingtext.text.corpus import Corpus
 from lingtext.training.clock import Clock
@@ -66,11 +66,11 @@ class Learned(Extractor):
         for extractor in inputs.values():
             extractor.fit(shards, tools)
 
-        def extract(corpus: Any) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
-            return corpus.lengths, corpus.labels, {name: each.transform(corpus) for name, each in inputs.items()}
+        def extract(corpus: Corpus) -> dict[str, Any]:
+            return {name: each.transform(corpus) for name, each in inputs.items()}
 
         with tempfile.TemporaryDirectory() as folder:
-            write_split(Path(folder, "train"), inputs, in_parallel(extract, shards))
+            write_split(Path(folder, "train"), inputs, shards, extract)
             blocks, train = open_split(Path(folder, "train"))
             count = train.labels.shape[1] if train.labels.ndim == 2 else int(train.labels.max()) + 1
             classes = list(map(str, range(count))) if train.labels.dtype.kind == "i" else []

@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
-from collections.abc import Callable, Iterator
-from pathlib import Path
+import time
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -21,26 +22,39 @@ from lingtext.progress import progress
 from lingtext.training.checkpoints import Checkpoints, History, best_epoch
 from lingtext.training.clock import Clock
 from lingtext.training.continuing import Start
+from lingtext.training.curves import curves
 from lingtext.training.devices import Devices, cache_compilations
 from lingtext.training.inputs import Ranking
 from lingtext.training.metrics import METRICS, merit, metric_of, score_outputs
-from lingtext.training.networks import NetworkModel, build_network, objective_of, starting_values
+from lingtext.training.network_model import NetworkModel
+from lingtext.training.networks import build_network, objective_of, starting_values
 from lingtext.training.reading import Reading
 from lingtext.training.steps import Predictor, Trainer, TrainState
+from lingtext.training.stopping import Pauses, deferred_signals
+from lingtext.training.workdir import HeadFolder
 
 log = logging.getLogger(__name__)
+
+_CALLS_TO_PROFILE = 20
 
 
 class Loop:
     """A Flax head's network and its compiled steps, on one data set."""
 
     def __init__(
-        self, config: ConfigDict, head: NetworkHead, data: Dataset, clock: Clock, ranking: Ranking | None = None
+        self,
+        config: ConfigDict,
+        head: NetworkHead,
+        data: Dataset,
+        clock: Clock,
+        ranking: Ranking | None = None,
+        across_hosts: bool = False,
     ) -> None:
         cache_compilations()
         self.config, self.head, self.data, self.clock = config, head, data, clock
         self.train = head.training(config.train)
-        self.devices = Devices(self.train.devices, clock)
+        self.devices = Devices(self.train.devices, clock, across_hosts)
+        self.seconds_for_input = 0.0  # spent waiting for the feed, though the device may still have had work
         start = starting_values(config, head, data, ranking)
         network = build_network(config, head, data.blocks, len(data.labels), start)
         self.structure, self.starting_weights = split(network)
@@ -53,8 +67,10 @@ class Loop:
 
     def use_rows(self, rows: np.ndarray | None) -> None:
         """Makes epochs of these training rows, or of all."""
-        sizes = self.train.batch_size, self.train.steps_per_call, self.devices.count
-        self.schedule = Schedule(self.splits["train"], *sizes, self.config.seed, rows)
+        train, features = self.train, self.splits["train"]
+        batch_size = min(train.batch_size, max(1, len(features.labels) // (train.min_steps or 1)))
+        sizes = batch_size if train.min_steps else train.batch_size, train.steps_per_call, self.devices.count
+        self.schedule = Schedule(features, *sizes, self.config.seed, rows, self.devices.host, train.window_mb * 1e6)
         with self.clock("start_feed"):
             self.feed = FEEDS[self.train.feed](self.schedule)
 
@@ -68,52 +84,97 @@ class Loop:
         """As NumPy arrays."""
         return self.trainer.initial_state(weights or self.starting_weights, self.objective, self.config.seed)
 
-    def fit(self, folder: Path, curves: Path) -> tuple[NetworkModel, History]:
+    def fit(self, place: HeadFolder) -> tuple[NetworkModel, History]:
         """Trains on from the latest checkpoint, if there is one. Returns the model that did best on dev."""
-        train, clock = self.train, self.clock
-        with Checkpoints(folder) as checkpoints:
-            state, history = self.initial_state(), checkpoints.history()
-            if history:
-                log.info("Resuming after epoch %d.", len(history))
+        clock, log_settings = self.clock, self.config.log
+        with deferred_signals() as signals, Checkpoints(place.checkpoints) as checkpoints:
+            state, (history, unfinished) = self.initial_state(), checkpoints.progress()
+            # Shapes are all that is needed of these from here on, and a table may take gigabytes.
+            self.starting_weights = jax.tree.map(np.empty_like, self.starting_weights)
+            if history or unfinished:
+                log.info("Resuming after step %d.", (unfinished or history[-1])["step"])
                 state = checkpoints.latest_state(state)
-            state = self.devices.put(state)
+            state, pauses = self.devices.put(state), Pauses(signals, self.train.save_minutes)
 
-            with _curves(curves, history, self.config.log.tensorboard) as draw:
-                while len(history) < train.max_epochs and _epochs_since_best(history) < (train.patience or np.inf):
-                    before = clock.seconds["train"]
-                    state = self.train_epoch(state, len(history))
+            def pause(state: TrainState, calls: int) -> None:
+                if calls - first == _CALLS_TO_PROFILE:
+                    jax.block_until_ready(state)
+                    profile.close()
+                if calls < self.schedule.calls_per_epoch and pauses.is_due(calls):
+                    self._check_finite(state)
+                    reading = history[-1]["reading"] if history else dataclasses.asdict(self._readings[0])
+                    seconds = clock.so_far("train") - before
+                    record = {"step": int(state["step"]), "calls": calls, "seconds": seconds, "reading": reading}
+                    with clock("checkpoint"):
+                        checkpoints.save(state, history, record)
+                    pauses.saved()
+
+            with (
+                curves(place.tensorboard, history, log_settings.tensorboard) as draw,
+                contextlib.ExitStack() as profile,
+            ):
+                if log_settings.profile:
+                    profile.enter_context(jax.profiler.trace(place.tensorboard, create_perfetto_trace=True))
+                while not self._is_done(history):
+                    first, earlier = (unfinished["calls"], unfinished["seconds"]) if unfinished else (0, 0)
+                    before, unfinished = clock.seconds["train"] - earlier, None
+                    state = self.train_epoch(state, len(history), first, pause)
                     history.append(self._record(state, history, clock.seconds["train"] - before))
                     with clock("checkpoint"):
                         checkpoints.save(state, history)
+                    profile.close()
                     draw(history[-1])
+                    pauses.saved()
 
-            del state
-            best = best_epoch(history)
+            best, weights = best_epoch(history), state["weights"]
             with clock("checkpoint"):
+                is_latest = best["step"] == int(state["step"])
+                del state
                 checkpoints.wait()
-                weights = self.devices.put(checkpoints.weights(best["step"], self.starting_weights))
+                if not is_latest:
+                    weights = self.devices.put(checkpoints.weights(best["step"], self.starting_weights))
+        arrays, compiled = jax.tree.map(np.asarray, weights), functools.partial(self.predictor, weights)
         return NetworkModel(
-            self.blocks, self._entries, self.predictor, weights, Reading(**best["reading"]), best["step"]
+            self.blocks, self._entries, arrays, Reading(**best["reading"]), best["step"], compiled
         ), history
 
-    def train_epoch(self, state: TrainState, epoch: int) -> TrainState:
-        """Nothing is read back until the end, so the device never waits for Python."""
+    def train_epoch(
+        self, state: TrainState, epoch: int, first: int = 0, after_call: Callable[[TrainState, int], None] | None = None
+    ) -> TrainState:
+        """From the call `first` on. Nothing is read back until the end, so the device never waits for Python."""
         with self.clock("train"):
-            state = state | {"loss": self.devices.put(np.float32(0))}
-            calls = self.feed(epoch)
-            for batches in progress(f"Epoch {epoch + 1}", calls, total=self.schedule.calls_per_epoch, unit="call"):
+            state = state if first else state | {"loss": self.devices.put(np.float32(0))}
+            total, asked = self.schedule.calls_per_epoch, time.perf_counter()
+            bar = progress(f"Epoch {epoch + 1}", self.feed(epoch, first), total=total, initial=first, unit="call")
+            for calls, batches in enumerate(bar, first + 1):
+                self.seconds_for_input += time.perf_counter() - asked
                 state = self.trainer.run(state, batches)
-            if jax.block_until_ready(state)["diverged"]:
-                raise self._divergence(int(state["diverged"]))
+                if after_call:
+                    after_call(state, calls)
+                asked = time.perf_counter()
+            self._check_finite(state)
             return state
+
+    def _is_done(self, history: History) -> bool:
+        train, since_best = self.train, len(history) - best_epoch(history)["epoch"] if history else 0
+        has_seen_enough = len(history) * self.schedule.examples >= (train.max_examples or np.inf)
+        return len(history) >= train.max_epochs or since_best >= (train.patience or np.inf) or has_seen_enough
+
+    def _check_finite(self, state: TrainState) -> None:
+        if step := int(jax.block_until_ready(state)["diverged"]):
+            raise self._divergence(step)
+
+    @property
+    def _readings(self) -> list[Reading]:
+        """For each candidate, before calibration."""
+        spread, mean = float(self.objective.get("spread", 1)), float(self.objective.get("mean", 0))
+        return [Reading(len(self.head.candidates), i, spread, [mean]) for i in range(len(self.head.candidates))]
 
     def score_dev(self, state: TrainState) -> tuple[dict[str, Any], Reading]:
         """The scores of the candidate that does best on dev. Without dev, no scores and the middle candidate."""
-        count = len(self.head.candidates)
-        spread, mean = float(self.objective.get("spread", 1)), float(self.objective.get("mean", 0))
-        readings = [Reading(count, candidate, spread, [mean]) for candidate in range(count)]
+        readings = self._readings
         if "dev" not in self.splits:
-            return {}, readings[count // 2]
+            return {}, readings[len(readings) // 2]
         with self.clock("evaluate"):
             outputs = self.predictor(state["weights"], self.splits["dev"])
         if not np.isfinite(outputs).all():
@@ -137,31 +198,3 @@ class Loop:
     def _divergence(self, step: int) -> UserError:
         rate = self.train.learning_rate
         return UserError(f"Training diverged at step {step}. Try a learning_rate lower than {rate:g}.")
-
-
-def _epochs_since_best(history: History) -> int:
-    return len(history) - best_epoch(history)["epoch"] if history else 0
-
-
-@contextlib.contextmanager
-def _curves(folder: Path, history: History, wanted: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
-    """Yields a function that adds an epoch to the TensorBoard curves."""
-    if not wanted:
-        yield lambda record: None
-        return
-    from tensorboardX import SummaryWriter
-
-    # Redrawn from the history, so that an interrupted run leaves no gap and no second line.
-    for old in folder.glob("events.*"):
-        old.unlink()
-    with SummaryWriter(str(folder), flush_secs=5) as writer:
-
-        def draw(record: dict[str, Any]) -> None:
-            writer.add_scalar("train/loss", record["loss"], record["step"])
-            for metric, value in record["dev"].items():
-                if value is not None:
-                    writer.add_scalar(f"dev/{metric}", value, record["step"])
-
-        for record in history:
-            draw(record)
-        yield draw

@@ -6,17 +6,15 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
-from ml_collections import ConfigDict
 
 
-def make_optimizer(train: ConfigDict) -> optax.GradientTransformation:
-    rate = train.learning_rate
+def make_optimizer(name: str, rate: Any) -> optax.GradientTransformation:
     return {
         # Optax starts the sums at 0.1, which would swamp the gradients of a mean loss.
         "adagrad": lambda: optax.adagrad(rate, initial_accumulator_value=0.0, eps=1e-12),
         "adam": lambda: optax.adam(rate),
         "sgd": lambda: optax.sgd(rate),
-    }[train.optimizer]()
+    }[name]()
 
 
 def init_rows(optimizer: optax.GradientTransformation, table: Array) -> dict[str, Any]:

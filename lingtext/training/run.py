@@ -1,8 +1,11 @@
 """One run, from a config to its results. The command line, the experiments and the tests all enter here."""
 
+import contextlib
 import logging
 import statistics
+import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +17,11 @@ from lingtext.checks import check, check_against_store
 from lingtext.data import survey
 from lingtext.data.splits import sources
 from lingtext.data.store import Store, input_digests, open_store
-from lingtext.errors import naming
+from lingtext.errors import UserError, naming
 from lingtext.heads import heads_of
 from lingtext.report.pages import write_report
-from lingtext.storage import read_json, write_json
+from lingtext.storage import digest, read_json, write_json
+from lingtext.training import hosts
 from lingtext.training.clock import Clock
 from lingtext.training.head_run import reported_split, train_head
 from lingtext.training.metrics import METRICS, merit, metric_of
@@ -33,26 +37,38 @@ def prepare(config: ConfigDict) -> Store:
     return open_store(config, input_digests(config))
 
 
-def train_and_evaluate(config: ConfigDict, workdir: str | Path, store_folder: Path | None = None) -> dict[str, Any]:
+def train_and_evaluate(
+    config: ConfigDict, workdir: str | Path, store_folder: Path | None = None, dev_only: bool = False
+) -> dict[str, Any]:
     """Trains or resumes each head, scores it on every held-out split, and returns what results.json holds.
 
-    With a `store_folder`, the features are extracted there and not into the cache.
+    With a `store_folder`, the features are extracted there and not into the cache. `dev_only` leaves tests unread.
     """
     started, clock, folder = time.perf_counter(), Clock(), Workdir(workdir)
     config = configs.resolve(config.to_dict())
     check(config)
+    hosts.join(config.hosts)
+    config.hosts = configs.defaults().hosts  # they are this process's, not the run's
+    hosts.agree_on("their work folder", str(folder.path.absolute()))
     with clock("prepare"):
-        inputs = input_digests(config)
-        folder.check_free_for(config, inputs)
+        with hosts.together():
+            inputs = input_digests(config)
+            folder.check_free_for(config, inputs)
+            results = folder.finished_results(config)
+        hosts.agree_on("the digest of their settings and data", digest([config.to_dict(), inputs]))
+        hosts.agree_on("seeing results in the work folder, which they must share", bool(results))
         log.info("Work folder: %s", folder.path)
-        if results := folder.finished_results(config):
+        if results:
             log.info("This run has already finished.")
             return results
-        store = open_store(config, inputs, store_folder)
-        log.info("%s", "\n".join(survey.describe(store.survey)))
-        check_against_store(config, store)
+        with hosts.together():
+            store = open_store(config, inputs, store_folder)
+            log.info("%s", "\n".join(survey.describe(store.survey)))
+            check_against_store(config, store)
+    if dev_only:
+        store.splits = {name: store.splits[name] for name in ("train", "dev") if name in store.splits}
 
-    with folder.claim(config, inputs, store):
+    with _claimed(folder, config, inputs, store) as folder:
         heads, by_head = heads_of(config), {}
         for name, head in heads.items():
             if len(heads) > 1:
@@ -92,13 +108,26 @@ def train_and_evaluate(config: ConfigDict, workdir: str | Path, store_folder: Pa
     return results
 
 
+@contextlib.contextmanager
+def _claimed(folder: Workdir, config: ConfigDict, inputs: dict[str, str], store: Store) -> Iterator[Workdir]:
+    """Every host does the same work, but only the first keeps more of it than checkpoints."""
+    with contextlib.ExitStack() as stack:
+        with hosts.together():
+            if hosts.index == 0:
+                stack.enter_context(folder.claim(config, inputs, store))
+        with hosts.together():
+            if not folder.run_file.exists():
+                raise UserError(f"{folder.path} must be on a file system that all the hosts share.")
+        yield Workdir(stack.enter_context(tempfile.TemporaryDirectory()), folder.path) if hosts.index else folder
+
+
 def _cross_validate(config: ConfigDict, folder: Workdir) -> dict[str, Any]:
     """Each fold is a whole run of its own, so that its features are fitted without its test rows."""
     scores = []
     for fold in range(1, config.data.folds + 1):
         data = {"data.fold": fold, "data.test": "", "data.more_tests": {}, "data.predict": ""}
         own = configs.resolve(config.to_dict(), data | {"log.report": False, "log.tensorboard": False})
-        scores.append(train_and_evaluate(own, folder.path / "folds" / str(fold))["splits"]["test"])
+        scores.append(train_and_evaluate(own, folder.shared / "folds" / str(fold))["splits"]["test"])
     by_metric = {metric: [each[metric] for each in scores] for metric in METRICS[config.task]}
     return {
         metric: {"mean": statistics.mean(values), "deviation": statistics.stdev(values), "folds": values}

@@ -5,6 +5,7 @@ from typing import Any
 from lingtext.errors import UserError
 from lingtext.heads import MatrixHead, NetworkHead, heads_of
 from lingtext.training.matrices import MatrixModel
+from lingtext.training.network_model import NetworkModel
 from lingtext.training.workdir import Run, Workdir
 
 
@@ -22,8 +23,6 @@ def open_head(workdir: Workdir, run: Run, name: str, step: int | None = None) ->
         if not is_saved:
             raise UserError(f"The head {name} has not been trained yet.")
         return MatrixModel.load(place.model, head, run.blocks, len(run.labels))
-
-    from lingtext.training.networks import NetworkModel  # here, since only Flax heads need JAX
 
     assert isinstance(head, NetworkHead)
     if not (is_saved or place.checkpoints.is_dir()):

@@ -1,5 +1,6 @@
 """The compiled steps: one that trains, and one that predicts."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from lingtext.blocks import Batch
 from lingtext.data.batches import prediction_batches
 from lingtext.data.dataset import Features
 from lingtext.heads import NetworkHead
+from lingtext.models.layers import Training
 from lingtext.models.network import Network, Weights, merge
 from lingtext.training.devices import Devices
 from lingtext.training.optimizers import init_rows, make_optimizer, update_rows
@@ -30,16 +32,18 @@ _LOSS_LIMIT = 1e6
 class Trainer:
     def __init__(self, structure: nnx.GraphDef, head: NetworkHead, train: ConfigDict, devices: Devices) -> None:
         self.structure, self.head, self.devices = structure, head, devices
-        self.optimizer = make_optimizer(train)
+        self.rule, self.dtype = train.optimizer, jnp.dtype(train.dtype)
         # (state, batches [steps_per_call, rows, ...]) -> state. The old state's memory is reused.
-        self.run = devices.compile(self._steps, rows_axis=1, donate=True)
+        its_loss = type(head), repr(dataclasses.replace(head, dropout=0, learning_rate=0, max_epochs=0))
+        self.run = devices.compile(self._steps, (structure, its_loss, self.rule, self.dtype), rows_axis=1, donate=True)
 
     def initial_state(self, weights: Weights, objective: dict[str, Any], seed: int) -> TrainState:
         """The seed and the objective are state and not constants, so that all their values share one compiled step."""
 
         def moments(weights: Weights) -> dict[str, Any]:
-            tables = {name: init_rows(self.optimizer, table) for name, table in weights["tables"].items()}
-            return {"params": self.optimizer.init(weights["params"]), "tables": tables}
+            optimizer = make_optimizer(self.rule, 1.0)
+            tables = {name: init_rows(optimizer, table) for name, table in weights["tables"].items()}
+            return {"params": optimizer.init(weights["params"]), "tables": tables}
 
         zeros = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), jax.eval_shape(moments, weights))
         counters = {"step": np.int32(0), "loss": np.float32(0), "diverged": np.int32(0)}
@@ -62,6 +66,10 @@ class Trainer:
         ids = network.table_ids(batch)
         key = jax.random.fold_in(state["key"], state["step"])
         keys = jax.vmap(lambda row: jax.random.fold_in(key, row))(batch.rows)
+        training, optimizer = (
+            Training(keys, objective["dropout"], self.dtype),
+            make_optimizer(self.rule, objective["rate"]),
+        )
         labels, share = batch.labels, batch.weights
         if "class_weights" in objective:
             share *= objective["class_weights"][labels]
@@ -71,7 +79,7 @@ class Trainer:
 
         def loss_here(params: Any, vectors: dict[str, Array]) -> Array:
             """This device's part of the batch's mean loss, summed over the candidates."""
-            outputs = merge(self.structure, weights | {"params": params})(batch, vectors, keys)
+            outputs = merge(self.structure, weights | {"params": params})(batch, vectors, training)
             by_candidate = outputs.reshape(len(labels), len(self.head.candidates), -1)
             return (jax.vmap(self.head.loss, (1, None))(by_candidate, labels) @ share).sum()
 
@@ -82,13 +90,13 @@ class Trainer:
 
         # L2 joins the gradient first, as it would if it were a term of the loss.
         gradients = jax.tree.map(lambda each, l2, old: each + l2 * old, gradients, objective["params_l2"], params)
-        updates, moments = self.optimizer.update(gradients, state["optimizer"]["params"], params)
+        updates, moments = optimizer.update(gradients, state["optimizer"]["params"], params)
         params = optax.apply_updates(params, jax.tree.map(jnp.multiply, updates, objective["rates"]))
         tables, table_moments = {}, {}
         for name, table in weights["tables"].items():
             flat = ids[name].ravel(), row_gradients[name].reshape(-1, table.shape[1])
             tables[name], table_moments[name] = update_rows(
-                self.optimizer, table, state["optimizer"]["tables"][name], *flat, objective["tables_l2"][name]
+                optimizer, table, state["optimizer"]["tables"][name], *flat, objective["tables_l2"][name]
             )
         step = state["step"] + 1
         return state | {
@@ -105,13 +113,19 @@ class Predictor:
         self, structure: nnx.GraphDef, devices: Devices, method: Callable[[Network, Batch], Array] = Network.__call__
     ) -> None:
         self.devices = devices
-        self.run = devices.compile(lambda w, batch: devices.concatenate(method(merge(structure, w), batch)), 0)
+
+        def step(weights: Weights, batch: Batch) -> tuple[Array, Array]:
+            return devices.concatenate((batch.rows, method(merge(structure, weights), batch)))
+
+        self.run = devices.compile(step, (structure, method), rows_axis=0)
 
     def __call__(self, weights: Weights, features: Features) -> np.ndarray:
         """float32 [texts, outputs], for at least one text."""
         # Results are read only at the end, so the next batch is gathered while the device works.
-        pending = [(batch.rows, self.run(weights, batch)) for batch in prediction_batches(features, self.devices.count)]
+        pending = [
+            self.run(weights, batch) for batch in prediction_batches(features, self.devices.count, self.devices.host)
+        ]
         outputs = np.empty((len(features.lengths), pending[0][1].shape[1]), np.float32)
-        for rows, values in pending:
-            outputs[rows[rows >= 0]] = np.asarray(values)[rows >= 0]
+        for rows, values in jax.tree.map(np.asarray, pending):
+            outputs[rows[rows >= 0]] = values[rows >= 0]
         return outputs

@@ -32,25 +32,27 @@ class Run:
 
 
 class HeadFolder:
-    def __init__(self, workdir: Path, name: str) -> None:
-        self.checkpoints = workdir / "checkpoints" / name  # a Flax head's
+    def __init__(self, workdir: Path, shared: Path, name: str) -> None:
+        self.checkpoints = shared / "checkpoints" / name  # a Flax head's
         self.tensorboard = workdir / "tensorboard" / name
-        self.model = workdir / "heads" / name / "model"  # a matrix head's, or any that is exported
+        self.model = workdir / "heads" / name / "model"  # the finished head, as arrays
         self.predictions = workdir / "heads" / name / "predictions"
         self.results_file = workdir / "heads" / name / "results.json"
         self.analysis_file = workdir / "heads" / name / "analysis.json"
 
 
 class Workdir:
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, shared: Path | None = None) -> None:
+        """A host other than the first writes only its part of the checkpoints to the job's `shared` folder."""
         self.path = Path(path)
+        self.shared = shared or self.path
         self.run_file = self.path / "run.json"
         self.results_file = self.path / "results.json"
         self.report = self.path / "report.html"
         self.pipeline = self.path / "pipeline"
 
     def head(self, name: str) -> HeadFolder:
-        return HeadFolder(self.path, name)
+        return HeadFolder(self.path, self.shared, name)
 
     def read(self, plugins: Sequence[str] = ()) -> Run:
         """Imports the run's plug-ins, or these in their place."""
@@ -101,7 +103,11 @@ class Workdir:
         if not self.results_file.exists():
             return None
         limits = [
-            {key: value for key, value in configs.flatten(settings).items() if key.endswith(".max_epochs")}
+            {
+                key: value
+                for key, value in configs.flatten(settings).items()
+                if key.endswith((".max_epochs", ".max_examples"))
+            }
             for settings in (self._saved()["config"], config.to_dict())
         ]
         return read_json(self.results_file) if limits[0] == limits[1] else None
@@ -115,8 +121,8 @@ class Workdir:
             return True
 
     @contextlib.contextmanager
-    def claim(self, config: ConfigDict, inputs: dict[str, str], store: Store) -> Iterator[None]:
-        """Holds the folder for one process, and gives it all that prediction needs besides weights."""
+    def held(self) -> Iterator[None]:
+        """Keeps other processes out. The system lets go of the lock when this one ends, however it ends."""
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / _LOCK)
         try:
@@ -124,6 +130,14 @@ class Workdir:
         except Timeout:
             raise UserError(f"Another lingtext process is training in {self.path}.") from None
         try:
+            yield
+        finally:
+            lock.release()
+
+    @contextlib.contextmanager
+    def claim(self, config: ConfigDict, inputs: dict[str, str], store: Store) -> Iterator[None]:
+        """Holds the folder for one process, and gives it all that prediction needs besides weights."""
+        with self.held():
             self.check_free_for(config, inputs)  # again: building the store may have taken minutes
             self.results_file.unlink(missing_ok=True)
             model = {"labels": store.labels, "blocks": [dataclasses.asdict(block) for block in store.blocks]}
@@ -133,8 +147,6 @@ class Workdir:
                 shutil.copytree(store.folder / "pipeline", draft, dirs_exist_ok=True)
                 draft.rename(self.pipeline)
             yield
-        finally:
-            lock.release()
 
 
 def _differing(old: dict[str, Any], new: dict[str, Any]) -> list[str]:

@@ -2,18 +2,23 @@
 
 import collections
 import csv
+import io
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from lingtext.data.files.table import HEADER_ROWS, Dialect, Table, find_header, text_lines
+import pyarrow as pa
+
+from lingtext.data.files.plain_rows import MOST_COLUMNS, parse_plain_rows
+from lingtext.data.files.table import HEADER_ROWS, Dialect, Table, as_blocks, decoded, find_header, text_lines
 from lingtext.errors import UserError, notice
 
 csv.field_size_limit(2**31 - 1)
 
 # For a file of one column, where a comma is text.
 _NO_DELIMITER = "\x1f"
+_BLOCK_CHARACTERS = 1 << 21
 
 
 def read(name: str, columns: Sequence[str], dialect: Dialect) -> Table:
@@ -26,10 +31,28 @@ def read(name: str, columns: Sequence[str], dialect: Dialect) -> Table:
     ]
     at = find_header(name, cells, columns)
     spaced = all(cell.startswith(" ") for cell in top[at].split(delimiters[at])[1:]) and len(cells[at]) > 1
-    records = _records(
-        name, itertools.chain(top[at + 1 :], lines), at + 2, len(cells[at]), delimiters[at], spaced, dialect
-    )
-    return Table([cell.strip() for cell in cells[at]], _rows(name, records, cells[at]))
+    header, delimiter = cells[at], delimiters[at]
+
+    def rows(lines: Iterator[str], number: int) -> Iterator[list[str]]:
+        return _rows(name, _records(name, lines, number, len(header), delimiter, spaced, dialect), header)
+
+    def blocks() -> Iterator[Sequence[pa.Array]]:
+        """Arrow takes the rows while they are plain, and `rows` the rest."""
+        with decoded(name, dialect) as file:
+            for _ in range(at + 1):
+                file.readline()
+            number, rest = at + 2, b""
+            while rest := rest + (file.read(_BLOCK_CHARACTERS) + file.readline()).encode():
+                columns, size = parse_plain_rows(rest, header, delimiter)
+                if not size:
+                    break
+                yield columns
+                number, rest = number + rest.count(b"\n", 0, size), rest[size:]
+            yield from as_blocks(rows(itertools.chain(io.StringIO(rest.decode()), file), number))
+
+    is_usual = 1 < len(header) <= MOST_COLUMNS and delimiter.isascii() and dialect.quotes and not spaced
+    every_row = rows(itertools.chain(top[at + 1 :], lines), at + 2)
+    return Table([cell.strip() for cell in header], every_row, blocks() if is_usual else None)
 
 
 def _delimiter_of(line: str) -> str:

@@ -5,6 +5,7 @@ import dataclasses
 import datetime
 import gzip
 import io
+import itertools
 import json
 import sys
 import unicodedata
@@ -14,12 +15,14 @@ from typing import IO, Any, NamedTuple
 
 import chardet
 import numpy as np
+import pyarrow as pa
 
 from lingtext.errors import UserError, notice
 from lingtext.storage import explaining_gzip
 
 # How far down a header is looked for.
 HEADER_ROWS = 30
+_BLOCK_ROWS = 10_000
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 
 
@@ -36,6 +39,17 @@ class Dialect:
 class Table(NamedTuple):
     header: Sequence[str]
     rows: Iterable[Sequence[str]]  # each as long as the header
+    # In place of `rows`, from a reader that has a quicker way: for some rows at a time, an array for each column.
+    blocks: Iterable[Sequence[pa.Array]] | None = None
+
+    def in_blocks(self) -> Iterable[Sequence[pa.Array]]:
+        return as_blocks(self.rows) if self.blocks is None else self.blocks
+
+
+def as_blocks(rows: Iterable[Sequence[str]]) -> Iterator[Sequence[pa.Array]]:
+    rows = iter(rows)
+    while some := list(itertools.islice(rows, _BLOCK_ROWS)):
+        yield [pa.array(cells, pa.string()) for cells in zip(*some, strict=True)]
 
 
 def open_bytes(name: str) -> IO[bytes]:
@@ -44,17 +58,22 @@ def open_bytes(name: str) -> IO[bytes]:
 
 
 def text_lines(name: str, dialect: Dialect) -> Iterator[str]:
-    """Decoded, and each ending in a plain line feed, except perhaps the last."""
+    """Each ends in a line feed, except perhaps the last."""
+    with decoded(name, dialect) as file:
+        if first := file.readline().removeprefix("\ufeff"):
+            yield first
+        yield from file
+
+
+@contextlib.contextmanager
+def decoded(name: str, dialect: Dialect) -> Iterator[IO[str]]:
     with (
         explaining_gzip(Path(name)),
         contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open_bytes(name) as raw,
     ):
         encoding = dialect.encoding or ("utf-8-sig" if name == "-" else _encoding_of(name, raw))
         try:
-            file = io.TextIOWrapper(raw, encoding)  # type: ignore[arg-type]
-            if first := file.readline().removeprefix("\ufeff"):
-                yield first
-            yield from file
+            yield io.TextIOWrapper(raw, encoding)  # type: ignore[arg-type]
         except UnicodeDecodeError as error:
             near = bytes(error.object[max(0, error.start - 20) : error.end + 20])
             raise UserError(

@@ -1,0 +1,142 @@
+"""The `simple` tokenizer's rules, as compiled loops over UTF-8.
+
+A token is a run of letters and digits, with any apostrophes inside it, or else one character. A letter of a script
+without spaces also stands alone. Combining marks stay with what they follow.
+"""
+
+import functools
+
+import numba
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import regex
+
+from lingtext.text.hashing import FNV_START, add_byte, combine, utf8_of
+from lingtext.text.prose import UNSPACED
+
+_SPACE, _ALONE, _APOSTROPHE, _LETTER, _MARK = range(5)
+_CODES = 0x20000  # past these come only ideographs and tags, which stand alone
+
+
+def fold(words: pa.Array) -> pa.Array:
+    return pc.replace_substring(pc.utf8_lower(words), "’", "'")
+
+
+@functools.cache
+def tables(lowercase: bool) -> tuple[np.ndarray, np.ndarray]:
+    """By code point: its role, and the code point that it has in a word."""
+    codes = np.arange(_CODES, dtype=np.uint32)
+    codes[0xD800:0xE000] = ord(" ")  # surrogates
+    characters, roles = codes.tobytes().decode("utf-32-le"), np.full(_CODES, _ALONE, np.uint8)
+    for role, pattern in (
+        (_LETTER, r"[\p{L}\p{N}_]"),
+        (_ALONE, UNSPACED),
+        (_APOSTROPHE, "['’]"),
+        (_SPACE, r"[\s\p{Cc}\p{Cf}]"),
+        (_MARK, r"[\p{M}\u200c\u200d\xad]"),
+    ):
+        for run in regex.finditer(f"{pattern}+", characters):
+            roles[run.start() : run.end()] = role
+    if lowercase:
+        codes = np.frombuffer(fold(pa.array([characters]))[0].as_py().encode("utf-32-le"), np.uint32).copy()
+    return roles, codes
+
+
+def scan(texts: pa.Array) -> tuple[pa.Array, np.ndarray, np.ndarray]:
+    """A Corpus's types, ids and offsets."""
+    spelling, ends, ids, offsets = _intern(*utf8_of(texts), tables(True)[0])
+    return pa.StringArray.from_buffers(len(ends) - 1, pa.py_buffer(ends), pa.py_buffer(spelling)), ids, offsets
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _decode(data: np.ndarray, at: int) -> tuple[int, int]:
+    """A code point, and where the next starts."""
+    code = int(data[at])
+    if code < 0x80:
+        return code, at + 1
+    size = 2 if code < 0xE0 else 3 if code < 0xF0 else 4
+    code &= 0x7F >> size
+    for i in range(1, size):
+        code = code << 6 | data[at + i] & 0x3F
+    return code, at + size
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _role(data: np.ndarray, at: int, roles: np.ndarray) -> tuple[int, int]:
+    code, after = _decode(data, at)
+    return int(roles[code]) if code < _CODES else _ALONE, after
+
+
+@numba.njit(cache=True, nogil=True)
+def _cut(data: np.ndarray, bounds: np.ndarray, roles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each token's first byte and the one past its last [tokens, 2], and each text's first token [texts + 1]."""
+    spans, offsets = np.empty((bounds[-1] - bounds[0], 2), np.int64), np.zeros(len(bounds), np.int64)
+    count = 0
+    for text in range(len(bounds) - 1):
+        at, end, inside = bounds[text], bounds[text + 1], _SPACE
+        while at < end:
+            role, after = _role(data, at, roles)
+            if role == _APOSTROPHE and inside == _LETTER and after < end and _role(data, after, roles)[0] == _LETTER:
+                role = _LETTER
+            if role == _MARK:
+                role = inside
+            elif role != _SPACE and not role == inside == _LETTER:
+                spans[count, 0] = at
+                count += 1
+            if role != _SPACE:
+                spans[count - 1, 1] = after
+            at, inside = after, role
+        offsets[text + 1] = count
+    return spans[:count], offsets
+
+
+@numba.njit(cache=True, nogil=True)
+def _intern(data: np.ndarray, bounds: np.ndarray, roles: np.ndarray) -> tuple:
+    """Types are told apart by a 64-bit hash, as they are everywhere after this."""
+    spans, offsets = _cut(data, bounds, roles)
+    ids, keys = np.empty(len(spans), np.int32), np.empty(len(spans), np.uint64)
+    spelling, ends = np.empty(bounds[-1] - bounds[0], np.uint8), np.zeros(len(spans) + 1, np.int32)
+    slots, types = np.zeros(1024, np.int32), 0  # a slot holds a type's id plus 1
+    for token in range(len(spans)):
+        start, stop, key = spans[token, 0], spans[token, 1], FNV_START
+        for at in range(start, stop):
+            key = add_byte(key, data[at])
+        key = combine(key, np.uint64(0))
+        slot = np.int64(key) & (len(slots) - 1)
+        while slots[slot] and keys[slots[slot] - 1] != key:
+            slot = (slot + 1) & (len(slots) - 1)
+        if slots[slot]:
+            ids[token] = slots[slot] - 1
+            continue
+        keys[types], ids[token], ends[types + 1] = key, types, ends[types] + stop - start
+        for at in range(start, stop):
+            spelling[ends[types] + at - start] = data[at]
+        types += 1
+        slots[slot] = types
+        if 3 * types > len(slots):
+            slots = np.zeros(4 * len(slots), np.int32)
+            for known in range(types):
+                slot = np.int64(keys[known]) & (len(slots) - 1)
+                while slots[slot]:
+                    slot = (slot + 1) & (len(slots) - 1)
+                slots[slot] = known + 1
+    return spelling[: ends[types]].copy(), ends[: types + 1].copy(), ids, offsets
+
+
+@numba.njit(cache=True, nogil=True)
+def word_hashes(data: np.ndarray, bounds: np.ndarray, roles: np.ndarray, folded: np.ndarray) -> tuple:
+    """A Corpus's `hashes[ids]` and its offsets, without the Corpus."""
+    spans, offsets = _cut(data, bounds, roles)
+    hashes = np.empty(len(spans), np.uint64)
+    for token in range(len(spans)):
+        at, key = spans[token, 0], FNV_START
+        while at < spans[token, 1]:
+            code, at = _decode(data, at)
+            code = int(folded[code]) if code < _CODES else code
+            more = 0 if code < 0x80 else 1 if code < 0x800 else 2 if code < 0x10000 else 3  # bytes, in UTF-8
+            key = add_byte(key, (0xFF80 >> more & 0xFF | code >> 6 * more) if more else code)
+            for i in range(more - 1, -1, -1):
+                key = add_byte(key, 0x80 | code >> 6 * i & 0x3F)
+        hashes[token] = combine(key, np.uint64(0))
+    return hashes, offsets

@@ -1,0 +1,121 @@
+"""A trained Flax head. JAX takes seconds to import, so it is left out wherever NumPy is about as quick."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lingtext.blocks import Block
+from lingtext.data.dataset import Features
+from lingtext.errors import UserError
+from lingtext.heads import NetworkHead
+from lingtext.report.wiring import Convolution, Inlet, Wiring
+from lingtext.storage import State, load_state
+from lingtext.training.reading import Reading
+from lingtext.training.workdir import HeadFolder, Run
+
+# Fewer than this go through a convolution in NumPy, so that a text of a new length never waits for the compiler.
+_TEXTS_WORTH_COMPILING = 500
+
+
+@dataclasses.dataclass
+class NetworkModel:
+    blocks: Sequence[Block]
+    entries: Sequence[tuple[str, int, int]]  # the network's
+    weights: dict[str, Any]  # NumPy arrays
+    reading: Reading
+    step: int
+    compiled: Callable[[Features], np.ndarray]  # the network's outputs, from its devices
+    is_on_devices: bool = True  # whether `compiled` is always to be used
+
+    @classmethod
+    def load(cls, place: HeadFolder, run: Run, head: NetworkHead, step: int | None) -> NetworkModel:
+        """The checkpoint at `step`, or the one that did best on dev. A finished run has that one as arrays too."""
+        saved = load_state(place.model) if (place.model / "state.json").exists() else None
+        if saved is None or step not in (None, saved["step"]):
+            saved = _from_checkpoint(place, run, head, step)
+        blocks, weights = head.blocks_among(run.blocks, run.config.model), saved["weights"]
+
+        @functools.cache
+        def predictor() -> Callable[[Features], np.ndarray]:
+            from lingtext.models.network import split
+            from lingtext.training.devices import Devices, cache_compilations
+            from lingtext.training.networks import build_network
+            from lingtext.training.steps import Predictor
+
+            cache_compilations()
+            network, devices = build_network(run.config, head, run.blocks, len(run.labels)), Devices()
+            return functools.partial(Predictor(split(network)[0], devices), devices.put(weights))
+
+        reading = Reading(**saved["reading"])
+        return cls(blocks, saved["entries"], weights, reading, saved["step"], lambda rows: predictor()(rows), False)
+
+    def outputs(self, features: Features) -> np.ndarray:
+        """float32 [texts, classes] of logits, or [texts, 1] of values."""
+        wiring = self._wiring
+        if self.is_on_devices or (wiring.convolution and len(features.lengths) >= _TEXTS_WORTH_COMPILING):
+            return self.reading(self.compiled(features.only(self.blocks)))
+        pooled = wiring.convolution.pool(features) if wiring.convolution else None
+        return wiring.outputs(wiring.injections(features, pooled)).astype(np.float32)
+
+    @functools.cached_property
+    def _wiring(self) -> Wiring:
+        return self.wiring()
+
+    @property
+    def tables_of_last_layer(self) -> list[str]:
+        """Those whose columns are the outputs."""
+        last = len(self.weights["params"]["layers"]) - 1
+        return [name for name, layer, size in self.entries if layer == last and not size]
+
+    def wiring(self) -> Wiring:
+        weights = self.weights
+        params, tables, scalings = weights["params"], weights["tables"], weights["fixed"].get("scalers", {})
+        blocks, inlets, convolution = {block.name: block for block in self.blocks}, [], None
+        layers: list[tuple[Any, np.ndarray]] = []
+        if "convolution" in params:
+            inputs = [block for kind in ("ids", "token") for block in self.blocks if block.kind == kind]
+            convolution = Convolution(
+                inputs, tables, scalings, sorted(params["convolution"]["kernels"].values(), key=len)
+            )
+            layers.append((None, params["convolution"]["bias"]))
+        for number in range(len(params["layers"])):
+            layer, joining = params["layers"][f"layer{number}"], [entry for entry in self.entries if entry[1] == number]
+            # The kernel's first rows are for the layer before, and then come those of each block.
+            sizes = [len(layers[-1][1]) if layers else 0, *(size for *_, size in joining)]
+            own, *parts = np.split(layer.get("kernel", np.zeros((0, 1))), np.cumsum(sizes)[:-1])
+            for (name, _, size), part in zip(joining, parts, strict=True):
+                kernels = [tables[name]] if name in tables else []
+                inlets.append(Inlet(blocks[name], len(layers), kernels + [part] * bool(size), scalings[name]))
+            layers.append((own if layers else None, layer["bias"]))
+        return Wiring(inlets, layers, self.reading, convolution)
+
+    def keep_columns(self, block: str, columns: np.ndarray) -> None:
+        """Follows a sparse block that has been cut down to these columns."""
+        for group, key in ((self.weights["tables"], block), (self.weights["fixed"]["scalers"][block], "scale")):
+            group[key] = group[key][columns]
+
+    def state(self) -> State:
+        reading = dataclasses.asdict(self.reading)
+        return {"weights": self.weights, "entries": self.entries, "reading": reading, "step": self.step}
+
+
+def _from_checkpoint(place: HeadFolder, run: Run, head: NetworkHead, step: int | None) -> State:
+    from lingtext.models.network import split
+    from lingtext.training.checkpoints import Checkpoints, best_epoch
+    from lingtext.training.networks import build_network
+
+    network = build_network(run.config, head, run.blocks, len(run.labels))
+    with Checkpoints(place.checkpoints, read_only=True) as checkpoints:
+        history, unfinished = checkpoints.progress()
+        if not (records := [*history, *filter(None, [unfinished])]):
+            raise UserError(f"{place.checkpoints} has no checkpoint yet: its first epoch has not ended.")
+        if step is None:
+            step = (best_epoch(history) if history else records[0])["step"]
+        weights = checkpoints.weights(step, split(network)[1])
+    record = next((record for record in records if record["step"] == step), records[-1])
+    return {"weights": weights, "entries": network.entries, "reading": record["reading"], "step": step}
