@@ -1,18 +1,37 @@
 #!/usr/bin/env bash
 # Installs lingtext into a virtual environment beside this file, once, and runs it.
 #
-#   ./launch.sh               trains the demo
-#   ./launch.sh ARGS          runs `lingtext ARGS`
-#   ./launch.sh test [ARGS]   runs the tests; ARGS go to pytest
+#   ./launch.sh                   trains the demo
+#   ./launch.sh ARGS              runs `lingtext ARGS`
+#   srun ./launch.sh slurm ARGS   the same, as one job across the step's nodes
+#   ./launch.sh test [ARGS]       runs the tests; ARGS go to pytest
 #
-# PYTHON picks the interpreter, and LINGTEXT_VENV the environment's folder.
+# PYTHON picks the interpreter, and LINGTEXT_VENV the environment's folder. LINGTEXT_ACCELERATOR is cuda, tpu or none,
+# for a machine that lacks the job's hardware, such as a login node.
 set -euo pipefail
 
 root="$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)"
 venv="${LINGTEXT_VENV:-$root/.venv}"
 
+accelerator() {
+    if [[ -n "${LINGTEXT_ACCELERATOR:-}" ]]; then
+        echo "$LINGTEXT_ACCELERATOR"
+    elif nvidia-smi --list-gpus 2> /dev/null | grep GPU > /dev/null; then
+        echo cuda
+    elif [[ -n "${TPU_ACCELERATOR_TYPE:-}${TPU_WORKER_ID:-}" || -e /dev/accel0 ]]; then
+        echo tpu
+    else
+        echo none
+    fi
+}
+
 # install NAME TARGET: skipped while the checkout's place and its requirements stay the same.
-install() {
+install() (
+    # A job's hosts may share the environment and start at once. The lock ends with this subshell. macOS has no flock.
+    exec 9> "$venv/.lock"
+    if command -v flock > /dev/null; then
+        flock 9
+    fi
     local stamp="$venv/installed-$1" wanted
     wanted="$root $(cksum < "$root/setup.cfg")"
     if [[ -f "$stamp" && "$(cat "$stamp")" == "$wanted" ]]; then
@@ -29,7 +48,7 @@ install() {
     echo "Installing lingtext into $venv" >&2
     (cd "$root" && "$venv/bin/pip" install --editable "$2") >&2
     echo "$wanted" > "$stamp"
-}
+)
 
 mkdir -p "$venv"
 venv="$(cd "$venv" && pwd)"
@@ -40,8 +59,20 @@ if [[ "${1:-}" == test ]]; then
     exec "$venv/bin/python" -m pytest "${@:2}"
 fi
 
-install lingtext .
+extra="$(accelerator)"
+case "$extra" in
+    none) install lingtext . ;;
+    cuda | tpu) install "$extra" ".[$extra]" ;;
+    *) echo "LINGTEXT_ACCELERATOR is '$extra', but must be cuda, tpu or none." >&2 && exit 1 ;;
+esac
+
 if [[ $# -eq 0 ]]; then
     set -- --config=demo
+elif [[ "$1" == sweep ]]; then
+    install sweep ".[sweep]"
+elif [[ "$1" == slurm ]]; then
+    nodes="$(scontrol show hostnames "${SLURM_STEP_NODELIST:?is not set. Start this with srun, one task a node.}")"
+    port=$((20000 + SLURM_JOB_ID % 10000))  # two jobs may share a node
+    set -- "${@:2}" "--coordinator=${nodes%%$'\n'*}:$port" "--hosts=$SLURM_STEP_NUM_TASKS" "--host_index=$SLURM_PROCID"
 fi
 exec "$venv/bin/lingtext" "$@"

@@ -36,7 +36,7 @@ def _at_least(least: int) -> Rule:
 
 _POSITIVE = (
     *("data.shard_rows", "text.skip_window", "text.sentencepiece_size", "model.filters"),
-    *("train.batch_size", "train.max_epochs", "train.steps_per_call", "hosts.count"),
+    *("train.batch_size", "train.max_epochs", "train.steps_per_call", "hosts.count", "sweep.seeds"),
     *(f"vectors.{key}" for key in ("size", "window", "min_count", "epochs", "threads")),
 )
 _RULES: dict[str, Rule] = {
@@ -45,6 +45,7 @@ _RULES: dict[str, Rule] = {
         ("data.train_rows", "data.split_seed", "train.l2", "train.patience", "train.devices"), _at_least(0)
     ),
     **dict.fromkeys(("train.min_steps", "train.max_examples", "train.save_minutes"), _at_least(0)),
+    **dict.fromkeys(("sweep.trials", "sweep.minutes", "sweep.workers"), _at_least(0)),
     "train.window_mb": (lambda size: size > 0, "above 0"),
     "train.dtype": _one_of("float32", "bfloat16"),
     "seed": (lambda seed: 0 <= seed < 2**31, "from 0 to 2^31 - 1"),

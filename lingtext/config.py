@@ -23,7 +23,7 @@ RESUMABLE = (
 )
 
 # Groups whose keys the user names.
-_OPEN = ("features", "heads", "model.blocks", "data.more_tests")
+_OPEN = ("features", "heads", "model.blocks", "data.more_tests", "sweep.over")
 
 # What `model.blocks` can set for each block.
 BLOCK_SETTINGS = {"scale": 1.0, "l2_factor": 1.0, "layer": 0, "embedding": 0}
@@ -103,6 +103,7 @@ _DEFAULTS: dict[str, Any] = {
         "save_minutes": 10.0,
     },
     "hosts": {"coordinator": "", "count": 1, "index": 0},
+    "sweep": {"over": {}, "seeds": 1, "trials": 0, "minutes": 0.0, "workers": 0, "ray": ""},
     "log": {"tensorboard": True, "profile": False, "report": True, "report_texts": True},
     "limits": {"dense_export_cells": 2_000_000_000, "classes": 5000},
 }
@@ -232,10 +233,14 @@ def _override(tree: dict[str, Any], key: str, value: Any) -> None:
     for part in parents:
         if prefix == "model.blocks.":
             group.setdefault(part, dict(BLOCK_SETTINGS))
+        elif prefix.startswith("sweep.over."):
+            group[part] = dict(group[part]) if isinstance(group.get(part), dict) else {}
         if not isinstance(group.get(part), dict):
             raise _unknown(prefix, part, group)
         group, prefix = group[part], f"{prefix}{part}."
-    if prefix in ("features.", "heads.", "model.blocks."):
+    if prefix.startswith("sweep.over."):  # the sweep reads these
+        group[last] = value
+    elif prefix in ("features.", "heads.", "model.blocks."):
         group[last] = _parse(value, {})
     elif last in group or prefix == "data.more_tests.":
         default = group.get(last, "")

@@ -3,6 +3,7 @@
   lingtext [train]  --train=FILE [--text=COL,COL] [--label=COL] [--dev=FILE] [--test=FILE] [--workdir=DIR]
   lingtext [train]  --config=FILE|NAME [--config.a.b=VALUE] [--workdir=DIR]
   lingtext prepare  --config=FILE|NAME ...          download and extract only
+  lingtext sweep    --config=FILE|NAME --over=KEY=A,B [--seeds=N] [--trials=N] [--minutes=M] [--shard=I/N]
   lingtext eval     --workdir=DIR [--input=FILE | --split=NAME] [--step=N | --follow]
   lingtext predict  --workdir=DIR --input=FILE|- [--output=FILE] [--keep=COL] [--top_k=N] [--threshold=P]
   lingtext explain  --workdir=DIR --input=FILE|- [--output=FILE.html]
@@ -37,6 +38,7 @@ _MODEL = ("workdir", "head", "step", "plugins")
 VERBS = {
     "train": (*_DATA, "workdir", "profile", "coordinator", "hosts", "host_index"),
     "prepare": _DATA,
+    "sweep": (*_DATA, "workdir", "over", "seeds", "trials", "minutes", "workers", "ray", "shard"),
     "eval": (*_MODEL, *_READING, "input", "split", "label", "follow"),
     "predict": (*_MODEL, *_READING, "input", "output", "keep", "top_k", "threshold"),
     "explain": (*_MODEL, *_READING, "input", "output", "top_k"),
@@ -67,6 +69,13 @@ _FLAGS = {
     "coordinator": "For a job on several hosts: HOST:PORT on the first.",
     "hosts": "Their number.",
     "host_index": "This host's position among them, from 0.",
+    "over": "A key and its values: KEY=A,B, or KEY=log(A,B), uniform(A,B) or int(A,B). Give it once for each key.",
+    "seeds": "Trains each of a sweep's settings with so many seeds.",
+    "trials": "Searches with Optuna, for so many settings, in place of trying the whole grid.",
+    "minutes": "Searches with Optuna, and starts no new setting after this time.",
+    "workers": "How many trials run at once. The default is one for each GPU, or for each core up to 8.",
+    "ray": "Runs the trials on the Ray cluster at this address, or auto.",
+    "shard": "I/N runs only the I-th of N parts of a sweep, from 1.",
     "encoding": "The files' encoding, where the one worked out is wrong.",
     "delimiter": "The character between cells, or tab, where the one worked out is wrong.",
     "sheet": "The sheet of an xlsx file.",
@@ -85,6 +94,7 @@ _FLAGS = {
     "format": "The formats to export, with commas between. The default is npz.",
 }
 _TYPES: dict[str, Any] = {
+    "over": flags.DEFINE_multi_string,
     **dict.fromkeys(("step", "top_k"), flags.DEFINE_integer),
     **dict.fromkeys(("threshold", "prune"), flags.DEFINE_float),
     **dict.fromkeys(("follow", "quantize", "profile"), flags.DEFINE_boolean),
@@ -143,7 +153,7 @@ def execute(argv: list[str]) -> int:
         print("lingtext:", message, file=sys.stderr)
         return 1
     except Stopped as stop:
-        print("lingtext: saved and stopped. The same command goes on from here.", file=sys.stderr)
+        print("lingtext: stopped. The same command goes on from here.", file=sys.stderr)
         return 128 + stop.args[0]
     except KeyboardInterrupt:
         print("lingtext: interrupted.", file=sys.stderr)

@@ -21,6 +21,7 @@ _KEYS |= {
     "host_index": "hosts.index",
     "profile": "log.profile",
 }
+_KEYS |= {name: f"sweep.{name}" for name in ("seeds", "trials", "minutes", "workers", "ray")}
 _NO_HELD_OUT: dict[str, Any] = {"data.dev": "", "data.test": "", "data.more_tests": {}, "data.predict": ""}
 
 

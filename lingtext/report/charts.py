@@ -1,6 +1,6 @@
-"""The geometry of line charts. The template draws them as SVG."""
+"""The geometry of charts. The templates draw them as SVG."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,3 +39,22 @@ def _ticks(values: Sequence[float]) -> np.ndarray:
     step = next(unit * size for size in (1, 2, 5, 10) if (high - low) / (unit * size) <= 6)
     step = max(step, 1) if all(isinstance(value, int) for value in values) else step
     return np.arange(np.floor(low / step + 1e-9), np.ceil(high / step - 1e-9) + 1) * step + 0.0
+
+
+def dot_plot(rows: Mapping[str, Sequence[float]]) -> dict[str, Any]:
+    """A line of dots for each name, on one scale."""
+    ticks = _ticks([value for values in rows.values() for value in values])
+
+    def place(value: Any) -> float:
+        return round(float(np.interp(value, ticks[[0, -1]], [24, 384])), 1)
+
+    return {
+        "width": 420 + 8 * max(map(len, rows)),
+        "height": 58 + 22 * len(rows),
+        "names_at": 410,
+        "ticks": [(place(tick), f"{tick:g}") for tick in ticks],
+        "rows": [
+            {"name": name, "y": 44 + 22 * i, "dots": list(map(place, values)), "mean": place(np.mean(values))}
+            for i, (name, values) in enumerate(rows.items())
+        ],
+    }

@@ -29,7 +29,7 @@ def metrics_in(splits: Iterable[Mapping[str, Any]]) -> list[str]:
     return [metric for metric in (*PERCENTAGES, "pearson", "mae", "mse") if metric in defined]
 
 
-def _write(path: Path, template: str, **values: Any) -> None:
+def write_page(path: Path, template: str, **values: Any) -> None:
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["score"] = format_score
@@ -38,7 +38,7 @@ def _write(path: Path, template: str, **values: Any) -> None:
 
 
 def write_explanations(path: Path, explanations: Iterable[Explanation], shown: int) -> None:
-    _write(path, "explanations.html", explanations=explanations, shown=shown)
+    write_page(path, "explanations.html", explanations=explanations, shown=shown)
 
 
 def write_report(
@@ -79,7 +79,7 @@ def write_report(
                 for i in commonest
             ]
     summary = survey.describe(store.survey)
-    _write(
+    write_page(
         path,
         "report.html",
         results=results,

@@ -42,7 +42,8 @@ def train_and_evaluate(
 ) -> dict[str, Any]:
     """Trains or resumes each head, scores it on every held-out split, and returns what results.json holds.
 
-    With a `store_folder`, the features are extracted there and not into the cache. `dev_only` leaves tests unread.
+    With a `store_folder`, the features are extracted there and not into the cache.
+    `dev_only` is for a sweep: no test scores, cross-validation or report.
     """
     started, clock, folder = time.perf_counter(), Clock(), Workdir(workdir)
     config = configs.resolve(config.to_dict())
@@ -66,6 +67,7 @@ def train_and_evaluate(
             log.info("%s", "\n".join(survey.describe(store.survey)))
             check_against_store(config, store)
     if dev_only:
+        config.log.report = False
         store.splits = {name: store.splits[name] for name in ("train", "dev") if name in store.splits}
 
     with _claimed(folder, config, inputs, store) as folder:
@@ -92,7 +94,7 @@ def train_and_evaluate(
             "check": store.survey,
             "heads": by_head,
         }
-        if config.data.folds and not config.data.fold:
+        if config.data.folds and not (config.data.fold or dev_only):
             with clock("cross_validation"):
                 results["cross_validation"] = _cross_validate(config, folder)
         if config.log.report:

@@ -39,6 +39,20 @@ def deferred_signals() -> Iterator[list[int]]:
         raise Stopped(received[0])
 
 
+@contextlib.contextmanager
+def stopping_on_sigterm() -> Iterator[None]:
+    """Makes SIGTERM an exception, for a process that has others to stop before it ends."""
+
+    def stop(number: int, _: Any) -> None:
+        signal.signal(number, signal.SIG_IGN)
+        raise Stopped(number)
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, stop) or signal.SIG_DFL)
+        yield
+
+
 class Pauses:
     """Says when to save within an epoch: on a signal, and every so many minutes. All hosts get the same answer."""
 

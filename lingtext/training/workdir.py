@@ -71,6 +71,8 @@ class Workdir:
         return Run(configs.resolve(saved["config"], import_plugins=False), saved["labels"], blocks, saved["inputs"])
 
     def _saved(self) -> dict[str, Any]:
+        if (self.path / "sweep.json").exists():
+            raise UserError(f"{self.path} holds a sweep. Once it has ended, its model is in {self.path / 'best'}.")
         if not self.run_file.is_file():
             raise UserError(f"{self.path} is not a lingtext work folder: it has no run.json.")
         saved = read_json(self.run_file)

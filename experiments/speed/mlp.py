@@ -1,20 +1,17 @@
 """An epoch of the all-features MLP, beside the same network fed dense batches as INFODENS feeds it.
 
-    python -m experiments.mlp_speed [--config=ag_news]
-
-The dense network is timed on a few batches, with compilation left out of both. Needs a quiet machine.
+The dense network is timed on a few batches, with compilation left out of both.
 """
 
 import multiprocessing
-import resource
 import statistics
 import time
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import optax
-from absl import app, flags
 
 from experiments.common import print_table
 from lingtext import config as configs
@@ -25,31 +22,26 @@ from lingtext.training.inputs import fit_scaling
 from lingtext.training.loop import Loop
 from lingtext.training.run import prepare
 
-CONFIG = flags.DEFINE_string("config", "ag_news", "The config whose `mlp` head to time.")
-ROUNDS = flags.DEFINE_integer("rounds", 3, "Timed epochs, and timed runs of dense batches.")
-_DENSE_BATCHES = 8
-
-
-def extract(name: str) -> None:
-    prepare(configs.load(name))
+_CONFIG, _DENSE_BATCHES = "ag_news", 8
 
 
 def peak_gigabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
 
 
-def sparse_epoch_seconds(config: Any, head: NetworkHead) -> float:
+def sparse_epoch_seconds(config: Any, head: NetworkHead, rounds: int) -> tuple[float, float]:
+    """And this process's peak gigabytes."""
     clock = Clock()
     loop = Loop(config, head, prepare(config), clock)
     state, seconds = loop.devices.put(loop.initial_state()), []
-    for epoch in range(ROUNDS.value):
+    for epoch in range(rounds):
         before = clock.seconds["train"]
         state = loop.train_epoch(state, epoch)
         seconds.append(clock.seconds["train"] - before)
-    return statistics.median(seconds)
+    return statistics.median(seconds), peak_gigabytes()
 
 
-def dense_epoch_seconds(config: Any, head: NetworkHead) -> float:
+def dense_epoch_seconds(config: Any, head: NetworkHead, rounds: int) -> float:
     store = prepare(config)
     train, size, random = store.splits["train"], config.train.batch_size, np.random.default_rng(0)
     blocks = {b.name: scaled(train.matrix(b), fit_scaling(train.matrix(b), b, config.model)) for b in store.blocks}
@@ -69,7 +61,7 @@ def dense_epoch_seconds(config: Any, head: NetworkHead) -> float:
         return optax.apply_updates(layers, updates), moments
 
     compiled, state, seconds = jax.jit(step, donate_argnums=(0, 1)), (layers, optimizer.init(layers)), []
-    for _ in range(ROUNDS.value + 1):
+    for _ in range(rounds + 1):
         start = time.perf_counter()
         for number, rows in enumerate(random.integers(matrix.shape[0], size=(_DENSE_BATCHES, size))):
             state = compiled(*state, matrix[rows].toarray(), train.labels[rows], jax.random.key(number))
@@ -78,18 +70,13 @@ def dense_epoch_seconds(config: Any, head: NetworkHead) -> float:
     return statistics.median(seconds[1:])
 
 
-def main(_: list[str]) -> None:
-    extraction = multiprocessing.get_context("spawn").Process(target=extract, args=(CONFIG.value,))
-    extraction.start()  # apart, so that the peak memory here is training's
-    extraction.join()
-    config = configs.load(CONFIG.value, {"train.devices": 1})
+def run(_: Path, rounds: int) -> None:
+    config = configs.load(_CONFIG, {"train.devices": 1})
+    prepare(config)
     head = heads_of(config)["mlp"]
     assert isinstance(head, NetworkHead)
-    ours, memory = sparse_epoch_seconds(config, head), peak_gigabytes()
-    dense = dense_epoch_seconds(config, head)
+    with multiprocessing.get_context("spawn").Pool(1) as apart:  # so that the peak memory is training's
+        ours, memory = apart.apply(sparse_epoch_seconds, (config, head, rounds))
+    dense = dense_epoch_seconds(config, head, rounds)
     rows = [["bags, row-sparse Adam", ours, 1.0, memory], ["dense batches", dense, dense / ours, ""]]
-    print_table(["", "seconds an epoch", "ratio", "peak GB"], rows)
-
-
-if __name__ == "__main__":
-    app.run(main)
+    print_table(["the all-features MLP on the AG sample", "seconds an epoch", "ratio", "peak GB"], rows)

@@ -1,0 +1,11 @@
+"""The features of `fast` in 2^20 rows, under an MLP. Its memory does not follow the corpus."""
+
+from ml_collections import ConfigDict
+
+from lingtext.config import load
+
+
+def get_config() -> ConfigDict:
+    config = load("fast", {"features.words.buckets": 2**20, "heads.mlp": {"hidden": 100}})
+    config.train.learning_rate = 0.05
+    return config

@@ -1,0 +1,28 @@
+"""Speed and memory beside the peers. Needs the `bench` extra, the data, and a quiet machine.
+
+    python -m experiments.benchmark [--parts=fast,lingcnn] [--rounds=3]
+
+Rivals take turns on the same files and cores. A ratio is taken within each round, and its median is printed.
+"""
+
+import importlib
+import tempfile
+from pathlib import Path
+
+from absl import app, flags
+
+# Each is a module of experiments.speed.
+_ALL = ["fast", "lingcnn", "feeds", "mlp", "sweep", "out_of_core"]
+PARTS = flags.DEFINE_list("parts", _ALL, "What to time.")
+ROUNDS = flags.DEFINE_integer("rounds", 3, "How often.", lower_bound=1)
+flags.register_validator("parts", lambda parts: set(parts) <= set(_ALL), f"The parts are {', '.join(_ALL)}.")
+
+
+def main(_: list[str]) -> None:
+    for part in PARTS.value:
+        with tempfile.TemporaryDirectory() as folder:
+            importlib.import_module(f"experiments.speed.{part}").run(Path(folder), ROUNDS.value)
+
+
+if __name__ == "__main__":
+    app.run(main)

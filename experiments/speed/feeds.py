@@ -1,0 +1,27 @@
+"""An epoch through tf.data, beside one fed directly."""
+
+from pathlib import Path
+
+from experiments.common import print_table
+from experiments.speed.lingcnn import epochs_of
+from experiments.speed.timing import in_turn, ratio
+from lingtext import config as configs
+from lingtext.heads.networks import Softmax
+from lingtext.training.clock import Clock
+from lingtext.training.loop import Loop
+from lingtext.training.run import prepare
+
+_MODELS = {"semeval_paper": {}, "fast": {"data.train": "sentiment140:train"}}
+
+
+def run(_: Path, rounds: int) -> None:
+    rows = []
+    for name, data in _MODELS.items():
+        loops = {}
+        for feed in ("direct", "tfdata"):
+            config = configs.load(name, data | {"train.devices": 1, "train.feed": feed})
+            loops[feed] = Loop(config, Softmax(), prepare(config), Clock())
+        seconds = in_turn({feed: epochs_of(loop) for feed, loop in loops.items()}, rounds)
+        waiting = loops["tfdata"].seconds_for_input / loops["tfdata"].clock.seconds["train"]
+        rows.append([f"`{name}`", ratio(seconds["tfdata"], seconds["direct"]), f"{waiting:.1%}"])
+    print_table(["through tf.data", "times the direct feed's epoch", "share spent waiting for input"], rows)

@@ -1,0 +1,1 @@
+"""Many runs of one config with some keys varied. `sweep.py` is the place to start reading."""

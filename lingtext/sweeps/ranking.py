@@ -1,0 +1,77 @@
+"""How a sweep ends: its settings in order of their dev scores, and the one model that is scored on test."""
+
+import math
+import shutil
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from lingtext.errors import UserError
+from lingtext.report.charts import dot_plot
+from lingtext.report.pages import PERCENTAGES, write_page
+from lingtext.storage import read_json, write_json
+from lingtext.sweeps.trials import Trial
+from lingtext.training.metrics import merit
+from lingtext.training.run import train_and_evaluate
+
+_MOST_PLOTTED = 40
+
+
+def standings(folder: Path, seeds: Sequence[int], metric: str) -> list[dict[str, Any]]:
+    """Every setting so far, best first. One that lacks a seed comes after those that have them all."""
+    rows = []
+    for path in sorted(folder.glob("trials/*/setting.json")):
+        trials = [Trial(folder, int(path.parent.name), seed) for seed in seeds]
+        scores = {str(each.seed): dev[metric] for each in trials if (dev := each.dev_scores())}
+        values = [value for value in scores.values() if value is not None]
+        mean = statistics.mean(values) if values else None
+        rows.append(
+            {
+                "number": trials[0].number,
+                "setting": read_json(path),
+                "scores": scores,
+                "mean": mean,
+                "deviation": statistics.stdev(values) if len(values) > 1 else None,
+                "merit": merit({metric: mean}, metric) if values else None,
+                "failures": {each.name: reason for each in trials if (reason := each.failure())},
+            }
+        )
+    return sorted(
+        rows, key=lambda row: (len(row["scores"]), -math.inf if row["merit"] is None else row["merit"]), reverse=True
+    )
+
+
+def describe(setting: dict[str, Any]) -> str:
+    shown = {key: f"{value:.4g}" if isinstance(value, float) else value for key, value in setting.items()}
+    return " ".join(f"{key}={value}" for key, value in shown.items()) or "the config as it is"
+
+
+def conclude(folder: Path, seeds: Sequence[int], metric: str) -> dict[str, Any]:
+    rows = standings(folder, seeds, metric)
+    scored = [row for row in rows if row["mean"] is not None]
+    if not scored:
+        reasons = [reason for row in rows for reason in row["failures"].values()]
+        raise UserError(f"No trial has a dev {metric}." + "".join(f" The first failed: {r}" for r in reasons[:1]))
+    seed = max(scored[0]["scores"], key=lambda seed: merit({metric: scored[0]["scores"][seed]}, metric))
+    best = Trial(folder, scored[0]["number"], int(seed))
+    ranking = {"metric": metric, "settings": rows, "best": best.name, "results": _score_on_test(best, folder / "best")}
+    factor = 100 if metric in PERCENTAGES else 1
+    dots = {
+        f"{row['number']:03} {describe(row['setting'])}": [factor * v for v in row["scores"].values() if v is not None]
+        for row in scored[:_MOST_PLOTTED]
+    }
+    write_page(folder / "ranking.svg", "ranking.svg", plot=dot_plot(dots), metric=metric)
+    write_json(folder / "ranking.json", ranking)
+    return ranking
+
+
+def _score_on_test(trial: Trial, target: Path) -> dict[str, Any]:
+    """A copy of the trial, without its results, resumes as an ordinary run."""
+    source = target.with_suffix(".json")
+    if not (target.exists() and source.exists() and read_json(source) == trial.name):
+        source.unlink(missing_ok=True)
+        shutil.rmtree(target, ignore_errors=True)
+        shutil.copytree(trial.folder, target, ignore=shutil.ignore_patterns("results.json"))
+        write_json(source, trial.name)
+    return train_and_evaluate(trial.config(), target)

@@ -1,0 +1,48 @@
+"""The same trials on a Ray cluster. Its machines must have lingtext installed, and share the files."""
+
+import os
+from typing import Any
+
+from lingtext.errors import UserError
+from lingtext.sweeps.trials import Trial, run_trial
+
+
+class RayWorkers:
+    def __init__(self, address: str, asked: int) -> None:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        try:
+            import ray
+        except ImportError:
+            raise UserError("--ray needs Ray: pip install 'lingtext[sweep]'.") from None
+        try:
+            ray.init(address, log_to_driver=False, logging_level="error")
+        except (ConnectionError, ValueError) as error:
+            raise UserError(f"There is no Ray cluster at {address}: {error}") from None
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        gpus = int(sum(node.get("GPU", 0) for node in nodes))
+        self.count = asked or gpus or max(1, int(sum(node.get("CPU", 0) for node in nodes)))
+        # By default Ray starts a new process after each GPU task, which would lose the compiled steps.
+        self._run = ray.remote(num_cpus=1, num_gpus=min(gpus, 1), max_calls=0, max_retries=1)(_run_there)
+        self._ray, self._running = ray, dict[Any, Trial]()
+
+    def start(self, trial: Trial) -> None:
+        ours = {name: value for name, value in os.environ.items() if name.startswith("LINGTEXT_")}
+        self._running[self._run.remote(trial, os.getcwd(), {"LINGTEXT_THREADS": "1"} | ours)] = trial
+
+    def wait(self) -> tuple[Trial, str]:
+        """The next trial to end, and why it failed if it did."""
+        (ended,), _ = self._ray.wait(list(self._running))
+        trial = self._running.pop(ended)
+        try:
+            return trial, self._ray.get(ended)
+        except self._ray.exceptions.RayError as error:
+            return trial, f"Ray could not run it: {str(error).strip().splitlines()[-1]}"
+
+    def close(self) -> None:
+        self._ray.shutdown()
+
+
+def _run_there(trial: Trial, folder: str, environment: dict[str, str]) -> str:
+    os.environ |= environment
+    os.chdir(folder)  # the config's paths may be relative
+    return run_trial(trial)

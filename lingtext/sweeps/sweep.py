@@ -1,0 +1,139 @@
+"""A sweep, from a config to its ranking. docs/scaling.md describes its folder."""
+
+import contextlib
+import logging
+import os
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from ml_collections import ConfigDict
+
+from lingtext import config as configs
+from lingtext.checks import check
+from lingtext.data.store import input_digests
+from lingtext.errors import UserError
+from lingtext.report.pages import format_score
+from lingtext.storage import read_json, write_json
+from lingtext.sweeps.ranking import conclude, standings
+from lingtext.sweeps.ray_workers import RayWorkers
+from lingtext.sweeps.space import Space
+from lingtext.sweeps.trials import Trial
+from lingtext.sweeps.workers import LocalWorkers
+from lingtext.training.metrics import metric_of
+from lingtext.training.run import prepare
+from lingtext.training.stopping import stopping_on_sigterm
+from lingtext.training.workdir import Workdir
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+_EXTRACTION = ("data.", "text.", "vectors.", "features.", "start_from", "plugins")
+
+
+def sweep(config: ConfigDict, workdir: str | Path, shard: str = "1/1") -> dict[str, Any] | None:
+    """Runs or resumes the sweep that `config.sweep` describes, or shard I/N of it.
+
+    Returns what ranking.json holds, or None while other shards have yet to end.
+    """
+    config, folder = configs.resolve(config.to_dict()), Path(workdir).absolute()
+    check(config)
+    space, (own, shards) = Space(config), _parse_shard(shard)
+    if not (config.data.dev or config.data.dev_share or config.data.split):
+        raise UserError("A sweep ranks its trials on dev, and there is no dev set. Set data.dev or data.dev_share.")
+    if config.hosts.count > 1:
+        raise UserError("Each trial of a sweep runs on one host. Use --ray or --shard for several machines.")
+    _claim(folder, config, space)
+    log.info("Work folder: %s", folder)
+    # This process extracts and scores, and must leave the GPUs' memory to the workers.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+    def note_of(number: int) -> Path:
+        return folder / "shards" / f"{number}-of-{shards}" / "shard.json"
+
+    budget = [config.sweep.trials, config.sweep.minutes, space.seeds]
+    with Workdir(note_of(own).parent).held(), stopping_on_sigterm():
+        if not any(key.startswith(_EXTRACTION) for key in space.axes):
+            prepare(config)  # with all the cores; otherwise the first trial to need a store builds it
+        _run_trials(config, space, folder, range(own - 1, space.size, shards), note_of(own))
+        write_json(note_of(own), read_json(note_of(own)) | {"spent_budget": budget})
+        with FileLock(folder / ".lock"):
+            notes = [read_json(note_of(i)) if note_of(i).exists() else {} for i in range(1, shards + 1)]
+            if any(note.get("spent_budget") != budget for note in notes):
+                return None
+            return conclude(folder, space.seeds, metric_of(config))
+
+
+def _parse_shard(shard: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d+)/(\d+)", shard)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise UserError(f"--shard is {shard!r}, but must be I/N with I from 1 to N, as in 2/8.")
+    return int(found[1]), int(found[2])
+
+
+def _claim(folder: Path, config: ConfigDict, space: Space) -> None:
+    """Refuses a folder that holds anything but this same sweep. Its budget and seeds may grow."""
+    plain = configs.resolve(config.to_dict() | {"sweep": {}})
+    same = {f"the setting {key}": repr(value) for key, value in configs.flatten(plain.to_dict()).items()}
+    same |= {f"the content of {name}": value for name, value in input_digests(config).items()}
+    same |= {"what it is over": repr(space.axes), "being a search or a grid": repr(space.is_search)}
+    record = folder / "sweep.json"
+    if {entry.name for entry in folder.glob("*")} - {".lock", "sweep.json.part"} and not record.exists():
+        raise UserError(f"{folder} holds other files. Give --workdir a new or empty folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):
+        if not record.exists():
+            write_json(record, {"format": FORMAT, "config": plain.to_dict(), "identity": same})
+    saved = read_json(record)
+    if saved["format"] > FORMAT:
+        raise UserError(f"{folder} has format {saved['format']}; this lingtext reads up to {FORMAT}. Upgrade it.")
+    if changed := [name for name, value in saved["identity"].items() if same.get(name) != value]:
+        raise UserError(f"{folder} belongs to another sweep: {changed[0]} has changed. Give --workdir a new folder.")
+
+
+def _run_trials(config: ConfigDict, space: Space, folder: Path, numbers: range, note: Path) -> None:
+    """Those that have not finished, failed ones too. `note` keeps the time spent, for a sweep that resumes."""
+    started, metric = time.monotonic() - (read_json(note)["seconds"] if note.exists() else 0), metric_of(config)
+
+    def unfinished() -> Iterator[Trial]:
+        for number in numbers:
+            path = Trial(folder, number, 0).folder.with_name("setting.json")
+            if not path.exists():
+                if config.sweep.minutes and time.monotonic() - started > 60 * config.sweep.minutes:
+                    return
+                known = standings(folder, space.seeds, metric) if space.is_search else []
+                setting = space.setting(number, [(each["setting"], each["merit"]) for each in known])
+                if setting is None:
+                    return
+                path.parent.mkdir(parents=True, exist_ok=True)
+                write_json(path, setting)
+            yield from (trial for seed in space.seeds if not (trial := Trial(folder, number, seed)).dev_scores())
+
+    def collect() -> None:
+        trial, failure = workers.wait()
+        if failure:
+            trial.fail(failure)
+            log.warning("Trial %s failed: %s", trial.name, failure)
+        elif scores := trial.dev_scores():
+            log.info("Trial %s: dev %s %s", trial.name, metric, format_score(scores[metric], metric))
+        write_json(note, {"seconds": time.monotonic() - started})
+
+    write_json(note, {"seconds": time.monotonic() - started})
+    asked, running = config.sweep.workers, 0
+    workers: LocalWorkers | RayWorkers
+    if config.sweep.ray:
+        workers = RayWorkers(config.sweep.ray, asked)
+    else:
+        workers = LocalWorkers(asked, len(numbers) * len(space.seeds))
+    with contextlib.closing(workers):
+        for trial in unfinished():
+            trial.failure_file.unlink(missing_ok=True)
+            workers.start(trial)
+            if (running := running + 1) == workers.count:
+                collect()  # before the next is chosen, so that a search learns from this one
+                running -= 1
+        for _ in range(running):
+            collect()

@@ -1,0 +1,65 @@
+"""A trial is one setting with one seed. All that is known of it lies in its folder, so any process can take it up."""
+
+import dataclasses
+import logging
+import traceback
+from pathlib import Path
+from typing import Any
+
+from lingtext import config as configs
+from lingtext.errors import UserError
+from lingtext.storage import read_json, write_json
+from lingtext.training.run import train_and_evaluate
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    sweep: Path  # absolute
+    number: int  # of its setting
+    seed: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.number:03}/seed-{self.seed}"
+
+    @property
+    def folder(self) -> Path:
+        return self.sweep / "trials" / self.name
+
+    @property
+    def failure_file(self) -> Path:
+        return self.folder.with_suffix(".failed")
+
+    def config(self) -> Any:
+        setting = read_json(self.folder.parent / "setting.json")
+        return configs.resolve(read_json(self.sweep / "sweep.json")["config"], setting | {"seed": self.seed})
+
+    def dev_scores(self) -> dict[str, Any] | None:
+        """None until it has finished."""
+        path = self.folder / "results.json"
+        return read_json(path)["splits"].get("dev") if path.exists() else None
+
+    def failure(self) -> str | None:
+        return read_json(self.failure_file) if self.failure_file.exists() else None
+
+    def fail(self, reason: str) -> None:
+        write_json(self.failure_file, reason)
+
+
+def run_trial(trial: Trial) -> str:
+    """In a worker. Returns why it failed, or nothing."""
+    if not trial.folder.parent.exists():
+        return f"{trial.sweep} must be on a file system that all the workers share."
+    logger, handler = logging.getLogger("lingtext"), logging.FileHandler(trial.folder.with_suffix(".log"), "a", "utf-8")
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    logger.addHandler(handler)
+    try:
+        results = train_and_evaluate(trial.config(), trial.folder, dev_only=True)
+        return "" if "dev" in results["splits"] else "There is no dev set to score it on."
+    except Exception as error:  # whatever it is, the other trials go on
+        logger.error("%s", traceback.format_exc())
+        return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+    finally:
+        logger.removeHandler(handler)
+        handler.close()
