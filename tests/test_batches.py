@@ -20,7 +20,7 @@ def train(small):
 def test_all_feeds_give_the_same_batches(train, feed):
     schedule = Schedule(train, batch_size=50, steps_per_call=3, devices=4, seed=1)
     for epoch in (2, 0):
-        expected, found = list(FEEDS["direct"](schedule)(epoch)), list(FEEDS[feed](schedule)(epoch))
+        expected, found = list(FEEDS["direct"](schedule)(epoch, 0))[epoch:], list(FEEDS[feed](schedule)(epoch, epoch))
         assert jax.tree.structure(found) == jax.tree.structure(expected)
         for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
             np.testing.assert_array_equal(ours, theirs, strict=True)
@@ -69,3 +69,14 @@ def test_a_batch_holds_its_rows_values_and_zeros_elsewhere(train):
 def test_prediction_sees_every_row_once(train):
     rows = np.concatenate([batch.rows for batch in prediction_batches(train, devices=4)])
     assert sorted(rows[rows >= 0]) == list(range(480))
+
+
+def test_windows_hold_every_row_once_and_mix_a_sorted_file():
+    rows = 40_000
+    labels, values = np.arange(rows, dtype=np.int32) * 2 // rows, {"x": np.zeros((rows, 1), np.float32)}
+    features = Features.of([Block("x", "dense", 1)], values, np.zeros(rows), labels)
+    planned = Schedule(features, 100, 1, 1, 0, window_bytes=rows * 1.1).plan(0)[0].reshape(4, -1)
+    assert sorted(planned.ravel()) == list(range(rows))
+    for window in planned:
+        assert 0.35 < labels[window].mean() < 0.65
+        assert len(set(window // 40)) < 500  # of 1,000 stretches, nearly all of which a plain shuffle would touch

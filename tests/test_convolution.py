@@ -36,7 +36,9 @@ def test_values_and_gradients_match_the_direct_form(learned, fixed, widths):
 
     @jax.jit
     def ours(p, kernels):
-        pooled, backward = jax.vjp(lambda p, k: convolve_and_pool(p, tokens[..., learned:], lengths, k), p, kernels)
+        pooled, backward = jax.vjp(
+            lambda p, k: convolve_and_pool(p, tokens[..., learned:], lengths, k, np.float32), p, kernels
+        )
         return pooled, *backward(upstream)
 
     pooled, for_learned, for_kernels = ours(tokens[..., :learned], kernels)
@@ -50,5 +52,5 @@ def test_values_and_gradients_match_the_direct_form(learned, fixed, widths):
 def test_padding_never_wins_even_when_every_real_window_is_negative():
     tokens = np.zeros((1, 8, 1), np.float32)
     tokens[0, :2] = 1
-    (pooled,) = convolve_and_pool(tokens, tokens[..., :0], np.array([2]), [-np.ones((3, 1, 1), np.float32)])
+    (pooled,) = convolve_and_pool(tokens, tokens[..., :0], np.array([2]), [-np.ones((3, 1, 1), np.float32)], np.float32)
     assert pooled.tolist() == [[-1]]

@@ -4,6 +4,7 @@ import pytest
 
 from lingtext import UserError
 from lingtext import config as configs
+from lingtext.data.shards import rows_of
 from lingtext.data.splits import read_splits
 from lingtext.training.run import prepare, train_and_evaluate
 
@@ -22,7 +23,7 @@ def config(write):
 
 
 def numbers(config):
-    return {name: [int(row[0].split()[1]) for row in rows] for name, rows in read_splits(config.data).items()}
+    return {name: [int(row[0].split()[1]) for row in rows_of(each)] for name, each in read_splits(config.data).items()}
 
 
 def test_a_group_stays_on_one_side(config):

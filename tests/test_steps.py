@@ -6,6 +6,7 @@ import pytest
 
 from lingtext.data.batches import Shape, gather
 from lingtext.heads import heads_of
+from lingtext.models import forms
 from lingtext.training.clock import Clock
 from lingtext.training.loop import Loop
 from lingtext.training.run import prepare
@@ -104,3 +105,34 @@ def test_balanced_weights_give_each_class_the_same_total(small):
     counts = np.bincount(loop.splits["train"].labels)
     assert len(set(counts)) > 1
     np.testing.assert_allclose(counts * loop.objective["class_weights"], 20 / 3, rtol=1e-6)
+
+
+def test_one_device_against_four_in_regression(small, write):
+    data = write("values.csv", "text,label\n" + "".join(f"good {'very ' * i}day,{i}\n" for i in range(8)))
+    settings = SGD | {"task": "regression", "data.train": str(data), "data.dev": str(data), "data.test": ""}
+    one, four = (after(small(settings | {"train.devices": count}), [[0, 1, 2, 3]])[0] for count in (1, 4))
+    assert_same(one, four)
+
+
+def test_the_accelerators_form_gives_the_same_step(small, four_rows, monkeypatch):
+    monkeypatch.setattr(forms, "platform", lambda: "gpu")
+    assert_same(after(small(SGD), [[0, 1, 2, 3]])[0], four_rows[0])
+
+
+@pytest.mark.parametrize(("platform", "dtype"), [("cuda", "float32"), ("tpu", "bfloat16")])
+def test_the_steps_lower_for_accelerators(small, monkeypatch, platform, dtype):
+    monkeypatch.setattr(forms, "platform", lambda: platform)
+    loop = loop_for(small({"features.ngrams": {}, "heads.mlp": {}, "train.optimizer": "adam", "train.dtype": dtype}))
+    state, batches = loop.initial_state(), loop.schedule.batches(0, 0)
+    for step, given, batch in [
+        (loop.trainer.run, state, batches),
+        (loop.predictor.run, state["weights"], jax.tree.map(lambda array: array[0], batches)),
+    ]:
+        text = jax.export.export(step.function, platforms=[platform])(given, batch).mlir_module()
+        assert "stablehlo.convolution" in text and "callback" not in text
+
+
+def test_bfloat16_rounds_the_products_and_keeps_float32_weights(small, four_rows):
+    state, _ = after(small(SGD | {"train.dtype": "bfloat16"}), [[0, 1, 2, 3]])
+    assert 0 < abs(state["loss"] / four_rows[0]["loss"] - 1) < 2**-7
+    assert {array.dtype.name for array in jax.tree.leaves(state["weights"])} == {"float32"}

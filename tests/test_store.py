@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from lingtext import UserError
-from lingtext.data import shards
 from lingtext.data.cache import cached_folder
+from lingtext.data.shards import rows_of
 from lingtext.data.splits import read_splits
+from lingtext.features.pipeline import Pipeline
 from lingtext.heads.networks import Softmax
 from lingtext.training.networks import starting_values
 from lingtext.training.run import prepare
@@ -29,7 +30,6 @@ def test_changed_data_or_lexicons_get_a_new_store(small, write):
 def test_the_shard_size_changes_nothing(small, tmp_path, monkeypatch):
     more = {f"features.{name}": {} for name in ("ngrams", "character_ngrams", "quantiles", "language_model")}
     whole = prepare(small(more))
-    monkeypatch.setattr(shards, "_TOKENS_IN_MEMORY", 2000)
     monkeypatch.setenv("LINGTEXT_CACHE_DIR", str(tmp_path))
     sharded = prepare(small(more | {"data.shard_rows": 37}))
     assert sharded.folder != whole.folder
@@ -48,7 +48,7 @@ def test_statistics_and_vocabulary_come_from_train_alone(small, write):
 def test_a_drawn_dev_set_is_stratified_and_keeps_copies_together(small, write):
     rows = [f"text {i},{'ab'[i < 20]}" for i in range(100)] * 2 + ["lonely,c"]
     data = small({"data.train": str(write("rows.csv", "\n".join(["text,label", *rows]))), "data.dev": ""}).data
-    train, dev = (list(read_splits(data)[name]) for name in ("train", "dev"))
+    train, dev = (list(rows_of(read_splits(data)[name])) for name in ("train", "dev"))
     assert sorted(label for _, label in dev) == ["a"] * 16 + ["b"] * 4
     assert len(train) == 181
     assert not set(train) & set(dev)
@@ -68,3 +68,23 @@ def test_a_failed_build_leaves_no_entry():
         cached_folder("tests", "entry", fail)
     folder = cached_folder("tests", "entry", lambda folder: (folder / "whole").touch())
     assert [path.name for path in folder.iterdir()] == ["whole"]
+
+
+@pytest.mark.parametrize("stage", ["read", "transform"])
+def test_an_interrupted_build_goes_on_at_its_shard(small, tmp_path, monkeypatch, stage):
+    config, calls, method = small({"data.shard_rows": 60, "features.ngrams": {}}), [], getattr(Pipeline, stage)
+    whole = prepare(config)
+
+    def counted(*arguments):
+        calls.append(stage)
+        if len(calls) == 6:
+            raise KeyboardInterrupt
+        return method(*arguments)
+
+    monkeypatch.setattr(Pipeline, stage, counted)
+    monkeypatch.setenv("LINGTEXT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("LINGTEXT_THREADS", "1")
+    with pytest.raises(KeyboardInterrupt):
+        prepare(config)
+    np.testing.assert_equal(prepare(config).splits, whole.splits)
+    assert len(calls) == 12 + 1  # each of the shards once, and the one that was cut short again

@@ -37,8 +37,8 @@ def test_results(trained):
 def test_resumed_equals_unbroken(trained, small, tmp_path, monkeypatch):
     train_epoch = loop.Loop.train_epoch
 
-    def interrupted(self, state, epoch):
-        state = train_epoch(self, state, epoch)
+    def interrupted(self, state, epoch, *rest):
+        state = train_epoch(self, state, epoch, *rest)
         if epoch == 1:
             raise KeyboardInterrupt
         return state
@@ -110,9 +110,13 @@ def test_a_folder_in_use_is_refused(small, tmp_path):
 
 def test_divergence_is_named_and_the_last_good_checkpoint_survives(trained, small, tmp_path, monkeypatch):
     folder = shutil.copytree(trained, tmp_path / "run")
-    wild = small({"train.learning_rate": 1e30}).train
-    make = lingtext.training.steps.make_optimizer
-    monkeypatch.setattr(lingtext.training.steps, "make_optimizer", lambda _: make(wild))
+    latest = Checkpoints.latest_state
+
+    def with_a_wild_rate(self, like):
+        state = latest(self, like)
+        return state | {"objective": state["objective"] | {"rate": np.float32(1e30)}}
+
+    monkeypatch.setattr(Checkpoints, "latest_state", with_a_wild_rate)
     with pytest.raises(UserError, match="diverged at step 50.*learning_rate lower"):
         train_and_evaluate(small({"train.max_epochs": 5}), folder)
     np.testing.assert_equal(latest_weights(folder), latest_weights(trained))
@@ -169,3 +173,9 @@ def test_a_model_no_better_than_the_majority_warns(small, write, tmp_path, caplo
     rows = str(write("rows.csv", "text,label\n,a\n,a\n,b\n"))
     train_and_evaluate(small({"data.train": rows, "data.dev": rows, "data.test": ""}), tmp_path / "run")
     assert "majority class" in caplog.text
+
+
+def test_a_flag_writes_a_profiler_trace(cli, small_flags, tmp_path):
+    assert cli(*small_flags, "--config.train.max_epochs=1", "--profile", f"--workdir={tmp_path}")[0] == 0
+    (trace,) = tmp_path.glob("tensorboard/softmax/plugins/profile/*/*.xplane.pb")
+    assert b"_steps" in trace.read_bytes()

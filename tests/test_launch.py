@@ -1,0 +1,57 @@
+"""launch.sh and the sbatch example, among stand-ins for pip, lingtext and Slurm that note how they are called."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def run(tmp_path, write):
+    programs = {
+        "pip": "",
+        "lingtext": 'exit "${STATUS:-0}"',
+        "nvidia-smi": 'echo "${GPUS:-}"',
+        "scontrol": r'printf "node3\nnode4\n"',
+        "squeue": 'echo "$STATE"',
+        "srun": '"$@"',
+    }
+    for name, body in programs.items():
+        write(f"bin/{name}", f'#!/bin/sh\necho "{name} $*" >> "{tmp_path}/calls"\n{body}\n').chmod(0o755)
+
+    def run(*command, **environment):
+        write("calls", "")
+        own = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "LINGTEXT_VENV": str(tmp_path)}
+        status = subprocess.run(["bash", *command], cwd=ROOT, env=own | environment).returncode
+        calls = (tmp_path / "calls").read_text().splitlines()
+        return status, [call for call in calls if call.startswith(("pip", "lingtext", "scontrol requeue"))]
+
+    return run
+
+
+def test_each_extra_is_installed_once_where_it_is_needed(run):
+    assert run("launch.sh") == (0, ["pip install --editable .", "lingtext --config=demo"])
+    assert run("launch.sh", "eval") == (0, ["lingtext eval"])
+    assert run("launch.sh", "prepare", LINGTEXT_ACCELERATOR="cuda")[1][0] == "pip install --editable .[cuda]"
+    assert run("launch.sh", "eval", GPUS="GPU 0: a card") == (0, ["lingtext eval"])
+    assert run("launch.sh", "eval", TPU_WORKER_ID="0")[1][0] == "pip install --editable .[tpu]"
+    assert run("launch.sh", "sweep")[1][0] == "pip install --editable .[sweep]"
+    assert run("launch.sh", LINGTEXT_ACCELERATOR="gpu") == (1, [])
+
+
+def test_a_gpu_gets_the_cuda_extra(run):
+    assert run("launch.sh", "eval", GPUS="GPU 0: a card")[1][0] == "pip install --editable .[cuda]"
+
+
+@pytest.mark.parametrize(
+    ("status", "state", "requeues"), [(0, "RUNNING", 0), (1, "RUNNING", 0), (143, "RUNNING", 1), (143, "COMPLETING", 0)]
+)
+def test_a_slurm_job_joins_its_nodes_and_requeues_only_when_stopped(run, status, state, requeues):
+    slurm = {"JOB_ID": "10042", "STEP_NODELIST": "node[3-4]", "STEP_NUM_TASKS": "2", "PROCID": "1"}
+    slurm = {f"SLURM_{name}": value for name, value in slurm.items()}
+    found, calls = run("experiments/train.sbatch", "--config=semeval", STATUS=str(status), STATE=state, **slurm)
+    job = "lingtext --config=semeval --coordinator=node3:20042 --hosts=2 --host_index=1"
+    assert (found, calls[1:]) == (status, [job, *["scontrol requeue 10042"] * requeues])
