@@ -8,4 +8,5 @@ from lingtext.config import load
 def get_config() -> ConfigDict:
     config = load("fast", {"features.words.buckets": 2**20, "heads.mlp": {"hidden": 100}})
     config.train.learning_rate = 0.05
+    config.train.adagrad_epsilon = 1e-12
     return config

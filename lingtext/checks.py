@@ -67,6 +67,7 @@ _RULES: dict[str, Rule] = {
     "model.sparse_scaling": _one_of("none", "maxabs", "rms"),
     "train.optimizer": _one_of("adagrad", "adam", "sgd"),
     "train.learning_rate": (lambda rate: 0 < rate < math.inf, "above 0"),
+    "train.adagrad_epsilon": (lambda epsilon: 0 < epsilon < math.inf, "above 0"),
     "train.class_weights": (
         lambda value: bool(re.fullmatch(r"none|balanced|([^=]+=\d*\.?\d+(,|$))+", value)),
         "none, balanced, or as in spam=3,ham=1",

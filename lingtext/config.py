@@ -86,6 +86,7 @@ _DEFAULTS: dict[str, Any] = {
     "train": {
         "optimizer": "adagrad",
         "learning_rate": 0.01,
+        "adagrad_epsilon": 1e-12,
         "l2": 5e-5,
         "batch_size": 100,
         "min_steps": 0,

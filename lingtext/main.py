@@ -16,6 +16,8 @@
 To begin: lingtext --config=demo
 """
 
+import atexit
+import gc
 import importlib
 import logging
 import os
@@ -162,6 +164,9 @@ def execute(argv: list[str]) -> int:
 
 
 def main() -> None:
+    # Looking for cycles among the libraries' objects would take a second at import, and another at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     logger = logging.getLogger("lingtext")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)

@@ -45,7 +45,9 @@ def test_prediction_equals_the_trained_network_and_its_explanation(name, has_sho
     data = {f"data.{split}": f"demo:{split}" for split in ("train", "dev", "test")}
     results = train_and_evaluate(configs.load(name, data | {"train.devices": 1, "train.max_epochs": 4}), tmp_path)
     model, texts = lingtext.load(tmp_path), [row[0] for row in Source("demo:test").rows()]
-    assert results["splits"]["test"]["accuracy"] > 0.7 and bool(model._shortcut) == has_shortcut
+    test = results["splits"]["test"]
+    majority = max(each["examples"] for each in test["classes"].values()) / test["examples"]
+    assert test["accuracy"] > majority + 0.1 and bool(model._shortcut) == has_shortcut
     saved = np.load(tmp_path / "heads" / model.head / "predictions/test.npy")
     np.testing.assert_allclose(model.outputs((text, "") for text in texts), saved, rtol=1e-5, atol=1e-5)
     general = model._model.outputs(model._extract([HARD, HARD])[1])
@@ -55,8 +57,10 @@ def test_prediction_equals_the_trained_network_and_its_explanation(name, has_sho
 
 def test_a_text_of_a_new_length_compiles_nothing(trained):
     model = lingtext.load(trained)
+    texts, compiled = ["I love it " * times for times in (1, 30, 400)], model._model.compiled
+    expected = model._model.reading(compiled(model._extract([texts, texts])[1].only(model._model.blocks)))
     model._model.compiled = None
-    assert {model.predict(["I love it " * times])[0] for times in (1, 30, 400)} == {"positive"}
+    np.testing.assert_allclose([model.outputs([(text, "")])[0] for text in texts], expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("delimiter", [",", "\t"])

@@ -174,6 +174,8 @@ def test_a_ray_cluster_gives_the_same_ranking(unbroken, tmp_path, tmp_path_facto
         "HOME": str(tmp_path),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{port}",
+        "http_proxy": f"http://127.0.0.1:{port}",  # so that no other look-up could leave the machine
+        "no_proxy": "127.0.0.1,localhost",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps it on loopback
     }
     start = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", f"--port={port}"]

@@ -27,7 +27,7 @@ def write_split(
     """Appends each shard's lengths, labels and blocks. After an interruption, it goes on from the last whole shard."""
     folder.mkdir(parents=True, exist_ok=True)
     index = folder / "split.json"
-    saved = read_json(index) if index.exists() else {"shards": 0, "arrays": {}}
+    saved: dict[str, Any] = read_json(index) if index.exists() else {"shards": 0, "arrays": {}}
 
     def append(name: str, array: np.ndarray) -> None:
         dtype, shape = saved["arrays"].setdefault(name, (array.dtype.str, [0, *array.shape[1:]]))

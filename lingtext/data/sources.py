@@ -15,6 +15,7 @@ from ml_collections import ConfigDict
 
 from lingtext.data import files, parallel_files, tfds_sets
 from lingtext.data.corpora import CORPORA, PublishedCorpus
+from lingtext.data.files import Table
 from lingtext.data.shards import rows_of
 from lingtext.errors import UserError, notice
 from lingtext.storage import digest, file_digest
@@ -106,7 +107,7 @@ class Source:
                 names = ["text", "label", *map(str, range(len(others)))]
                 yield table.header, cells, pa.table([text, label, *(cells[i] for i in others)], names)
 
-    def _tables(self) -> Iterator[tuple[files.Table, Sequence[int]]]:
+    def _tables(self) -> Iterator[tuple[Table, Sequence[int]]]:
         """Each file, and where its text, label and further columns are."""
         wanted = [*self.text, *filter(None, [self.label]), *self.columns]
         if self._pattern:
@@ -114,15 +115,15 @@ class Source:
                 table = files.read_table(path, wanted, len(self.text), self.dialect)
                 yield table, files.positions(path, table.header, wanted)
         elif corpus := self.corpus:
-            table = files.Table(("text", "label"), (pair for split in self._splits for pair in corpus.read(split)))
+            table = Table(("text", "label"), (pair for split in self._splits for pair in corpus.read(split)))
             yield (
                 table,
                 files.positions(self.name, table.header, ["text", *["label"] * bool(self.label), *self.columns]),
             )
         elif self.name.startswith("tfds:"):
-            yield files.Table(wanted, tfds_sets.read(self.name, wanted)), range(len(wanted))
+            yield Table(wanted, tfds_sets.read(self.name, wanted)), range(len(wanted))
         else:
-            yield files.Table(wanted, parallel_files.read_rows(self.name, wanted, self.dialect)), range(len(wanted))
+            yield Table(wanted, parallel_files.read_rows(self.name, wanted, self.dialect)), range(len(wanted))
 
     def tables(self) -> Iterator[pa.Table]:
         """Every row, with a label or not, in the columns of a Row."""

@@ -15,16 +15,25 @@ def survey(texts: Mapping[str, np.ndarray], labels: np.ndarray, classes: Sequenc
         counts, keys = labels.sum(axis=0), labels @ np.random.default_rng(0).integers(1 << 40, size=len(classes))
     else:
         counts, keys = np.bincount(labels, minlength=len(classes)) if classes else [], labels.view(np.int32)
-    distinct = np.unique(train)
-    _, first = np.unique(combine(train, keys.astype(np.uint64)), return_index=True)
+    # NumPy's `unique` and `isin` take many times as long as a sort does.
+    ordered = np.sort(train)
+    repeats = ordered[1:][ordered[1:] == ordered[:-1]]
+    again = np.flatnonzero(_among(train, repeats))
+    _, first = np.unique(combine(train[again], keys[again].astype(np.uint64)), return_index=True)
     return {
         "rows": {name: len(hashes) for name, hashes in texts.items()},
         "classes": dict(zip(classes, map(int, counts), strict=True)),
         "empty_texts": int((train == 0).sum()),
-        "duplicates": len(train) - len(distinct),
-        "conflicts": int((np.unique(train[first], return_counts=True)[1] > 1).sum()),
-        "also_in_train": {name: int(np.isin(each, distinct).sum()) for name, each in texts.items() if name != "train"},
+        "duplicates": len(repeats),
+        "conflicts": int((np.unique(train[again[first]], return_counts=True)[1] > 1).sum()),
+        "also_in_train": {name: int(_among(each, ordered).sum()) for name, each in texts.items() if name != "train"},
     }
+
+
+def _among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    if not len(ordered):
+        return np.zeros(len(values), bool)
+    return ordered.take(ordered.searchsorted(values), mode="clip") == values
 
 
 def describe(found: Mapping[str, Any]) -> list[str]:

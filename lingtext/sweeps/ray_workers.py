@@ -1,5 +1,6 @@
 """The same trials on a Ray cluster. Its machines must have lingtext installed, and share the files."""
 
+import logging
 import os
 from typing import Any
 
@@ -15,7 +16,7 @@ class RayWorkers:
         except ImportError:
             raise UserError("--ray needs Ray: pip install 'lingtext[sweep]'.") from None
         try:
-            ray.init(address, log_to_driver=False, logging_level="error")
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         except (ConnectionError, ValueError) as error:
             raise UserError(f"There is no Ray cluster at {address}: {error}") from None
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]

@@ -61,7 +61,7 @@ def sweep(config: ConfigDict, workdir: str | Path, shard: str = "1/1") -> dict[s
         _run_trials(config, space, folder, range(own - 1, space.size, shards), note_of(own))
         write_json(note_of(own), read_json(note_of(own)) | {"spent_budget": budget})
         with FileLock(folder / ".lock"):
-            notes = [read_json(note_of(i)) if note_of(i).exists() else {} for i in range(1, shards + 1)]
+            notes: list[Any] = [read_json(note_of(i)) if note_of(i).exists() else {} for i in range(1, shards + 1)]
             if any(note.get("spent_budget") != budget for note in notes):
                 return None
             return conclude(folder, space.seeds, metric_of(config))

@@ -71,24 +71,25 @@ def _role(data: np.ndarray, at: int, roles: np.ndarray) -> tuple[int, int]:
 @numba.njit(cache=True, nogil=True)
 def _cut(data: np.ndarray, bounds: np.ndarray, roles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each token's first byte and the one past its last [tokens, 2], and each text's first token [texts + 1]."""
-    spans, offsets = np.empty((bounds[-1] - bounds[0], 2), np.int64), np.zeros(len(bounds), np.int64)
-    count = 0
+    # Every character writes to the spans, which is quicker than a branch at each word. The first span is a dummy.
+    spans, offsets = np.empty((bounds[-1] - bounds[0] + 2, 2), np.int64), np.zeros(len(bounds), np.int64)
+    count = stop = 0
     for text in range(len(bounds) - 1):
         at, end, inside = bounds[text], bounds[text + 1], _SPACE
         while at < end:
-            role, after = _role(data, at, roles)
+            byte = data[np.uint64(at)]
+            role, after = np.int64(roles[byte]), at + 1
+            if byte >= 0x80:
+                role, after = _role(data, at, roles)
             if role == _APOSTROPHE and inside == _LETTER and after < end and _role(data, after, roles)[0] == _LETTER:
                 role = _LETTER
-            if role == _MARK:
-                role = inside
-            elif role != _SPACE and not role == inside == _LETTER:
-                spans[count, 0] = at
-                count += 1
-            if role != _SPACE:
-                spans[count - 1, 1] = after
-            at, inside = after, role
+            spans[np.uint64(count + 1), 0] = at
+            count += (role != _SPACE) & (role != _MARK) & ((role != _LETTER) | (inside != _LETTER))
+            inside = inside if role == _MARK else role
+            stop = stop if inside == _SPACE else after
+            spans[np.uint64(count), 1], at = stop, after
         offsets[text + 1] = count
-    return spans[:count], offsets
+    return spans[1 : count + 1], offsets
 
 
 @numba.njit(cache=True, nogil=True)
@@ -101,7 +102,7 @@ def _intern(data: np.ndarray, bounds: np.ndarray, roles: np.ndarray) -> tuple:
     for token in range(len(spans)):
         start, stop, key = spans[token, 0], spans[token, 1], FNV_START
         for at in range(start, stop):
-            key = add_byte(key, data[at])
+            key = add_byte(key, data[np.uint64(at)])
         key = combine(key, np.uint64(0))
         slot = np.int64(key) & (len(slots) - 1)
         while slots[slot] and keys[slots[slot] - 1] != key:

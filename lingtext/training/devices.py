@@ -86,7 +86,7 @@ class Devices:
 
         function: Any
         if self.host[1] > 1:  # across hosts, pmap loses donated state
-            specs = {"in_specs": (PartitionSpec(), by_rows), "out_specs": PartitionSpec()}
+            specs: dict[str, Any] = {"in_specs": (PartitionSpec(), by_rows), "out_specs": PartitionSpec()}
             function = jax.jit(jax.shard_map(step, mesh=self._mesh, check_vma=False, **specs), donate_argnums=donated)
         elif self.count > 1:  # with None for its axes the state has no device axis, so it is saved as it is
             axes: dict[str, Any] = {"in_axes": (None, rows_axis), "out_axes": None}

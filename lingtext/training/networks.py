@@ -64,6 +64,7 @@ def objective_of(config: ConfigDict, head: NetworkHead, network: Network, train:
     rates = jax.tree.map(lambda _: np.float32(1), weights["params"])
     objective = {"params_l2": params_l2, "tables_l2": tables_l2, "rates": rates}
     objective["rate"] = np.float32(head.training(config.train).learning_rate)
+    objective["epsilon"] = np.float32(config.train.adagrad_epsilon)
     objective["dropout"] = np.array([config.model.dropout, head.dropout], np.float32)
     if train.labels.ndim == 2:
         return objective

@@ -34,7 +34,7 @@ class Trainer:
         self.structure, self.head, self.devices = structure, head, devices
         self.rule, self.dtype = train.optimizer, jnp.dtype(train.dtype)
         # (state, batches [steps_per_call, rows, ...]) -> state. The old state's memory is reused.
-        its_loss = type(head), repr(dataclasses.replace(head, dropout=0, learning_rate=0, max_epochs=0))
+        its_loss: Any = type(head), repr(dataclasses.replace(head, dropout=0, learning_rate=0, max_epochs=0))
         self.run = devices.compile(self._steps, (structure, its_loss, self.rule, self.dtype), rows_axis=1, donate=True)
 
     def initial_state(self, weights: Weights, objective: dict[str, Any], seed: int) -> TrainState:
@@ -66,10 +66,8 @@ class Trainer:
         ids = network.table_ids(batch)
         key = jax.random.fold_in(state["key"], state["step"])
         keys = jax.vmap(lambda row: jax.random.fold_in(key, row))(batch.rows)
-        training, optimizer = (
-            Training(keys, objective["dropout"], self.dtype),
-            make_optimizer(self.rule, objective["rate"]),
-        )
+        training = Training(keys, objective["dropout"], self.dtype)
+        optimizer = make_optimizer(self.rule, objective["rate"], objective["epsilon"])
         labels, share = batch.labels, batch.weights
         if "class_weights" in objective:
             share *= objective["class_weights"][labels]
