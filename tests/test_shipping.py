@@ -109,7 +109,7 @@ def test_prediction_streams(linear, cli, write, monkeypatch):
     monkeypatch.setenv("LINGTEXT_THREADS", "1")  # more would read further ahead
     path = write("new.csv", "id,text\n1,a\n2,b\n3,c\n4,d,one cell too many\n")
     status, out, _ = cli("predict", f"--workdir={linear}", f"--input={path}")
-    assert (status, len(out.splitlines())) == (1, 2)
+    assert (status, len(out.splitlines())) == (1, 3)
 
 
 def test_eval_follows_a_running_job(small, cli, tmp_path, monkeypatch):

@@ -1,9 +1,12 @@
 import json
 import os
+import secrets
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from xml.etree import ElementTree
@@ -165,13 +168,15 @@ def test_a_search_ends_with_its_budget_and_goes_on_with_a_larger_one(cli, tmp_pa
     assert len(read(tmp_path / "ranking.json")["settings"]) == 3
 
 
-def test_a_ray_cluster_gives_the_same_ranking(unbroken, tmp_path, tmp_path_factory):
+def test_a_ray_cluster_gives_the_same_ranking(unbroken, tmp_path, request):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     # Without this file, Ray's head asks the clouds' metadata addresses where it runs, even with reports off.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     environment = os.environ | {
         "HOME": str(tmp_path),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{port}",
         "http_proxy": f"http://127.0.0.1:{port}",  # so that no other look-up could leave the machine
@@ -180,7 +185,8 @@ def test_a_ray_cluster_gives_the_same_ranking(unbroken, tmp_path, tmp_path_facto
     }
     start = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", f"--port={port}"]
     start += ["--node-ip-address=127.0.0.1", "--include-dashboard=false", "--disable-usage-stats", "--num-cpus=2"]
-    sockets = tmp_path_factory.mktemp("r")  # their paths must be short
+    sockets = Path(tempfile.mkdtemp())  # their paths must be shorter than pytest's
+    request.addfinalizer(lambda: shutil.rmtree(sockets, ignore_errors=True))
     start += ["--object-store-memory=100000000", f"--temp-dir={sockets}"]
     with subprocess.Popen(start, env=environment) as head:
         try:
