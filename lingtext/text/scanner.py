@@ -78,7 +78,7 @@ def _cut(data: np.ndarray, bounds: np.ndarray, roles: np.ndarray) -> tuple[np.nd
         at, end, inside = bounds[text], bounds[text + 1], _SPACE
         while at < end:
             byte = data[np.uint64(at)]
-            role, after = np.int64(roles[byte]), at + 1
+            role, after = int(roles[byte]), at + 1
             if byte >= 0x80:
                 role, after = _role(data, at, roles)
             if role == _APOSTROPHE and inside == _LETTER and after < end and _role(data, after, roles)[0] == _LETTER:
