@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lingtext.text.hashing import combine
+from lingtext.text.hashing import among, combine
 
 
 def survey(texts: Mapping[str, np.ndarray], labels: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
@@ -18,7 +18,7 @@ def survey(texts: Mapping[str, np.ndarray], labels: np.ndarray, classes: Sequenc
     # NumPy's `unique` and `isin` take many times as long as a sort does.
     ordered = np.sort(train)
     repeats = ordered[1:][ordered[1:] == ordered[:-1]]
-    again = np.flatnonzero(_among(train, repeats))
+    again = np.flatnonzero(among(train, repeats))
     _, first = np.unique(combine(train[again], keys[again].astype(np.uint64)), return_index=True)
     return {
         "rows": {name: len(hashes) for name, hashes in texts.items()},
@@ -26,14 +26,8 @@ def survey(texts: Mapping[str, np.ndarray], labels: np.ndarray, classes: Sequenc
         "empty_texts": int((train == 0).sum()),
         "duplicates": len(repeats),
         "conflicts": int((np.unique(train[again[first]], return_counts=True)[1] > 1).sum()),
-        "also_in_train": {name: int(_among(each, ordered).sum()) for name, each in texts.items() if name != "train"},
+        "also_in_train": {name: int(among(each, ordered).sum()) for name, each in texts.items() if name != "train"},
     }
-
-
-def _among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    if not len(ordered):
-        return np.zeros(len(values), bool)
-    return ordered.take(ordered.searchsorted(values), mode="clip") == values
 
 
 def describe(found: Mapping[str, Any]) -> list[str]:

@@ -24,6 +24,7 @@ from lingtext.text import streams
 from lingtext.text.arpa import read_arpa
 from lingtext.text.conll import read_tagged
 from lingtext.text.corpus import Corpus, Reiterable
+from lingtext.text.hashing import among
 from lingtext.text.kneser_ney import estimate
 from lingtext.text.lexicon import Lexicon
 from lingtext.text.lexicon_formats import FORMATS
@@ -170,8 +171,7 @@ class Toolbox:
                 return as_written(texts)
             corpus = self.tokenizer(texts)
             if hashes:
-                nearest = banned[np.searchsorted(banned[:-1], corpus.text_hashes)]
-                corpus = corpus.select(nearest != corpus.text_hashes)
+                corpus = corpus.select(~among(corpus.text_hashes, banned))
             return streams.add_streams(corpus, needs, taggers).stream(of)
 
         texts = progress("Reading outside text", (t for each in self._sources(options) for t in each.texts()))

@@ -59,6 +59,13 @@ def hash_runs(hashes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return result
 
 
+def among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """bool [values]: which of them a sorted array holds."""
+    if not len(ordered):
+        return np.zeros(len(values), bool)
+    return ordered.take(ordered.searchsorted(values), mode="clip") == values
+
+
 class HashIndex:
     """Maps distinct uint64 hashes to their positions in `keys`, by open addressing."""
 
