@@ -15,6 +15,7 @@ from ml_collections import ConfigDict
 from lingtext.data.batches import Schedule
 from lingtext.data.dataset import Dataset
 from lingtext.data.feeds import FEEDS
+from lingtext.data.flat_files import release
 from lingtext.errors import UserError
 from lingtext.heads import NetworkHead
 from lingtext.models.network import Weights, split
@@ -36,6 +37,8 @@ from lingtext.training.workdir import HeadFolder
 log = logging.getLogger(__name__)
 
 _CALLS_TO_PROFILE = 20
+# JAX would queue dozens of calls, each holding its batches. Large ones wait for the call before instead.
+_BYTES_WORTH_WAITING = 2_000_000
 
 
 class Loop:
@@ -54,7 +57,7 @@ class Loop:
         self.config, self.head, self.data, self.clock = config, head, data, clock
         self.train = head.training(config.train)
         self.devices = Devices(self.train.devices, clock, across_hosts)
-        self.seconds_for_input = 0.0  # spent waiting for the feed, though the device may still have had work
+        self.seconds_for_input = 0.0  # in waits for the feed by whose end the device had run out of work
         start = starting_values(config, head, data, ranking)
         network = build_network(config, head, data.blocks, len(data.labels), start)
         self.structure, self.starting_weights = split(network)
@@ -141,17 +144,21 @@ class Loop:
     def train_epoch(
         self, state: TrainState, epoch: int, first: int = 0, after_call: Callable[[TrainState, int], None] | None = None
     ) -> TrainState:
-        """From the call `first` on. Nothing is read back until the end, so the device never waits for Python."""
+        """From the call `first` on. Nothing is read back until the end, so Python can stay ahead of the device."""
         with self.clock("train"):
             state = state if first else state | {"loss": self.devices.put(np.float32(0))}
             total, asked = self.schedule.calls_per_epoch, time.perf_counter()
             bar = progress(f"Epoch {epoch + 1}", self.feed(epoch, first), total=total, initial=first, unit="call")
             for calls, batches in enumerate(bar, first + 1):
-                self.seconds_for_input += time.perf_counter() - asked
+                if state["step"].is_ready():
+                    self.seconds_for_input += time.perf_counter() - asked
+                elif sum(array.nbytes for array in jax.tree.leaves(batches)) > _BYTES_WORTH_WAITING:
+                    state["step"].block_until_ready()
                 state = self.trainer.run(state, batches)
                 if after_call:
                     after_call(state, calls)
                 asked = time.perf_counter()
+            release(self.schedule.features)
             self._check_finite(state)
             return state
 
