@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,8 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
+
+from lingtext.report.tables import SUFFIXES, render
 
 # The Zhang corpora, in the order of the papers' tables.
 CORPORA = {
@@ -33,8 +36,17 @@ def run_command(*arguments: str, empty_cache: bool = False) -> tuple[dict[str, A
         return json.loads(Path(folder, "run/results.json").read_text("utf-8")), seconds
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """As Markdown, a row at a time."""
-    print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], stem: Path | None = None) -> None:
+    """As Markdown, a row at a time. With a `stem`, it is also saved there in every format."""
+    print(f"\n{render(header, [])}", end="")
+    shown = []
     for row in rows:
-        print(f"| {' | '.join(f'{cell:.2f}' if isinstance(cell, float) else str(cell) for cell in row)} |", flush=True)
+        shown.append(row)
+        print(render(header, [row]).splitlines()[-1], flush=True)
+    for form, suffix in SUFFIXES.items() if stem else ():
+        Path(f"{stem}{suffix}").write_text(render(header, shown, form), "utf-8")
+
+
+def mean_and_spread(values: Sequence[float]) -> str:
+    """With the standard deviation, where there are several."""
+    return f"{statistics.mean(values):.2f}" + (f" ± {statistics.stdev(values):.2f}" if len(values) > 1 else "")

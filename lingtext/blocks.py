@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 _SWITCHES = {"ids": "embeddings", "token": "word_features", "dense": "sentence_features", "sparse": "sentence_features"}
+_SWITCHES["pieces"] = "embeddings"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,11 +16,13 @@ class Block:
     "token"   float32 [rows, length, width]
     "dense"   float32 [rows, width]
     "sparse"  a Bag
+    "pieces"  int32 [rows, length], padded with -1, of which an encoder in the network makes `width` values
     """
 
     name: str
-    kind: Literal["ids", "token", "dense", "sparse"]
+    kind: Literal["ids", "token", "dense", "sparse", "pieces"]
     width: int
+    architecture: str = ""  # that encoder's, as JSON
 
     def is_read_by(self, model: Mapping[str, Any]) -> bool:
         """Whether a config's `model` group has this kind of block switched on."""

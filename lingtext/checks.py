@@ -8,16 +8,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from lingtext.blocks import Block
 from lingtext.config import flatten
+from lingtext.data.outside import outside_sources
 from lingtext.data.sources import Source
 from lingtext.data.splits import sources
 from lingtext.data.store import Store
 from lingtext.errors import UserError, naming
 from lingtext.features.pipeline import Pipeline
-from lingtext.heads import NetworkHead, heads_of
+from lingtext.heads import MatrixHead, NetworkHead, heads_of
 from lingtext.training.metrics import METRICS
 from lingtext.training.workdir import Workdir
 
@@ -34,9 +36,10 @@ def _at_least(least: int) -> Rule:
     return (lambda value: least <= value < math.inf), f"at least {least}"
 
 
+_SPLITS = ("train", "dev", "test", "predict", "pretrain")
 _POSITIVE = (
     *("data.shard_rows", "text.skip_window", "text.sentencepiece_size", "model.filters"),
-    *("train.batch_size", "train.max_epochs", "train.steps_per_call", "hosts.count", "sweep.seeds"),
+    *("train.batch_size", "train.max_epochs", "train.steps_per_call", "hosts.count", "sweep.seeds", "pretrain.epochs"),
     *(f"vectors.{key}" for key in ("size", "window", "min_count", "epochs", "threads")),
 )
 _RULES: dict[str, Rule] = {
@@ -46,6 +49,9 @@ _RULES: dict[str, Rule] = {
     ),
     **dict.fromkeys(("train.min_steps", "train.max_examples", "train.save_minutes"), _at_least(0)),
     **dict.fromkeys(("sweep.trials", "sweep.minutes", "sweep.workers"), _at_least(0)),
+    **dict.fromkeys(("train.warmup_epochs", "train.decay_epochs", "train.freeze_epochs"), _at_least(0)),
+    **dict.fromkeys(("pretrain.rows", "pretrain.learning_rate", "pretrain.batch_size", "distil.rows"), _at_least(0)),
+    **dict.fromkeys(("distil.weight", "distil.temperature"), (lambda value: 0 < value < math.inf, "above 0")),
     "train.window_mb": (lambda size: size > 0, "above 0"),
     "train.dtype": _one_of("float32", "bfloat16"),
     "seed": (lambda seed: 0 <= seed < 2**31, "from 0 to 2^31 - 1"),
@@ -87,7 +93,9 @@ def check(config: ConfigDict) -> None:
     rules = _RULES | {"train.metric": _one_of("auto", *METRICS.get(config.task, ()))}
     for key, value in values.items():
         group, option = key.partition(".")[0], key.rpartition(".")[2]
-        if key.startswith("model.blocks.") or (group in ("features", "heads") and type(value) in (int, float)):
+        if key.startswith(("model.blocks.", "train.rates.")) or (
+            group in ("features", "heads") and type(value) in (int, float)
+        ):
             if type(value) is int or group != "features":
                 rules[key] = _at_least(-1 if option in ("layer", "rank") else 0)
         elif group == "heads" and option == "optimizer" and value:
@@ -96,7 +104,7 @@ def check(config: ConfigDict) -> None:
         if not holds(values[key]):
             raise UserError(f"{key} is {values[key]!r}, but must be {wanted}.")
     for name, source in config.data.more_tests.items():
-        if not name.isidentifier() or name in ("train", "dev", "test", "predict") or not isinstance(source, str):
+        if not name.isidentifier() or name in _SPLITS or not isinstance(source, str):
             raise UserError(f"data.more_tests.{name} must name a source, under a plain word that no other split has.")
 
     if not 0 <= config.data.fold <= config.data.folds or (config.data.group and config.data.date):
@@ -109,8 +117,13 @@ def check(config: ConfigDict) -> None:
         raise UserError(f"hosts.index is {config.hosts.index}, but must be from 0 to {config.hosts.count - 1}.")
     if config.hosts.count > 1 and not re.fullmatch(r".+:\d+", config.hosts.coordinator):
         raise UserError("With several hosts, hosts.coordinator must be HOST:PORT on the first of them.")
+    if bool(config.distil.teacher) != bool(config.distil.texts):
+        raise UserError("Distillation needs both distil.teacher and distil.texts, the unlabelled text for it to label.")
     if config.start_from:
         _check_start(config)
+    for group in (*config.train.rates, *config.train.freeze):
+        if group not in (groups := (*config.features, "convolution", "layers")):
+            raise UserError(f"train.rates or train.freeze names {group!r}, but the groups are {', '.join(groups)}.")
 
     # Whether a token block holds ids or values shows only once it is extracted, so here it may be either.
     kinds = {name: extractor.kind for name, extractor in Pipeline(config.text, config.features).extractors.items()}
@@ -120,7 +133,9 @@ def check(config: ConfigDict) -> None:
         _check_is_block(f"model.blocks.{name}", name, config)
         if (settings.embedding and kinds[name] != "sparse") or (settings.layer and kinds[name] == "token"):
             raise UserError(f"model.blocks.{name}: only sparse blocks have an embedding, and token blocks no layer.")
-    for source in [*sources(config.data).values(), *map(Source, () if config.start_from else config.vectors.texts)]:
+    outside = [source for its in outside_sources(config).values() for source in its]
+    outside += map(Source, () if config.start_from else config.vectors.texts)
+    for source in [*sources(config.data).values(), *outside]:
         source.check_exists()
 
 
@@ -130,7 +145,7 @@ def check_against_store(config: ConfigDict, store: Store) -> None:
     if config.train.metric == "f1_pos_neg" and not {"positive", "negative"} <= set(map(str.lower, store.labels)):
         raise UserError("train.metric is f1_pos_neg, which needs the labels positive and negative. Try macro_f1.")
     for table in store.tables.values():
-        if table is not None and table.shape[1] != config.vectors.size:
+        if isinstance(table, np.ndarray) and table.shape[1] != config.vectors.size:
             raise UserError(f"vectors.size is {config.vectors.size}, but {config.vectors.source} has {table.shape[1]}.")
     counts = store.survey["classes"]
     if config.task == "classification" and len(counts) > max(30, store.survey["rows"]["train"] * 0.8):
@@ -148,6 +163,8 @@ def check_against_store(config: ConfigDict, store: Store) -> None:
 
 
 def _check_start(config: ConfigDict) -> None:
+    if config.pretrain.data:
+        raise UserError("pretrain.data is for a model that starts afresh, and does not go with start_from.")
     old = Workdir(config.start_from).read(config.plugins).config
     before, now = flatten(old.to_dict()), flatten(config.to_dict())
     shaping = (
@@ -176,8 +193,14 @@ def _check_heads(config: ConfigDict, blocks: list[Block]) -> None:
             head.check()
             if config.task not in head.tasks:
                 raise UserError(f"it is for {' and '.join(head.tasks)}, but task is {config.task}.")
-            if config.hosts.count > 1 and not isinstance(head, NetworkHead):
+            if config.hosts.count > 1 and isinstance(head, MatrixHead):
                 raise UserError("only Flax heads train across hosts.")
+            if config.pretrain.data and isinstance(head, MatrixHead):
+                raise UserError("only Flax heads can be pretrained. Try --config=fast.")
+            if isinstance(head, MatrixHead) and (
+                tuned := [b.name for b in blocks if b.kind == "pieces" and b.name in head.blocks]
+            ):
+                raise UserError(f"only a Flax head can tune {tuned[0]}. The extractor `encoder` is for any head.")
             if head.rank and (config.task == "multilabel" or config.start_from):
                 raise UserError("rank needs one label for each row, and a model that starts afresh.")
             for block in head.blocks:

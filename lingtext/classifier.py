@@ -17,6 +17,7 @@ from lingtext.features.pipeline import Pipeline
 from lingtext.heads import heads_of
 from lingtext.parallel import in_parallel
 from lingtext.report.explaining import Explanation, Trace, explanations
+from lingtext.report.wiring import Wiring
 from lingtext.shortcut import Shortcut
 from lingtext.storage import read_json
 from lingtext.text.corpus import Corpus
@@ -42,7 +43,8 @@ class Classifier:
         self._shard_rows, self._is_multilabel = self.config.data.shard_rows, self.config.task == "multilabel"
         if head is None and self.workdir.results_file.exists():
             head = read_json(self.workdir.results_file)["head"]
-        self.head: str = head or next(iter(heads_of(self.config)))
+        heads = heads_of(self.config)  # an export has one, or an ensemble after its members
+        self.head: str = head or list(heads)[0 if self.config.data.train else -1]
         self._model = open_head(self.workdir, self.run, self.head, step)
         self.step: int | None = self._model.step
         self._pipeline = Pipeline.load(self.workdir.pipeline, [block.name for block in self._model.blocks])
@@ -86,6 +88,12 @@ class Classifier:
 
         export(self.workdir, self.run, self.head, self.step, Path(path), prune, quantize)
 
+    def has_seen(self, texts: Sequence[str]) -> np.ndarray | None:
+        """bool [texts]: which have the words of one that it was trained or chosen on. An export does not know."""
+        if not self.workdir.seen.exists():
+            return None
+        return np.isin(self._pipeline.tokenizer(texts).text_hashes, np.load(self.workdir.seen))
+
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         if not self.labels:
             raise UserError("A regression model gives values and not probabilities. Use predict.")
@@ -101,28 +109,30 @@ class Classifier:
         return self._shortcut(columns[0]) if self._shortcut else self._model.outputs(self._extract(columns)[1])
 
     def explain_rows(self, rows: Iterable[Row], label: str | None = None) -> Iterator[Explanation]:
-        if self._wiring is None:
+        if not self._wirings:
             raise UserError(f"The head {self.head} is not made of linear layers, so it cannot be explained.")
         if label is not None and label not in self.labels:
             raise UserError(f"This model has no label {label!r}. It has {', '.join(self.labels[:30]) or 'none'}.")
         for shard in in_shards(rows, _ROWS_TO_EXPLAIN_AT_A_TIME):
             corpus, features = self._extract(list(zip(*shard, strict=True)))
-            trace = Trace(self._wiring, features, self.config.task)
-            classes = trace.outputs.argmax(axis=1) if label is None else np.full(len(shard), self.labels.index(label))
-            trace.follow(classes)
-            found = explanations(trace, [row[0] for row in shard], corpus, self._pipeline.extractors)
+            traces = [Trace(wiring, features, self.config.task) for wiring in self._wirings]
+            outputs = np.sum([trace.outputs for trace in traces], axis=0)
+            classes = outputs.argmax(axis=1) if label is None else np.full(len(shard), self.labels.index(label))
+            for trace in traces:
+                trace.follow(classes)
+            found = explanations(traces, [row[0] for row in shard], corpus, self._pipeline.extractors)
             if self.labels:
-                for each, chosen, probabilities in zip(found, classes, self.probabilities(trace.outputs), strict=True):
+                for each, chosen, probabilities in zip(found, classes, self.probabilities(outputs), strict=True):
                     each.label, each.probability = self.labels[chosen], float(probabilities[chosen])
             yield from found
 
     @cached_property
-    def _wiring(self) -> Any:
-        return self._model.wiring()
+    def _wirings(self) -> list[Wiring]:
+        return self._model.wirings()
 
     @cached_property
     def _shortcut(self) -> Shortcut | None:
-        return Shortcut.of(self._pipeline, self._wiring)
+        return Shortcut.of(self._pipeline, self._wirings[0]) if len(self._wirings) == 1 else None
 
     def _extract(self, columns: Sequence[Any]) -> tuple[Corpus, Features]:
         texts, _, *cells = columns

@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 from lingtext.errors import UserError
 from lingtext.plugins import import_files
 from lingtext.registry import Registry
+from lingtext.storage import digest
 
 # These may change when a run resumes: they do not alter the weights that a given step reaches.
 RESUMABLE = (
@@ -23,7 +24,7 @@ RESUMABLE = (
 )
 
 # Groups whose keys the user names.
-_OPEN = ("features", "heads", "model.blocks", "data.more_tests", "sweep.over")
+_OPEN = ("features", "heads", "model.blocks", "data.more_tests", "train.rates", "sweep.over")
 
 # What `model.blocks` can set for each block.
 BLOCK_SETTINGS = {"scale": 1.0, "l2_factor": 1.0, "layer": 0, "embedding": 0}
@@ -53,6 +54,7 @@ _DEFAULTS: dict[str, Any] = {
         "date": "",
         "date_format": "",
         "train_rows": 0,
+        "deduplicate": False,
         "dev_share": 0.1,
         "test_share": 0.0,
         "folds": 0,
@@ -86,6 +88,11 @@ _DEFAULTS: dict[str, Any] = {
     "train": {
         "optimizer": "adagrad",
         "learning_rate": 0.01,
+        "warmup_epochs": 0.0,
+        "decay_epochs": 0.0,
+        "rates": {},
+        "freeze": (),
+        "freeze_epochs": 0.0,
         "adagrad_epsilon": 1e-12,
         "l2": 5e-5,
         "batch_size": 100,
@@ -103,6 +110,8 @@ _DEFAULTS: dict[str, Any] = {
         "window_mb": 1024.0,
         "save_minutes": 10.0,
     },
+    "pretrain": {"data": (), "rows": 0, "epochs": 1, "learning_rate": 0.0, "batch_size": 0},
+    "distil": {"teacher": "", "texts": (), "rows": 0, "weight": 1.0, "temperature": 1.0},
     "hosts": {"coordinator": "", "count": 1, "index": 0},
     "sweep": {"over": {}, "seeds": 1, "trials": 0, "minutes": 0.0, "workers": 0, "ray": ""},
     "log": {"tensorboard": True, "profile": False, "report": True, "report_texts": True},
@@ -167,6 +176,10 @@ def identity(config: ConfigDict) -> dict[str, Any]:
     return {key: value for key, value in flat.items() if not any(fnmatch.fnmatchcase(key, free) for free in RESUMABLE)}
 
 
+def default_workdir(name: str, config: ConfigDict) -> str:
+    return f"runs/{Path(name).stem}-{digest(identity(config))[:8]}"
+
+
 def block_settings(model: ConfigDict, block: str) -> dict[str, Any]:
     return BLOCK_SETTINGS | dict(model.blocks.get(block, {}))
 
@@ -185,14 +198,16 @@ def _find(name: str) -> Path:
 
 def _complete(tree: dict[str, Any]) -> None:
     """Fills in the groups whose keys the user names."""
-    import lingtext.training.learned  # noqa: F401  (registers the blocks that are trained)
     from lingtext.features import EXTRACTORS
     from lingtext.heads import HEADS
+    from lingtext.training import encoders, learned  # noqa: F401  (they register the blocks that need a network)
 
     for group, key, registry in (("features", "extractor", EXTRACTORS), ("heads", "head", HEADS)):
         tree[group] = {name: _options(group, name, given, key, registry) for name, given in tree[group].items()}
     blocks = tree["model"]["blocks"]
     tree["model"]["blocks"] = {name: _typed(f"model.blocks.{name}", blocks[name], BLOCK_SETTINGS) for name in blocks}
+    rates = tree["train"]["rates"]
+    tree["train"]["rates"] = {name: _typed(f"train.rates.{name}", rates[name], 1.0) for name in rates}
 
 
 def _options(group: str, name: str, given: Any, key: str, registry: Registry) -> dict[str, Any]:
@@ -243,8 +258,8 @@ def _override(tree: dict[str, Any], key: str, value: Any) -> None:
         group[last] = value
     elif prefix in ("features.", "heads.", "model.blocks."):
         group[last] = _parse(value, {})
-    elif last in group or prefix == "data.more_tests.":
-        default = group.get(last, "")
+    elif last in group or prefix in ("data.more_tests.", "train.rates."):
+        default = group.get(last, 1.0 if prefix == "train.rates." else "")
         group[last] = _typed(key, _parse(value, default), default)
     else:
         raise _unknown(prefix, last, group)

@@ -236,7 +236,7 @@ class TextFeatures(TransformerMixin, _Estimator):
         with tempfile.TemporaryDirectory() as scratch:
             config = self._settings(X, list(map(as_cell, given.tolist())), None, task, Path(scratch))
             changes = {"heads": {}, "train.metric": "auto", "data.dev_share": 0, "data.test_share": 0, "data.split": ""}
-            config = configs.resolve(config.to_dict(), changes | {"train.class_weights": "none"})
+            config = configs.resolve(config.to_dict(), changes | {"train.class_weights": "none", "distil": {}})
             check(config)
             extractors = Pipeline(config.text, config.features).extractors
             if np.ndim(y) != 1 and any(isinstance(each, Learned) for each in extractors.values()):

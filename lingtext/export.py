@@ -16,6 +16,7 @@ from lingtext.data.tool_files import terms_of
 from lingtext.errors import UserError
 from lingtext.features.ngrams import NgramBag
 from lingtext.features.pipeline import Pipeline
+from lingtext.heads import HEADS, heads_of
 from lingtext.storage import digest, quantized, save_state, write_json
 from lingtext.training.saved import open_head
 from lingtext.training.workdir import FORMAT, Run, Workdir
@@ -23,7 +24,7 @@ from lingtext.training.workdir import FORMAT, Run, Workdir
 log = logging.getLogger(__name__)
 
 # The options that may name a file. What was read from it is in the pipeline by now.
-_FILE_OPTIONS = ("lexicons", "emoticons", "tagger", "of", "texts_of", "arpa", "texts", "source", "load")
+_FILE_OPTIONS = ("lexicons", "emoticons", "tagger", "of", "texts_of", "arpa", "texts", "source", "load", "model")
 
 
 def export(workdir: Workdir, run: Run, head: str, step: int | None, target: Path, prune: float, quantize: bool) -> None:
@@ -38,15 +39,16 @@ def export(workdir: Workdir, run: Run, head: str, step: int | None, target: Path
     if prune:
         _prune(model, pipeline, prune)
     terms = {need: text for need in pipeline.annotators if (text := terms_of(need))}
+    terms |= {need: "See its model card." for need in pipeline.needs if need.startswith("encoder:")}
     pipeline = _without_paths(pipeline)
 
-    config = run.config.to_dict() | pipeline.settings | {"start_from": ""}
+    config = run.config.to_dict() | pipeline.settings | {"start_from": "", "pretrain": {}, "distil": {}}
     config["plugins"] = [Path(name).name for name in run.config.plugins]
     config["data"] |= {"train": "", "dev": "", "test": "", "predict": "", "more_tests": {}}
     config["vectors"] |= {"source": "random", "texts": []}
     config["model"]["blocks"] = {k: v for k, v in config["model"]["blocks"].items() if k in pipeline.extractors}
-    if own := config["heads"].get(head):
-        config["heads"] = {head: own | {"blocks": []} | ({"joblib": ""} if "joblib" in own else {})}
+    config["train"] |= {"rates": {}, "freeze": ()}
+    config["heads"] = _heads_for(run, head, list(pipeline.extractors))
     description = {
         "format": FORMAT,
         "config": configs.resolve(config, import_plugins=False).to_dict(),
@@ -57,12 +59,13 @@ def export(workdir: Workdir, run: Run, head: str, step: int | None, target: Path
 
     target.absolute().parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.absolute().parent) as scratch:
-        draft, state = Workdir(Path(scratch, "model")), model.state()
+        draft = Workdir(Path(scratch, "model"))
+        for name, each in {head: model, **getattr(model, "members", {})}.items():
+            state = each.state()
+            save_state(draft.head(name).model, state | {"weights": quantized(state["weights"])} if quantize else state)
         if quantize:
-            state["weights"] = quantized(state["weights"])
             for extractor in pipeline.extractors.values():
                 extractor.state = quantized(extractor.state)
-        save_state(draft.head(head).model, state)
         pipeline.save(draft.pipeline)
         write_json(draft.run_file, description)
         lines = [
@@ -75,13 +78,24 @@ def export(workdir: Workdir, run: Run, head: str, step: int | None, target: Path
         log.warning("This model embeds %s, which may not be redistributed. See its TERMS.txt.", ", ".join(restricted))
 
 
+def _heads_for(run: Run, head: str, blocks: list[str]) -> dict[str, Any]:
+    """The config's `heads` for this one and any members, with the `blocks` that are left."""
+    heads, options = heads_of(run.config), {}
+    for name in (head, *getattr(heads[head], "members", ())):
+        own = dataclasses.asdict(heads[name]) | {"head": HEADS.name_of(type(heads[name]))}
+        own["blocks"] = [block for block in own["blocks"] if block in blocks]
+        options[name] = own | ({"joblib": ""} if "joblib" in own else {})
+    return options
+
+
 def _prune(model: Any, pipeline: Pipeline, share: float) -> None:
     """Drops the n-grams that move the outputs least."""
-    wiring = model.wiring()
+    if len(wirings := model.wirings()) > 1:
+        raise UserError("An ensemble cannot be pruned. Export one of its members with --head, or leave out --prune.")
     bags = {name: e for name, e in pipeline.extractors.items() if isinstance(e, NgramBag) and "names" in e.state}
-    if not (wiring and bags):
+    if not (wirings and bags):
         raise UserError("Pruning drops n-grams from a vocabulary, and this model has none to drop.")
-    for inlet in (inlet for inlet in wiring.inlets if inlet.block.name in bags):
+    for inlet in (inlet for inlet in wirings[0].inlets if inlet.block.name in bags):
         bag, sizes = bags[inlet.block.name], np.zeros(inlet.block.width)
         sizes[slice(None) if inlet.kept is None else inlet.kept] = np.linalg.norm(inlet.kernels[0], axis=1)
         # A column's values grow with its IDF, and the share of texts that have it is about e to the minus that.

@@ -6,6 +6,7 @@
   lingtext sweep    --config=FILE|NAME --over=KEY=A,B [--seeds=N] [--trials=N] [--minutes=M] [--shard=I/N]
   lingtext eval     --workdir=DIR [--input=FILE | --split=NAME] [--step=N | --follow]
   lingtext predict  --workdir=DIR --input=FILE|- [--output=FILE] [--keep=COL] [--top_k=N] [--threshold=P]
+  lingtext compare  DIR DIR [--split=NAME] [--head=A,B] [--format=markdown|csv|latex|json]
   lingtext explain  --workdir=DIR --input=FILE|- [--output=FILE.html]
   lingtext export   --workdir=DIR --output=DIR [--prune=SHARE] [--quantize]
   lingtext tokenize --input=FILE|- [--config=FILE|NAME]
@@ -43,12 +44,15 @@ VERBS = {
     "sweep": (*_DATA, "workdir", "over", "seeds", "trials", "minutes", "workers", "ray", "shard"),
     "eval": (*_MODEL, *_READING, "input", "split", "label", "follow"),
     "predict": (*_MODEL, *_READING, "input", "output", "keep", "top_k", "threshold"),
+    "compare": ("split", "head", "format"),
     "explain": (*_MODEL, *_READING, "input", "output", "top_k"),
     "export": (*_MODEL, *_READING, "output", "prune", "quantize", "input", "label"),
     "tokenize": ("config", "plugins", "input", *_READING),
     "features": (*_DATA, "format", "output"),
     "infodens": ("workdir",),
 }
+
+_WITH_FILES = ("compare", "infodens")
 
 _FLAGS = {
     "config": "A config's file or name; with --train, `default`. --config.KEY=VALUE changes one of its keys.",
@@ -93,7 +97,7 @@ _FLAGS = {
     "threshold": "Abstains below this probability. With several labels, the probability that each needs.",
     "prune": "The share of n-grams to drop.",
     "quantize": "Stores weights in one byte each.",
-    "format": "The formats to export, with commas between. The default is npz.",
+    "format": "features: those to export, with commas between; by default npz. compare: the table's.",
 }
 _TYPES: dict[str, Any] = {
     "over": flags.DEFINE_multi_string,
@@ -123,14 +127,14 @@ def _parse(argv: list[str]) -> tuple[str, dict[str, Any]]:
         raise UserError(f"{error}. See lingtext --help.") from None
     if verb not in VERBS:
         raise UserError(f"Unknown command {verb!r}. The commands are {', '.join(VERBS)}.")
-    stray = [] if verb == "infodens" else list(extra)
+    stray = [] if verb in _WITH_FILES else list(extra)
     stray += [f"--{name}" for name in values if values[name].present and name not in VERBS[verb]]
     if "config" not in VERBS[verb]:
         stray += [f"--config.{key}" for key in overrides]
     if stray:
         raise UserError(f"{verb} does not take {stray[0]}. See lingtext --help.")
     arguments = {name: values[name].value for name in VERBS[verb]}
-    if verb == "infodens":
+    if verb in _WITH_FILES:
         arguments["files"] = extra
     return verb, arguments | ({"overrides": overrides} if "config" in arguments else {})
 

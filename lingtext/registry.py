@@ -46,3 +46,6 @@ class Registry(Generic[T]):
 
     def __getitem__(self, name: str) -> type[T]:
         return self.classes[self.resolve(name)]
+
+    def name_of(self, cls: type[T]) -> str:
+        return next(name for name, known in self.classes.items() if known is cls)

@@ -27,9 +27,9 @@ class Shortcut:
         self._kernel, self._bias, self._reading = wiring.inlets[0].kernels[0], wiring.layers[0][1], wiring.reading
 
     @classmethod
-    def of(cls, pipeline: Pipeline, wiring: Wiring | None) -> Shortcut | None:
+    def of(cls, pipeline: Pipeline, wiring: Wiring) -> Shortcut | None:
         """None unless the model is one linear layer over hashed n-grams of `simple` words."""
-        if type(pipeline.tokenizer) is not SimpleTokenizer or not wiring or len(wiring.layers) + len(wiring.inlets) > 2:
+        if type(pipeline.tokenizer) is not SimpleTokenizer or len(wiring.layers) + len(wiring.inlets) > 2:
             return None
         inlet, bag = wiring.inlets[0], pipeline.extractors[wiring.inlets[0].block.name]
         if type(bag) is not NgramBag or not bag.is_hashed_plainly or bag.text or bag.of != "words":

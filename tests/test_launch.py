@@ -39,6 +39,7 @@ def test_each_extra_is_installed_once_where_it_is_needed(run):
     assert run("launch.sh", "eval", GPUS="GPU 0: a card") == (0, ["lingtext eval"])
     assert run("launch.sh", "eval", TPU_WORKER_ID="0")[1][0] == "pip install --editable .[tpu]"
     assert run("launch.sh", "sweep")[1][0] == "pip install --editable .[sweep]"
+    assert run("launch.sh", "--config=accurate")[1][0] == "pip install --editable .[encoder]"
     assert run("launch.sh", LINGTEXT_ACCELERATOR="gpu") == (1, [])
 
 

@@ -10,6 +10,7 @@ from lingtext import config as configs
 from lingtext.classifier import Classifier
 from lingtext.data.sources import Source
 from lingtext.errors import UserError
+from lingtext.heads import heads_of
 
 T = TypeVar("T")
 
@@ -51,11 +52,13 @@ def config_from(config: str | None, overrides: dict[str, Any], **flags: str | No
     if config or not given.get("start_from"):
         return configs.load(config or ("default" if flags["train"] else required(config, "train or --config")), given)
     old = Classifier(given["start_from"], plugins=listed(flags["plugins"]))
-    heads = {name: options for name, options in old.config.heads.to_dict().items() if name == old.head}
+    names = (old.head, *getattr(heads_of(old.config)[old.head], "members", ()))
+    heads = {name: options for name, options in old.config.heads.to_dict().items() if name in names}
     # The old file's layout need not be the new one's, so only the columns that the model reads are remembered.
     data = {key: old.config.data[key] for key in ("text", "label", "merge_labels", "label_separator")}
     plugins = listed(flags["plugins"]) or old.config.plugins
-    return configs.resolve(old.config.to_dict() | {"heads": heads, "data": data, "plugins": plugins}, given)
+    own = {"heads": heads, "data": data, "plugins": plugins, "pretrain": {}, "distil": {}}
+    return configs.resolve(old.config.to_dict() | own, given)
 
 
 def model_from(workdir: str | None, head: str | None, step: int | None, plugins: str | None) -> Classifier:

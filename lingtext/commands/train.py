@@ -4,15 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from lingtext.commands.flags import config_from
-from lingtext.config import identity
+from lingtext.config import default_workdir
 from lingtext.report.pages import format_score, metrics_in
-from lingtext.storage import digest
 from lingtext.training.run import train_and_evaluate
 
 
 def run(config: str | None, overrides: dict[str, str], workdir: str | None, **data: str | None) -> None:
     settings = config_from(config, overrides, **data)
-    workdir = workdir or f"runs/{Path(config or 'default').stem}-{digest(identity(settings))[:8]}"
+    workdir = workdir or default_workdir(config or "default", settings)
     results = train_and_evaluate(settings, workdir)
     if settings.hosts.index == 0:
         print(closing_table(results, workdir))

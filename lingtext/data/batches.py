@@ -37,6 +37,7 @@ def gather(features: Features, rows: Any, shape: Shape, xp: Any = np) -> Batch:
     real = rows >= 0
     lengths = take(features.lengths, rows, real)
     blocks = {name: take(array, rows, real) for name, array in features.per_text.items()}
+    blocks |= {name: blocks[name][..., : shape.length] for name in features.pieces}
     if features.per_token:
         positions = take(features.starts, rows, real)[..., None] + xp.arange(shape.length)
         in_text = xp.arange(shape.length) < lengths[..., None]
@@ -119,7 +120,7 @@ class Schedule:
 
         Features that are larger than `window_bytes` are gone through a window at a time, each made of random stretches.
         """
-        self.features, self._host = features, host
+        self.features, self._host, self._spans = features, host, features.spans()
         self._windows = 1 + int(size_of(features) // window_bytes)
         self.batch_size, self.devices, self.seed = batch_size, devices, seed
         self._rows = np.arange(len(features.lengths), dtype=np.int32) if rows is None else rows
@@ -141,15 +142,15 @@ class Schedule:
         random = np.random.default_rng([self.seed, epoch])
         per_call = self.steps_per_call * self.batch_size
         order = self._rows[random.permutation(self.examples)]
-        if self.features.per_token:
-            order = order[np.argsort(padded_length(self.features.lengths, 4)[order], kind="stable")]
+        if self._spans.any():
+            order = order[np.argsort(padded_length(self._spans, 4)[order], kind="stable")]
         firsts, windows = np.arange(0, self.examples, per_call), np.zeros(self.examples, np.uint16)
         if self._windows > 1:
             count = self._windows * _STRETCHES_IN_WINDOW
             of_stretch = (random.permutation(count) // _STRETCHES_IN_WINDOW).astype(np.uint16)
             windows = of_stretch[order // (1 + len(self.features.lengths) // count)]
             order, windows = order[np.argsort(windows, kind="stable")], np.sort(windows, kind="stable")
-        lengths = padded_length(np.maximum.reduceat(self.features.lengths[order], firsts), 4)
+        lengths = padded_length(np.maximum.reduceat(self._spans[order], firsts), 4)
 
         rows: np.ndarray = np.full((self.calls_per_epoch, per_call), -1, np.int32)
         for call in range(self.calls_per_epoch):  # mixes the lengths within a call that spans several
@@ -179,14 +180,14 @@ class Schedule:
 
 
 # Per device in a batch for prediction: a long text gets a short batch, and pads no others.
-_TOKENS_PER_BATCH = 3072
+_TOKENS_PER_BATCH, _PIECES_PER_BATCH = 3072, 1024
 
 
 def prediction_batches(features: Features, devices: int, host: tuple[int, int] = (0, 1)) -> Iterator[Batch]:
     """Every row once, grouped by length. Each batch is this host's share."""
-    padded = padded_length(features.lengths, 2)
+    padded = padded_length(features.spans(), 4 if features.pieces else 2)
     for length in np.unique(padded).tolist():
-        size = max(1, _TOKENS_PER_BATCH // length) * devices
+        size = max(1, (_PIECES_PER_BATCH if features.pieces else _TOKENS_PER_BATCH) // length) * devices
         rows = np.flatnonzero(padded == length).astype(np.int32)
         chunks = np.pad(rows, (0, -len(rows) % size), constant_values=-1).reshape(-1, size)
         needed = [_fullest(ragged, chunks, devices) for _, ragged in sorted(features.bags.items())]

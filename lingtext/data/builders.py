@@ -34,7 +34,7 @@ class _Corpus(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         )
 
     def _split_generators(self, dl_manager: Any) -> dict[str, Iterator]:
-        return {split: self._generate_examples(split) for split in self.corpus.SPLITS}
+        return {split: self._generate_examples(split) for split in self.corpus.SPLITS if split != "all"}
 
     def _generate_examples(self, split: str) -> Iterator[tuple[int, dict[str, str]]]:
         for row, (text, label) in enumerate(self.corpus.read(split)):
@@ -45,5 +45,4 @@ class _Corpus(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
 BUILDERS = {
     name: type(f"Lingtext{name.title().replace('_', '')}", (_Corpus,), {"corpus": corpus, "__module__": __name__})
     for name, corpus in CORPORA.items()
-    if corpus.LABELS
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from lingtext.blocks import Block
+from lingtext.errors import UserError
 from lingtext.features.extractor import Extractor
 
 
@@ -29,7 +31,7 @@ class Features(NamedTuple):
     labels: Any  # int32 [texts], or float32 in regression, or int8 [texts, classes] for several labels
     weights: Any  # float32 [texts], with a mean of 1
     per_token: dict[str, Any]  # [tokens, ...]
-    per_text: dict[str, Any]  # [texts, ...]
+    per_text: dict[str, Any]  # [texts, ...]: float32 values, or int32 pieces
     bags: dict[str, Ragged]
 
     @classmethod
@@ -51,9 +53,17 @@ class Features(NamedTuple):
             labels,
             np.ones(len(lengths), np.float32),
             of_kind("ids", "token"),
-            of_kind("dense"),
+            of_kind("dense", "pieces"),
             bags,
         )
+
+    @property
+    def pieces(self) -> dict[str, Any]:
+        return {name: array for name, array in self.per_text.items() if array.dtype.kind == "i"}
+
+    def spans(self) -> np.ndarray:
+        """[texts]: the length that a batch must have to hold each one's tokens and pieces."""
+        return functools.reduce(np.maximum, [(ids >= 0).sum(axis=1) for ids in self.pieces.values()], self.lengths)
 
     def only(self, blocks: Sequence[Block]) -> Features:
         """Without the blocks that a model does not read. With no token block left, lengths stop mattering."""
@@ -76,6 +86,8 @@ class Features(NamedTuple):
 
     def matrix(self, block: Block) -> Any:
         """float32 [texts, width], dense or sparse. Over a text's tokens, ids are counted and values averaged."""
+        if block.kind == "pieces":
+            raise UserError(f"The block {block.name} has values only inside a Flax head. Use the extractor `encoder`.")
         if block.kind == "dense":
             return self.per_text[block.name]
         if block.kind == "sparse":
@@ -102,8 +114,10 @@ class Dataset:
     blocks: list[Block]
     labels: list[str]  # those of train, sorted; none in regression
     splits: dict[str, Features]
-    tables: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # starting values, by block
+    tables: dict[str, Any] = dataclasses.field(default_factory=dict)  # starting values, by block
     unseen: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # by split: labels that train lacks
+    # float32 [train's rows, classes] of probabilities, where a teacher has labelled some.
+    targets: np.ndarray | None = None
 
     def labels_of(self, split: str) -> list[str]:
         """The names of a split's label ids."""
@@ -111,4 +125,7 @@ class Dataset:
 
 
 def describe_blocks(extractors: Mapping[str, Extractor], values: Mapping[str, Any]) -> list[Block]:
-    return [Block(name, "ids" if values[name].ndim == 1 else e.kind, e.width) for name, e in extractors.items()]
+    return [
+        Block(name, "ids" if values[name].ndim == 1 else each.kind, each.width, each.architecture)
+        for name, each in extractors.items()
+    ]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from lingtext.parallel import in_parallel
@@ -36,16 +37,19 @@ class Shards(Iterable[Corpus]):
 class Spool(Iterable[pa.Table]):
     """Tables in a temporary file, which is quicker to read again than a user's file is to parse."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, tables: Iterable[pa.Table] = ()) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._ends = [0]
+        self._ends, self.rows = [0], 0
+        for table in tables:
+            self.append(table)
 
     def append(self, table: pa.Table) -> None:
         with pa.ipc.new_stream(self._file, table.schema) as stream:
             stream.write_table(table)
         self._file.flush()
         self._ends.append(self._file.tell())
+        self.rows += len(table)
 
     def __iter__(self) -> Iterator[pa.Table]:
         for start, end in zip(self._ends, self._ends[1:], strict=False):
@@ -64,6 +68,13 @@ def resized(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
             held = [joined.slice(whole)]
     if sum(map(len, held)):
         yield pa.concat_tables(held)
+
+
+def chosen(tables: Iterable[pa.Table], keep: np.ndarray, columns: int | None = None) -> Iterator[pa.Table]:
+    """The rows where `keep` is true, in their first columns or in all."""
+    for table in tables:
+        yield table.select(range(columns or table.num_columns)).filter(keep[: len(table)])
+        keep = keep[len(table) :]
 
 
 def rows_of(tables: Iterable[pa.Table]) -> Iterator[tuple[str, ...]]:

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from ml_collections import ConfigDict
 
 from lingtext.data.labels import loosely
-from lingtext.data.shards import Spool, resized
+from lingtext.data.overlap import Sieve
+from lingtext.data.shards import Spool, chosen, resized
 from lingtext.data.sources import Source
 from lingtext.errors import UserError, notice
 from lingtext.parallel import in_parallel
@@ -21,7 +22,7 @@ from lingtext.text.hashing import hash_strings
 
 # The keys of `data` that decide which of train's rows go where.
 DRAWING = (
-    *("train_rows", "dev_share", "test_share", "split_seed"),
+    *("train_rows", "dev_share", "test_share", "split_seed", "deduplicate"),
     *("split", "group", "date", "date_format", "folds", "fold"),
 )
 _TRAIN, _DEV, _TEST = range(3)
@@ -43,26 +44,31 @@ def read_splits(
     """Each split's rows, train first. Training rows end in their weight, if the config names a column for that."""
     named = sources(data, columns)
     whole = dataclasses.replace(named.pop("train"), columns=[*columns, *filter(None, [data.weight])])
-    splits = {"train": whole.labelled()}
+    splits: dict[str, Iterable[pa.Table]] = {"train": whole.labelled()}
     if data.split or data.fold or data.test_share or (data.dev_share and not data.dev):
         spool = Spool(scratch)
         parts = _assign(whole, _read_keys(whole, data, spool), data, by_class=task == "classification")
-        splits["train"] = _chosen(spool, parts == _TRAIN, 2 + len(whole.columns))
+        splits["train"] = chosen(spool, parts == _TRAIN, 2 + len(whole.columns))
         for name, part in (("dev", _DEV), ("test", _TEST)):
             if (parts == part).any():
                 if name in named:
                     raise UserError(f"data.{name} names a {name} set, and {whole.name} is to give one too. Keep one.")
-                splits[name] = _chosen(spool, parts == part, 2 + len(columns))
+                splits[name] = chosen(spool, parts == part, 2 + len(columns))
+    splits |= {name: source.labelled() if source.label else source.tables() for name, source in named.items()}
+    if data.deduplicate:
+        held_out = {name: Spool(scratch, splits[name]) for name in splits if name not in ("train", "predict")}
+        splits |= held_out | {
+            "train": _deduplicated(resized(splits["train"], data.shard_rows), list(held_out.values()))
+        }
     if data.train_rows:
         splits["train"] = itertools.islice(resized(splits["train"], data.train_rows), 1)
-    splits |= {name: source.labelled() if source.label else source.tables() for name, source in named.items()}
     return {name: resized(tables, data.shard_rows) for name, tables in splits.items()}
 
 
-def _chosen(tables: Iterable[pa.Table], keep: np.ndarray, columns: int) -> Iterator[pa.Table]:
-    for table in tables:
-        yield table.select(range(columns)).filter(keep[: len(table)])
-        keep = keep[len(table) :]
+def _deduplicated(train: Iterable[pa.Table], held_out: Sequence[Iterable[pa.Table]]) -> Iterator[pa.Table]:
+    sieve = Sieve(itertools.chain(*held_out))
+    yield from sieve.sift(train)
+    notice("Left out of train: {copies:,} copies, and {held_out:,} texts that are held out.".format(**sieve.left_out))
 
 
 def training_texts(config: ConfigDict) -> Iterator[str]:

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from ml_collections import ConfigDict
+from scipy import special
 
 from lingtext.data.cache import cached_folder
 from lingtext.data.dataset import Dataset
 from lingtext.data.flat_files import open_split, write_split
 from lingtext.data.labels import Labels
+from lingtext.data.outside import Outside, outside_sources
 from lingtext.data.shards import Shards
 from lingtext.data.splits import DRAWING, read_splits, sources, training_texts
 from lingtext.data.survey import survey
+from lingtext.data.teacher import model_digest
 from lingtext.data.tools import Toolbox
 from lingtext.errors import UserError
 from lingtext.features.pipeline import Pipeline
@@ -26,10 +29,11 @@ from lingtext.plugins import code_digest
 from lingtext.progress import progress, rows_progress
 from lingtext.storage import digest, file_digest, folder_digest, load_state, read_json, save_state
 from lingtext.text.corpus import Corpus, Reiterable
+from lingtext.text.hashing import hash_runs, hash_strings
 from lingtext.text.numbers import parse_number
 
 # Part of the key. Raise it when the layout changes, or the features that the same inputs give.
-_VERSION = 4
+_VERSION = 5
 
 
 class Store(Dataset):
@@ -37,11 +41,27 @@ class Store(Dataset):
         self.folder = folder
         index = load_state(folder)
         self.survey: dict[str, Any] = index.pop("survey")
-        weights = index.pop("weights")
+        self.text_digests: dict[str, str] = index.pop("text_digests")  # of the held-out splits
+        weights, self._teacher_logits, noisy = index.pop("weights"), index.pop("teacher_logits"), index.pop("pretrain")
         opened = {name: open_split(folder / "splits" / name) for name in index["unseen"]}
         super().__init__(opened["train"][0], splits={name: each[1] for name, each in opened.items()}, **index)
         if weights is not None:
             self.splits["train"] = self.splits["train"]._replace(weights=weights)
+        self.pretraining: Dataset | None = None
+        if noisy is not None:
+            splits = {"train": open_split(folder / "splits/pretrain")[1]}
+            self.pretraining = Dataset(self.blocks, noisy, splits, self.tables)
+
+    def weigh_teacher(self, distil: ConfigDict) -> Store:
+        """These settings act after extraction, so that all their values share a store."""
+        if taught := self.survey["outside"].get("distil", {}).get("rows"):
+            train = self.splits["train"]
+            weights = np.concatenate([train.weights[:-taught], train.weights[-taught:] * np.float32(distil.weight)])
+            self.splits["train"] = train._replace(weights=weights / weights.mean())
+            if self._teacher_logits is not None:
+                certain = train.labels[:-taught, None] == np.arange(len(self.labels))
+                self.targets = np.vstack([certain, special.softmax(self._teacher_logits / distil.temperature, axis=1)])
+        return self
 
     def pipeline(self) -> Pipeline:
         return Pipeline.load(self.folder / "pipeline")
@@ -57,6 +77,10 @@ def input_digests(config: ConfigDict) -> dict[str, str]:
     """A fingerprint of each split's rows, of each tool, and of every other file that extraction reads."""
     pipeline = Pipeline(config.text, config.features)
     inputs = {split: source.digest() for split, source in sources(config.data).items()}
+    for group, its in outside_sources(config).items():
+        inputs[f"the {group} rows"] = digest([config[group].rows, [source.digest() for source in its]])
+    if config.distil.teacher:
+        inputs["the teacher"] = model_digest(Path(config.distil.teacher))
     files = list(config.plugins)
     if config.start_from:  # its tools come with it
         inputs["start_from"] = folder_digest(Path(config.start_from))
@@ -76,10 +100,11 @@ def open_store(config: ConfigDict, inputs: dict[str, str], folder: Path | None =
     """
     if folder:
         _build(config, folder)
-        return Store(folder)
+        return Store(folder).weigh_teacher(config.distil)
     reading = [config.data[key] for key in (*DRAWING, "weight", "merge_labels", "label_separator")]
     key = digest([_VERSION, config.task, inputs, reading, config.text.to_dict(), config.features.to_dict()])
-    return Store(cached_folder("stores", key, lambda draft: _build(config, draft), resumes=True))
+    folder = cached_folder("stores", key, lambda draft: _build(config, draft), resumes=True)
+    return Store(folder).weigh_teacher(config.distil)
 
 
 def _build(config: ConfigDict, folder: Path) -> None:
@@ -103,39 +128,55 @@ def _build(config: ConfigDict, folder: Path) -> None:
     pipeline.equip({need: toolbox.build(need) for need in taggers})
 
     # All the data is read first, so that a fault in it shows before minutes go into word vectors.
-    readers = {
-        name: _Split(config, name, tables, pipeline, folder, scratch / "splits")
-        for name, tables in read_splits(config.data, config.task, pipeline.data_columns, scratch).items()
-    }
+    splits = read_splits(config.data, config.task, pipeline.data_columns, scratch)
+    outside = Outside(config, splits, pipeline.data_columns, scratch)
+    readers = {name: _Split(config, name, tables, pipeline, folder, scratch) for name, tables in outside.splits.items()}
     weights = readers["train"].weights()
     classes = sorted(readers["train"].labels.names(known))
     if config.task != "regression" and len(classes) < 2:
         raise UserError(f"The training rows have only the labels {classes}. A classifier needs at least two.")
-    names = {name: reader.labels.names(classes) for name, reader in readers.items()}
+    names = {name: reader.labels.names(() if name == "pretrain" else classes) for name, reader in readers.items()}
+    if config.task != "regression" and len(names.get("pretrain", classes)) < 2:
+        raise UserError(f"The rows of pretrain.data have only the labels {names['pretrain']}.")
     shards = {name: reader.labelled(names[name]) for name, reader in readers.items()}
 
     tools: dict[str, Any] = {}
     if config.start_from:
         pipeline.extend(shards["train"])
     else:
-        toolbox.train, toolbox.held_out = shards["train"], [shards[name] for name in shards if name != "train"]
+        toolbox.train, toolbox.held_out = shards["train"], [shards[name] for name in splits if name != "train"]
         tools = dict(zip(pipeline.needs, in_parallel(toolbox.build, pipeline.needs), strict=True))
         pipeline.fit(toolbox.train, tools)
+        if "pretrain" in shards:
+            pipeline.extend(shards["pretrain"])
     _save_pipeline(pipeline, folder, scratch)
 
     for name, reader in readers.items():
         bar = progress(f"Extracting {name}", shards[name], total=len(reader.shards))
         write_split(folder / "splits" / name, pipeline.extractors, bar, pipeline.transform)
     hashes = {name: np.concatenate(reader.hashes) for name, reader in readers.items()}
+    _save_seen(folder, [hashes[name] for name in ("train", "dev", "pretrain") if name in hashes], config.start_from)
     index = {
         "labels": classes,
         "weights": weights,
-        "unseen": {name: its[len(classes) :] for name, its in names.items()},
+        "unseen": {name: names[name][len(classes) :] for name in splits},
+        "pretrain": names.get("pretrain"),
+        "teacher_logits": outside.teacher_logits(classes),
+        "text_digests": {name: readers[name].text_digest() for name in splits if name != "train"},
         "tables": {name: each.starting_table(tools) for name, each in pipeline.extractors.items() if tools},
-        "survey": survey(hashes, open_split(folder / "splits/train")[1].labels, classes),
+        "survey": survey(hashes, open_split(folder / "splits/train")[1].labels, classes, outside.counts),
     }
     save_state(folder, index)
     shutil.rmtree(scratch.rename(folder / "spent"))  # half a scratch folder must not be resumed
+
+
+def _save_seen(folder: Path, hashes: list[np.ndarray], start_from: str) -> None:
+    """The hashes of every text that the model learns from, so that a student can check it against its tests."""
+    if start_from and not Path(start_from, "seen.npy").exists():
+        return  # an export does not tell
+    np.save(
+        folder / "seen.npy", np.concatenate(hashes + ([np.load(Path(start_from, "seen.npy"))] if start_from else []))
+    )
 
 
 def _save_pipeline(pipeline: Pipeline, folder: Path, scratch: Path) -> None:
@@ -152,19 +193,21 @@ class _Split:
     """One split, read and tokenised."""
 
     def __init__(
-        self, config: ConfigDict, name: str, tables: Iterator[pa.Table], pipeline: Pipeline, folder: Path, scratch: Path
+        self, config: ConfigDict, name: str, tables: Iterable[pa.Table], pipeline: Pipeline, folder: Path, scratch: Path
     ) -> None:
         named = sources(config.data)
-        self.name, self._where = name, named.get(name, named["train"]).name
+        self.name, self._where = name, "pretrain.data" if name == "pretrain" else named.get(name, named["train"]).name
         self.labels = Labels(config, self._where)
         self._weights: list[np.ndarray] = []
+        self._texts: list[np.ndarray] = []
 
         def in_order() -> Iterator[tuple[list[pa.Array], np.ndarray]]:
             for number, table in enumerate(rows_progress(f"Tokenising {name}", tables)):
                 text, labels, *cells = (column.combine_chunks() for column in table.columns)
-                if name != "train":
+                if name not in ("train", "pretrain"):
+                    self._texts.append(hash_strings(text))
                     save_state(folder / "cells" / name / f"{number:06}", {"cells": [text, *cells]})
-                elif config.data.weight:
+                elif name == "train" and config.data.weight:
                     weights = cells.pop().to_pylist()
                     self._weights.append(np.array([parse_number(cell, self._where, "weight") for cell in weights]))
                 if name == "predict":
@@ -176,7 +219,7 @@ class _Split:
             corpus = pipeline.read(text, dict(zip(pipeline.data_columns, cells, strict=True)))
             return corpus.with_(labels=labels, text_hashes=corpus.text_hashes)
 
-        self.shards = Shards(scratch / name, in_order(), read)
+        self.shards = Shards(scratch / "splits" / name, in_order(), read)
         self.hashes = [np.array(corpus.text_hashes) for corpus in self.shards]
 
     def labelled(self, names: list[str]) -> Reiterable[Corpus]:
@@ -184,6 +227,11 @@ class _Split:
             return corpus.with_(labels=self.labels.renumber(corpus.labels, names), is_training=self.name == "train")
 
         return Reiterable(finish, self.shards)
+
+    def text_digest(self) -> str:
+        """Equal for held-out splits with the same texts in the same order, whatever their tokenizer."""
+        hashes = np.concatenate(self._texts)
+        return f"{hash_runs(hashes, np.array([0, len(hashes)]))[0]:016x}"
 
     def weights(self) -> np.ndarray | None:
         """float32 [rows], with a mean of 1."""

@@ -7,10 +7,17 @@ import numpy as np
 
 from lingtext.text.hashing import among, combine
 
+_TITLES = {"pretrain": "To pretrain on", "distil": "In train, from the teacher"}
 
-def survey(texts: Mapping[str, np.ndarray], labels: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
-    """From each split's text hashes, and train's labels."""
-    train = texts["train"]
+
+def survey(
+    texts: Mapping[str, np.ndarray],
+    labels: np.ndarray,
+    classes: Sequence[str],
+    outside: Mapping[str, Mapping[str, int]],
+) -> dict[str, Any]:
+    """From each split's text hashes, train's labels, and the counts of the rows from outside train."""
+    train, held_out = texts["train"], {name: texts[name] for name in texts if name not in ("train", "pretrain")}
     if labels.ndim == 2:
         counts, keys = labels.sum(axis=0), labels @ np.random.default_rng(0).integers(1 << 40, size=len(classes))
     else:
@@ -20,13 +27,20 @@ def survey(texts: Mapping[str, np.ndarray], labels: np.ndarray, classes: Sequenc
     repeats = ordered[1:][ordered[1:] == ordered[:-1]]
     again = np.flatnonzero(among(train, repeats))
     _, first = np.unique(combine(train[again], keys[again].astype(np.uint64)), return_index=True)
+
+    def left_in(group: str) -> int:
+        """Counted with the run's own tokenizer, as a check on the sieve, which has another."""
+        used = np.sort(texts["pretrain"] if group == "pretrain" else train[-outside[group]["rows"] :])
+        return sum(int(among(each, used).sum()) for name, each in held_out.items() if name != "predict")
+
     return {
         "rows": {name: len(hashes) for name, hashes in texts.items()},
         "classes": dict(zip(classes, map(int, counts), strict=True)),
         "empty_texts": int((train == 0).sum()),
         "duplicates": len(repeats),
         "conflicts": int((np.unique(train[again[first]], return_counts=True)[1] > 1).sum()),
-        "also_in_train": {name: int(among(each, ordered).sum()) for name, each in texts.items() if name != "train"},
+        "also_in_train": {name: int(among(each, ordered).sum()) for name, each in held_out.items()},
+        "outside": {group: {**counts, "held_out_left": left_in(group)} for group, counts in outside.items()},
     }
 
 
@@ -37,6 +51,11 @@ def describe(found: Mapping[str, Any]) -> list[str]:
         shown = parts if len(parts) <= 8 else [*parts[:4], "...", *parts[-3:]]
         single = sum(count == 1 for _, count in ranked)
         lines.append(f"Classes in train: {', '.join(shown)}." + f" {single} have only one example." * bool(single))
+    for group, counts in found["outside"].items():
+        lines.append(
+            "{title}: {rows:,} rows. Left out were {held_out:,} held-out texts and {copies:,} copies, and "
+            "{held_out_left:,} held-out texts remain.".format(title=_TITLES[group], **counts)
+        )
     faults = {
         "rows of train have no text": found["empty_texts"],
         "rows of train repeat an earlier text": found["duplicates"],

@@ -10,6 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from lingtext.data.cache import cached_state
+from lingtext.data.pretrained import encoder_files, read_encoder
 from lingtext.data.shards import Shards
 from lingtext.data.sources import Source, in_shards
 from lingtext.data.splits import DRAWING, sources
@@ -36,7 +37,7 @@ from lingtext.text.vectors import Vectors, read_vectors, train_skipgram
 
 # Part of every key here. Raise it when a tool would be built differently from the same files.
 _VERSION = 1
-_KINDS = ("lexicon", "negation", "vectors", "language_model", "texts", *streams.KINDS)
+_KINDS = ("lexicon", "negation", "vectors", "language_model", "texts", "encoder", "raw_text", *streams.KINDS)
 
 
 class Toolbox:
@@ -64,6 +65,8 @@ class Toolbox:
             options = json.loads(name)
             inputs = [source.digest() for source in self._sources(options)]
             inputs += [file_digest(Path(options["arpa"]))] if options.get("arpa") else []
+        elif kind == "encoder":
+            inputs = list(map(file_digest, encoder_files(name)))
         elif kind not in _KINDS:
             raise UserError(f"An extractor needs {need!r}, which is none of {', '.join(_KINDS)}.")
         return digest([_VERSION, kind, inputs])
@@ -78,6 +81,8 @@ class Toolbox:
             return Vectors(**cached_state("vectors", self.digest(need), lambda: self._vectors(options)))
         if kind == "language_model":
             return self._scorer(need, json.loads(name))
+        if kind == "encoder":
+            return read_encoder(name) | {"digest": self.digest(need)}
         if kind == "texts":
             return Shards(self.scratch / digest(need), self._outside(json.loads(name), leave_out=[]))
         return Negation() if kind == "negation" else None

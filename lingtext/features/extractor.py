@@ -22,11 +22,12 @@ class Extractor:
         "token"   float32 [tokens, columns], or int32 [tokens] of positions in `columns`
         "dense"   float32 [texts, columns]
         "sparse"  a SciPy sparse array [texts, columns]
+        "pieces"  int32 [texts, any length], for an encoder that is part of the network
 
     Several threads may call `transform` at once.
     """
 
-    kind: ClassVar[Literal["token", "dense", "sparse"]]
+    kind: ClassVar[Literal["token", "dense", "sparse", "pieces"]]
 
     # A column of the data to read in place of the text.
     text: str = dataclasses.field(default="", kw_only=True)
@@ -81,6 +82,11 @@ class Extractor:
     def width(self) -> int:
         """For blocks so wide that their names are better not listed to be counted."""
         return len(self.columns)
+
+    @property
+    def architecture(self) -> str:
+        """For a block of pieces: see `Block`."""
+        return ""
 
     def starting_table(self, tools: Mapping[str, Any]) -> np.ndarray | None:
         """For a block of ids: float32 [columns, size] to start its table from, NaN where rows are to be random."""

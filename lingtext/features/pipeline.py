@@ -70,6 +70,8 @@ class Pipeline:
         read = {}
         for column, needs in self._needs.items():
             corpus = self.tokenizer(cells[column] if column else texts).with_(columns=cells)
+            if "raw_text" in needs:
+                corpus.texts = cells[column] if column else pa.array(texts, pa.string())
             corpus.hashes  # noqa: B018  (worked out now, so that every copy has them)
             read[column] = streams.add_streams(corpus, needs, self.annotators)
         corpus = read.pop("")
@@ -154,13 +156,14 @@ def _with_its_own(need: str) -> list[str]:
 
 
 def _naming(name: str, extractor: Extractor) -> AbstractContextManager[None]:
-    registered = next(known for known, cls in EXTRACTORS.classes.items() if cls is type(extractor))
-    return naming(f"features.{name} ({registered})")
+    return naming(f"features.{name} ({EXTRACTORS.name_of(type(extractor))})")
 
 
 def _checked(extractor: Extractor, corpus: Corpus) -> Any:
     """The extractor's block in the store's types. A plug-in's slip must not become silently wrong numbers."""
     block = extractor.transform(corpus)
+    if extractor.kind == "pieces":
+        return block
     if extractor.kind == "sparse":
         block = sparse.csr_array(block, dtype=np.float32)
     else:

@@ -20,12 +20,12 @@ class Blend(NamedTuple):
     bias: np.ndarray  # [classes]
 
 
-def fit_blend(outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Blend:
+def fit_blend(outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, may_cross: bool = True) -> Blend:
     """`outputs` are [rows, blocks, outputs], and values among the `labels` are standardised.
 
     Terms across classes let a high score for one star count towards two stars. With few rows they stay near 0.
     """
-    return _fit(outputs, labels, weights, cross=2 < outputs.shape[2] <= _MOST_OUTPUTS_TO_CROSS)[0]
+    return _fit(outputs, labels, weights, cross=may_cross and 2 < outputs.shape[2] <= _MOST_OUTPUTS_TO_CROSS)[0]
 
 
 def held_out_loss(outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:

@@ -14,6 +14,8 @@ from lingtext.errors import UserError
 from lingtext.registry import Registry
 from lingtext.storage import State
 
+_OF_TRAIN = ("optimizer", "learning_rate", "batch_size", "max_epochs", "warmup_epochs", "decay_epochs")
+
 
 @dataclasses.dataclass(kw_only=True)
 class Head:
@@ -23,6 +25,7 @@ class Head:
 
     blocks: tuple[str, ...] = ()  # those that it reads; none means all
     rank: int = 0  # keeps so many columns, by mutual information; -1 ranks and keeps them all
+    seed_offset: int = 0  # added to the config's seed
 
     def check(self) -> None:
         """Raises UserError for options that cannot work. It runs before any data loads."""
@@ -42,14 +45,16 @@ class NetworkHead(Head):
     learning_rate: float = 0.0
     batch_size: int = 0
     max_epochs: int = 0
+    warmup_epochs: float = 0.0
+    decay_epochs: float = 0.0
 
     def check(self) -> None:
         if min(self.hidden, default=0) < 0 or not 0 <= self.dropout < 1:
             raise UserError("hidden must be positive sizes, and dropout at least 0 and below 1.")
 
     def training(self, train: ConfigDict) -> ConfigDict:
-        own = {key: getattr(self, key) for key in ("optimizer", "learning_rate", "batch_size", "max_epochs")}
-        return ConfigDict(train.to_dict() | {key: value for key, value in own.items() if value})
+        own = {key: value for key, value in vars(self).items() if key in _OF_TRAIN and value}
+        return ConfigDict(train.to_dict() | own)
 
     @property
     def candidates(self) -> list[dict[str, Any]]:
@@ -63,6 +68,10 @@ class NetworkHead(Head):
     def loss(self, outputs: Any, labels: Any) -> Any:
         """[rows, classes] and a Batch's labels -> [rows], in JAX. Regression has one output, standardised."""
         raise NotImplementedError
+
+    def soft_loss(self, outputs: Any, probabilities: Any) -> Any:
+        """The same for a teacher's probabilities [rows, classes]."""
+        return self.loss(outputs, probabilities.argmax(axis=1))
 
 
 @dataclasses.dataclass
@@ -107,6 +116,10 @@ class MatrixHead(Head):
         self.chosen: dict[str, Any] = {}
         self.seed = 0
 
+    def blocks_among(self, blocks: Sequence[Block], model: ConfigDict) -> list[Block]:
+        """A tuned encoder is part of a network, so it is left to the Flax heads."""
+        return [block for block in super().blocks_among(blocks, model) if block.kind != "pieces"]
+
     def fit(self, train: Examples, judge: Callable[[Callable[[Examples], np.ndarray]], float] | None) -> None:
         """`judge` tells how well a function like `scores` does on dev, higher being better. None without dev."""
         raise NotImplementedError
@@ -121,13 +134,6 @@ class MatrixHead(Head):
 
 
 HEADS: Registry[Head] = Registry("head")
-
-
-def heads_of(config: ConfigDict) -> dict[str, Head]:
-    """The config's heads by name. With none, the plain one for its task."""
-    plain = "regression" if config.task == "regression" else "softmax"
-    groups = config.heads.to_dict() or {plain: {"head": plain}}
-    return {name: HEADS[options.pop("head")](**options) for name, options in groups.items()}
 
 
 def linear_scores(state: State, examples: Examples) -> np.ndarray:

@@ -26,6 +26,11 @@ class Softmax(NetworkHead):
             return optax.sigmoid_binary_cross_entropy(outputs, labels.astype(outputs.dtype)).sum(axis=1)
         return optax.softmax_cross_entropy_with_integer_labels(outputs, labels)
 
+    def soft_loss(self, outputs: Any, probabilities: Any) -> Any:
+        import optax
+
+        return optax.softmax_cross_entropy(outputs, probabilities)
+
 
 @HEADS.register("mlp.v1")
 @dataclasses.dataclass

@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from lingtext.blocks import Bag, Batch, Block
 from lingtext.config import block_settings
+from lingtext.models.encoder import Architecture, Encoder
 from lingtext.models.layers import Linear, PooledConvolution, Scaler, Table, Training, dropout, random_table
 
 # {"tables": ..., "params": ..., "fixed": ...}, as nested dicts of arrays.
@@ -20,7 +21,7 @@ Weights = dict[str, Any]
 
 
 class Entry(NamedTuple):
-    """How a dense or sparse block joins the layers."""
+    """How a block without tokens joins the layers."""
 
     name: str
     layer: int
@@ -50,19 +51,21 @@ class Network(nnx.Module):
 
         entries, inputs, bags = [], [pooled, *sizes[:-1]], [0] * len(sizes)
         for block in blocks:
-            if block.kind in ("dense", "sparse"):
+            if block.kind in ("dense", "sparse", "pieces"):
                 own = block_settings(model, block.name)
                 layer = min(own["layer"], len(sizes) - 1) if own["layer"] >= 0 else len(sizes) - 1
-                entries.append(Entry(block.name, layer, block.width if block.kind == "dense" else own["embedding"]))
+                entries.append(Entry(block.name, layer, own["embedding"] if block.kind == "sparse" else block.width))
                 inputs[layer] += entries[-1].size
                 bags[layer] += 0 if entries[-1].size else block.width
         self.entries = tuple(entries)
 
-        tables, scalers = {}, {}
+        tables, scalers, encoders = {}, {}, {}
         for block in blocks:
             its = start[block.name] if start else {}
             if block.kind != "ids":
                 scalers[block.name] = Scaler(block, its)
+            if block.kind == "pieces":
+                encoders[block.name] = Encoder(Architecture.of(block.architecture), its.get("table"))
             if block.kind in ("ids", "sparse"):
                 columns, limit = size, 0.1
                 for _, layer, embedding in (entry for entry in entries if entry.name == block.name):
@@ -70,7 +73,7 @@ class Network(nnx.Module):
                     glorot = np.sqrt(6 / (inputs[layer] + bags[layer] + sizes[layer])) * (layer < len(sizes) - 1)
                     columns, limit = (embedding, limit) if embedding else (sizes[layer], glorot)
                 tables[block.name] = random_table(random, block.width, columns, limit if start else 0, its.get("table"))
-        self.tables, self.scalers = nnx.Dict(tables), nnx.Dict(scalers)
+        self.tables, self.scalers, self.encoders = nnx.Dict(tables), nnx.Dict(scalers), nnx.Dict(encoders)
 
         self.convolution = PooledConvolution(random, per_token, model.widths, model.filters) if per_token else None
         self.layers = nnx.Dict({f"layer{i}": Linear(random, inputs[i], sizes[i]) for i in range(len(sizes))})
@@ -107,7 +110,7 @@ class Network(nnx.Module):
             inputs, sums = [values], list[Array]()
             for name, layer, size in self.entries:
                 if layer == number:
-                    (inputs if size else sums).append(self._per_text(name, batch, vectors))
+                    (inputs if size else sums).append(self._per_text(name, batch, vectors, training))
             values = functools.reduce(
                 jnp.add, sums, self.layers[f"layer{number}"](jnp.concatenate(inputs, axis=-1), dtype)
             )
@@ -124,9 +127,9 @@ class Network(nnx.Module):
         p, q = (jnp.concatenate([none, *parts], axis=-1) for parts in (learned, fixed))
         return self.convolution(p, q, batch.lengths, dtype)
 
-    def _per_text(self, name: str, batch: Batch, vectors: dict[str, Array]) -> Array:
-        """A dense block as it is, or a sparse one times its table."""
-        block = batch.blocks[name]
+    def _per_text(self, name: str, batch: Batch, vectors: dict[str, Array], training: Training | None) -> Array:
+        """A dense block as it is, a sparse one times its table, or pieces through their encoder."""
+        block = self.encoders[name](batch.blocks[name], training) if name in self.encoders else batch.blocks[name]
         values = self.scalers[name](block)
         if name not in self.tables:
             return values

@@ -10,7 +10,7 @@ from lingtext.data.store import Store
 from lingtext.report.explaining import Trace
 from lingtext.report.wiring import Convolution, Wiring
 
-# Every run pays for this, so the sample is small where a convolution has to be traced.
+# Every run pays for this, so the sample is small where a convolution or an encoder has to be traced.
 _MOST_ROWS, _MOST_TOKENS = 3000, 12_000
 _SHOWN = 10
 
@@ -21,13 +21,13 @@ def analyse(
     """`score` gives the run's metric from gold labels and outputs."""
     held_out = store.splits[split]
     order = np.random.default_rng(0).permutation(len(held_out.labels))[:_MOST_ROWS]
-    if wiring.convolution:
+    if wiring.convolution or wiring.encoders:
         order = order[: 1 + np.searchsorted(np.cumsum(held_out.lengths[order]), _MOST_TOKENS)]
     features, pipeline = held_out.take(np.isin(np.arange(len(held_out.labels)), order)), store.pipeline()
     text, *cells = store.cells(split, np.sort(order))
     corpus = pipeline.read(text, dict(zip(pipeline.data_columns, cells, strict=True)))
     trace = Trace(wiring, features, task)
-    predicted = trace.outputs.argmax(axis=1)
+    features, predicted = trace.features, trace.outputs.argmax(axis=1)
     trace.follow(predicted)
 
     # A class's features are those that add most to it, over the texts that are given it. Values go up or down.

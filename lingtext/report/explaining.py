@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -57,6 +58,7 @@ class Trace:
     """A model's pass over some texts."""
 
     def __init__(self, wiring: Wiring, features: Features, task: str) -> None:
+        features = wiring.encoded(features)
         self.wiring, self.features, self._centred = wiring, features, task == "classification"
         self.pooled: Pooled | None = wiring.convolution.pool(features) if wiring.convolution else None
         self._injections = wiring.injections(features, self.pooled)
@@ -108,8 +110,12 @@ class Trace:
                 parts: Any = sparse.coo_array((np.ones(len(ids)), (np.arange(len(ids)), ids)), (len(ids), block.width))
             elif block.kind == "token":
                 parts = self.features.per_token[block.name] / corpus.lengths[corpus.rows, None]
+            elif extractor.text:
+                parts = None
+            elif block.name in self.wiring.encoders:
+                parts = extractor.by_leaving_out(corpus, self.wiring.encoders[block.name])  # type: ignore[attr-defined]
             else:
-                parts = None if extractor.text else extractor.by_word(corpus)
+                parts = extractor.by_word(corpus)
             if parts is not None and (parts := sparse.coo_array(parts)).nnz:
                 each = parts.data * inlet.scaling["scale"][parts.col] * slopes[corpus.rows[parts.row], parts.col]
                 total += np.bincount(parts.row, each, len(total))
@@ -117,24 +123,29 @@ class Trace:
 
 
 def explanations(
-    trace: Trace,
+    traces: Sequence[Trace],
     texts: Sequence[str],
     corpus: Corpus,
     extractors: Mapping[str, Extractor],
 ) -> list[Explanation]:
-    """From a trace that has been followed, without the labels."""
+    """From traces that have been followed and that add up to the model, without the labels."""
     features: list[list[Feature]] = [[] for _ in texts]
-    for block, contributions, values in trace.by_feature():
+    summed: dict[str, Any] = {}
+    for block, contributions, values in itertools.chain.from_iterable(trace.by_feature() for trace in traces):
+        summed[block] = (
+            (contributions + summed[block][0], summed[block][1]) if block in summed else (contributions, values)
+        )
+    for block, (contributions, values) in summed.items():
         rows, columns, amounts = sparse.find(contributions)
         names = extractors[block].name_columns(columns, corpus.view(extractors[block].text))
         for row, name, value, amount in zip(rows, names, values[rows, columns] if names else (), amounts, strict=True):
             features[row].append(Feature(block, name, float(value), float(amount)))
-    by_word, tokens = trace.by_word(corpus, extractors).tolist(), corpus.types.take(corpus.ids).to_pylist()
+    by_word = np.sum([trace.by_word(corpus, extractors) for trace in traces], axis=0).tolist()
+    scores, baselines = np.sum([(trace.scores, trace.baselines) for trace in traces], axis=0).tolist()
+    tokens = corpus.types.take(corpus.ids).to_pylist()
     found = []
     for row, (text, start, end) in enumerate(zip(texts, corpus.offsets, corpus.offsets[1:], strict=False)):
         words = list(map(Word, tokens[start:end], by_word[start:end]))
         ranked = sorted(features[row], key=lambda feature: -abs(feature.contribution))
-        found.append(
-            Explanation(text, None, None, float(trace.scores[row]), float(trace.baselines[row]), words, ranked)
-        )
+        found.append(Explanation(text, None, None, scores[row], baselines[row], words, ranked))
     return found

@@ -121,6 +121,13 @@ class Wiring:
     layers: Sequence[tuple[Any, np.ndarray]]
     reading: Callable[[np.ndarray], np.ndarray]
     convolution: Convolution | None = None
+    # By block: from pieces to the values that its inlet reads.
+    encoders: dict[str, Callable[[np.ndarray], np.ndarray]] = dataclasses.field(default_factory=dict)
+
+    def encoded(self, features: Features) -> Features:
+        """What the other methods take."""
+        values = {name: encode(features.per_text[name]) for name, encode in self.encoders.items()}
+        return features._replace(per_text=features.per_text | values) if values else features
 
     def injections(self, features: Features, pooled: Pooled | None, without: str = "") -> list[np.ndarray]:
         """[texts, units] for each layer: what the blocks add to it."""

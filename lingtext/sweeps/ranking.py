@@ -55,7 +55,7 @@ def conclude(folder: Path, seeds: Sequence[int], metric: str) -> dict[str, Any]:
         raise UserError(f"No trial has a dev {metric}." + "".join(f" The first failed: {r}" for r in reasons[:1]))
     seed = max(scored[0]["scores"], key=lambda seed: merit({metric: scored[0]["scores"][seed]}, metric))
     best = Trial(folder, scored[0]["number"], int(seed))
-    ranking = {"metric": metric, "settings": rows, "best": best.name, "results": _score_on_test(best, folder / "best")}
+    ranking = {"metric": metric, "settings": rows, "best": best.name, "results": score_on_test(best, folder / "best")}
     factor = 100 if metric in PERCENTAGES else 1
     dots = {
         f"{row['number']:03} {describe(row['setting'])}": [factor * v for v in row["scores"].values() if v is not None]
@@ -66,7 +66,7 @@ def conclude(folder: Path, seeds: Sequence[int], metric: str) -> dict[str, Any]:
     return ranking
 
 
-def _score_on_test(trial: Trial, target: Path) -> dict[str, Any]:
+def score_on_test(trial: Trial, target: Path) -> dict[str, Any]:
     """A copy of the trial, without its results, resumes as an ordinary run."""
     source = target.with_suffix(".json")
     if not (target.exists() and source.exists() and read_json(source) == trial.name):

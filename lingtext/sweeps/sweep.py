@@ -13,7 +13,6 @@ from filelock import FileLock
 from ml_collections import ConfigDict
 
 from lingtext import config as configs
-from lingtext.checks import check
 from lingtext.data.store import input_digests
 from lingtext.errors import UserError
 from lingtext.report.pages import format_score
@@ -24,14 +23,14 @@ from lingtext.sweeps.space import Space
 from lingtext.sweeps.trials import Trial
 from lingtext.sweeps.workers import LocalWorkers
 from lingtext.training.metrics import metric_of
-from lingtext.training.run import prepare
+from lingtext.training.run import prepare, ready
 from lingtext.training.stopping import stopping_on_sigterm
 from lingtext.training.workdir import Workdir
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-_EXTRACTION = ("data.", "text.", "vectors.", "features.", "start_from", "plugins")
+_EXTRACTION = ("data.", "text.", "vectors.", "features.", "start_from", "plugins", "pretrain.", "distil.")
 
 
 def sweep(config: ConfigDict, workdir: str | Path, shard: str = "1/1") -> dict[str, Any] | None:
@@ -39,8 +38,7 @@ def sweep(config: ConfigDict, workdir: str | Path, shard: str = "1/1") -> dict[s
 
     Returns what ranking.json holds, or None while other shards have yet to end.
     """
-    config, folder = configs.resolve(config.to_dict()), Path(workdir).absolute()
-    check(config)
+    config, folder = ready(config), Path(workdir).absolute()
     space, (own, shards) = Space(config), _parse_shard(shard)
     if not (config.data.dev or config.data.dev_share or config.data.split):
         raise UserError("A sweep ranks its trials on dev, and there is no dev set. Set data.dev or data.dev_share.")

@@ -36,6 +36,8 @@ class Corpus:
     annotations: dict[str, Any] = dataclasses.field(default_factory=dict)
     # The data's other columns that extractors asked for: string [texts] each.
     columns: dict[str, pa.Array] = dataclasses.field(default_factory=dict)
+    # string [texts], as they were given. Only where an extractor needs "raw_text".
+    texts: Any = None
     # Whether these are rows that the extractors were fitted on.
     is_training: bool = False
     # Only during `fit`: int32 [texts] of positions among the sorted labels, or float32 in regression.

@@ -80,7 +80,7 @@ def tokenizer_for(settings: Mapping[str, Any]) -> Tokenizer:
 _ENTITY = regex.compile(r"&(?:amp;){0,3}(amp|lt|gt|quot|apos|nbsp|#\d{1,6}|#x[0-9a-fA-F]{1,5});")
 
 
-def _unescape(piece: str) -> str:
+def unescape(piece: str) -> str:
     """Twitter's interface and many web pages escape `<3` as `&lt;3`, at times twice over."""
     return _ENTITY.sub(lambda match: html.unescape(f"&{match[1]};"), piece) if "&" in piece else piece
 
@@ -93,7 +93,7 @@ class TweetTokenizer(Tokenizer):
         return is_plain(pieces)
 
     def split(self, piece: str) -> list[str]:
-        return [match[0] for match in TOKEN.finditer(_unescape(piece))]
+        return [match[0] for match in TOKEN.finditer(unescape(piece))]
 
 
 @TOKENIZERS.register("prose.v1")
@@ -104,7 +104,7 @@ class ProseTokenizer(Tokenizer):
         return prose.is_word(pieces)
 
     def split(self, piece: str) -> list[str]:
-        return prose.split_prose(_unescape(piece))
+        return prose.split_prose(unescape(piece))
 
 
 @TOKENIZERS.register("simple.v1")

@@ -18,7 +18,8 @@ from lingtext.training.workdir import Workdir
 class Start:
     model: Any  # a MatrixModel or NetworkModel
     columns: dict[str, np.ndarray]  # by block: where each old column is now
-    labels: np.ndarray  # where each old output is now
+    labels: np.ndarray  # where each old output is now, or -1 where it is dropped
+    keeps_units: bool = True  # in regression: whether the outputs must mean what they did
 
     @classmethod
     def of(cls, config: ConfigDict, head: str, store: Store) -> "Start":
@@ -45,15 +46,19 @@ class Start:
         last = f"layer{len(fresh['params']['layers']) - 1}"
         width = len(fresh["params"]["layers"][last]["bias"])
         outputs = (np.arange(candidates)[:, None] * (width // candidates) + self.labels).ravel()
+        kept = np.tile(self.labels >= 0, candidates)
         feeds_last = self.model.tables_of_last_layer
 
         def copy(path: Any, new: np.ndarray, old: Any) -> np.ndarray:
-            keys, new = [key.key for key in path], np.array(new)
+            keys = [key.key for key in path]
+            if keys[1] == "encoders" and keys[0] != "tables":
+                return np.array(old)
+            new = np.array(new)
             places = [np.arange(size) for size in old.shape]
             if keys[0] != "params":  # a table or a scaler, with a row for each of its block's columns
                 places[0] = self.columns[keys[1] if keys[0] == "tables" else keys[2]]
             if keys[:3] == ["params", "layers", last] or (keys[0] == "tables" and keys[1] in feeds_last):
-                places[-1] = outputs
+                places[-1], old = outputs[kept], old[..., kept]
             new[np.ix_(*places)] = old
             return new
 

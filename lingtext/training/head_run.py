@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from lingtext import config as configs
 from lingtext.data.dataset import Dataset
 from lingtext.data.store import Store
-from lingtext.heads import Head, MatrixHead, NetworkHead
+from lingtext.heads import Ensemble, Head, MatrixHead, NetworkHead
 from lingtext.report.analysis import analyse
 from lingtext.storage import read_json, save_state, write_json
 from lingtext.training.clock import Clock
 from lingtext.training.continuing import Start
+from lingtext.training.ensembles import Mix
 from lingtext.training.inputs import rank_columns
 from lingtext.training.matrices import MatrixModel
 from lingtext.training.metrics import metric_of, score_outputs, score_with_intervals
@@ -33,7 +35,11 @@ def train_head(
     """Returns its results, and leaves its model and its outputs for each held-out split in its folder."""
     if isinstance(head, MatrixHead) and place.results_file.exists():
         return read_json(place.results_file)
+    if isinstance(head, Ensemble):
+        return _mix_heads(config, head, store, place)
     started, ranking, metric = time.perf_counter(), None, metric_of(config)
+    if head.seed_offset:
+        config = configs.resolve(config.to_dict(), {"seed": config.seed + head.seed_offset})
     start = Start.of(config, name, store) if config.start_from else None
     results: dict[str, Any] = {"splits": {}}
     place.predictions.mkdir(parents=True, exist_ok=True)
@@ -51,8 +57,10 @@ def train_head(
         with clock("report"):
             if split != "predict":
                 results["splits"][split] = score_with_intervals(features.labels, outputs, labels)
-            if config.log.report and split == reported_split(store) and (wiring := model.wiring()):
-                found = analyse(wiring, store, split, config.task, lambda y, out: score_outputs(y, out, labels)[metric])
+            if config.log.report and split == reported_split(store) and (wirings := model.wirings()):
+                found = analyse(
+                    wirings[0], store, split, config.task, lambda y, out: score_outputs(y, out, labels)[metric]
+                )
                 write_json(place.analysis_file, found)
 
     model: Any
@@ -60,7 +68,10 @@ def train_head(
         # Imported late: JAX, Flax and Orbax take seconds that a refusal or a matrix head should not.
         from lingtext.training.checkpoints import best_epoch
         from lingtext.training.loop import Loop
+        from lingtext.training.pretraining import pretrain
 
+        if store.pretraining:
+            start, results["pretraining"] = pretrain(config, head, store, place, clock, ranking)
         loop = Loop(config, head, store, clock, ranking, across_hosts=True)
         if start:
             loop.start_from(start)
@@ -99,6 +110,27 @@ def train_head(
         if split not in ("train", *results["splits"]):
             evaluate(model, split)
     results["seconds"] = {"total": time.perf_counter() - started}
+    write_json(place.results_file, results)
+    return read_json(place.results_file)
+
+
+def _mix_heads(config: ConfigDict, head: Ensemble, store: Store, place: HeadFolder) -> dict[str, Any]:
+    """From what its members have left in their folders, so that none of them runs again."""
+
+    def outputs_on(split: str) -> dict[str, np.ndarray]:
+        return {name: np.load(place.beside(name).predictions / f"{split}.npy") for name in head.heads}
+
+    mix = Mix.fit(config, head, store, outputs_on("dev") if "dev" in store.splits else {})
+    members = [read_json(place.beside(name).results_file) for name in head.heads]
+    results: dict[str, Any] = {"splits": {}, "chosen": mix.weights, "devices": members[0]["devices"]}
+    results["examples_per_second"] = 1 / sum(1 / each["examples_per_second"] for each in members)
+    results["seconds"] = {"total": sum(each["seconds"]["total"] for each in members)}
+    place.predictions.mkdir(parents=True, exist_ok=True)
+    for split in (split for split in store.splits if split != "train"):
+        np.save(place.predictions / f"{split}.npy", outputs := mix(outputs_on(split)))
+        if split != "predict":
+            results["splits"][split] = score_with_intervals(store.splits[split].labels, outputs, store.labels_of(split))
+    save_state(place.model, mix.state())
     write_json(place.results_file, results)
     return read_json(place.results_file)
 

@@ -114,7 +114,8 @@ class Learned(Extractor):
         start = loop.starting_weights
         models = [trained(start)]
         start["params"]["layers"] = models[0]["params"]["layers"]
-        loop.objective["rates"]["layers"] = jax.tree.map(np.zeros_like, loop.objective["rates"]["layers"])
+        factors = loop.objective["rates"]["factors"]["params"]
+        factors["layers"] = jax.tree.map(np.zeros_like, factors["layers"])
         for fold in range(self.folds):
             if (folds == fold).all():
                 models.append(start)

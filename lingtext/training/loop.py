@@ -13,7 +13,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from lingtext.data.batches import Schedule
-from lingtext.data.dataset import Dataset
+from lingtext.data.dataset import Dataset, Features
 from lingtext.data.feeds import FEEDS
 from lingtext.data.flat_files import release
 from lingtext.errors import UserError
@@ -52,18 +52,22 @@ class Loop:
         clock: Clock,
         ranking: Ranking | None = None,
         across_hosts: bool = False,
+        scaled_as: Features | None = None,
     ) -> None:
+        """Columns are scaled as on `scaled_as`, or else on train."""
         cache_compilations()
         self.config, self.head, self.data, self.clock = config, head, data, clock
         self.train = head.training(config.train)
         self.devices = Devices(self.train.devices, clock, across_hosts)
         self.seconds_for_input = 0.0  # in waits for the feed by whose end the device had run out of work
-        start = starting_values(config, head, data, ranking)
+        start = starting_values(config, head, data, scaled_as or data.splits["train"], ranking)
         network = build_network(config, head, data.blocks, len(data.labels), start)
         self.structure, self.starting_weights = split(network)
         self.blocks, self._entries = network.blocks, network.entries
         self.splits = {name: features.only(self.blocks) for name, features in data.splits.items()}
         self.objective = objective_of(config, head, network, self.splits["train"], data.labels)
+        if data.targets is not None:
+            self.splits["train"] = self.splits["train"]._replace(labels=data.targets)
         self.trainer = Trainer(self.structure, head, self.train, self.devices)
         self.predictor = Predictor(self.structure, self.devices)
         self.use_rows(None)
@@ -74,12 +78,13 @@ class Loop:
         batch_size = min(train.batch_size, max(1, len(features.labels) // (train.min_steps or 1)))
         sizes = batch_size if train.min_steps else train.batch_size, train.steps_per_call, self.devices.count
         self.schedule = Schedule(features, *sizes, self.config.seed, rows, self.devices.host, train.window_mb * 1e6)
+        self.objective["rates"]["steps_per_epoch"] = np.float32(self.schedule.steps_per_epoch)
         with self.clock("start_feed"):
             self.feed = FEEDS[self.train.feed](self.schedule)
 
     def start_from(self, start: Start) -> None:
         self.starting_weights = start.network_weights(self.starting_weights, len(self.head.candidates))
-        if "mean" in self.objective:  # the outputs must keep their units
+        if "mean" in self.objective and start.keeps_units:
             reading = start.model.reading
             self.objective |= {"mean": np.float32(reading.shift[0]), "spread": np.float32(reading.scale)}
 
@@ -165,7 +170,8 @@ class Loop:
     def _is_done(self, history: History) -> bool:
         train, since_best = self.train, len(history) - best_epoch(history)["epoch"] if history else 0
         has_seen_enough = len(history) * self.schedule.examples >= (train.max_examples or np.inf)
-        return len(history) >= train.max_epochs or since_best >= (train.patience or np.inf) or has_seen_enough
+        epochs = min(train.max_epochs, train.decay_epochs or np.inf)  # after which the rate would be 0
+        return len(history) >= epochs or since_best >= (train.patience or np.inf) or has_seen_enough
 
     def _check_finite(self, state: TrainState) -> None:
         if step := int(jax.block_until_ready(state)["diverged"]):

@@ -101,14 +101,14 @@ class MatrixModel:
         """float32 [texts, classes] of logits, or [texts, 1] of values."""
         return self.reading(np.asarray(self.head.scores(self.examples(features)), np.float32))
 
-    def wiring(self) -> Wiring | None:
-        """None for a head that is not made of linear layers."""
+    def wirings(self) -> list[Wiring]:
+        """Its one, or none for a head that is not made of linear layers."""
         state = self.head.state
         if "kernels" not in state:
-            return None
+            return []
         inlets = [Inlet(b, 0, [state["kernels"][b.name]], **self.columns[b.name]) for b in self.blocks]
         layers = [(None, state["bias"]), *((each["kernel"], each["bias"]) for each in state.get("layers", []))]
-        return Wiring(inlets, layers, self.reading)
+        return [Wiring(inlets, layers, self.reading)]
 
     def keep_columns(self, block: str, columns: np.ndarray) -> None:
         """Follows a block that has been cut down to these columns."""

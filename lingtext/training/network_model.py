@@ -57,14 +57,16 @@ class NetworkModel:
     def outputs(self, features: Features) -> np.ndarray:
         """float32 [texts, classes] of logits, or [texts, 1] of values."""
         wiring = self._wiring
-        if self.is_on_devices or (wiring.convolution and len(features.lengths) >= _TEXTS_WORTH_COMPILING):
+        is_many = len(features.lengths) >= _TEXTS_WORTH_COMPILING
+        if self.is_on_devices or (wiring.convolution and is_many and not wiring.encoders):
             return self.reading(self.compiled(features.only(self.blocks)))
+        features = wiring.encoded(features)
         pooled = wiring.convolution.pool(features) if wiring.convolution else None
         return wiring.outputs(wiring.injections(features, pooled)).astype(np.float32)
 
     @functools.cached_property
     def _wiring(self) -> Wiring:
-        return self.wiring()
+        return self.wirings()[0]
 
     @property
     def tables_of_last_layer(self) -> list[str]:
@@ -72,10 +74,13 @@ class NetworkModel:
         last = len(self.weights["params"]["layers"]) - 1
         return [name for name, layer, size in self.entries if layer == last and not size]
 
-    def wiring(self) -> Wiring:
+    def wirings(self) -> list[Wiring]:
+        """Its one."""
         weights = self.weights
         params, tables, scalings = weights["params"], weights["tables"], weights["fixed"].get("scalers", {})
         blocks, inlets, convolution = {block.name: block for block in self.blocks}, [], None
+        encoders = {block.name: _embedder(block, weights) for block in self.blocks if block.kind == "pieces"}
+        blocks |= {name: Block(name, "dense", blocks[name].width) for name in encoders}
         layers: list[tuple[Any, np.ndarray]] = []
         if "convolution" in params:
             inputs = [block for kind in ("ids", "token") for block in self.blocks if block.kind == kind]
@@ -92,7 +97,7 @@ class NetworkModel:
                 kernels = [tables[name]] if name in tables else []
                 inlets.append(Inlet(blocks[name], len(layers), kernels + [part] * bool(size), scalings[name]))
             layers.append((own if layers else None, layer["bias"]))
-        return Wiring(inlets, layers, self.reading, convolution)
+        return [Wiring(inlets, layers, self.reading, convolution, encoders)]
 
     def keep_columns(self, block: str, columns: np.ndarray) -> None:
         """Follows a sparse block that has been cut down to these columns."""
@@ -102,6 +107,22 @@ class NetworkModel:
     def state(self) -> State:
         reading = dataclasses.asdict(self.reading)
         return {"weights": self.weights, "entries": self.entries, "reading": reading, "step": self.step}
+
+
+def _embedder(block: Block, weights: dict[str, Any]) -> Callable[[np.ndarray], np.ndarray]:
+    """A tuned encoder, which goes to the device only once it is called."""
+
+    @functools.cache
+    def built() -> Any:
+        from lingtext.models.encoder import Architecture
+        from lingtext.training.embedder import Embedder
+
+        own = weights["fixed"]["encoders"][block.name] | weights["params"]["encoders"][block.name]
+        stacks = [own[part] for part in ("frozen", "tuned") if part in own]
+        layers = {name: np.concatenate([stack[name] for stack in stacks]) for name in own["tuned"]}
+        return Embedder(Architecture.of(block.architecture), {"embeddings": own["embeddings"], "layers": layers})
+
+    return lambda ids: built()(ids)
 
 
 def _from_checkpoint(place: HeadFolder, run: Run, head: NetworkHead, step: int | None) -> State:

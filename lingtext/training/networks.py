@@ -15,6 +15,7 @@ from lingtext.data.dataset import Dataset, Features
 from lingtext.heads import NetworkHead
 from lingtext.models.network import Network, split
 from lingtext.training.inputs import Ranking, class_weights, fit_scaling, holders
+from lingtext.training.rates import rates_of
 
 
 def build_network(
@@ -24,12 +25,14 @@ def build_network(
     return Network(config, head.blocks_among(blocks, config.model), sizes, head.dropout > 0, start)
 
 
-def starting_values(config: ConfigDict, head: NetworkHead, data: Dataset, ranking: Ranking | None) -> dict[str, Any]:
-    """For `Network`. A column that the ranking drops gets a scale of 0."""
-    train, start = data.splits["train"], dict[str, Any]()
+def starting_values(
+    config: ConfigDict, head: NetworkHead, data: Dataset, train: Features, ranking: Ranking | None
+) -> dict[str, Any]:
+    """For `Network`, with scales that are fitted on `train`. A column that the ranking drops gets a scale of 0."""
+    start = dict[str, Any]()
     for block in head.blocks_among(data.blocks, config.model):
         start[block.name] = {"table": data.tables.get(block.name)}
-        if block.kind != "ids":
+        if block.kind not in ("ids", "pieces"):
             values = train.per_token[block.name] if block.kind == "token" else train.matrix(block)
             start[block.name] |= fit_scaling(values, block, config.model)
             start[block.name]["scale"] *= ranking.kept[block.name] if ranking else 1
@@ -39,7 +42,8 @@ def starting_values(config: ConfigDict, head: NetworkHead, data: Dataset, rankin
 def objective_of(config: ConfigDict, head: NetworkHead, network: Network, train: Features, labels: list[str]) -> dict:
     """What a step needs besides weights and a batch: penalties, each weight's rate, and how labels count."""
     l2, weights = np.float32(config.train.l2), split(network)[1]
-    params_l2 = jax.tree.map(lambda _: l2, weights["params"])
+    # Pretrained weights have no reason to be near zero.
+    params_l2 = jax.tree.map_with_path(lambda path, _: l2 * (path[0].key != "encoders"), weights["params"])
     own = head.l2(len(train.labels))
     last_l2 = l2 if own is None else np.repeat(own, len(labels) or 1).astype(np.float32)
 
@@ -61,9 +65,11 @@ def objective_of(config: ConfigDict, head: NetworkHead, network: Network, train:
             chance = 1 - (1 - shares.clip(1 / len(train.labels), 1)) ** head.training(config.train).batch_size
             tables_l2[name] = {"rows": (factor(name) / chance).astype(np.float32), "columns": last_l2}
 
-    rates = jax.tree.map(lambda _: np.float32(1), weights["params"])
-    objective = {"params_l2": params_l2, "tables_l2": tables_l2, "rates": rates}
-    objective["rate"] = np.float32(head.training(config.train).learning_rate)
+    objective: dict[str, Any] = {
+        "params_l2": params_l2,
+        "tables_l2": tables_l2,
+        "rates": rates_of(head.training(config.train), network),
+    }
     objective["epsilon"] = np.float32(config.train.adagrad_epsilon)
     objective["dropout"] = np.array([config.model.dropout, head.dropout], np.float32)
     if train.labels.ndim == 2:

@@ -29,6 +29,7 @@ def update_rows(
     ids: Array,
     gradients: Array,
     l2: dict[str, Array],
+    factor: Any = 1.0,
 ) -> tuple[Array, dict[str, Any]]:
     """The dense update, applied only to the rows in `ids`.
 
@@ -36,6 +37,7 @@ def update_rows(
     ids        [n], with repeats; those past the table's end are padding
     gradients  [n, size]
     l2         a penalty for the "columns" [size], times one for the "rows" [ids]; either may be a scalar
+    factor     of the optimizer's rate
     """
     # Repeats must be summed before a non-linear rule sees them. Each id elects one of its positions
     # by writing them all to one slot and reading back what stayed, which needs no sort.
@@ -54,5 +56,5 @@ def update_rows(
     rows = read(table)
     summed += read(l2["rows"])[..., None] * l2["columns"] * rows
     updates, moments = optimizer.update(summed, jax.tree.map(read, state["moments"]), rows)
-    rows = rows + updates
+    rows = rows + factor * updates
     return write(table, rows), {"moments": jax.tree.map(write, state["moments"], moments), "slots": slots}

@@ -23,8 +23,10 @@ from lingtext.report.pages import write_report
 from lingtext.storage import digest, read_json, write_json
 from lingtext.training import hosts
 from lingtext.training.clock import Clock
+from lingtext.training.environment import environment
 from lingtext.training.head_run import reported_split, train_head
 from lingtext.training.metrics import METRICS, merit, metric_of
+from lingtext.training.teaching import with_teacher
 from lingtext.training.workdir import Workdir
 
 log = logging.getLogger(__name__)
@@ -32,9 +34,15 @@ log = logging.getLogger(__name__)
 
 def prepare(config: ConfigDict) -> Store:
     """Downloads and extracts all that training will read."""
+    config = ready(config)
+    return open_store(config, input_digests(config))
+
+
+def ready(config: ConfigDict) -> ConfigDict:
+    """A copy that is complete and checked, and whose teacher, if it has one, is trained."""
     config = configs.resolve(config.to_dict())
     check(config)
-    return open_store(config, input_digests(config))
+    return with_teacher(config, train_and_evaluate)
 
 
 def train_and_evaluate(
@@ -46,8 +54,7 @@ def train_and_evaluate(
     `dev_only` is for a sweep: no test scores, cross-validation or report.
     """
     started, clock, folder = time.perf_counter(), Clock(), Workdir(workdir)
-    config = configs.resolve(config.to_dict())
-    check(config)
+    teacher, config = config.distil.teacher, ready(config)
     hosts.join(config.hosts)
     config.hosts = configs.defaults().hosts  # they are this process's, not the run's
     hosts.agree_on("their work folder", str(folder.path.absolute()))
@@ -66,11 +73,11 @@ def train_and_evaluate(
             store = open_store(config, inputs, store_folder)
             log.info("%s", "\n".join(survey.describe(store.survey)))
             check_against_store(config, store)
-    if dev_only:
-        config.log.report = False
-        store.splits = {name: store.splits[name] for name in ("train", "dev") if name in store.splits}
+    config.log.report &= not dev_only
 
     with _claimed(folder, config, inputs, store) as folder:
+        if dev_only:
+            store.splits = {name: store.splits[name] for name in ("train", "dev") if name in store.splits}
         heads, by_head = heads_of(config), {}
         for name, head in heads.items():
             if len(heads) > 1:
@@ -87,16 +94,18 @@ def train_and_evaluate(
         for split, features in store.splits.items():
             origin = split if split in named else "train"  # one that was drawn from train
             data[split] = {"rows": len(features.labels), "digest": inputs[origin], "sample": named[origin].is_sample}
+            data[split] |= {"texts": store.text_digests[split]} if split != "train" else {}
         results = by_head[best] | {
             "head": best,
             "metric": metric,
             "data": data,
             "check": store.survey,
             "heads": by_head,
+            "environment": environment(),
         }
         if config.data.folds and not (config.data.fold or dev_only):
             with clock("cross_validation"):
-                results["cross_validation"] = _cross_validate(config, folder)
+                results["cross_validation"] = _cross_validate(config, teacher, folder)
         if config.log.report:
             with clock("report"):
                 _report(config, results, store, folder)
@@ -123,11 +132,12 @@ def _claimed(folder: Workdir, config: ConfigDict, inputs: dict[str, str], store:
         yield Workdir(stack.enter_context(tempfile.TemporaryDirectory()), folder.path) if hosts.index else folder
 
 
-def _cross_validate(config: ConfigDict, folder: Workdir) -> dict[str, Any]:
-    """Each fold is a whole run of its own, so that its features are fitted without its test rows."""
+def _cross_validate(config: ConfigDict, teacher: str, folder: Workdir) -> dict[str, Any]:
+    """Each fold is a whole run of its own, so that its features and any teacher are fitted without its test rows."""
     scores = []
     for fold in range(1, config.data.folds + 1):
         data = {"data.fold": fold, "data.test": "", "data.more_tests": {}, "data.predict": ""}
+        data["distil.teacher"] = teacher
         own = configs.resolve(config.to_dict(), data | {"log.report": False, "log.tensorboard": False})
         scores.append(train_and_evaluate(own, folder.shared / "folds" / str(fold))["splits"]["test"])
     by_metric = {metric: [each[metric] for each in scores] for metric in METRICS[config.task]}

@@ -3,25 +3,32 @@
 from typing import Any
 
 from lingtext.errors import UserError
-from lingtext.heads import MatrixHead, NetworkHead, heads_of
+from lingtext.heads import Ensemble, MatrixHead, NetworkHead, heads_of
+from lingtext.storage import load_state
+from lingtext.training.ensembles import EnsembleModel, Mix
 from lingtext.training.matrices import MatrixModel
 from lingtext.training.network_model import NetworkModel
+from lingtext.training.reading import Reading
 from lingtext.training.workdir import Run, Workdir
 
 
 def open_head(workdir: Workdir, run: Run, name: str, step: int | None = None) -> Any:
-    """A MatrixModel or a NetworkModel: the checkpoint at `step`, or the one that did best on dev."""
+    """A MatrixModel, NetworkModel or EnsembleModel: the checkpoint at `step`, or the one that did best on dev."""
     heads, place = heads_of(run.config), workdir.head(name)
     if name not in heads:
         raise UserError(f"{workdir.path} has no head {name!r}. It has {', '.join(heads)}.")
     head, is_saved = heads[name], (place.model / "state.json").exists()
-    if step is not None and not place.checkpoints.is_dir() and (is_saved or isinstance(head, MatrixHead)):
+    if step is not None and not place.checkpoints.is_dir() and (is_saved or not isinstance(head, NetworkHead)):
         raise UserError(f"{workdir.path} keeps no checkpoints of the head {name}, so there is no step to choose.")
+    if isinstance(head, MatrixHead) and not head.can_be_saved:
+        raise UserError(f"The head {name} is for comparison only, and was not saved. See {place.predictions}.")
+    if not (is_saved or isinstance(head, NetworkHead)):
+        raise UserError(f"The head {name} has not been trained yet.")
+    if isinstance(head, Ensemble):
+        saved = load_state(place.model)
+        members = {member: open_head(workdir, run, member) for member in saved["weights"]}
+        return EnsembleModel(Mix(saved["weights"], Reading(**saved["reading"])), members)
     if isinstance(head, MatrixHead):
-        if not head.can_be_saved:
-            raise UserError(f"The head {name} is for comparison only, and was not saved. See {place.predictions}.")
-        if not is_saved:
-            raise UserError(f"The head {name} has not been trained yet.")
         return MatrixModel.load(place.model, head, run.blocks, len(run.labels))
 
     assert isinstance(head, NetworkHead)

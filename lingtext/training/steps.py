@@ -20,6 +20,7 @@ from lingtext.models.layers import Training
 from lingtext.models.network import Network, Weights, merge
 from lingtext.training.devices import Devices
 from lingtext.training.optimizers import init_rows, make_optimizer, update_rows
+from lingtext.training.rates import rates_at
 
 # "weights", "optimizer", "objective", "key", "step", and two running values that the loop reads once an epoch:
 # "loss", summed over steps, and "diverged", the first step whose loss was out of bounds or else 0.
@@ -27,6 +28,8 @@ TrainState = dict[str, Any]
 
 # A mean loss above this never comes down again.
 _LOSS_LIMIT = 1e6
+# A head's options that reach a step as inputs, or not at all.
+_NOT_COMPILED = ("dropout", "learning_rate", "max_epochs", "warmup_epochs", "decay_epochs", "seed_offset")
 
 
 class Trainer:
@@ -34,7 +37,7 @@ class Trainer:
         self.structure, self.head, self.devices = structure, head, devices
         self.rule, self.dtype = train.optimizer, jnp.dtype(train.dtype)
         # (state, batches [steps_per_call, rows, ...]) -> state. The old state's memory is reused.
-        its_loss: Any = type(head), repr(dataclasses.replace(head, dropout=0, learning_rate=0, max_epochs=0))
+        its_loss: Any = type(head), repr(dataclasses.replace(head, **dict.fromkeys(_NOT_COMPILED, 0)))
         self.run = devices.compile(self._steps, (structure, its_loss, self.rule, self.dtype), rows_axis=1, donate=True)
 
     def initial_state(self, weights: Weights, objective: dict[str, Any], seed: int) -> TrainState:
@@ -67,10 +70,12 @@ class Trainer:
         key = jax.random.fold_in(state["key"], state["step"])
         keys = jax.vmap(lambda row: jax.random.fold_in(key, row))(batch.rows)
         training = Training(keys, objective["dropout"], self.dtype)
-        optimizer = make_optimizer(self.rule, objective["rate"], objective["epsilon"])
-        labels, share = batch.labels, batch.weights
+        optimizer = make_optimizer(self.rule, objective["rates"]["rate"], objective["epsilon"])
+        rates, labels, share = rates_at(state["step"], objective["rates"]), batch.labels, batch.weights
+        is_soft = labels.ndim == 2 and labels.dtype == jnp.float32
+        row_loss = self.head.soft_loss if is_soft else self.head.loss
         if "class_weights" in objective:
-            share *= objective["class_weights"][labels]
+            share *= labels @ objective["class_weights"] if is_soft else objective["class_weights"][labels]
         elif "mean" in objective:
             labels = (labels - objective["mean"]) / objective["spread"]
         share /= devices.sum(share.sum()).clip(1e-30)
@@ -79,7 +84,7 @@ class Trainer:
             """This device's part of the batch's mean loss, summed over the candidates."""
             outputs = merge(self.structure, weights | {"params": params})(batch, vectors, training)
             by_candidate = outputs.reshape(len(labels), len(self.head.candidates), -1)
-            return (jax.vmap(self.head.loss, (1, None))(by_candidate, labels) @ share).sum()
+            return (jax.vmap(row_loss, (1, None))(by_candidate, labels) @ share).sum()
 
         params = weights["params"]
         loss, (gradients, row_gradients) = jax.value_and_grad(loss_here, (0, 1))(params, network.look_up(ids))
@@ -89,13 +94,12 @@ class Trainer:
         # L2 joins the gradient first, as it would if it were a term of the loss.
         gradients = jax.tree.map(lambda each, l2, old: each + l2 * old, gradients, objective["params_l2"], params)
         updates, moments = optimizer.update(gradients, state["optimizer"]["params"], params)
-        params = optax.apply_updates(params, jax.tree.map(jnp.multiply, updates, objective["rates"]))
+        params = optax.apply_updates(params, jax.tree.map(jnp.multiply, updates, rates["params"]))
         tables, table_moments = {}, {}
         for name, table in weights["tables"].items():
             flat = ids[name].ravel(), row_gradients[name].reshape(-1, table.shape[1])
-            tables[name], table_moments[name] = update_rows(
-                optimizer, table, state["optimizer"]["tables"][name], *flat, objective["tables_l2"][name]
-            )
+            own = state["optimizer"]["tables"][name], *flat, objective["tables_l2"][name], rates["tables"][name]
+            tables[name], table_moments[name] = update_rows(optimizer, table, *own)
         step = state["step"] + 1
         return state | {
             "weights": weights | {"params": params, "tables": tables},

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock, Timeout
 from ml_collections import ConfigDict
 
@@ -33,12 +34,22 @@ class Run:
 
 class HeadFolder:
     def __init__(self, workdir: Path, shared: Path, name: str) -> None:
+        self._where = workdir, shared, name
         self.checkpoints = shared / "checkpoints" / name  # a Flax head's
         self.tensorboard = workdir / "tensorboard" / name
         self.model = workdir / "heads" / name / "model"  # the finished head, as arrays
         self.predictions = workdir / "heads" / name / "predictions"
         self.results_file = workdir / "heads" / name / "results.json"
         self.analysis_file = workdir / "heads" / name / "analysis.json"
+
+    @property
+    def pretraining(self) -> "HeadFolder":
+        workdir, shared, name = self._where
+        return HeadFolder(workdir / "pretraining", shared / "pretraining", name)
+
+    def beside(self, name: str) -> "HeadFolder":
+        """Another head of the same run."""
+        return HeadFolder(*self._where[:2], name)
 
 
 class Workdir:
@@ -50,13 +61,15 @@ class Workdir:
         self.results_file = self.path / "results.json"
         self.report = self.path / "report.html"
         self.pipeline = self.path / "pipeline"
+        self.gold = self.path / "gold"  # each held-out split's labels, as the predictions number them
+        self.seen = self.path / "seen.npy"
 
     def head(self, name: str) -> HeadFolder:
         return HeadFolder(self.path, self.shared, name)
 
     def read(self, plugins: Sequence[str] = ()) -> Run:
         """Imports the run's plug-ins, or these in their place."""
-        saved = self._saved()
+        saved = self.saved()
         import_files(plugins)
         try:
             import_for_model(
@@ -70,7 +83,8 @@ class Workdir:
         blocks = [Block(**block) for block in saved["blocks"]]
         return Run(configs.resolve(saved["config"], import_plugins=False), saved["labels"], blocks, saved["inputs"])
 
-    def _saved(self) -> dict[str, Any]:
+    def saved(self) -> dict[str, Any]:
+        """`run.json` as it is."""
         if (self.path / "sweep.json").exists():
             raise UserError(f"{self.path} holds a sweep. Once it has ended, its model is in {self.path / 'best'}.")
         if not self.run_file.is_file():
@@ -90,7 +104,7 @@ class Workdir:
             if self.path.exists() and {entry.name for entry in self.path.iterdir()} - {_LOCK, "run.json.part"}:
                 raise UserError(f"{self.path} holds other files. Give --workdir a new or empty folder.")
             return
-        saved, new = self._saved(), configs.identity(config)
+        saved, new = self.saved(), configs.identity(config)
         old = new | {"plugins": tuple(saved["config"]["plugins"])}
         if old == new:  # or else its extractors may be unknown here
             old = configs.identity(configs.resolve(saved["config"], import_plugins=False))
@@ -110,7 +124,7 @@ class Workdir:
                 for key, value in configs.flatten(settings).items()
                 if key.endswith((".max_epochs", ".max_examples"))
             }
-            for settings in (self._saved()["config"], config.to_dict())
+            for settings in (self.saved()["config"], config.to_dict())
         ]
         return read_json(self.results_file) if limits[0] == limits[1] else None
 
@@ -145,6 +159,11 @@ class Workdir:
             model = {"labels": store.labels, "blocks": [dataclasses.asdict(block) for block in store.blocks]}
             write_json(self.run_file, {"format": FORMAT, "config": config.to_dict(), "inputs": inputs, **model})
             if not self.pipeline.exists():
+                self.gold.mkdir(exist_ok=True)
+                for split in store.splits.keys() - {"train", "predict"}:
+                    np.save(self.gold / f"{split}.npy", store.splits[split].labels)
+                if (store.folder / self.seen.name).exists():
+                    shutil.copyfile(store.folder / self.seen.name, self.seen)
                 draft = self.path / "pipeline.part"
                 shutil.copytree(store.folder / "pipeline", draft, dirs_exist_ok=True)
                 draft.rename(self.pipeline)

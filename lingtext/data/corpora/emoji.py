@@ -1,16 +1,22 @@
-"""The 100,000 tweets of TweetEval's emoji task, as unlabelled text."""
+"""The 100,000 tweets of TweetEval's emoji task, each labelled by the emoji that it held."""
 
 from collections.abc import Iterator
 
 from lingtext.data.resources import Resource, catalogue, fetch
 from lingtext.storage import numbered_lines
 
-LABELS = ()
-SPLITS = ("all",)
+# In the order of the files' numbers.
+LABELS = (
+    *("red heart", "heart eyes", "tears of joy", "two hearts", "fire", "smiling eyes", "sunglasses", "sparkles"),
+    *("blue heart", "kiss", "camera", "US flag", "sun", "purple heart", "wink", "hundred points", "beaming"),
+    *("Christmas tree", "camera with flash", "wink with tongue"),
+)
+_PARTS = {"train": ["train"], "dev": ["val"], "test": ["test"], "all": ["train", "val", "test"]}
+SPLITS = tuple(_PARTS)
 
 
 def resources(split: str) -> list[Resource]:
-    return [catalogue()[f"tweeteval-emoji/{part}_text.txt"] for part in ("train", "val", "test")]
+    return [catalogue()[f"tweeteval-emoji/{part}_{kind}.txt"] for part in _PARTS[split] for kind in ("text", "labels")]
 
 
 def is_sample(split: str) -> bool:
@@ -18,5 +24,6 @@ def is_sample(split: str) -> bool:
 
 
 def read(split: str) -> Iterator[tuple[str, str]]:
-    for resource in resources(split):
-        yield from ((line, "") for _, line in numbered_lines(fetch(resource)))
+    files = (numbered_lines(fetch(resource)) for resource in resources(split))
+    for texts, labels in zip(files, files, strict=True):
+        yield from ((text, LABELS[int(label)]) for (_, text), (_, label) in zip(texts, labels, strict=True))

@@ -1,0 +1,25 @@
+"""SemEval-2017, whose training set holds the 2015 test. So this model must never be scored on 2015, or teach for it."""
+
+from ml_collections import ConfigDict
+
+from lingtext.config import defaults
+
+
+def get_config() -> ConfigDict:
+    config = defaults()
+    config.data.train = "semeval:2013train+2013dev+2013test+2014test+2014sarcasm+2015test+2016train+2016dev+2016test"
+    config.data.dev = "semeval:2016devtest"
+    config.data.test = "semeval:2017test"
+    config.data.deduplicate = True
+    encoder = {"extractor": "tuned_encoder", "model": "sentence-transformers/all-MiniLM-L6-v2", "max_pieces": 64}
+    config.features = {"encoder": encoder}
+    config.train.optimizer = "adam"
+    config.train.learning_rate = 0.001
+    config.train.rates = {"encoder": 0.1}
+    config.train.batch_size = 32
+    config.train.warmup_epochs = 0.1
+    config.train.decay_epochs = 1.0
+    # Every class counts alike in macro recall.
+    config.train.metric = "macro_recall"
+    config.train.class_weights = "balanced"
+    return config

@@ -1,0 +1,20 @@
+"""For accuracy on SemEval: a fine-tuned RoBERTa and lingCNN as one ensemble. It takes hours on a small CPU."""
+
+from ml_collections import ConfigDict
+
+from lingtext.config import load
+
+
+def get_config() -> ConfigDict:
+    config = load("semeval", {"features.encoder": {"extractor": "tuned_encoder", "model": "FacebookAI/roberta-base"}})
+    config.features.encoder.max_pieces = 64
+    config.features.encoder.frozen_layers = 4  # spares a quarter of the time
+    tuning = {"optimizer": "adam", "learning_rate": 0.001, "batch_size": 32, "warmup_epochs": 0.2, "decay_epochs": 2}
+    with config.unlocked():
+        config.heads = {
+            "encoder": {"head": "softmax", "blocks": ("encoder",), **tuning},
+            "lingcnn": {"head": "softmax", "blocks": tuple(name for name in config.features if name != "encoder")},
+            "ensemble": {},
+        }
+    config.train.feed = "direct"
+    return config

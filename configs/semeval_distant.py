@@ -1,0 +1,14 @@
+"""The lingCNN of `semeval`, after one pass over tweets that are labelled by their emoticons."""
+
+from ml_collections import ConfigDict
+
+from lingtext.config import load
+
+
+def get_config() -> ConfigDict:
+    config = load("semeval")
+    config.pretrain.data = ("sentiment140:train",)
+    config.pretrain.rows = 400_000
+    config.pretrain.learning_rate = 0.03
+    config.train.feed = "direct"
+    return config

@@ -1,0 +1,49 @@
+"""A head that is a weighted sum of other heads' logits or values."""
+
+import dataclasses
+
+from ml_collections import ConfigDict
+
+from lingtext.errors import UserError
+from lingtext.heads.head import HEADS, Head
+
+
+@HEADS.register("ensemble.v1")
+@dataclasses.dataclass
+class Ensemble(Head):
+    """The run's other heads, each with several seeds, weighted on dev and saved as one model."""
+
+    tasks = ("classification", "multilabel", "regression")
+    members: tuple[str, ...] = ()  # none means all that can be saved
+    seeds: int = 1  # for each
+
+    def check(self) -> None:
+        if self.seeds < 1 or self.blocks or self.rank or self.seed_offset:
+            raise UserError("seeds must be at least 1, and blocks, rank and seed_offset belong to its members.")
+
+    def copies(self, member: str) -> list[str]:
+        """The names of a member's heads, one for each seed."""
+        return [member, *(f"{member}_seed{number}" for number in range(1, self.seeds))]
+
+    @property
+    def heads(self) -> list[str]:
+        return [name for member in self.members for name in self.copies(member)]
+
+
+def heads_of(config: ConfigDict) -> dict[str, Head]:
+    """The config's heads by name, in the order of training. With none to train, the plain one for its task."""
+    named = {name: HEADS[options.pop("head")](**options) for name, options in config.heads.to_dict().items()}
+    ensembles = {name: head for name, head in named.items() if isinstance(head, Ensemble)}
+    plain = "regression" if config.task == "regression" else "softmax"
+    own = {name: head for name, head in named.items() if name not in ensembles} or {plain: HEADS[plain]()}
+    savable, heads = [name for name, head in own.items() if getattr(head, "can_be_saved", True)], dict(own)
+    for name, ensemble in ensembles.items():
+        ensemble.members = tuple(dict.fromkeys(ensemble.members or savable))
+        if not ensemble.members or not set(ensemble.members) <= set(savable):
+            raise UserError(f"heads.{name}: members must be among the heads that can be saved: {', '.join(savable)}.")
+        for member in ensemble.members:
+            for number, copy in list(enumerate(ensemble.copies(member)))[1:]:
+                if copy in named:
+                    raise UserError(f"heads.{name} needs the name {copy} for a seed of {member}. Rename that head.")
+                heads[copy] = dataclasses.replace(own[member], seed_offset=own[member].seed_offset + number)
+    return heads | ensembles

@@ -1,0 +1,36 @@
+"""Small tables of results, as Markdown, CSV or LaTeX."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from lingtext.errors import UserError
+from lingtext.features.exports import not_a_formula
+
+SUFFIXES = {"markdown": ".md", "csv": ".csv", "latex": ".tex"}
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+_LATEX |= {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}"} | {mark: f"\\{mark}" for mark in "&%$#_{}"}
+
+
+def render(header: Sequence[str], rows: Sequence[Sequence[Any]], form: str = "markdown") -> str:
+    """Floats get two decimals, and None is an empty cell."""
+    if form not in SUFFIXES:
+        raise UserError(f"A table's format is one of {', '.join(SUFFIXES)}, and not {form!r}.")
+    cells = [[_text(cell) for cell in row] for row in (header, *rows)]
+    if form == "csv":
+        text = io.StringIO()
+        safe = ([cell if re.fullmatch(r"-?[\d.]+", cell) else not_a_formula(cell) for cell in row] for row in cells)
+        csv.writer(text, lineterminator="\n").writerows(safe)
+        return text.getvalue()
+    if form == "latex":
+        first, *rest = (" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in cells)
+        lines = [rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\hline", first, r"\hline", *rest]
+        return "\n".join([*lines, r"\hline", r"\end{tabular}", ""])
+    first, *rest = ("| " + " | ".join(re.sub(r"([|<\\])", r"\\\1", cell) for cell in row) + " |" for row in cells)
+    return "\n".join([first, "|---" * len(header) + "|", *rest, ""])
+
+
+def _text(cell: Any) -> str:
+    return "" if cell is None else f"{cell:.2f}" if isinstance(cell, float) else " ".join(str(cell).splitlines())
