@@ -177,7 +177,10 @@ def identity(config: ConfigDict) -> dict[str, Any]:
 
 
 def default_workdir(name: str, config: ConfigDict) -> str:
-    return f"runs/{Path(name).stem}-{digest(identity(config))[:8]}"
+    """Only what differs from the defaults counts, so that a later version's new keys do not rename the folder."""
+    usual = flatten(_DEFAULTS)
+    own = {key: value for key, value in identity(config).items() if usual.get(key) != value}
+    return f"runs/{Path(name).stem}-{digest(own)[:8]}"
 
 
 def block_settings(model: ConfigDict, block: str) -> dict[str, Any]:

@@ -49,10 +49,10 @@ def train_head(
             ranking = rank_columns(store.splits["train"], blocks, head.rank, config.seed)
         results["ranking"] = list(zip(ranking.columns.tolist(), ranking.scores.tolist(), strict=True))
 
-    def evaluate(model: Any, split: str) -> None:
+    def evaluate(model: Any, split: str, outputs: Any = None) -> None:
         features, labels = store.splits[split], store.labels_of(split)
         with clock("evaluate"):
-            outputs = model.outputs(features)
+            outputs = model.outputs(features) if outputs is None else outputs
         np.save(place.predictions / f"{split}.npy", outputs)
         with clock("report"):
             if split != "predict":
@@ -79,6 +79,8 @@ def train_head(
         model, history = loop.fit(place)
         with clock("checkpoint"):
             save_state(place.model, model.state())
+        if "dev" in store.splits:
+            evaluate(model, "dev", loop.best_on_dev)
         best = best_epoch(history)
         results |= {
             "best": {"epoch": best["epoch"], "step": best["step"], "metric": metric},

@@ -71,6 +71,7 @@ class Loop:
         self.trainer = Trainer(self.structure, head, self.train, self.devices)
         self.predictor = Predictor(self.structure, self.devices)
         self.use_rows(None)
+        self.best_on_dev: np.ndarray | None = None  # the best epoch's outputs, if this process has scored it
 
     def use_rows(self, rows: np.ndarray | None) -> None:
         """Makes epochs of these training rows, or of all."""
@@ -183,11 +184,11 @@ class Loop:
         spread, mean = float(self.objective.get("spread", 1)), float(self.objective.get("mean", 0))
         return [Reading(len(self.head.candidates), i, spread, [mean]) for i in range(len(self.head.candidates))]
 
-    def score_dev(self, state: TrainState) -> tuple[dict[str, Any], Reading]:
-        """The scores of the candidate that does best on dev. Without dev, no scores and the middle candidate."""
+    def score_dev(self, state: TrainState) -> tuple[dict[str, Any], Reading, np.ndarray | None]:
+        """The scores and outputs of the candidate that does best on dev. Without dev, only the middle candidate."""
         readings = self._readings
         if "dev" not in self.splits:
-            return {}, readings[len(readings) // 2]
+            return {}, readings[len(readings) // 2], None
         with self.clock("evaluate"):
             outputs = self.predictor(state["weights"], self.splits["dev"])
         if not np.isfinite(outputs).all():
@@ -195,13 +196,14 @@ class Loop:
         gold, labels = self.splits["dev"].labels, self.data.labels_of("dev")
         best = max(readings, key=lambda each: merit(score_outputs(gold, each(outputs), labels), metric_of(self.config)))
         best = best.fitted(outputs, gold, labels, self.config)
-        return score_outputs(gold, best(outputs), labels), best
+        return score_outputs(gold, best(outputs), labels), best, best(outputs)
 
     def _record(self, state: TrainState, history: History, seconds: float) -> dict[str, Any]:
         """Scores the epoch just ended. Without dev, the latest is the best."""
-        (scores, reading), metric = self.score_dev(state), metric_of(self.config)
+        (scores, reading, outputs), metric = self.score_dev(state), metric_of(self.config)
         dev = {name: scores[name] for name in METRICS[self.config.task] if scores}
         is_best = not (history and dev) or merit(dev, metric) > merit(best_epoch(history)["dev"], metric)
+        self.best_on_dev = outputs if is_best else self.best_on_dev
         epoch, loss = len(history) + 1, float(state["loss"]) / self.schedule.steps_per_epoch
         verdict = f", dev {metric} {dev[metric] or 0:.4f}{' (best)' * is_best}" if dev else ""
         log.info("Epoch %d: loss %.4f%s", epoch, loss, verdict)
