@@ -73,8 +73,8 @@ def test_early_stopping_keeps_the_best_and_the_latest(small, tmp_path, monkeypat
     values, score_dev = iter([0.5, 0.4, 0.7, 0.6, 0.7, 0.65]), loop.Loop.score_dev
 
     def scripted(self, state):
-        scores, reading = score_dev(self, state)
-        return scores | {"macro_f1": next(values, 1.0)}, reading
+        scores, *rest = score_dev(self, state)
+        return scores | {"macro_f1": next(values, 1.0)}, *rest
 
     monkeypatch.setattr(loop.Loop, "score_dev", scripted)
     results = train_and_evaluate(small({"train.max_epochs": 30, "train.patience": 3}), tmp_path)
