@@ -11,7 +11,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from lingtext import config as configs
 from lingtext.report.tables import SUFFIXES, render
+from lingtext.training.run import train_and_evaluate
 
 # The Zhang corpora, in the order of the papers' tables.
 CORPORA = {
@@ -34,6 +36,13 @@ def run_command(*arguments: str, empty_cache: bool = False) -> tuple[dict[str, A
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment)
         seconds = time.perf_counter() - start
         return json.loads(Path(folder, "run/results.json").read_text("utf-8")), seconds
+
+
+def kept_run(name: str, overrides: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The default work folder of a config, and its results. It is trained only if it has not been."""
+    config = configs.load(name, overrides)
+    folder = configs.default_workdir(name, config)
+    return folder, train_and_evaluate(config, folder)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], stem: Path | None = None) -> None:

@@ -27,9 +27,9 @@ def compare(corpus: str) -> list[float]:
     ours, noisy = (100 * each["splits"]["test"]["accuracy"] for each in (results, run_command(*data, *_NOISE)[0]))
     train, test = (list(Source(f"{corpus}:{split}").examples()) for split in ("train", "test"))
     start = time.perf_counter()
-    linear = 100 * peers.scikit_learn(train, test)
+    linear = 100 * peers.accuracy(peers.scikit_learn(train), test)
     their_seconds = time.perf_counter() - start
-    fasttext = 100 * peers.fasttext(train, test)
+    fasttext = 100 * peers.accuracy(peers.fasttext(train), test)
     return [fasttext, linear, ours, ours - max(fasttext, linear), noisy - ours, seconds, seconds / their_seconds]
 
 

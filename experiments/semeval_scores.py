@@ -1,30 +1,26 @@
-"""lingCNN's scores on SemEval over several seeds, and how much of the command's time its steps take.
+"""A SemEval config's scores for each head, as the mean and the standard deviation over seeds.
 
     python -m experiments.semeval_scores [--config=semeval] [--seeds=3]
 
-Each seed is the whole `lingtext` command in a process of its own, on warm caches.
+The runs are kept under runs/, where they resume, and where a student finds its teacher.
 """
 
-import numpy as np
 from absl import app, flags
 
-from experiments.common import print_table, run_command
+from experiments.common import kept_run, mean_and_spread, print_table
 
 CONFIG = flags.DEFINE_string("config", "semeval", "The config to run.")
-SEEDS = flags.DEFINE_integer("seeds", 3, "How many seeds, from 0.")
+SEEDS = flags.DEFINE_integer("seeds", 3, "How many seeds, from 0.", lower_bound=1)
 
 
 def main(_: list[str]) -> None:
-    config = f"--config={CONFIG.value}"
-    run_command(config, "--config.train.max_epochs=1")  # fills the caches
-    rows = []
-    for seed in range(SEEDS.value):
-        results, seconds = run_command(config, f"--config.seed={seed}")
-        scores = [100 * split["f1_pos_neg"] for split in results["splits"].values()]
-        in_steps = (results["seconds"]["train"] + results["seconds"]["evaluate"]) / seconds
-        rows.append([seed, *scores, len(results["history"]), seconds, 100 * in_steps])
-    header = ["seed", *results["splits"], "epochs", "seconds", "% in steps"]
-    print_table(header, [*rows, ["mean", *np.mean(rows, axis=0)[1:].tolist()]])
+    runs = [kept_run(CONFIG.value, {"seed": seed})[1] for seed in range(SEEDS.value)]
+    metric, splits = runs[0]["metric"], list(runs[0]["splits"])
+
+    def cell(head: str, split: str) -> str:
+        return mean_and_spread([100 * run["heads"][head]["splits"][split][metric] for run in runs])
+
+    print_table([metric, *splits], [[head, *(cell(head, split) for split in splits)] for head in runs[0]["heads"]])
 
 
 if __name__ == "__main__":
