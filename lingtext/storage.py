@@ -64,6 +64,8 @@ def folder_digest(folder: Path) -> str:
 def read_json(path: Path, **options: Any) -> Any:
     try:
         return json.loads(path.read_bytes(), **options)
+    except UserError:
+        raise
     except ValueError as error:
         raise UserError(f"{path} is damaged: {error}.") from None
 
@@ -127,8 +129,11 @@ def load_state(folder: Path) -> State:
         if "$file" not in group:
             return group
         path = folder / Path(group["$file"]).name
-        if path.suffix == ".npy":
-            return np.asarray(np.load(path, mmap_mode="c"))
-        return pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0).column(0)
+        try:
+            if path.suffix == ".npy":
+                return np.asarray(np.load(path, mmap_mode="c"))
+            return pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0).column(0)
+        except (ValueError, EOFError):  # NumPy's own message would advise unpickling it
+            raise UserError(f"{path} is damaged.") from None
 
     return read_json(folder / "state.json", object_hook=follow)

@@ -40,7 +40,7 @@ def test_an_epoch_holds_every_row_and_token_once(train, batch_size, steps_per_ca
 
 def test_the_order_is_a_function_of_seed_and_epoch_alone(train):
     def order(seed, epoch, devices=1):
-        rows = Schedule(train, 30, 1, devices, seed).plan(epoch)[0]
+        rows = np.array(Schedule(train, 30, 1, devices, seed).plan(epoch)[0])
         return rows[rows >= 0].tolist()
 
     assert order(0, 3) == order(0, 3) == order(0, 3, devices=4)
@@ -75,8 +75,20 @@ def test_windows_hold_every_row_once_and_mix_a_sorted_file():
     rows = 40_000
     labels, values = np.arange(rows, dtype=np.int32) * 2 // rows, {"x": np.zeros((rows, 1), np.float32)}
     features = Features.of([Block("x", "dense", 1)], values, np.zeros(rows), labels)
-    planned = Schedule(features, 100, 1, 1, 0, window_bytes=rows * 1.1).plan(0)[0].reshape(4, -1)
+    planned = np.reshape(Schedule(features, 100, 1, 1, 0, window_bytes=rows * 1.1).plan(0)[0], (4, -1))
     assert sorted(planned.ravel()) == list(range(rows))
     for window in planned:
         assert 0.35 < labels[window].mean() < 0.65
         assert len(set(window // 40)) < 500  # of 1,000 stretches, nearly all of which a plain shuffle would touch
+
+
+@pytest.mark.parametrize("feed", ["direct", "tfdata", "resident"])
+def test_a_long_text_pads_no_others_and_loses_no_token(feed):
+    lengths = np.array([20] * 297 + [5000, 300, 310])
+    features = Features.of([Block("words", "ids", 2)], {"words": np.ones(lengths.sum(), np.int32)}, lengths)
+    schedule = Schedule(features, 100, 2, 1, 0)
+    calls = list(FEEDS[feed](schedule)(0, 0))
+    shapes = sorted(call.blocks["words"].shape for call in calls)
+    assert shapes == [(1, 1, 8192), (1, 2, 512), (2, 100, 20), (2, 100, 20)]
+    assert sum(call.blocks["words"].sum() for call in calls) == lengths.sum()
+    assert (schedule.calls_per_epoch, schedule.steps_per_epoch) == (4, 5)

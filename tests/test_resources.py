@@ -91,6 +91,12 @@ def test_a_local_copy_comes_first_and_is_checked(site, write):
     assert site.asked == []
 
 
+def test_a_damaged_download_is_fetched_again(site):
+    wanted = resource(site.publish("words.txt", CONTENT))
+    fetch(wanted).write_bytes(CONTENT[:3])
+    assert fetch(wanted).read_bytes() == CONTENT
+
+
 def test_a_wrong_digest_shows_both_values(site, tmp_path):
     with pytest.raises(UserError, match=f"{DIGEST}, not {'0' * 64}"):
         fetch(resource(site.publish("words.txt", CONTENT), digest="0" * 64))

@@ -1,3 +1,7 @@
+import types
+
+from lingtext.training import lead
+
 """Equalities of one training step. Plain SGD shows a wrong scale that AdaGrad would hide."""
 
 import jax
@@ -136,3 +140,14 @@ def test_bfloat16_rounds_the_products_and_keeps_float32_weights(small, four_rows
     state, _ = after(small(SGD | {"train.dtype": "bfloat16"}), [[0, 1, 2, 3]])
     assert 0 < abs(state["loss"] / four_rows[0]["loss"] - 1) < 2**-7
     assert {array.dtype.name for array in jax.tree.leaves(state["weights"])} == {"float32"}
+
+
+@pytest.mark.parametrize(("seconds", "megabytes", "waits"), [(5, 0, 19), (0.125, 0, 3), (0.001, 0, 1), (0.001, 25, 10)])
+def test_python_leads_the_device_by_a_second_or_a_few_batches(monkeypatch, seconds, megabytes, waits):
+    done = [0]  # the calls that had been made at each wait
+    monkeypatch.setattr(lead.jax, "block_until_ready", done.append)
+    monkeypatch.setattr(lead, "time", types.SimpleNamespace(perf_counter=lambda: seconds * done[-1]))
+    gate, batches = lead.Lead(), np.empty(megabytes * 10**6, np.uint8)
+    for made in range(20):
+        gate.make_room(made, batches)
+    assert len(done) - 1 == waits

@@ -69,7 +69,7 @@ def test_a_run_moves_between_one_device_and_four(small, tmp_path, feed):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), one, mixed)
 
 
-def test_early_stopping_keeps_the_best_and_the_latest(small, tmp_path, monkeypatch):
+def test_early_stopping_keeps_the_two_best_and_the_two_latest(small, tmp_path, monkeypatch):
     values, score_dev = iter([0.5, 0.4, 0.7, 0.6, 0.7, 0.65]), loop.Loop.score_dev
 
     def scripted(self, state):
@@ -79,7 +79,7 @@ def test_early_stopping_keeps_the_best_and_the_latest(small, tmp_path, monkeypat
     monkeypatch.setattr(loop.Loop, "score_dev", scripted)
     results = train_and_evaluate(small({"train.max_epochs": 30, "train.patience": 3}), tmp_path)
     assert (results["best"]["epoch"], len(results["history"])) == (3, 6)
-    assert steps(tmp_path) == [3 * 16, 6 * 16]
+    assert steps(tmp_path) == [1 * 16, 3 * 16, 5 * 16, 6 * 16]
     assert lingtext.load(tmp_path).step == 3 * 16
 
 
@@ -110,13 +110,14 @@ def test_a_folder_in_use_is_refused(small, tmp_path):
 
 def test_divergence_is_named_and_the_last_good_checkpoint_survives(trained, small, tmp_path, monkeypatch):
     folder = shutil.copytree(trained, tmp_path / "run")
-    latest = Checkpoints.latest_state
+    latest = loop.latest_sound
 
-    def with_a_wild_rate(self, like):
-        state = latest(self, like)
-        return state | {"objective": state["objective"] | {"rate": np.float32(1e30)}}
+    def with_a_wild_rate(*arguments):
+        progress = latest(*arguments)
+        progress.state["objective"]["rates"]["rate"] = np.float32(1e30)
+        return progress
 
-    monkeypatch.setattr(Checkpoints, "latest_state", with_a_wild_rate)
+    monkeypatch.setattr(loop, "latest_sound", with_a_wild_rate)
     with pytest.raises(UserError, match="diverged at step 50.*learning_rate lower"):
         train_and_evaluate(small({"train.max_epochs": 5}), folder)
     np.testing.assert_equal(latest_weights(folder), latest_weights(trained))

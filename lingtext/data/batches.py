@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numba
@@ -15,6 +15,8 @@ from lingtext.data.flat_files import release
 
 # Enough that a window is a fair sample even of a file that is sorted by label.
 _STRETCHES_IN_WINDOW = 256
+# A text is *long* past both of these, the second in times the length that nine texts in ten stay within.
+_LONG, _TIMES_USUAL = 256, 4
 
 
 class Shape(NamedTuple):
@@ -102,7 +104,8 @@ def size_of(features: Features) -> int:
 class Schedule:
     """The training batches, as a pure function of the seed, the epoch and the position in it.
 
-    An epoch is a list of *calls*. A call holds `steps_per_call` batches of one shape.
+    An epoch is a list of *calls*. A call holds `steps_per_call` batches of one shape. Long texts have calls
+    of their own, each of one batch with fewer rows, so that they pad no others.
     """
 
     def __init__(
@@ -125,9 +128,12 @@ class Schedule:
         self.batch_size, self.devices, self.seed = batch_size, devices, seed
         self._rows = np.arange(len(features.lengths), dtype=np.int32) if rows is None else rows
         self.examples = len(self._rows)
-        self.steps_per_epoch = -(-self.examples // batch_size)
-        self.steps_per_call = min(steps_per_call, self.steps_per_epoch)
-        self.calls_per_epoch = -(-self.steps_per_epoch // self.steps_per_call)
+        self._long = self._set_long_texts_apart()
+        steps = -(-len(self._rows) // batch_size)
+        self.steps_per_call = min(steps_per_call, steps)
+        self._usual_calls = -(-steps // self.steps_per_call)
+        apart = sum(-(-len(its) // size) for _, size, its in self._long)
+        self.steps_per_epoch, self.calls_per_epoch = steps + apart, self._usual_calls + apart
         self.plan = functools.lru_cache(maxsize=2)(self._plan)
 
     def batches(self, epoch: int, call: int) -> Batch:
@@ -137,14 +143,43 @@ class Schedule:
             release(self.features)
         return gather(self.features, rows[call], shapes[call])
 
-    def _plan(self, epoch: int) -> tuple[np.ndarray, list[Shape]]:
-        """This host's rows [calls, steps_per_call, rows], and each call's shape."""
-        random = np.random.default_rng([self.seed, epoch])
-        per_call = self.steps_per_call * self.batch_size
-        order = self._rows[random.permutation(self.examples)]
+    def _set_long_texts_apart(self) -> list[tuple[int, int, np.ndarray]]:
+        """Takes them out of `_rows`. Returns each padded length, its batch size, and the texts that have it."""
+        spans = self._spans[self._rows]
+        if spans.max() <= _LONG:
+            return []
+        limit = max(_LONG, _TIMES_USUAL * int(np.quantile(spans, 0.9, method="higher")))
+        long, lengths = self._rows[spans > limit], padded_length(spans[spans > limit], 1)
+        self._rows, groups = self._rows[spans <= limit], []
+        for length in np.unique(lengths).tolist():
+            its = long[lengths == length]
+            groups.append((length, min(len(its), max(1, self.batch_size * limit // _TIMES_USUAL // length)), its))
+        return groups
+
+    def _plan(self, epoch: int) -> tuple[list[np.ndarray], list[Shape]]:
+        """For each call, this host's rows [steps, rows] and its shape."""
+        random, (host, hosts) = np.random.default_rng([self.seed, epoch]), self._host
+
+        def calls_of(rows: np.ndarray, lengths: Iterable[int]) -> list[tuple[np.ndarray, Shape]]:
+            # Padding lets any number of devices share a batch, which so stays the same batch.
+            rows = np.pad(rows, [(0, 0), (0, 0), (0, -rows.shape[2] % self.devices)], constant_values=-1)
+            shapes = (Shape(*each, self.devices // hosts) for each in zip(lengths, self._capacities(rows), strict=True))
+            return list(zip(np.split(rows, hosts, axis=-1)[host], shapes, strict=True))
+
+        calls = calls_of(*self._usual(random))
+        for length, size, its in self._long:
+            rows = np.pad(random.permutation(its), (0, -len(its) % size), constant_values=-1).reshape(-1, 1, size)
+            for call in calls_of(rows, [length] * len(rows)):
+                calls.insert(random.integers(len(calls) + 1), call)
+        return [rows for rows, _ in calls], [shape for _, shape in calls]
+
+    def _usual(self, random: np.random.Generator) -> tuple[np.ndarray, list[int]]:
+        """The rows [calls, steps_per_call, batch_size] of the texts that are not long, and each call's length."""
+        per_call, examples = self.steps_per_call * self.batch_size, len(self._rows)
+        order = self._rows[random.permutation(examples)]
         if self._spans.any():
             order = order[np.argsort(padded_length(self._spans, 4)[order], kind="stable")]
-        firsts, windows = np.arange(0, self.examples, per_call), np.zeros(self.examples, np.uint16)
+        firsts, windows = np.arange(0, examples, per_call), np.zeros(examples, np.uint16)
         if self._windows > 1:
             count = self._windows * _STRETCHES_IN_WINDOW
             of_stretch = (random.permutation(count) // _STRETCHES_IN_WINDOW).astype(np.uint16)
@@ -152,18 +187,13 @@ class Schedule:
             order, windows = order[np.argsort(windows, kind="stable")], np.sort(windows, kind="stable")
         lengths = padded_length(np.maximum.reduceat(self._spans[order], firsts), 4)
 
-        rows: np.ndarray = np.full((self.calls_per_epoch, per_call), -1, np.int32)
-        for call in range(self.calls_per_epoch):  # mixes the lengths within a call that spans several
+        rows: np.ndarray = np.full((self._usual_calls, per_call), -1, np.int32)
+        for call in range(self._usual_calls):  # mixes the lengths within a call that spans several
             members = random.permutation(order[call * per_call : (call + 1) * per_call])
             rows[call, : len(members)] = members
-        rows = rows.reshape(-1, self.steps_per_call, self.batch_size)
-        # Padding lets any number of devices share a batch, which so stays the same batch.
-        rows = np.pad(rows, [(0, 0), (0, 0), (0, -self.batch_size % self.devices)], constant_values=-1)
-        shuffled = random.permutation(self.calls_per_epoch)
+        shuffled = random.permutation(self._usual_calls)
         shuffled = shuffled[np.argsort(windows[firsts][shuffled], kind="stable")]
-        rows, lengths, (host, hosts) = rows[shuffled], lengths[shuffled].tolist(), self._host
-        shapes = [Shape(*each, self.devices // hosts) for each in zip(lengths, self._capacities(rows), strict=True)]
-        return np.split(rows, hosts, axis=-1)[host], shapes
+        return rows.reshape(-1, self.steps_per_call, self.batch_size)[shuffled], lengths[shuffled].tolist()
 
     def _capacities(self, rows: np.ndarray) -> list[tuple[int, ...]]:
         """For each call. All the bags grow by one factor from their usual size, or their shapes would multiply."""

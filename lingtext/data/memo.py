@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lingtext.data.cache import cache_dir
+from lingtext.data.cache import cache_dir, is_sound, seal
 from lingtext.progress import progress
 from lingtext.storage import load_state, save_state
 from lingtext.text.hashing import among
@@ -20,8 +20,7 @@ class Memo:
 
     def __init__(self, kind: str, key: str, title: str) -> None:
         self._folder, self._title, self._lock = cache_dir() / kind / key, title, threading.Lock()
-        # A part's state.json is written last, so an interrupted one is not seen.
-        self._parts = [path.parent for path in sorted(self._folder.glob("*/state.json"))]
+        self._parts = list(filter(is_sound, sorted(self._folder.glob("*"))))
 
     def rows(self, hashes: np.ndarray, sizes: np.ndarray, compute: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """float32 [hashes, ...], for at least one. `compute` gets positions, of inputs whose `sizes` are alike."""
@@ -38,6 +37,7 @@ class Memo:
                     positions = missing[start : start + _ROWS_IN_PART]
                     found.append((hashes[positions], np.asarray(compute(positions), np.float32)))
                     save_state(path := self._folder / uuid.uuid4().hex, {"hashes": found[-1][0], "rows": found[-1][1]})
+                    seal(path)
                     self._parts.append(path)
                     bar.update(len(positions))
         known, rows = map(np.concatenate, zip(*found, strict=True))

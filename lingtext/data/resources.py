@@ -58,16 +58,16 @@ def find(resource: Resource) -> Path | None:
 
 def fetch(resource: Resource) -> Path:
     """The checked file, downloaded first if need be."""
-    path = find(resource)
-    if path is None:
-        path = cache_dir() / "data" / resource.path
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(cache_dir() / "data.lock"):
-            if not path.exists():
-                _download(resource, path)
-    elif problem := _mismatch(resource, path):
+    path, own = find(resource), cache_dir() / "data" / resource.path
+    if path and not (problem := _mismatch(resource, path)):
+        return path
+    if path and (path != own or not resource.addresses):
         raise UserError(f"{path} is not the published file: {problem}. Replace it, or remove it to download it.")
-    return path
+    own.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(cache_dir() / "data.lock"):
+        if not own.exists() or _mismatch(resource, own):  # unless another process has just fetched it
+            _download(resource, own)
+    return own
 
 
 def _mismatch(resource: Resource, path: Path) -> str | None:

@@ -20,12 +20,14 @@ from lingtext.errors import UserError
 from lingtext.heads import NetworkHead
 from lingtext.models.network import Weights, split
 from lingtext.progress import progress
-from lingtext.training.checkpoints import Checkpoints, History, best_epoch
+from lingtext.training import hosts
+from lingtext.training.checkpoints import Checkpoints, History, best_epoch, latest_sound, weights_at
 from lingtext.training.clock import Clock
 from lingtext.training.continuing import Start
 from lingtext.training.curves import curves
 from lingtext.training.devices import Devices, cache_compilations
 from lingtext.training.inputs import Ranking
+from lingtext.training.lead import Lead
 from lingtext.training.metrics import METRICS, merit, metric_of, score_outputs
 from lingtext.training.network_model import NetworkModel
 from lingtext.training.networks import build_network, objective_of, starting_values
@@ -37,8 +39,6 @@ from lingtext.training.workdir import HeadFolder
 log = logging.getLogger(__name__)
 
 _CALLS_TO_PROFILE = 20
-# JAX would queue dozens of calls, each holding its batches. Large ones wait for the call before instead.
-_BYTES_WORTH_WAITING = 2_000_000
 
 
 class Loop:
@@ -96,14 +96,20 @@ class Loop:
     def fit(self, place: HeadFolder) -> tuple[NetworkModel, History]:
         """Trains on from the latest checkpoint, if there is one. Returns the model that did best on dev."""
         clock, log_settings = self.clock, self.config.log
-        with deferred_signals() as signals, Checkpoints(place.checkpoints) as checkpoints:
-            state, (history, unfinished) = self.initial_state(), checkpoints.progress()
+        state = self.initial_state()
+        step, history, unfinished, saved = latest_sound(place.checkpoints, state)
+        hosts.agree_on("the step to resume at", step)
+        with deferred_signals() as signals, Checkpoints(place.checkpoints, step) as checkpoints:
             # Shapes are all that is needed of these from here on, and a table may take gigabytes.
             self.starting_weights = jax.tree.map(np.empty_like, self.starting_weights)
-            if history or unfinished:
-                log.info("Resuming after step %d.", (unfinished or history[-1])["step"])
-                state = checkpoints.latest_state(state)
-            state, pauses = self.devices.put(state), Pauses(signals, self.train.save_minutes)
+            if step:
+                log.info("Resuming after step %d.", step)
+            state, history, pauses = (
+                self.devices.put(saved or state),
+                list(history),
+                Pauses(signals, self.train.save_minutes),
+            )
+            del saved
 
             def pause(state: TrainState, calls: int) -> None:
                 if calls - first == _CALLS_TO_PROFILE:
@@ -141,7 +147,7 @@ class Loop:
                 del state
                 checkpoints.wait()
                 if not is_latest:
-                    weights = self.devices.put(checkpoints.weights(best["step"], self.starting_weights))
+                    weights = self.devices.put(weights_at(place.checkpoints, best["step"], self.starting_weights))
         arrays, compiled = jax.tree.map(np.asarray, weights), functools.partial(self.predictor, weights)
         return NetworkModel(
             self.blocks, self._entries, arrays, Reading(**best["reading"]), best["step"], compiled
@@ -153,13 +159,12 @@ class Loop:
         """From the call `first` on. Nothing is read back until the end, so Python can stay ahead of the device."""
         with self.clock("train"):
             state = state if first else state | {"loss": self.devices.put(np.float32(0))}
-            total, asked = self.schedule.calls_per_epoch, time.perf_counter()
+            total, asked, lead = self.schedule.calls_per_epoch, time.perf_counter(), Lead()
             bar = progress(f"Epoch {epoch + 1}", self.feed(epoch, first), total=total, initial=first, unit="call")
             for calls, batches in enumerate(bar, first + 1):
                 if state["step"].is_ready():
                     self.seconds_for_input += time.perf_counter() - asked
-                elif sum(array.nbytes for array in jax.tree.leaves(batches)) > _BYTES_WORTH_WAITING:
-                    state["step"].block_until_ready()
+                lead.make_room(state, batches)
                 state = self.trainer.run(state, batches)
                 if after_call:
                     after_call(state, calls)

@@ -127,16 +127,16 @@ def _embedder(block: Block, weights: dict[str, Any]) -> Callable[[np.ndarray], n
 
 def _from_checkpoint(place: HeadFolder, run: Run, head: NetworkHead, step: int | None) -> State:
     from lingtext.models.network import split
-    from lingtext.training.checkpoints import Checkpoints, best_epoch
+    from lingtext.training.checkpoints import best_epoch, latest_sound, weights_at
     from lingtext.training.networks import build_network
 
     network = build_network(run.config, head, run.blocks, len(run.labels))
-    with Checkpoints(place.checkpoints, read_only=True) as checkpoints:
-        history, unfinished = checkpoints.progress()
-        if not (records := [*history, *filter(None, [unfinished])]):
-            raise UserError(f"{place.checkpoints} has no checkpoint yet: its first epoch has not ended.")
-        if step is None:
-            step = (best_epoch(history) if history else records[0])["step"]
-        weights = checkpoints.weights(step, split(network)[1])
+    like = split(network)[1]
+    _, history, unfinished, _ = latest_sound(place.checkpoints, {"weights": like})
+    if not (records := [*history, *filter(None, [unfinished])]):
+        raise UserError(f"{place.checkpoints} has no checkpoint yet: its first epoch has not ended.")
+    if step is None:
+        step = (best_epoch(history) if history else records[0])["step"]
+    weights = weights_at(place.checkpoints, step, like)
     record = next((record for record in records if record["step"] == step), records[-1])
     return {"weights": weights, "entries": network.entries, "reading": record["reading"], "step": step}

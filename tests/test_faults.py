@@ -1,0 +1,92 @@
+"""Damaged files and full disks."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import lingtext
+from lingtext.data.cache import cached_state
+from lingtext.errors import UserError
+from lingtext.storage import load_state
+from lingtext.training.run import prepare, train_and_evaluate
+
+
+def truncate(folder):
+    for path in folder.rglob("*"):
+        if path.is_file():
+            path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+def weights(folder):
+    return load_state(folder / "heads/softmax/model")["weights"]
+
+
+@pytest.fixture
+def unfinished(trained, tmp_path):
+    """As if killed just after its last checkpoint, at step 48."""
+    return shutil.copytree(trained, tmp_path / "run", ignore=shutil.ignore_patterns("results.json", "heads"))
+
+
+@pytest.mark.parametrize(("damaged", "resumes"), [("48", 32), ("48/state", 32), ("48/history", 32), (".", 0)])
+def test_a_truncated_checkpoint_falls_back_to_the_one_before(trained, unfinished, small, caplog, damaged, resumes):
+    truncate(unfinished / "checkpoints/softmax" / damaged)
+    train_and_evaluate(small(), unfinished)
+    assert "48 cannot be read" in caplog.text
+    assert ("Resuming after step 32" in caplog.text) == bool(resumes)
+    assert (unfinished / "checkpoints/softmax/damaged/48").is_dir()
+    np.testing.assert_equal(weights(unfinished), weights(trained))
+
+
+def test_an_unfinished_run_predicts_from_the_checkpoint_before(unfinished):
+    truncate(unfinished / "checkpoints/softmax/48")
+    assert lingtext.load(unfinished).step == 32
+    with pytest.raises(UserError, match="48 cannot be read"):
+        lingtext.load(unfinished, step=48)
+
+
+def test_damage_to_an_older_checkpoint_does_not_stop_training(trained, unfinished, small):
+    history = json.loads((trained / "results.json").read_text())["history"]
+    assert history[-1]["best"]
+    truncate(unfinished / "checkpoints/softmax/32")
+    assert len(train_and_evaluate(small({"train.max_epochs": 5}), unfinished)["history"]) == 5
+
+
+def test_a_damaged_model_is_named(trained, tmp_path):
+    lingtext.load(trained).save(tmp_path / "model")
+    (tmp_path / "model/heads/softmax/model/0.npy").write_bytes(b"\x93NUM")
+    with pytest.raises(UserError, match=r"0\.npy is damaged"):
+        lingtext.load(tmp_path / "model")
+
+
+@pytest.mark.parametrize("damage", ["flip", "cut", "remove"])
+def test_a_damaged_store_is_built_again(small, caplog, damage):
+    config = small({"data.train_rows": 77})
+    store = prepare(config)
+    expected, path = np.array(store.splits["train"].per_token["words"]), store.folder / "splits/train/words.values.bin"
+    content = path.read_bytes()
+    path.unlink()
+    if damage != "remove":
+        path.write_bytes(content[:-4] + (b"\1\2\3\4" if damage == "flip" else b""))
+    np.testing.assert_array_equal(prepare(config).splits["train"].per_token["words"], expected)
+    assert "is damaged, so it is built again" in caplog.text
+
+
+def test_a_sound_entry_is_not_built_again():
+    assert [cached_state("test", "once", lambda n=n: {"n": n})["n"] for n in (1, 2)] == [1, 1]
+
+
+def test_a_full_disk_fails_the_run_and_keeps_the_last_checkpoint(trained, unfinished, small_flags):
+    """No file may grow past a size that only the weights reach."""
+    size = max(path.stat().st_size for path in (unfinished / "checkpoints/softmax/48").rglob("*"))
+    assert size > 2 * (unfinished / "run.json").stat().st_size
+    flags = [*small_flags, "--config.train.max_epochs=5", "--config.log.tensorboard=false", f"--workdir={unfinished}"]
+    code = f"import resource as r, lingtext.main as m; r.setrlimit(r.RLIMIT_FSIZE, [{size // 2}] * 2); m.main()"
+    done = subprocess.run([sys.executable, "-c", code, *flags], capture_output=True, text=True)
+    print(done.stderr)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert "A checkpoint could not be saved" in done.stderr and "too large" in done.stderr
+    assert lingtext.load(unfinished).step == lingtext.load(trained).step
