@@ -175,8 +175,10 @@ def main() -> None:
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
     logger.propagate = False
-    # absl's own flags keep the libraries' logs down to errors. Ours are parsed in `execute`.
-    app.run(lambda _: execute(sys.argv), argv=[sys.argv[0], "--verbosity=-2"])
+    # After a failed save, which is reported, TensorStore's other writes call back into a closed event loop.
+    sys.unraisablehook = lambda raised: "loop is closed" in str(raised.exc_value) or sys.__unraisablehook__(raised)
+    # absl's own flags silence the libraries, which log the errors that they also raise. Ours are parsed in `execute`.
+    app.run(lambda _: execute(sys.argv), argv=[sys.argv[0], "--verbosity=-3"])
 
 
 if __name__ == "__main__":

@@ -86,7 +86,6 @@ def test_a_full_disk_fails_the_run_and_keeps_the_last_checkpoint(trained, unfini
     flags = [*small_flags, "--config.train.max_epochs=5", "--config.log.tensorboard=false", f"--workdir={unfinished}"]
     code = f"import resource as r, lingtext.main as m; r.setrlimit(r.RLIMIT_FSIZE, [{size // 2}] * 2); m.main()"
     done = subprocess.run([sys.executable, "-c", code, *flags], capture_output=True, text=True)
-    print(done.stderr)
-    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert done.returncode == 1 and "Traceback" not in done.stderr, done.stderr
     assert "A checkpoint could not be saved" in done.stderr and "too large" in done.stderr
     assert lingtext.load(unfinished).step == lingtext.load(trained).step

@@ -1,8 +1,6 @@
-import types
-
-from lingtext.training import lead
-
 """Equalities of one training step. Plain SGD shows a wrong scale that AdaGrad would hide."""
+
+import types
 
 import jax
 import numpy as np
@@ -11,6 +9,7 @@ import pytest
 from lingtext.data.batches import Shape, gather
 from lingtext.heads import heads_of
 from lingtext.models import forms
+from lingtext.training import lead
 from lingtext.training.clock import Clock
 from lingtext.training.loop import Loop
 from lingtext.training.run import prepare

@@ -155,5 +155,5 @@ def _restore(folder: Path, step: int, item: str, handler: Any, **arguments: Any)
 
 def _reason(error: BaseException) -> str:
     """TensorStore puts the system's own words after several lines of its own."""
-    system = re.search(r"OS error \d+: \w+ ([^\]]+)", str(error))
+    system = re.search(r": ([^:]+) \[os_error_code", str(error))
     return (system[1] if system else " ".join(str(error).split())[:200]).rstrip(".") + "."

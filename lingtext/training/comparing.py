@@ -95,7 +95,7 @@ def bootstrap(recipes: Sequence[Sequence[Scored]]) -> dict[str, np.ndarray]:
         scores.append(
             [mean([seeds[i] for i in random.integers(len(seeds), size=len(seeds))], rows) for seeds in recipes]
         )
-    by_metric = zip(metrics, np.moveaxis(scores, 2, 0), strict=True)
+    by_metric = zip(metrics, np.array(scores).transpose(2, 0, 1), strict=True)
     return {name: its[np.isfinite(its).all(axis=1)] for name, its in by_metric if np.isfinite(its[0]).all()}
 
 

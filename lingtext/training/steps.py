@@ -1,6 +1,5 @@
 """The compiled steps: one that trains, and one that predicts."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -37,7 +36,7 @@ class Trainer:
         self.structure, self.head, self.devices = structure, head, devices
         self.rule, self.dtype = train.optimizer, jnp.dtype(train.dtype)
         # (state, batches [steps_per_call, rows, ...]) -> state. The old state's memory is reused.
-        its_loss: Any = type(head), repr(dataclasses.replace(head, **dict.fromkeys(_NOT_COMPILED, 0)))
+        its_loss: Any = type(head), repr([item for item in vars(head).items() if item[0] not in _NOT_COMPILED])
         self.run = devices.compile(self._steps, (structure, its_loss, self.rule, self.dtype), rows_axis=1, donate=True)
 
     def initial_state(self, weights: Weights, objective: dict[str, Any], seed: int) -> TrainState:
