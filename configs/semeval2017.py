@@ -12,7 +12,9 @@ def get_config() -> ConfigDict:
     config.data.test = "semeval:2017test"
     config.data.deduplicate = True
     encoder = {"extractor": "tuned_encoder", "model": "sentence-transformers/all-MiniLM-L6-v2", "max_pieces": 64}
-    config.features = {"encoder": encoder}
+    config.features = {"encoder": encoder, "sentence_counts": {}, "sentence_sentiment": {}}
+    config.model.sentence_scaling = "rms"
+    config.model.blocks = {"sentence_sentiment": {"scale": 0.1}}
     config.train.optimizer = "adam"
     config.train.learning_rate = 0.001
     config.train.rates = {"encoder": 0.1}

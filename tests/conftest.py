@@ -10,6 +10,8 @@ import pytest
 # Before JAX starts: the tests compare one device with four, on any machine.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+# Compiling takes most of the tests' time, and their steps are too small to gain from it.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 from lingtext import config as configs  # noqa: E402
 from lingtext.data import resources  # noqa: E402
