@@ -7,6 +7,7 @@ import lingtext
 from lingtext import config as configs
 from lingtext.classifier import Classifier
 from lingtext.data.sources import Source
+from lingtext.data.tools import Toolbox
 from lingtext.errors import UserError
 from lingtext.training.run import prepare, train_and_evaluate
 
@@ -46,6 +47,12 @@ def test_a_student_gains_and_then_needs_no_teacher(linear, unlabelled, tmp_path,
     shutil.rmtree(teacher)
     scores = lingtext.load(tmp_path / "taught").evaluate(Source("demo:test").examples())
     assert scores["accuracy"] == taught["splits"]["test"]["accuracy"]
+
+
+def test_vectors_that_learn_from_train_follow_the_teachers_rows(small, unlabelled):
+    plain = {"vectors.source": "skipgram"}
+    own = plain | {"distil.teacher": "any", "distil.texts": unlabelled}
+    assert len({Toolbox(small(each)).digest("vectors") for each in (plain, own, own | {"distil.rows": 9})}) == 3
 
 
 def test_a_teacher_that_has_seen_the_test_set_is_refused(linear, small, unlabelled):

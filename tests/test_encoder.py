@@ -93,6 +93,10 @@ def test_a_frozen_encoder_is_cached_and_travels_with_its_model(tiny_encoder, tmp
     assert str(tmp_path) not in (tmp_path / "model/run.json").read_text()
     outputs = lingtext.load(tmp_path / "model").outputs((text, "") for text in TEXTS)
     np.testing.assert_allclose(outputs, np.load(tmp_path / "run/heads/stack/predictions/test.npy"), atol=1e-4)
+    only = configs.load("default", own | {"features.encoder.model": str(tiny_encoder), "heads.stack.blocks": "encoder"})
+    train_and_evaluate(only, tmp_path / "only")
+    why, without = (lingtext.load(tmp_path / "only").explain(text, "positive") for text in ("love it", "it"))
+    assert why.words[0].contribution == pytest.approx(why.score - without.score, abs=1e-4)
 
 
 @pytest.fixture(scope="module")

@@ -55,8 +55,9 @@ def builtin_extractors():
 
 
 @pytest.mark.parametrize("name", builtin_extractors())
-def test_every_extractor_meets_the_contract(name, tagger):
+def test_every_extractor_meets_the_contract(name, tagger, tiny_encoder):
     options, columns = {
+        **dict.fromkeys(("encoder", "tuned_encoder"), ({"model": str(tiny_encoder), "max_pieces": 16}, None)),
         "word_sentiment": ({"lexicons": "vader"}, None),
         "sentence_sentiment": ({"lexicons": "vader", "tagger": tagger}, None),
         "sentence_counts": ({"emoticons": ""}, None),

@@ -10,6 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from lingtext.data.cache import cached_state
+from lingtext.data.outside import outside_sources
 from lingtext.data.pretrained import encoder_files, read_encoder
 from lingtext.data.shards import Shards
 from lingtext.data.sources import Source, in_shards
@@ -127,6 +128,8 @@ class Toolbox:
         data, text = self.config.data, self.config.text
         splits = {name: source.digest() for name, source in sources(data).items()}
         train = [splits.pop("train"), *(data[key] for key in DRAWING), self.config.task]
+        if not options["texts"] and (taught := outside_sources(self.config).get("distil")):  # these rows join train
+            train += [self.config.distil.rows, *(source.digest() for source in taught)]
         inputs = [
             [options[key] for key in ("size", "window", "min_count", "epochs")],
             [source.digest() for source in self._sources(options)],

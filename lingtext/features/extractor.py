@@ -68,6 +68,13 @@ class Extractor:
         """[tokens, columns], dense or sparse: each token's part in its text's values. None if they have no parts."""
         return None
 
+    def by_leaving_out(self, corpus: Corpus, encode: Any = None) -> Any:
+        """In place of `by_word`, where values have no parts: what they lose without each token, or None.
+
+        A block of pieces is given `encode`, which turns them into values.
+        """
+        return None
+
     @property
     def columns(self) -> Sequence[str]:
         """A name for each column, once fitted."""

@@ -112,10 +112,8 @@ class Trace:
                 parts = self.features.per_token[block.name] / corpus.lengths[corpus.rows, None]
             elif extractor.text:
                 parts = None
-            elif block.name in self.wiring.encoders:
-                parts = extractor.by_leaving_out(corpus, self.wiring.encoders[block.name])  # type: ignore[attr-defined]
-            else:
-                parts = extractor.by_word(corpus)
+            elif (parts := extractor.by_word(corpus)) is None:
+                parts = extractor.by_leaving_out(corpus, self.wiring.encoders.get(block.name))
             if parts is not None and (parts := sparse.coo_array(parts)).nnz:
                 each = parts.data * inlet.scaling["scale"][parts.col] * slopes[corpus.rows[parts.row], parts.col]
                 total += np.bincount(parts.row, each, len(total))

@@ -50,14 +50,13 @@ class Pretrained(Extractor):
             notice(f"The encoder reads only the first {self.max_pieces} pieces of a longer text (see max_pieces).")
         return ids
 
-    def by_leaving_out(self, corpus: Corpus, embed: Embed) -> np.ndarray:
-        """[tokens, size]: what a text's vector loses without each word. The rest of it belongs to no one word."""
+    def by_leaving_out(self, corpus: Corpus, encode: Any = None) -> np.ndarray:
         whole, parts = self.pieces(corpus), []
         texts = zip(whole, corpus.texts.to_pylist(), corpus.spell(corpus.types).to_pylist(), strict=True)
         for ids, text, words in texts:
             variants = np.vstack([ids, self._pieces.without_each(text, words[: self.max_pieces])])
             distinct, places = np.unique(variants, axis=0, return_inverse=True)
-            vectors = embed(distinct)[places]
+            vectors = encode(distinct)[places]
             parts.append(np.pad(vectors[0] - vectors[1:], [(0, len(words) + 1 - len(variants)), (0, 0)]))
         return np.concatenate(parts)
 
@@ -97,8 +96,8 @@ class FrozenEncoder(Pretrained):
         hashes = hash_strings(pa.array([row[row >= 0].tobytes() for row in ids], pa.binary()))
         return self._memo.rows(hashes, (ids >= 0).sum(axis=1), lambda rows: self._embed(ids[rows]))
 
-    def by_word(self, corpus: Corpus) -> np.ndarray:
-        return self.by_leaving_out(corpus, self._embed)
+    def by_leaving_out(self, corpus: Corpus, encode: Any = None) -> np.ndarray:
+        return super().by_leaving_out(corpus, self._embed)
 
     @cached_property
     def _embed(self) -> Embed:
