@@ -155,7 +155,7 @@ def test_the_full_lingcnn_on_semeval(real_data, cli, tmp_path):
         f"--config.vectors.source={real_data}/other/glove.twitter.27B.25d.subset.txt.gz",
         "--config.vectors.size=25",
     ]
-    short = ["--config.train.max_epochs=2", "--config.train.devices=1"]
+    short = ["--config.train.max_epochs=2", "--config.train.devices=1", "--config.model.filters=50"]
     assert cli("--config=semeval", *vectors, *short, f"--workdir={tmp_path}")[0] == 0
     splits = json.loads((tmp_path / "results.json").read_text())["splits"]
     assert {name: split["examples"] for name, split in splits.items()} == {

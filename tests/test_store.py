@@ -40,7 +40,7 @@ def test_statistics_and_vocabulary_come_from_train_alone(small, write):
     train, test = write("train.csv", "text,label\nAA,x\nb,y\n"), write("test.csv", "text,label\nCC DD EE,z\n")
     config = small({"data.train": str(train), "data.dev": str(test), "data.test": str(test)})
     store = prepare(config)
-    assert starting_values(config, Softmax(), store, None)["sentence_counts"]["scale"][0] == 1
+    assert starting_values(config, Softmax(), store, store.splits["train"], None)["sentence_counts"]["scale"][0] == 1
     assert store.splits["test"].per_token["words"].tolist() == [0, 0, 0]
     assert (store.labels, store.labels_of("test")) == (["x", "y"], ["x", "y", "z"])
 
@@ -67,7 +67,7 @@ def test_a_failed_build_leaves_no_entry():
     with pytest.raises(KeyboardInterrupt):
         cached_folder("tests", "entry", fail)
     folder = cached_folder("tests", "entry", lambda folder: (folder / "whole").touch())
-    assert [path.name for path in folder.iterdir()] == ["whole"]
+    assert {path.name for path in folder.iterdir()} == {"whole", "checksum"}
 
 
 @pytest.mark.parametrize("stage", ["read", "transform"])
