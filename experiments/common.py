@@ -1,6 +1,7 @@
 """What the experiments share."""
 
 import json
+import logging
 import os
 import statistics
 import subprocess
@@ -11,13 +12,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from absl import flags, logging
-
 from lingtext import config as configs
 from lingtext.report.tables import SUFFIXES, render
 from lingtext.training.run import train_and_evaluate
 
-flags.FLAGS.set_default("verbosity", logging.WARNING)  # Orbax logs every step of a save
+logging.getLogger("absl").setLevel(logging.WARNING)  # Orbax logs every step of a save
 
 # The Zhang corpora, in the order of the papers' tables.
 CORPORA = {
