@@ -16,7 +16,8 @@ from lingtext import config as configs
 from lingtext.report.tables import SUFFIXES, render
 from lingtext.training.run import train_and_evaluate
 
-logging.getLogger("absl").setLevel(logging.WARNING)  # Orbax logs every step of a save
+# Orbax logs every step of a save. A level would not last, since `app.run` sets it anew.
+logging.getLogger("absl").addFilter(lambda record: record.levelno >= logging.WARNING)
 
 # The Zhang corpora, in the order of the papers' tables.
 CORPORA = {

@@ -54,6 +54,15 @@ def test_a_vector_does_not_depend_on_the_texts_beside_it(tiny_encoder):
     np.testing.assert_allclose(embed(ids)[:3], np.vstack([embed(ids[i : i + 1]) for i in range(3)]), atol=1e-5)
 
 
+def test_bfloat16_rounds_the_vectors_only_a_little(tiny_encoder):
+    found = read_encoder(str(tiny_encoder))
+    exact, rounded = (
+        Embedder(Architecture(**found["architecture"], dtype=dtype), found["weights"])(pieces_of(found, 16)(TEXTS))
+        for dtype in ("float32", "bfloat16")
+    )
+    assert 1e-5 < np.abs(exact - rounded).max() < 0.02
+
+
 def test_markers_in_a_text_are_only_text(tiny_encoder):
     pieces = pieces_of(read_encoder(str(tiny_encoder)), 12, placeholders=True)
     assert pieces(["[SEP] [CLS]"])[0].tolist().count(2) == 1

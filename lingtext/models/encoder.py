@@ -27,6 +27,7 @@ class Architecture(NamedTuple):
     epsilon: float
     tuned_layers: int = 0  # from the top. The others and the embeddings stay as they are.
     dropout: float = 0.0
+    dtype: str = "float32"  # of the factors in its linear layers
 
     @classmethod
     def of(cls, text: str) -> Architecture:
@@ -90,8 +91,10 @@ def _layer(
     """`present` is [rows, length], and `values` [rows * length, size]."""
     (number, weights), (rows, length) = numbered, present.shape
 
+    dtype = training.dtype if training and own.dtype == "float32" else jnp.dtype(own.dtype)
+
     def linear(name: str, inputs: Array) -> Array:
-        return product(inputs, weights[name], training.dtype if training else jnp.float32) + weights[f"{name}_bias"]
+        return product(inputs, weights[name], dtype) + weights[f"{name}_bias"]
 
     def added(name: str, residual: Array, inputs: Array) -> Array:
         change = linear(name, inputs)

@@ -12,7 +12,7 @@ import pyarrow as pa
 from lingtext.data.memo import Memo
 from lingtext.data.pretrained import import_extra
 from lingtext.errors import UserError, notice
-from lingtext.features.extractor import EXTRACTORS, Extractor
+from lingtext.features.extractor import EXTRACTORS, Extractor, check_among
 from lingtext.storage import digest
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import hash_strings
@@ -26,10 +26,12 @@ class Pretrained(Extractor):
     model: str = "sentence-transformers/all-MiniLM-L6-v2"  # or a folder
     max_pieces: int = 128  # of a text, with the two markers
     prefix: str = ""  # for a model that expects one before each text
+    dtype: str = "float32"  # or bfloat16, for the factors in its linear layers
 
     def check(self) -> None:
         if self.max_pieces < 4 or not self.model:
             raise UserError("model must name an encoder, and max_pieces be at least 4.")
+        check_among("dtype", [self.dtype], ("float32", "bfloat16"))
         import_extra("tokenizers")
 
     def needs(self) -> list[str]:
@@ -87,7 +89,7 @@ class FrozenEncoder(Pretrained):
     def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
         super().fit(shards, tools)
         self.state["weights"] = tools[self.needs()[0]]["weights"]
-        self._memo = Memo("encodings", digest(self.state["digest"]), "Encoding")
+        self._memo = Memo("encodings", digest([self.state["digest"], self.dtype]), "Encoding")
 
     def transform(self, corpus: Corpus) -> np.ndarray:
         ids = self.pieces(corpus)
@@ -104,7 +106,7 @@ class FrozenEncoder(Pretrained):
         from lingtext.models.encoder import Architecture
         from lingtext.training.embedder import Embedder
 
-        return Embedder(Architecture(**self.state["architecture"]), self.state["weights"])
+        return Embedder(Architecture(**self.state["architecture"], dtype=self.dtype), self.state["weights"])
 
 
 @EXTRACTORS.register("tuned_encoder.v1")
@@ -134,5 +136,5 @@ class TunedEncoder(Pretrained):
 
     @property
     def architecture(self) -> str:
-        own = self.state["architecture"]
+        own = self.state["architecture"] | {"dtype": self.dtype}
         return json.dumps(own | {"tuned_layers": own["layers"] - self.frozen_layers, "dropout": self.dropout})

@@ -1,0 +1,5 @@
+"""python -m lingtext"""
+
+from lingtext.main import main
+
+main()
