@@ -17,6 +17,7 @@ from lingtext.data.outside import outside_sources
 from lingtext.data.sources import Source
 from lingtext.data.splits import sources
 from lingtext.data.store import Store
+from lingtext.defaults import DEFAULTS
 from lingtext.errors import UserError, naming
 from lingtext.features.pipeline import Pipeline
 from lingtext.heads import MatrixHead, NetworkHead, heads_of
@@ -40,6 +41,7 @@ _SPLITS = ("train", "dev", "test", "predict", "pretrain")
 _POSITIVE = (
     *("data.shard_rows", "text.skip_window", "text.sentencepiece_size", "model.filters"),
     *("train.batch_size", "train.max_epochs", "train.steps_per_call", "hosts.count", "sweep.seeds", "pretrain.epochs"),
+    *(f"limits.{key}" for key in DEFAULTS["limits"]),
     *(f"vectors.{key}" for key in ("size", "window", "min_count", "epochs", "threads")),
 )
 _RULES: dict[str, Rule] = {
@@ -135,7 +137,7 @@ def check(config: ConfigDict) -> None:
             raise UserError(f"model.blocks.{name}: only sparse blocks have an embedding, and token blocks no layer.")
     outside = [source for its in outside_sources(config).values() for source in its]
     outside += map(Source, () if config.start_from else config.vectors.texts)
-    for source in [*sources(config.data).values(), *outside]:
+    for source in [*sources(config).values(), *outside]:
         source.check_exists()
 
 

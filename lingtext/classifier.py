@@ -11,13 +11,15 @@ from scipy import special
 from lingtext.data.dataset import Features
 from lingtext.data.files.table import as_cell
 from lingtext.data.labels import Labels
-from lingtext.data.sources import Row, in_shards
+from lingtext.data.shards import in_shards
+from lingtext.data.sources import Row
 from lingtext.errors import UserError
 from lingtext.features.pipeline import Pipeline
 from lingtext.heads import heads_of
+from lingtext.limits import check_length
+from lingtext.models.wiring import Wiring
 from lingtext.parallel import in_parallel
 from lingtext.report.explaining import Explanation, Trace, explanations
-from lingtext.report.wiring import Wiring
 from lingtext.shortcut import Shortcut
 from lingtext.storage import read_json
 from lingtext.text.corpus import Corpus
@@ -73,8 +75,8 @@ class Classifier:
     def evaluate(self, examples: Iterable[Row]) -> dict[str, Any]:
         """Scores rows of a text, a label and any `data_columns`. A label that training never saw counts as an error."""
         labels, gold, outputs = Labels(self.config, "The data"), [], []
-        for shard in in_shards(examples, self.config.data.shard_rows):
-            gold.append(labels.encode([str(row[1]) for row in shard]))
+        for shard in in_shards(((row[0], str(row[1]), *row[2:]) for row in examples), self._shard_rows):
+            gold.append(labels.encode([row[1] for row in shard]))
             outputs.append(self.outputs(shard).astype(np.float32))
         if not gold:
             raise UserError("There are no examples to score.")
@@ -101,7 +103,7 @@ class Classifier:
 
     def outputs(self, rows: Iterable[Row]) -> np.ndarray:
         """float64 [rows, labels] of logits, or [rows, 1] of values. The rows' labels are not read."""
-        shards = (list(zip(*shard, strict=True)) for shard in in_shards(rows, self._shard_rows))
+        shards = (list(zip(*shard, strict=True)) for shard in self._shards(rows, self._shard_rows))
         return np.concatenate([np.zeros((0, len(self.labels) or 1)), *in_parallel(self.shard_outputs, shards)])
 
     def shard_outputs(self, columns: Sequence[Any]) -> np.ndarray:
@@ -113,7 +115,7 @@ class Classifier:
             raise UserError(f"The head {self.head} is not made of linear layers, so it cannot be explained.")
         if label is not None and label not in self.labels:
             raise UserError(f"This model has no label {label!r}. It has {', '.join(self.labels[:30]) or 'none'}.")
-        for shard in in_shards(rows, _ROWS_TO_EXPLAIN_AT_A_TIME):
+        for shard in self._shards(rows, _ROWS_TO_EXPLAIN_AT_A_TIME):
             corpus, features = self._extract(list(zip(*shard, strict=True)))
             traces = [Trace(wiring, features, self.config.task) for wiring in self._wirings]
             outputs = np.sum([trace.outputs for trace in traces], axis=0)
@@ -133,6 +135,11 @@ class Classifier:
     @cached_property
     def _shortcut(self) -> Shortcut | None:
         return Shortcut.of(self._pipeline, self._wirings[0]) if len(self._wirings) == 1 else None
+
+    def _shards(self, rows: Iterable[Row], size: int) -> Iterator[list[Row]]:
+        for shard in in_shards(rows, size):
+            check_length("A text", max(len(row[0]) for row in shard), self.config.limits.text_characters)
+            yield shard
 
     def _extract(self, columns: Sequence[Any]) -> tuple[Corpus, Features]:
         texts, _, *cells = columns

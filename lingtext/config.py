@@ -1,4 +1,4 @@
-"""Every setting with its default, and the loading of configs. docs/configuration.md describes each key."""
+"""Loads a config, fills in its defaults, and changes its keys."""
 
 import ast
 import dataclasses
@@ -11,117 +11,16 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from lingtext.defaults import BLOCK_SETTINGS, DEFAULTS, OPEN, RESUMABLE
 from lingtext.errors import UserError
 from lingtext.plugins import import_files
 from lingtext.registry import Registry
 from lingtext.storage import digest
 
-# These may change when a run resumes: they do not alter the weights that a given step reaches.
-RESUMABLE = (
-    *("train.max_epochs", "heads.*.max_epochs", "train.max_examples", "train.devices", "train.feed"),
-    *("train.save_minutes", "hosts.*", "sweep.*"),
-    *("log.*", "limits.*", "data.shard_rows", "vectors.threads"),
-)
-
-# Groups whose keys the user names.
-_OPEN = ("features", "heads", "model.blocks", "data.more_tests", "train.rates", "sweep.over")
-
-# What `model.blocks` can set for each block.
-BLOCK_SETTINGS = {"scale": 1.0, "l2_factor": 1.0, "layer": 0, "embedding": 0}
-
-_DEFAULTS: dict[str, Any] = {
-    "seed": 0,
-    "task": "classification",
-    "plugins": (),
-    "start_from": "",
-    "data": {
-        "train": "",
-        "dev": "",
-        "test": "",
-        "more_tests": {},
-        "predict": "",
-        "text": ("text",),
-        "label": "label",
-        "merge_labels": True,
-        "label_separator": "",
-        "weight": "",
-        "encoding": "",
-        "delimiter": "",
-        "quotes": True,
-        "sheet": "",
-        "split": "",
-        "group": "",
-        "date": "",
-        "date_format": "",
-        "train_rows": 0,
-        "deduplicate": False,
-        "dev_share": 0.1,
-        "test_share": 0.0,
-        "folds": 0,
-        "fold": 0,
-        "split_seed": 0,
-        "shard_rows": 20_000,
-    },
-    "text": {
-        "tokenizer": "tweet",
-        "placeholders": True,
-        "lowercase": True,
-        "skip_window": 10,
-        "sentencepiece_model": "",
-        "sentencepiece_size": 8000,
-    },
-    "vectors": {"source": "random", "texts": (), "size": 60, "window": 5, "min_count": 5, "epochs": 5, "threads": 1},
-    "features": {"words": {}},
-    "model": {
-        "embeddings": True,
-        "word_features": True,
-        "sentence_features": True,
-        "widths": (2, 3, 4, 5),
-        "filters": 100,
-        "dropout": 0.0,
-        "word_scaling": "none",
-        "sentence_scaling": "maxabs",
-        "sparse_scaling": "none",
-        "blocks": {},
-    },
-    "heads": {},
-    "train": {
-        "optimizer": "adagrad",
-        "learning_rate": 0.01,
-        "warmup_epochs": 0.0,
-        "decay_epochs": 0.0,
-        "rates": {},
-        "freeze": (),
-        "freeze_epochs": 0.0,
-        "adagrad_epsilon": 1e-12,
-        "l2": 5e-5,
-        "batch_size": 100,
-        "min_steps": 0,
-        "max_epochs": 30,
-        "max_examples": 0,
-        "patience": 3,
-        "metric": "auto",
-        "class_weights": "none",
-        "tune_offsets": False,
-        "feed": "direct",
-        "steps_per_call": 1,
-        "devices": 0,
-        "dtype": "float32",
-        "window_mb": 1024.0,
-        "save_minutes": 10.0,
-    },
-    "pretrain": {"data": (), "rows": 0, "epochs": 1, "learning_rate": 0.0, "batch_size": 0},
-    "distil": {"teacher": "", "texts": (), "rows": 0, "weight": 1.0, "temperature": 1.0},
-    "hosts": {"coordinator": "", "count": 1, "index": 0},
-    "sweep": {"over": {}, "seeds": 1, "trials": 0, "minutes": 0.0, "workers": 0, "ray": ""},
-    "log": {"tensorboard": True, "profile": False, "report": True, "report_texts": True},
-    "limits": {"dense_export_cells": 2_000_000_000, "classes": 5000},
-}
-
 
 def defaults() -> ConfigDict:
     """A config to start from. It is locked, so a misspelt key is an error."""
-    return ConfigDict(_DEFAULTS).lock()
+    return ConfigDict(DEFAULTS).lock()
 
 
 def load(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
@@ -148,7 +47,7 @@ def resolve(
     """Fills in every default, those of extractors and heads too. An override may be a string, as from a flag."""
     from lingtext.text.tokenizers import TOKENIZERS
 
-    tree, overrides = _merge(_DEFAULTS, values, ""), dict(overrides or {})
+    tree, overrides = _merge(DEFAULTS, values, ""), dict(overrides or {})
     if "plugins" in overrides:
         _override(tree, "plugins", overrides.pop("plugins"))
     if import_plugins:
@@ -178,7 +77,7 @@ def identity(config: ConfigDict) -> dict[str, Any]:
 
 def default_workdir(name: str, config: ConfigDict) -> str:
     """Only what differs from the defaults counts, so that a later version's new keys do not rename the folder."""
-    usual = flatten(_DEFAULTS)
+    usual = flatten(DEFAULTS)
     own = {key: value for key, value in identity(config).items() if usual.get(key) != value}
     return f"runs/{Path(name).stem}-{digest(own)[:8]}"
 
@@ -234,7 +133,7 @@ def _merge(base: Mapping[str, Any], values: Mapping[str, Any], prefix: str) -> d
 def _typed(key: str, value: Any, default: Any) -> Any:
     """`value` in the type of `default`."""
     if isinstance(default, Mapping) and isinstance(value, Mapping):
-        return dict(value) if key in _OPEN else _merge(default, value, f"{key}.")
+        return dict(value) if key in OPEN else _merge(default, value, f"{key}.")
     if isinstance(default, tuple):
         items = value if isinstance(value, tuple | list) else [value]
         return tuple(_typed(key, item, default[0] if default else "") for item in items)

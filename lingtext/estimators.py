@@ -18,11 +18,12 @@ from lingtext import config as configs
 from lingtext.classifier import Classifier
 from lingtext.data.dataset import Features, describe_blocks
 from lingtext.data.files.table import as_cell
-from lingtext.data.sources import in_shards
+from lingtext.data.shards import in_shards
 from lingtext.data.store import input_digests, open_store
 from lingtext.errors import UserError
 from lingtext.features.pipeline import Pipeline
 from lingtext.heads import Examples
+from lingtext.limits import check_length
 from lingtext.report.explaining import Explanation
 from lingtext.training.run import train_and_evaluate
 
@@ -247,7 +248,7 @@ class TextFeatures(TransformerMixin, _Estimator):
             self._plugins, self._folder = config.plugins, tempfile.TemporaryDirectory()
             (store.folder / "pipeline").rename(Path(self._folder.name, "pipeline"))
             self._open()
-            self.n_columns_ = sum(block.width for block in store.blocks)
+            self.n_columns_, self._longest = sum(block.width for block in store.blocks), config.limits.text_characters
             return _joined(store.splits["train"], store.blocks).copy()
 
     def transform(self, X: Any) -> sparse.csr_array:
@@ -255,6 +256,7 @@ class TextFeatures(TransformerMixin, _Estimator):
         pipeline, parts = self._fitted, [sparse.csr_array((0, self.n_columns_), dtype=np.float32)]
         for shard in in_shards(self._rows(X, pipeline.data_columns), 20_000):
             texts, _, *cells = zip(*shard, strict=True)
+            check_length("A text", max(map(len, texts)), self._longest)
             corpus = pipeline.read(texts, dict(zip(pipeline.data_columns, cells, strict=True)))
             values = pipeline.transform(corpus)
             blocks = describe_blocks(pipeline.extractors, values)

@@ -23,6 +23,7 @@ import importlib
 import logging
 import os
 import sys
+import threading
 from typing import Any
 
 from absl import app, flags
@@ -129,14 +130,14 @@ def _parse(argv: list[str]) -> tuple[str, dict[str, Any]]:
         raise UserError(f"Unknown command {verb!r}. The commands are {', '.join(VERBS)}.")
     stray = [] if verb in _WITH_FILES else list(extra)
     stray += [f"--{name}" for name in values if values[name].present and name not in VERBS[verb]]
-    if "config" not in VERBS[verb]:
-        stray += [f"--config.{key}" for key in overrides]
+    if "config" not in VERBS[verb]:  # a limit can still be raised wherever texts are read
+        stray += [f"--config.{key}" for key in overrides if verb == "compare" or not key.startswith("limits.")]
     if stray:
         raise UserError(f"{verb} does not take {stray[0]}. See lingtext --help.")
     arguments = {name: values[name].value for name in VERBS[verb]}
     if verb in _WITH_FILES:
         arguments["files"] = extra
-    return verb, arguments | ({"overrides": overrides} if "config" in arguments else {})
+    return verb, arguments | ({"overrides": overrides} if verb != "compare" else {})
 
 
 def execute(argv: list[str]) -> int:
@@ -158,6 +159,9 @@ def execute(argv: list[str]) -> int:
         message = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else error
         print("lingtext:", message, file=sys.stderr)
         return 1
+    except MemoryError:
+        print("lingtext: out of memory. --config=fast and --config=hashed_mlp need the least.", file=sys.stderr)
+        return 1
     except Stopped as stop:
         print("lingtext: stopped. The same command goes on from here.", file=sys.stderr)
         return 128 + stop.args[0]
@@ -178,7 +182,16 @@ def main() -> None:
     # After a failed save, which is reported, TensorStore's other writes call back into a closed event loop.
     sys.unraisablehook = lambda raised: "loop is closed" in str(raised.exc_value) or sys.__unraisablehook__(raised)
     # absl's own flags silence the libraries, which log the errors that they also raise. Ours are parsed in `execute`.
-    app.run(lambda _: execute(sys.argv), argv=[sys.argv[0], "--verbosity=-3"])
+    app.run(_execute_and_end, argv=[sys.argv[0], "--verbosity=-3"])
+
+
+def _execute_and_end(_: list[str]) -> int:
+    status = execute(sys.argv)
+    # Python would wait for the threads that were cut off, and one may have minutes of word vectors before it.
+    if status and any(thread.name.startswith("lingtext") for thread in threading.enumerate()):
+        sys.stdout.flush()
+        os._exit(status)
+    return status
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         yield from map(function, items)
         return
     del first
-    pool = ThreadPoolExecutor(threads)
+    pool = ThreadPoolExecutor(threads, "lingtext")
     pending: collections.deque[Future[R]] = collections.deque()
     try:
         for item in items:

@@ -3,6 +3,7 @@
 Either registers its classes by being imported.
 """
 
+import contextlib
 import functools
 import importlib.metadata
 import importlib.util
@@ -11,6 +12,7 @@ import traceback
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from lingtext.cache import cache_dir
 from lingtext.errors import UserError
 from lingtext.storage import digest, file_digest
 
@@ -20,6 +22,8 @@ def import_files(names: Iterable[str | Path]) -> None:
         path = Path(name).resolve()
         if not path.is_file() or path.suffix != ".py":
             raise UserError(f"The plug-in {name} is not a .py file.")
+        with contextlib.suppress(OSError):  # without a cache to write to, it must be named each time
+            _mark_of(path).mkdir(parents=True, exist_ok=True)
         module_name = f"lingtext_plugin_{file_digest(path)[:16]}"
         if module_name in sys.modules:
             continue
@@ -35,8 +39,13 @@ def import_files(names: Iterable[str | Path]) -> None:
             raise UserError(f"The plug-in {name}{where}: {type(error).__name__}: {error}") from error
 
 
-def import_for_model(folder: Path, digests: Mapping[str, str]) -> None:
-    """Imports the files that a model was trained with, if they are unchanged and the model did not bring them."""
+def _mark_of(path: Path) -> Path:
+    """An entry in the cache, which says that this user has chosen to run this code."""
+    return cache_dir() / "plugins" / file_digest(path)
+
+
+def import_for_model(folder: Path, digests: Mapping[str, str]) -> list[str]:
+    """Imports the files that a model was trained with, if they are unchanged and the user has run them before."""
     for name, expected in digests.items():
         path = Path(name)
         if path != path.resolve() or path.is_relative_to(folder.resolve()):
@@ -45,10 +54,13 @@ def import_for_model(folder: Path, digests: Mapping[str, str]) -> None:
             problem = "is missing"
         elif file_digest(path) != expected:
             problem = "has changed since training"
+        elif not _mark_of(path).exists():
+            problem = "is not one that you have run before"
         else:
             import_files([path])
             continue
         raise UserError(f"This model's plug-in {name} {problem}. Name the file to use with --plugins.")
+    return list(digests)
 
 
 @functools.cache

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from lingtext.features.ngrams import NgramBag
 from lingtext.features.pipeline import Pipeline
-from lingtext.report.wiring import Wiring
+from lingtext.models.wiring import Wiring
 from lingtext.text import scanner
 from lingtext.text.buckets import count_buckets
 from lingtext.text.hashing import utf8_of

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import hashlib
+import io
 import itertools
 import json
 import zlib
@@ -14,26 +15,32 @@ import numpy as np
 import pyarrow as pa
 
 from lingtext.errors import UserError
+from lingtext.limits import Unpacking
 
 # NumPy arrays, Arrow arrays and JSON values, by name, nested as need be.
 State = dict[str, Any]
 
 
+def gunzipped(name: object, file: IO[bytes]) -> io.BufferedReader:
+    return io.BufferedReader(Unpacking(name, gzip.GzipFile(fileobj=file), file.tell), 1 << 16)
+
+
 @contextlib.contextmanager
-def explaining_gzip(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise UserError(f"{path} is a damaged gzip file: {error}.") from None
+def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
+    """A file's content, unpacked if its name says that it is gzipped."""
+    with path.open("rb") as file:
+        try:
+            yield gunzipped(path, file) if path.suffix.lower() == ".gz" else file
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise UserError(f"{path} is a damaged gzip file: {error}.") from None
 
 
 @contextlib.contextmanager
 def open_text(path: Path, encoding: str = "utf-8-sig", newline: str | None = None) -> Iterator[IO[str]]:
     """Opens a plain or gzipped text file, and names the file in any failure to read it."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with explaining_gzip(path), opener(path, "rt", encoding=encoding, newline=newline) as file:
-            yield file
+        with open_bytes(path) as file:
+            yield io.TextIOWrapper(file, encoding, newline=newline)
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not {error.encoding.upper()} text. Save it in that encoding.") from None
 
@@ -52,8 +59,7 @@ def digest(value: Any) -> str:
 
 def file_digest(path: Path) -> str:
     """The SHA-256 of a file's content, uncompressed if it is gzipped."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    with explaining_gzip(path), opener(path, "rb") as file:
+    with open_bytes(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
@@ -68,6 +74,16 @@ def read_json(path: Path, **options: Any) -> Any:
         raise
     except ValueError as error:
         raise UserError(f"{path} is damaged: {error}.") from None
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """The JSON file that says what its folder holds, and in which format."""
+    saved = read_json(path)
+    if not isinstance(saved, dict) or type(saved.get("format")) is not int:
+        raise UserError(f"{path} is not lingtext's.")
+    if saved["format"] > newest:
+        raise UserError(f"{path.parent} has format {saved['format']}; this lingtext reads up to {newest}. Upgrade it.")
+    return saved
 
 
 @contextlib.contextmanager
@@ -106,6 +122,20 @@ def save_state(folder: Path, state: State) -> None:
         return {"$file": path.name}
 
     write_json(folder / "state.json", state, default=refer, indent=None)
+
+
+def are_alike(first: Any, second: Any) -> bool:
+    """Whether two loaded states are the same, but for rounding."""
+    if type(first) is not type(second):
+        return False
+    if isinstance(first, dict):
+        return first.keys() == second.keys() and all(are_alike(first[key], second[key]) for key in first)
+    if isinstance(first, list):
+        return len(first) == len(second) and all(map(are_alike, first, second))
+    if isinstance(first, np.ndarray):
+        is_rounded = first.dtype.kind == "f" and first.shape == second.shape
+        return np.allclose(first, second, 1e-3, 1e-4, equal_nan=True) if is_rounded else np.array_equal(first, second)
+    return first == second
 
 
 def quantized(value: Any) -> Any:

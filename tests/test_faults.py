@@ -1,7 +1,9 @@
 """Damaged files and full disks."""
 
 import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -9,7 +11,7 @@ import numpy as np
 import pytest
 
 import lingtext
-from lingtext.data.cache import cached_state
+from lingtext.cache import cached_state
 from lingtext.errors import UserError
 from lingtext.storage import load_state
 from lingtext.training.run import prepare, train_and_evaluate
@@ -73,6 +75,80 @@ def test_a_damaged_store_is_built_again(small, caplog, damage):
         path.write_bytes(content[:-4] + (b"\1\2\3\4" if damage == "flip" else b""))
     np.testing.assert_array_equal(prepare(config).splits["train"].per_token["words"], expected)
     assert "is damaged, so it is built again" in caplog.text
+
+
+def test_a_compiled_step_that_was_cut_short_is_compiled_again(tmp_path):
+    code = "import jax, lingtext.training.devices as d; d.cache_compilations(); print(jax.jit(lambda x: x + 1)(1))"
+
+    def run():
+        environment = os.environ | {"LINGTEXT_CACHE_DIR": str(tmp_path)}
+        done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=environment)
+        return done.stdout, done.stderr
+
+    run()
+    (entry,) = (tmp_path / "compiled").iterdir()
+    entry.write_bytes(entry.read_bytes()[:50])
+    assert run() == ("2\n", "")
+    assert entry.stat().st_size > 50
+
+
+def test_a_run_does_not_go_on_with_other_features_than_it_has_learnt_from(unfinished, small):
+    words = unfinished / "pipeline/extractors/words/state.json"
+    state = json.loads(words.read_text())
+    words.write_text(json.dumps(state | {"columns": state["columns"][::-1]}))
+    with pytest.raises(UserError, match="came out otherwise"):
+        train_and_evaluate(small(), unfinished)
+    assert lingtext.load(unfinished).step == 48
+
+
+def test_loading_refuses_a_pickle(trained, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    lingtext.load(trained).save(tmp_path / "model")
+    np.save(tmp_path / "model/heads/softmax/model/0.npy", np.array([Trap()]), allow_pickle=True)
+    with pytest.raises(UserError, match=r"0\.npy is damaged"):
+        lingtext.load(tmp_path / "model")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_two_runs_share_a_cache(tmp_path):
+    command = [sys.executable, "-m", "lingtext", "--train=demo:train"]
+    environment = os.environ | {"LINGTEXT_CACHE_DIR": str(tmp_path / "cache")}
+    runs = [subprocess.Popen([*command, f"--workdir={tmp_path}/{name}"], env=environment) for name in "ab"]
+    assert [run.wait() for run in runs] == [0, 0]
+    assert len([path for path in (tmp_path / "cache/stores").iterdir() if path.is_dir()]) == 1
+    np.testing.assert_equal(*(load_state(tmp_path / name / "heads/stack/model") for name in "ab"))
+
+
+STUCK = """
+import dataclasses, threading
+from lingtext.features import EXTRACTORS, Extractor
+
+@EXTRACTORS.register("stuck.v1")
+@dataclasses.dataclass
+class Stuck(Extractor):
+    kind = "dense"
+
+    def fit(self, shards, tools):
+        print("fitting", flush=True)
+        threading.Event().wait()
+"""
+
+
+@pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -signal.SIGTERM)])
+def test_a_signal_does_not_wait_for_extraction(write, tmp_path, sent, status):
+    flags = ["--train=demo:train", f"--plugins={write('stuck.py', STUCK)}", "--config.features.stuck={}"]
+    code = "import signal as s, lingtext.main as m; s.signal(s.SIGINT, s.default_int_handler); m.main()"
+    command, environment = [sys.executable, "-c", code, "prepare", *flags], os.environ | {"LINGTEXT_THREADS": "2"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as run:
+        try:
+            assert run.stdout.readline() == "fitting\n"
+            run.send_signal(sent)
+            assert run.wait(60) == status
+        finally:
+            run.kill()
 
 
 def test_a_sound_entry_is_not_built_again():

@@ -9,7 +9,7 @@ from lingtext.training.optimizers import init_rows, make_optimizer, update_rows
 
 @pytest.mark.parametrize("rule", ["sgd", "adagrad", "adam"])
 def test_sparse_updates_are_the_dense_ones_masked_to_the_touched_rows(rule):
-    optimizer = make_optimizer(rule, 0.01)
+    optimizer = make_optimizer(rule, 0.01, 1e-12)
     random = np.random.default_rng(0)
     start = sparse = dense = random.normal(size=(12, 3)).astype(np.float32)
     state, moments = init_rows(optimizer, sparse), optimizer.init(dense)
@@ -31,7 +31,7 @@ def test_sparse_updates_are_the_dense_ones_masked_to_the_touched_rows(rule):
 
 
 def test_adagrad_follows_the_formula():
-    optimizer = make_optimizer("adagrad", 0.01)
+    optimizer = make_optimizer("adagrad", 0.01, 1e-12)
     first, state = optimizer.update(np.float32([3.0]), optimizer.init(np.float32([2.0])))
     second, _ = optimizer.update(np.float32([4.0]), state)
     np.testing.assert_allclose([first[0], second[0]], [-0.01, -0.01 * 4 / 5], rtol=1e-6)

@@ -13,6 +13,7 @@ import lingtext
 from lingtext import UserError
 from lingtext import config as configs
 from lingtext.features import EXTRACTORS, Extractor
+from lingtext.storage import file_digest
 from lingtext.testing import check_extractor
 from lingtext.text.perceptron import Perceptron
 from lingtext.training.run import prepare
@@ -114,6 +115,18 @@ def test_a_model_never_imports_code_from_its_own_folder(project, tmp_path):
     with pytest.raises(UserError, match="not in a place that a model may import from"):
         lingtext.load(folder)
     assert "is_long.v1" not in EXTRACTORS.classes
+
+
+def test_a_model_cannot_bring_code_beside_its_folder(trained, tmp_path, write, cli):
+    code = write("beside.py", f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    folder = shutil.copytree(trained, tmp_path / "run")
+    saved = json.loads((folder / "run.json").read_text())
+    saved["config"]["plugins"], saved["inputs"][str(code)] = [str(code)], file_digest(code)
+    (folder / "run.json").write_text(json.dumps(saved))
+    assert lingtext.load(folder).predict(["lovely"]) == lingtext.load(trained).predict(["lovely"])
+    status, _, errors = cli("train", f"--start_from={folder}", "--train=demo:dev", f"--workdir={tmp_path}/more")
+    assert status == 1 and "not one that you have run before" in errors
+    assert not (tmp_path / "ran").exists()
 
 
 def test_a_changed_or_missing_plugin_must_be_named(project, tmp_path):

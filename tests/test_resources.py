@@ -110,6 +110,19 @@ def test_a_web_page_in_its_place_is_not_cached(site, tmp_path, name):
     assert cached(tmp_path) == []
 
 
+def test_an_archive_that_unpacks_too_far_is_not_cached(site, tmp_path):
+    address = site.publish("all.zip", zipped({"words.txt.gz": gzip.compress(bytes(10**6)) * 200}))
+    with pytest.raises(UserError, match="LINGTEXT_MAX_EXPANSION"):
+        fetch(resource(address))
+    assert cached(tmp_path) == []
+
+
+def test_an_archive_writes_nothing_where_it_asks_to(site, tmp_path):
+    members = {f"{tmp_path}/escaped/words.txt": CONTENT, "../../../escaped.txt": CONTENT}
+    assert fetch(resource(site.publish("all.zip", zipped(members)))) == tmp_path / "cache/data/lexicons/words.txt"
+    assert list(tmp_path.parent.glob("escaped*")) == list(tmp_path.rglob("escaped*")) == []
+
+
 def test_the_next_address_is_tried(site):
     good = site.publish("words.txt", CONTENT)
     assert fetch(resource(good + ".gone", site.publish("all.zip", PAGE), good)).read_bytes() == CONTENT

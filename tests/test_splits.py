@@ -23,7 +23,7 @@ def config(write):
 
 
 def numbers(config):
-    return {name: [int(row[0].split()[1]) for row in rows_of(each)] for name, each in read_splits(config.data).items()}
+    return {name: [int(row[0].split()[1]) for row in rows_of(each)] for name, each in read_splits(config).items()}
 
 
 def test_a_group_stays_on_one_side(config):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lingtext import UserError
-from lingtext.data.cache import cached_folder
+from lingtext.cache import cached_folder
 from lingtext.data.shards import rows_of
 from lingtext.data.splits import read_splits
 from lingtext.features.pipeline import Pipeline
@@ -47,8 +47,8 @@ def test_statistics_and_vocabulary_come_from_train_alone(small, write):
 
 def test_a_drawn_dev_set_is_stratified_and_keeps_copies_together(small, write):
     rows = [f"text {i},{'ab'[i < 20]}" for i in range(100)] * 2 + ["lonely,c"]
-    data = small({"data.train": str(write("rows.csv", "\n".join(["text,label", *rows]))), "data.dev": ""}).data
-    train, dev = (list(rows_of(read_splits(data)[name])) for name in ("train", "dev"))
+    config = small({"data.train": str(write("rows.csv", "\n".join(["text,label", *rows]))), "data.dev": ""})
+    train, dev = (list(rows_of(read_splits(config)[name])) for name in ("train", "dev"))
     assert sorted(label for _, label in dev) == ["a"] * 16 + ["b"] * 4
     assert len(train) == 181
     assert not set(train) & set(dev)

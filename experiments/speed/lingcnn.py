@@ -48,7 +48,7 @@ def floor_of(loop: Loop) -> Callable[[int], object]:
 def run(_: Path, rounds: int) -> None:
     config = configs.load("semeval_paper", {"train.devices": 1})
     store = prepare(config)
-    loop, tables = Loop(config, Softmax(), store, Clock()), list(read_splits(config.data)["train"])
+    loop, tables = Loop(config, Softmax(), store, Clock()), list(read_splits(config)["train"])
 
     def extract(_: int) -> None:
         pipeline = store.pipeline()  # loaded anew, so that it has seen no word before

@@ -16,7 +16,7 @@ import optax
 from experiments.common import print_table
 from lingtext import config as configs
 from lingtext.heads import Examples, NetworkHead, heads_of
-from lingtext.report.wiring import scaled
+from lingtext.models.wiring import scaled
 from lingtext.training.clock import Clock
 from lingtext.training.inputs import fit_scaling
 from lingtext.training.loop import Loop

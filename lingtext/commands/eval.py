@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from lingtext.classifier import Classifier
-from lingtext.commands.flags import input_for, model_from, required
+from lingtext.commands.flags import DESCRIBING_INPUT, input_for, model_from, required
 from lingtext.data.shards import rows_of
 from lingtext.data.sources import Row, Source
 from lingtext.data.splits import read_splits, sources
@@ -21,31 +21,23 @@ log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LOOKS = 1.0
 
 
-def run(
-    workdir: str | None,
-    head: str | None,
-    step: int | None,
-    plugins: str | None,
-    input: str | None,
-    split: str | None,
-    follow: bool | None,
-    **reading: str | None,
-) -> None:
+def run(split: str | None, follow: bool | None, **flags: Any) -> None:
+    input, head, step = flags["input"], flags["head"], flags["step"]
     if (input and split) or (follow and (step is not None or input == "-")):
         raise UserError("--input does not go with --split, nor --follow with --step or standard input.")
-    if not input and any(reading.values()):
-        raise UserError(f"--{next(name for name in reading if reading[name])} describes --input, which is not given.")
+    if not input and (stray := [name for name in DESCRIBING_INPUT if flags[name]]):
+        raise UserError(f"--{stray[0]} describes --input, which is not given.")
 
     def scores_at(step: int | None, head: str | None = head) -> dict[str, Any]:
-        model = model_from(workdir, head, step, plugins)
-        examples = input_for(model, input, True, **reading).examples() if input else own_split(model, split)
+        model = model_from(flags | {"head": head, "step": step})
+        examples = input_for(model, flags, labelled=True).examples() if input else own_split(model, split)
         scores = model.evaluate(progress("Scoring", examples, unit="text"))
         if unseen := list(scores.get("classes", []))[len(model.labels) :]:
             log.warning("Rows whose labels training never saw count as errors: %s", ", ".join(unseen[:10]))
         return scores
 
     if follow:
-        _follow(Workdir(required(workdir, "workdir")), head, scores_at)
+        _follow(Workdir(required(flags["workdir"], "workdir")), head, scores_at)
     else:
         print(json.dumps(scores_at(step), indent=1))
 
@@ -55,11 +47,11 @@ def own_split(model: Classifier, name: str | None) -> Iterator[Row]:
     data = model.config.data
     if not data.train:
         raise UserError("An exported model does not know its data. Give --input.")
-    named = sources(data)
+    named = sources(model.config)
     for origin in {name if name in named else "train"} if name else {"train", "test", "dev"} & set(named):
         if named[origin].digest() != model.run.inputs[origin]:
             raise UserError(f"{named[origin].name} has changed since training. Score it with --input.")
-    splits = read_splits(data, model.config.task, model.data_columns)
+    splits = read_splits(model.config, model.data_columns)
     splits.pop("predict", None)
     name = name or ("test" if "test" in splits else "dev")
     if name == "dev" and getattr(heads_of(model.config)[model.head], "refit", False):

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from typing import Any
 
 from lingtext.commands.flags import input_for, model_from, output_for
 from lingtext.errors import UserError
@@ -11,20 +12,11 @@ from lingtext.report.pages import write_explanations
 from lingtext.storage import replacing
 
 
-def run(
-    workdir: str | None,
-    head: str | None,
-    step: int | None,
-    plugins: str | None,
-    input: str | None,
-    output: str | None,
-    top_k: int | None,
-    **reading: str | None,
-) -> None:
+def run(output: str | None, top_k: int | None, **flags: Any) -> None:
     if top_k is not None and top_k < 1:
         raise UserError("--top_k must be at least 1.")
-    model = model_from(workdir, head, step, plugins)
-    source = input_for(model, input, False, **reading)
+    model = model_from(flags)
+    source = input_for(model, flags, labelled=False)
     target, found = output_for(source, output, (".html", ".jsonl")), model.explain_rows(source.rows())
     if target is None:
         for each in found:

@@ -2,10 +2,10 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
-from lingtext.classifier import Classifier
 from lingtext.commands.eval import own_split
-from lingtext.commands.flags import input_for, listed, model_from, required
+from lingtext.commands.flags import input_for, model_from, required
 from lingtext.errors import UserError
 from lingtext.report.pages import format_score
 from lingtext.training.metrics import metric_of
@@ -13,23 +13,13 @@ from lingtext.training.metrics import metric_of
 log = logging.getLogger(__name__)
 
 
-def run(
-    workdir: str | None,
-    head: str | None,
-    step: int | None,
-    plugins: str | None,
-    output: str | None,
-    prune: float | None,
-    quantize: bool | None,
-    input: str | None,
-    **reading: str | None,
-) -> None:
-    model, target = model_from(workdir, head, step, plugins), Path(required(output, "output"))
+def run(output: str | None, prune: float | None, quantize: bool | None, **flags: Any) -> None:
+    model, target = model_from(flags), Path(required(output, "output"))
     if model.workdir.path.resolve().is_relative_to(target.resolve()):
         raise UserError("--output would overwrite --workdir.")
     rows = []
-    if input:
-        rows = list(input_for(model, input, True, **reading).examples())
+    if flags["input"]:
+        rows = list(input_for(model, flags, labelled=True).examples())
     elif prune or quantize:
         try:
             rows = list(own_split(model, None))
@@ -39,7 +29,7 @@ def run(
     size = sum(path.stat().st_size for path in target.rglob("*") if path.is_file())
     print(f"{target}: {size / 1e6:.2f} MB")
     if rows:
-        before, after = model.evaluate(rows), Classifier(target, plugins=listed(plugins)).evaluate(rows)
+        before, after = model.evaluate(rows), model_from(flags | {"workdir": target, "step": None}).evaluate(rows)
         for metric in dict.fromkeys(["accuracy" if model.labels else "pearson", metric_of(model.config)]):
             was, now = (format_score(scores[metric], metric) for scores in (before, after))
             print(f"{metric} on {len(rows):,} rows: {was} before, {now} as exported")

@@ -11,6 +11,7 @@ from lingtext.classifier import Classifier
 from lingtext.data.sources import Source
 from lingtext.errors import UserError
 from lingtext.heads import heads_of
+from lingtext.plugins import import_for_model
 
 T = TypeVar("T")
 
@@ -23,6 +24,7 @@ _KEYS |= {
     "profile": "log.profile",
 }
 _KEYS |= {name: f"sweep.{name}" for name in ("seeds", "trials", "minutes", "workers", "ray")}
+DESCRIBING_INPUT = ("text", "label", "encoding", "delimiter", "sheet")
 _NO_HELD_OUT: dict[str, Any] = {"data.dev": "", "data.test": "", "data.more_tests": {}, "data.predict": ""}
 
 
@@ -56,20 +58,25 @@ def config_from(config: str | None, overrides: dict[str, Any], **flags: str | No
     heads = {name: options for name, options in old.config.heads.to_dict().items() if name in names}
     # The old file's layout need not be the new one's, so only the columns that the model reads are remembered.
     data = {key: old.config.data[key] for key in ("text", "label", "merge_labels", "label_separator")}
-    plugins = listed(flags["plugins"]) or old.config.plugins
-    own = {"heads": heads, "data": data, "plugins": plugins, "pretrain": {}, "distil": {}}
+    if not (plugins := listed(flags["plugins"])):  # the config would import them unchecked
+        plugins = import_for_model(old.workdir.path, {name: old.run.inputs[name] for name in old.config.plugins})
+    own = {"heads": heads, "data": data, "plugins": plugins, "pretrain": {}, "distil": {}, "hosts": {}, "sweep": {}}
     return configs.resolve(old.config.to_dict() | own, given)
 
 
-def model_from(workdir: str | None, head: str | None, step: int | None, plugins: str | None) -> Classifier:
-    return Classifier(required(workdir, "workdir"), step, head, listed(plugins))
+def model_from(flags: dict[str, Any]) -> Classifier:
+    """From the flags of a verb that opens a model."""
+    model = Classifier(required(flags["workdir"], "workdir"), flags["step"], flags["head"], listed(flags["plugins"]))
+    model.config.limits = configs.resolve({"limits": model.config.limits.to_dict()}, flags["overrides"]).limits
+    return model
 
 
-def input_for(model: Classifier, input: str | None, labelled: bool, **reading: str | None) -> Source:
+def input_for(model: Classifier, flags: dict[str, Any], labelled: bool) -> Source:
     """The columns are remembered from training. How the training file was saved says nothing about this one."""
-    remembered = {key: model.config.data[key] for key in ("text", "label")}
-    data = configs.resolve({"data": remembered}, keys_of(reading)).data
-    source = Source.under(data, required(input, "input"), model.data_columns, labelled)
+    remembered = {"data": {key: model.config.data[key] for key in ("text", "label")}}
+    given = keys_of({name: flags.get(name) for name in DESCRIBING_INPUT})
+    config = configs.resolve(remembered | {"limits": model.config.limits.to_dict()}, given)
+    source = Source.under(config, required(flags["input"], "input"), model.data_columns, labelled)
     source.check_exists()
     return source
 

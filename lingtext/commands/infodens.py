@@ -16,15 +16,15 @@ from lingtext.heads import Examples
 from lingtext.infodens.ini import read_ini
 from lingtext.infodens.job import Job
 from lingtext.infodens.outputs import report_block, write_descriptions, write_features
+from lingtext.models.wiring import scaled
 from lingtext.parallel import at_most
-from lingtext.report.wiring import scaled
 from lingtext.storage import read_json, write_json
 from lingtext.training.inputs import fit_scaling
 from lingtext.training.run import prepare, train_and_evaluate
 from lingtext.training.workdir import Workdir
 
 
-def run(files: list[str], workdir: str | None) -> None:
+def run(files: list[str], workdir: str | None, overrides: dict[str, str]) -> None:
     job = Job([read_ini(Path(name)) for name in files or ["testconfig.txt"]])
     labels = {
         split: np.array([float(row[0]) for row in read_rows(f"number:{job.settings[key]}", ["text"], Dialect())])
@@ -34,7 +34,7 @@ def run(files: list[str], workdir: str | None) -> None:
     # Classifiers and regressors read the labels differently, so each kind is a run of its own.
     are_classes = len(set(labels["train"])) > 1 and (labels["train"] % 1 == 0).all()
     tasks = sorted({each.task for each in job.classifiers}) or ["classification" if are_classes else "regression"]
-    configs = {task: job.config(task) for task in tasks}
+    configs = {task: job.config(task, overrides) for task in tasks}
     for name in filter(None, [job.prefix, job.settings.get("classifier report")]):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
 

@@ -25,24 +25,13 @@ class _Block(NamedTuple):
     values: np.ndarray  # [rows, labels] of probabilities, or [rows, 1] of values
 
 
-def run(
-    workdir: str | None,
-    head: str | None,
-    step: int | None,
-    plugins: str | None,
-    input: str | None,
-    output: str | None,
-    keep: str | None,
-    top_k: int | None,
-    threshold: float | None,
-    **reading: str | None,
-) -> None:
+def run(output: str | None, keep: str | None, top_k: int | None, threshold: float | None, **flags: Any) -> None:
     if (top_k is not None and top_k < 1) or not 0 <= (threshold or 0) <= 1:
         raise UserError("--top_k must be at least 1, and --threshold from 0 to 1.")
-    model = model_from(workdir, head, step, plugins)
+    model = model_from(flags)
     if not model.labels and (top_k or threshold is not None):
         raise UserError("--top_k and --threshold are for labels, and this model gives values.")
-    source = input_for(model, input, False, **reading)
+    source = input_for(model, flags, labelled=False)
     target = output_for(source, output, (".jsonl", ".csv", ".tsv", ".xlsx"))
     suffix = target.suffix.lower() if target else ".jsonl"
     blocks = _predicted(model, source, listed(keep) if keep or suffix == ".jsonl" else None)

@@ -4,7 +4,8 @@ import json
 
 from lingtext import config as configs
 from lingtext.commands.flags import keys_of, required
-from lingtext.data.sources import Source, in_shards
+from lingtext.data.shards import resized
+from lingtext.data.sources import Source
 from lingtext.data.splits import training_texts
 from lingtext.text.tokenizers import tokenizer_for
 
@@ -14,7 +15,8 @@ def run(config: str | None, overrides: dict[str, str], input: str | None, **flag
     settings = configs.load(config, given) if config else configs.resolve({}, given)
     tokenizer = tokenizer_for(settings.text)
     tokenizer.fit(training_texts(settings))
-    for texts in in_shards(Source.under(settings.data, required(input, "input")).texts(), settings.data.shard_rows):
-        corpus = tokenizer(texts)
+    source = Source.under(settings, required(input, "input"), labelled=False)
+    for table in resized(source.tables(), settings.data.shard_rows):
+        corpus = tokenizer(table["text"].combine_chunks())
         for tokens in corpus.spell(corpus.forms).to_pylist():
             print(json.dumps(tokens, ensure_ascii=False))

@@ -12,7 +12,7 @@ import pyarrow as pa
 from ml_collections import ConfigDict
 
 from lingtext.errors import UserError, notice
-from lingtext.text.numbers import parse_number
+from lingtext.text.cells import parse_number
 
 
 def loosely(label: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lingtext.data.cache import cache_dir, is_sound, seal
+from lingtext.cache import cache_dir, is_sound, seal
 from lingtext.progress import progress
 from lingtext.storage import load_state, save_state
 from lingtext.text.hashing import among

@@ -20,7 +20,7 @@ def outside_sources(config: ConfigDict, columns: Sequence[str] = ()) -> dict[str
     """By the config group that names them."""
     names = {"pretrain": config.pretrain.data, "distil": config.distil.texts}
     return {
-        group: [Source.under(config.data, name, columns, labelled=group == "pretrain") for name in its]
+        group: [Source.under(config, name, columns, labelled=group == "pretrain") for name in its]
         for group, its in names.items()
         if its
     }

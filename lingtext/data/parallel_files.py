@@ -11,7 +11,7 @@ from pathlib import Path
 
 from lingtext.data.files.table import Dialect, text_lines
 from lingtext.errors import UserError
-from lingtext.text.numbers import parse_number
+from lingtext.text.cells import parse_number
 
 _NEXT = re.compile(r",(\w+)=")
 

@@ -10,12 +10,14 @@ import tomllib
 import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
+from typing import Any
 from urllib.parse import urlsplit
 
 from filelock import FileLock
 
-from lingtext.data.cache import cache_dir
+from lingtext.cache import cache_dir
 from lingtext.errors import UserError
+from lingtext.limits import Unpacking
 from lingtext.progress import progress
 from lingtext.storage import digest, file_digest
 
@@ -83,7 +85,7 @@ def _download(resource: Resource, target: Path) -> None:
         try:
             _retrieve(address, target.name, draft)
             problem = _mismatch(resource, draft)
-        except (OSError, EOFError, zipfile.BadZipFile, zlib.error, LookupError) as error:
+        except (OSError, EOFError, zipfile.BadZipFile, zlib.error, LookupError, UserError) as error:
             problem = _reason(error)
         if problem is None:
             draft.replace(target)
@@ -117,23 +119,24 @@ def _retrieve(address: str, name: str, draft: Path) -> None:
     if not zipfile.is_zipfile(packed):
         _get(address, packed)
     try:
-        with draft.open("wb") as output:
-            if remote.endswith(".gz"):
-                with gzip.open(packed) as content:
-                    shutil.copyfileobj(content, output)
-            else:
-                with zipfile.ZipFile(packed) as archive:
-                    members = [m for m in archive.namelist() if PurePosixPath(m).name in (name, f"{name}.gz")]
-                    if not members:
-                        raise LookupError("it is not in the archive")
-                    member = archive.open(members[0])
-                    with gzip.open(member) if members[0].endswith(".gz") else member as unpacked:
-                        shutil.copyfileobj(unpacked, output)
-                return
-    except (zipfile.BadZipFile, gzip.BadGzipFile, EOFError, zlib.error):
+        with draft.open("wb") as output, _unpacked(packed, name) as content:
+            shutil.copyfileobj(Unpacking(address, content, lambda: packed.stat().st_size), output)
+    except (zipfile.BadZipFile, gzip.BadGzipFile, EOFError, zlib.error, UserError):
         packed.unlink()
         raise
-    packed.unlink()
+    if packed.suffix == ".gz":
+        packed.unlink()
+
+
+def _unpacked(packed: Path, name: str) -> Any:
+    """A stream of the one file. Nothing is written to the paths that an archive names."""
+    if packed.suffix == ".gz":
+        return gzip.open(packed)
+    with zipfile.ZipFile(packed) as archive:
+        for member in archive.namelist():
+            if PurePosixPath(member).name in (name, f"{name}.gz"):
+                return gzip.open(archive.open(member)) if member.endswith(".gz") else archive.open(member)
+    raise LookupError("it is not in the archive")
 
 
 def _get(address: str, path: Path) -> None:

@@ -1,11 +1,12 @@
 """Rows that are kept on disk to be gone through several times, so that memory does not follow the corpus."""
 
+import itertools
 import os
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,11 @@ import pyarrow as pa
 from lingtext.parallel import in_parallel
 from lingtext.storage import load_state, save_state
 from lingtext.text.corpus import Corpus
+
+R = TypeVar("R", bound=Sequence[str])
+
+# A shard ends early at so many characters. Memory would follow the texts' length, and an Arrow array holds only 2 GB.
+_MOST_TEXT = 32_000_000
 
 
 class Shards(Iterable[Corpus]):
@@ -57,7 +63,7 @@ class Spool(Iterable[pa.Table]):
 
 
 def resized(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
-    """The same rows in tables of one size, but for the last."""
+    """The same rows in tables of one size, but for the last and for those of very long texts."""
     held: list[pa.Table] = []
     for table in tables:
         held.append(table)
@@ -66,8 +72,31 @@ def resized(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
             whole = len(joined) // rows * rows
             yield from (joined.slice(start, rows) for start in range(0, whole, rows))
             held = [joined.slice(whole)]
+        elif sum(each.nbytes for each in held) > _MOST_TEXT:
+            yield pa.concat_tables(held)
+            held = []
     if sum(map(len, held)):
         yield pa.concat_tables(held)
+
+
+def in_shards(rows: Iterable[R], size: int) -> Iterator[list[R]]:
+    """The same for rows of strings."""
+    rows = iter(rows)
+    while True:
+        shard, characters = list[R](), 0
+        while characters < _MOST_TEXT and (some := list(itertools.islice(rows, min(64, size - len(shard))))):
+            shard += some
+            characters += sum(map(len, itertools.chain.from_iterable(some)))
+        if not shard:
+            return
+        yield shard
+
+
+def first_rows(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    for table in tables:
+        yield table.slice(0, rows)
+        if (rows := rows - len(table)) <= 0:
+            return
 
 
 def chosen(tables: Iterable[pa.Table], keep: np.ndarray, columns: int | None = None) -> Iterator[pa.Table]:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,10 +16,10 @@ from lingtext.data import files, parallel_files, tfds_sets
 from lingtext.data.corpora import CORPORA, PublishedCorpus
 from lingtext.data.files import Table
 from lingtext.data.shards import rows_of
+from lingtext.defaults import DEFAULTS
 from lingtext.errors import UserError, notice
+from lingtext.limits import check_length
 from lingtext.storage import digest, file_digest
-
-T = TypeVar("T")
 
 # The text, the label, and then a cell for each of the source's further columns.
 Row = tuple[str, ...]
@@ -35,13 +34,15 @@ class Source:
     label: str = "label"  # "" where the rows have none
     columns: Sequence[str] = ()
     dialect: files.Dialect = files.Dialect()
+    longest: int = DEFAULTS["limits"]["text_characters"]
 
     @classmethod
-    def under(cls, data: ConfigDict, name: str, columns: Sequence[str] = (), labelled: bool = True) -> Source:
+    def under(cls, config: ConfigDict, name: str, columns: Sequence[str] = (), labelled: bool = True) -> Source:
         """With the columns and the dialect of a config's `data` group."""
+        data = config.data
         delimiter = "\t" if data.delimiter in ("tab", "\\t") else data.delimiter
         dialect = files.Dialect(data.encoding, delimiter, data.quotes, data.sheet)
-        return cls(name, data.text, data.label if labelled else "", columns, dialect)
+        return cls(name, data.text, data.label if labelled else "", columns, dialect, config.limits.text_characters)
 
     def __post_init__(self) -> None:
         corpus, colon, splits = self.name.partition(":")
@@ -96,6 +97,7 @@ class Source:
 
     def blocks(self) -> Iterator[tuple[Sequence[str], Sequence[pa.Array], pa.Table]]:
         """A header, some rows' cells under it, and their columns of a Row. Each file's first block has no rows."""
+        before = 0
         for table, found in self._tables():
             texts, others = (
                 found[: len(found) - len(self.columns) - bool(self.label)],
@@ -105,7 +107,16 @@ class Source:
                 text = functools.reduce(_joined, [cells[i] for i in texts])
                 label = pc.utf8_trim_whitespace(cells[found[len(texts)]]) if self.label else pa.repeat("", len(text))
                 names = ["text", "label", *map(str, range(len(others)))]
-                yield table.header, cells, pa.table([text, label, *(cells[i] for i in others)], names)
+                rows = pa.table([text, label, *(cells[i] for i in others)], names)
+                self._check_lengths(rows, before)
+                before += len(rows)
+                yield table.header, cells, rows
+
+    def _check_lengths(self, rows: pa.Table, before: int) -> None:
+        for column in (column for column in rows.columns if column.nbytes > self.longest):
+            if pc.max(pc.binary_length(column)).as_py() > self.longest:  # bytes are quicker to count
+                lengths = pc.utf8_length(column).to_numpy()
+                check_length(f"{self.name}: row {before + lengths.argmax() + 1:,}", lengths.max(), self.longest)
 
     def _tables(self) -> Iterator[tuple[Table, Sequence[int]]]:
         """Each file, and where its text, label and further columns are."""
@@ -157,9 +168,3 @@ def _joined(first: pa.Array, second: pa.Array) -> pa.Array:
     """With a space between, unless one is empty."""
     gaps = pc.if_else(pc.or_(pc.equal(first, ""), pc.equal(second, "")), "", " ")
     return pc.binary_join_element_wise(first, second, gaps)
-
-
-def in_shards(rows: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(rows)
-    while shard := list(itertools.islice(iterator, size)):
-        yield shard

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from ml_collections import ConfigDict
 
-from lingtext.data.labels import loosely
+from lingtext.data.labels import Labels, loosely
 from lingtext.data.overlap import Sieve
-from lingtext.data.shards import Spool, chosen, resized
+from lingtext.data.shards import Spool, chosen, first_rows, resized
 from lingtext.data.sources import Source
 from lingtext.errors import UserError, notice
 from lingtext.parallel import in_parallel
@@ -32,22 +32,24 @@ _SPLIT_NAMES |= dict.fromkeys(("dev", "development", "val", "valid", "validation
 _MOST_DEV_ROWS = 50_000
 
 
-def sources(data: ConfigDict, columns: Sequence[str] = ()) -> dict[str, Source]:
+def sources(config: ConfigDict, columns: Sequence[str] = ()) -> dict[str, Source]:
     """The splits that the config names, train first."""
+    data = config.data
     names = {"train": data.train, "dev": data.dev, "test": data.test, **data.more_tests, "predict": data.predict}
-    return {split: Source.under(data, name, columns, split != "predict") for split, name in names.items() if name}
+    return {split: Source.under(config, name, columns, split != "predict") for split, name in names.items() if name}
 
 
 def read_splits(
-    data: ConfigDict, task: str = "classification", columns: Sequence[str] = (), scratch: Path | None = None
+    config: ConfigDict, columns: Sequence[str] = (), scratch: Path | None = None
 ) -> dict[str, Iterator[pa.Table]]:
     """Each split's rows, train first. Training rows end in their weight, if the config names a column for that."""
-    named = sources(data, columns)
+    data, named = config.data, sources(config, columns)
     whole = dataclasses.replace(named.pop("train"), columns=[*columns, *filter(None, [data.weight])])
     splits: dict[str, Iterable[pa.Table]] = {"train": whole.labelled()}
     if data.split or data.fold or data.test_share or (data.dev_share and not data.dev):
-        spool = Spool(scratch)
-        parts = _assign(whole, _read_keys(whole, data, spool), data, by_class=task == "classification")
+        spool, by_class = Spool(scratch), config.task == "classification"
+        keys = _read_keys(whole, data, spool, Labels(config, whole.name) if by_class else None)
+        parts = _assign(whole, keys, data, by_class)
         splits["train"] = chosen(spool, parts == _TRAIN, 2 + len(whole.columns))
         for name, part in (("dev", _DEV), ("test", _TEST)):
             if (parts == part).any():
@@ -61,7 +63,7 @@ def read_splits(
             "train": _deduplicated(resized(splits["train"], data.shard_rows), list(held_out.values()))
         }
     if data.train_rows:
-        splits["train"] = itertools.islice(resized(splits["train"], data.train_rows), 1)
+        splits["train"] = first_rows(splits["train"], data.train_rows)
     return {name: resized(tables, data.shard_rows) for name, tables in splits.items()}
 
 
@@ -75,7 +77,7 @@ def training_texts(config: ConfigDict) -> Iterator[str]:
     """For a tokenizer to learn from. Nothing is read unless it asks."""
     if not config.data.train:
         raise UserError("This tokenizer learns from the training texts, so data.train must name them.")
-    for table in read_splits(config.data, config.task)["train"]:
+    for table in read_splits(config)["train"]:
         yield from table["text"].to_pylist()
 
 
@@ -128,7 +130,7 @@ def _assign(source: Source, keys: dict[str, np.ndarray], data: ConfigDict, by_cl
     return parts
 
 
-def _read_keys(source: Source, data: ConfigDict, spool: Spool) -> dict[str, np.ndarray]:
+def _read_keys(source: Source, data: ConfigDict, spool: Spool, classes: Labels | None) -> dict[str, np.ndarray]:
     """[rows] each: hashes of the "label" and the "unit", and any "split" and "date". The rows go into `spool`."""
     named = {key: data[key] for key in ("split", "group", "date") if data[key]}
     readers = {
@@ -140,6 +142,8 @@ def _read_keys(source: Source, data: ConfigDict, spool: Spool) -> dict[str, np.n
     def spooled() -> Iterator[pa.Table]:
         tables = dataclasses.replace(source, columns=[*source.columns, *named.values()]).labelled()
         for table in rows_progress(f"Reading {source.name}", resized(tables, data.shard_rows)):
+            if classes:  # an id column is refused here, before the rest is read and drawn from
+                classes.encode(table["label"].combine_chunks())
             spool.append(table)
             yield table
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from ml_collections import ConfigDict
 from scipy import special
 
-from lingtext.data.cache import cached_folder
+from lingtext.cache import cached_folder
 from lingtext.data.dataset import Dataset
 from lingtext.data.flat_files import open_split, write_split
 from lingtext.data.labels import Labels
@@ -28,9 +28,9 @@ from lingtext.parallel import in_parallel
 from lingtext.plugins import code_digest
 from lingtext.progress import progress, rows_progress
 from lingtext.storage import digest, file_digest, folder_digest, load_state, read_json, save_state
+from lingtext.text.cells import parse_number
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.hashing import hash_runs, hash_strings
-from lingtext.text.numbers import parse_number
 
 # Part of the key. Raise it when the layout changes, or the features that the same inputs give.
 _VERSION = 5
@@ -76,7 +76,7 @@ class Store(Dataset):
 def input_digests(config: ConfigDict) -> dict[str, str]:
     """A fingerprint of each split's rows, of each tool, and of every other file that extraction reads."""
     pipeline = Pipeline(config.text, config.features)
-    inputs = {split: source.digest() for split, source in sources(config.data).items()}
+    inputs = {split: source.digest() for split, source in sources(config).items()}
     for group, its in outside_sources(config).items():
         inputs[f"the {group} rows"] = digest([config[group].rows, [source.digest() for source in its]])
     if config.distil.teacher:
@@ -128,7 +128,7 @@ def _build(config: ConfigDict, folder: Path) -> None:
     pipeline.equip({need: toolbox.build(need) for need in taggers})
 
     # All the data is read first, so that a fault in it shows before minutes go into word vectors.
-    splits = read_splits(config.data, config.task, pipeline.data_columns, scratch)
+    splits = read_splits(config, pipeline.data_columns, scratch)
     outside = Outside(config, splits, pipeline.data_columns, scratch)
     readers = {name: _Split(config, name, tables, pipeline, folder, scratch) for name, tables in outside.splits.items()}
     weights = readers["train"].weights()
@@ -195,7 +195,7 @@ class _Split:
     def __init__(
         self, config: ConfigDict, name: str, tables: Iterable[pa.Table], pipeline: Pipeline, folder: Path, scratch: Path
     ) -> None:
-        named = sources(config.data)
+        named = sources(config)
         self.name, self._where = name, "pretrain.data" if name == "pretrain" else named.get(name, named["train"]).name
         self.labels = Labels(config, self._where)
         self._weights: list[np.ndarray] = []

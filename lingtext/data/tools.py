@@ -7,20 +7,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from ml_collections import ConfigDict
 
-from lingtext.data.cache import cached_state
+from lingtext.cache import cached_state
 from lingtext.data.outside import outside_sources
 from lingtext.data.pretrained import encoder_files, read_encoder
-from lingtext.data.shards import Shards
-from lingtext.data.sources import Source, in_shards
+from lingtext.data.shards import Shards, resized
+from lingtext.data.sources import Source
 from lingtext.data.splits import DRAWING, sources
 from lingtext.data.tool_files import digests_of, lexicon_files, path_of, tagger_files
 from lingtext.errors import UserError
 from lingtext.features.surprisal import Scorer
 from lingtext.parallel import in_parallel
 from lingtext.plugins import code_digest
-from lingtext.progress import progress
+from lingtext.progress import progress, rows_progress
 from lingtext.storage import State, digest, file_digest
 from lingtext.text import streams
 from lingtext.text.arpa import read_arpa
@@ -126,7 +127,7 @@ class Toolbox:
         if options["source"] != "skipgram":
             return options["source"] == "random" or file_digest(Path(options["source"]))
         data, text = self.config.data, self.config.text
-        splits = {name: source.digest() for name, source in sources(data).items()}
+        splits = {name: source.digest() for name, source in sources(self.config).items()}
         train = [splits.pop("train"), *(data[key] for key in DRAWING), self.config.task]
         if not options["texts"] and (taught := outside_sources(self.config).get("distil")):  # these rows join train
             train += [self.config.distil.rows, *(source.digest() for source in taught)]
@@ -162,7 +163,7 @@ class Toolbox:
         return train_skipgram(shards, **settings).state()
 
     def _sources(self, options: dict[str, Any]) -> list[Source]:
-        return [Source.under(self.config.data, name, labelled=False) for name in options["texts"]]
+        return [Source.under(self.config, name, labelled=False) for name in options["texts"]]
 
     def _outside(self, options: dict[str, Any], leave_out: Sequence[Iterable[Corpus]]) -> Iterator[Corpus]:
         """A stream of the option `texts`, less every text whose words are those of one in `leave_out`."""
@@ -174,7 +175,8 @@ class Toolbox:
         taggers = {need: self.build(need) for need in needs if need.startswith("tags:")}
         as_written = WhitespaceTokenizer({"placeholders": False, "lowercase": False})
 
-        def read(texts: list[str]) -> Corpus:
+        def read(table: pa.Table) -> Corpus:
+            texts = table["text"].combine_chunks()
             if of.startswith("column:"):  # these texts are what such a column would hold
                 return as_written(texts)
             corpus = self.tokenizer(texts)
@@ -182,5 +184,5 @@ class Toolbox:
                 corpus = corpus.select(~among(corpus.text_hashes, banned))
             return streams.add_streams(corpus, needs, taggers).stream(of)
 
-        texts = progress("Reading outside text", (t for each in self._sources(options) for t in each.texts()))
-        return in_parallel(read, in_shards(texts, self.config.data.shard_rows))
+        tables = (table for source in self._sources(options) for table in source.tables())
+        return in_parallel(read, rows_progress("Reading outside text", resized(tables, self.config.data.shard_rows)))

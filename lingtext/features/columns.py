@@ -13,8 +13,8 @@ from scipy import sparse
 
 from lingtext.errors import UserError, notice
 from lingtext.features.extractor import EXTRACTORS, Extractor
+from lingtext.text.cells import parse_number
 from lingtext.text.corpus import Corpus
-from lingtext.text.numbers import parse_number
 
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-")
 

@@ -18,6 +18,7 @@ from lingtext.blocks import Block
 from lingtext.errors import UserError
 from lingtext.registry import Registry
 from lingtext.storage import write_json
+from lingtext.text.cells import not_a_formula
 
 _CHUNK = 1 << 20  # about how many values are turned into text at a time
 
@@ -185,11 +186,6 @@ def _csv_line(cells: Sequence[str]) -> str:
     line = io.StringIO()
     csv.writer(line).writerow(cells)
     return line.getvalue()
-
-
-def not_a_formula(label: str) -> str:
-    number = re.fullmatch(r"[-+]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", label)
-    return f"'{label}" if re.match(r"'*[-=+@\t\r]", label) and not number else label
 
 
 def _arff_quoted(name: str) -> str:

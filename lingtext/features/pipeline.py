@@ -16,7 +16,7 @@ from lingtext.errors import UserError, naming
 from lingtext.features.extractor import EXTRACTORS, Extractor
 from lingtext.features.surprisal import Scorer
 from lingtext.parallel import in_parallel
-from lingtext.storage import load_state, read_json, save_state, write_json
+from lingtext.storage import are_alike, load_state, read_json, save_state, write_json
 from lingtext.text import streams
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.lexicon import Lexicon
@@ -111,6 +111,11 @@ class Pipeline:
     def _view(self, corpus: Corpus, column: str) -> Corpus:
         own = corpus.view(column)
         return own.with_(annotations=_Annotations(own, self.annotators))
+
+    def is_like(self, other: Pipeline) -> bool:
+        """Whether two loaded pipelines of one config have learnt the same."""
+        states = [[each.tokenizer.state, *(e.state for e in each.extractors.values())] for each in (self, other)]
+        return are_alike(*states)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True)

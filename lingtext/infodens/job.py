@@ -77,7 +77,7 @@ class Job:
         if not (self.classifiers or self.prefix):
             raise UserError("There is nothing to do. List [Classifiers], or set 'output features' in [Output].")
 
-    def config(self, task: str) -> ConfigDict:
+    def config(self, task: str, overrides: dict[str, str]) -> ConfigDict:
         """With the classifiers that are for this task."""
         data = {"train": self._source(0, "train classes"), "dev_share": 0.0}
         if self.held_out:
@@ -92,7 +92,7 @@ class Job:
             "train": {"optimizer": "adam", "learning_rate": 0.001, "l2": 0.0},
             "log": {"tensorboard": False},
         }
-        return configs.resolve(values)
+        return configs.resolve(values, overrides)
 
     def _source(self, side: int, labels: str) -> str:
         """Parallel files, for train (0) or test (1)."""

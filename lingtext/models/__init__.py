@@ -1,1 +1,1 @@
-"""Flax modules: arrays in, arrays out."""
+"""Arrays in, arrays out: the Flax modules, and in `wiring.py` any trained model in NumPy."""

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from lingtext.data.store import Store
+from lingtext.models.wiring import Convolution, Wiring
 from lingtext.report.explaining import Trace
-from lingtext.report.wiring import Convolution, Wiring
 
 # Every run pays for this, so the sample is small where a convolution or an encoder has to be traced.
 _MOST_ROWS, _MOST_TOKENS = 3000, 12_000

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from lingtext.data.dataset import Features
 from lingtext.features.extractor import Extractor
-from lingtext.report.wiring import Pooled, Wiring, scaled
+from lingtext.models.wiring import Pooled, Wiring, scaled
 from lingtext.text.corpus import Corpus
 
 
@@ -67,7 +67,7 @@ class Trace:
     def follow(self, classes: np.ndarray) -> None:
         """Traces one output of each text back to the inputs."""
         count = self.outputs.shape[1]
-        target = np.eye(count)[classes] - self._centred / count
+        target = (classes[:, None] == np.arange(count)) - self._centred / count
         self.scores = (self.outputs * target).sum(axis=1)
         self.baselines = (self.wiring.outputs(self._injections, 0) * target).sum(axis=1)
         self.by_unit = self.wiring.slopes(self._injections, target)

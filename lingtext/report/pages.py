@@ -71,13 +71,12 @@ def write_report(
                 (t[:_LONGEST_TEXT] + "…" * (len(t) > _LONGEST_TEXT), *e[1:]) for t, e in zip(texts, errors, strict=True)
             ]
         values["scores"] = scores
-        if "confusion" in scores:
-            counts = np.array(scores["confusion"]["counts"])
-            commonest = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:_MOST_CLASSES_IN_MATRIX])
-            values["matrix"] = [
-                (scores["confusion"]["labels"][i], counts[i, commonest].tolist(), max(counts[i].sum(), 1))
-                for i in commonest
-            ]
+        if config.task == "classification":
+            support, given = np.bincount(gold, minlength=len(scores["classes"])), outputs.argmax(axis=1)
+            commonest = np.sort(np.argsort(-support, kind="stable")[:_MOST_CLASSES_IN_MATRIX])
+            counts = [np.bincount(given[gold == i], minlength=len(support))[commonest].tolist() for i in commonest]
+            names = [store.labels_of(split)[i] for i in commonest]
+            values["matrix"] = list(zip(names, counts, support[commonest].clip(1), strict=True))
     summary = survey.describe(store.survey)
     write_page(
         path,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lingtext.errors import UserError
-from lingtext.features.exports import not_a_formula
+from lingtext.text.cells import not_a_formula
 
 SUFFIXES = {"markdown": ".md", "csv": ".csv", "latex": ".tex"}
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
@@ -21,8 +21,7 @@ def render(header: Sequence[str], rows: Sequence[Sequence[Any]], form: str = "ma
     cells = [[_text(cell) for cell in row] for row in (header, *rows)]
     if form == "csv":
         text = io.StringIO()
-        safe = ([cell if re.fullmatch(r"-?[\d.]+", cell) else not_a_formula(cell) for cell in row] for row in cells)
-        csv.writer(text, lineterminator="\n").writerows(safe)
+        csv.writer(text, lineterminator="\n").writerows(map(not_a_formula, row) for row in cells)
         return text.getvalue()
     if form == "latex":
         first, *rest = (" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in cells)

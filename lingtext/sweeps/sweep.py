@@ -16,7 +16,7 @@ from lingtext import config as configs
 from lingtext.data.store import input_digests
 from lingtext.errors import UserError
 from lingtext.report.pages import format_score
-from lingtext.storage import read_json, write_json
+from lingtext.storage import read_json, read_versioned, write_json
 from lingtext.sweeps.ranking import conclude, standings
 from lingtext.sweeps.ray_workers import RayWorkers
 from lingtext.sweeps.space import Space
@@ -73,9 +73,10 @@ def _parse_shard(shard: str) -> tuple[int, int]:
 
 
 def _claim(folder: Path, config: ConfigDict, space: Space) -> None:
-    """Refuses a folder that holds anything but this same sweep. Its budget and seeds may grow."""
+    """Refuses a folder that holds anything but this same sweep. Its budget, seeds and limits may grow."""
     plain = configs.resolve(config.to_dict() | {"sweep": {}})
-    same = {f"the setting {key}": repr(value) for key, value in configs.flatten(plain.to_dict()).items()}
+    settings = configs.flatten(plain.to_dict() | {"limits": {}})
+    same = {f"the setting {key}": repr(value) for key, value in settings.items()}
     same |= {f"the content of {name}": value for name, value in input_digests(config).items()}
     same |= {"what it is over": repr(space.axes), "being a search or a grid": repr(space.is_search)}
     record = folder / "sweep.json"
@@ -83,13 +84,10 @@ def _claim(folder: Path, config: ConfigDict, space: Space) -> None:
         raise UserError(f"{folder} holds other files. Give --workdir a new or empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
-        if not record.exists():
-            write_json(record, {"format": FORMAT, "config": plain.to_dict(), "identity": same})
-    saved = read_json(record)
-    if saved["format"] > FORMAT:
-        raise UserError(f"{folder} has format {saved['format']}; this lingtext reads up to {FORMAT}. Upgrade it.")
-    if changed := [name for name, value in saved["identity"].items() if same.get(name) != value]:
-        raise UserError(f"{folder} belongs to another sweep: {changed[0]} has changed. Give --workdir a new folder.")
+        saved = read_versioned(record, FORMAT)["identity"] if record.exists() else {}
+        if changed := [name for name, value in saved.items() if same.get(name) != value]:
+            raise UserError(f"{folder} belongs to another sweep: {changed[0]} has changed. Give --workdir a new one.")
+        write_json(record, {"format": FORMAT, "config": plain.to_dict(), "identity": same})
 
 
 def _run_trials(config: ConfigDict, space: Space, folder: Path, numbers: range, note: Path) -> None:

@@ -10,14 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import regex
 
+from lingtext.defaults import DEFAULTS
 from lingtext.errors import UserError
 from lingtext.registry import Registry
 from lingtext.storage import State
 from lingtext.text import prose, scanner, subwords
 from lingtext.text.corpus import Corpus
 from lingtext.text.patterns import TOKEN, is_plain
-
-_DEFAULTS = {"placeholders": True, "lowercase": True, "sentencepiece_model": "", "sentencepiece_size": 8000}
 
 
 class Tokenizer:
@@ -29,7 +28,7 @@ class Tokenizer:
 
     def __init__(self, settings: Mapping[str, Any] | None = None) -> None:
         """From a config's `text` group."""
-        self.settings: dict[str, Any] = {**_DEFAULTS, **(settings or {})}
+        self.settings: dict[str, Any] = {**DEFAULTS["text"], **(settings or {})}
         self.placeholders = self.settings["placeholders"]
         self.lowercase = self.settings["lowercase"]
         self.state: State = {}

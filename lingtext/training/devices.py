@@ -1,7 +1,11 @@
 """All that knows about devices: how many, how a batch is shared out, and how steps are compiled."""
 
 import collections
+import functools
+import re
+import warnings
 from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,7 +14,7 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from lingtext.blocks import Batch
-from lingtext.data.cache import cache_dir
+from lingtext.cache import cache_dir
 from lingtext.errors import UserError
 from lingtext.models import forms
 from lingtext.training import hosts
@@ -28,6 +32,16 @@ def cache_compilations() -> None:
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        warnings.showwarning = functools.partial(_mend_cache, warnings.showwarning)
+
+
+def _mend_cache(show: Callable[..., None], message: object, *rest: Any, **named: Any) -> None:
+    """JAX writes entries in place. Of one that was cut short it only warns, in every run, and never writes it anew."""
+    if found := re.match(r"Error \w+ persistent compilation cache entry for '(\w+)'", str(message)):
+        for path in Path(jax.config.values["jax_compilation_cache_dir"]).glob(f"{found[1]}-*"):
+            path.unlink(missing_ok=True)
+    else:
+        show(message, *rest, **named)
 
 
 class Devices:

@@ -15,7 +15,7 @@ from lingtext.blocks import Block
 from lingtext.data.dataset import Dataset, Features
 from lingtext.heads import Examples, MatrixHead, adapting
 from lingtext.heads.head import linear_scores
-from lingtext.report.wiring import Inlet, Wiring
+from lingtext.models.wiring import Inlet, Wiring
 from lingtext.storage import State, load_state
 from lingtext.training.inputs import Ranking, class_weights, fit_scaling
 from lingtext.training.metrics import merit, metric_of, score_outputs

@@ -14,6 +14,7 @@ METRICS = {
     "regression": ("mse", "mae", "pearson"),
 }
 _RESAMPLES = 400
+_MOST_CLASSES_FOR_CONFUSION = 500  # its size is their square
 
 
 def metric_of(config: ConfigDict) -> str:
@@ -35,11 +36,11 @@ def score_outputs(gold: np.ndarray, outputs: np.ndarray, labels: Sequence[str]) 
 def score_with_intervals(gold: np.ndarray, outputs: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
     """With each metric's 95% bootstrap interval over the rows."""
     scores, random = score_outputs(gold, outputs, labels), np.random.default_rng(0)
-    if "confusion" in scores:  # drawing its cells is drawing rows, in a time that does not grow with their number
-        confusion = np.array(scores["confusion"]["counts"])
-        truths, guesses = np.nonzero(confusion)
+    if labels and gold.ndim == 1:  # drawing the confusion matrix's cells is drawing rows, and far quicker
+        cells, sizes = np.unique(gold.astype(np.int64) * len(labels) + outputs.argmax(axis=1), return_counts=True)
+        truths, guesses = np.divmod(cells, len(labels))
         samples = []
-        for counts in random.multinomial(len(gold), confusion[truths, guesses] / len(gold), _RESAMPLES):
+        for counts in random.multinomial(len(gold), sizes / len(gold), _RESAMPLES):
             right = np.bincount(truths, counts * (truths == guesses), len(labels))
             support, guessed = (np.bincount(by, counts, len(labels)) for by in (truths, guesses))
             samples.append(_by_class(right, support, guessed, labels) | {"accuracy": right.sum() / len(gold)})
@@ -78,14 +79,13 @@ def score_values(gold: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
 def score(gold: np.ndarray, predicted: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
     """`gold` and `predicted` are positions in `labels`. The confusion matrix has a row per gold label."""
     count = len(labels)
+    right, support, guessed = (np.bincount(ids, minlength=count) for ids in (gold[gold == predicted], gold, predicted))
+    scores = {"examples": len(gold), "accuracy": _ratio(right.sum(), len(gold))}
+    scores |= _by_class(right, support, guessed, labels)
+    if count > _MOST_CLASSES_FOR_CONFUSION:
+        return scores
     confusion = np.bincount(gold.astype(np.int64) * count + predicted, minlength=count**2).reshape(count, count)
-    right, support, guessed = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
-    return {
-        "examples": len(gold),
-        "accuracy": _ratio(right.sum(), len(gold)),
-        **_by_class(right, support, guessed, labels),
-        "confusion": {"labels": list(labels), "counts": confusion.tolist()},
-    }
+    return scores | {"confusion": {"labels": list(labels), "counts": confusion.tolist()}}
 
 
 def _by_class(right: Any, support: Any, guessed: Any, labels: Sequence[str]) -> dict[str, Any]:

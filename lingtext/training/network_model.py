@@ -13,7 +13,7 @@ from lingtext.blocks import Block
 from lingtext.data.dataset import Features
 from lingtext.errors import UserError
 from lingtext.heads import NetworkHead
-from lingtext.report.wiring import Convolution, Inlet, Wiring
+from lingtext.models.wiring import Convolution, Inlet, Wiring
 from lingtext.storage import State, load_state
 from lingtext.training.reading import Reading
 from lingtext.training.workdir import HeadFolder, Run

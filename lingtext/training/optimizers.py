@@ -8,7 +8,7 @@ import optax
 from jax import Array
 
 
-def make_optimizer(name: str, rate: Any, adagrad_epsilon: Any = 1e-12) -> optax.GradientTransformation:
+def make_optimizer(name: str, rate: Any, adagrad_epsilon: Any) -> optax.GradientTransformation:
     return {
         # Optax starts the sums at 0.1, which would swamp the gradients of a mean loss.
         "adagrad": lambda: optax.adagrad(rate, initial_accumulator_value=0.0, eps=adagrad_epsilon),

@@ -87,7 +87,7 @@ def train_and_evaluate(
 
         # The run's own results are those of its best head on dev, among those that can be loaded.
         saved = [name for name, head in heads.items() if getattr(head, "can_be_saved", True)] or list(heads)
-        best, named, metric = saved[0], sources(config.data), metric_of(config)
+        best, named, metric = saved[0], sources(config), metric_of(config)
         if "dev" in store.splits:
             best = max(saved, key=lambda name: merit(by_head[name]["splits"]["dev"], metric))
         data = {}

@@ -43,7 +43,7 @@ class Trainer:
         """The seed and the objective are state and not constants, so that all their values share one compiled step."""
 
         def moments(weights: Weights) -> dict[str, Any]:
-            optimizer = make_optimizer(self.rule, 1.0)
+            optimizer = make_optimizer(self.rule, 1.0, 1.0)
             tables = {name: init_rows(optimizer, table) for name, table in weights["tables"].items()}
             return {"params": optimizer.init(weights["params"]), "tables": tables}
 

@@ -15,8 +15,9 @@ from lingtext import config as configs
 from lingtext.blocks import Block
 from lingtext.data.store import Store
 from lingtext.errors import UserError
+from lingtext.features.pipeline import Pipeline
 from lingtext.plugins import import_files, import_for_model
-from lingtext.storage import read_json, write_json
+from lingtext.storage import read_json, read_versioned, write_json
 
 FORMAT = 1
 _LOCK = ".lock"
@@ -89,14 +90,7 @@ class Workdir:
             raise UserError(f"{self.path} holds a sweep. Once it has ended, its model is in {self.path / 'best'}.")
         if not self.run_file.is_file():
             raise UserError(f"{self.path} is not a lingtext work folder: it has no run.json.")
-        saved = read_json(self.run_file)
-        if not isinstance(saved, dict) or "format" not in saved:
-            raise UserError(f"{self.run_file} is not lingtext's.")
-        if saved["format"] > FORMAT:
-            raise UserError(
-                f"{self.path} has format {saved['format']}; this lingtext reads up to {FORMAT}. Upgrade it."
-            )
-        return saved
+        return read_versioned(self.run_file, FORMAT)
 
     def check_free_for(self, config: ConfigDict, inputs: dict[str, str]) -> None:
         """Refuses a folder that holds anything but this same run."""
@@ -155,6 +149,11 @@ class Workdir:
         """Holds the folder for one process, and gives it all that prediction needs besides weights."""
         with self.held():
             self.check_free_for(config, inputs)  # again: building the store may have taken minutes
+            if self.pipeline.exists() and not store.pipeline().is_like(Pipeline.load(self.pipeline)):
+                raise UserError(
+                    f"{self.path} cannot go on: its features were extracted again, and came out otherwise than those "
+                    "that it has learnt from. It still predicts. Give --workdir a new folder."
+                )
             self.results_file.unlink(missing_ok=True)
             model = {"labels": store.labels, "blocks": [dataclasses.asdict(block) for block in store.blocks]}
             write_json(self.run_file, {"format": FORMAT, "config": config.to_dict(), "inputs": inputs, **model})

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import dataclasses
 import functools
+import gzip
 import io
 import logging
 import tarfile
@@ -15,7 +16,7 @@ from typing import IO
 from lingtext.data.corpora import escapes
 from lingtext.data.resources import Resource, catalogue, copies, data_dirs, fetch, find
 from lingtext.errors import UserError
-from lingtext.storage import file_digest, open_text
+from lingtext.storage import file_digest, gunzipped, open_text
 
 log = logging.getLogger(__name__)
 
@@ -105,13 +106,13 @@ def _digest(path: Path, size: int, modified: int) -> str:
 def _member(path: Path, name: str) -> Iterator[IO[str]]:
     """Streams one file from an archive, so nothing is written to the paths that the archive names."""
     try:
-        with tarfile.open(path, "r:gz") as archive:
+        with path.open("rb") as file, tarfile.open(fileobj=gunzipped(path, file), mode="r:") as archive:
             wanted = (member for member in archive if member.isfile() and PurePosixPath(member.name).name == name)
             content = next(map(archive.extractfile, wanted), None)
             if content is None:
                 raise UserError(f"{path} does not hold {name}.")
             yield io.TextIOWrapper(content, "utf-8", newline="")
-    except (tarfile.TarError, EOFError, zlib.error) as error:
+    except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise UserError(f"{path} is a damaged archive: {error}.") from None
 
 

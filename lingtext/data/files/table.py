@@ -3,9 +3,7 @@
 import contextlib
 import dataclasses
 import datetime
-import gzip
 import io
-import itertools
 import json
 import sys
 import unicodedata
@@ -17,8 +15,9 @@ import chardet
 import numpy as np
 import pyarrow as pa
 
+from lingtext.data.shards import in_shards
 from lingtext.errors import UserError, notice
-from lingtext.storage import explaining_gzip
+from lingtext.storage import open_bytes
 
 # How far down a header is looked for.
 HEADER_ROWS = 30
@@ -47,14 +46,8 @@ class Table(NamedTuple):
 
 
 def as_blocks(rows: Iterable[Sequence[str]]) -> Iterator[Sequence[pa.Array]]:
-    rows = iter(rows)
-    while some := list(itertools.islice(rows, _BLOCK_ROWS)):
+    for some in in_shards(rows, _BLOCK_ROWS):
         yield [pa.array(cells, pa.string()) for cells in zip(*some, strict=True)]
-
-
-def open_bytes(name: str) -> IO[bytes]:
-    opener: Any = gzip.open if name.lower().endswith(".gz") else open
-    return opener(name, "rb")
 
 
 def text_lines(name: str, dialect: Dialect) -> Iterator[str]:
@@ -67,10 +60,7 @@ def text_lines(name: str, dialect: Dialect) -> Iterator[str]:
 
 @contextlib.contextmanager
 def decoded(name: str, dialect: Dialect) -> Iterator[IO[str]]:
-    with (
-        explaining_gzip(Path(name)),
-        contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open_bytes(name) as raw,
-    ):
+    with contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open_bytes(Path(name)) as raw:
         encoding = dialect.encoding or ("utf-8-sig" if name == "-" else _encoding_of(name, raw))
         try:
             yield io.TextIOWrapper(raw, encoding)  # type: ignore[arg-type]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lingtext.errors import UserError
-from lingtext.features.exports import not_a_formula
+from lingtext.text.cells import not_a_formula
 
 _SHEET_ROWS, _CELL_CHARACTERS = 1_048_576, 32_767
 

@@ -1,6 +1,7 @@
-"""Numbers in users' cells."""
+"""Users' cells: reading a number from one, and writing one that a spreadsheet will not run."""
 
 import math
+import re
 
 from lingtext.errors import UserError
 
@@ -14,3 +15,8 @@ def parse_number(cell: str, where: str, what: str = "label") -> float:
         advice = " Write numbers without commas, and with a full stop before decimals." * ("," in cell)
         raise UserError(f"{where}: the {what} {cell.strip()[:40]!r} is not a number.{advice}")
     return value
+
+
+def not_a_formula(cell: str) -> str:
+    number = re.fullmatch(r"[-+]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", cell)
+    return f"'{cell}" if re.match(r"'*[-=+@\t\r]", cell) and not number else cell

@@ -1,0 +1,105 @@
+"""Every setting with its default. docs/configuration.md describes each key."""
+
+from typing import Any
+
+# These may change when a run resumes: they do not alter the weights that a given step reaches.
+RESUMABLE = (
+    *("train.max_epochs", "heads.*.max_epochs", "train.max_examples", "train.devices", "train.feed"),
+    *("train.save_minutes", "hosts.*", "sweep.*"),
+    *("log.*", "limits.*", "data.shard_rows", "vectors.threads"),
+)
+
+# Groups whose keys the user names.
+OPEN = ("features", "heads", "model.blocks", "data.more_tests", "train.rates", "sweep.over")
+
+# What `model.blocks` can set for each block.
+BLOCK_SETTINGS = {"scale": 1.0, "l2_factor": 1.0, "layer": 0, "embedding": 0}
+
+DEFAULTS: dict[str, Any] = {
+    "seed": 0,
+    "task": "classification",
+    "plugins": (),
+    "start_from": "",
+    "data": {
+        "train": "",
+        "dev": "",
+        "test": "",
+        "more_tests": {},
+        "predict": "",
+        "text": ("text",),
+        "label": "label",
+        "merge_labels": True,
+        "label_separator": "",
+        "weight": "",
+        "encoding": "",
+        "delimiter": "",
+        "quotes": True,
+        "sheet": "",
+        "split": "",
+        "group": "",
+        "date": "",
+        "date_format": "",
+        "train_rows": 0,
+        "deduplicate": False,
+        "dev_share": 0.1,
+        "test_share": 0.0,
+        "folds": 0,
+        "fold": 0,
+        "split_seed": 0,
+        "shard_rows": 20_000,
+    },
+    "text": {
+        "tokenizer": "tweet",
+        "placeholders": True,
+        "lowercase": True,
+        "skip_window": 10,
+        "sentencepiece_model": "",
+        "sentencepiece_size": 8000,
+    },
+    "vectors": {"source": "random", "texts": (), "size": 60, "window": 5, "min_count": 5, "epochs": 5, "threads": 1},
+    "features": {"words": {}},
+    "model": {
+        "embeddings": True,
+        "word_features": True,
+        "sentence_features": True,
+        "widths": (2, 3, 4, 5),
+        "filters": 100,
+        "dropout": 0.0,
+        "word_scaling": "none",
+        "sentence_scaling": "maxabs",
+        "sparse_scaling": "none",
+        "blocks": {},
+    },
+    "heads": {},
+    "train": {
+        "optimizer": "adagrad",
+        "learning_rate": 0.01,
+        "warmup_epochs": 0.0,
+        "decay_epochs": 0.0,
+        "rates": {},
+        "freeze": (),
+        "freeze_epochs": 0.0,
+        "adagrad_epsilon": 1e-12,
+        "l2": 5e-5,
+        "batch_size": 100,
+        "min_steps": 0,
+        "max_epochs": 30,
+        "max_examples": 0,
+        "patience": 3,
+        "metric": "auto",
+        "class_weights": "none",
+        "tune_offsets": False,
+        "feed": "direct",
+        "steps_per_call": 1,
+        "devices": 0,
+        "dtype": "float32",
+        "window_mb": 1024.0,
+        "save_minutes": 10.0,
+    },
+    "pretrain": {"data": (), "rows": 0, "epochs": 1, "learning_rate": 0.0, "batch_size": 0},
+    "distil": {"teacher": "", "texts": (), "rows": 0, "weight": 1.0, "temperature": 1.0},
+    "hosts": {"coordinator": "", "count": 1, "index": 0},
+    "sweep": {"over": {}, "seeds": 1, "trials": 0, "minutes": 0.0, "workers": 0, "ray": ""},
+    "log": {"tensorboard": True, "profile": False, "report": True, "report_texts": True},
+    "limits": {"dense_export_cells": 2_000_000_000, "classes": 5000, "text_characters": 2_000_000},
+}
