@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from lingtext.errors import UserError
 from lingtext.storage import numbered_lines
+from lingtext.text.cells import LARGEST_NUMBER
 from lingtext.text.language_model import END, MARKERS, START, UNKNOWN, LanguageModel, Level, pack, unpack
 
 _LOG_ZERO = -99.0  # the format's stand-in for log10(0). Reading -inf as this keeps scores finite
@@ -51,7 +52,7 @@ class _Reader:
         while self.fields("the file ends with no \\data\\ line, so it is not an ARPA language model") != ["\\data\\"]:
             pass  # some tools write a comment first
         sizes: list[int] = []
-        while match := re.fullmatch(rf"ngram{len(sizes) + 1}=(\d+)", heading := "".join(self.fields())):
+        while match := re.fullmatch(rf"ngram{len(sizes) + 1}=(\d{{1,18}})", heading := "".join(self.fields())):
             sizes.append(int(match[1]))
         if not sizes:
             raise self.error("expected 'ngram 1=' and a count")
@@ -88,7 +89,7 @@ class _Reader:
         for marker in (START, END):
             if n == 1 and marker not in ids:
                 raise self.error(f"the 1-grams end without {MARKERS[marker]}")
-        finite = np.nan_to_num(np.asarray(values), neginf=_LOG_ZERO)
+        finite = np.where(np.asarray(values) > -LARGEST_NUMBER, values, np.float32(_LOG_ZERO))
         return _Section(np.asarray(ids).reshape(size, n), finite.reshape(size, 2), np.asarray(lines))
 
 

@@ -5,13 +5,15 @@ import re
 
 from lingtext.errors import UserError
 
+LARGEST_NUMBER = 1e30  # so that sums of them still fit in float32
+
 
 def parse_number(cell: str, where: str, what: str = "label") -> float:
     try:
         value = float(cell)
     except ValueError:
         value = math.nan
-    if not abs(value) < 1e30:
+    if not abs(value) < LARGEST_NUMBER:
         advice = " Write numbers without commas, and with a full stop before decimals." * ("," in cell)
         raise UserError(f"{where}: the {what} {cell.strip()[:40]!r} is not a number.{advice}")
     return value

@@ -29,7 +29,7 @@ def read_conll(path: Path) -> list[Sentence]:
         fields = line.rstrip().split("\t")
         if fields == [""]:
             sentences.append([])
-        elif len(fields) == 2:
+        elif len(fields) == 2 and all(fields):
             sentences[-1].append((fields[0], fields[1]))
         else:
             raise UserError(f"{path}, line {number}: expected a token, a tab and a tag.")
@@ -45,8 +45,8 @@ def _read_conllu(path: Path) -> list[list[tuple[str, str, str]]]:
             sentences.append([])
         elif line.startswith("#"):
             continue
-        elif len(fields) != 10 or not fields[0][:1].isdigit():
-            raise UserError(f"{path}, line {number}: expected CoNLL-U's ten tab-separated columns, the first a number.")
+        elif len(fields) != 10 or not (all(fields) and fields[0][0].isdigit()):
+            raise UserError(f"{path}, line {number}: expected CoNLL-U's ten cells between tabs, the first a number.")
         elif fields[0].isdigit():  # not a range of words (3-4) or an empty node (3.1)
             sentences[-1].append((fields[1], fields[3], fields[4]))
     return [sentence for sentence in sentences if sentence]

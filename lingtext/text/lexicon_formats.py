@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lingtext.errors import UserError
 from lingtext.storage import numbered_lines
+from lingtext.text.cells import LARGEST_NUMBER
 
 # A term and its score. A term is a word, words joined by spaces, or two of those that stand apart.
 Entry = tuple[str | tuple[str, str], float]
@@ -83,7 +84,7 @@ def _scored_lines(path: Path, encoding: str = "utf-8-sig") -> Iterator[tuple[str
             value = float(score)
         except ValueError:
             value = math.nan
-        if math.isfinite(value) and term.strip():
+        if abs(value) < LARGEST_NUMBER and term.strip():
             yield term.strip(), value
         elif not (may_be_header and score.strip().lower() in ("score", "value", "weight", "polarity", "sentiment")):
             raise UserError(f"{path}, line {number}: expected a term, a tab and a number, not {line[:60]!r}.")

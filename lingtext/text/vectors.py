@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from lingtext.errors import UserError
 from lingtext.progress import progress
 from lingtext.storage import State, open_text
+from lingtext.text.cells import LARGEST_NUMBER
 from lingtext.text.corpus import Corpus
 
 UNKNOWN = "<unk>"
@@ -95,7 +96,7 @@ def read_vectors(path: Path) -> Vectors:
         try:
             first = next(lines)
             head = first[1].split(" ")
-            has_header = len(head) == 2 and all(field.isdecimal() for field in head)
+            has_header = len(head) == 2 and all(field.isdecimal() and len(field) < 19 for field in head)
             size = int(head[1]) if has_header else len([float(field) for field in head[1:]])
         except (StopIteration, ValueError):
             raise unrecognised from None
@@ -111,11 +112,11 @@ def read_vectors(path: Path) -> Vectors:
 def _entry(path: Path, number: int, line: str, size: int) -> tuple[str, np.ndarray]:
     word, *fields = line.rsplit(" ", size)
     try:
-        row = np.array(fields, np.float32)
+        row = np.array(fields, float)
     except ValueError:
-        row = np.zeros(0, np.float32)
+        row = np.zeros(0)
     # GloVe has a few words with spaces, such as ". . .". One that ends in a number is a long line.
     too_long = " " in word and word.rpartition(" ")[2].lstrip("-").replace(".", "", 1).isdecimal()
-    if len(row) != size or too_long or not np.isfinite(row).all():
+    if len(row) != size or too_long or not (np.abs(row) < LARGEST_NUMBER).all():
         raise UserError(f"{path}, line {number}: expected a word and {size} finite numbers.")
-    return word, row
+    return word, row.astype(np.float32)
