@@ -1,10 +1,7 @@
-import json
 import logging
 import os
-import re
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 # Before JAX starts: the tests compare one device with four, on any machine.
@@ -13,9 +10,10 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 # Compiling takes most of the tests' time, and their steps are too small to gain from it.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
+from random_encoder import write_encoder  # noqa: E402
+
 from lingtext import config as configs  # noqa: E402
 from lingtext.data import resources  # noqa: E402
-from lingtext.data.sources import Source  # noqa: E402
 from lingtext.main import execute  # noqa: E402
 from lingtext.training.run import train_and_evaluate  # noqa: E402
 
@@ -110,38 +108,4 @@ def write(tmp_path):
 
 @pytest.fixture(scope="session")
 def tiny_encoder(tmp_path_factory):
-    """A random BERT with two layers, as its makers would save it, whose vocabulary is the demo's words."""
-    import tokenizers
-    from safetensors.numpy import save_file
-
-    folder, random, size = tmp_path_factory.mktemp("bert"), np.random.default_rng(0), 16
-    words = sorted({word for text in Source("demo:train").texts() for word in re.findall(r"\w+", text.lower())})
-    vocabulary = {word: i for i, word in enumerate(["[UNK]", "[CLS]", "[SEP]", *words])}
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordPiece(vocabulary, unk_token="[UNK]"))
-    tokenizer.normalizer = tokenizers.normalizers.BertNormalizer()
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
-    tokenizer.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1))
-    tokenizer.add_special_tokens(["[UNK]", "[CLS]", "[SEP]"])
-    tokenizer.save(str(folder / "tokenizer.json"))
-    settings = {"model_type": "bert", "hidden_act": "gelu", "num_hidden_layers": 2, "num_attention_heads": 2}
-    (folder / "config.json").write_text(json.dumps(settings))
-
-    tables = {"word": (len(vocabulary), 1), "position": (32, 0.1), "token_type": (2, 0.1)}
-    weights = {f"embeddings.{k}_embeddings.weight": random.normal(0, s, (n, size)) for k, (n, s) in tables.items()}
-    norms = ["embeddings"]
-    for layer in ("encoder.layer.0", "encoder.layer.1"):
-        shapes = {
-            f"attention.{part}": (size, size) for part in ("self.query", "self.key", "self.value", "output.dense")
-        }
-        for name, shape in (shapes | {"intermediate.dense": (32, size), "output.dense": (size, 32)}).items():
-            weights |= {
-                f"{layer}.{name}.weight": random.normal(0, 0.1, shape),
-                f"{layer}.{name}.bias": np.zeros(shape[0]),
-            }
-        norms += [f"{layer}.attention.output", f"{layer}.output"]
-    for name in norms:
-        weights |= {f"{name}.LayerNorm.gamma": np.ones(size), f"{name}.LayerNorm.beta": np.zeros(size)}
-    save_file(
-        {f"bert.{name}": array.astype(np.float32) for name, array in weights.items()}, folder / "model.safetensors"
-    )
-    return folder
+    return write_encoder(tmp_path_factory.mktemp("bert"))

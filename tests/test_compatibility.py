@@ -1,0 +1,136 @@
+"""What earlier versions saved must open here, and programs that were written for them must run."""
+
+import dataclasses
+import functools
+import inspect
+import json
+import pkgutil
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lingtext
+from lingtext import config as configs
+from lingtext.data.corpora import CORPORA
+from lingtext.defaults import BLOCK_SETTINGS, DEFAULTS
+from lingtext.errors import UserError
+from lingtext.main import VERBS
+from lingtext.registry import Registry
+from lingtext.storage import read_json, write_json
+from lingtext.sweeps.sweep import sweep
+from lingtext.training.run import train_and_evaluate
+from lingtext.training.workdir import FORMAT
+
+FIXTURES = Path(__file__).with_name("fixtures")
+PUBLIC = {
+    "lingtext": lingtext.__all__,
+    "lingtext.classifier": ["Classifier"],
+    "lingtext.config": ["defaults", "load"],
+    "lingtext.features": ["EXTRACTORS", "Extractor"],
+    "lingtext.features.exports": ["FORMATS", "Format", "Table"],
+    "lingtext.heads": ["HEADS", "Examples", "MatrixHead", "NetworkHead"],
+    "lingtext.report.explaining": ["Explanation", "Feature", "Word"],
+    "lingtext.sweeps.sweep": ["sweep"],
+    "lingtext.testing": ["check_extractor"],
+    "lingtext.text.corpus": ["Corpus"],
+    "lingtext.text.tagger": ["TAGGERS", "Tagger"],
+    "lingtext.text.tokenizers": ["TOKENIZERS", "Tokenizer"],
+    "lingtext.training.comparing": ["Scored", "compare"],
+    "lingtext.training.run": ["prepare", "train_and_evaluate"],
+}
+
+
+@pytest.fixture(params=range(1, FORMAT + 1), ids="format {}".format)
+def saved(request, tmp_path):
+    zipfile.ZipFile(FIXTURES / f"format-{request.param}.zip").extractall(tmp_path)
+    return read_json(tmp_path / "expected.json")
+
+
+def outputs_of(model, saved):
+    return (model.predict_proba if model.labels else model.predict)(saved["texts"], saved["columns"])
+
+
+def test_every_kind_of_model_predicts_as_it_did(saved, tmp_path):
+    assert len(saved["outputs"]) >= 14
+    for name, expected in saved["outputs"].items():
+        folder, _, head = name.partition(" ")
+        found = outputs_of(lingtext.load(tmp_path / folder, head=head or None), saved)
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5, err_msg=name)
+
+
+def test_a_work_folder_is_still_compared_and_exported(saved, tmp_path, cli):
+    folder = tmp_path / "everything"
+    assert cli("compare", folder, folder, "--head=svm,stack")[0] == 0
+    assert cli("export", f"--workdir={folder}", "--head=stack", f"--output={tmp_path}/model")[0] == 0
+    found = outputs_of(lingtext.load(tmp_path / "model"), saved)
+    np.testing.assert_allclose(found, saved["outputs"]["everything stack"], rtol=1e-4, atol=1e-5)
+
+
+def test_a_stopped_run_goes_on_to_the_same_end(saved, tmp_path, caplog):
+    folder = tmp_path / "stopped"
+    train_and_evaluate(configs.resolve(read_json(folder / "run.json")["config"], {"train.devices": 1}), folder)
+    assert "Resuming after step 17" in caplog.text
+    np.testing.assert_allclose(outputs_of(lingtext.load(folder), saved), saved["resumed"], atol=1e-4)
+
+
+def test_a_sweep_is_taken_up_where_it_ended(saved, tmp_path):
+    config = configs.resolve(read_json(tmp_path / "sweep/sweep.json")["config"], {"sweep.seeds": 2})
+    assert sweep(config, tmp_path / "sweep")["best"] == saved["best"]
+    assert not list(tmp_path.glob("sweep/trials/*/*.log")), "a trial was run again"
+
+
+def test_a_newer_format_is_refused_with_both_versions(trained, tmp_path):
+    shutil.copytree(trained, tmp_path / "run")
+    write_json(tmp_path / "run/run.json", {"format": FORMAT + 1})
+    with pytest.raises(UserError, match=f"has format {FORMAT + 1}; this lingtext reads up to {FORMAT}"):
+        lingtext.load(tmp_path / "run")
+
+
+def described(name, value):
+    """A line for it, and one for each argument or member. An argument's has its position and any default."""
+    yield name
+    if isinstance(value, Registry):
+        for registered, cls in value.classes.items():
+            if cls.__module__.startswith("lingtext."):
+                yield f"{name} {registered}"
+                for field in dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ():
+                    yield f"{name} {registered} {field.name}={json.dumps(field.default)}"
+    elif inspect.isfunction(value):
+        for place, each in enumerate(inspect.signature(value).parameters.values()):
+            if each.name not in ("self", "cls"):
+                position = "*" if each.kind == each.KEYWORD_ONLY else place
+                yield f"{name} {position} {each.name}" + f"={each.default!r}" * (each.default is not each.empty)
+    elif inspect.isclass(value):
+        ours = [cls for cls in value.__mro__ if cls.__module__.startswith("lingtext.")]
+        members = {key: each for cls in ours[::-1] for key, each in (vars(cls) | inspect.get_annotations(cls)).items()}
+        for key, member in members.items():
+            member = getattr(member, "__func__", member)
+            if (key == "__init__" or not key.startswith("_")) and not key.startswith("set_"):
+                yield from described(f"{name}.{key}", member)
+
+
+@functools.cache
+def interface():
+    configs.resolve({})  # registers every extractor
+    lines = [f"lingtext {verb} --{flag}" for verb, flags in VERBS.items() for flag in flags]
+    lines += [f"config {path.stem}" for path in (FIXTURES.parents[1] / "configs").glob("*.py")]
+    lines += [f"corpus {name}:{split}" for name, corpus in CORPORA.items() for split in corpus.SPLITS]
+    for group, values in (DEFAULTS | {"model.blocks.NAME": BLOCK_SETTINGS}).items():
+        keys = {f"{group}.{k}": v for k, v in values.items()} if isinstance(values, dict) else {}
+        lines += [f"key {key}={json.dumps(value)}" for key, value in (keys or {group: values}).items()]
+    for module, names in PUBLIC.items():
+        for name in names:
+            lines += described(f"{module}.{name}", pkgutil.resolve_name(f"{module}:{name}"))
+    return set(lines)
+
+
+def test_nothing_public_has_gone_or_changed():
+    assert set((FIXTURES / "interface.txt").read_text("utf-8").splitlines()) - interface() == set()
+
+
+def test_all_that_is_public_is_pinned():
+    new = sorted(interface() - set((FIXTURES / "interface.txt").read_text("utf-8").splitlines()))
+    assert not new, "Add these lines to fixtures/interface.txt:\n" + "\n".join(new)
