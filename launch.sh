@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs lingtext into a virtual environment beside this file, once, and runs it.
+# Installs lingtext in an environment beside this file, once, with the versions in constraints.txt, and runs it.
 #
 #   ./launch.sh                   trains the demo
 #   ./launch.sh ARGS              runs `lingtext ARGS`
@@ -33,7 +33,7 @@ install() (
         flock 9
     fi
     local stamp="$venv/installed-$1" wanted
-    wanted="$root $(cksum < "$root/setup.cfg")"
+    wanted="$root $(cat "$root/setup.cfg" "$root/constraints.txt" | cksum)"
     if [[ -f "$stamp" && "$(cat "$stamp")" == "$wanted" ]]; then
         return
     fi
@@ -46,7 +46,7 @@ install() (
         "$python" -m venv "$venv"
     fi
     echo "Installing lingtext into $venv" >&2
-    (cd "$root" && "$venv/bin/pip" install --editable "$2") >&2
+    (cd "$root" && "$venv/bin/pip" install --constraint constraints.txt --editable "$2") >&2
     echo "$wanted" > "$stamp"
 )
 

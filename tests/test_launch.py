@@ -27,6 +27,8 @@ def run(tmp_path, write):
         own = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "LINGTEXT_VENV": str(tmp_path)}
         status = subprocess.run(["bash", *command], cwd=ROOT, env=own | environment).returncode
         calls = (tmp_path / "calls").read_text().splitlines()
+        assert all("--constraint constraints.txt" in call for call in calls if call.startswith("pip"))
+        calls = [call.replace(" --constraint constraints.txt", "") for call in calls]
         return status, [call for call in calls if call.startswith(("pip", "lingtext", "scontrol requeue"))]
 
     return run
