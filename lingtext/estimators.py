@@ -16,13 +16,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from lingtext import config as configs
 from lingtext.classifier import Classifier
-from lingtext.data.dataset import Features, describe_blocks
+from lingtext.data.dataset import Features, describe_blocks, side_by_side
 from lingtext.data.files.table import as_cell
 from lingtext.data.shards import in_shards
 from lingtext.data.store import input_digests, open_store
 from lingtext.errors import UserError
 from lingtext.features.pipeline import Pipeline
-from lingtext.heads import Examples
 from lingtext.limits import check_length
 from lingtext.report.explaining import Explanation
 from lingtext.training.run import train_and_evaluate
@@ -273,7 +272,7 @@ class TextFeatures(TransformerMixin, _Estimator):
 
 
 def _joined(features: Features, blocks: Sequence[Any]) -> sparse.csr_array:
-    matrix = sparse.csr_array(Examples({block.name: features.matrix(block) for block in blocks}, 0).matrix)
+    matrix = sparse.csr_array(side_by_side(list(map(features.matrix, blocks))))
     if matrix.nnz < 2**31:  # LIBLINEAR takes no other kind of index
         matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
     return matrix

@@ -1,10 +1,14 @@
 """Progress bars, on stderr."""
 
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tqdm import tqdm
+
+# Its own lock is between processes, and a worker that is ended would leave that behind with a warning.
+tqdm.set_lock(threading.RLock())
 
 
 def progress(title: str, items: Iterable[Any] | None = None, **options: Any) -> tqdm:

@@ -13,7 +13,11 @@ from lingtext.storage import load_state, save_state
 from lingtext.text.arpa import read_arpa, write_arpa
 from lingtext.text.corpus import Corpus
 from lingtext.text.kneser_ney import estimate
-from lingtext.text.language_model import LanguageModel
+from lingtext.text.language_model import UNKNOWN, LanguageModel
+
+
+def is_unknown(model, corpus):
+    return model.vocabulary.ids(corpus) == UNKNOWN
 
 
 def corpus_of(texts):
@@ -111,12 +115,12 @@ def test_the_cut_into_shards_does_not_matter(pieces):
 def test_unused_types_stay_unknown(min_count):
     corpus = corpus_of(["red kite", "blue fox"])
     model = estimate([corpus.select(np.array([True, False]))], 2, min_count)
-    assert model.is_unknown(corpus).tolist() == [False, False, True, True]
+    assert is_unknown(model, corpus).tolist() == [False, False, True, True]
 
 
 def test_types_that_share_a_word_are_counted_together():
     model = estimate([Corpus.from_tokens([["Red", "red", "fox"]])], 2, min_count=2)
-    assert model.is_unknown(Corpus.from_tokens([["RED", "fox"]])).tolist() == [False, True]
+    assert is_unknown(model, Corpus.from_tokens([["RED", "fox"]])).tolist() == [False, True]
 
 
 def test_a_tiny_corpus_falls_back_with_one_notice(caplog):
@@ -153,7 +157,7 @@ def test_a_discount_of_zero_still_leaves_room_for_unseen_words():
 @pytest.mark.parametrize("texts", [random_texts(0, 300), ["a b"] * 5, ["all too rare"]])
 def test_a_minimum_count_leaves_unseen_words_finite(texts):
     model, query = estimate([corpus_of(texts)], 3, min_count=5), corpus_of(["unseen"])
-    assert model.is_unknown(query).all()
+    assert is_unknown(model, query).all()
     assert np.isfinite(10 ** -model.score(query).mean())
 
 
@@ -163,7 +167,7 @@ def test_empty_texts_and_orders(shards, tmp_path):
     query = corpus_of(["", "a a a a a a", ""])
     assert model.order == 5
     assert model.score(query).shape == (9,) and np.isfinite(model.score(query)).all()
-    assert model.score(corpus_of([])).shape == model.is_unknown(corpus_of([""])).shape == (0,)
+    assert model.score(corpus_of([])).shape == is_unknown(model, corpus_of([""])).shape == (0,)
     write_arpa(model, tmp_path / "model.arpa")
     np.testing.assert_array_equal(read_arpa(tmp_path / "model.arpa").score(query), model.score(query))
 
@@ -174,7 +178,7 @@ def test_markers_and_unwritable_words_are_unknown(odd):
     model = estimate([texts], 3)
     np.testing.assert_equal(model.state(), estimate([plain], 3, min_count=2).state())
     np.testing.assert_array_equal(model.score(texts), model.score(plain))
-    assert model.is_unknown(texts).tolist() == [False, True, False, False, False]
+    assert is_unknown(model, texts).tolist() == [False, True, False, False, False]
 
 
 def test_the_order_must_be_positive():
@@ -286,7 +290,7 @@ def assert_agrees_with_kenlm(model, folder, name):
     queries = read_corpus(folder / f"{name}.queries.txt")
     scores, unknown = np.loadtxt(folder / f"{name}.order{model.order}.expected.tsv", unpack=True)
     np.testing.assert_allclose(by_text(model, queries), scores, atol=1e-3, rtol=0)
-    np.testing.assert_array_equal(queries.sum_by_text(model.is_unknown(queries)), unknown)
+    np.testing.assert_array_equal(queries.sum_by_text(is_unknown(model, queries)), unknown)
 
 
 @pytest.mark.parametrize(("name", "order"), [("words", 3), ("words", 5), ("tags", 5)])

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from lingtext import UserError
@@ -9,6 +10,11 @@ from lingtext.text.perceptron import Perceptron
 from lingtext.text.tokenizers import TweetTokenizer
 
 TAGGED = "we\tO\nfish\tV\n\nthe\tD\nfish\tN\n#fresh\t#\n\n\nwe\tO\ncook\tV\nthe\tD\nrice\tN\n"
+
+
+def accuracy_of(tagger, sentences):
+    found = tagger.tag_all(Corpus.from_tokens([[token for token, _ in sentence] for sentence in sentences]))
+    return np.mean(np.array(tagger.tags)[found] == [tag for sentence in sentences for _, tag in sentence])
 
 
 def test_context_decides_a_tag(write):
@@ -37,14 +43,14 @@ def test_it_is_trained_once(write, small, monkeypatch):
 
 
 def test_accuracy_on_daily547(real_data, small):
-    accuracy = Toolbox(small()).build("tags:ark").accuracy(read_conll(real_data / "pos/ark-twpos/daily547.conll"))
+    accuracy = accuracy_of(Toolbox(small()).build("tags:ark"), read_conll(real_data / "pos/ark-twpos/daily547.conll"))
     print(f"tagging accuracy on daily547: {100 * accuracy:.1f}")
     assert accuracy >= 0.88
 
 
 def test_penn_accuracy_on_the_treebanks_test_set(real_data, small):
     sentences = read_tagged(fetch(catalogue()["pos/ud-english-ewt/en_ewt-ud-test.conllu"]))
-    accuracy = Toolbox(small()).build("tags:penn").accuracy(sentences)
+    accuracy = accuracy_of(Toolbox(small()).build("tags:penn"), sentences)
     print(f"tagging accuracy on the treebank: {100 * accuracy:.1f}")
     assert accuracy >= 0.93
 

@@ -10,11 +10,12 @@ from ml_collections import ConfigDict
 
 from lingtext import config as configs
 from lingtext.commands.flags import config_from, listed, required
+from lingtext.data.dataset import side_by_side
 from lingtext.data.store import Store
 from lingtext.errors import UserError
 from lingtext.features import EXTRACTORS
 from lingtext.features.exports import FORMATS, Table, describe
-from lingtext.heads import HEADS, Examples
+from lingtext.heads import HEADS
 from lingtext.plugins import import_packages
 from lingtext.storage import replacing
 from lingtext.text.arpa import write_arpa
@@ -54,7 +55,7 @@ def _export(config: ConfigDict, store: Store, writers: Sequence[Any], prefix: st
     # One numbering for all the files, even where a test set has labels that train lacks.
     classes = store.labels + sorted({label for labels in store.unseen.values() for label in labels})
     for split, features in store.splits.items():
-        matrix = Examples({block.name: features.matrix(block) for block in store.blocks}, 0).matrix
+        matrix = side_by_side(list(map(features.matrix, store.blocks)))
         table = Table.of(matrix, names, features.labels, store.labels_of(split), classes if store.labels else None)
         for writer in writers:
             with replacing(path := Path(f"{prefix}.{split}{writer.suffix}")) as draft:

@@ -8,11 +8,11 @@ import numpy as np
 from ml_collections import ConfigDict
 from scipy import sparse
 
+from lingtext.data.dataset import side_by_side
 from lingtext.data.files import Dialect
 from lingtext.data.parallel_files import read_rows
 from lingtext.errors import UserError
 from lingtext.features.exports import Csv
-from lingtext.heads import Examples
 from lingtext.infodens.ini import read_ini
 from lingtext.infodens.job import Job
 from lingtext.infodens.outputs import report_block, write_descriptions, write_features
@@ -79,8 +79,8 @@ def _write_features(job: Job, config: ConfigDict, labels: dict[str, np.ndarray])
     classes = np.unique(np.concatenate(list(labels.values()))).tolist()
     scalings = {block: fit_scaling(store.splits["train"].matrix(block), block, config.model) for block in store.blocks}
     for name, split in store.splits.items():
-        blocks = {block.name: scaled(split.matrix(block), scaling) for block, scaling in scalings.items()}
-        matrix = sparse.csr_array(Examples(blocks, 0).matrix)
+        blocks = [scaled(split.matrix(block), scaling) for block, scaling in scalings.items()]
+        matrix = sparse.csr_array(side_by_side(blocks))
         for suffix in job.formats:
             path = Path(f"{job.prefix}_{'train' if name == 'train' else 'test'}Feats.{suffix}")
             write_features(path, matrix, labels[name], classes)

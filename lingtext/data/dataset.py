@@ -101,6 +101,15 @@ class Features(NamedTuple):
         return _csr(offsets, np.arange(len(values)), shares, len(values)) @ values
 
 
+def side_by_side(blocks: Sequence[Any]) -> Any:
+    """One matrix, which is sparse if any of them is."""
+    if len(blocks) == 1:
+        return blocks[0]
+    if any(map(sparse.issparse, blocks)):
+        return sparse.hstack(list(map(sparse.csr_array, blocks)), format="csr")
+    return np.hstack(blocks)
+
+
 def _csr(offsets: np.ndarray, ids: np.ndarray, values: np.ndarray, width: int) -> sparse.csr_array:
     # SciPy would copy the ids to match 64-bit offsets.
     index = np.int32 if len(ids) < 2**31 else np.int64

@@ -76,7 +76,7 @@ class Csv(Format):
         endings = [_csv_line([not_a_formula(name)]) for name in table.classes or ()]
         with path.open("w", encoding="utf-8", newline="") as file:
             file.write(_csv_line([*table.columns, _label_column(table)]))
-            for rows, labels in _chunks(table, width):
+            for rows, labels in in_chunks(table, width):
                 # Only the non-zeros are formatted, each after the run of zeros that leads up to it.
                 filled = np.diff(rows.indptr) > 0
                 previous = np.roll(rows.indices, 1)
@@ -102,7 +102,7 @@ class Arff(Format):
             file.write("@relation lingtext\n\n")
             file.writelines(f"@attribute {_arff_quoted(name)} numeric\n" for name in table.columns)
             file.write(f"@attribute {_label_column(table)} {kind}\n\n@data\n")
-            for rows, labels in _chunks(table):
+            for rows, labels in in_chunks(table):
                 indices = pc.binary_join_element_wise(pc.cast(rows.indices, pa.string()), " ", "")
                 for cells, label in zip(_lines(rows, indices), labels.tolist(), strict=True):
                     file.write(f"{{{cells}{len(table.columns)} {classes[label] if classes else label}}}\n")
@@ -118,7 +118,7 @@ class Libsvm(Format):
         from sklearn.datasets import dump_svmlight_file
 
         with path.open("wb") as file:
-            for rows, labels in _chunks(table):
+            for rows, labels in in_chunks(table):
                 # scikit-learn takes 32-bit indices only.
                 rows.indices, rows.indptr = rows.indices.astype(np.int32), rows.indptr.astype(np.int32)
                 dump_svmlight_file(rows, labels, file, zero_based=False)
@@ -158,7 +158,7 @@ def describe(path: Path, columns: Iterable[tuple[str, str, str]], classes: list[
     write_json(path, {"classes": classes, "columns": described})
 
 
-def _chunks(table: Table, row_size: int = 0) -> Iterator[tuple[csr_array, np.ndarray]]:
+def in_chunks(table: Table, row_size: int = 0) -> Iterator[tuple[csr_array, np.ndarray]]:
     """Sorted copies of a few rows at a time, with their labels. A row's size is by default the mean non-zeros."""
     count = len(table.labels)
     step = 1 + _CHUNK // (1 + (row_size or table.matrix.nnz // max(count, 1)))

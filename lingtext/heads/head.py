@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 from ml_collections import ConfigDict
-from scipy import sparse
 
 from lingtext.blocks import Block
+from lingtext.data.dataset import side_by_side
 from lingtext.errors import UserError
 from lingtext.registry import Registry
 from lingtext.storage import State
@@ -86,12 +86,7 @@ class Examples:
     @cached_property
     def matrix(self) -> Any:
         """All the blocks side by side, sparse if any of them is."""
-        parts = list(self.blocks.values())
-        if len(parts) == 1:
-            return parts[0]
-        if any(map(sparse.issparse, parts)):
-            return sparse.hstack(list(map(sparse.csr_array, parts)), format="csr")
-        return np.hstack(parts)
+        return side_by_side(list(self.blocks.values()))
 
     def by_block(self, kernel: np.ndarray) -> dict[str, np.ndarray]:
         """Cuts a kernel over `matrix` into one for each block."""

@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse, stats
 from sklearn import metrics
-from sklearn.datasets import dump_svmlight_file
 
+from lingtext.features.exports import Libsvm, Table, in_chunks
 from lingtext.features.extractor import Extractor
 from lingtext.infodens.features import NGRAM_KINDS
 from lingtext.infodens.job import Classifier, Job
 from lingtext.storage import replacing
-
-_CELLS_AT_A_TIME = 1 << 22
 
 
 def report_block(classifier: Classifier, gold: np.ndarray | None, predicted: np.ndarray, ranking: Any) -> str:
@@ -40,26 +38,23 @@ def report_block(classifier: Classifier, gold: np.ndarray | None, predicted: np.
 
 def write_features(path: Path, matrix: sparse.csr_array, labels: np.ndarray, classes: list[float]) -> None:
     """The suffix names the format."""
-    rows, width = matrix.shape
-    with replacing(path) as draft, draft.open("wb") as file:
-        if path.suffix == ".arff":
+    table, width = Table(matrix, (), labels, None), matrix.shape[1]
+    with replacing(path) as draft:
+        if path.suffix == ".libsvm":
+            Libsvm().write(draft, table)
+            return
+        with draft.open("w", encoding="utf-8", newline="") as file:
+            if path.suffix == ".csv":
+                for rows, its_labels in in_chunks(table, width):
+                    np.savetxt(file, np.column_stack([rows.toarray(), its_labels]), "%1.6g", ",")
+                return
             attributes = "".join(f"@ATTRIBUTE {i} REAL\n" for i in range(width))
             attributes += f"@ATTRIBUTE y {{{', '.join(map(str, classes))}}}\n"
-            file.write(f"% infodens feats\n@RELATION translationese\n\n{attributes}\n@DATA\n".encode())
-        step = 1 + _CELLS_AT_A_TIME // (width if path.suffix == ".csv" else 1 + matrix.nnz // rows)
-        for start in range(0, rows, step):
-            part, its_labels = matrix[start : start + step].copy(), labels[start : start + step]
-            part.sum_duplicates()
-            part.eliminate_zeros()
-            if path.suffix == ".libsvm":
-                part.indices, part.indptr = part.indices.astype(np.int32), part.indptr.astype(np.int32)
-                dump_svmlight_file(part, its_labels, file, zero_based=False)
-            elif path.suffix == ".csv":
-                np.savetxt(file, np.column_stack([part.toarray(), its_labels]), "%1.6g", ",")
-            else:
-                cells = [f"{i} {value!s}," for i, value in zip(part.indices.tolist(), part.data, strict=True)]
-                for first, end, label in zip(part.indptr, part.indptr[1:], its_labels.tolist(), strict=False):
-                    file.write(f"{{ {''.join(cells[first:end])}{width} {label} }}\n".encode())
+            file.write(f"% infodens feats\n@RELATION translationese\n\n{attributes}\n@DATA\n")
+            for rows, its_labels in in_chunks(table):
+                cells = [f"{i} {value!s}," for i, value in zip(rows.indices.tolist(), rows.data, strict=True)]
+                for first, end, label in zip(rows.indptr, rows.indptr[1:], its_labels.tolist(), strict=False):
+                    file.write(f"{{ {''.join(cells[first:end])}{width} {label} }}\n")
 
 
 def write_descriptions(path: Path, job: Job, extractors: Mapping[str, Extractor]) -> None:

@@ -78,6 +78,15 @@ class Network(nnx.Module):
         self.convolution = PooledConvolution(random, per_token, model.widths, model.filters) if per_token else None
         self.layers = nnx.Dict({f"layer{i}": Linear(random, inputs[i], sizes[i]) for i in range(len(sizes))})
 
+    def kernel_rows(self) -> dict[str, list[str]]:
+        """For each layer that has a kernel: the block that each of its rows reads, or "" for the layer before."""
+        found = {}
+        for number in range(len(self.layers)):
+            if (kernel := self.layers[f"layer{number}"].kernel) is not None:
+                joining = [name for name, layer, size in self.entries if layer == number for _ in range(size)]
+                found[f"layer{number}"] = [""] * (kernel.shape[0] - len(joining)) + joining
+        return found
+
     def table_ids(self, batch: Batch) -> dict[str, Array]:
         """For each table, the rows that the batch reads. Padding points past the table's end."""
         ids = {}

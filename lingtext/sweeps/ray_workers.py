@@ -14,7 +14,7 @@ class RayWorkers:
         try:
             import ray
         except ImportError:
-            raise UserError("--ray needs Ray: pip install 'lingtext[sweep]'.") from None
+            raise UserError("--ray needs Ray: pip install '.[sweep]'.") from None
         try:
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         except (ConnectionError, ValueError) as error:

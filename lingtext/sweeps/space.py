@@ -131,6 +131,6 @@ def _optuna() -> Any:
     try:
         import optuna
     except ImportError:
-        raise UserError("A search needs Optuna: pip install 'lingtext[sweep]'. A grid does not.") from None
+        raise UserError("A search needs Optuna: pip install '.[sweep]'. A grid does not.") from None
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     return optuna

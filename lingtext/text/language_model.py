@@ -60,10 +60,6 @@ class LanguageModel:
     def state(self) -> State:
         return _state(self.vocabulary.words, self.levels)
 
-    def is_unknown(self, corpus: Corpus) -> np.ndarray:
-        """bool [tokens]: scored as `<unk>`."""
-        return self.vocabulary.ids(corpus) == UNKNOWN
-
     def score(self, corpus: Corpus) -> np.ndarray:
         """float32 [tokens + texts]: the log10 probability of each token, and after each text that of its `</s>`."""
         ids = self.vocabulary.marked_ids(corpus)

@@ -58,10 +58,6 @@ class Perceptron(Tagger):
         rows = self.features.find(_feature_hashes(corpus))
         return _tag_all(rows, corpus.ids, corpus.offsets, self.weights, self.transitions)
 
-    def accuracy(self, sentences: list[list[tuple[str, str]]]) -> float:
-        found = self.tag_all(Corpus.from_tokens([[token for token, _ in sentence] for sentence in sentences]))
-        return float(np.mean(np.array(self.tags)[found] == [tag for sentence in sentences for _, tag in sentence]))
-
     def state(self) -> State:
         arrays = {"features": self.features.keys, "weights": self.weights, "transitions": self.transitions}
         return {"tags": self.tags, **arrays}

@@ -50,13 +50,8 @@ def objective_of(config: ConfigDict, head: NetworkHead, network: Network, train:
     def factor(name: str) -> np.float32:
         return np.float32(block_settings(config.model, name)["l2_factor"])
 
-    for number in range(len(network.layers)):
-        if (kernel := weights["params"]["layers"][f"layer{number}"].get("kernel")) is not None:
-            # The kernel's last rows are those of the blocks that join here.
-            rows = [factor(name) for name, layer, size in network.entries if layer == number for _ in range(size)]
-            factors = np.array([1] * (len(kernel) - len(rows)) + rows, np.float32)
-            params_l2["layers"][f"layer{number}"]["kernel"] = factors[:, None] * last_l2
-
+    for layer, blocks in network.kernel_rows().items():
+        params_l2["layers"][layer]["kernel"] = np.array(list(map(factor, blocks)))[:, None] * last_l2
     tables_l2: dict[str, Any] = {name: {"rows": factor(name), "columns": l2} for name in weights["tables"]}
     for name, _, size in network.entries:
         if own is not None and not size:

@@ -42,15 +42,8 @@ def by_group(network: Network, value_of: Callable[[str], float]) -> dict[str, An
         return np.float32(value_of(path[1].key if path[0].key == "encoders" else path[0].key))
 
     params = jax.tree.map_with_path(of_param, weights["params"])
-    for number in range(len(network.layers)):
-        if (kernel := weights["params"]["layers"][f"layer{number}"].get("kernel")) is not None:
-            # The kernel's last rows are those of the blocks that join here. An encoder's are as new as the layer.
-            joining = [
-                ("layers" if name in network.encoders else name, size)
-                for name, at, size in network.entries
-                if at == number
-            ]
-            rows = [value_of(name) for name, size in joining for _ in range(size)]
-            own = [value_of("layers")] * (len(kernel) - len(rows))
-            params["layers"][f"layer{number}"]["kernel"] = np.array(own + rows, np.float32)[:, None]
+    for layer, blocks in network.kernel_rows().items():
+        # The rows that read an encoder are as new as the layer.
+        groups = ["layers" if not name or name in network.encoders else name for name in blocks]
+        params["layers"][layer]["kernel"] = np.array(list(map(value_of, groups)), np.float32)[:, None]
     return {"params": params, "tables": {name: np.float32(value_of(name)) for name in weights["tables"]}}
