@@ -7,7 +7,7 @@ import pytest
 import lingtext
 from lingtext import config as configs
 from lingtext.data.sources import Source
-from lingtext.report import wiring
+from lingtext.models import wiring
 from lingtext.training.run import train_and_evaluate
 
 TEXTS = ["I do not like this AWFUL bus :(", "", "ok", "what a lovely, lovely day!!!"]
