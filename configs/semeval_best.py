@@ -9,7 +9,6 @@ def get_config() -> ConfigDict:
     config = load("semeval", {"features.encoder": {"extractor": "tuned_encoder", "model": "FacebookAI/roberta-base"}})
     config.features.encoder.max_pieces = 64
     config.features.encoder.frozen_layers = 6  # spares a third of the time
-    config.features.encoder.dtype = "bfloat16"
     config.train.rates = {"encoder": 0.05}
     tuning = {"optimizer": "adam", "learning_rate": 0.001, "batch_size": 32, "warmup_epochs": 0.2, "decay_epochs": 2}
     with config.unlocked():
