@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,9 +12,31 @@ from lingtext.errors import UserError
 if TYPE_CHECKING:
     from lingtext.classifier import Classifier
     from lingtext.estimators import TextClassifier, TextFeatures, TextRegressor
+    from lingtext.report.explaining import Explanation
+    from lingtext.sweeps.sweep import sweep
+    from lingtext.training.comparing import Scored, compare
+    from lingtext.training.run import prepare, train_and_evaluate
 
 __version__ = "0.1.0"
-__all__ = ["TextClassifier", "TextFeatures", "TextRegressor", "UserError", "load"]
+__all__ = [
+    "Classifier",
+    "Explanation",
+    "Scored",
+    "TextClassifier",
+    "TextFeatures",
+    "TextRegressor",
+    "UserError",
+    "compare",
+    "load",
+    "prepare",
+    "sweep",
+    "train_and_evaluate",
+]
+# Where they live. Each is imported on first use, so that importing lingtext stays quick.
+_MODULES = {"Classifier": "classifier", "Explanation": "report.explaining", "sweep": "sweeps.sweep"}
+_MODULES |= dict.fromkeys(("TextClassifier", "TextFeatures", "TextRegressor"), "estimators")
+_MODULES |= dict.fromkeys(("Scored", "compare"), "training.comparing")
+_MODULES |= dict.fromkeys(("prepare", "train_and_evaluate"), "training.run")
 
 
 def load(path: str | Path, step: int | None = None, head: str | None = None, plugins: Sequence[str] = ()) -> Classifier:
@@ -21,14 +44,12 @@ def load(path: str | Path, step: int | None = None, head: str | None = None, plu
 
     `plugins` are files to import in place of those that it was trained with.
     """
-    from lingtext.classifier import Classifier  # here, so that importing lingtext stays quick
+    from lingtext.classifier import Classifier
 
     return Classifier(path, step, head, plugins)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _MODULES:
         raise AttributeError(f"module 'lingtext' has no attribute {name!r}")
-    from lingtext import estimators
-
-    return getattr(estimators, name)
+    return getattr(importlib.import_module(f"lingtext.{_MODULES[name]}"), name)

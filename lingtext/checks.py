@@ -82,10 +82,6 @@ _RULES: dict[str, Rule] = {
     ),
     "data.test_share": (lambda share: 0 <= share < 1, "at least 0 and below 1"),
     "data.folds": (lambda folds: folds == 0 or folds >= 2, "0, or at least 2"),
-    "data.delimiter": (
-        lambda mark: mark in ("tab", "\\t") or (len(mark) <= 1 and mark not in ('"', "\n", "\r")),
-        "one character, or tab",
-    ),
     "train.feed": _one_of("direct", "tfdata", "resident"),
 }
 

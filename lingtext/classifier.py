@@ -75,11 +75,12 @@ class Classifier:
     def evaluate(self, examples: Iterable[Row]) -> dict[str, Any]:
         """Scores rows of a text, a label and any `data_columns`. A label that training never saw counts as an error."""
         labels, gold, outputs = Labels(self.config, "The data"), [], []
-        for shard in in_shards(((row[0], str(row[1]), *row[2:]) for row in examples), self._shard_rows):
+        rows = ((as_cell(text), as_cell(label).strip(), *map(as_cell, rest)) for text, label, *rest in examples)
+        for shard in in_shards((row for row in rows if row[1]), self._shard_rows):
             gold.append(labels.encode([row[1] for row in shard]))
             outputs.append(self.outputs(shard).astype(np.float32))
         if not gold:
-            raise UserError("There are no examples to score.")
+            raise UserError("There are no examples to score that have a label.")
         names = labels.names(self.labels)
         gold = [labels.renumber(encoded, names) for encoded in gold]
         return score_with_intervals(np.concatenate(gold), np.concatenate(outputs), names)

@@ -77,9 +77,13 @@ def identity(config: ConfigDict) -> dict[str, Any]:
 
 def default_workdir(name: str, config: ConfigDict) -> str:
     """Only what differs from the defaults counts, so that a later version's new keys do not rename the folder."""
-    usual = flatten(DEFAULTS)
+    classes = {
+        group: {block: {key: options[key]} for block, options in config[group].items()}
+        for group, key in (("features", "extractor"), ("heads", "head"))
+    }
+    usual = identity(resolve(classes | {"model": {"blocks": {block: {} for block in config.model.blocks}}}))
     own = {key: value for key, value in identity(config).items() if usual.get(key) != value}
-    return f"runs/{Path(name).stem}-{digest(own)[:8]}"
+    return f"runs/{Path(name).stem}-{digest([classes, own])[:8]}"
 
 
 def block_settings(model: ConfigDict, block: str) -> dict[str, Any]:

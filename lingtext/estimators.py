@@ -17,9 +17,10 @@ from sklearn.utils.validation import check_is_fitted
 from lingtext import config as configs
 from lingtext.classifier import Classifier
 from lingtext.data.dataset import Features, describe_blocks, side_by_side
-from lingtext.data.files.table import as_cell
+from lingtext.data.files.table import as_cell, has_columns
 from lingtext.data.shards import in_shards
 from lingtext.data.store import input_digests, open_store
+from lingtext.defaults import DEFAULTS
 from lingtext.errors import UserError
 from lingtext.features.pipeline import Pipeline
 from lingtext.limits import check_length
@@ -87,13 +88,12 @@ class _Estimator(BaseEstimator):
             *Pipeline(config.text, config.features).data_columns,
             *filter(None, map(config.data.get, ("split", "group", "date"))),
         ]
-        columns = (
-            self._columns(X, others)
-            | {"label_": labels}
-            | ({} if weights is None else {"weight_": np.asarray(weights).tolist()})
-        )
+        columns = self._columns(X, others)
+        # A saved model looks for this column in the files that it is scored on.
+        label = "label_" if has_columns(list(columns), [config.data.label]) else config.data.label
+        columns |= {label: labels} | ({} if weights is None else {"weight_": np.asarray(weights).tolist()})
         texts = len(columns[str(self._text[0])])
-        for name, what in (("label_", "labels"), ("weight_", "weights")):
+        for name, what in ((label, "labels"), ("weight_", "weights")):
             if name in columns and len(columns[name]) != texts:
                 raise UserError(f"There are {texts} texts, but {len(columns[name])} {what}.")
         with (folder / "train.jsonl").open("w", encoding="utf-8") as file:
@@ -108,7 +108,7 @@ class _Estimator(BaseEstimator):
             "predict": "",
             "folds": 0,
         }
-        data |= {"text": list(map(str, self._text)), "label": "label_", "weight": "" if weights is None else "weight_"}
+        data |= {"text": list(map(str, self._text)), "label": label, "weight": "" if weights is None else "weight_"}
         quiet = {"log.report": False, "log.tensorboard": False, "data.merge_labels": False}
         return configs.resolve(config.to_dict(), {f"data.{key}": value for key, value in data.items()} | quiet)
 
@@ -232,7 +232,8 @@ class TextFeatures(TransformerMixin, _Estimator):
 
         X = X if hasattr(X, "__len__") else list(X)
         given = np.zeros(len(X)) if y is None or np.ndim(y) != 1 else np.asarray(y)
-        task = "regression" if given.dtype.kind == "f" else "classification"
+        are_counts = given.dtype.kind in "iu" and len(np.unique(given)) > DEFAULTS["limits"]["classes"]
+        task = "regression" if given.dtype.kind == "f" or are_counts else "classification"
         with tempfile.TemporaryDirectory() as scratch:
             config = self._settings(X, list(map(as_cell, given.tolist())), None, task, Path(scratch))
             changes = {"heads": {}, "train.metric": "auto", "data.dev_share": 0, "data.test_share": 0, "data.split": ""}

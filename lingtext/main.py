@@ -2,7 +2,7 @@
 
   lingtext [train]  --train=FILE [--text=COL,COL] [--label=COL] [--dev=FILE] [--test=FILE] [--workdir=DIR]
   lingtext [train]  --config=FILE|NAME [--config.a.b=VALUE] [--workdir=DIR]
-  lingtext prepare  --config=FILE|NAME ...          download and extract only
+  lingtext prepare  --config=FILE|NAME ...          downloads, extracts, and trains any teacher
   lingtext sweep    --config=FILE|NAME --over=KEY=A,B [--seeds=N] [--trials=N] [--minutes=M] [--shard=I/N]
   lingtext eval     --workdir=DIR [--input=FILE | --split=NAME] [--step=N | --follow]
   lingtext predict  --workdir=DIR --input=FILE|- [--output=FILE] [--keep=COL] [--top_k=N] [--threshold=P]
@@ -31,18 +31,19 @@ from absl import app, flags
 from lingtext import __version__
 from lingtext.errors import Stopped, UserError
 
-_READING = ("text", "encoding", "delimiter", "sheet")
+_READING = ("text", "encoding", "delimiter", "quotes", "sheet")
 _DATA = (
-    *("config", "plugins", "train", "dev", "test", "label", "task", "numbers", "categories", "weight"),
-    *("split_column", "group", "date", "folds", "start_from", *_READING),
+    *("config", "plugins", "train", "dev", "test", "label", "task", "numbers", "categories"),
+    *("split_column", "group", "date", "start_from", *_READING),
 )
+_TRAINING = (*_DATA, "weight", "folds")
 _MODEL = ("workdir", "head", "step", "plugins")
 
 # Each verb is a module of lingtext.commands, whose `run` gets these flags.
 VERBS = {
-    "train": (*_DATA, "workdir", "profile", "coordinator", "hosts", "host_index"),
-    "prepare": _DATA,
-    "sweep": (*_DATA, "workdir", "over", "seeds", "trials", "minutes", "workers", "ray", "shard"),
+    "train": (*_TRAINING, "workdir", "profile", "coordinator", "hosts", "host_index"),
+    "prepare": _TRAINING,
+    "sweep": (*_TRAINING, "workdir", "over", "seeds", "trials", "minutes", "workers", "ray", "shard"),
     "eval": (*_MODEL, *_READING, "input", "split", "label", "follow"),
     "predict": (*_MODEL, *_READING, "input", "output", "keep", "top_k", "threshold"),
     "compare": ("split", "head", "format"),
@@ -85,6 +86,7 @@ _FLAGS = {
     "shard": "I/N runs only the I-th of N parts of a sweep, from 1.",
     "encoding": "The files' encoding, where the one worked out is wrong.",
     "delimiter": "The character between cells, or tab, where the one worked out is wrong.",
+    "quotes": "--noquotes reads every double quote in a CSV or TSV as text.",
     "sheet": "The sheet of an xlsx file.",
     "plugins": "Python files that register classes, with commas between.",
     "input": "A table; or one text a line, in a .txt file or - for standard input.",
@@ -104,7 +106,7 @@ _TYPES: dict[str, Any] = {
     "over": flags.DEFINE_multi_string,
     **dict.fromkeys(("step", "top_k"), flags.DEFINE_integer),
     **dict.fromkeys(("threshold", "prune"), flags.DEFINE_float),
-    **dict.fromkeys(("follow", "quantize", "profile"), flags.DEFINE_boolean),
+    **dict.fromkeys(("follow", "quantize", "profile", "quotes"), flags.DEFINE_boolean),
 }
 
 

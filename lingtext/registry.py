@@ -31,10 +31,10 @@ class Registry(Generic[T]):
         return add
 
     def resolve(self, name: str) -> str:
-        """The full name. One without a version means the newest."""
+        """The full name. One without a version means the first, so that a later version changes no config."""
         if name not in self:
             raise UserError(f"Unknown {self.kind} {name!r}. Known: {', '.join(sorted(self.classes))}.")
-        return max(self._versions(name), key=lambda known: int(known.rpartition(".v")[2]))
+        return min(self._versions(name), key=lambda known: int(known.rpartition(".v")[2]))
 
     def _versions(self, name: str) -> list[str]:
         return [known for known in self.classes if name in (known, known.rpartition(".v")[0])]

@@ -29,7 +29,7 @@ class Shortcut:
     @classmethod
     def of(cls, pipeline: Pipeline, wiring: Wiring) -> Shortcut | None:
         """None unless the model is one linear layer over hashed n-grams of `simple` words."""
-        if type(pipeline.tokenizer) is not SimpleTokenizer or len(wiring.layers) + len(wiring.inlets) > 2:
+        if type(pipeline.tokenizer) is not SimpleTokenizer or (len(wiring.layers), len(wiring.inlets)) != (1, 1):
             return None
         inlet, bag = wiring.inlets[0], pipeline.extractors[wiring.inlets[0].block.name]
         if type(bag) is not NgramBag or not bag.is_hashed_plainly or bag.text or bag.of != "words":

@@ -27,19 +27,20 @@ from lingtext.training.workdir import FORMAT
 FIXTURES = Path(__file__).with_name("fixtures")
 PUBLIC = {
     "lingtext": lingtext.__all__,
-    "lingtext.classifier": ["Classifier"],
     "lingtext.config": ["defaults", "load"],
     "lingtext.features": ["EXTRACTORS", "Extractor"],
     "lingtext.features.exports": ["FORMATS", "Format", "Table"],
     "lingtext.heads": ["HEADS", "Examples", "MatrixHead", "NetworkHead"],
-    "lingtext.report.explaining": ["Explanation", "Feature", "Word"],
-    "lingtext.sweeps.sweep": ["sweep"],
+    "lingtext.report.explaining": ["Feature", "Word"],
     "lingtext.testing": ["check_extractor"],
     "lingtext.text.corpus": ["Corpus"],
     "lingtext.text.tagger": ["TAGGERS", "Tagger"],
     "lingtext.text.tokenizers": ["TOKENIZERS", "Tokenizer"],
-    "lingtext.training.comparing": ["Scored", "compare"],
-    "lingtext.training.run": ["prepare", "train_and_evaluate"],
+}
+# What other modules need of a public class, and programs do not.
+INTERNAL = {
+    *(f"Classifier.{name}" for name in ("shard_outputs", "explain_rows", "outputs", "probabilities")),
+    *("Corpus.state", "Corpus.from_state", "Corpus.with_", "NetworkHead.training", "Table.of"),
 }
 
 
@@ -108,7 +109,8 @@ def described(name, value):
         members = {key: each for cls in ours[::-1] for key, each in (vars(cls) | inspect.get_annotations(cls)).items()}
         for key, member in members.items():
             member = getattr(member, "__func__", member)
-            if (key == "__init__" or not key.startswith("_")) and not key.startswith("set_"):
+            is_internal = key.startswith(("_", "set_")) or f"{value.__name__}.{key}" in INTERNAL
+            if key == "__init__" or not is_internal:
                 yield from described(f"{name}.{key}", member)
 
 

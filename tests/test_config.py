@@ -1,3 +1,4 @@
+import dataclasses
 import re
 from pathlib import Path
 
@@ -6,6 +7,9 @@ import pytest
 from lingtext import UserError
 from lingtext import config as configs
 from lingtext.data import store
+from lingtext.defaults import BLOCK_SETTINGS
+from lingtext.features import EXTRACTORS
+from lingtext.heads import HEADS
 from lingtext.training.run import train_and_evaluate
 
 ROOT = Path(__file__).parents[1]
@@ -81,3 +85,21 @@ def test_every_key_is_documented():
     documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/configuration.md").read_text("utf-8")))
     keys = {key for key in configs.flatten(configs.defaults().to_dict()) if not key.startswith("features.")}
     assert keys - documented == set()
+
+
+def test_a_new_option_does_not_rename_the_default_work_folder(monkeypatch):
+    def folder(**overrides):
+        return configs.default_workdir("default", configs.load("default", {"model.blocks.ngrams": {}} | overrides))
+
+    before = folder()
+    assert len({before, folder(seed=1), folder(**{"heads.svm": {}}), folder(**{"heads.stack.rank": 5})}) == 4
+    for registry, name in ((HEADS, "stack.v1"), (EXTRACTORS, "ngrams.v1")):
+        later = dataclasses.make_dataclass("Later", [("new", int, 3)], bases=(registry[name],))
+        monkeypatch.setitem(registry.classes, name, later)
+    monkeypatch.setitem(BLOCK_SETTINGS, "new", 3)
+    assert folder() == before
+
+
+def test_a_later_version_of_a_class_changes_no_config(monkeypatch):
+    monkeypatch.setitem(EXTRACTORS.classes, "words.v2", EXTRACTORS["ngrams"])
+    assert configs.resolve({}).features.words.extractor == "words.v1"

@@ -34,5 +34,3 @@ def test_mistakes_are_named(write):
     path = write("a.conllu", conllu("# one", "1 tea NOUN NN", "tea\tNN"))
     with pytest.raises(UserError, match="a.conllu, line 3"):
         read_tagged(path)
-    with pytest.raises(UserError, match="upos, xpos"):
-        read_tagged(path, "penn")

@@ -9,6 +9,7 @@ from lingtext.data.dataset import Dataset, Features
 from lingtext.data.sources import Source
 from lingtext.errors import UserError
 from lingtext.heads import Ensemble, heads_of
+from lingtext.training import run
 from lingtext.training.ensembles import Mix
 from lingtext.training.run import train_and_evaluate
 
@@ -78,3 +79,17 @@ def test_members_default_to_the_plain_head_and_must_be_savable():
     ]
     with pytest.raises(UserError, match="heads that can be saved: stack"):
         heads_of(configs.load("default", {"heads.rbf_svm": {}, "heads.ensemble": {"members": ("rbf_svm",)}}))
+
+
+def test_a_lucky_seed_does_not_become_the_runs_head(tmp_path, monkeypatch):
+    train_head = run.train_head
+
+    def rigged(config, name, *rest):
+        results = train_head(config, name, *rest)
+        results["splits"]["dev"] |= dict.fromkeys(("accuracy", "macro_f1"), {"svm_seed1": 1, "svm": 0.5}.get(name, 0))
+        return results
+
+    monkeypatch.setattr(run, "train_head", rigged)
+    values = {"data": {"train": "demo:train"}, "features": {"ngrams": {}}, "log": {"report": False}}
+    config = configs.resolve(values, {"heads": {"svm": {}, "ensemble": {"seeds": 2}}})
+    assert train_and_evaluate(config, tmp_path)["head"] == "svm"

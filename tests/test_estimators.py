@@ -67,3 +67,13 @@ def test_features_as_a_transformer():
     assert features.get_feature_names_out().tolist() == ["ngrams:b", "ngrams:a", "ngrams:c", "surface:length"]
     assert features.transform(["a z"]).toarray().tolist() == [[0, 1, 0, 2]]
     assert make_pipeline(TextFeatures(), LinearSVC()).fit(TEXTS, LABELS).predict(["tea"]).tolist() == [10]
+
+
+def test_a_saved_estimator_is_scored_on_a_file_with_the_usual_columns(tmp_path, write, cli):
+    TextClassifier().fit(TEXTS, LABELS).save(tmp_path / "model")
+    path = write("rows.csv", "text,label\ntea,10\npie,2\n")
+    assert '"accuracy": 1.0' in cli("eval", f"--workdir={tmp_path}/model", f"--input={path}")[1]
+
+
+def test_features_take_whole_numbers_that_are_too_many_for_classes():
+    assert TextFeatures({"features": {"ngrams": {}}}).fit_transform(TEXTS * 100, np.arange(6000)).shape[0] == 6000

@@ -144,3 +144,8 @@ def test_a_switch_leaves_users_text_out(hostile):
     report = (hostile(**{"log.report_texts": False}) / "report.html").read_text()
     assert "What each block is worth" in report
     assert not any(part in report for part in ("secr", "word ", "pie"))
+
+
+def test_the_switch_also_rewrites_the_report_of_a_finished_run(hostile):
+    assert "secretword" in (hostile() / "report.html").read_text()
+    assert "secretword" not in (hostile(**{"log.report_texts": False}) / "report.html").read_text()

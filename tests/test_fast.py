@@ -77,3 +77,9 @@ def test_arrow_and_the_careful_reader_agree(write, monkeypatch, delimiter):
     quick = list(source.rows())
     monkeypatch.setattr(delimited, "parse_plain_rows", lambda *_: ([], 0))
     assert quick == list(source.rows()) == rows and sum(sizes) > 0
+
+
+def test_a_convolution_over_simple_words_takes_the_general_way(small, tmp_path):
+    results = train_and_evaluate(small({"text.tokenizer": "simple", "features": {"words": {}}}), tmp_path)
+    scores = lingtext.load(tmp_path).evaluate(Source("demo:test").examples())
+    assert scores["accuracy"] == results["splits"]["test"]["accuracy"]

@@ -12,6 +12,7 @@ from lingtext.data.sources import Source
 
 ROWS = [('slow, "very" slow café', "bad"), ("NA", "null")]
 CSV = 'text,label\n"slow, ""very"" slow café",bad\nNA,null\n'
+TWO_ROWS_OR_ONE = 'text,label\n"tea,x\npie",y\n'
 
 
 def workbook(**sheets):
@@ -142,3 +143,41 @@ def test_blank_labels_are_counted(write, caplog):
 def test_bad_input_names_its_cause(write, name, content, message):
     with pytest.raises(UserError, match=message):
         list(Source(str(write(name, content))).examples())
+
+
+def test_a_table_saved_as_txt_is_a_table_without_its_labels_too(write):
+    assert list(Source(str(write("new.txt", "id\tText\n1\ttea, please\n"))).texts()) == ["tea, please"]
+    assert list(Source(str(write("lines.txt", "text me, please\ntea\n"))).texts()) == ["text me, please", "tea"]
+
+
+def test_a_character_cut_by_the_end_of_a_block_is_still_utf8(write):
+    text = "a" * (2**16 - len("text,label\n") - 1) + "é"
+    assert list(Source(str(write("a.csv", f"text,label\n{text},x\n"))).examples()) == [(text, "x")]
+
+
+def test_nanoseconds_and_escaped_emoji_are_read(write):
+    times = {"at": pa.timestamp("ns"), "took": pa.duration("ns"), "clock": pa.time64("ns")}
+    columns = {name: pa.array([1_000_001_001], kind) for name, kind in times.items()}
+    path = write("a.parquet", as_parquet(text=["tea"], label=["x"], **columns))
+    expected = ("tea", "x", "1970-01-01 00:00:01.000001", "0:00:01.000001", "00:00:01.000001")
+    assert list(Source(str(path), columns=list(times)).examples()) == [expected]
+    path = write("a.xlsx", workbook(data=[["text", "label"], ["ok _xD83D__xDE00_", "x"]]))
+    assert list(Source(str(path)).examples()) == [("ok 😀", "x")]
+
+
+@pytest.mark.parametrize("flag", ["--encoding=ansi", "--encoding=base64", "--delimiter=||"])
+def test_a_dialect_that_cannot_be_is_refused_by_every_verb(flag, write, cli, linear, tmp_path):
+    path = write("a.csv", CSV)
+    for command in (
+        ["train", f"--train={path}", f"--workdir={tmp_path}/run"],
+        ["predict", f"--workdir={linear}", f"--input={path}"],
+        ["tokenize", f"--input={path}"],
+    ):
+        status, _, message = cli(*command, flag)
+        assert status == 1 and repr(flag.partition("=")[2]) in message
+
+
+def test_quotes_can_be_turned_off_when_predicting(write, cli, linear):
+    command = ["predict", f"--workdir={linear}", "--keep=text", f"--input={write('a.csv', TWO_ROWS_OR_ONE)}"]
+    assert len(cli(*command)[1].splitlines()) == 1
+    assert len(cli(*command, "--noquotes")[1].splitlines()) == 2

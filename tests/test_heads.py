@@ -213,3 +213,10 @@ def test_sentencepiece_is_trained_and_saved_with_the_model(tmp_path):
     scores = [train_and_evaluate(config, tmp_path / str(config.seed))["splits"]["test"] for config in configs]
     assert lingtext.load(tmp_path / "0").evaluate(Source("demo:test").examples()) == scores[0]
     assert np.mean([each["accuracy"] for each in scores]) > 0.6  # on 90 rows, one seed's score varies by 0.03
+
+
+def test_scikit_learns_mlp_fits_values(write, tmp_path):
+    path = write("rows.csv", "text,label\n" + "".join(f"gold n{i},1\ntin n{i},-1\n" for i in range(100)))
+    train_and_evaluate(config_of({"scikit_mlp": {}}, {"train": str(path)}, task="regression"), tmp_path / "run")
+    gold, tin = lingtext.load(tmp_path / "run").predict(["gold", "tin"])
+    assert gold > 0.5 and tin < -0.5

@@ -194,10 +194,13 @@ def test_a_saved_model_scores_alike_from_several_threads(model, queries, tmp_pat
             np.testing.assert_array_equal(scores, model.score(queries))
 
 
-@pytest.mark.parametrize("name", ["model.arpa", "model.arpa.gz"])
-def test_arpa_round_trip(model, name, tmp_path):
-    write_arpa(model, tmp_path / name)
-    np.testing.assert_equal(read_arpa(tmp_path / name).state(), model.state())
+def test_arpa_round_trip(model, tmp_path, write):
+    write_arpa(model, path := tmp_path / "model.arpa")
+    content = path.read_bytes()
+    for each in (path, write("a.gz", gzip.compress(content)), write("b", content.replace(b"<unk>", b"<UNK>"))):
+        np.testing.assert_equal(read_arpa(each).state(), model.state())
+    with pytest.raises(UserError, match="IRSTLM"):
+        read_arpa(write("c", b"iARPA\n\n" + content))
 
 
 # Pruned: `a b c` lacks its suffix `b c`, and `c a b` its context `c a`. There is no `<unk>`.

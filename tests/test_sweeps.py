@@ -17,6 +17,7 @@ import lingtext
 from lingtext import UserError
 from lingtext import config as configs
 from lingtext.sweeps import workers
+from lingtext.sweeps.ray_workers import RayWorkers
 from lingtext.sweeps.space import Space
 from lingtext.training.run import train_and_evaluate
 
@@ -197,3 +198,11 @@ def test_a_ray_cluster_gives_the_same_ranking(unbroken, tmp_path, request):
             head.terminate()
     assert read(tmp_path / "s/ranking.json")["settings"] == unbroken
     assert list(sockets.glob("session_latest/logs/worker-*.out"))
+
+
+@pytest.mark.parametrize("address", ["local", "auto"])
+def test_ray_is_never_asked_to_start_a_cluster(address, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(UserError, match="a cluster that is running"):
+        RayWorkers(address, 0)

@@ -96,3 +96,24 @@ def test_the_interval_is_that_of_a_binomial():
     for labels in (gold, np.eye(2, dtype=np.int8)[gold]):
         low, high = score_with_intervals(labels, outputs, "ab")["intervals"]["accuracy"]
         assert (low, high) == pytest.approx((0.8 - 1.96 * 0.02, 0.8 + 1.96 * 0.02), abs=0.008)
+
+
+def test_a_dev_set_drawn_from_train_keeps_its_weights_for_the_refit(write, tmp_path, cli):
+    rows = [f"tea n{i},{'junk,0' if i % 4 else 'drink,4'}" for i in range(200)] + [
+        f"pie n{i},food,8" for i in range(50)
+    ]
+    path = write("rows.csv", "\n".join(["text,label,w", *rows]))
+    config = config_of(path, {"logistic_regression": {"refit": True}}, **{"data.weight": "w", "data.dev_share": 0.4})
+    store = prepare(config)
+    for split in store.splits.values():
+        np.testing.assert_allclose(split.weights, np.array([4, 8, 0])[split.labels] / 2.4, rtol=1e-6)
+    train_and_evaluate(config, tmp_path / "run")
+    assert lingtext.load(tmp_path / "run").predict(["tea"]) == ["drink"]
+    assert json.loads(cli("eval", f"--workdir={tmp_path}/run", "--split=dev")[1])["examples"] == 100
+
+
+def test_evaluate_takes_labels_as_python_holds_them(write, tmp_path):
+    train_and_evaluate(config_of(mixtures(write, list), {"stack": {}}, task="multilabel"), tmp_path / "run")
+    model, forms = lingtext.load(tmp_path / "run"), [list, tuple, set, np.array]
+    scores = model.evaluate([("tea pie", form(["drink", "food"])) for form in forms] + [("park", None)])
+    assert (scores["examples"], scores["micro_f1"], list(scores["classes"])) == (4, 1, list(TOPICS))

@@ -47,7 +47,7 @@ def tiny(tmp_path_factory):
             raise tfds.download.DownloadError("The server said 404.\nAnd much more.")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TFDS_DATA_DIR", str(tmp_path_factory.mktemp("tfds")))
+        patch.setattr(tfds.core.constants, "DATA_DIR", str(tmp_path_factory.mktemp("tfds")))
         yield
 
 
@@ -106,3 +106,5 @@ def test_our_own_builders_can_be_named_and_their_digest_follows_the_files(tiny, 
         write(f"data/zhang/yelp_review_full_csv/{split}.csv", f"5,a {split} review\n")
     assert tfds_sets.digest(source) != before
     assert read(source, "text", "label") == [["a test review", "5 stars"]]
+    write("data/zhang/yelp_review_full_csv/test.csv", "1,a later review\n")
+    assert read(source, "text", "label") == [["a later review", "1 star"]]

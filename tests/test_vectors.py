@@ -67,3 +67,14 @@ def test_skipgram_skips_test_texts_and_is_cached(write, small, monkeypatch):
     vectors = tools.Toolbox(small(settings | {"seed": 5})).build("vectors")
     assert set(vectors.words) == {"green", "tea", "please", "<unk>"}
     assert vectors.table.shape == (4, 8)
+
+
+def test_a_binary_file_may_repeat_or_cut_a_word_but_its_numbers_must_be_finite(write):
+    def binary(*entries):
+        rows = b"".join(word + b" " + np.float32([value]).tobytes() for word, value in entries)
+        return write("vectors.bin", b"%d 1\n" % len(entries) + rows)
+
+    found = read_vectors(binary((b"tea", 1), (b"tea", 2), (b"caf\xc3", 3)))
+    assert (found.words, found.table.tolist()) == (["tea", "caf\ufffd"], [[1], [3]])
+    with pytest.raises(UserError, match="not finite"):
+        read_vectors(binary((b"tea", np.nan)))

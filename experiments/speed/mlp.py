@@ -18,9 +18,9 @@ from lingtext import config as configs
 from lingtext.heads import Examples, NetworkHead, heads_of
 from lingtext.models.wiring import scaled
 from lingtext.training.clock import Clock
-from lingtext.training.inputs import fit_scaling
 from lingtext.training.loop import Loop
 from lingtext.training.run import prepare
+from lingtext.training.scaling import fit_scaling
 
 _CONFIG, _DENSE_BATCHES = "ag_news", 8
 

@@ -25,7 +25,7 @@ def run(split: str | None, follow: bool | None, **flags: Any) -> None:
     input, head, step = flags["input"], flags["head"], flags["step"]
     if (input and split) or (follow and (step is not None or input == "-")):
         raise UserError("--input does not go with --split, nor --follow with --step or standard input.")
-    if not input and (stray := [name for name in DESCRIBING_INPUT if flags[name]]):
+    if not input and (stray := [name for name in DESCRIBING_INPUT if flags[name] is not None]):
         raise UserError(f"--{stray[0]} describes --input, which is not given.")
 
     def scores_at(step: int | None, head: str | None = head) -> dict[str, Any]:

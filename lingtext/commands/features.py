@@ -32,12 +32,12 @@ def run(
         configs.load(config, plugins | overrides) if config else configs.resolve({}, plugins | overrides)
         print(_catalogue())
         return
-    if (overrides.get("task") or data["task"]) == "multilabel":
-        raise UserError("The export formats hold one label for each row, so they do not go with the task multilabel.")
     prefix, formats = required(output, "output"), listed(format) or ["npz"]
     # Nothing is trained, so no rows need be held out.
     settings = config_from(config, {"data.dev_share": "0", "heads": {}} | overrides, **data)
     writers = [FORMATS[name]() for name in formats if name != "arpa"]
+    if writers and settings.task == "multilabel":
+        raise UserError("The export formats hold one label for each row, so they do not go with the task multilabel.")
     store = prepare(settings)
     Path(prefix).parent.mkdir(parents=True, exist_ok=True)
     if writers:

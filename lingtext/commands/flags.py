@@ -24,7 +24,7 @@ _KEYS |= {
     "profile": "log.profile",
 }
 _KEYS |= {name: f"sweep.{name}" for name in ("seeds", "trials", "minutes", "workers", "ray")}
-DESCRIBING_INPUT = ("text", "label", "encoding", "delimiter", "sheet")
+DESCRIBING_INPUT = ("text", "label", "encoding", "delimiter", "quotes", "sheet")
 _NO_HELD_OUT: dict[str, Any] = {"data.dev": "", "data.test": "", "data.more_tests": {}, "data.predict": ""}
 
 

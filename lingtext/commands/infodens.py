@@ -19,8 +19,8 @@ from lingtext.infodens.outputs import report_block, write_descriptions, write_fe
 from lingtext.models.wiring import scaled
 from lingtext.parallel import at_most
 from lingtext.storage import read_json, write_json
-from lingtext.training.inputs import fit_scaling
 from lingtext.training.run import prepare, train_and_evaluate
+from lingtext.training.scaling import fit_scaling
 from lingtext.training.workdir import Workdir
 
 

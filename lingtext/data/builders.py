@@ -5,13 +5,14 @@ tfds.load("lingtext_semeval", split="test")
 """
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import tensorflow_datasets as tfds
 
-from lingtext.data.corpora import CORPORA, PublishedCorpus
+from lingtext.data.corpora import CORPORA, PublishedCorpus, edition
 
-# TFDS would otherwise ask Google Cloud Storage about every data set that it opens.
+# With this off, TFDS asks Google Cloud Storage about every data set that it opens.
 tfds.core.utils.gcs_utils._is_gcs_disabled = True
 
 
@@ -20,6 +21,11 @@ class _Corpus(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
 
     VERSION = tfds.core.Version("1.0.0")
     corpus: PublishedCorpus
+
+    def __init__(self, *, data_dir: str | Path | None = None, **options: Any) -> None:
+        """Each edition has a folder, or the records of a sample would still be served once the whole corpus is here."""
+        root = data_dir or tfds.core.constants.DATA_DIR
+        super().__init__(data_dir=tfds.core.Path(root) / f"lingtext-{edition(self.corpus)[:12]}", **options)
 
     def _info(self) -> tfds.core.DatasetInfo:
         features = {"text": tfds.features.Text(), "label": tfds.features.ClassLabel(names=self.corpus.LABELS)}

@@ -3,7 +3,6 @@
 import ast
 import collections
 import re
-import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,13 +11,26 @@ import pyarrow as pa
 from ml_collections import ConfigDict
 
 from lingtext.errors import UserError, notice
-from lingtext.text.cells import parse_number
+from lingtext.text.cells import folded, parse_number
 
 
 def loosely(label: str) -> str:
     """The same for labels that differ only in case, spacing or a `.0`."""
-    plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", plain)
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", folded(label))
+
+
+def class_weights(labels: np.ndarray, names: Sequence[str], method: str) -> np.ndarray:
+    """float32 [classes], by `none`, `balanced` or `name=2,other=0.5`. Balanced, each class has the same total."""
+    counts = np.bincount(labels, minlength=len(names)).clip(1)
+    weights = counts.mean() / counts if method == "balanced" else np.ones(len(counts))
+    for name, weight in re.findall(r"(.+?)=([\d.]+)(?:,|$)", method):
+        matches = [i for i, known in enumerate(names) if known == name] or [
+            i for i, known in enumerate(names) if loosely(known) == loosely(name)
+        ]
+        if not matches:
+            raise UserError(f"train.class_weights names {name!r}, but the labels are {', '.join(names[:30])}.")
+        weights[matches] = float(weight)
+    return weights.astype(np.float32)
 
 
 def _as_list(cell: str) -> list[str] | None:

@@ -42,7 +42,7 @@ def sources(config: ConfigDict, columns: Sequence[str] = ()) -> dict[str, Source
 def read_splits(
     config: ConfigDict, columns: Sequence[str] = (), scratch: Path | None = None
 ) -> dict[str, Iterator[pa.Table]]:
-    """Each split's rows, train first. Training rows end in their weight, if the config names a column for that."""
+    """Each split's rows, train first. With data.weight, train and a dev set drawn from it end in that column."""
     data, named = config.data, sources(config, columns)
     whole = dataclasses.replace(named.pop("train"), columns=[*columns, *filter(None, [data.weight])])
     splits: dict[str, Iterable[pa.Table]] = {"train": whole.labelled()}
@@ -55,7 +55,7 @@ def read_splits(
             if (parts == part).any():
                 if name in named:
                     raise UserError(f"data.{name} names a {name} set, and {whole.name} is to give one too. Keep one.")
-                splits[name] = chosen(spool, parts == part, 2 + len(columns))
+                splits[name] = chosen(spool, parts == part, 2 + len(whole.columns if part == _DEV else columns))
     splits |= {name: source.labelled() if source.label else source.tables() for name, source in named.items()}
     if data.deduplicate:
         held_out = {name: Spool(scratch, splits[name]) for name in splits if name not in ("train", "predict")}

@@ -33,7 +33,7 @@ from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.hashing import hash_runs, hash_strings
 
 # Part of the key. Raise it when the layout changes, or the features that the same inputs give.
-_VERSION = 5
+_VERSION = 6
 
 
 class Store(Dataset):
@@ -45,8 +45,7 @@ class Store(Dataset):
         weights, self._teacher_logits, noisy = index.pop("weights"), index.pop("teacher_logits"), index.pop("pretrain")
         opened = {name: open_split(folder / "splits" / name) for name in index["unseen"]}
         super().__init__(opened["train"][0], splits={name: each[1] for name, each in opened.items()}, **index)
-        if weights is not None:
-            self.splits["train"] = self.splits["train"]._replace(weights=weights)
+        self.splits |= {name: self.splits[name]._replace(weights=its) for name, its in weights.items()}
         self.pretraining: Dataset | None = None
         if noisy is not None:
             splits = {"train": open_split(folder / "splits/pretrain")[1]}
@@ -131,7 +130,7 @@ def _build(config: ConfigDict, folder: Path) -> None:
     splits = read_splits(config, pipeline.data_columns, scratch)
     outside = Outside(config, splits, pipeline.data_columns, scratch)
     readers = {name: _Split(config, name, tables, pipeline, folder, scratch) for name, tables in outside.splits.items()}
-    weights = readers["train"].weights()
+    weights = _weights(readers)
     classes = sorted(readers["train"].labels.names(known))
     if config.task != "regression" and len(classes) < 2:
         raise UserError(f"The training rows have only the labels {classes}. A classifier needs at least two.")
@@ -198,18 +197,17 @@ class _Split:
         named = sources(config)
         self.name, self._where = name, "pretrain.data" if name == "pretrain" else named.get(name, named["train"]).name
         self.labels = Labels(config, self._where)
-        self._weights: list[np.ndarray] = []
+        self.weights: list[np.ndarray] = []
         self._texts: list[np.ndarray] = []
 
         def in_order() -> Iterator[tuple[list[pa.Array], np.ndarray]]:
             for number, table in enumerate(rows_progress(f"Tokenising {name}", tables)):
                 text, labels, *cells = (column.combine_chunks() for column in table.columns)
+                if len(cells) > len(pipeline.data_columns):
+                    self.weights.append(self._parse_weights(cells.pop()))
                 if name not in ("train", "pretrain"):
                     self._texts.append(hash_strings(text))
                     save_state(folder / "cells" / name / f"{number:06}", {"cells": [text, *cells]})
-                elif name == "train" and config.data.weight:
-                    weights = cells.pop().to_pylist()
-                    self._weights.append(np.array([parse_number(cell, self._where, "weight") for cell in weights]))
                 if name == "predict":
                     labels = pa.repeat("0" if config.task == "regression" else "?", len(text))
                 yield [text, *cells], self.labels.encode(labels)
@@ -233,13 +231,16 @@ class _Split:
         hashes = np.concatenate(self._texts)
         return f"{hash_runs(hashes, np.array([0, len(hashes)]))[0]:016x}"
 
-    def weights(self) -> np.ndarray | None:
-        """float32 [rows], with a mean of 1."""
-        if not self._weights:
-            return None
-        weights = np.concatenate(self._weights)
+    def _parse_weights(self, cells: pa.Array) -> np.ndarray:
+        weights = np.array([parse_number(cell, self._where, "weight") for cell in cells.to_pylist()])
         if weights.min() < 0:
             raise UserError(f"{self._where}: the weight {weights.min():g} is below 0.")
-        if not weights.any():
-            raise UserError("Every training row has the weight 0.")
-        return (weights / weights.mean()).astype(np.float32)
+        return weights
+
+
+def _weights(readers: dict[str, _Split]) -> dict[str, np.ndarray]:
+    """float32 [rows] for the splits that have any. Train's have a mean of 1, and dev's its scale, for `refit`."""
+    found = {name: np.concatenate(reader.weights) for name, reader in readers.items() if reader.weights}
+    if found and not found["train"].any():
+        raise UserError("Every training row has the weight 0.")
+    return {name: (weights / found["train"].mean()).astype(np.float32) for name, weights in found.items()}

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from lingtext import storage
-from lingtext.data.corpora import CORPORA
+from lingtext.data.corpora import CORPORA, edition
 from lingtext.data.tf_import import import_tensorflow
 from lingtext.errors import UserError
 
@@ -20,8 +20,7 @@ def digest(source: str) -> str:
     name, split = _parse(source)
     ours = re.match(r"lingtext_(\w+)", name)
     corpus = CORPORA.get(ours[1]) if ours else None
-    files = [file.sha256 for part in corpus.SPLITS for file in corpus.resources(part)] if corpus else []
-    return storage.digest(["tfds", name, split, files])
+    return storage.digest(["tfds", name, split, corpus and edition(corpus)])
 
 
 def read(source: str, columns: Sequence[str]) -> Iterator[list[str]]:

@@ -173,7 +173,7 @@ class ScikitMlp(ScikitHead):
     def estimator(self, regression: bool) -> Any:
         from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-        return (MLPRegressor if regression else MLPClassifier)(self.hidden)
+        return (MLPRegressor if regression else MLPClassifier)(hidden_layer_sizes=self.hidden)
 
 
 @HEADS.register("rbf_svm.v1")

@@ -29,6 +29,10 @@ class Ensemble(Head):
     def heads(self) -> list[str]:
         return [name for member in self.members for name in self.copies(member)]
 
+    @property
+    def further_seeds(self) -> list[str]:
+        return [name for name in self.heads if name not in self.members]
+
 
 def heads_of(config: ConfigDict) -> dict[str, Head]:
     """The config's heads by name, in the order of training. With none to train, the plain one for its task."""

@@ -1,11 +1,33 @@
 """Ranks columns by their mutual information with the label."""
 
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse, special
 
+from lingtext.blocks import Block
+from lingtext.data.dataset import Features
+
 _DENSE_ROWS = 10_000
+
+
+@dataclasses.dataclass
+class Ranking:
+    """Columns from the best down. They are numbered from 0 through the blocks, in the order of their names."""
+
+    columns: np.ndarray
+    scores: np.ndarray
+    kept: dict[str, np.ndarray]  # bool [width], by block
+
+
+def rank_columns(train: Features, blocks: Sequence[Block], keep: int, seed: int) -> Ranking:
+    """The best `keep` columns, or all for -1."""
+    scores = np.concatenate([mutual_information(train.matrix(block), train.labels, seed) for block in blocks])
+    best = np.argsort(-scores.round(12), kind="stable")[: keep if keep > 0 else None]
+    parts = np.split(np.isin(np.arange(len(scores)), best), np.cumsum([block.width for block in blocks])[:-1])
+    return Ranking(best, scores[best], {block.name: part for block, part in zip(blocks, parts, strict=True)})
 
 
 def mutual_information(block: Any, labels: np.ndarray, seed: int = 0) -> np.ndarray:

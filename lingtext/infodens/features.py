@@ -1,6 +1,7 @@
 """INFODENS's numbered features, as our blocks."""
 
 import dataclasses
+import re
 from typing import Any
 
 from lingtext.errors import UserError
@@ -61,7 +62,7 @@ class Translator:
             counting = {"orders": given.ngram, "min_count": given.cutoff}
             return {"extractor": "quantiles", "quantiles": given.n_quantiles, **counting}
         if id == "33":
-            if line and not line.isdecimal():
+            if line and not re.fullmatch(r"\d{1,9}", line):
                 return {"extractor": "mean_vector", "source": line}
             return {"extractor": "mean_vector", "size": int(line or 100), "min_count": 1, **self._corpus()}
         if id == "801":

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -106,8 +107,8 @@ class Job:
         settings, translator, (train, test) = ini.settings, self._translator, self._files_of(ini)
         if not train or (self.held_out and not test):
             raise UserError(f"[Input] needs {'a test or predict file' if train else repr('train file')}.")
-        if not settings.get("threads", "1").isdecimal():
-            raise UserError(f"threads is {settings['threads']!r}, but must be a whole number.")
+        if not re.fullmatch(r"\d{1,6}", settings.get("threads", "1")):
+            raise UserError(f"threads is {settings['threads'][:40]!r}, but must be a whole number of up to 6 digits.")
         self.threads = max(self.threads, int(settings.get("threads", 0)))
 
         text = "" if (train, test) == self._texts else translator.column(train, test)
@@ -139,7 +140,7 @@ class Job:
         given = vars(parse_arguments(line, rank=0, **_ARGUMENTS.get(name, {})))
         if "hidden_layers" in given:
             sizes = given.pop("hidden_layers").split(",")
-            if not all(size.isdecimal() and int(size) for size in sizes):
+            if not all(re.fullmatch(r"\d{1,9}", size) and int(size) for size in sizes):
                 raise UserError("-hidden_layers must be positive sizes, with commas between.")
             given["hidden"] = list(map(int, sizes))
         options = options | {{"cv": "folds", "epochs": "max_epochs"}.get(key, key): given[key] for key in given}

@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from lingtext.errors import UserError
 from lingtext.text.cells import not_a_formula
 
 SUFFIXES = {"markdown": ".md", "csv": ".csv", "latex": ".tex"}
@@ -15,9 +14,7 @@ _LATEX |= {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}"} | {mark: f"\\{mark}" 
 
 
 def render(header: Sequence[str], rows: Sequence[Sequence[Any]], form: str = "markdown") -> str:
-    """Floats get two decimals, and None is an empty cell."""
-    if form not in SUFFIXES:
-        raise UserError(f"A table's format is one of {', '.join(SUFFIXES)}, and not {form!r}.")
+    """In a `form` of SUFFIXES. Floats get two decimals, and None is an empty cell."""
     cells = [[_text(cell) for cell in row] for row in (header, *rows)]
     if form == "csv":
         text = io.StringIO()

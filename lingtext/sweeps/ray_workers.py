@@ -11,6 +11,8 @@ from lingtext.sweeps.trials import Trial, run_trial
 class RayWorkers:
     def __init__(self, address: str, asked: int) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        if (os.environ.get("RAY_ADDRESS") if address == "auto" else address) == "local":  # Ray would start one
+            raise UserError("--ray takes a cluster that is running. Without it, the trials run on this machine.")
         try:
             import ray
         except ImportError:

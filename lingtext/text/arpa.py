@@ -1,11 +1,10 @@
 """ARPA files, the text format that KenLM, SRILM and other language-model tools share."""
 
 import array
-import gzip
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -49,8 +48,10 @@ class _Reader:
         raise self.error(if_over)
 
     def sections(self) -> list[_Section]:
-        while self.fields("the file ends with no \\data\\ line, so it is not an ARPA language model") != ["\\data\\"]:
-            pass  # some tools write a comment first
+        no_start = "the file ends with no \\data\\ line, so it is not an ARPA language model"
+        while (fields := self.fields(no_start)) != ["\\data\\"]:  # some tools write a comment first
+            if fields == ["iARPA"]:
+                raise self.error("this is IRSTLM's own format. Its `compile-lm --text=yes` turns it into ARPA")
         sizes: list[int] = []
         while match := re.fullmatch(rf"ngram{len(sizes) + 1}=(\d{{1,18}})", heading := "".join(self.fields())):
             sizes.append(int(match[1]))
@@ -78,6 +79,7 @@ class _Reader:
                 score = backoff = np.nan
             if not (n < len(fields) <= n + 2 and score <= 0 and backoff < -_LOG_ZERO):
                 raise self.error(f"expected a log probability of at most 0, a {n}-gram and perhaps a back-off weight")
+            fields = [MARKERS[UNKNOWN] if field == "<UNK>" else field for field in fields]  # as KenLM reads it
             if n == 1:
                 self.word_ids.setdefault(fields[1], len(self.word_ids))
             try:
@@ -122,11 +124,10 @@ def read_arpa(path: Path) -> LanguageModel:
 
 
 def write_arpa(model: LanguageModel, path: Path) -> None:
-    """Gzipped if named `.gz`. Reading the file back gives the very same scores."""
+    """Reading the file back gives the very same scores."""
     words = pa.array(model.vocabulary.words, pa.string())
     listed = [np.flatnonzero(~np.isnan(level.scores)) for level in model.levels]
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "wt", encoding="utf-8", newline="\n") as file:
+    with path.open("w", encoding="utf-8", newline="\n") as file:
         file.write("\\data\\\n")
         file.writelines(f"ngram {n}={len(rows)}\n" for n, rows in enumerate(listed, 1))
         for n, (level, all_rows) in enumerate(zip(model.levels, listed, strict=True), 1):

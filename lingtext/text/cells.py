@@ -1,11 +1,17 @@
-"""Users' cells: reading a number from one, and writing one that a spreadsheet will not run."""
+"""Users' cells: comparing them, reading a number from one, and writing one that a spreadsheet will not run."""
 
 import math
 import re
+import unicodedata
 
 from lingtext.errors import UserError
 
 LARGEST_NUMBER = 1e30  # so that sums of them still fit in float32
+
+
+def folded(cell: str) -> str:
+    """The same for cells that differ only in case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", cell).casefold().split())
 
 
 def parse_number(cell: str, where: str, what: str = "label") -> float:

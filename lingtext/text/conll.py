@@ -13,8 +13,6 @@ def read_tagged(path: Path, column: str = "xpos") -> list[Sentence]:
 
     `column` picks CoNLL-U's language-specific tags (`xpos`), if the file has any, or the universal ones (`upos`).
     """
-    if column not in ("xpos", "upos"):
-        raise UserError(f"Unknown tag column {column!r}. Known: upos, xpos.")
     if not path.name.lower().endswith((".conllu", ".conllu.gz")):
         return read_conll(path)
     sentences = _read_conllu(path)

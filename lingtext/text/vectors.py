@@ -85,10 +85,13 @@ def read_vectors(path: Path) -> Vectors:
         from gensim.models import KeyedVectors
 
         try:
-            loaded = KeyedVectors.load_word2vec_format(str(path), binary=True)
+            loaded = KeyedVectors.load_word2vec_format(str(path), binary=True, unicode_errors="replace")
         except (ValueError, EOFError):
             raise unrecognised from None
-        return Vectors(loaded.index_to_key, loaded.vectors)
+        table = loaded.vectors[: len(loaded.key_to_index)]  # a repeated word leaves an empty row at the end
+        if not (np.abs(table) < LARGEST_NUMBER).all():
+            raise UserError(f"{path}: some of its numbers are not finite.")
+        return Vectors(loaded.index_to_key[: len(table)], table)
 
     # Words may hold any white space but the ASCII kinds, so `str.split()` would cut them.
     with open_text(path) as file:

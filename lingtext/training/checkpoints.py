@@ -84,10 +84,11 @@ class Checkpoints:
             cleanup_tmp_directories=True,
         )
         # Trained floats do not compress, and trying takes a core from the next epoch.
-        handlers = {name: ocp.PyTreeCheckpointHandler(use_compression=False) for name in ("weights", "state")}
-        self._manager = ocp.CheckpointManager(
-            self.folder, options=options, item_handlers=handlers | {"history": ocp.JsonCheckpointHandler()}
-        )
+        handlers = ocp.DefaultCheckpointHandlerRegistry()
+        for name in ("weights", "state"):
+            handlers.add(name, ocp.args.PyTreeSave, ocp.PyTreeCheckpointHandler(use_compression=False))
+        handlers.add("history", ocp.args.JsonSave, ocp.JsonCheckpointHandler())
+        self._manager = ocp.CheckpointManager(self.folder, options=options, handler_registry=handlers)
 
     def __enter__(self) -> Self:
         return self

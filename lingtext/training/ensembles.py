@@ -10,11 +10,11 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from lingtext.data.dataset import Dataset, Features
+from lingtext.data.labels import class_weights
 from lingtext.heads.blend import fit_blend
 from lingtext.heads.ensemble import Ensemble
 from lingtext.models.wiring import Wiring
 from lingtext.storage import State
-from lingtext.training.inputs import class_weights
 from lingtext.training.reading import Reading
 
 

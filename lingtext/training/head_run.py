@@ -12,12 +12,12 @@ from lingtext import config as configs
 from lingtext.data.dataset import Dataset
 from lingtext.data.store import Store
 from lingtext.heads import Ensemble, Head, MatrixHead, NetworkHead
+from lingtext.heads.ranking import rank_columns
 from lingtext.report.analysis import analyse
 from lingtext.storage import read_json, save_state, write_json
 from lingtext.training.clock import Clock
 from lingtext.training.continuing import Start
 from lingtext.training.ensembles import Mix
-from lingtext.training.inputs import rank_columns
 from lingtext.training.matrices import MatrixModel
 from lingtext.training.metrics import metric_of, score_outputs, score_with_intervals
 from lingtext.training.workdir import HeadFolder

@@ -18,6 +18,7 @@ from lingtext.data.feeds import FEEDS
 from lingtext.data.flat_files import release
 from lingtext.errors import UserError
 from lingtext.heads import NetworkHead
+from lingtext.heads.ranking import Ranking
 from lingtext.models.network import Weights, split
 from lingtext.progress import progress
 from lingtext.training import hosts
@@ -26,7 +27,6 @@ from lingtext.training.clock import Clock
 from lingtext.training.continuing import Start
 from lingtext.training.curves import curves
 from lingtext.training.devices import Devices, cache_compilations
-from lingtext.training.inputs import Ranking
 from lingtext.training.lead import Lead
 from lingtext.training.metrics import METRICS, merit, metric_of, score_outputs
 from lingtext.training.network_model import NetworkModel

@@ -13,13 +13,15 @@ from scipy import sparse
 
 from lingtext.blocks import Block
 from lingtext.data.dataset import Dataset, Features
+from lingtext.data.labels import class_weights
 from lingtext.heads import Examples, MatrixHead, adapting
 from lingtext.heads.head import linear_scores
+from lingtext.heads.ranking import Ranking
 from lingtext.models.wiring import Inlet, Wiring
 from lingtext.storage import State, load_state
-from lingtext.training.inputs import Ranking, class_weights, fit_scaling
 from lingtext.training.metrics import merit, metric_of, score_outputs
 from lingtext.training.reading import Reading
+from lingtext.training.scaling import fit_scaling
 
 if TYPE_CHECKING:
     from lingtext.training.continuing import Start

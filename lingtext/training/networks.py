@@ -12,10 +12,12 @@ from ml_collections import ConfigDict
 from lingtext.blocks import Block
 from lingtext.config import block_settings
 from lingtext.data.dataset import Dataset, Features
+from lingtext.data.labels import class_weights
 from lingtext.heads import NetworkHead
+from lingtext.heads.ranking import Ranking
 from lingtext.models.network import Network, split
-from lingtext.training.inputs import Ranking, class_weights, fit_scaling, holders
 from lingtext.training.rates import rates_of
+from lingtext.training.scaling import fit_scaling, holders
 
 
 def build_network(

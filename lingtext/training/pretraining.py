@@ -11,9 +11,9 @@ from lingtext import config as configs
 from lingtext.data.labels import loosely
 from lingtext.data.store import Store
 from lingtext.heads import NetworkHead
+from lingtext.heads.ranking import Ranking
 from lingtext.training.clock import Clock
 from lingtext.training.continuing import Start
-from lingtext.training.inputs import Ranking
 from lingtext.training.loop import Loop
 from lingtext.training.workdir import HeadFolder
 

@@ -18,7 +18,7 @@ from lingtext.data import survey
 from lingtext.data.splits import sources
 from lingtext.data.store import Store, input_digests, open_store
 from lingtext.errors import UserError, naming
-from lingtext.heads import heads_of
+from lingtext.heads import Ensemble, heads_of
 from lingtext.report.pages import write_report
 from lingtext.storage import digest, read_json, write_json
 from lingtext.training import hosts
@@ -85,8 +85,10 @@ def train_and_evaluate(
             with naming(f"heads.{name}" if config.heads else ""):
                 by_head[name] = train_head(config, name, head, store, folder.head(name), clock)
 
-        # The run's own results are those of its best head on dev, among those that can be loaded.
-        saved = [name for name, head in heads.items() if getattr(head, "can_be_saved", True)] or list(heads)
+        # The run's own results are those of its best head on dev, among the config's own that can be loaded.
+        seeds = {name for head in heads.values() if isinstance(head, Ensemble) for name in head.further_seeds}
+        own = [name for name in heads if name not in seeds]
+        saved = [name for name in own if getattr(heads[name], "can_be_saved", True)] or own
         best, named, metric = saved[0], sources(config), metric_of(config)
         if "dev" in store.splits:
             best = max(saved, key=lambda name: merit(by_head[name]["splits"]["dev"], metric))

@@ -109,14 +109,14 @@ class Workdir:
             raise UserError(f"{self.path} belongs to another run: {listed}.\nGive --workdir a new folder.")
 
     def finished_results(self, config: ConfigDict) -> dict[str, Any] | None:
-        """The results, unless the run has yet to end or its epoch limit has moved."""
+        """The results, unless the run has yet to end, or its epoch limit or what its report may quote has changed."""
         if not self.results_file.exists():
             return None
         limits = [
             {
                 key: value
                 for key, value in configs.flatten(settings).items()
-                if key.endswith((".max_epochs", ".max_examples"))
+                if key.endswith((".max_epochs", ".max_examples", "log.report_texts"))
             }
             for settings in (self.saved()["config"], config.to_dict())
         ]

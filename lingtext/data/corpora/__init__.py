@@ -5,6 +5,7 @@ from typing import Protocol
 
 from lingtext.data.corpora import emoji, semeval, sentiment140, zhang
 from lingtext.data.resources import Resource
+from lingtext.storage import digest
 
 
 class PublishedCorpus(Protocol):
@@ -32,3 +33,8 @@ CORPORA: dict[str, PublishedCorpus] = {
     "emoji": emoji,
     **{corpus.name: corpus for corpus in zhang.CORPORA},
 }
+
+
+def edition(corpus: PublishedCorpus) -> str:
+    """A digest of the files that all its splits would be read from."""
+    return digest([file.sha256 for split in corpus.SPLITS for file in corpus.resources(split)])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lingtext.data.files import delimited, lines, packed
 from lingtext.data.files.table import Dialect, Table, positions
-from lingtext.errors import UserError
+from lingtext.errors import UserError, notice
 
 __all__ = ["Dialect", "Table", "expand", "positions", "read_table"]
 
@@ -40,6 +40,10 @@ def read_table(name: str, columns: Sequence[str], texts: int, dialect: Dialect) 
         raise UserError(f"{name}: expected a file that ends in {', '.join(_READERS)} or .txt, gzipped or not.")
     if suffix in _READERS:
         return _READERS[suffix](name, columns, dialect)
-    if name != "-" and (dialect.delimiter or len(columns) > texts) and not lines.is_fasttext(name, dialect):
-        return delimited.read(name, columns, dialect)  # spreadsheets save tables as .txt too
+    if name != "-" and not lines.is_fasttext(name, dialect):  # spreadsheets save tables as .txt too
+        if dialect.delimiter or len(columns) > texts:
+            return delimited.read(name, columns, dialect)
+        if delimited.starts_with_header(name, columns, dialect):
+            notice(f"{name} starts with a header that names {columns[0]!r}, so it is read as a table.")
+            return delimited.read(name, columns, dialect)
     return lines.read_text(name, columns, texts, dialect)

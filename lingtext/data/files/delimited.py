@@ -11,7 +11,16 @@ from typing import Any
 import pyarrow as pa
 
 from lingtext.data.files.plain_rows import MOST_COLUMNS, parse_plain_rows
-from lingtext.data.files.table import HEADER_ROWS, Dialect, Table, as_blocks, decoded, find_header, text_lines
+from lingtext.data.files.table import (
+    HEADER_ROWS,
+    Dialect,
+    Table,
+    as_blocks,
+    decoded,
+    find_header,
+    has_columns,
+    text_lines,
+)
 from lingtext.errors import UserError, notice
 
 csv.field_size_limit(2**31 - 1)
@@ -24,11 +33,8 @@ _BLOCK_CHARACTERS = 1 << 21
 def read(name: str, columns: Sequence[str], dialect: Dialect) -> Table:
     lines = text_lines(name, dialect)
     top = list(itertools.islice(lines, HEADER_ROWS))
-    delimiters = [dialect.delimiter or _delimiter_of(line[:10_000]) for line in top]
-    cells = [
-        next(csv.reader([line], delimiter=each, skipinitialspace=True))
-        for line, each in zip(top, delimiters, strict=True)
-    ]
+    delimiters = [dialect.delimiter or _delimiter_of(line) for line in top]
+    cells = list(map(_cells, top, delimiters))
     at = find_header(name, cells, columns)
     spaced = all(cell.startswith(" ") for cell in top[at].split(delimiters[at])[1:]) and len(cells[at]) > 1
     header, delimiter = cells[at], delimiters[at]
@@ -55,11 +61,21 @@ def read(name: str, columns: Sequence[str], dialect: Dialect) -> Table:
     return Table([cell.strip() for cell in header], every_row, blocks() if is_usual else None)
 
 
+def starts_with_header(name: str, columns: Sequence[str], dialect: Dialect) -> bool:
+    """Whether the first line has several cells, with these columns among them."""
+    line = next(text_lines(name, dialect), "")
+    return len(cells := _cells(line, _delimiter_of(line))) > 1 and has_columns(cells, columns)
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+
+
 def _delimiter_of(line: str) -> str:
     sniffer = csv.Sniffer()
     sniffer.preferred = ["\t", ";", ",", "|"]  # a comma may be part of a column's name
     try:
-        return sniffer.sniff(re.sub(r'"[^"]*"|["\']', "x", line), "\t;,|").delimiter
+        return sniffer.sniff(re.sub(r'"[^"]*"|["\']', "x", line[:10_000]), "\t;,|").delimiter
     except csv.Error:
         return _NO_DELIMITER
 

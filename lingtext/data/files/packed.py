@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
+import pyarrow as pa
+
 from lingtext.data.files.table import HEADER_ROWS, Dialect, Table, as_cell, find_header, has_columns
 from lingtext.errors import UserError, notice
 from lingtext.limits import check_expansion
@@ -45,9 +47,17 @@ def read_parquet(name: str, columns: Sequence[str], dialect: Dialect) -> Table:
     def rows() -> Iterator[Sequence[str]]:
         with _opened(name, "Parquet") as file:
             for batch in parquet.ParquetFile(file).iter_batches(256):
-                yield from zip(*(map(as_cell, column.to_pylist()) for column in batch.columns), strict=True)
+                yield from zip(*(map(as_cell, _values(column)) for column in batch.columns), strict=True)
 
     return Table(header, _counted(name, rows()))
+
+
+def _values(column: pa.Array) -> list[Any]:
+    if getattr(column.type, "unit", "") == "ns":  # as pandas writes times. Python's own stop at microseconds
+        is_date = pa.types.is_timestamp(column.type)
+        kind = pa.duration if pa.types.is_duration(column.type) else pa.time64
+        column = column.cast(pa.timestamp("us", column.type.tz) if is_date else kind("us"), safe=False)
+    return column.to_pylist()
 
 
 def read_xlsx(name: str, columns: Sequence[str], dialect: Dialect) -> Table:
@@ -61,9 +71,13 @@ def _sheet_rows(name: str, columns: Sequence[str], dialect: Dialect) -> Iterator
     import openpyxl
     from openpyxl.utils.escape import unescape
 
+    def cell(value: Any) -> str:
+        # An emoji may be escaped as the two halves that UTF-16 gives it.
+        return unescape(as_cell(value)).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
     def cells(sheet: Any) -> Iterator[list[str]]:
         sheet.reset_dimensions()  # some programs write them wrong
-        return ([as_cell(unescape(as_cell(value))) for value in row] for row in sheet.iter_rows(values_only=True))
+        return (list(map(cell, row)) for row in sheet.iter_rows(values_only=True))
 
     warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which are not read
     with _opened(name, "an xlsx workbook") as file:

@@ -6,7 +6,6 @@ import datetime
 import io
 import json
 import sys
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -18,6 +17,7 @@ import pyarrow as pa
 from lingtext.data.shards import in_shards
 from lingtext.errors import UserError, notice
 from lingtext.storage import open_bytes
+from lingtext.text.cells import folded
 
 # How far down a header is looked for.
 HEADER_ROWS = 30
@@ -33,6 +33,14 @@ class Dialect:
     delimiter: str = ""
     quotes: bool = True  # whether a cell in double quotes may hold delimiters and line breaks
     sheet: str = ""
+
+    def __post_init__(self) -> None:
+        if len(self.delimiter) > 1 or self.delimiter in ('"', "\n", "\r"):
+            raise UserError(f"data.delimiter is {self.delimiter!r}, but must be one character, or tab.")
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+        except LookupError:
+            raise UserError(f"There is no encoding {self.encoding!r}. Some are utf-8, utf-16 and cp1252.") from None
 
 
 class Table(NamedTuple):
@@ -75,6 +83,7 @@ def _encoding_of(name: str, file: IO[bytes]) -> str:
     """Judged by the first block that is not plain ASCII."""
     blocks = iter(lambda: file.read(1 << 16), b"")
     telling = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
+    telling += file.read(4)  # its only character past ASCII may be cut in two
     file.seek(0)
     encoding = chardet.detect(telling, include_encodings=_ENCODINGS, no_match_encoding="utf-8")["encoding"] or "utf-8"
     if "1252" in encoding:
@@ -82,12 +91,8 @@ def _encoding_of(name: str, file: IO[bytes]) -> str:
     return encoding
 
 
-def _plain(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
 def has_columns(cells: Sequence[str], columns: Sequence[str]) -> bool:
-    return set(map(_plain, columns)) <= set(map(_plain, cells))
+    return set(map(folded, columns)) <= set(map(folded, cells))
 
 
 def positions(where: str, header: Sequence[str], columns: Sequence[str]) -> list[int]:
@@ -95,7 +100,7 @@ def positions(where: str, header: Sequence[str], columns: Sequence[str]) -> list
     found = []
     for column in columns:
         matches = [i for i, cell in enumerate(header) if cell == column]
-        matches = matches or [i for i, cell in enumerate(header) if _plain(cell) == _plain(column)]
+        matches = matches or [i for i, cell in enumerate(header) if folded(cell) == folded(column)]
         if len(matches) != 1:
             problem, names = "several columns" if matches else "no column", [repr(cell[:40]) for cell in header[:30]]
             advice = "" if matches else " Name yours with --text and --label."
@@ -128,6 +133,8 @@ def as_cell(value: Any) -> str:
         return ""
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         return str(int(value))
+    if isinstance(value, set | frozenset):
+        return as_cell(sorted(value, key=str))
     if isinstance(value, list | tuple | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     if isinstance(value, datetime.datetime) and value.time() == datetime.time() and not value.tzinfo:

@@ -32,9 +32,7 @@ def write_xlsx(path: Path, rows: Iterable[Sequence[Any]]) -> None:
         if re.fullmatch(r"-?(0|[1-9]\d{0,8})(\.\d{0,5}[1-9])?", value, re.ASCII):  # it reads back the same
             return float(value)
         # XML cannot hold control characters, so the format has an escape for them.
-        value = re.sub(
-            r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)", lambda c: f"_x{ord(c[0]):04X}_", value
-        )
+        value = re.sub(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})", lambda c: f"_x{ord(c[0]):04X}_", value)
         if len(value) > _CELL_CHARACTERS:
             raise UserError(f"A cell of an xlsx file holds at most {_CELL_CHARACTERS:,} characters. Write a .csv.")
         cell = WriteOnlyCell(sheet, value)

@@ -1,8 +1,5 @@
-"""What is fitted on train before a head is: how its columns are scaled, and which of them it keeps."""
+"""How a block's columns are scaled, from their statistics on train."""
 
-import dataclasses
-import re
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,29 +10,9 @@ from lingtext.blocks import Block
 from lingtext.config import block_settings
 from lingtext.data.dataset import Features
 from lingtext.data.flat_files import release
-from lingtext.data.labels import loosely
-from lingtext.errors import UserError
-from lingtext.heads.ranking import mutual_information
 
 _ROWS_AT_A_TIME, _VALUES_AT_A_TIME = 1 << 16, 1 << 23
 _SCALING = {"token": "word_scaling", "dense": "sentence_scaling", "sparse": "sparse_scaling"}
-
-
-@dataclasses.dataclass
-class Ranking:
-    """Columns from the best down. They are numbered from 0 through the blocks, in the order of their names."""
-
-    columns: np.ndarray
-    scores: np.ndarray
-    kept: dict[str, np.ndarray]  # bool [width], by block
-
-
-def rank_columns(train: Features, blocks: Sequence[Block], keep: int, seed: int) -> Ranking:
-    """The best `keep` columns, or all for -1."""
-    scores = np.concatenate([mutual_information(train.matrix(block), train.labels, seed) for block in blocks])
-    best = np.argsort(-scores.round(12), kind="stable")[: keep if keep > 0 else None]
-    parts = np.split(np.isin(np.arange(len(scores)), best), np.cumsum([block.width for block in blocks])[:-1])
-    return Ranking(best, scores[best], {block.name: part for block, part in zip(blocks, parts, strict=True)})
 
 
 def fit_scaling(values: Any, block: Block, model: ConfigDict) -> dict[str, np.ndarray]:
@@ -78,17 +55,3 @@ def holders(features: Features, bag: str, width: int) -> np.ndarray:
         counts += np.bincount(ids[start : start + _VALUES_AT_A_TIME], minlength=width)
         release(ids)
     return counts
-
-
-def class_weights(labels: np.ndarray, names: Sequence[str], method: str) -> np.ndarray:
-    """float32 [classes], by `none`, `balanced` or `name=2,other=0.5`. Balanced, each class has the same total."""
-    counts = np.bincount(labels, minlength=len(names)).clip(1)
-    weights = counts.mean() / counts if method == "balanced" else np.ones(len(counts))
-    for name, weight in re.findall(r"(.+?)=([\d.]+)(?:,|$)", method):
-        matches = [i for i, known in enumerate(names) if known == name] or [
-            i for i, known in enumerate(names) if loosely(known) == loosely(name)
-        ]
-        if not matches:
-            raise UserError(f"train.class_weights names {name!r}, but the labels are {', '.join(names[:30])}.")
-        weights[matches] = float(weight)
-    return weights.astype(np.float32)
