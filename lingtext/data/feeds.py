@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from lingtext.blocks import Batch
 from lingtext.data.batches import Schedule, gather
-from lingtext.data.tf_import import import_tensorflow
+from lingtext.data.tf_import import as_numpy, import_tensorflow
 from lingtext.errors import UserError
 
 # Given an epoch and the first call to make, yields each call from there on.
@@ -49,7 +49,7 @@ def tfdata(schedule: Schedule) -> Feed:
             lambda call: tuple(tf.numpy_function(load, [epoch, call], dtypes, stateful=False))
         )
         dataset = dataset.map(mapped, num_parallel_calls=2, deterministic=True).prefetch(4)
-        return (jax.tree.unflatten(structure, element) for element in dataset.as_numpy_iterator())
+        return (jax.tree.unflatten(structure, element) for element in as_numpy(dataset))
 
     return feed
 

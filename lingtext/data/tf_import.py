@@ -1,7 +1,9 @@
 """TensorFlow takes seconds to import and may be absent, so only what needs it asks for it."""
 
 import os
+from collections.abc import Iterator
 from types import ModuleType
+from typing import Any
 
 from lingtext.errors import UserError
 
@@ -18,3 +20,12 @@ def import_tensorflow(if_absent: str) -> ModuleType:
         if tf.config.get_visible_devices(kind):
             tf.config.set_visible_devices([], kind)
     return tf
+
+
+def as_numpy(dataset: Any) -> Iterator[Any]:
+    """Without tf.data's tuner. Its naps keep doubling, and the end of the data would wait for it to wake."""
+    import tensorflow as tf
+
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options).as_numpy_iterator()

@@ -9,7 +9,7 @@ from typing import Any
 
 from lingtext import storage
 from lingtext.data.corpora import CORPORA, edition
-from lingtext.data.tf_import import import_tensorflow
+from lingtext.data.tf_import import as_numpy, import_tensorflow
 from lingtext.errors import UserError
 
 _SOURCE = re.compile(r"tfds:(\w+(?:/[^:]+)?(?::[\d*]+\.[\d*]+\.[\d*]+)?):([^:\[]+(?:\[.*)?)")
@@ -47,7 +47,7 @@ def read(source: str, columns: Sequence[str]) -> Iterator[list[str]]:
             raise UserError(f"{source} has no text, class or number {column!r}. It has {', '.join(sorted(features))}.")
 
     select = tf.autograph.experimental.do_not_convert(lambda example: tuple(_flatten(example)[path] for path in paths))
-    for batch in dataset.map(select).batch(1024).as_numpy_iterator():
+    for batch in as_numpy(dataset.map(select).batch(1024)):
         cells = (_strings(values, features[path]) for values, path in zip(batch, paths, strict=True))
         yield from map(list, zip(*cells, strict=True))
 
