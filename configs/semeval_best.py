@@ -1,4 +1,4 @@
-"""For accuracy on SemEval: a fine-tuned RoBERTa and lingCNN as one ensemble. It takes hours on a small CPU."""
+"""For accuracy on SemEval: a fine-tuned RoBERTa and lingCNN as one ensemble. Up to an hour on two cores."""
 
 from ml_collections import ConfigDict
 
