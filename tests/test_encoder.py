@@ -1,8 +1,10 @@
+import http.server
 import json
 import os
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import jax
@@ -161,6 +163,27 @@ lingtext.load({str(tuned)!r}).predict(["good"])
 print(sorted({{"torch", "transformers", "huggingface_hub"}} & set(sys.modules)))"""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, env=os.environ)
     assert done.stdout == "[]\n"
+
+
+def test_the_hub_is_asked_for_the_encoder_and_nothing_else(tmp_path):
+    asked = set()
+
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.add(self.path)
+            self.send_error(404)
+
+        do_HEAD = do_GET
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        own = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
+        own |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path)}
+        code = "from lingtext.data.pretrained import read_encoder; read_encoder('some/encoder')"
+        done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=own)
+        server.shutdown()
+    assert "the hub did not give its config.json" in done.stderr
+    assert asked == {"/some/encoder/resolve/main/config.json"}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """A pretrained encoder's files, from a folder or the Hugging Face hub. Only JSON and safetensors are read."""
 
 import importlib
+import os
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ def encoder_files(name: str) -> list[Path]:
 
 
 def _from_hub(name: str, file: str) -> Path:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # read when it is imported
     hub, (repository, _, revision) = import_extra("huggingface_hub"), name.partition("@")
     try:
         # What is in the hub's cache is used as it is, so that a model does not change under a run that resumes.
