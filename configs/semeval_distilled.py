@@ -15,6 +15,6 @@ def get_config() -> ConfigDict:
     config = load("semeval")
     config.distil.teacher = "semeval_best"
     config.distil.texts = _TWEETS
-    config.distil.rows = 100_000
+    config.distil.rows = 60_000
     config.train.feed = "direct"
     return config
