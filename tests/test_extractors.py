@@ -229,3 +229,10 @@ def test_numbers_categories_and_libsvm(extract):
     assert (columns, known.tolist(), new.tolist()) == (["libsvm 1", "libsvm 2"], [[0, 5], [1, 0]], [[0, 0], [2, 0]])
     with pytest.raises(UserError, match="'shop': the cell 'north' is not a number"):
         extract({"extractor": "numbers", "names": "shop"}, **given)
+
+
+def test_a_libsvm_index_past_the_limit_is_refused(extract):
+    header = "text\tlibsvm"
+    with pytest.raises(UserError, match="index 2,000,000,000.*max_index"):
+        extract({"extractor": "libsvm"}, ["t\t1:1", "t\t2000000000:1"], header=header)
+    assert len(extract({"extractor": "libsvm", "max_index": 9}, ["t\t1:1", "t\t9:1"], header=header)[0]) == 9

@@ -109,6 +109,7 @@ class Libsvm(Extractor):
 
     kind = "sparse"
     name: str = "libsvm"
+    max_index: int = 100_000_000  # a head has weights for every index up to the highest, whether it occurs or not
 
     def data_columns(self) -> Sequence[str]:
         return [self.name]
@@ -117,6 +118,11 @@ class Libsvm(Extractor):
         ranges = [(each.indices.min(), each.indices.max()) for each in map(self._read, shards) if each.nnz]
         if not ranges:
             raise UserError(f"the column {self.name!r} has no index:value pair in train.")
+        if np.max(ranges) > self.max_index:
+            raise UserError(
+                f"the column {self.name!r} has the index {np.max(ranges):,}, and the most is {self.max_index:,}. "
+                "Number its features from 1, or raise this block's max_index."
+            )
         # Indices start from 1, unless the file has a 0.
         self.state = {"first": min(1, int(np.min(ranges))), "end": int(np.max(ranges)) + 1}
 
