@@ -16,5 +16,6 @@ def get_config() -> ConfigDict:
     config.distil.teacher = "semeval_best"
     config.distil.texts = _TWEETS
     config.distil.rows = 60_000
+    config.distil.dtype = "bfloat16"
     config.train.feed = "direct"
     return config

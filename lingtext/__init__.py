@@ -39,14 +39,21 @@ _MODULES |= dict.fromkeys(("Scored", "compare"), "training.comparing")
 _MODULES |= dict.fromkeys(("prepare", "train_and_evaluate"), "training.run")
 
 
-def load(path: str | Path, step: int | None = None, head: str | None = None, plugins: Sequence[str] = ()) -> Classifier:
+def load(
+    path: str | Path,
+    step: int | None = None,
+    head: str | None = None,
+    plugins: Sequence[str] = (),
+    encoder_dtype: str = "",
+) -> Classifier:
     """Opens the model in a work folder or an export. The head and the checkpoint default to those that did best on dev.
 
-    `plugins` are files to import in place of those that it was trained with.
+    `plugins` are files to import in place of those that it was trained with, and `encoder_dtype` replaces the
+    `dtype` of its pretrained encoders.
     """
     from lingtext.classifier import Classifier
 
-    return Classifier(path, step, head, plugins)
+    return Classifier(path, step, head, plugins, encoder_dtype)
 
 
 def __getattr__(name: str) -> Any:

@@ -56,6 +56,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(("distil.weight", "distil.temperature"), (lambda value: 0 < value < math.inf, "above 0")),
     "train.window_mb": (lambda size: size > 0, "above 0"),
     "train.dtype": _one_of("float32", "bfloat16"),
+    "distil.dtype": (lambda dtype: dtype in ("", "float32", "bfloat16"), "float32, bfloat16 or blank"),
     "seed": (lambda seed: 0 <= seed < 2**31, "from 0 to 2^31 - 1"),
     "task": _one_of(*METRICS),
     "data.train": (bool, "a file or a corpus's split"),

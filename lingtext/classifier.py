@@ -1,5 +1,6 @@
 """A trained model, opened from its work folder or from an export."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,7 @@ from lingtext.data.labels import Labels
 from lingtext.data.shards import in_shards
 from lingtext.data.sources import Row
 from lingtext.errors import UserError
+from lingtext.features.extractor import check_among
 from lingtext.features.pipeline import Pipeline
 from lingtext.heads import heads_of
 from lingtext.limits import check_length
@@ -23,6 +25,7 @@ from lingtext.report.explaining import Explanation, Trace, explanations
 from lingtext.shortcut import Shortcut
 from lingtext.storage import read_json
 from lingtext.text.corpus import Corpus
+from lingtext.training.encoders import DTYPES, Pretrained, block_in
 from lingtext.training.metrics import score_with_intervals
 from lingtext.training.saved import open_head
 from lingtext.training.workdir import Workdir
@@ -37,8 +40,15 @@ class Classifier:
     """Needs nothing outside the folder but its plug-ins: no data, no lexicon files, no TensorFlow."""
 
     def __init__(
-        self, path: str | Path, step: int | None = None, head: str | None = None, plugins: Sequence[str] = ()
+        self,
+        path: str | Path,
+        step: int | None = None,
+        head: str | None = None,
+        plugins: Sequence[str] = (),
+        encoder_dtype: str = "",
     ) -> None:
+        if encoder_dtype:
+            check_among("encoder_dtype", [encoder_dtype], DTYPES)
         self.workdir = Workdir(path)
         self.run = self.workdir.read(plugins)
         self.config, self.labels = self.run.config, self.run.labels
@@ -47,9 +57,13 @@ class Classifier:
             head = read_json(self.workdir.results_file)["head"]
         heads = heads_of(self.config)  # an export has one, or an ensemble after its members
         self.head: str = head or list(heads)[0 if self.config.data.train else -1]
-        self._model = open_head(self.workdir, self.run, self.head, step)
+        run = dataclasses.replace(self.run, blocks=[block_in(encoder_dtype, block) for block in self.run.blocks])
+        self._model = open_head(self.workdir, run, self.head, step)
         self.step: int | None = self._model.step
         self._pipeline = Pipeline.load(self.workdir.pipeline, [block.name for block in self._model.blocks])
+        for extractor in self._pipeline.extractors.values():
+            if encoder_dtype and isinstance(extractor, Pretrained):
+                extractor.dtype = encoder_dtype
 
     @property
     def data_columns(self) -> Sequence[str]:

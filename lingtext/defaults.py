@@ -97,7 +97,7 @@ DEFAULTS: dict[str, Any] = {
         "save_minutes": 10.0,
     },
     "pretrain": {"data": (), "rows": 0, "epochs": 1, "learning_rate": 0.0, "batch_size": 0},
-    "distil": {"teacher": "", "texts": (), "rows": 0, "weight": 1.0, "temperature": 1.0},
+    "distil": {"teacher": "", "texts": (), "rows": 0, "weight": 1.0, "temperature": 1.0, "dtype": ""},
     "hosts": {"coordinator": "", "count": 1, "index": 0},
     "sweep": {"over": {}, "seeds": 1, "trials": 0, "minutes": 0.0, "workers": 0, "ray": ""},
     "log": {"tensorboard": True, "profile": False, "report": True, "report_texts": True},

@@ -148,6 +148,23 @@ def test_a_tuned_model_predicts_and_explains_as_it_was_scored(tuned, tmp_path):
     assert sum(each.contribution for each in why.features) == pytest.approx(why.score - why.baseline, abs=1e-4)
 
 
+@pytest.mark.parametrize("kind", ["tuned", "frozen"])
+def test_a_teacher_labels_in_the_dtype_that_is_asked_for(tuned, tiny_encoder, small, write, tmp_path, kind):
+    teacher = tuned if kind == "tuned" else tmp_path / "run"
+    if kind == "frozen":
+        own = {"features.encoder": {"model": str(tiny_encoder), "max_pieces": 16}, "heads.stack.blocks": "encoder"}
+        train_and_evaluate(configs.load("default", DEMO | own), teacher)
+    texts = ["a fine morning for it", "the worst bus in town", "so it goes"]
+    own = DEMO | {"distil.teacher": str(teacher), "distil.texts": str(write("texts.txt", "\n".join(texts)))}
+    exact, rounded = (prepare(small(own | {"distil.dtype": dtype})).targets[-3:] for dtype in ("", "bfloat16"))
+    assert 1e-6 < np.abs(exact - rounded).max() < 0.02
+    np.testing.assert_allclose(
+        rounded, lingtext.load(teacher, encoder_dtype="bfloat16").predict_proba(texts), atol=1e-6
+    )
+    with pytest.raises(UserError, match="encoder_dtype.*half"):
+        lingtext.load(teacher, encoder_dtype="half")
+
+
 def test_tuning_on_four_devices_gives_the_same_loss(tuning, tuned, tmp_path):
     four = train_and_evaluate(
         tuning({"train.devices": 4, "train.max_epochs": 1, "train.feed": "resident", "log.report": False}), tmp_path

@@ -44,7 +44,7 @@ class Outside:
             noisy = self._drawn("pretrain", self._sieve(), outside_sources(config, columns)["pretrain"])
             self.splits["pretrain"] = resized(noisy, config.data.shard_rows)
         if config.distil.texts:
-            self._teacher = Teacher(config.distil.teacher, config.task)
+            self._teacher = Teacher(config.distil, config.task)
             for name in (name for name in self._held_out if name != "dev"):
                 self._teacher.check_unseen(name, self.splits[name])
             self.splits["train"] = resized(self._with_taught(splits["train"]), config.data.shard_rows)

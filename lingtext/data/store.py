@@ -20,7 +20,7 @@ from lingtext.data.outside import Outside, outside_sources
 from lingtext.data.shards import Shards
 from lingtext.data.splits import DRAWING, read_splits, sources, training_texts
 from lingtext.data.survey import survey
-from lingtext.data.teacher import model_digest
+from lingtext.data.teacher import teacher_digest
 from lingtext.data.tools import Toolbox
 from lingtext.errors import UserError
 from lingtext.features.pipeline import Pipeline
@@ -79,7 +79,7 @@ def input_digests(config: ConfigDict) -> dict[str, str]:
     for group, its in outside_sources(config).items():
         inputs[f"the {group} rows"] = digest([config[group].rows, [source.digest() for source in its]])
     if config.distil.teacher:
-        inputs["the teacher"] = model_digest(Path(config.distil.teacher))
+        inputs["the teacher"] = teacher_digest(config.distil)
     files = list(config.plugins)
     if config.start_from:  # its tools come with it
         inputs["start_from"] = folder_digest(Path(config.start_from))

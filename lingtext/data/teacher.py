@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from ml_collections import ConfigDict
 
 import lingtext
 from lingtext.data.labels import loosely
@@ -19,24 +20,25 @@ from lingtext.text.hashing import combine, hash_strings
 _SHARE_OF_TEST_ALLOWED = 0.01
 
 
-def model_digest(folder: Path) -> str:
-    """Changes when the model's outputs could."""
+def teacher_digest(distil: ConfigDict) -> str:
+    """Changes when the teacher's outputs could."""
+    folder = Path(distil.teacher)
     results = folder / "results.json"
     if not (results.exists() or (folder / "TERMS.txt").exists()):
         raise UserError(f"The teacher {folder} is neither a finished run nor an export.")
     parts = [folder / "pipeline", *sorted(folder.glob("heads/*/model"))]
-    return digest([list(map(folder_digest, parts)), results.exists() and read_json(results)["head"]])
+    return digest([list(map(folder_digest, parts)), results.exists() and read_json(results)["head"], distil.dtype])
 
 
 class Teacher:
-    def __init__(self, folder: str, task: str) -> None:
-        self._folder, self._task = folder, task
+    def __init__(self, distil: ConfigDict, task: str) -> None:
+        self._folder, self._task = distil.teacher, task
         with naming("distil.teacher"):
-            self._model = lingtext.load(folder)
+            self._model = lingtext.load(self._folder, encoder_dtype=distil.dtype)
         if self._model.config.task != task:
-            raise UserError(f"The teacher {folder} is for {self._model.config.task}, but task is {task}.")
+            raise UserError(f"The teacher {self._folder} is for {self._model.config.task}, but task is {task}.")
         self.columns = self._model.data_columns
-        self._memo = Memo("taught", model_digest(Path(folder)), "The teacher labels")
+        self._memo = Memo("taught", teacher_digest(distil), "The teacher labels")
 
     def check_unseen(self, split: str, tables: Iterable[pa.Table]) -> None:
         """A student would inherit what its teacher knows of a test set."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from lingtext.blocks import Block
 from lingtext.data.memo import Memo
 from lingtext.data.pretrained import import_extra
 from lingtext.errors import UserError, notice
@@ -19,6 +20,14 @@ from lingtext.text.hashing import hash_strings
 from lingtext.text.pieces import Pieces
 
 Embed = Callable[[np.ndarray], np.ndarray]
+DTYPES = ("float32", "bfloat16")
+
+
+def block_in(dtype: str, block: Block) -> Block:
+    """A tuned encoder's block with another dtype. Other blocks, and a blank dtype, change nothing."""
+    if not (dtype and block.architecture):
+        return block
+    return dataclasses.replace(block, architecture=json.dumps(json.loads(block.architecture) | {"dtype": dtype}))
 
 
 @dataclasses.dataclass
@@ -31,7 +40,7 @@ class Pretrained(Extractor):
     def check(self) -> None:
         if self.max_pieces < 4 or not self.model:
             raise UserError("model must name an encoder, and max_pieces be at least 4.")
-        check_among("dtype", [self.dtype], ("float32", "bfloat16"))
+        check_among("dtype", [self.dtype], DTYPES)
         import_extra("tokenizers")
 
     def needs(self) -> list[str]:
