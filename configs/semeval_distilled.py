@@ -17,5 +17,6 @@ def get_config() -> ConfigDict:
     config.distil.texts = _TWEETS
     config.distil.rows = 60_000
     config.distil.dtype = "bfloat16"
+    config.train.class_weights = "none"  # the teacher has evened the classes out
     config.train.feed = "direct"
     return config
