@@ -22,6 +22,7 @@ from lingtext.data.corpora.semeval import LABELS
 from lingtext.data.sources import Source
 from lingtext.training.metrics import score
 
+_PEERS = {"fastText": peers.fasttext, "TF-IDF + LinearSVC": peers.scikit_learn}
 _ALL = ["fast", "default", "accurate", "semeval", "semeval_distilled", "semeval_best"]
 CONFIGS = flags.DEFINE_list("configs", _ALL, "Ours. Each is trained under runs/, unless it has been.")
 ROUNDS = flags.DEFINE_integer("rounds", 3, "How often each is timed.", lower_bound=1)
@@ -37,30 +38,40 @@ def ours(name: str) -> Callable[[Sequence[str]], list[Any]]:
     return lingtext.load(kept_run(name, task)[0]).predict
 
 
+def draw(points: dict[str, tuple[float, float]], path: Path) -> None:
+    """Each point is a speed and a score."""
+    with figure(path, "tweets a second", "mean F1 of positive and negative, 2015") as axes:
+        axes.set_xscale("log")
+        axes.margins(0.15)
+        own = [point for name, point in points.items() if name not in _PEERS]
+        axes.plot(*zip(*own, strict=True), "o", label="lingtext")
+        axes.plot(*zip(*map(points.__getitem__, _PEERS), strict=True), "s", color="grey", label="peers")
+        for name, point in points.items():
+            # The peers lie close together, so one is named on its left.
+            offset, side = ((-7, -3), "right") if name == "TF-IDF + LinearSVC" else ((0, 6), "center")
+            axes.annotate(name, point, offset, textcoords="offset points", ha=side, fontsize=9)
+
+
 def main(_: list[str]) -> None:
     train, (texts, gold) = (
         list(Source("semeval:train").examples()),
         zip(*Source("semeval:test").examples(), strict=True),
     )
-    models = {"fastText": peers.fasttext(train), "TF-IDF + LinearSVC": peers.scikit_learn(train)}
+    models = {name: fit(train) for name, fit in _PEERS.items()}
     models |= {name: ours(name) for name in CONFIGS.value}
     predicted: dict[str, Sequence[str]] = {}
 
     def timed(name: str) -> Callable[[int], object]:
         return lambda _: predicted.update({name: models[name](texts)})
 
-    seconds, rows = in_turn({name: timed(name) for name in models}, ROUNDS.value), []
-    with figure(Path(f"{OUTPUT.value}.png"), "tweets a second", "mean F1 of positive and negative, 2015") as axes:
-        axes.set_xscale("log")
-        axes.margins(0.15)
-        for name in models:
-            truth, guess = (np.array([LABELS.index(label) for label in its]) for its in (gold, predicted[name]))
-            point = len(texts) / median(seconds[name]), 100 * score(truth, guess, LABELS)["f1_pos_neg"]
-            is_ours = name in CONFIGS.value
-            legend = {next(iter(models)): "peers", CONFIGS.value[0]: "lingtext"}.get(name)
-            axes.plot(*point, "o" if is_ours else "s", color="C0" if is_ours else "grey", label=legend)
-            axes.annotate(name, point, (0, 6), textcoords="offset points", ha="center", fontsize=9)
-            rows.append([name, point[1], f"{point[0]:,.0f}"])
+    def f1(name: str) -> float:
+        truth, guess = (np.array([LABELS.index(label) for label in its]) for its in (gold, predicted[name]))
+        return 100 * score(truth, guess, LABELS)["f1_pos_neg"]
+
+    seconds = in_turn({name: timed(name) for name in models}, ROUNDS.value)
+    points = {name: (len(texts) / median(seconds[name]), f1(name)) for name in models}
+    draw(points, Path(f"{OUTPUT.value}.png"))
+    rows = [[name, value, f"{speed:,.0f}"] for name, (speed, value) in points.items()]
     print_table(["", "F1", "tweets a second"], rows, Path(OUTPUT.value))
 
 
