@@ -134,10 +134,13 @@ def test_the_solver_agrees_with_scikit_learn_on_each_models_own_rows(hinge, monk
     models.solve(0.1, seed=0)
     models.solve(0.5, seed=0)
     with_bias = np.column_stack([matrix.toarray(), np.ones(80)])
-    for i in range(2):
+    for rows, output in np.ndindex(2, 2):
         theirs = LinearSVC(C=0.5, fit_intercept=False, tol=1e-8) if hinge else Ridge(1.0, fit_intercept=False)
-        theirs.fit(with_bias, targets[:, i], weights[:, i])
-        np.testing.assert_allclose(models.kernel[:, i], theirs.coef_.ravel(), atol=1e-4)
+        theirs.fit(with_bias, targets[:, output], weights[:, rows])
+        np.testing.assert_allclose(models.kernel[:, rows, output], theirs.coef_.ravel(), atol=1e-4)
+        np.testing.assert_allclose(
+            models.outputs(np.full(80, rows))[:, output], with_bias @ theirs.coef_.ravel(), atol=1e-3
+        )
 
 
 def test_a_stack_gives_noise_no_weight_and_undoes_a_blocks_units():

@@ -1,5 +1,6 @@
 import gzip
 import json
+import tracemalloc
 import zipfile
 
 import numpy as np
@@ -12,6 +13,7 @@ from lingtext import config as configs
 from lingtext.data import shards
 from lingtext.data.sources import Source
 from lingtext.errors import UserError
+from lingtext.heads.blend import fit_blend
 from lingtext.training.metrics import score_with_intervals
 from lingtext.training.run import prepare
 
@@ -61,6 +63,19 @@ def test_scores_of_many_classes_do_not_grow_with_their_square():
     scores = score_with_intervals(gold, np.eye(600)[gold // 2 * 2], labels)
     assert "confusion" not in scores and scores["accuracy"] == 0.5
     np.testing.assert_allclose(scores["intervals"]["accuracy"], [0.46, 0.54], atol=0.01)
+
+
+def test_blending_many_classes_does_not_take_their_square():
+    classes, labels = 4000, np.arange(30)
+    outputs = np.random.default_rng(0).normal(size=(30, 2, classes)).astype(np.float32)
+    outputs[labels, 1, labels] += 5
+    tracemalloc.start()
+    blend = fit_blend(outputs, labels, np.ones(30))
+    logits = blend.part(0, outputs[:, 0]) + blend.part(1, outputs[:, 1])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < classes**2 and blend.trust[1] > 5 * blend.trust[0]
+    assert (logits.argmax(axis=1) == labels).mean() > 0.7
 
 
 def bomb(path):

@@ -16,8 +16,18 @@ _CROSS_PENALTY = 30.0
 
 class Blend(NamedTuple):
     trust: np.ndarray  # [blocks], from 0
-    mixes: np.ndarray  # [blocks, outputs, classes]: the trust on the diagonal, plus the terms across classes
+    across: np.ndarray  # [blocks, outputs, classes], or empty: many classes could not afford their square
     bias: np.ndarray  # [classes]
+
+    def part(self, block: int, outputs: np.ndarray) -> np.ndarray:
+        """What one block's outputs [rows, outputs] add to the logits or values [rows, classes]."""
+        own = _by_class(outputs, len(self.bias)) * float(self.trust[block])
+        return own + outputs @ self.across[block].astype(outputs.dtype) if self.across.size else own
+
+
+def _by_class(outputs: np.ndarray, classes: int) -> np.ndarray:
+    """One output for two classes raises the second's logit and lowers the first's."""
+    return outputs if outputs.shape[-1] == classes else np.concatenate([-outputs, outputs], axis=-1)
 
 
 def fit_blend(outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, may_cross: bool = True) -> Blend:
@@ -35,24 +45,21 @@ def held_out_loss(outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) 
 
 def _fit(outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, cross: bool) -> tuple[Blend, float]:
     _, blocks, size = outputs.shape
-    is_value, every = (
-        labels.dtype.kind == "f",
-        slice(None, None, 1 + len(labels) // min(_MOST_ROWS, _MOST_CELLS // size)),
-    )
-    flat, labels, weights = outputs[every].reshape(-1, blocks * size).astype(np.float64), labels[every], weights[every]
-    # One output for two classes raises the second's logit and lowers the first's.
-    diagonal = np.eye(size) if is_value or size > 1 else np.array([[-1.0, 1.0]])
-    classes, usual = diagonal.shape[1], (1 if is_value else 2) / blocks
+    every = slice(None, None, 1 + len(labels) // min(_MOST_ROWS, _MOST_CELLS // size))
+    outputs, labels, weights = outputs[every].astype(np.float64), labels[every], weights[every]
+    classes, usual = (1, 1 / blocks) if labels.dtype.kind == "f" else (max(size, 2), 2 / blocks)
+    by_block = _by_class(outputs, classes).swapaxes(0, 1).reshape(blocks, -1)  # [blocks, rows * classes]
+    crossed = outputs.reshape(len(outputs), blocks * size)[:, : blocks * size * cross]
 
     def unpack(values: np.ndarray) -> Blend:
         trust, bias, across = np.split(values, [blocks, blocks + classes])
-        return Blend(trust, trust[:, None, None] * diagonal + (across.reshape(blocks, size, -1) if cross else 0), bias)
+        return Blend(trust, across.reshape(blocks, size * cross, classes), bias)
 
     def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
-        blend = unpack(values)
-        loss, errors = loss_and_slopes(flat @ blend.mixes.reshape(-1, classes) + blend.bias, labels, weights)
-        by_mix = (flat.T @ errors).reshape(blocks, size, classes)
-        gradient = [(by_mix * diagonal).sum(axis=(1, 2)), errors.sum(axis=0), by_mix.ravel() if cross else np.zeros(0)]
+        trust, across, bias = unpack(values)
+        logits = (trust @ by_block).reshape(-1, classes) + crossed @ across.reshape(-1, classes) + bias
+        loss, errors = loss_and_slopes(logits, labels, weights)
+        gradient = [by_block @ errors.ravel(), errors.sum(axis=0), (crossed.T @ errors).ravel()]
         offsets = values - start
         return (loss + penalties @ offsets**2 / 2) / total, (np.concatenate(gradient) + penalties * offsets) / total
 

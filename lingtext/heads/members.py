@@ -27,21 +27,18 @@ class Margins:
         if abs(length - 1) > 0.1:  # TF-IDF is spared the copy
             matrix, self.scale = matrix * np.float32(1 / length), self.scale / length
 
-        self.sets = weights.shape[1]
-        parts = np.array_split(targets, -(-targets.shape[1] // max(1, _MODELS_AT_A_TIME // self.sets)), axis=1)
-        self.parts = [
-            LinearModels(matrix, np.tile(part, self.sets), weights.repeat(part.shape[1], axis=1), hinge)
-            for part in parts
-        ]
+        parts = np.array_split(targets, -(-targets.shape[1] // max(1, _MODELS_AT_A_TIME // weights.shape[1])), axis=1)
+        self.parts = [LinearModels(matrix, part, weights, hinge) for part in parts]
 
-    def solve(self, cost: float, seed: int) -> np.ndarray:
-        """[rows, sets, outputs]"""
-        outputs = in_parallel(lambda part: part.solve(cost, seed), self.parts)
-        return np.concatenate([each.reshape(len(each), self.sets, -1) for each in outputs], axis=2)
+    def solve(self, cost: float, seed: int) -> None:
+        list(in_parallel(lambda part: part.solve(cost, seed), self.parts))
+
+    def outputs(self, sets: np.ndarray) -> np.ndarray:
+        return np.hstack(list(in_parallel(lambda part: part.outputs(sets), self.parts)))
 
     def last_kernel(self) -> np.ndarray:
         """[columns + 1, outputs] of the last set, for unscaled columns. The last row is the bias."""
-        kernel = np.hstack([part.kernel.reshape(len(part.kernel), self.sets, -1)[:, -1] for part in self.parts])
+        kernel = np.hstack([part.kernel[:, -1] for part in self.parts])
         kernel[:-1] *= self.scale[:, None]
         kernel[-1] -= self.shift @ kernel[:-1]
         return kernel

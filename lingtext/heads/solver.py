@@ -16,23 +16,42 @@ class LinearModels:
     """Each minimises |w|^2 / 2 + C * sum(weight * loss), with a squared hinge or a squared error."""
 
     def __init__(self, matrix: sparse.csr_array, targets: np.ndarray, weights: np.ndarray, hinge: bool) -> None:
-        """`targets` and `weights` are [rows, models]. A model is not trained on the rows that it weighs 0."""
-        self.matrix, self.hinge = matrix, hinge
-        self.targets, self.weights = (np.ascontiguousarray(each, np.float32) for each in (targets, weights))
-        self._duals = np.zeros(targets.shape, np.float32)
-        # [columns + 1, models]: the last row is the bias.
-        self.kernel = np.zeros((matrix.shape[1] + 1, targets.shape[1]), np.float32)
+        """A model for each of `weights` [rows, sets] and `targets` [rows, outputs]. It skips rows that weigh 0."""
+        self.matrix, self.targets, self.weights, self.hinge = matrix, targets, weights, hinge
+        self._duals = np.zeros((len(targets), weights.shape[1] * targets.shape[1]), np.float32)
+        # [columns + 1, sets, outputs]: the last row is the bias.
+        self.kernel = np.zeros((matrix.shape[1] + 1, weights.shape[1], targets.shape[1]), np.float32)
 
-    def solve(self, cost: float, seed: int) -> np.ndarray:
-        """Starts from the last solution. Returns each model's outputs [rows, models]."""
-        random, rows = np.random.default_rng(seed), self.matrix
-        costs = self.weights * np.float32(cost)
+    def solve(self, cost: float, seed: int) -> None:
+        """Starts from the last solution."""
+        random, rows, (_, sets, outputs) = np.random.default_rng(seed), self.matrix, self.kernel.shape
+        # [rows, models] each. They are not kept, since thousands of classes would fill the memory with them.
+        targets = np.ascontiguousarray(np.tile(self.targets, sets), np.float32)
+        costs = self.weights.astype(np.float32).repeat(outputs, axis=1) * np.float32(cost)
+        kernel = self.kernel.reshape(len(self.kernel), -1)
         for _ in range(_MOST_PASSES):
             order = random.permutation(rows.shape[0])
-            arrays = rows.indptr, rows.indices, rows.data, self.targets, costs, self._duals, self.kernel
+            arrays = rows.indptr, rows.indices, rows.data, targets, costs, self._duals, kernel
             if _descend(*arrays, order, self.hinge) < _TOLERANCE * np.count_nonzero(costs):
                 break
-        return rows @ self.kernel[:-1] + self.kernel[-1]
+
+    def outputs(self, sets: np.ndarray) -> np.ndarray:
+        """[rows, outputs], each row's from the set that `sets` [rows] names."""
+        return _outputs(self.matrix.indptr, self.matrix.indices, self.matrix.data, self.kernel, sets)
+
+
+@numba.njit(cache=True, nogil=True)
+def _outputs(
+    offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, kernel: np.ndarray, sets: np.ndarray
+) -> np.ndarray:
+    outputs = np.zeros((len(sets), kernel.shape[2]), np.float32)
+    for row, own in enumerate(sets):
+        for i in range(offsets[row], offsets[row + 1]):
+            value, weights = values[i], kernel[columns[i], own]
+            for output in range(len(weights)):
+                outputs[row, output] += value * weights[output]
+        outputs[row] += kernel[-1, own]
+    return outputs
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)

@@ -63,8 +63,8 @@ class Stack(MatrixHead):
         fair = np.ones(len(labels), bool)
         if train.classes and labels.ndim == 1:
             fair = np.bincount(labels * self.folds + folds)[labels * self.folds + folds] < np.bincount(labels)[labels]
-        targets = labels if train.classes else self._targets(train)[:, 0]
-        self._blend: Blend = fit_blend(np.stack(outputs, axis=1)[fair], targets[fair], train.weights[fair])
+        targets, outputs = labels if train.classes else self._targets(train)[:, 0], np.stack(outputs, axis=1)
+        self._blend: Blend = fit_blend(outputs[fair], targets[fair], train.weights[fair])
         self.chosen = {name: {} for name in train.blocks}
         for member, trust in zip(self._members, self._blend.trust.tolist(), strict=True):
             self.chosen[member.block] |= {"C": member.cost, "weight": trust} if member.cost else {"bayes_weight": trust}
@@ -102,7 +102,8 @@ class Stack(MatrixHead):
         models = Margins(train.blocks[name], targets, seen * train.weights[:, None], hinge=bool(train.classes))
         least = np.inf
         for cost in sorted(self.costs):  # each starts from the one before
-            outputs = models.solve(cost, self.seed)[np.arange(len(folds)), folds]
+            models.solve(cost, self.seed)
+            outputs = models.outputs(folds)
             loss = held_out_loss(outputs, train.labels if train.classes else targets[:, 0], train.weights)
             if loss > 0.999 * least:  # a larger C takes longer, and must be worth it
                 break
@@ -126,8 +127,8 @@ class Stack(MatrixHead):
 
     def _multiply_out(self, kernels: Sequence[np.ndarray]) -> None:
         joined: dict[str, Any] = {}
-        for member, kernel, mix in zip(self._members, kernels, self._blend.mixes, strict=True):
-            joined[member.block] = joined.get(member.block, 0) + kernel @ (mix * self._spread).astype(np.float32)
+        for i, (member, kernel) in enumerate(zip(self._members, kernels, strict=True)):
+            joined[member.block] = joined.get(member.block, 0) + self._blend.part(i, kernel) * self._spread
         bias = sum(kernel[-1] for kernel in joined.values()) + self._blend.bias * self._spread + self._mean
         self.state = {"kernels": {name: each[:-1] for name, each in joined.items()}, "bias": bias.astype(np.float32)}
 
