@@ -63,8 +63,8 @@ class Stack(MatrixHead):
         fair = np.ones(len(labels), bool)
         if train.classes and labels.ndim == 1:
             fair = np.bincount(labels * self.folds + folds)[labels * self.folds + folds] < np.bincount(labels)[labels]
-        targets, outputs = labels if train.classes else self._targets(train)[:, 0], np.stack(outputs, axis=1)
-        self._blend: Blend = fit_blend(outputs[fair], targets[fair], train.weights[fair])
+        targets = labels if train.classes else self._targets(train)[:, 0]
+        self._blend: Blend = fit_blend(np.stack(outputs, axis=1)[fair], targets[fair], train.weights[fair])
         self.chosen = {name: {} for name in train.blocks}
         for member, trust in zip(self._members, self._blend.trust.tolist(), strict=True):
             self.chosen[member.block] |= {"C": member.cost, "weight": trust} if member.cost else {"bayes_weight": trust}
