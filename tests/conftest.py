@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from pathlib import Path
@@ -9,6 +10,8 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 # Compiling takes most of the tests' time, and their steps are too small to gain from it.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# As in `main`: each full collection walks all that JAX and TensorFlow have imported.
+gc.set_threshold(100_000)
 
 from random_encoder import write_encoder  # noqa: E402
 
