@@ -10,7 +10,9 @@ from lingtext.errors import UserError
 
 def import_tensorflow(if_absent: str) -> ModuleType:
     """TensorFlow, quiet and with the accelerators left to JAX."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Importing JAX sets it to 1, at which tf.data warns whenever a step is slow to compile.
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "1") == "1":
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # it announces itself, and only batches pass through
     try:
         import tensorflow as tf
