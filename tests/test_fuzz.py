@@ -88,6 +88,7 @@ FOUND = [
     ("tagged.conllu", "1\t\t\tADJ\tJJ\t_\t0\troot\t_\t_"),
     ("vectors.txt", "red 0.1 1e39"),
     ("job.ini", INI.replace("threads : 2", "threads : " + "9" * 5000)),
+    ("job.ini", INI.replace("test file : a", "test file : " + "9" * 5000)),
     ("job.ini", INI.replace("10,5", "9" * 5000)),
 ]
 

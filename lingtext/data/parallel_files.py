@@ -5,6 +5,7 @@ lines and comments. `lines:FILE` alone is one text a line, whatever the file's n
 """
 
 import itertools
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,7 +18,7 @@ _NEXT = re.compile(r",(\w+)=")
 
 
 def is_parallel(source: str) -> bool:
-    return (source.startswith("lines:") or bool(_NEXT.search(source))) and not Path(source).exists()
+    return (source.startswith("lines:") or bool(_NEXT.search(source))) and not os.path.exists(source)
 
 
 def paths(source: str) -> dict[str, Path]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -82,7 +83,7 @@ class Source:
 
     def check_exists(self) -> None:
         for path in self.files().values():
-            if not path.exists():
+            if not os.path.exists(path):  # where Path's would raise at a name that is too long
                 raise UserError(f"{path}: no such file.")
 
     def digest(self) -> str:

@@ -1,6 +1,7 @@
 """Users' files, in every format, as rows of strings."""
 
 import glob
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,7 +25,7 @@ _UNREAD = (".xls", ".ods", ".numbers", ".doc", ".docx", ".pdf", ".zip", ".json")
 
 def expand(name: str) -> list[Path]:
     """A file, or those that a pattern matches, in order."""
-    if Path(name).exists() or not glob.has_magic(name):
+    if os.path.exists(name) or not glob.has_magic(name):
         return [Path(name)]
     if not (matches := sorted(glob.glob(name, recursive=True))):
         raise UserError(f"{name}: no file matches.")
@@ -34,7 +35,7 @@ def expand(name: str) -> list[Path]:
 def read_table(name: str, columns: Sequence[str], texts: int, dialect: Dialect) -> Table:
     """One file, or `-` for standard input. Its header has `columns`, of which the first `texts` make the text."""
     suffix = Path(name.lower().removesuffix(".gz")).suffix
-    if Path(name).is_dir():
+    if os.path.isdir(name):
         raise UserError(f"{name} is a folder. Name a file, or a pattern such as '{Path(name, '*.csv')}'.")
     if suffix in _UNREAD:
         raise UserError(f"{name}: expected a file that ends in {', '.join(_READERS)} or .txt, gzipped or not.")
