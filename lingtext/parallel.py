@@ -4,6 +4,7 @@ import collections
 import contextlib
 import itertools
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
@@ -25,6 +26,10 @@ def at_most(threads: int) -> Iterator[None]:
         yield
     finally:
         _limits.pop()
+
+
+# Held around `ast`, which in Python 3.11 can raise a SystemError when two threads are in it.
+PARSING = threading.Lock()
 
 
 def cores() -> int:

@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from lingtext.errors import UserError
 from lingtext.limits import Unpacking
+from lingtext.parallel import PARSING
 
 # NumPy arrays, Arrow arrays and JSON values, by name, nested as need be.
 State = dict[str, Any]
@@ -161,7 +162,8 @@ def load_state(folder: Path) -> State:
         path = folder / Path(group["$file"]).name
         try:
             if path.suffix == ".npy":
-                return np.asarray(np.load(path, mmap_mode="c"))
+                with PARSING:  # of its header
+                    return np.asarray(np.load(path, mmap_mode="c"))
             return pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0).column(0)
         except (ValueError, EOFError):  # NumPy's own message would advise unpickling it
             raise UserError(f"{path} is damaged.") from None

@@ -1,3 +1,7 @@
+import gc
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -7,6 +11,7 @@ from lingtext.data.shards import rows_of
 from lingtext.data.splits import read_splits
 from lingtext.features.pipeline import Pipeline
 from lingtext.heads.networks import Softmax
+from lingtext.storage import load_state, save_state
 from lingtext.training.networks import starting_values
 from lingtext.training.run import prepare
 
@@ -88,3 +93,22 @@ def test_an_interrupted_build_goes_on_at_its_shard(small, tmp_path, monkeypatch,
         prepare(config)
     np.testing.assert_equal(prepare(config).splits, whole.splits)
     assert len(calls) == 12 + 1  # each of the shards once, and the one that was cut short again
+
+
+def test_threads_may_load_arrays_while_garbage_is_collected(tmp_path):
+    def load(depth):
+        return load(depth - 1) if depth else [load_state(tmp_path / "state")["ids"].sum() for _ in range(100)]
+
+    def let_another_thread_run(*_):
+        time.sleep(1e-6)
+
+    save_state(tmp_path / "state", {"ids": np.arange(3)})
+    usual = gc.get_threshold()
+    gc.set_threshold(1, 10**6)
+    gc.callbacks.append(let_another_thread_run)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(load, range(4))) == [[3] * 100] * 4
+    finally:
+        gc.callbacks.remove(let_another_thread_run)
+        gc.set_threshold(*usual)

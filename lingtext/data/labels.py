@@ -11,6 +11,7 @@ import pyarrow as pa
 from ml_collections import ConfigDict
 
 from lingtext.errors import UserError, notice
+from lingtext.parallel import PARSING
 from lingtext.text.cells import folded, parse_number
 
 
@@ -37,7 +38,8 @@ def _as_list(cell: str) -> list[str] | None:
     """A list as JSON or Python writes it."""
     if cell.startswith("[") and cell.endswith("]"):
         try:
-            return [str(item) for item in ast.literal_eval(cell)]
+            with PARSING:
+                return [str(item) for item in ast.literal_eval(cell)]
         except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             pass
     return None
