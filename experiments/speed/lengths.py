@@ -30,7 +30,8 @@ def run(folder: Path, rounds: int) -> None:
     rows = []
     for config in ("fast", "default", "demo"):
         flags = f"--config={config}", "--config.data.test_share=0.1", "--config.train.max_epochs=1"
-        found = [[train_afresh(folder, *flags, f"--train={folder}/{n}.csv") for n in _TIMES] for _ in range(rounds)]
+        every = [[train_afresh(folder, *flags, f"--train={folder}/{n}.csv") for n in _TIMES] for _ in range(rounds + 1)]
+        found = every[1:]  # the first round compiles a step for each padded length, which would hide the growth
         short, long = (list(zip(*runs, strict=True)) for runs in zip(*found, strict=True))  # [figures][rounds] each
         rows.append([f"`{config}`", *(c for i in (0, 1) for c in (median(short[i]), ratio(long[i], short[i])))])
     print_table(["", "seconds", "growth", "peak GB", "growth"], rows)
