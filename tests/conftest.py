@@ -16,7 +16,7 @@ gc.set_threshold(100_000)
 from random_encoder import write_encoder  # noqa: E402
 
 from lingtext import config as configs  # noqa: E402
-from lingtext.data import resources  # noqa: E402
+from lingtext.data import downloads, resources  # noqa: E402
 from lingtext.main import execute  # noqa: E402
 from lingtext.training.run import train_and_evaluate  # noqa: E402
 
@@ -34,17 +34,18 @@ SMALL = {
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
     """A cache of the tests' own, and no downloads but from loopback."""
-    get = resources._get
+    request = downloads._request
 
-    def loopback_only(address, path):
+    def loopback_only(address, start):
         assert address.startswith("http://127.0.0.1:"), f"a test tried to download {address}"
-        get(address, path)
+        return request(address, start)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LINGTEXT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("NO_PROXY", "127.0.0.1")
         patch.setenv("no_proxy", "127.0.0.1")
-        patch.setattr(resources, "_get", loopback_only)
+        patch.delenv("LINGTEXT_MIRROR", raising=False)
+        patch.setattr(downloads, "_request", loopback_only)
         logging.getLogger("lingtext").setLevel(logging.INFO)
         yield
 

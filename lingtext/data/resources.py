@@ -1,24 +1,23 @@
 """Published files: found on this machine or downloaded, and checked by digest either way."""
 
+from __future__ import annotations
+
+import contextlib
 import dataclasses
 import functools
-import gzip
 import logging
 import os
-import shutil
 import tomllib
-import zipfile
-import zlib
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
-from typing import Any
 from urllib.parse import urlsplit
 
 from filelock import FileLock
 
 from lingtext.cache import cache_dir
+from lingtext.data.archives import ARCHIVES, unpack
+from lingtext.data.downloads import DownloadError, UnreachableError, download, mirrored
 from lingtext.errors import UserError
-from lingtext.limits import Unpacking
-from lingtext.progress import progress
 from lingtext.storage import digest, file_digest
 
 log = logging.getLogger(__name__)
@@ -29,14 +28,54 @@ class Resource:
     path: str  # under a data folder, where it may also be gzipped; or absolute, for one particular copy
     sha256: str  # of the uncompressed content
     terms: str
-    addresses: tuple[str, ...] = ()
+    addresses: tuple[str, ...] = ()  # each a URL, or URL#MEMBER for a file in an archive
+    encoding: str = ""  # if given, a download that was saved as UTF-8 is converted back to this encoding
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.path).name
+
+
+@dataclasses.dataclass(frozen=True)
+class Address:
+    """One place where a resource is published."""
+
+    url: str
+    members: tuple[str, ...] = ()  # the file's full path in the archive, after that of each inner archive
+
+    @classmethod
+    def all_of(cls, resource: Resource) -> list[Address]:
+        """Parses a resource's addresses. An archive that names no member has the file at its top level."""
+        addresses = []
+        for url, *members in (address.split("#") for address in resource.addresses):
+            if not members and cls(url).name.endswith(ARCHIVES) and not resource.name.endswith(ARCHIVES):
+                members = [resource.name]
+            addresses.append(cls(url, tuple(members)))
+        return addresses
+
+    @property
+    def name(self) -> str:
+        """The name of the remote file."""
+        return PurePosixPath(urlsplit(self.url).path).name
+
+    @property
+    def is_packed(self) -> bool:
+        return bool(self.members) or self.name.endswith(".gz")
+
+    @property
+    def download_path(self) -> Path:
+        """Where the remote file is kept in the cache."""
+        return cache_dir() / "downloads" / f"{digest(self.url)}-{self.name}"
+
+    def __str__(self) -> str:
+        return ", member ".join([mirrored(self.url), *self.members])
 
 
 @functools.cache
 def catalogue() -> dict[str, Resource]:
     groups = tomllib.loads(Path(__file__).with_name("catalogue.toml").read_text("utf-8"))["group"]
     return {
-        path: Resource(path, file["sha256"], group["terms"], tuple(file.get("addresses", ())))
+        path: Resource(path, file["sha256"], group["terms"], tuple(file.get("addresses", ())), file.get("encoding", ""))
         for group in groups
         for path, file in group["files"].items()
     }
@@ -54,98 +93,152 @@ def copies(path: str, folder: Path) -> list[Path]:
 
 def find(resource: Resource) -> Path | None:
     """The file, if it is in a data folder or was downloaded before. Its content is not checked."""
-    folders = [*data_dirs(), cache_dir() / "data"]
-    return next((file for folder in folders for file in copies(resource.path, folder)), None)
+    return next((file for folder in _folders() for file in copies(resource.path, folder)), None)
 
 
 def fetch(resource: Resource) -> Path:
-    """The checked file, downloaded first if need be."""
-    path, own = find(resource), cache_dir() / "data" / resource.path
-    if path and not (problem := _mismatch(resource, path)):
-        return path
-    if path and (path != own or not resource.addresses):
-        raise UserError(f"{path} is not the published file: {problem}. Replace it, or remove it to download it.")
-    own.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(cache_dir() / "data.lock"):
-        if not own.exists() or _mismatch(resource, own):  # unless another process has just fetched it
-            _download(resource, own)
-    return own
+    """Returns the checked file, which is downloaded first if need be."""
+    return fetch_all([resource])[0]
 
 
-def _mismatch(resource: Resource, path: Path) -> str | None:
-    found = file_digest(path)
+def fetch_all(resources: Iterable[Resource]) -> list[Path]:
+    """Returns the checked files. It goes on past a failure, so that one error names all that cannot be had."""
+    paths: list[Path] = []
+    problems: dict[str, None] = {}
+    with contextlib.closing(_Fetcher()) as fetcher:
+        for resource in resources:
+            try:
+                paths.append(fetcher.fetch(resource))
+            except UserError as error:
+                problems[str(error)] = None
+    if problems:
+        heading = [f"{len(problems)} published files are needed and could not be had."] if len(problems) > 1 else []
+        raise UserError("\n\n".join([*heading, *problems]))
+    return paths
+
+
+def known_digest(path: Path) -> str:
+    """Returns a file's SHA-256. It is read only once while it is unchanged, since the largest has 1.5 GB."""
+    status = path.stat()
+    return _digest(path.absolute(), (status.st_ino, status.st_size, status.st_mtime_ns))
+
+
+@functools.cache
+def _digest(path: Path, version: tuple[int, int, int]) -> str:
+    return file_digest(path)
+
+
+def _folders() -> list[Path]:
+    return [*data_dirs(), cache_dir() / "data"]
+
+
+def _mismatch(resource: Resource, found: str) -> str | None:
     return None if found == resource.sha256.lower() else f"its SHA-256 is {found}, not {resource.sha256.lower()}"
 
 
-def _download(resource: Resource, target: Path) -> None:
-    log.info("Downloading %s. %s", target.name, resource.terms)
-    draft = target.with_name(target.name + ".part")
-    failures = []
-    for address in resource.addresses:
-        try:
-            _retrieve(address, target.name, draft)
-            problem = _mismatch(resource, draft)
-        except (OSError, EOFError, zipfile.BadZipFile, zlib.error, LookupError, UserError) as error:
-            problem = _reason(error)
-        if problem is None:
-            draft.replace(target)
-            return
-        draft.unlink(missing_ok=True)
-        failures.append(f"{address} ({problem})")
-    source = (
-        f"Could not download {target.name} from {' or '.join(failures)}" if failures else f"{target.name} is missing"
-    )
-    raise UserError(f"{source}.\nGet it by hand and put it at {(data_dirs()[0] / resource.path).absolute()}")
+class _Fetcher:
+    """Gets a batch of resources. It remembers what failed, so that a dead URL or host costs its retries only once."""
 
+    def __init__(self) -> None:
+        self._failures: dict[str, str] = {}  # the reason, by URL or by host
+        self._current: set[Path] = set()  # downloads that would be the same if they were made again now
+        self._tried: set[Path] = set()
+        self._useful: set[Path] = set()
+        self._terms_shown: set[str] = set()
 
-def _reason(error: Exception) -> str:
-    """In a few words: the HTTP library's own messages run to several lines."""
-    import requests
+    def fetch(self, resource: Resource) -> Path:
+        path, own = find(resource), cache_dir() / "data" / resource.path
+        if path and not (problem := _mismatch(resource, known_digest(path))):
+            return path
+        if path and (path != own or not resource.addresses):
+            raise UserError(f"{path} is not the published file: {problem}. Replace it, or remove it to download it.")
+        own.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(cache_dir() / "data.lock"):
+            if not own.exists() or _mismatch(resource, known_digest(own)):  # unless another process has just got it
+                self._obtain(resource, own)
+        return own
 
-    if isinstance(error, requests.HTTPError) and error.response is not None:
-        return f"HTTP status {error.response.status_code}"
-    return "no connection" if isinstance(error, requests.RequestException) else str(error)
+    def close(self) -> None:
+        """Deletes the downloads that gave no file. A useful archive is kept for its other members."""
+        if useless := self._tried - self._useful:
+            with FileLock(cache_dir() / "data.lock"):
+                for path in useless:
+                    path.unlink(missing_ok=True)
 
+    def _obtain(self, resource: Resource, target: Path) -> None:
+        """Tries archives that lie where the file belongs, then earlier downloads, and then each address in turn."""
+        addresses, failures = Address.all_of(resource), []
+        if addresses and resource.terms not in self._terms_shown:
+            self._terms_shown.add(resource.terms)
+            log.info("%s", resource.terms)
+        archives = [address for address in addresses if address.members]
+        for address in archives:
+            for path in ((folder / resource.path).with_name(address.name) for folder in _folders()):
+                if path.is_file():
+                    if not (problem := _install(resource, address, path, target)):
+                        return
+                    failures.append(f"{path} ({problem})")
+        for address in sorted(addresses, key=lambda address: not address.download_path.exists()):
+            if not (problem := self._from_address(resource, address, target)):
+                return
+            failures.append(f"{address} ({problem})")
 
-def _retrieve(address: str, name: str, draft: Path) -> None:
-    """Writes the file called `name` to `draft`, unpacked if the address holds it packed."""
-    remote = PurePosixPath(urlsplit(address).path).name
-    if remote == name or not remote.endswith((".zip", ".gz")):
-        _get(address, draft)
-        return
+        lines = [f"Could not get {resource.name} from:" if failures else f"{resource.name} is missing."]
+        lines += [f"  {failure}" for failure in failures]
+        lines.append(f"Get it by hand and put it at {(data_dirs()[0] / resource.path).absolute()}")
+        if archives:
+            lines.append(f"or put {' or '.join(dict.fromkeys(each.name for each in archives))} in that folder.")
+        raise UserError("\n".join(lines))
 
-    # One archive holds several resources, so a sound one is kept.
-    packed = cache_dir() / "downloads" / f"{digest(address)}-{remote}"
-    if not zipfile.is_zipfile(packed):
-        _get(address, packed)
-    try:
-        with draft.open("wb") as output, _unpacked(packed, name) as content:
-            shutil.copyfileobj(Unpacking(address, content, lambda: packed.stat().st_size), output)
-    except (zipfile.BadZipFile, gzip.BadGzipFile, EOFError, zlib.error, UserError):
-        packed.unlink()
-        raise
-    if packed.suffix == ".gz":
-        packed.unlink()
-
-
-def _unpacked(packed: Path, name: str) -> Any:
-    """A stream of the one file. Nothing is written to the paths that an archive names."""
-    if packed.suffix == ".gz":
-        return gzip.open(packed)
-    with zipfile.ZipFile(packed) as archive:
-        for member in archive.namelist():
-            if PurePosixPath(member).name in (name, f"{name}.gz"):
-                return gzip.open(archive.open(member)) if member.endswith(".gz") else archive.open(member)
-    raise LookupError("it is not in the archive")
-
-
-def _get(address: str, path: Path) -> None:
-    import pooch
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with progress(f"Downloading {path.name.removesuffix('.part')}", total=0, unit="B", unit_scale=True) as bar:
-        try:
-            pooch.HTTPDownloader(progressbar=bar, timeout=30, chunk_size=1 << 16)(address, str(path), None)
-        except OSError:
+    def _from_address(self, resource: Resource, address: Address, target: Path) -> str | None:
+        """Returns why the address did not give the resource, or None if it did."""
+        path = address.download_path
+        self._tried.add(path)
+        if not path.exists() and (problem := self._download(address)):
+            return problem
+        problem = _install(resource, address, path, target)
+        if problem and path not in self._current:
+            # An old download may have been damaged since, and a resumed one may join two versions of the file.
             path.unlink(missing_ok=True)
-            raise
+            problem = self._download(address) or _install(resource, address, path, target)
+            self._current.add(path)
+        if not problem and address.members:
+            self._useful.add(path)
+        return problem
+
+    def _download(self, address: Address) -> str | None:
+        """Returns why the download failed, or None if it succeeded."""
+        url, host = mirrored(address.url), urlsplit(address.url).netloc
+        if problem := self._failures.get(address.url) or self._failures.get(host):
+            return problem
+        log.info("Downloading %s", url)
+        try:
+            if not download(url, address.download_path, address.name):
+                self._current.add(address.download_path)
+        except DownloadError as error:
+            log.info("%s: %s.", address.name, error)
+            self._failures[host if isinstance(error, UnreachableError) else address.url] = str(error)
+            return str(error)
+        return None
+
+
+def _install(resource: Resource, address: Address, path: Path, target: Path) -> str | None:
+    """Makes `target` from a copy of the address's remote file. Returns why it could not, or None if it did."""
+    draft = target.with_name(f"{target.name}.part")
+    try:
+        if address.is_packed:
+            unpack(path, address.members, draft)
+            path = draft
+        problem = _mismatch(resource, file_digest(path))
+        if problem and resource.encoding:
+            with contextlib.suppress(UnicodeError):
+                draft.write_bytes(path.read_bytes().decode().encode(resource.encoding))
+                if not _mismatch(resource, file_digest(draft)):
+                    path, problem = draft, None
+        if not problem:
+            path.replace(target)
+        return problem
+    except UserError as error:
+        return str(error).removesuffix(".")
+    finally:
+        draft.unlink(missing_ok=True)

@@ -3,7 +3,6 @@
 import contextlib
 import csv
 import dataclasses
-import functools
 import gzip
 import io
 import logging
@@ -14,9 +13,9 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from lingtext.data.corpora import escapes
-from lingtext.data.resources import Resource, catalogue, copies, data_dirs, fetch, find
+from lingtext.data.resources import Resource, catalogue, copies, data_dirs, fetch, find, known_digest
 from lingtext.errors import UserError
-from lingtext.storage import file_digest, gunzipped, open_text
+from lingtext.storage import gunzipped, open_text
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +59,7 @@ class ZhangCorpus:
         archive = f"zhang/{self.name}_csv.tgz"
         if archive in catalogue():
             published = dict.fromkeys(self.SPLITS, catalogue()[archive])
-        else:  # AG's two files have published digests, and its archive has none
+        else:  # AG's two files are pinned one by one, so any archive that holds them will do
             published = {split: catalogue()[f"zhang/{self.name}_full/{split}.csv"] for split in self.SPLITS}
             if found := [path for folder in data_dirs() for path in copies(archive, folder)]:
                 return dict.fromkeys(self.SPLITS, self._as_found(found[0]))
@@ -92,14 +91,7 @@ class ZhangCorpus:
 
     def _as_found(self, path: Path) -> Resource:
         """This very file, whatever it holds."""
-        path, status = path.absolute(), path.stat()
-        return Resource(str(path), _digest(path, status.st_size, status.st_mtime_ns), self._sample("train").terms)
-
-
-@functools.cache
-def _digest(path: Path, size: int, modified: int) -> str:
-    """Read once while it is unchanged: the largest file has 1.5 GB."""
-    return file_digest(path)
+        return Resource(str(path.absolute()), known_digest(path), self._sample("train").terms)
 
 
 @contextlib.contextmanager
