@@ -11,6 +11,7 @@ from typing import Any
 import tensorflow_datasets as tfds
 
 from lingtext.data.corpora import CORPORA, PublishedCorpus, edition
+from lingtext.data.resources import fetch_all
 
 # With this off, TFDS asks Google Cloud Storage about every data set that it opens.
 tfds.core.utils.gcs_utils._is_gcs_disabled = True
@@ -40,6 +41,7 @@ class _Corpus(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         )
 
     def _split_generators(self, dl_manager: Any) -> dict[str, Iterator]:
+        fetch_all(file for split in self.corpus.SPLITS for file in self.corpus.resources(split))
         return {split: self._generate_examples(split) for split in self.corpus.SPLITS if split != "all"}
 
     def _generate_examples(self, split: str) -> Iterator[tuple[int, dict[str, str]]]:

@@ -16,6 +16,7 @@ from ml_collections import ConfigDict
 from lingtext.data import files, parallel_files, tfds_sets
 from lingtext.data.corpora import CORPORA, PublishedCorpus
 from lingtext.data.files import Table
+from lingtext.data.resources import Resource
 from lingtext.data.shards import rows_of
 from lingtext.defaults import DEFAULTS
 from lingtext.errors import UserError, notice
@@ -81,6 +82,11 @@ class Source:
         paths = files.expand(self._pattern) if self._pattern and self.name != "-" else []
         return {str(number): path for number, path in enumerate(paths)}
 
+    def resources(self) -> list[Resource]:
+        """Returns the published files that these rows are read from. Nothing is downloaded."""
+        corpus = self.corpus
+        return [file for split in self._splits for file in corpus.resources(split)] if corpus else []
+
     def check_exists(self) -> None:
         for path in self.files().values():
             if not os.path.exists(path):  # where Path's would raise at a name that is too long
@@ -88,8 +94,8 @@ class Source:
 
     def digest(self) -> str:
         """Changes when the rows do. A corpus is pinned by the catalogue, so none of it is read."""
-        if corpus := self.corpus:
-            return digest([self.name, [file.sha256 for split in self._splits for file in corpus.resources(split)]])
+        if self.corpus:
+            return digest([self.name, [file.sha256 for file in self.resources()]])
         if self.name == "-":
             raise UserError("Training reads its data more than once, so it needs a file and not standard input.")
         content = {name: [file_digest(path), path.suffixes[-2:]] for name, path in self.files().items()}

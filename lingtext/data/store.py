@@ -17,6 +17,7 @@ from lingtext.data.dataset import Dataset
 from lingtext.data.flat_files import open_split, write_split
 from lingtext.data.labels import Labels
 from lingtext.data.outside import Outside, outside_sources
+from lingtext.data.preflight import fetch_inputs
 from lingtext.data.shards import Shards
 from lingtext.data.splits import DRAWING, read_splits, sources, training_texts
 from lingtext.data.survey import survey
@@ -108,6 +109,7 @@ def open_store(config: ConfigDict, inputs: dict[str, str], folder: Path | None =
 
 def _build(config: ConfigDict, folder: Path) -> None:
     """Goes on from the shards that an interrupted build has left. Fitting is done again."""
+    fetch_inputs(config)
     scratch = folder / f"scratch-{config.data.shard_rows}"
     if not scratch.exists():
         shutil.rmtree(folder, ignore_errors=True)
