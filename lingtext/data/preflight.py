@@ -43,7 +43,7 @@ def _files_of_tool(config: ConfigDict, need: str) -> list[Resource]:
     if kind in ("lexicon", "tags"):
         files = (lexicon_files if kind == "lexicon" else tagger_files)(name)[1]
         return [file for file in files if isinstance(file, Resource)]
-    texts = ()
+    texts: Iterable[str] = ()
     if kind == "vectors":
         options = config.vectors.to_dict() | json.loads(name or "{}")
         texts = options["texts"] if options["source"] == "skipgram" else ()
