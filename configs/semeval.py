@@ -7,14 +7,15 @@ from lingtext.config import load
 
 def get_config() -> ConfigDict:
     config = load("semeval_paper")
-    # Summed skip-n-gram scores are many times larger than the word vectors beside them.
-    config.model.word_scaling = "rms"
+    # Dev sets the epoch and the offsets, and tweets from three years make both depend less on one year's topics.
+    config.data.dev = "semeval:dev+2014test+2016dev"
+    config.features.word_sentiment.limit = 2.0
     # The metric weighs negative tweets like positive ones, of which train has 2.5 times as many.
     config.train.class_weights = "balanced"
     config.train.tune_offsets = True
     config.model.dropout = 0.5
     config.model.sentence_scaling = "rms"
-    config.model.blocks = {"sentence_sentiment": {"scale": 0.1}}
+    config.model.blocks = {"sentence_counts": {"scale": 0.3}, "sentence_sentiment": {"scale": 0.1}}
     # Rare words become <unk>, which so gets trained. They keep their lexicon scores.
     config.features.words.min_count = 3
     config.features.word_sentiment.lexicons += ("vader", "afinn")

@@ -6,7 +6,7 @@ from lingtext.config import load
 
 # Only their texts are read. The first are collected as the task's own were, and so come before the general ones.
 _TWEETS = (
-    "semeval:2014test+2016train+2016dev+2016devtest+2016test+2017test",
+    "semeval:2016train+2016devtest+2016test+2017test",
     "sentiment140:train",
 )
 

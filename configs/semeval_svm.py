@@ -12,7 +12,7 @@ def get_config() -> ConfigDict:
         "ngrams": {"orders": (1, 2, 3), "values": "binary"},
         "character_ngrams": {"orders": (3, 4, 5), "values": "binary"},
         "sentence_counts": {},
-        "sentence_sentiment": {},
+        "sentence_sentiment": {"extractor": "sentence_sentiment.v2"},
     }
     svm = {"head": "liblinear", "costs": (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)}
     config.heads = {

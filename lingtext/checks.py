@@ -66,10 +66,12 @@ _RULES: dict[str, Rule] = {
         lambda name: name in ("random", "skipgram") or Path(name).is_file(),
         "random, skipgram or a file",
     ),
+    "vectors.trainer": _one_of("gensim", "lingtext"),
     "model.widths": (
         lambda sizes: min(sizes, default=0) > 0 and len(set(sizes)) == len(sizes),
         "distinct and positive",
     ),
+    "model.initial_filter_scale": (lambda scale: 0 < scale < math.inf, "above 0"),
     "model.dropout": (lambda rate: 0 <= rate < 1, "at least 0 and below 1"),
     "model.word_scaling": _one_of("none", "maxabs", "rms"),
     "model.sentence_scaling": _one_of("none", "maxabs", "rms", "standard"),

@@ -55,6 +55,28 @@ def test_sentence_scores_by_group(write):
         assert [found[f"mine.tsv {each} ({group})"] for each in ("count", "sum", "max", "last")] == values
 
 
+def test_version_2_also_scores_the_positive_and_the_negative_words(write):
+    lexicon = write("mine.tsv", "love\t3\nnice\t1\nmess\t-2\nlate\t-0.5\nthe\t0\n")
+    options = {"extractor": "sentence_sentiment.v2", "lexicons": [str(lexicon)], "tagger": ""}
+    found = named(fitted({"scores": options}), "scores", "love the nice mess late")
+    expected = {"all": [5, 1.5, 3, -0.5], "positive words": [2, 4, 3, 1], "negative words": [2, 2.5, 2, 0.5]}
+    for group, values in expected.items():
+        assert [found[f"mine.tsv {each} ({group})"] for each in ("count", "sum", "max", "last")] == values
+
+
+def test_version_2_gives_a_word_the_clipped_mean_of_its_ngrams_where_version_1_adds_them(write, tmp_path):
+    write("nrc/bigrams-pmilexicon.txt", "not bad\t2\nbad luck\t-3\n")
+    folder = write("nrc/pairs-pmilexicon.txt", "not---luck\t1\nnot---today\t0.5\n").parent
+    options = {"lexicons": [f"nrc_scores:{folder}"]}
+    new = {"extractor": "word_sentiment.v2", "limit": 2.5}
+    fitted({"word_sentiment": options, "new": options | new}).save(tmp_path / "pipeline")
+    pipeline = Pipeline.load(tmp_path / "pipeline")
+    blocks = pipeline.transform(pipeline.read(["not bad luck today"]))
+    assert pipeline.extractors["new"].columns[1:3] == ["nrc bigram", "nrc skipgram"]
+    assert blocks["word_sentiment"][:, 1:3].T.tolist() == [[2, -1, -3, 0], [1.5, 0, 1, 0.5]]
+    assert blocks["new"][:, 1:3].T.tolist() == [[2, -0.5, -2.5, 0], [0.75, 0, 1, 0.5]]
+
+
 def test_vocabulary_is_train_plus_the_most_frequent_plus_unknown():
     vectors = Vectors(["The", "<unk>", "the", "<url>", "rare", "tea"], np.arange(6, dtype=np.float32)[:, None])
     pipeline = fitted({"words": {"frequent": 2}}, ["Tea oolong"], vectors=vectors)
@@ -76,17 +98,17 @@ def test_a_saved_pipeline_gives_the_same_blocks_without_its_files(write, tmp_pat
     np.testing.assert_equal(loaded.transform(loaded.read(texts)), pipeline.transform(pipeline.read(texts)))
 
 
-def test_the_paper_has_13_word_features_and_565_sentence_features(paper):
+def test_the_paper_has_13_word_features_and_605_sentence_features(paper):
     sizes = {name: len(extractor.columns) for name, extractor in paper.extractors.items()}
     assert sizes["word_sentiment"] == 3 * 2 + 2 * 3 + 1
-    assert sizes["sentence_counts"] + sizes["sentence_sentiment"] == 5 + 5 * 4 * (3 + 25)
+    assert sizes["sentence_counts"] + sizes["sentence_sentiment"] == 5 + 5 * 4 * (3 + 25 + 2)
 
 
 def test_the_papers_unknown_hashtag_keeps_its_score(paper):
     text = "toast and a hot drink tonight #happydays"
     assert paper.transform(paper.read([text]))["words"][-1] == 0
     found = named(paper, "word_sentiment", text, row=-1)
-    assert max(found["sentiment140 unigram"], found["hashtag unigram"]) > 1
+    assert found["hashtag unigram"] == 1  # the most that a score can be
 
 
 def test_the_papers_fail_is_negative_in_the_lexicons(paper):

@@ -58,10 +58,12 @@ def test_a_size_that_differs_from_the_files_is_refused(write, small, tmp_path):
         train_and_evaluate(small({"vectors.source": str(write("vectors.txt", LINES))}), tmp_path / "run")
 
 
-def test_skipgram_skips_test_texts_and_is_cached(write, small, monkeypatch):
+@pytest.mark.parametrize("trainer", ["gensim", "lingtext"])
+def test_skipgram_skips_test_texts_and_is_cached(write, small, monkeypatch, trainer):
     test = write("test.csv", "text,label\n@one Secret words!!!,positive\n")
     texts = write("texts.txt", "@two secret WORDS!!\n" * 9 + "green tea please\n" * 9 + "once\n")
     settings = {"data.test": str(test), "vectors.source": "skipgram", "vectors.texts": [str(texts)]}
+    settings["vectors.trainer"] = trainer
     prepare(small(settings))
     monkeypatch.setattr(tools, "train_skipgram", None)
     vectors = tools.Toolbox(small(settings | {"seed": 5})).build("vectors")

@@ -6,6 +6,7 @@ from pathlib import Path
 from lingtext.data.resources import Resource, catalogue, fetch
 from lingtext.errors import UserError
 from lingtext.storage import file_digest
+from lingtext.text.lexicon import MEAN_PREFIX
 from lingtext.text.lexicon_formats import FORMATS
 from lingtext.text.tagger import TAGGERS
 
@@ -32,6 +33,7 @@ File = Resource | Path
 
 def lexicon_files(name: str) -> tuple[str, list[File]]:
     """The format and files for a published name, a `term TAB score` file, or `FORMAT:PATH`."""
+    name = name.removeprefix(MEAN_PREFIX)
     if name in LEXICONS:
         layout, folders = LEXICONS[name]
         prefixes = tuple(f"lexicons/{folder}/" for folder in folders)
@@ -65,7 +67,7 @@ def tagger_files(name: str) -> tuple[str, list[File]]:
 
 def terms_of(need: str) -> str:
     """The credit and terms of the lexicon or tagger that serves a need. Other needs have none."""
-    kind, _, name = need.partition(":")
+    kind, _, name = need.replace(f":{MEAN_PREFIX}", ":", 1).partition(":")
     if kind == "lexicon" and name == "vader":
         return "VADER, by Hutto and Gilbert (2014). MIT."
     if (kind == "lexicon" and name in LEXICONS) or (kind == "tags" and name in _TAGGED):

@@ -29,7 +29,7 @@ from lingtext.text.conll import read_tagged
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.hashing import among
 from lingtext.text.kneser_ney import estimate
-from lingtext.text.lexicon import Lexicon
+from lingtext.text.lexicon import MEAN_PREFIX, Lexicon
 from lingtext.text.lexicon_formats import FORMATS
 from lingtext.text.negation import Negation
 from lingtext.text.perceptron import Perceptron
@@ -76,7 +76,8 @@ class Toolbox:
     def build(self, need: str) -> Any:
         kind, _, name = need.partition(":")
         if kind == "lexicon":
-            return Lexicon(cached_state("lexicons", self.digest(need), lambda: self._lexicon(name)))
+            state = cached_state("lexicons", self.digest(need), lambda: self._lexicon(name.removeprefix(MEAN_PREFIX)))
+            return Lexicon(state, name.startswith(MEAN_PREFIX))
         if kind == "tags":
             return self._tagger(name)
         if kind == "vectors" and (options := self._vector_options(name))["source"] != "random":
@@ -137,6 +138,8 @@ class Toolbox:
             sorted(splits.values()),
             [text.tokenizer, text.placeholders, text.lowercase],
         ]
+        if options["trainer"] != "gensim":  # saved runs know gensim's vectors by a digest without this key
+            inputs.append(options["trainer"])
         # Vectors from outside text outlast a change of train, unless that shapes the dev set or the tokenizer.
         learns = type(self.tokenizer).fit is not Tokenizer.fit
         if (
@@ -159,7 +162,7 @@ class Toolbox:
         shards: Iterable[Corpus] = (corpus.view(options["text"]) for corpus in self.train)
         if options["texts"]:
             shards = self._outside(options | {"of": "words"}, self.held_out)
-        settings = {key: options[key] for key in ("size", "window", "min_count", "epochs", "threads")}
+        settings = {key: options[key] for key in ("trainer", "size", "window", "min_count", "epochs", "threads")}
         return train_skipgram(shards, **settings).state()
 
     def _sources(self, options: dict[str, Any]) -> list[Source]:

@@ -19,7 +19,7 @@ from lingtext.parallel import in_parallel
 from lingtext.storage import are_alike, load_state, read_json, save_state, write_json
 from lingtext.text import streams
 from lingtext.text.corpus import Corpus, Reiterable
-from lingtext.text.lexicon import Lexicon
+from lingtext.text.lexicon import MEAN_PREFIX, Lexicon
 from lingtext.text.negation import Negation
 from lingtext.text.perceptron import Perceptron
 from lingtext.text.tagger import TAGGERS
@@ -27,7 +27,7 @@ from lingtext.text.tokenizers import tokenizer_for
 
 # The tools that annotate texts, and so are saved with a model: how each comes back from its name and state.
 _ANNOTATORS: dict[str, Callable[[str, Any], Any]] = {
-    "lexicon": lambda name, state: Lexicon(state),
+    "lexicon": lambda name, state: Lexicon(state, name.startswith(MEAN_PREFIX)),
     "negation": lambda name, state: Negation(),
     "language_model": lambda name, state: Scorer(**state),
     "tags": lambda name, state: Perceptron(**state) if state else TAGGERS[name](),

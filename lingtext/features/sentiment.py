@@ -9,9 +9,10 @@ import numba
 import numpy as np
 import regex
 
+from lingtext.errors import UserError
 from lingtext.features.extractor import EXTRACTORS, Extractor
 from lingtext.text.corpus import Corpus
-from lingtext.text.lexicon import COLUMNS, LISTED, UNIGRAM
+from lingtext.text.lexicon import COLUMNS, LISTED, MEAN_PREFIX, UNIGRAM
 from lingtext.text.patterns import Kind
 
 PAPER_LEXICONS = ("mpqa", "opinion", "nrc_emotion", "sentiment140", "hashtag")
@@ -26,23 +27,46 @@ def _title(lexicon: str) -> str:
 @EXTRACTORS.register("word_sentiment.v1")
 @dataclasses.dataclass
 class WordSentiment(Extractor):
-    """Per token: two indicators from each polarity lexicon, the scores of each other one, and negation."""
+    """Per token: two indicators from each polarity lexicon, the scores of each other one, and negation.
+
+    The scores of overlapping n-grams add up. Version 2 follows the paper.
+    """
 
     kind = "token"
+    _need_prefix = "lexicon:"
     lexicons: tuple[str, ...] = PAPER_LEXICONS
 
     def needs(self) -> list[str]:
-        return [*(f"lexicon:{name}" for name in self.lexicons), "negation"]
+        return [*(self._need_prefix + name for name in self.lexicons), "negation"]
 
     def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
-        taken = [tools[f"lexicon:{name}"].word_columns for name in self.lexicons]
-        names = [f"{_title(name)} {COLUMNS[i]}" for name, its in zip(self.lexicons, taken, strict=True) for i in its]
+        taken = [tools[self._need_prefix + name].word_columns for name in self.lexicons]
+        names = [f"{_title(name)} {COLUMNS[i]}" for name, own in zip(self.lexicons, taken, strict=True) for i in own]
         self.state = {"taken": taken, "columns": [*names, "negated"]}
 
     def transform(self, corpus: Corpus) -> np.ndarray:
-        found = corpus.annotations
-        parts = [found[f"lexicon:{name}"][:, its] for name, its in zip(self.lexicons, self.state["taken"], strict=True)]
-        return np.column_stack([*parts, found["negation"]]).astype(np.float32, copy=False)
+        found = (corpus.annotations[self._need_prefix + name] for name in self.lexicons)
+        parts = [scores[:, columns] for scores, columns in zip(found, self.state["taken"], strict=True)]
+        return np.column_stack([*parts, corpus.annotations["negation"]]).astype(np.float32, copy=False)
+
+
+@EXTRACTORS.register("word_sentiment.v2")
+@dataclasses.dataclass
+class BoundedWordSentiment(WordSentiment):
+    """As version 1, but a word in several n-grams gets their mean score, and every score is clipped.
+
+    A few very large scores would otherwise win the max-pooling from the word vectors beside them.
+    """
+
+    _need_prefix = f"lexicon:{MEAN_PREFIX}"
+    limit: float = 1.0  # on the size of a score
+
+    def check(self) -> None:
+        if not self.limit >= 1:
+            raise UserError(f"limit is {self.limit}, but must be at least 1, which is the size of the indicators.")
+
+    def transform(self, corpus: Corpus) -> np.ndarray:
+        return super().transform(corpus).clip(-self.limit, self.limit)
 
 
 @EXTRACTORS.register("sentence_counts.v1")
@@ -81,15 +105,18 @@ class SentenceSentiment(Extractor):
     """
 
     kind = "dense"
+    _need_prefix, _by_polarity = "lexicon:", False
     lexicons: tuple[str, ...] = PAPER_LEXICONS
     tagger: str = "ark"  # "" leaves out the parts of speech
 
     def needs(self) -> list[str]:
-        return [*(f"lexicon:{name}" for name in self.lexicons), *([f"tags:{self.tagger}"] if self.tagger else [])]
+        tags = [f"tags:{self.tagger}"] if self.tagger else []
+        return [*(self._need_prefix + name for name in self.lexicons), *tags]
 
     def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
         tags = tools[f"tags:{self.tagger}"].tags if self.tagger else []
         groups = ["all", "hashtags", "capitals", *(f"tag {tag}" for tag in tags)]
+        groups += ["positive words", "negative words"] if self._by_polarity else []
         self.state["groups"] = len(groups)
         self.state["columns"] = [
             f"{_title(name)} {statistic} ({group})"
@@ -106,21 +133,40 @@ class SentenceSentiment(Extractor):
         groups[:, 3] = corpus.stream(f"tags:{self.tagger}").ids + 3 if self.tagger else -1
         out = np.zeros((len(corpus), len(self.lexicons), self.state["groups"], 4), np.float32)
         for i, name in enumerate(self.lexicons):
-            _summarise(out[:, i], corpus.annotations[f"lexicon:{name}"], groups, corpus.rows)
+            _summarise(out[:, i], corpus.annotations[self._need_prefix + name], groups, corpus.rows, self._by_polarity)
         return out.reshape(len(corpus), len(self.columns))
 
 
+@EXTRACTORS.register("sentence_sentiment.v2")
+@dataclasses.dataclass
+class PolarSentenceSentiment(SentenceSentiment):
+    """As version 1, and also over the positive words and over the negative words, by the size of their scores.
+
+    Mohammad et al. (2013), whose features these are, take them for each polarity. A maximum over all words says
+    nothing of the most negative one.
+    """
+
+    # It reads only the scores of single words, and names the same need as `word_sentiment.v2` to share its lexicons.
+    _need_prefix, _by_polarity = f"lexicon:{MEAN_PREFIX}", True
+
+
 @numba.njit(cache=True, nogil=True)
-def _summarise(out: np.ndarray, found: np.ndarray, groups: np.ndarray, rows: np.ndarray) -> None:
-    """Fills `out` [texts, groups, 4] from the tokens that the lexicon lists."""
+def _summarise(out: np.ndarray, found: np.ndarray, groups: np.ndarray, rows: np.ndarray, by_polarity: bool) -> None:
+    """Fills `out` [texts, groups, 4] from the tokens that the lexicon lists. Any polarities are the last two groups."""
     for token in range(len(rows)):
         if found[token, LISTED]:
             text, score = rows[token], found[token, UNIGRAM]
             for i in range(groups.shape[1]):
-                group = groups[token, i]
-                if group >= 0:
-                    if out[text, group, 0] == 0 or score > out[text, group, 2]:
-                        out[text, group, 2] = score
-                    out[text, group, 0] += 1
-                    out[text, group, 1] += score
-                    out[text, group, 3] = score
+                if groups[token, i] >= 0:
+                    _add_score(out, text, groups[token, i], score)
+            if by_polarity and score != 0:
+                _add_score(out, text, out.shape[1] - (2 if score > 0 else 1), abs(score))
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _add_score(out: np.ndarray, text: int, group: int, score: float) -> None:
+    if out[text, group, 0] == 0 or score > out[text, group, 2]:
+        out[text, group, 2] = score
+    out[text, group, 0] += 1
+    out[text, group, 1] += score
+    out[text, group, 3] = score

@@ -72,8 +72,11 @@ class Linear(nnx.Module):
 class PooledConvolution(nnx.Module):
     """lingCNN's convolutions, max-pooling, bias and ReLU."""
 
-    def __init__(self, random: np.random.Generator, size: int, widths: Sequence[int], filters: int) -> None:
-        self.kernels = nnx.Dict({f"width{w}": nnx.Param(_glorot(random, w, size, filters)) for w in widths})
+    def __init__(
+        self, random: np.random.Generator, size: int, widths: Sequence[int], filters: int, scale: float
+    ) -> None:
+        """The kernels start at `scale` times Glorot's range."""
+        self.kernels = nnx.Dict({f"width{w}": nnx.Param(scale * _glorot(random, w, size, filters)) for w in widths})
         self.bias = nnx.Param(np.zeros(len(widths) * filters, np.float32))
 
     def __call__(self, learned: Array, fixed: Array, lengths: Array, dtype: Any) -> Array:

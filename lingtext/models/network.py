@@ -75,7 +75,8 @@ class Network(nnx.Module):
                 tables[block.name] = random_table(random, block.width, columns, limit if start else 0, its.get("table"))
         self.tables, self.scalers, self.encoders = nnx.Dict(tables), nnx.Dict(scalers), nnx.Dict(encoders)
 
-        self.convolution = PooledConvolution(random, per_token, model.widths, model.filters) if per_token else None
+        filters = model.widths, model.filters, model.initial_filter_scale
+        self.convolution = PooledConvolution(random, per_token, *filters) if per_token else None
         self.layers = nnx.Dict({f"layer{i}": Linear(random, inputs[i], sizes[i]) for i in range(len(sizes))})
 
     def kernel_rows(self) -> dict[str, list[str]]:

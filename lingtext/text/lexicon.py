@@ -19,6 +19,9 @@ from lingtext.text.patterns import Kind
 COLUMNS = ("listed", "positive", "negative", "unigram", "bigram", "skipgram")
 LISTED, POSITIVE, NEGATIVE, UNIGRAM, BIGRAM, SKIPGRAM = range(len(COLUMNS))
 
+# In the need `lexicon:mean:NAME`, a word in several n-grams gets their mean score and not their sum.
+MEAN_PREFIX = "mean:"
+
 # Says which sides of a skip-n-gram a word or two-word phrase can be.
 _LEFT, _RIGHT = 1, 2
 
@@ -26,8 +29,9 @@ _LEFT, _RIGHT = 1, 2
 class Lexicon:
     """Words, phrases and skip-n-grams with their scores."""
 
-    def __init__(self, state: State) -> None:
-        self._state = state
+    def __init__(self, state: State, averages: bool = False) -> None:
+        """With `averages`, a word that lies in several n-grams gets their mean score."""
+        self._state, self._averages = state, averages
         self.binary: bool = state["binary"]
         self.words, self.phrases, self.pairs, self.sides = (
             HashIndex(state[f"{part}_keys"]) for part in ("word", "phrase", "pair", "side")
@@ -63,7 +67,7 @@ class Lexicon:
         return [UNIGRAM] + [BIGRAM] * bool(len(self.phrases.keys)) + [SKIPGRAM] * bool(len(self.pairs.keys))
 
     def annotate(self, corpus: Corpus) -> np.ndarray:
-        """float32 [tokens, COLUMNS]. Every word of an n-gram gets its score, and overlaps add up."""
+        """float32 [tokens, COLUMNS]. Every word of an n-gram gets its score. Overlaps add up, or are averaged."""
         # Lexicons list `!!!` as written, so look-ups skip the placeholders. Names and addresses score nothing.
         written = fold(corpus.types, corpus.kinds)
         written = pc.if_else(np.isin(corpus.kinds, (Kind.USER, Kind.WEB)), " ", written)
@@ -79,12 +83,16 @@ class Lexicon:
         values, tokens, state = per_type[corpus.ids], hashes[corpus.ids], self._state
         if len(self.phrases.keys):
             phrases = self.phrases.keys, self.phrases.slots, state["phrase_scores"]
-            _add_phrases(values[:, BIGRAM], tokens, corpus.offsets, phrases, state["longest"])
+            sums, counts = values[:, BIGRAM], np.zeros(len(tokens), np.float32)
+            _add_phrases(sums, counts, tokens, corpus.offsets, phrases, state["longest"])
+            sums /= counts.clip(1) if self._averages else 1
         if len(self.pairs.keys):
             units = np.stack([tokens, combine(tokens, np.roll(tokens, -1))], axis=1)
             roles = np.append(state["side_roles"], np.int8(0))[self.sides.find(units)]
             pairs = self.pairs.keys, self.pairs.slots, state["pair_scores"]
-            _add_pairs(values[:, SKIPGRAM], units, roles, corpus.offsets, pairs, state["window"])
+            sums, counts = values[:, SKIPGRAM], np.zeros(len(tokens), np.float32)
+            _add_pairs(sums, counts, units, roles, corpus.offsets, pairs, state["window"])
+            sums /= counts.clip(1) if self._averages else 1
         return values
 
     def state(self) -> State:
@@ -109,7 +117,9 @@ def _pair_hash(left, right):  # type: ignore[no-untyped-def]
 
 
 @numba.njit(cache=True, nogil=True)
-def _add_phrases(out: np.ndarray, tokens: np.ndarray, offsets: np.ndarray, table: tuple, longest: int) -> None:
+def _add_phrases(
+    out: np.ndarray, counts: np.ndarray, tokens: np.ndarray, offsets: np.ndarray, table: tuple, longest: int
+) -> None:
     keys, slots, scores = table
     for text in range(len(offsets) - 1):
         for first in range(offsets[text], offsets[text + 1]):
@@ -120,11 +130,18 @@ def _add_phrases(out: np.ndarray, tokens: np.ndarray, offsets: np.ndarray, table
                 if found >= 0:
                     for position in range(first, last + 1):
                         out[position] += scores[found]
+                        counts[position] += 1
 
 
 @numba.njit(cache=True, nogil=True)
 def _add_pairs(
-    out: np.ndarray, units: np.ndarray, roles: np.ndarray, offsets: np.ndarray, table: tuple, window: int
+    out: np.ndarray,
+    counts: np.ndarray,
+    units: np.ndarray,
+    roles: np.ndarray,
+    offsets: np.ndarray,
+    table: tuple,
+    window: int,
 ) -> None:
     """`units` and `roles` are [tokens, 2]: for the one word and the two words that start at a token."""
     keys, slots, scores = table
@@ -143,5 +160,7 @@ def _add_pairs(
                         if found >= 0:
                             for position in range(left, left + left_extra + 1):
                                 out[position] += scores[found]
+                                counts[position] += 1
                             for position in range(right, right + right_extra + 1):
                                 out[position] += scores[found]
+                                counts[position] += 1

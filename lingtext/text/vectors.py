@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lingtext.errors import UserError
+from lingtext.kernels.skipgram import Skipgram
 from lingtext.progress import progress
 from lingtext.storage import State, open_text
 from lingtext.text.cells import LARGEST_NUMBER
@@ -39,16 +40,32 @@ def count_words(shards: Iterable[Corpus]) -> collections.Counter[str]:
 
 
 def train_skipgram(
-    shards: Iterable[Corpus], *, size: int, window: int, min_count: int, epochs: int, threads: int
+    shards: Iterable[Corpus], *, trainer: str, size: int, window: int, min_count: int, epochs: int, threads: int
 ) -> Vectors:
-    """Skip-gram vectors. Words rarer than `min_count` become UNKNOWN, which so gets a vector too."""
+    """Trains skip-gram vectors. Words rarer than `min_count` become UNKNOWN, which so gets a vector too."""
+    shards = list(shards)
+    frequent = [word for word, count in count_words(shards).most_common() if count >= min_count]
+    if not frequent:
+        raise UserError(f"No word of the unlabelled text occurs {min_count} times. Lower vectors.min_count.")
+    if trainer == "gensim":
+        return _train_with_gensim(shards, pa.array(frequent), size, window, epochs, threads)
+
+    words = list(dict.fromkeys([UNKNOWN, *frequent]))
+    vocabulary = pa.array(words)
+    ids = [pc.index_in(corpus.words, vocabulary).fill_null(0).to_numpy()[corpus.ids] for corpus in shards]
+    offsets = np.concatenate([[0], *(corpus.lengths for corpus in shards)]).cumsum()
+    model = Skipgram(np.concatenate(ids), offsets, size, window)
+    with progress("Training word vectors", total=epochs * (len(offsets) - 1), unit="text", unit_scale=True) as bar:
+        for texts in model.train(epochs):
+            bar.update(texts)
+    return Vectors(words, model.vectors)
+
+
+def _train_with_gensim(
+    shards: list[Corpus], frequent: pa.Array, size: int, window: int, epochs: int, threads: int
+) -> Vectors:
     from gensim.models import Word2Vec
     from gensim.models.callbacks import CallbackAny2Vec
-
-    shards = list(shards)
-    frequent = pa.array([word for word, count in count_words(shards).items() if count >= min_count], pa.string())
-    if len(frequent) == 0:
-        raise UserError(f"No word of the unlabelled text occurs {min_count} times. Lower vectors.min_count.")
 
     with tempfile.TemporaryDirectory() as folder:
         # From a file, gensim's threads never wait for Python.

@@ -1,0 +1,120 @@
+"""A vector of 16 floats for Numba kernels, where its auto-vectoriser leaves short loops slow.
+
+The operations are LLVM's portable vector instructions, which it lowers to AVX-512, AVX2 or NEON as the processor
+allows. They can be called only from compiled code, and they check no bounds.
+"""
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+LANES = 16
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_CACHE_LINE_BYTES = 64
+
+
+class _Lanes(types.Type):
+    def __init__(self) -> None:
+        super().__init__("Lanes")
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: object, numba_type: _Lanes) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+def aligned_rows(rows: int, columns: int) -> np.ndarray:
+    """Returns float32 zeros [rows, columns rounded up to whole vectors], with each row at the start of a cache line."""
+    width = -(-columns // LANES) * LANES
+    memory = np.zeros(rows * width + LANES, np.float32)
+    start = -memory.ctypes.data % _CACHE_LINE_BYTES // memory.itemsize
+    return memory[start : start + rows * width].reshape(rows, width)
+
+
+def _address(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
+    """Returns a pointer to `matrix[row, column]`, which are the first three arguments."""
+    matrix = context.make_array(signature.args[0])(context, builder, arguments[0])
+    index = [context.cast(builder, arguments[i], signature.args[i], types.intp) for i in (1, 2)]
+    pointer = cgutils.get_item_pointer(context, builder, signature.args[0], matrix, index)
+    return builder.bitcast(pointer, _VECTOR.as_pointer())
+
+
+def _is_matrix(value: types.Type) -> bool:
+    return isinstance(value, types.Array) and (value.dtype, value.ndim, value.layout) == (types.float32, 2, "C")
+
+
+@intrinsic
+def load(_, matrix, row, column):  # type: ignore[no-untyped-def]
+    """Returns `matrix[row, column : column + LANES]`."""
+
+    def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
+        return builder.load(_address(context, builder, signature, arguments), typ=_VECTOR, align=4)
+
+    return (_Lanes()(matrix, row, column), build) if _is_matrix(matrix) else None
+
+
+@intrinsic
+def store(_, matrix, row, column, values):  # type: ignore[no-untyped-def]
+    """Sets `matrix[row, column : column + LANES]`."""
+
+    def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
+        builder.store(arguments[3], _address(context, builder, signature, arguments), align=4)
+
+    return (types.void(matrix, row, column, values), build) if _is_matrix(matrix) else None
+
+
+@intrinsic
+def prefetch(_, matrix, row, column):  # type: ignore[no-untyped-def]
+    """Starts to bring `matrix[row, column]` into the cache, without waiting for it."""
+
+    def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
+        pointer = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
+        options = [cgutils.int32_t(value) for value in (0, 3, 1)]  # for reading, into every level, as data
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, *options])
+
+    return (types.void(matrix, row, column), build) if _is_matrix(matrix) else None
+
+
+@intrinsic
+def splat(_, value):  # type: ignore[no-untyped-def]
+    """Returns a vector with the number in every lane."""
+
+    def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
+        number = context.cast(builder, arguments[0], signature.args[0], types.float32)
+        first = builder.insert_element(_VECTOR(None), number, cgutils.int32_t(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
+
+    return _Lanes()(value), build
+
+
+@intrinsic
+def multiply_add(_, left, right, addend):  # type: ignore[no-untyped-def]
+    """Returns `left * right + addend`, lane by lane."""
+
+    def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
+        return _call(builder, f"llvm.fmuladd.v{LANES}f32", _VECTOR, arguments)
+
+    return _Lanes()(left, right, addend), build
+
+
+@intrinsic
+def total(_, values):  # type: ignore[no-untyped-def]
+    """Returns the sum of the lanes. Halves are added to each other, so the order is the same on every processor."""
+
+    def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
+        vector, size = arguments[0], LANES
+        while size := size // 2:
+            indices = ir.VectorType(cgutils.int32_t, size)
+            low, high = (indices(list(range(start, start + size))) for start in (0, size))
+            vector = builder.fadd(*(builder.shuffle_vector(vector, vector, half) for half in (low, high)))
+        return builder.extract_element(vector, cgutils.int32_t(0))
+
+    return types.float32(values), build
+
+
+def _call(builder: ir.IRBuilder, name: str, result: ir.Type, arguments: list[ir.Value]) -> ir.Value:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
