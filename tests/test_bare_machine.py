@@ -125,6 +125,15 @@ def test_all_missing_files_are_named_before_any_long_work(mirror, cli, tmp_path,
     assert built == []
 
 
+def test_a_file_that_only_the_student_needs_is_missed_before_its_teacher_trains(mirror, cli):
+    student = ["--config.distil.teacher=default", "--config.distil.texts=emoji:all"]
+    for place in places("tweeteval-emoji/val_text.txt"):
+        del mirror.files[place]
+    status, _, errors = cli("--config=fast", "--train=demo:train", *student)
+    assert status == 1 and "val_text.txt" in errors
+    assert not Path("runs").exists()
+
+
 def test_the_main_job_gets_past_failing_publishers(mirror, cli, write, tmp_path):
     semeval, (stanford, second_archive) = places("semeval/twitter-2013train-A.txt")[0], places(TWEET_ARCHIVE)
     tagged, ark_release = places("pos/ark-twpos/oct27.train")

@@ -7,7 +7,9 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from lingtext import config as configs
+from lingtext.data.preflight import fetch_inputs
 from lingtext.errors import UserError, naming
+from lingtext.training.workdir import Workdir
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +28,9 @@ def with_teacher(config: ConfigDict, train: Callable[[ConfigDict, str], object])
     data = config.data.to_dict() | {"predict": "", "folds": config.data.folds if config.data.fold else 0}
     teacher = configs.resolve(own | {"data": data, "task": config.task, "limits": config.limits.to_dict()})
     log.info("The teacher: %s", name)
-    train(teacher, folder := configs.default_workdir(name, teacher))
+    folder = configs.default_workdir(name, teacher)
+    if not Workdir(folder).results_file.exists():
+        fetch_inputs(config)  # a file that only the student needs must not be missed after hours of teaching
+    train(teacher, folder)
     log.info("The student.")
     return configs.resolve(config.to_dict(), {"distil.teacher": str(Path(folder).absolute())})
