@@ -1,6 +1,6 @@
 """The tables of the lingCNN paper, ours beside theirs, with a paired bootstrap test of each claim.
 
-    python -m experiments.lingcnn_tables --table=ablation|size [--seeds=3] [--word_scaling=rms] [--workdir=runs/lingcnn]
+    python -m experiments.lingcnn_tables --table=ablation|size [--seeds=5] [--workdir=runs/lingcnn]
 
 Each setting is a sweep over seeds, which resumes, and which the two tables share. Needs the `bench` extra.
 """
@@ -21,8 +21,7 @@ from lingtext.sweeps.trials import Trial
 from lingtext.training.comparing import Scored, bootstrap, compare, difference
 
 TABLE = flags.DEFINE_enum("table", "ablation", ["ablation", "size"], "The paper's Table 2, or its Table 3.")
-SEEDS = flags.DEFINE_integer("seeds", 3, "For each setting.", lower_bound=2)
-SCALING = flags.DEFINE_enum("word_scaling", "none", ["none", "maxabs", "rms"], "The paper mentions none.")
+SEEDS = flags.DEFINE_integer("seeds", 5, "For each setting.", lower_bound=2)
 WORKDIR = flags.DEFINE_string("workdir", "runs/lingcnn", "For the sweeps, the tables and the plot.")
 
 _METRIC, _PLAIN, _FULL = "f1_pos_neg", "emb", "emb+word+sent"
@@ -40,9 +39,8 @@ _ABLATION = {
 _SIZES = {_PLAIN: {1000: 49.89, 3000: 58.10, 0: 62.72}, _FULL: {1000: 60.89, 3000: 62.51, 0: 64.46}}
 
 
-def place(name: str, depends_on_scaling: bool = True) -> Path:
-    is_scaled = depends_on_scaling and SCALING.value != "none"
-    return Path(WORKDIR.value, f"{SCALING.value}-" * is_scaled + name).absolute()
+def place(name: str) -> Path:
+    return Path(WORKDIR.value, name).absolute()
 
 
 @functools.cache
@@ -50,8 +48,7 @@ def runs(inputs: str, rows: int) -> list[Path]:
     """A finished run for each seed. Every setting is reported, so none is chosen by its test score."""
     settings: dict[str, Any] = {f"model.{key}": name in inputs.split("+") for name, key in _SWITCHES.items()}
     settings |= {"data.train_rows": rows, "sweep.seeds": SEEDS.value, "train.feed": "direct"}
-    settings["model.word_scaling"] = SCALING.value if "word" in inputs else "none"
-    folder = place(f"{inputs}-{rows or 'all'}", "word" in inputs)
+    folder = place(f"{inputs}-{rows or 'all'}")
     sweep(configs.load("semeval_paper", settings | {"log.report": False, "log.tensorboard": False}), folder)
     targets = [folder / f"seed-{seed}" for seed in range(SEEDS.value)]
     for seed, target in enumerate(targets):

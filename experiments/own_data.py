@@ -2,7 +2,7 @@
 
     python -m experiments.own_data
 
-Both then learn from dev too. The peer is also scored without that, and gets the better of its two test scores.
+Both then learn from dev too.
 """
 
 import csv
@@ -13,10 +13,9 @@ from typing import Any
 
 import numpy as np
 from absl import app
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import Ridge
-from sklearn.svm import LinearSVC
+from sklearn.metrics import accuracy_score
 
+from experiments import peers
 from experiments.common import print_table, run_command
 from lingtext.data.resources import data_dirs
 from lingtext.data.sources import Row, Source
@@ -25,17 +24,9 @@ _SPLITS = ("train", "dev", "test")
 
 
 def peer(splits: dict[str, list[Row]], regression: bool) -> float:
-    def scores(fit: list[Row], held_out: list[Row], costs: list[float]) -> list[float]:
-        vectorizer, read = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True), float if regression else str
-        known, new = vectorizer.fit_transform(r[0] for r in fit), vectorizer.transform(r[0] for r in held_out)
-        models = (Ridge(1 / cost) if regression else LinearSVC(C=cost, random_state=0) for cost in costs)
-        found = [model.fit(known, [read(row[1]) for row in fit]).predict(new) for model in models]
-        gold = np.array([read(row[1]) for row in held_out])
-        return [np.corrcoef(each, gold)[0, 1] if regression else np.mean(each == gold) for each in found]
-
-    costs = [0.03, 0.1, 0.3, 1.0, 3.0, 10.0]
-    best = [costs[np.argmax(scores(splits["train"], splits["dev"], costs))]]
-    return max(scores(fit, splits["test"], best)[0] for fit in (splits["train"], splits["train"] + splits["dev"]))
+    score = (lambda gold, found: np.corrcoef(gold, found)[0, 1]) if regression else accuracy_score
+    task = peers.Task(splits["train"], splits["dev"], score, regression, refit=True)
+    return task.percent(peers.scikit_learn(task), splits["test"])
 
 
 def compare(other: Path, scratch: Path) -> Iterator[list[Any]]:
@@ -49,14 +40,14 @@ def compare(other: Path, scratch: Path) -> Iterator[list[Any]]:
     for title, names in (("SST-5, accuracy", sst), ("German tweets, accuracy", german)):
         results, seconds = run_command(*(f"--{split}={name}" for split, name in names.items()), empty_cache=True)
         theirs = peer({split: list(Source(name).examples()) for split, name in names.items()}, regression=False)
-        yield [title, 100 * theirs, 100 * results["splits"]["test"]["accuracy"], seconds]
+        yield [title, theirs, 100 * results["splits"]["test"]["accuracy"], seconds]
 
     emobank = f"{other}/emobank/emobank.csv"
     flags = (f"--train={emobank}", "--label=V", "--task=regression", "--split_column=split")
     results, seconds = run_command(*flags, empty_cache=True)
     rows = list(Source(emobank, label="V", columns=["split"]).examples())
     theirs = peer({split: [row for row in rows if row[2] == split] for split in _SPLITS}, regression=True)
-    yield ["EmoBank valence, 100 r", 100 * theirs, 100 * results["splits"]["test"]["pearson"], seconds]
+    yield ["EmoBank valence, 100 r", theirs, 100 * results["splits"]["test"]["pearson"], seconds]
 
 
 def main(_: list[str]) -> None:

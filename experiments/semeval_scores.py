@@ -1,6 +1,6 @@
 """A SemEval config's scores for each head, as the mean and the standard deviation over seeds.
 
-    python -m experiments.semeval_scores [--config=semeval] [--seeds=3]
+    python -m experiments.semeval_scores [--config=semeval] [--seeds=5]
 
 The runs are kept under runs/, where they resume, and where a student finds its teacher.
 """
@@ -10,7 +10,7 @@ from absl import app, flags
 from experiments.common import kept_run, mean_and_spread, print_table
 
 CONFIG = flags.DEFINE_string("config", "semeval", "The config to run.")
-SEEDS = flags.DEFINE_integer("seeds", 3, "How many seeds, from 0.", lower_bound=1)
+SEEDS = flags.DEFINE_integer("seeds", 5, "How many seeds, from 0.", lower_bound=1)
 
 
 def main(_: list[str]) -> None:

@@ -10,19 +10,19 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import numpy as np
 from absl import app, flags
+from sklearn.metrics import f1_score
 
 import lingtext
 from experiments import peers
 from experiments.common import kept_run, print_table
 from experiments.plots import figure
 from experiments.speed.timing import in_turn
-from lingtext.data.corpora.semeval import LABELS
+from lingtext import config as configs
 from lingtext.data.sources import Source
-from lingtext.training.metrics import score
+from lingtext.data.tools import Toolbox
 
-_PEERS = {"fastText": peers.fasttext, "TF-IDF + LinearSVC": peers.scikit_learn}
+_PEERS = _FASTTEXT, _LINEAR, _LINEAR_WITH_LEXICONS = "fastText", "LinearSVC", "LinearSVC with lexicons"
 _ALL = ["fast", "default", "accurate", "semeval", "semeval_distilled", "semeval_best"]
 CONFIGS = flags.DEFINE_list("configs", _ALL, "Ours. Each is trained under runs/, unless it has been.")
 ROUNDS = flags.DEFINE_integer("rounds", 3, "How often each is timed.", lower_bound=1)
@@ -30,9 +30,10 @@ OUTPUT = flags.DEFINE_string("output", "runs/tradeoff", "How the names of the pl
 
 
 def ours(name: str) -> Callable[[Sequence[str]], list[Any]]:
-    task: dict[str, Any] = {f"data.{split}": f"semeval:{split}" for split in ("train", "dev", "test")} | {
-        "train.metric": "f1_pos_neg"
-    }
+    task: dict[str, Any] = {}
+    if not name.startswith("semeval"):
+        task = {f"data.{split}": f"semeval:{split}" for split in ("train", "dev", "test")}
+        task |= {"train.metric": "f1_pos_neg", "train.class_weights": "balanced"}
     if name in ("default", "accurate"):  # so that dev stays out of training, as for the others
         task |= {"heads.stack.refit": False}
     return lingtext.load(kept_run(name, task)[0]).predict
@@ -47,29 +48,38 @@ def draw(points: dict[str, tuple[float, float]], path: Path) -> None:
         axes.plot(*zip(*own, strict=True), "o", label="lingtext")
         axes.plot(*zip(*map(points.__getitem__, _PEERS), strict=True), "s", color="grey", label="peers")
         for name, point in points.items():
-            # The peers lie close together, so one is named on its left.
-            offset, side = ((-7, -3), "right") if name == "TF-IDF + LinearSVC" else ((0, 6), "center")
-            axes.annotate(name, point, offset, textcoords="offset points", ha=side, fontsize=9)
+            # The peers are named below their points, which keeps them clear of ours.
+            offset = (0, -13) if name in _PEERS else (0, 6)
+            axes.annotate(name, point, offset, textcoords="offset points", ha="center", fontsize=9)
+
+
+def f1_pos_neg(gold: Sequence[str], predicted: Sequence[str]) -> float:
+    return f1_score(gold, predicted, labels=["positive", "negative"], average="macro")
+
+
+def tuned_peers() -> dict[str, peers.Predict]:
+    """Each gets what `semeval` has, as far as it can use it: class weights, and the lexicons or the word vectors."""
+    train, dev = (list(Source(f"semeval:{split}").examples()) for split in ("train", "dev"))
+    task, config = peers.Task(train, dev, f1_pos_neg, may_balance=True), configs.load("semeval")
+    lingtext.prepare(config)  # leaves the vectors in the cache
+    return {
+        _FASTTEXT: peers.fasttext(task, Toolbox(config).build("vectors")),
+        _LINEAR: peers.scikit_learn(task),
+        _LINEAR_WITH_LEXICONS: peers.scikit_learn(task, config.features.sentence_sentiment.lexicons),
+    }
 
 
 def main(_: list[str]) -> None:
-    train, (texts, gold) = (
-        list(Source("semeval:train").examples()),
-        zip(*Source("semeval:test").examples(), strict=True),
-    )
-    models = {name: fit(train) for name, fit in _PEERS.items()}
+    texts, gold = zip(*Source("semeval:test").examples(), strict=True)
+    models = tuned_peers()
     models |= {name: ours(name) for name in CONFIGS.value}
     predicted: dict[str, Sequence[str]] = {}
 
     def timed(name: str) -> Callable[[int], object]:
         return lambda _: predicted.update({name: models[name](texts)})
 
-    def f1(name: str) -> float:
-        truth, guess = (np.array([LABELS.index(label) for label in its]) for its in (gold, predicted[name]))
-        return 100 * score(truth, guess, LABELS)["f1_pos_neg"]
-
     seconds = in_turn({name: timed(name) for name in models}, ROUNDS.value)
-    points = {name: (len(texts) / median(seconds[name]), f1(name)) for name in models}
+    points = {name: (len(texts) / median(seconds[name]), 100 * f1_pos_neg(gold, predicted[name])) for name in models}
     draw(points, Path(f"{OUTPUT.value}.png"))
     rows = [[name, value, f"{speed:,.0f}"] for name, (speed, value) in points.items()]
     print_table(["", "F1", "tweets a second"], rows, Path(OUTPUT.value))

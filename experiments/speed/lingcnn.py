@@ -58,6 +58,7 @@ def run(_: Path, rounds: int) -> None:
     seconds = in_turn(
         {
             "lingtext": epochs_of(loop),
+            "PyTorch, tuned and compiled": TorchTrainer(config, store, tuned=True, compiled=True).train_epoch,
             "PyTorch, tuned": TorchTrainer(config, store, tuned=True).train_epoch,
             "PyTorch, plain": TorchTrainer(config, store, tuned=False).train_epoch,
             "the forward matrix products alone": floor_of(loop),

@@ -1,30 +1,41 @@
-"""The peers as whole programs, which import only what they use. Each trains, and prints its test accuracy."""
+"""The peers as whole programs, which import only what they use. Each trains, and prints its accuracy on a test file.
+
+python -m experiments.speed.peer_programs fastText|scikit-learn TRAIN TEST OPTIONS_AS_JSON
+"""
 
 import csv
+import json
 import sys
 from typing import Any
 
+# As in lingtext's tokenizers, punctuation and one-letter words count. scikit-learn drops them unless it is told.
+TOKEN_PATTERN = r"\w+(?:'\w+)*|[^\w\s]"
 
-def train_fasttext(folder: str, threads: int) -> Any:
+
+def train_fasttext(path: str, **options: Any) -> Any:
     import fasttext
 
-    return fasttext.train_supervised(f"{folder}/train.txt", dim=10, wordNgrams=2, epoch=5, thread=threads, verbose=0)
+    return fasttext.train_supervised(path, dim=10, wordNgrams=2, verbose=0, **options)
 
 
-def scikit_learn(folder: str) -> float:
+def scikit_learn_accuracies(train: str, test: str, costs: list[float]) -> list[float]:
+    """Returns the accuracy of LinearSVC over TF-IDF word 1-2-grams, for each value of C."""
     from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.pipeline import make_pipeline
     from sklearn.svm import LinearSVC
 
-    def columns(split: str) -> list[tuple[str, ...]]:
-        with open(f"{folder}/{split}.csv", encoding="utf-8", newline="") as file:
+    def columns(path: str) -> list[tuple[str, ...]]:
+        with open(path, encoding="utf-8", newline="") as file:
             return list(zip(*list(csv.reader(file))[1:], strict=True))
 
-    model = make_pipeline(TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True), LinearSVC(C=0.3))
-    return model.fit(*columns("train")).score(*columns("test"))
+    (texts, labels), (test_texts, test_labels) = columns(train), columns(test)
+    vectorizer = TfidfVectorizer(ngram_range=(1, 2), token_pattern=TOKEN_PATTERN, sublinear_tf=True)
+    known, new = vectorizer.fit_transform(texts), vectorizer.transform(test_texts)
+    return [LinearSVC(C=cost).fit(known, labels).score(new, test_labels) for cost in costs]
 
 
 if __name__ == "__main__":
-    peer, folder, threads = sys.argv[1:]
-    is_fasttext = peer == "fastText"
-    print(train_fasttext(folder, int(threads)).test(f"{folder}/test.txt")[1] if is_fasttext else scikit_learn(folder))
+    peer, train, test, options = *sys.argv[1:4], json.loads(sys.argv[4])
+    if peer == "fastText":
+        print(train_fasttext(train, **options).test(test)[1])
+    else:
+        print(*scikit_learn_accuracies(train, test, **options))

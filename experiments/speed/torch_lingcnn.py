@@ -13,7 +13,7 @@ from lingtext.data.store import Store
 
 
 class TorchLingCNN(nn.Module):
-    def __init__(self, config: ConfigDict, store: Store, sparse: bool) -> None:
+    def __init__(self, config: ConfigDict, store: Store, sparse: bool, compiled: bool) -> None:
         super().__init__()
         self.kinds = {kind: [b for b in store.blocks if b.kind == kind] for kind in ("ids", "token", "dense")}
         width = {kind: sum(block.width for block in blocks) for kind, blocks in self.kinds.items()}
@@ -25,32 +25,48 @@ class TorchLingCNN(nn.Module):
         )
         self.dropout = nn.Dropout(model.dropout)
         self.output = nn.Linear(len(model.widths) * model.filters + width["dense"], len(store.labels))
+        self.loss = torch.compile(self._loss, dynamic=False) if compiled else self._loss
 
     def forward(self, batch: Batch) -> torch.Tensor:
+        """Returns the batch's mean loss."""
         ids, per_token, per_text = (
             torch.cat([torch.from_numpy(batch.blocks[block.name]) for block in blocks], dim=-1)
             for blocks in self.kinds.values()
         )
-        lengths = torch.from_numpy(batch.lengths)[:, None]
-        vectors = self.table(ids) * (torch.arange(ids.shape[1]) < lengths)[..., None]
-        tokens = torch.cat([vectors, per_token], dim=-1).transpose(1, 2)
+        lengths, labels = torch.from_numpy(batch.lengths), torch.from_numpy(batch.labels).long()
+        return self.loss(self.table(ids), per_token, per_text, lengths[:, None], labels)
+
+    def _loss(
+        self,
+        vectors: torch.Tensor,
+        per_token: torch.Tensor,
+        per_text: torch.Tensor,
+        lengths: torch.Tensor,
+        labels: torch.Tensor,
+    ) -> torch.Tensor:
+        """All that follows the table, which `torch.compile` cannot take because its gradient is sparse."""
+        length = vectors.shape[1]
+        tokens = torch.cat([vectors * (torch.arange(length) < lengths)[..., None], per_token], dim=-1).transpose(1, 2)
         pooled = []
         for convolution in self.convolutions:
             responses = convolution(tokens)  # [rows, filters, windows]
-            padding = torch.arange(responses.shape[2]) >= lengths + responses.shape[2] - ids.shape[1]
+            padding = torch.arange(responses.shape[2]) >= lengths + responses.shape[2] - length
             pooled.append(responses.masked_fill_(padding[:, None], -torch.inf).max(dim=2).values)
-        return self.output(torch.cat([self.dropout(torch.cat(pooled, dim=1).relu()), per_text], dim=1))
+        logits = self.output(torch.cat([self.dropout(torch.cat(pooled, dim=1).relu()), per_text], dim=1))
+        return nn.functional.cross_entropy(logits, labels)
 
 
 class TorchTrainer:
     """Plain: dense table updates, and every batch as long as the longest text.
 
     Tuned: sparse table updates, and the very batches, bucketed by length, that lingtext trains on.
+    Compiled: `torch.compile` makes a program for each shape of batch, as JAX does.
     """
 
-    def __init__(self, config: ConfigDict, store: Store, tuned: bool) -> None:
+    def __init__(self, config: ConfigDict, store: Store, tuned: bool, compiled: bool = False) -> None:
         torch.sparse.check_sparse_tensor_invariants.disable()
-        self.model, self.tuned = TorchLingCNN(config, store, sparse=tuned), tuned
+        torch.compiler.config.recompile_limit = 64  # past its default, further shapes would run uncompiled
+        self.model, self.tuned = TorchLingCNN(config, store, sparse=tuned, compiled=compiled), tuned
         self.schedule = Schedule(store.splits["train"], config.train.batch_size, 1, 1, config.seed)
         table, *rest = self.model.parameters()
         # PyTorch cannot decay a sparse table, so the tuned version is spared that work.
@@ -62,7 +78,7 @@ class TorchTrainer:
         losses = []
         for batch in self._batches(epoch):
             self.optimizer.zero_grad()
-            loss = nn.functional.cross_entropy(self.model(batch), torch.from_numpy(batch.labels).long())
+            loss = self.model(batch)
             loss.backward()
             self.optimizer.step()
             losses.append(loss.item())
