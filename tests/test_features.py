@@ -115,7 +115,7 @@ def test_the_papers_fail_is_negative_in_the_lexicons(paper):
     text = "shiiiiit the exam is tomorrow. i'm going to fail"
     found = named(paper, "word_sentiment", text, row=-1)
     assert found["mpqa negative"] == found["opinion negative"] == 1
-    assert (found["sentiment140 unigram"], found["hashtag unigram"]) == pytest.approx((-1.319, -0.189))
+    assert (found["sentiment140 unigram"], found["hashtag unigram"]) == pytest.approx((-1, -0.189))  # -1.319, clipped
     assert named(paper, "sentence_counts", text)["elongated words"] == 1
 
 
