@@ -16,7 +16,7 @@ from absl.logging import get_absl_handler
 
 from lingtext import config as configs
 from lingtext.report.tables import SUFFIXES, render
-from lingtext.training.run import train_and_evaluate
+from lingtext.workflow.run import train_and_evaluate
 
 # Orbax logs every step of a save, and others every request. A level would not last, since `app.run` sets it anew.
 get_absl_handler().addFilter(lambda record: record.levelno >= logging.WARNING or record.name.startswith("lingtext"))

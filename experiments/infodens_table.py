@@ -14,7 +14,7 @@ from absl import app, flags
 from experiments.common import CORPORA, print_table
 from lingtext import config as configs
 from lingtext.data.sources import Source
-from lingtext.training.run import train_and_evaluate
+from lingtext.workflow.run import train_and_evaluate
 
 PART = flags.DEFINE_multi_enum("part", ["features", "combined"], ["features", "combined"], "Which rows to run.")
 CHOSEN = flags.DEFINE_list("corpora", list(CORPORA), "The corpora for the combined rows.")

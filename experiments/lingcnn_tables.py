@@ -15,10 +15,10 @@ from absl import app, flags
 from experiments.common import mean_and_spread, print_table
 from experiments.plots import figure
 from lingtext import config as configs
+from lingtext.report.comparing import Scored, bootstrap, compare, difference
 from lingtext.sweeps.ranking import score_on_test
 from lingtext.sweeps.sweep import sweep
 from lingtext.sweeps.trials import Trial
-from lingtext.training.comparing import Scored, bootstrap, compare, difference
 
 TABLE = flags.DEFINE_enum("table", "ablation", ["ablation", "size"], "The paper's Table 2, or its Table 3.")
 SEEDS = flags.DEFINE_integer("seeds", 5, "For each setting.", lower_bound=2)

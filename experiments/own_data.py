@@ -18,7 +18,8 @@ from sklearn.metrics import accuracy_score
 from experiments import peers
 from experiments.common import print_table, run_command
 from lingtext.data.resources import data_dirs
-from lingtext.data.sources import Row, Source
+from lingtext.data.sources import Source
+from lingtext.files.rows import Row
 
 _SPLITS = ("train", "dev", "test")
 

@@ -25,8 +25,8 @@ from sklearn.utils.parallel import Parallel, delayed
 
 import lingtext
 from experiments.speed.peer_programs import TOKEN_PATTERN
-from lingtext.data.sources import Row
-from lingtext.parallel import cores
+from lingtext.core.parallel import cores
+from lingtext.files.rows import Row
 from lingtext.text.vectors import Vectors
 
 # From raw texts to their labels.

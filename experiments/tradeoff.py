@@ -20,7 +20,7 @@ from experiments.plots import figure
 from experiments.speed.timing import in_turn
 from lingtext import config as configs
 from lingtext.data.sources import Source
-from lingtext.data.tools import Toolbox
+from lingtext.extraction.tools import Toolbox
 
 _PEERS = _FASTTEXT, _LINEAR, _LINEAR_WITH_LEXICONS = "fastText", "LinearSVC", "LinearSVC with lexicons"
 _ALL = ["fast", "default", "accurate", "semeval", "semeval_distilled", "semeval_best"]
@@ -60,12 +60,12 @@ def f1_pos_neg(gold: Sequence[str], predicted: Sequence[str]) -> float:
 def tuned_peers() -> dict[str, peers.Predict]:
     """Each gets what `semeval` has, as far as it can use it: class weights, and the lexicons or the word vectors."""
     train, dev = (list(Source(f"semeval:{split}").examples()) for split in ("train", "dev"))
-    task, config = peers.Task(train, dev, f1_pos_neg, may_balance=True), configs.load("semeval")
+    task, config = peers.Task(train, dev, f1_pos_neg, may_balance=True), configs.settings_of(configs.load("semeval"))
     lingtext.prepare(config)  # leaves the vectors in the cache
     return {
         _FASTTEXT: peers.fasttext(task, Toolbox(config).build("vectors")),
         _LINEAR: peers.scikit_learn(task),
-        _LINEAR_WITH_LEXICONS: peers.scikit_learn(task, config.features.sentence_sentiment.lexicons),
+        _LINEAR_WITH_LEXICONS: peers.scikit_learn(task, config.features["sentence_sentiment"]["lexicons"]),
     }
 
 

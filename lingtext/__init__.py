@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
+from lingtext.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from lingtext.classifier import Classifier
     from lingtext.estimators import TextClassifier, TextFeatures, TextRegressor
-    from lingtext.report.explaining import Explanation
+    from lingtext.inference.explaining import Explanation
+    from lingtext.report.comparing import Scored, compare
     from lingtext.sweeps.sweep import sweep
-    from lingtext.training.comparing import Scored, compare
-    from lingtext.training.run import prepare, train_and_evaluate
+    from lingtext.workflow.run import prepare, train_and_evaluate
 
-__version__ = "0.1.0"
 __all__ = [
     "Classifier",
     "Explanation",
@@ -33,10 +33,10 @@ __all__ = [
     "train_and_evaluate",
 ]
 # Where they live. Each is imported on first use, so that importing lingtext stays quick.
-_MODULES = {"Classifier": "classifier", "Explanation": "report.explaining", "sweep": "sweeps.sweep"}
+_MODULES = {"Classifier": "classifier", "Explanation": "inference.explaining", "sweep": "sweeps.sweep"}
 _MODULES |= dict.fromkeys(("TextClassifier", "TextFeatures", "TextRegressor"), "estimators")
-_MODULES |= dict.fromkeys(("Scored", "compare"), "training.comparing")
-_MODULES |= dict.fromkeys(("prepare", "train_and_evaluate"), "training.run")
+_MODULES |= dict.fromkeys(("Scored", "compare"), "report.comparing")
+_MODULES |= dict.fromkeys(("prepare", "train_and_evaluate"), "workflow.run")
 
 
 def load(

@@ -16,16 +16,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from lingtext import config as configs
 from lingtext.classifier import Classifier
-from lingtext.data.dataset import Features, describe_blocks, side_by_side
-from lingtext.data.files.table import as_cell, has_columns
-from lingtext.data.shards import in_shards
-from lingtext.data.store import input_digests, open_store
-from lingtext.defaults import DEFAULTS
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
+from lingtext.core.limits import check_length
+from lingtext.core.settings import DEFAULTS, Settings, Task
+from lingtext.extraction.store import input_digests, open_store
+from lingtext.features.learned import Learned
 from lingtext.features.pipeline import Pipeline
-from lingtext.limits import check_length
-from lingtext.report.explaining import Explanation
-from lingtext.training.run import train_and_evaluate
+from lingtext.features.values import Features, describe_blocks, side_by_side
+from lingtext.files.rows import in_shards
+from lingtext.files.table import as_cell, has_columns
+from lingtext.inference.explaining import Explanation
+from lingtext.training.backend import JaxBackend
+from lingtext.workflow.checks import check
+from lingtext.workflow.run import train_and_evaluate
 
 
 class _Estimator(BaseEstimator):
@@ -71,26 +74,26 @@ class _Estimator(BaseEstimator):
     def _open(self) -> None:
         raise NotImplementedError
 
-    def _settings(self, X: Any, labels: Sequence[Any], weights: Any, task: str, folder: Path) -> ConfigDict:
+    def _settings(self, X: Any, labels: Sequence[Any], weights: Any, task: str, folder: Path) -> Settings:
         """The config, with these rows written out as its training file."""
         changes: dict[str, Any] = {
             f"features.{key}": {"names": getattr(self, key)} for key in ("numbers", "categories") if getattr(self, key)
         }
         changes |= {"task": task} | ({} if self.seed is None else {"seed": self.seed}) | dict(self.overrides or {})
         if isinstance(self.config, str | Path):
-            config = configs.load(str(self.config), changes)
+            settings = configs.settings_of(configs.load(str(self.config), changes))
         else:
-            config = configs.resolve(ConfigDict(self.config).to_dict(), changes)
+            settings = configs.settings_of(ConfigDict(self.config), changes)
         own = list(X.columns) if hasattr(X, "columns") else []
         named = [self.text] if isinstance(self.text, str) else self.text
-        self._text = list(named or (own if len(own) == 1 else config.data.text if own else ["text"]))
+        self._text = list(named or (own if len(own) == 1 else settings.data.text if own else ["text"]))
         others = [
-            *Pipeline(config.text, config.features).data_columns,
-            *filter(None, map(config.data.get, ("split", "group", "date"))),
+            *Pipeline(settings.text, settings.features).data_columns,
+            *filter(None, (settings.data.split, settings.data.group, settings.data.date)),
         ]
         columns = self._columns(X, others)
         # A saved model looks for this column in the files that it is scored on.
-        label = "label_" if has_columns(list(columns), [config.data.label]) else config.data.label
+        label = "label_" if has_columns(list(columns), [settings.data.label]) else settings.data.label
         columns |= {label: labels} | ({} if weights is None else {"weight_": np.asarray(weights).tolist()})
         texts = len(columns[str(self._text[0])])
         for name, what in ((label, "labels"), ("weight_", "weights")):
@@ -110,7 +113,7 @@ class _Estimator(BaseEstimator):
         }
         data |= {"text": list(map(str, self._text)), "label": label, "weight": "" if weights is None else "weight_"}
         quiet = {"log.report": False, "log.tensorboard": False, "data.merge_labels": False}
-        return configs.resolve(config.to_dict(), {f"data.{key}": value for key, value in data.items()} | quiet)
+        return configs.settings_of(settings, {f"data.{key}": value for key, value in data.items()} | quiet)
 
     def _columns(self, X: Any, others: Sequence[str]) -> dict[str, Sequence[Any]]:
         """The text's columns and the others, as strings."""
@@ -146,9 +149,9 @@ class _Model(_Estimator):
 
     def _train(self, X: Any, labels: Sequence[Any], weights: Any, task: str) -> Self:
         with tempfile.TemporaryDirectory() as scratch:
-            config = self._settings(X, labels, weights, task, Path(scratch))
-            results = train_and_evaluate(config, Path(scratch, "run"), Path(scratch, "store"))
-            self._plugins, self._folder = config.plugins, tempfile.TemporaryDirectory()
+            settings = self._settings(X, labels, weights, task, Path(scratch))
+            results = train_and_evaluate(settings, Path(scratch, "run"), Path(scratch, "store"))
+            self._plugins, self._folder = settings.plugins, tempfile.TemporaryDirectory()
             Classifier(Path(scratch, "run")).save(Path(self._folder.name, "model"))
         self._open()
         self.results_ = results
@@ -198,7 +201,7 @@ class TextClassifier(ClassifierMixin, _Model):
     def predict(self, X: Any) -> Any:
         """In the form that `y` had."""
         probabilities = self.predict_proba(X)
-        if self._fitted.config.task == "classification":
+        if self._fitted.settings.task == Task.CLASSIFICATION:
             return self.classes_[probabilities.argmax(axis=1)]
         marks = probabilities > 0.5
         return marks.astype(int) if self._as_matrix else [self.classes_[row].tolist() for row in marks]
@@ -227,28 +230,25 @@ class TextFeatures(TransformerMixin, _Estimator):
 
     def fit_transform(self, X: Any, y: Any = None) -> sparse.csr_array:
         """Unlike `transform`, this gives the training rows their out-of-fold values, where a block has those."""
-        from lingtext.checks import check
-        from lingtext.training.learned import Learned
-
         X = X if hasattr(X, "__len__") else list(X)
         given = np.zeros(len(X)) if y is None or np.ndim(y) != 1 else np.asarray(y)
         are_counts = given.dtype.kind in "iu" and len(np.unique(given)) > DEFAULTS["limits"]["classes"]
         task = "regression" if given.dtype.kind == "f" or are_counts else "classification"
         with tempfile.TemporaryDirectory() as scratch:
-            config = self._settings(X, list(map(as_cell, given.tolist())), None, task, Path(scratch))
+            settings = self._settings(X, list(map(as_cell, given.tolist())), None, task, Path(scratch))
             changes = {"heads": {}, "train.metric": "auto", "data.dev_share": 0, "data.test_share": 0, "data.split": ""}
-            config = configs.resolve(config.to_dict(), changes | {"train.class_weights": "none", "distil": {}})
-            check(config)
-            extractors = Pipeline(config.text, config.features).extractors
+            settings = configs.settings_of(settings, changes | {"train.class_weights": "none", "distil": {}})
+            check(settings)
+            extractors = Pipeline(settings.text, settings.features).extractors
             if np.ndim(y) != 1 and any(isinstance(each, Learned) for each in extractors.values()):
                 raise UserError("A block of this config learns from labels, so fit needs y, with one for each text.")
-            store = open_store(config, input_digests(config), Path(scratch, "store"))
+            store = open_store(settings, input_digests(settings), JaxBackend(settings.task), Path(scratch, "store"))
             if len(store.splits["train"].labels) != len(X):
                 raise UserError("Every text needs a label here, since each must keep its row.")
-            self._plugins, self._folder = config.plugins, tempfile.TemporaryDirectory()
+            self._plugins, self._folder = settings.plugins, tempfile.TemporaryDirectory()
             (store.folder / "pipeline").rename(Path(self._folder.name, "pipeline"))
             self._open()
-            self.n_columns_, self._longest = sum(block.width for block in store.blocks), config.limits.text_characters
+            self.n_columns_, self._longest = sum(block.width for block in store.blocks), settings.limits.text_characters
             return _joined(store.splits["train"], store.blocks).copy()
 
     def transform(self, X: Any) -> sparse.csr_array:
@@ -269,7 +269,7 @@ class TextFeatures(TransformerMixin, _Estimator):
 
     def _open(self) -> None:
         configs.resolve({"plugins": self._plugins})
-        self._fitted = Pipeline.load(Path(self._folder.name, "pipeline"))
+        self._fitted = Pipeline.load(Path(self._folder.name, "pipeline"), backend=JaxBackend())
 
 
 def _joined(features: Features, blocks: Sequence[Any]) -> sparse.csr_array:

@@ -28,8 +28,8 @@ from typing import Any
 
 from absl import app, flags
 
-from lingtext import __version__
-from lingtext.errors import Stopped, UserError
+from lingtext.core.errors import Stopped, UserError
+from lingtext.core.version import __version__
 
 _READING = ("text", "encoding", "delimiter", "quotes", "sheet")
 _DATA = (

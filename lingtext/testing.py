@@ -17,8 +17,9 @@ from scipy import sparse
 
 from lingtext import config as configs
 from lingtext.data.sources import Source
-from lingtext.data.tools import Toolbox
+from lingtext.extraction.tools import Toolbox
 from lingtext.features.pipeline import Pipeline
+from lingtext.training.backend import JaxBackend
 
 _ODD_TEXTS = ("", "   ", "ok", "Zxqv jjjkw!!!", "naïve 東京 😡", "not bad, " * 60)
 
@@ -30,7 +31,7 @@ def check_extractor(
 
     For one that reads other columns, `columns` gives a few cells for each, which are repeated.
     """
-    config = configs.resolve(
+    settings = configs.settings_of(
         {"data": {"train": "demo:train"}, "features": {"it": {**(options or {}), "extractor": name}}}
     )
     train, labels = zip(*Source("demo:train").examples(), strict=True)
@@ -45,8 +46,8 @@ def check_extractor(
         return values.toarray() if sparse.issparse(values) else values
 
     def fitted(shard_rows: int, folder: Path) -> Pipeline:
-        pipeline = Pipeline(config.text, config.features)
-        toolbox = Toolbox(config, scratch=folder / str(shard_rows))
+        pipeline = Pipeline(settings.text, settings.features, JaxBackend())
+        toolbox = Toolbox(settings, scratch=folder / str(shard_rows))
         pipeline.equip({need: toolbox.build(need) for need in pipeline.needs if need.startswith("tags:")})
         ids = np.unique(labels, return_inverse=True)[1].astype(np.int32)
         shards = [range(len(train))[start : start + shard_rows] for start in range(0, len(train), shard_rows)]
@@ -74,7 +75,7 @@ def check_extractor(
         same(block(pipeline), whole, "changes as it transforms")
 
         pipeline.save(Path(folder, "saved"))
-        loaded = Pipeline.load(Path(folder, "saved"))
+        loaded = Pipeline.load(Path(folder, "saved"), backend=JaxBackend())
         same(block(loaded), whole, "needs something that is not in its state")
         assert list(loaded.extractors["it"].columns) == names, f"{name} loses its columns' names when it is saved."
 

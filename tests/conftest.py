@@ -18,7 +18,7 @@ from random_encoder import write_encoder  # noqa: E402
 from lingtext import config as configs  # noqa: E402
 from lingtext.data import downloads, resources  # noqa: E402
 from lingtext.main import execute  # noqa: E402
-from lingtext.training.run import train_and_evaluate  # noqa: E402
+from lingtext.workflow.run import train_and_evaluate  # noqa: E402
 
 # A small lingCNN on the demo posts. Tests share its compiled steps where they leave the shapes alone.
 SMALL = {
@@ -61,7 +61,7 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def small():
-    return lambda overrides=None: configs.load("demo", SMALL | (overrides or {}))
+    return lambda overrides=None: configs.settings_of(configs.load("demo", SMALL | (overrides or {})))
 
 
 @pytest.fixture(scope="session")

@@ -16,15 +16,18 @@ from random_encoder import write_encoder
 
 import lingtext
 from lingtext import config as configs
+from lingtext.core.errors import Stopped
 from lingtext.data.sources import Source
-from lingtext.errors import Stopped
-from lingtext.features import EXTRACTORS
+from lingtext.features import (
+    EXTRACTORS,
+    encoders,  # noqa: F401  (they register extractors)
+    learned,  # noqa: F401  (they register extractors)
+)
 from lingtext.heads import HEADS, heads_of
+from lingtext.inference.workdir import FORMAT
 from lingtext.sweeps.sweep import sweep
-from lingtext.training import encoders, learned  # noqa: F401  (they register extractors)
 from lingtext.training.lead import Lead
-from lingtext.training.run import train_and_evaluate
-from lingtext.training.workdir import FORMAT
+from lingtext.workflow.run import train_and_evaluate
 
 TEXTS = ["what a lovely morning :)", "@ann the train is NOT on time!!! #fail", "naïve 東京 😡 http://a.org", ""]
 COLUMNS = {"size": ["1", "", "3", "4"], "kind": ["a", "b", "?", "a"], "libsvm": ["1:2", "", "2:1", "1:1 3:1"]}

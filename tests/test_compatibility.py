@@ -14,15 +14,15 @@ import pytest
 
 import lingtext
 from lingtext import config as configs
+from lingtext.core.errors import UserError
+from lingtext.core.registry import Registry
+from lingtext.core.settings import BLOCK_SETTINGS, DEFAULTS
+from lingtext.core.storage import read_json, write_json
 from lingtext.data.corpora import CORPORA
-from lingtext.defaults import BLOCK_SETTINGS, DEFAULTS
-from lingtext.errors import UserError
+from lingtext.inference.workdir import FORMAT
 from lingtext.main import VERBS
-from lingtext.registry import Registry
-from lingtext.storage import read_json, write_json
 from lingtext.sweeps.sweep import sweep
-from lingtext.training.run import train_and_evaluate
-from lingtext.training.workdir import FORMAT
+from lingtext.workflow.run import train_and_evaluate
 
 FIXTURES = Path(__file__).with_name("fixtures")
 PUBLIC = {

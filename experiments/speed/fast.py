@@ -20,8 +20,8 @@ from experiments.peers import fasttext_line
 from experiments.plots import figure
 from experiments.speed import peer_programs
 from experiments.speed.timing import Measured, in_turn, python, ratio, train_afresh
+from lingtext.core.parallel import cores
 from lingtext.data.sources import Source
-from lingtext.parallel import cores
 
 _TEST_ROWS, _DEV_ROWS, _SINGLE_TEXTS = 60_000, 50_000, 5000
 _FASTTEXT_EPOCHS, _FASTTEXT_RATES = (1, 2, 3, 5), (0.025, 0.05, 0.1, 0.2)

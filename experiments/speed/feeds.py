@@ -6,10 +6,10 @@ from experiments.common import print_table
 from experiments.speed.lingcnn import epochs_of
 from experiments.speed.timing import in_turn, ratio
 from lingtext import config as configs
-from lingtext.heads.networks import Softmax
+from lingtext.heads.flax_heads import Softmax
 from lingtext.training.clock import Clock
 from lingtext.training.loop import Loop
-from lingtext.training.run import prepare
+from lingtext.workflow.run import prepare
 
 _MODELS = {"semeval_paper": {}, "fast": {"data.train": "sentiment140:train"}}
 
@@ -19,7 +19,7 @@ def run(_: Path, rounds: int) -> None:
     for name, data in _MODELS.items():
         loops = {}
         for feed in ("direct", "tfdata"):
-            config = configs.load(name, data | {"train.devices": 1, "train.feed": feed})
+            config = configs.settings_of(configs.load(name, data | {"train.devices": 1, "train.feed": feed}))
             loops[feed] = Loop(config, Softmax(), prepare(config), Clock())
         seconds = in_turn({feed: epochs_of(loop) for feed, loop in loops.items()}, rounds)
         waiting = loops["tfdata"].seconds_for_input / loops["tfdata"].clock.seconds["train"]

@@ -12,10 +12,10 @@ from experiments.speed.timing import in_turn, ratio
 from experiments.speed.torch_lingcnn import TorchTrainer
 from lingtext import config as configs
 from lingtext.data.splits import read_splits
-from lingtext.heads.networks import Softmax
+from lingtext.heads.flax_heads import Softmax
 from lingtext.training.clock import Clock
 from lingtext.training.loop import Loop
-from lingtext.training.run import prepare
+from lingtext.workflow.run import prepare
 
 
 def epochs_of(loop: Loop) -> Callable[[int], float]:
@@ -46,7 +46,7 @@ def floor_of(loop: Loop) -> Callable[[int], object]:
 
 
 def run(_: Path, rounds: int) -> None:
-    config = configs.load("semeval_paper", {"train.devices": 1})
+    config = configs.settings_of(configs.load("semeval_paper", {"train.devices": 1}))
     store = prepare(config)
     loop, tables = Loop(config, Softmax(), store, Clock()), list(read_splits(config)["train"])
 

@@ -15,12 +15,12 @@ import optax
 
 from experiments.common import print_table
 from lingtext import config as configs
+from lingtext.features.values import scaled
 from lingtext.heads import Examples, NetworkHead, heads_of
-from lingtext.models.wiring import scaled
 from lingtext.training.clock import Clock
 from lingtext.training.loop import Loop
-from lingtext.training.run import prepare
 from lingtext.training.scaling import fit_scaling
+from lingtext.workflow.run import prepare
 
 _CONFIG, _DENSE_BATCHES = "ag_news", 8
 
@@ -71,7 +71,7 @@ def dense_epoch_seconds(config: Any, head: NetworkHead, rounds: int) -> float:
 
 
 def run(_: Path, rounds: int) -> None:
-    config = configs.load(_CONFIG, {"train.devices": 1})
+    config = configs.settings_of(configs.load(_CONFIG, {"train.devices": 1}))
     prepare(config)
     head = heads_of(config)["mlp"]
     assert isinstance(head, NetworkHead)

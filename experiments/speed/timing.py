@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from lingtext.storage import read_json
+from lingtext.core.storage import read_json
 
 # A child starts with its parent's peak memory, so a small process stands between the two.
 _GAUGE = """import resource, subprocess, sys, time

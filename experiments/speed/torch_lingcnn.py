@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from ml_collections import ConfigDict
 from torch import nn
 
-from lingtext.blocks import Batch
-from lingtext.data.batches import Schedule, Shape, gather
-from lingtext.data.store import Store
+from lingtext.core.blocks import Batch
+from lingtext.core.settings import Settings
+from lingtext.extraction.batches import Schedule, Shape, gather
+from lingtext.extraction.store import Store
 
 
 class TorchLingCNN(nn.Module):
-    def __init__(self, config: ConfigDict, store: Store, sparse: bool, compiled: bool) -> None:
+    def __init__(self, config: Settings, store: Store, sparse: bool, compiled: bool) -> None:
         super().__init__()
         self.kinds = {kind: [b for b in store.blocks if b.kind == kind] for kind in ("ids", "token", "dense")}
         width = {kind: sum(block.width for block in blocks) for kind, blocks in self.kinds.items()}
@@ -63,7 +63,7 @@ class TorchTrainer:
     Compiled: `torch.compile` makes a program for each shape of batch, as JAX does.
     """
 
-    def __init__(self, config: ConfigDict, store: Store, tuned: bool, compiled: bool = False) -> None:
+    def __init__(self, config: Settings, store: Store, tuned: bool, compiled: bool = False) -> None:
         torch.sparse.check_sparse_tensor_invariants.disable()
         torch.compiler.config.recompile_limit = 64  # past its default, further shapes would run uncompiled
         self.model, self.tuned = TorchLingCNN(config, store, sparse=tuned, compiled=compiled), tuned

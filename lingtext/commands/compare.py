@@ -3,10 +3,10 @@
 import json
 
 from lingtext.commands.flags import listed
-from lingtext.errors import UserError
-from lingtext.report.pages import format_score
+from lingtext.core.errors import UserError
+from lingtext.evaluation.metrics import format_score
+from lingtext.report.comparing import Scored, compare, finished
 from lingtext.report.tables import SUFFIXES, render
-from lingtext.training.comparing import Scored, compare, finished
 
 
 def run(files: list[str], split: str | None, head: str | None, format: str | None) -> None:

@@ -8,13 +8,13 @@ from typing import Any
 
 from lingtext.classifier import Classifier
 from lingtext.commands.flags import DESCRIBING_INPUT, input_for, model_from, required
-from lingtext.data.shards import rows_of
-from lingtext.data.sources import Row, Source
+from lingtext.core.errors import UserError
+from lingtext.core.progress import progress
+from lingtext.data.sources import Source
 from lingtext.data.splits import read_splits, sources
-from lingtext.errors import UserError
+from lingtext.files.rows import Row, rows_of
 from lingtext.heads import heads_of
-from lingtext.progress import progress
-from lingtext.training.workdir import Workdir
+from lingtext.inference.workdir import Workdir
 
 log = logging.getLogger(__name__)
 
@@ -44,17 +44,17 @@ def run(split: str | None, follow: bool | None, **flags: Any) -> None:
 
 def own_split(model: Classifier, name: str | None) -> Iterator[Row]:
     """One of the run's splits, or another of the corpus that it was trained on. The default is test, or else dev."""
-    data = model.config.data
+    data = model.settings.data
     if not data.train:
         raise UserError("An exported model does not know its data. Give --input.")
-    named = sources(model.config)
+    named = sources(model.settings)
     for origin in {name if name in named else "train"} if name else {"train", "test", "dev"} & set(named):
         if named[origin].digest() != model.run.inputs[origin]:
             raise UserError(f"{named[origin].name} has changed since training. Score it with --input.")
-    splits = read_splits(model.config, model.data_columns)
+    splits = read_splits(model.settings, model.data_columns)
     splits.pop("predict", None)
     name = name or ("test" if "test" in splits else "dev")
-    if name == "dev" and getattr(heads_of(model.config)[model.head], "refit", False):
+    if name == "dev" and getattr(heads_of(model.settings)[model.head], "refit", False):
         log.warning("This model went on to learn from dev. results.json has its score from before that.")
     if name in splits:
         return rows_of(splits[name])

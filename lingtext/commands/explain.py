@@ -6,10 +6,10 @@ import sys
 from typing import Any
 
 from lingtext.commands.flags import input_for, model_from, output_for
-from lingtext.errors import UserError
-from lingtext.report.explaining import Explanation
-from lingtext.report.pages import write_explanations
-from lingtext.storage import replacing
+from lingtext.core.errors import UserError
+from lingtext.core.storage import replacing
+from lingtext.inference.explaining import Explanation
+from lingtext.report.html import write_explanations
 
 
 def run(output: str | None, top_k: int | None, **flags: Any) -> None:

@@ -6,9 +6,8 @@ from typing import Any
 
 from lingtext.commands.eval import own_split
 from lingtext.commands.flags import input_for, model_from, required
-from lingtext.errors import UserError
-from lingtext.report.pages import format_score
-from lingtext.training.metrics import metric_of
+from lingtext.core.errors import UserError
+from lingtext.evaluation.metrics import format_score, metric_of
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +29,6 @@ def run(output: str | None, prune: float | None, quantize: bool | None, **flags:
     print(f"{target}: {size / 1e6:.2f} MB")
     if rows:
         before, after = model.evaluate(rows), model_from(flags | {"workdir": target, "step": None}).evaluate(rows)
-        for metric in dict.fromkeys(["accuracy" if model.labels else "pearson", metric_of(model.config)]):
+        for metric in dict.fromkeys(["accuracy" if model.labels else "pearson", metric_of(model.settings)]):
             was, now = (format_score(scores[metric], metric) for scores in (before, after))
             print(f"{metric} on {len(rows):,} rows: {was} before, {now} as exported")

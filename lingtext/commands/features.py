@@ -6,22 +6,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from lingtext import config as configs
 from lingtext.commands.flags import config_from, listed, required
-from lingtext.data.dataset import side_by_side
-from lingtext.data.store import Store
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
+from lingtext.core.plugins import import_packages
+from lingtext.core.settings import Settings, Task
+from lingtext.core.storage import replacing
+from lingtext.extraction.store import Store
 from lingtext.features import EXTRACTORS
 from lingtext.features.exports import FORMATS, Table, describe
+from lingtext.features.values import side_by_side
 from lingtext.heads import HEADS
-from lingtext.plugins import import_packages
-from lingtext.storage import replacing
 from lingtext.text.arpa import write_arpa
 from lingtext.text.tagger import TAGGERS
 from lingtext.text.tokenizers import TOKENIZERS
-from lingtext.training.run import prepare
+from lingtext.workflow.run import prepare
 
 
 def run(
@@ -36,7 +35,7 @@ def run(
     # Nothing is trained, so no rows need be held out.
     settings = config_from(config, {"data.dev_share": "0", "heads": {}} | overrides, **data)
     writers = [FORMATS[name]() for name in formats if name != "arpa"]
-    if writers and settings.task == "multilabel":
+    if writers and settings.task == Task.MULTILABEL:
         raise UserError("The export formats hold one label for each row, so they do not go with the task multilabel.")
     store = prepare(settings)
     Path(prefix).parent.mkdir(parents=True, exist_ok=True)
@@ -46,11 +45,11 @@ def run(
         _export_language_models(store, prefix)
 
 
-def _export(config: ConfigDict, store: Store, writers: Sequence[Any], prefix: str) -> None:
+def _export(settings: Settings, store: Store, writers: Sequence[Any], prefix: str) -> None:
     for writer in writers:
-        writer.check(sum(len(split.labels) for split in store.splits.values()), store.blocks, config.limits)
+        writer.check(sum(len(split.labels) for split in store.splits.values()), store.blocks, settings.limits.to_dict())
     extractors = store.pipeline().extractors
-    columns = [(name, config.features[name].extractor, c) for name in extractors for c in extractors[name].columns]
+    columns = [(name, settings.features[name]["extractor"], c) for name in extractors for c in extractors[name].columns]
     names = [f"{block}:{column}" for block, _, column in columns]
     # One numbering for all the files, even where a test set has labels that train lacks.
     classes = store.labels + sorted({label for labels in store.unseen.values() for label in labels})

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ml_collections import ConfigDict
-
 from lingtext import config as configs
 from lingtext.classifier import Classifier
+from lingtext.core.errors import UserError
+from lingtext.core.plugins import import_for_model
+from lingtext.core.settings import Settings
 from lingtext.data.sources import Source
-from lingtext.errors import UserError
 from lingtext.heads import heads_of
-from lingtext.plugins import import_for_model
 
 T = TypeVar("T")
 
@@ -47,21 +46,22 @@ def keys_of(flags: dict[str, Any]) -> dict[str, Any]:
     return blocks | {_KEYS.get(name, f"data.{name}"): value for name, value in given.items()}
 
 
-def config_from(config: str | None, overrides: dict[str, Any], **flags: str | None) -> ConfigDict:
+def config_from(config: str | None, overrides: dict[str, Any], **flags: str | None) -> Settings:
     given = keys_of(flags) | overrides
     if flags["train"]:  # the config's test sets belong to its own training data
         given = _NO_HELD_OUT | given
     if config or not given.get("start_from"):
-        return configs.load(config or ("default" if flags["train"] else required(config, "train or --config")), given)
+        name = config or ("default" if flags["train"] else required(config, "train or --config"))
+        return configs.settings_of(configs.load(name, given))
     old = Classifier(given["start_from"], plugins=listed(flags["plugins"]))
-    names = (old.head, *getattr(heads_of(old.config)[old.head], "members", ()))
-    heads = {name: options for name, options in old.config.heads.to_dict().items() if name in names}
+    names = (old.head, *getattr(heads_of(old.settings)[old.head], "members", ()))
+    heads = {name: options for name, options in old.settings.heads.items() if name in names}
     # The old file's layout need not be the new one's, so only the columns that the model reads are remembered.
-    data = {key: old.config.data[key] for key in ("text", "label", "merge_labels", "label_separator")}
+    data = {key: getattr(old.settings.data, key) for key in ("text", "label", "merge_labels", "label_separator")}
     if not (plugins := listed(flags["plugins"])):  # the config would import them unchecked
-        plugins = import_for_model(old.workdir.path, {name: old.run.inputs[name] for name in old.config.plugins})
+        plugins = import_for_model(old.workdir.path, {name: old.run.inputs[name] for name in old.settings.plugins})
     own = {"heads": heads, "data": data, "plugins": plugins, "pretrain": {}, "distil": {}, "hosts": {}, "sweep": {}}
-    return configs.resolve(old.config.to_dict() | own, given)
+    return configs.settings_of(old.settings.to_dict() | own, given)
 
 
 def model_from(flags: dict[str, Any]) -> Classifier:
@@ -73,10 +73,10 @@ def model_from(flags: dict[str, Any]) -> Classifier:
 
 def input_for(model: Classifier, flags: dict[str, Any], labelled: bool) -> Source:
     """The columns are remembered from training. How the training file was saved says nothing about this one."""
-    remembered = {"data": {key: model.config.data[key] for key in ("text", "label")}}
+    remembered = {"data": {key: getattr(model.settings.data, key) for key in ("text", "label")}}
     given = keys_of({name: flags.get(name) for name in DESCRIBING_INPUT})
-    config = configs.resolve(remembered | {"limits": model.config.limits.to_dict()}, given)
-    source = Source.under(config, required(flags["input"], "input"), model.data_columns, labelled)
+    settings = configs.settings_of(remembered | {"limits": model.config.limits.to_dict()}, given)
+    source = Source.under(settings, required(flags["input"], "input"), model.data_columns, labelled)
     source.check_exists()
     return source
 

@@ -5,23 +5,22 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from ml_collections import ConfigDict
 from scipy import sparse
 
-from lingtext.data.dataset import side_by_side
-from lingtext.data.files import Dialect
-from lingtext.data.parallel_files import read_rows
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
+from lingtext.core.parallel import at_most
+from lingtext.core.settings import Settings
+from lingtext.core.storage import read_json, write_json
 from lingtext.features.exports import Csv
+from lingtext.features.values import scaled, side_by_side
+from lingtext.files import Dialect
+from lingtext.files.parallel_files import read_rows
+from lingtext.inference.workdir import Workdir
 from lingtext.infodens.ini import read_ini
 from lingtext.infodens.job import Job
 from lingtext.infodens.outputs import report_block, write_descriptions, write_features
-from lingtext.models.wiring import scaled
-from lingtext.parallel import at_most
-from lingtext.storage import read_json, write_json
-from lingtext.training.run import prepare, train_and_evaluate
 from lingtext.training.scaling import fit_scaling
-from lingtext.training.workdir import Workdir
+from lingtext.workflow.run import prepare, train_and_evaluate
 
 
 def run(files: list[str], workdir: str | None, overrides: dict[str, str]) -> None:
@@ -34,25 +33,25 @@ def run(files: list[str], workdir: str | None, overrides: dict[str, str]) -> Non
     # Classifiers and regressors read the labels differently, so each kind is a run of its own.
     are_classes = len(set(labels["train"])) > 1 and (labels["train"] % 1 == 0).all()
     tasks = sorted({each.task for each in job.classifiers}) or ["classification" if are_classes else "regression"]
-    configs = {task: job.config(task, overrides) for task in tasks}
+    by_task = {task: job.run_settings(task, overrides) for task in tasks}
     for name in filter(None, [job.prefix, job.settings.get("classifier report")]):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
 
     with at_most(job.threads), tempfile.TemporaryDirectory() as scratch:
-        store = prepare(configs[tasks[0]])
+        store = prepare(by_task[tasks[0]])
         for name, feature in job.features.items():
             if feature.save_to:
                 _copy(store.folder / "pipeline/extractors" / name, Path(feature.save_to), "state.json")
         if job.classifiers:
-            labels["predict"] = _classify(job, configs, Path(workdir or scratch), labels.get("test"))
+            labels["predict"] = _classify(job, by_task, Path(workdir or scratch), labels.get("test"))
         if job.prefix:
-            _write_features(job, configs[tasks[0]], labels)
+            _write_features(job, by_task[tasks[0]], labels)
 
 
-def _classify(job: Job, configs: dict[str, ConfigDict], folder: Path, gold: np.ndarray | None) -> np.ndarray:
+def _classify(job: Job, by_task: dict[str, Settings], folder: Path, gold: np.ndarray | None) -> np.ndarray:
     """Reports on every classifier, and returns the last one's predictions."""
-    folders = {task: Workdir(folder / task if len(configs) > 1 else folder) for task in configs}
-    results = {task: train_and_evaluate(config, folders[task].path) for task, config in configs.items()}
+    folders = {task: Workdir(folder / task if len(by_task) > 1 else folder) for task in by_task}
+    results = {task: train_and_evaluate(settings, folders[task].path) for task, settings in by_task.items()}
     report = ""
     for each in job.classifiers:
         workdir = folders[each.task]
@@ -71,13 +70,15 @@ def _classify(job: Job, configs: dict[str, ConfigDict], folder: Path, gold: np.n
     return predicted
 
 
-def _write_features(job: Job, config: ConfigDict, labels: dict[str, np.ndarray]) -> None:
-    store = prepare(config)
+def _write_features(job: Job, settings: Settings, labels: dict[str, np.ndarray]) -> None:
+    store = prepare(settings)
     if "csv" in job.formats:
-        Csv().check(sum(len(split.labels) for split in store.splits.values()), store.blocks, config.limits)
+        Csv().check(sum(len(split.labels) for split in store.splits.values()), store.blocks, settings.limits.to_dict())
     labels = {name: labels.get(name, np.zeros(len(split.labels))) for name, split in store.splits.items()}
     classes = np.unique(np.concatenate(list(labels.values()))).tolist()
-    scalings = {block: fit_scaling(store.splits["train"].matrix(block), block, config.model) for block in store.blocks}
+    scalings = {
+        block: fit_scaling(store.splits["train"].matrix(block), block, settings.model) for block in store.blocks
+    }
     for name, split in store.splits.items():
         blocks = [scaled(split.matrix(block), scaling) for block, scaling in scalings.items()]
         matrix = sparse.csr_array(side_by_side(blocks))

@@ -10,13 +10,14 @@ import numpy as np
 
 from lingtext.classifier import Classifier
 from lingtext.commands.flags import input_for, listed, model_from, output_for
-from lingtext.data.files import positions
-from lingtext.data.files.writers import write_delimited, write_xlsx
+from lingtext.core.errors import UserError
+from lingtext.core.parallel import in_parallel
+from lingtext.core.progress import progress
+from lingtext.core.settings import Task
+from lingtext.core.storage import replacing
 from lingtext.data.sources import Source
-from lingtext.errors import UserError
-from lingtext.parallel import in_parallel
-from lingtext.progress import progress
-from lingtext.storage import replacing
+from lingtext.files import positions
+from lingtext.files.writers import write_delimited, write_xlsx
 
 
 class _Block(NamedTuple):
@@ -76,7 +77,7 @@ def _predictions(
     block: _Block, model: Classifier, top_k: int | None, threshold: float | None
 ) -> Iterator[tuple[Sequence[str], dict[str, Any]]]:
     """Each row's kept cells, and its own part of a JSON line."""
-    labels, several = model.labels, model.config.task == "multilabel"
+    labels, several = model.labels, model.settings.task == Task.MULTILABEL
     order = np.argsort(-block.values, kind="stable")[:, :top_k].tolist()
     for values, ranked, *cells in zip(block.values.tolist(), order, *block.cells, strict=True):
         if not labels:
@@ -92,7 +93,7 @@ def _predictions(
 
 
 def _as_json(block: _Block, model: Classifier, top_k: int | None, threshold: float | None) -> Iterator[str]:
-    if block.names or top_k or threshold or model.config.task != "classification":
+    if block.names or top_k or threshold or model.settings.task != Task.CLASSIFICATION:
         for cells, own in _predictions(block, model, top_k, threshold):
             yield json.dumps(dict(zip(_apart(block.names, own), cells, strict=True)) | own) + "\n"
         return
@@ -114,7 +115,7 @@ def _as_table(
     """The input's columns, the prediction, and with `top_k` each of the likeliest labels and its probability."""
     names = next(blocks).names
     own = {"classification": ["predicted_label", "probability"], "multilabel": ["predicted_labels"]}
-    titles = own.get(model.config.task, ["predicted_value"])
+    titles = own.get(model.settings.task, ["predicted_value"])
     titles += [
         f"{part}_{i + 1}" for i in range(min(top_k or 0, len(model.labels))) for part in ("label", "probability")
     ]
@@ -124,7 +125,7 @@ def _as_table(
             first = [line["label"], round(max(line["probabilities"].values()), 6)]
         else:
             first = [
-                line["value"] if "value" in line else (model.config.data.label_separator or "; ").join(line["labels"])
+                line["value"] if "value" in line else (model.settings.data.label_separator or "; ").join(line["labels"])
             ]
         likeliest = line["probabilities"].items() if top_k else ()
         yield [*cells, *first, *(cell for label, value in likeliest for cell in (label, round(value, 6)))]

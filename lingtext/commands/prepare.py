@@ -1,7 +1,7 @@
 """lingtext prepare: downloads and extracts, so that training can start at once and offline."""
 
 from lingtext.commands.flags import config_from
-from lingtext.training.run import prepare
+from lingtext.workflow.run import prepare
 
 
 def run(config: str | None, overrides: dict[str, str], **data: str | None) -> None:

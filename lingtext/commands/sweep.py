@@ -6,9 +6,9 @@ from typing import Any
 from lingtext.commands.flags import config_from
 from lingtext.commands.train import closing_table
 from lingtext.config import identity
-from lingtext.errors import UserError
-from lingtext.report.pages import format_score
-from lingtext.storage import digest
+from lingtext.core.errors import UserError
+from lingtext.core.storage import digest
+from lingtext.evaluation.metrics import format_score
 from lingtext.sweeps.ranking import describe
 from lingtext.sweeps.sweep import sweep
 
@@ -27,7 +27,7 @@ def run(
             raise UserError(f"--over is {given!r}, but must be KEY=VALUES, as in train.learning_rate=0.01,0.1.")
         overrides = overrides | {f"sweep.over.{key}": values}
     settings = config_from(config, overrides, **flags)
-    name = digest([identity(settings), settings.sweep.over.to_dict()])[:8]
+    name = digest([identity(settings), settings.sweep.over])[:8]
     workdir = workdir or f"runs/{Path(config or 'default').stem}-sweep-{name}"
     ranking = sweep(settings, workdir, shard or "1/1")
     print(_table(ranking, Path(workdir)) if ranking else f"Shard {shard} has ended. The last to end ranks the trials.")

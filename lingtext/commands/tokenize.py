@@ -4,15 +4,15 @@ import json
 
 from lingtext import config as configs
 from lingtext.commands.flags import keys_of, required
-from lingtext.data.shards import resized
 from lingtext.data.sources import Source
 from lingtext.data.splits import training_texts
+from lingtext.files.rows import resized
 from lingtext.text.tokenizers import tokenizer_for
 
 
 def run(config: str | None, overrides: dict[str, str], input: str | None, **flags: str | None) -> None:
     given = keys_of(flags) | overrides
-    settings = configs.load(config, given) if config else configs.resolve({}, given)
+    settings = configs.settings_of(configs.load(config, given)) if config else configs.settings_of({}, given)
     tokenizer = tokenizer_for(settings.text)
     tokenizer.fit(training_texts(settings))
     source = Source.under(settings, required(input, "input"), labelled=False)

@@ -5,8 +5,8 @@ from typing import Any
 
 from lingtext.commands.flags import config_from
 from lingtext.config import default_workdir
-from lingtext.report.pages import format_score, metrics_in
-from lingtext.training.run import train_and_evaluate
+from lingtext.evaluation.metrics import format_score, metrics_in
+from lingtext.workflow.run import train_and_evaluate
 
 
 def run(config: str | None, overrides: dict[str, str], workdir: str | None, **data: str | None) -> None:

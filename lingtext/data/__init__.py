@@ -1,1 +1,1 @@
-"""From published corpora and users' files to batches."""
+"""Where rows come from: published corpora and their downloads, users' files, and the splits of either."""

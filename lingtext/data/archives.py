@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from lingtext.errors import UserError
-from lingtext.limits import Unpacking
+from lingtext.core.errors import UserError
+from lingtext.core.limits import Unpacking
 
 ARCHIVES = (".zip", ".tgz", ".tar.gz", ".tar")
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-import lingtext
-from lingtext.errors import UserError
-from lingtext.progress import progress
+from lingtext.core.errors import UserError
+from lingtext.core.progress import progress
+from lingtext.core.version import __version__
 
 if TYPE_CHECKING:
     import requests
@@ -118,7 +118,7 @@ def _request(url: str, start: int) -> requests.Response:
     import requests
     from urllib3.exceptions import MaxRetryError
 
-    headers = {"User-Agent": f"lingtext/{lingtext.__version__}", "Accept-Encoding": "identity"}
+    headers = {"User-Agent": f"lingtext/{__version__}", "Accept-Encoding": "identity"}
     if start:
         headers["Range"] = f"bytes={start}-"
     try:

@@ -7,20 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from lingtext.errors import UserError
-from lingtext.storage import read_json
+from lingtext.core.errors import UserError, import_extra
+from lingtext.core.storage import read_json
 
 _FILES = ("config.json", "tokenizer.json", "model.safetensors")
 _FAMILIES = ("bert", "roberta", "xlm-roberta", "camembert")
 _LINEAR = {"mix": "attention.output.dense", "up": "intermediate.dense", "down": "output.dense"}
 _NORMS = {"mix": "attention.output.LayerNorm", "down": "output.LayerNorm"}
-
-
-def import_extra(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError:
-        raise UserError(f"An encoder needs {name}. Install the extra: pip install '.[encoder]'") from None
 
 
 def encoder_files(name: str) -> list[Path]:

@@ -14,11 +14,11 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock
 
-from lingtext.cache import cache_dir
+from lingtext.core.cache import cache_dir
+from lingtext.core.errors import UserError
+from lingtext.core.storage import digest, file_digest
 from lingtext.data.archives import ARCHIVES, unpack
 from lingtext.data.downloads import DownloadError, UnreachableError, download, mirrored
-from lingtext.errors import UserError
-from lingtext.storage import digest, file_digest
 
 log = logging.getLogger(__name__)
 

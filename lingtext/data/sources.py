@@ -11,20 +11,17 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from ml_collections import ConfigDict
 
-from lingtext.data import files, parallel_files, tfds_sets
+from lingtext import files
+from lingtext.core.errors import UserError, notice
+from lingtext.core.limits import check_length
+from lingtext.core.settings import DEFAULTS, Settings
+from lingtext.core.storage import digest, file_digest
+from lingtext.data import tfds_sets
 from lingtext.data.corpora import CORPORA, PublishedCorpus
-from lingtext.data.files import Table
 from lingtext.data.resources import Resource
-from lingtext.data.shards import rows_of
-from lingtext.defaults import DEFAULTS
-from lingtext.errors import UserError, notice
-from lingtext.limits import check_length
-from lingtext.storage import digest, file_digest
-
-# The text, the label, and then a cell for each of the source's further columns.
-Row = tuple[str, ...]
+from lingtext.files import RowStream, parallel_files
+from lingtext.files.rows import Row, rows_of
 
 _DEMO = {f"demo:{split}": Path(__file__).parent / "demo" / f"{split}.tsv" for split in ("train", "dev", "test")}
 
@@ -39,12 +36,12 @@ class Source:
     longest: int = DEFAULTS["limits"]["text_characters"]
 
     @classmethod
-    def under(cls, config: ConfigDict, name: str, columns: Sequence[str] = (), labelled: bool = True) -> Source:
+    def under(cls, settings: Settings, name: str, columns: Sequence[str] = (), labelled: bool = True) -> Source:
         """With the columns and the dialect of a config's `data` group."""
-        data = config.data
+        data = settings.data
         delimiter = "\t" if data.delimiter in ("tab", "\\t") else data.delimiter
         dialect = files.Dialect(data.encoding, delimiter, data.quotes, data.sheet)
-        return cls(name, data.text, data.label if labelled else "", columns, dialect, config.limits.text_characters)
+        return cls(name, data.text, data.label if labelled else "", columns, dialect, settings.limits.text_characters)
 
     def __post_init__(self) -> None:
         corpus, colon, splits = self.name.partition(":")
@@ -125,7 +122,7 @@ class Source:
                 lengths = pc.utf8_length(column).to_numpy()
                 check_length(f"{self.name}: row {before + lengths.argmax() + 1:,}", lengths.max(), self.longest)
 
-    def _tables(self) -> Iterator[tuple[Table, Sequence[int]]]:
+    def _tables(self) -> Iterator[tuple[RowStream, Sequence[int]]]:
         """Each file, and where its text, label and further columns are."""
         wanted = [*self.text, *filter(None, [self.label]), *self.columns]
         if self._pattern:
@@ -133,15 +130,15 @@ class Source:
                 table = files.read_table(path, wanted, len(self.text), self.dialect)
                 yield table, files.positions(path, table.header, wanted)
         elif corpus := self.corpus:
-            table = Table(("text", "label"), (pair for split in self._splits for pair in corpus.read(split)))
+            table = RowStream(("text", "label"), (pair for split in self._splits for pair in corpus.read(split)))
             yield (
                 table,
                 files.positions(self.name, table.header, ["text", *["label"] * bool(self.label), *self.columns]),
             )
         elif self.name.startswith("tfds:"):
-            yield Table(wanted, tfds_sets.read(self.name, wanted)), range(len(wanted))
+            yield RowStream(wanted, tfds_sets.read(self.name, wanted)), range(len(wanted))
         else:
-            yield Table(wanted, parallel_files.read_rows(self.name, wanted, self.dialect)), range(len(wanted))
+            yield RowStream(wanted, parallel_files.read_rows(self.name, wanted, self.dialect)), range(len(wanted))
 
     def tables(self) -> Iterator[pa.Table]:
         """Every row, with a label or not, in the columns of a Row."""

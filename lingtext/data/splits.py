@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from ml_collections import ConfigDict
 
-from lingtext.data.labels import Labels, loosely
+from lingtext.core.errors import UserError, notice
+from lingtext.core.parallel import in_parallel
+from lingtext.core.progress import rows_progress
+from lingtext.core.settings import DataSettings, Settings, Task
 from lingtext.data.overlap import Sieve
-from lingtext.data.shards import Spool, chosen, first_rows, resized
 from lingtext.data.sources import Source
-from lingtext.errors import UserError, notice
-from lingtext.parallel import in_parallel
-from lingtext.progress import rows_progress
+from lingtext.evaluation.labels import Labels, loosely
+from lingtext.files.rows import Spool, chosen, first_rows, resized
 from lingtext.text.hashing import hash_strings
 
 # The keys of `data` that decide which of train's rows go where.
@@ -32,23 +32,23 @@ _SPLIT_NAMES |= dict.fromkeys(("dev", "development", "val", "valid", "validation
 _MOST_DEV_ROWS = 50_000
 
 
-def sources(config: ConfigDict, columns: Sequence[str] = ()) -> dict[str, Source]:
+def sources(settings: Settings, columns: Sequence[str] = ()) -> dict[str, Source]:
     """The splits that the config names, train first."""
-    data = config.data
+    data = settings.data
     names = {"train": data.train, "dev": data.dev, "test": data.test, **data.more_tests, "predict": data.predict}
-    return {split: Source.under(config, name, columns, split != "predict") for split, name in names.items() if name}
+    return {split: Source.under(settings, name, columns, split != "predict") for split, name in names.items() if name}
 
 
 def read_splits(
-    config: ConfigDict, columns: Sequence[str] = (), scratch: Path | None = None
+    settings: Settings, columns: Sequence[str] = (), scratch: Path | None = None
 ) -> dict[str, Iterator[pa.Table]]:
     """Each split's rows, train first. With data.weight, train and a dev set drawn from it end in that column."""
-    data, named = config.data, sources(config, columns)
+    data, named = settings.data, sources(settings, columns)
     whole = dataclasses.replace(named.pop("train"), columns=[*columns, *filter(None, [data.weight])])
     splits: dict[str, Iterable[pa.Table]] = {"train": whole.labelled()}
     if data.split or data.fold or data.test_share or (data.dev_share and not data.dev):
-        spool, by_class = Spool(scratch), config.task == "classification"
-        keys = _read_keys(whole, data, spool, Labels(config, whole.name) if by_class else None)
+        spool, by_class = Spool(scratch), settings.task == Task.CLASSIFICATION
+        keys = _read_keys(whole, data, spool, Labels(settings, whole.name) if by_class else None)
         parts = _assign(whole, keys, data, by_class)
         splits["train"] = chosen(spool, parts == _TRAIN, 2 + len(whole.columns))
         for name, part in (("dev", _DEV), ("test", _TEST)):
@@ -73,15 +73,15 @@ def _deduplicated(train: Iterable[pa.Table], held_out: Sequence[Iterable[pa.Tabl
     notice("Left out of train: {copies:,} copies, and {held_out:,} texts that are held out.".format(**sieve.left_out))
 
 
-def training_texts(config: ConfigDict) -> Iterator[str]:
+def training_texts(settings: Settings) -> Iterator[str]:
     """For a tokenizer to learn from. Nothing is read unless it asks."""
-    if not config.data.train:
+    if not settings.data.train:
         raise UserError("This tokenizer learns from the training texts, so data.train must name them.")
-    for table in read_splits(config)["train"]:
+    for table in read_splits(settings)["train"]:
         yield from table["text"].to_pylist()
 
 
-def _assign(source: Source, keys: dict[str, np.ndarray], data: ConfigDict, by_class: bool) -> np.ndarray:
+def _assign(source: Source, keys: dict[str, np.ndarray], data: DataSettings, by_class: bool) -> np.ndarray:
     """int8 [rows]: _TRAIN, _DEV or _TEST."""
     parts = keys.get("split", np.zeros(len(keys["label"]), np.int8))
     # A unit is the rows that must stay on one side.
@@ -130,9 +130,9 @@ def _assign(source: Source, keys: dict[str, np.ndarray], data: ConfigDict, by_cl
     return parts
 
 
-def _read_keys(source: Source, data: ConfigDict, spool: Spool, classes: Labels | None) -> dict[str, np.ndarray]:
+def _read_keys(source: Source, data: DataSettings, spool: Spool, classes: Labels | None) -> dict[str, np.ndarray]:
     """[rows] each: hashes of the "label" and the "unit", and any "split" and "date". The rows go into `spool`."""
-    named = {key: data[key] for key in ("split", "group", "date") if data[key]}
+    named = {key: column for key in ("split", "group", "date") if (column := getattr(data, key))}
     readers = {
         "label": loosely,
         "split": lambda cell: _split_of(source, cell),
@@ -171,7 +171,7 @@ def _split_of(source: Source, cell: str) -> int:
     return _SPLIT_NAMES[loosely(cell)]
 
 
-def _date_of(source: Source, cell: str, data: ConfigDict) -> float:
+def _date_of(source: Source, cell: str, data: DataSettings) -> float:
     """01/02/2024 is ambiguous, so any form but ISO's must be named."""
     try:
         if data.date_format:

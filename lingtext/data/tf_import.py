@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
 
 
 def import_tensorflow(if_absent: str) -> ModuleType:

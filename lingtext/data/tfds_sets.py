@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
-from lingtext import storage
+from lingtext.core import storage
+from lingtext.core.errors import UserError
 from lingtext.data.corpora import CORPORA, edition
 from lingtext.data.tf_import import as_numpy, import_tensorflow
-from lingtext.errors import UserError
 
 _SOURCE = re.compile(r"tfds:(\w+(?:/[^:]+)?(?::[\d*]+\.[\d*]+\.[\d*]+)?):([^:\[]+(?:\[.*)?)")
 

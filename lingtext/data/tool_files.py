@@ -3,9 +3,9 @@
 import importlib.util
 from pathlib import Path
 
+from lingtext.core.errors import UserError
+from lingtext.core.storage import file_digest
 from lingtext.data.resources import Resource, catalogue, fetch
-from lingtext.errors import UserError
-from lingtext.storage import file_digest
 from lingtext.text.lexicon import MEAN_PREFIX
 from lingtext.text.lexicon_formats import FORMATS
 from lingtext.text.tagger import TAGGERS

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from lingtext.errors import UserError, notice
+from lingtext.core.errors import UserError, notice
 from lingtext.features.extractor import EXTRACTORS, Extractor
 from lingtext.text.cells import parse_number
 from lingtext.text.corpus import Corpus

@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
-from lingtext.blocks import Block
-from lingtext.errors import UserError
-from lingtext.registry import Registry
-from lingtext.storage import write_json
+from lingtext.core.blocks import Block
+from lingtext.core.errors import UserError
+from lingtext.core.registry import Registry
+from lingtext.core.storage import write_json
 from lingtext.text.cells import not_a_formula
 
 _CHUNK = 1 << 20  # about how many values are turned into text at a time

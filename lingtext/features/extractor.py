@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from lingtext.errors import UserError
-from lingtext.registry import Registry
-from lingtext.storage import State
+from lingtext.core.errors import UserError
+from lingtext.core.registry import Registry
+from lingtext.core.storage import State
 from lingtext.text.corpus import Corpus
 
 

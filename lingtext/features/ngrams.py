@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
+from lingtext.core.parallel import in_parallel
 from lingtext.features.extractor import EXTRACTORS, Extractor, check_among, need_with
-from lingtext.parallel import in_parallel
 from lingtext.text.buckets import count_buckets
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.hashing import HashIndex

@@ -12,11 +12,13 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from lingtext.errors import UserError, naming
+from lingtext.core.errors import UserError, naming
+from lingtext.core.parallel import in_parallel
+from lingtext.core.settings import Options, TextSettings
+from lingtext.core.storage import are_alike, load_state, read_json, save_state, write_json
+from lingtext.features.backend import BackedExtractor, BlockBackend
 from lingtext.features.extractor import EXTRACTORS, Extractor
 from lingtext.features.surprisal import Scorer
-from lingtext.parallel import in_parallel
-from lingtext.storage import are_alike, load_state, read_json, save_state, write_json
 from lingtext.text import streams
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.lexicon import MEAN_PREFIX, Lexicon
@@ -36,9 +38,12 @@ _TOKENS_WORTH_THREADS = 20_000
 
 
 class Pipeline:
-    def __init__(self, text: Mapping[str, Any], features: Mapping[str, Mapping[str, Any]]) -> None:
-        """From a config's `text` and `features` groups."""
-        self.settings = {"text": dict(text), "features": {name: dict(block) for name, block in features.items()}}
+    def __init__(
+        self, text: TextSettings, features: Mapping[str, Options], backend: BlockBackend | None = None
+    ) -> None:
+        """The `backend` is needed to run an encoder, or to fit a block that a network learns."""
+        self.text = text
+        self.settings = {"text": text.to_dict(), "features": {name: dict(block) for name, block in features.items()}}
         self.tokenizer = tokenizer_for(text)
         self.extractors: dict[str, Extractor] = {}
         # The needs of each text column, where "" is the text itself.
@@ -47,6 +52,8 @@ class Pipeline:
         for name in sorted(features):
             options: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in features[name].items()}
             self.extractors[name] = extractor = EXTRACTORS[options.pop("extractor")](**options)
+            if backend and isinstance(extractor, BackedExtractor):
+                extractor.use(backend)
             with _naming(name, extractor):
                 extractor.check()
                 if extractor.text and extractor.kind == "token":
@@ -128,10 +135,11 @@ class Pipeline:
                 save_state(folder / "extractors" / name, extractor.state)
 
     @classmethod
-    def load(cls, folder: Path, blocks: Sequence[str] = ()) -> Pipeline:
+    def load(cls, folder: Path, blocks: Sequence[str] = (), backend: BlockBackend | None = None) -> Pipeline:
         """With only these blocks, or with all."""
         saved = read_json(folder / "pipeline.json")
-        pipeline = cls(saved["text"], {name: saved["features"][name] for name in blocks or saved["features"]})
+        features = {name: saved["features"][name] for name in blocks or saved["features"]}
+        pipeline = cls(TextSettings(**saved["text"]), features, backend)
         pipeline.tokenizer.state = load_state(folder / "tokenizer")
         for number, need in enumerate(saved["tools"]):
             kind, _, name = need.partition(":")

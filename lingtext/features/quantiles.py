@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
 from lingtext.features.extractor import EXTRACTORS
 from lingtext.features.ngrams import NgramCounter
 from lingtext.text.corpus import Corpus, Reiterable

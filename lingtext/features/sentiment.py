@@ -9,7 +9,7 @@ import numba
 import numpy as np
 import regex
 
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
 from lingtext.features.extractor import EXTRACTORS, Extractor
 from lingtext.text.corpus import Corpus
 from lingtext.text.lexicon import COLUMNS, LISTED, MEAN_PREFIX, UNIGRAM

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pyarrow.compute as pc
 
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
 from lingtext.features.extractor import EXTRACTORS, Extractor, check_among
 from lingtext.features.ngrams import count_distinct
 from lingtext.text.corpus import Corpus

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
+from lingtext.core.parallel import in_parallel
+from lingtext.core.storage import State
 from lingtext.features.extractor import EXTRACTORS, Extractor, check_among, need_with
-from lingtext.parallel import in_parallel
-from lingtext.storage import State
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.kneser_ney import estimate
 from lingtext.text.language_model import LanguageModel

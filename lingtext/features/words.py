@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
 from lingtext.features.extractor import EXTRACTORS, Extractor, need_with
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import HashIndex, hash_strings

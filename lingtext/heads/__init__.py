@@ -1,6 +1,10 @@
 """Heads, which learn labels from blocks. Importing a module registers its own."""
 
-from lingtext.heads import classic, networks, stack  # noqa: F401
+from lingtext.heads import (
+    flax_heads,  # noqa: F401
+    scikit_heads,  # noqa: F401
+    stack,  # noqa: F401
+)
 from lingtext.heads.ensemble import Ensemble, heads_of
 from lingtext.heads.head import HEADS, Examples, Head, MatrixHead, NetworkHead
 

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import optimize, sparse
 
+from lingtext.core.storage import State
 from lingtext.heads.head import Examples, linear_scores
 from lingtext.heads.losses import loss_and_slopes
-from lingtext.storage import State
 
 COSTS = (3.0, 30.0, 300.0)
 

@@ -2,9 +2,8 @@
 
 import dataclasses
 
-from ml_collections import ConfigDict
-
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
+from lingtext.core.settings import Settings, Task
 from lingtext.heads.head import HEADS, Head
 
 
@@ -34,11 +33,11 @@ class Ensemble(Head):
         return [name for name in self.heads if name not in self.members]
 
 
-def heads_of(config: ConfigDict) -> dict[str, Head]:
+def heads_of(settings: Settings) -> dict[str, Head]:
     """The config's heads by name, in the order of training. With none to train, the plain one for its task."""
-    named = {name: HEADS[options.pop("head")](**options) for name, options in config.heads.to_dict().items()}
+    named = {name: HEADS[options.pop("head")](**options) for name, options in settings.to_dict()["heads"].items()}
     ensembles = {name: head for name, head in named.items() if isinstance(head, Ensemble)}
-    plain = "regression" if config.task == "regression" else "softmax"
+    plain = "regression" if settings.task == Task.REGRESSION else "softmax"
     own = {name: head for name, head in named.items() if name not in ensembles} or {plain: HEADS[plain]()}
     savable, heads = [name for name, head in own.items() if getattr(head, "can_be_saved", True)], dict(own)
     for name, ensemble in ensembles.items():

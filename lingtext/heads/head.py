@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-from ml_collections import ConfigDict
 
-from lingtext.blocks import Block
-from lingtext.data.dataset import side_by_side
-from lingtext.errors import UserError
-from lingtext.registry import Registry
-from lingtext.storage import State
+from lingtext.core.blocks import Block
+from lingtext.core.errors import UserError
+from lingtext.core.registry import Registry
+from lingtext.core.settings import ModelSettings, TrainSettings
+from lingtext.core.storage import State
+from lingtext.features.values import side_by_side
 
 _OF_TRAIN = ("optimizer", "learning_rate", "batch_size", "max_epochs", "warmup_epochs", "decay_epochs")
 
@@ -30,7 +30,7 @@ class Head:
     def check(self) -> None:
         """Raises UserError for options that cannot work. It runs before any data loads."""
 
-    def blocks_among(self, blocks: Sequence[Block], model: ConfigDict) -> list[Block]:
+    def blocks_among(self, blocks: Sequence[Block], model: ModelSettings) -> list[Block]:
         return [block for block in blocks if block.is_read_by(model) and block.name in (self.blocks or [block.name])]
 
 
@@ -52,9 +52,9 @@ class NetworkHead(Head):
         if min(self.hidden, default=0) < 0 or not 0 <= self.dropout < 1:
             raise UserError("hidden must be positive sizes, and dropout at least 0 and below 1.")
 
-    def training(self, train: ConfigDict) -> ConfigDict:
+    def training(self, train: TrainSettings) -> TrainSettings:
         own = {key: value for key, value in vars(self).items() if key in _OF_TRAIN and value}
-        return ConfigDict(train.to_dict() | own)
+        return dataclasses.replace(train, **own)
 
     @property
     def candidates(self) -> list[dict[str, Any]]:
@@ -111,7 +111,7 @@ class MatrixHead(Head):
         self.chosen: dict[str, Any] = {}
         self.seed = 0
 
-    def blocks_among(self, blocks: Sequence[Block], model: ConfigDict) -> list[Block]:
+    def blocks_among(self, blocks: Sequence[Block], model: ModelSettings) -> list[Block]:
         """A tuned encoder is part of a network, so it is left to the Flax heads."""
         return [block for block in super().blocks_among(blocks, model) if block.kind != "pieces"]
 

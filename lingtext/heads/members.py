@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from lingtext.core.parallel import in_parallel
 from lingtext.heads.solver import LinearModels
-from lingtext.parallel import in_parallel
 
 _MODELS_AT_A_TIME = 80  # bounds the memory that many classes take
 _SMOOTHING = 0.1  # of a typical value

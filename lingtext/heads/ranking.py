@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from lingtext.blocks import Block
-from lingtext.data.dataset import Features
+from lingtext.core.blocks import Block
+from lingtext.features.values import Features
 
 _DENSE_ROWS = 10_000
 

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
+from lingtext.core.parallel import in_parallel
+from lingtext.core.progress import progress
 from lingtext.heads.blend import Blend, fit_blend, held_out_loss
 from lingtext.heads.head import HEADS, Examples, MatrixHead, linear_scores
 from lingtext.heads.members import Margins, naive_bayes
-from lingtext.parallel import in_parallel
-from lingtext.progress import progress
 
 
 class _Member(NamedTuple):

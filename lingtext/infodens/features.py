@@ -4,7 +4,7 @@ import dataclasses
 import re
 from typing import Any
 
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
 from lingtext.infodens.ini import Ini, parse_arguments
 
 _SURFACE = {"1": "word_length", "10": "length", "11": "type_token_ratio"}

@@ -7,8 +7,8 @@ import logging
 from pathlib import Path
 from typing import Any, NoReturn
 
-from lingtext.errors import UserError
-from lingtext.storage import open_text
+from lingtext.core.errors import UserError
+from lingtext.core.storage import open_text
 
 log = logging.getLogger(__name__)
 

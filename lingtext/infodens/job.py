@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from lingtext import config as configs
-from lingtext.errors import UserError, naming
+from lingtext.core.errors import UserError, naming
+from lingtext.core.settings import Settings
+from lingtext.core.storage import file_digest
 from lingtext.infodens.features import Feature, Translator
 from lingtext.infodens.ini import Ini, parse_arguments
-from lingtext.storage import file_digest
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +37,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
 
 
 @dataclasses.dataclass
-class Classifier:
+class IniClassifier:
     name: str  # INFODENS's
     head: str  # its name in our config
     task: str
@@ -53,7 +52,7 @@ class Job:
         self.predicts = "predict file" in self.settings
         self.held_out = "predict" if self.predicts else "test" if "test file" in self.settings else None
         self.threads, self.count = 0, len(inis)
-        self.classifiers: list[Classifier] = []
+        self.classifiers: list[IniClassifier] = []
         self._translator = Translator()
         self._texts = self._files_of(inis[0])
         for number, ini in enumerate(inis):
@@ -78,7 +77,7 @@ class Job:
         if not (self.classifiers or self.prefix):
             raise UserError("There is nothing to do. List [Classifiers], or set 'output features' in [Output].")
 
-    def config(self, task: str, overrides: dict[str, str]) -> ConfigDict:
+    def run_settings(self, task: str, overrides: dict[str, str]) -> Settings:
         """With the classifiers that are for this task."""
         data = {"train": self._source(0, "train classes"), "dev_share": 0.0}
         if self.held_out:
@@ -93,7 +92,7 @@ class Job:
             "train": {"optimizer": "adam", "learning_rate": 0.001, "l2": 0.0},
             "log": {"tensorboard": False},
         }
-        return configs.resolve(values, overrides)
+        return configs.settings_of(values, overrides)
 
     def _source(self, side: int, labels: str) -> str:
         """Parallel files, for train (0) or test (1)."""
@@ -133,7 +132,7 @@ class Job:
             with naming(name):
                 self.classifiers.append(self._classifier(name, line))
 
-    def _classifier(self, name: str, line: str) -> Classifier:
+    def _classifier(self, name: str, line: str) -> IniClassifier:
         if name not in _CLASSIFIERS:
             raise UserError(f"there is no such classifier. The names are {', '.join(_CLASSIFIERS)}.")
         options, stem = _CLASSIFIERS[name]
@@ -149,4 +148,4 @@ class Job:
         if name != "Keras_MLP":
             options["joblib"] = saved_as
         task = "regression" if name == "SVR_linear" else "classification"
-        return Classifier(name, f"c{len(self.classifiers):02}_{name}", task, options, saved_as)
+        return IniClassifier(name, f"c{len(self.classifiers):02}_{name}", task, options, saved_as)

@@ -9,18 +9,19 @@ import numpy as np
 from scipy import sparse, stats
 from sklearn import metrics
 
+from lingtext.core.settings import Task
+from lingtext.core.storage import replacing
 from lingtext.features.exports import Libsvm, Table, in_chunks
 from lingtext.features.extractor import Extractor
 from lingtext.infodens.features import NGRAM_KINDS
-from lingtext.infodens.job import Classifier, Job
-from lingtext.storage import replacing
+from lingtext.infodens.job import IniClassifier, Job
 
 
-def report_block(classifier: Classifier, gold: np.ndarray | None, predicted: np.ndarray, ranking: Any) -> str:
+def report_block(classifier: IniClassifier, gold: np.ndarray | None, predicted: np.ndarray, ranking: Any) -> str:
     """With what follows it: a blank line, unless it ends in a ranking."""
     if gold is None:
         lines = [f"Predicted with classifier: {classifier.name}"]
-    elif classifier.task == "regression":
+    elif classifier.task == Task.REGRESSION:
         with warnings.catch_warnings(action="ignore"):  # constant values have no correlation, which shows as nan
             pearson = tuple(map(float, stats.pearsonr(gold, predicted))) if len(gold) > 1 else (np.nan, np.nan)
         errors = predicted - gold

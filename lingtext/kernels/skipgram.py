@@ -63,7 +63,7 @@ class Skipgram:
 
 
 @numba.njit(cache=True, nogil=True, inline="always")
-def _draw(state: np.ndarray) -> int:
+def _draw(state: np.ndarray) -> np.int64:
     """Advances a linear congruential generator, and returns its top 32 bits."""
     state[0] = state[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
     return np.int64(state[0] >> np.uint64(32))

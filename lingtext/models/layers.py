@@ -9,7 +9,7 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from lingtext.blocks import Bag, Block
+from lingtext.core.blocks import Bag, Block
 from lingtext.models.convolution import product
 from lingtext.models.forms import convolve_and_pool
 
@@ -22,7 +22,7 @@ class Training(NamedTuple):
     dtype: Any  # of the factors in matrix products
 
 
-class Table(nnx.Variable):
+class Embedding(nnx.Variable):
     """[ids, size]. Trained, but only in the rows that a step reads."""
 
 
@@ -35,14 +35,14 @@ def _glorot(random: np.random.Generator, *shape: int) -> np.ndarray:
     return random.uniform(-limit, limit, shape).astype(np.float32)
 
 
-def random_table(random: np.random.Generator, ids: int, size: int, limit: float, start: np.ndarray | None) -> Table:
+def random_table(random: np.random.Generator, ids: int, size: int, limit: float, start: np.ndarray | None) -> Embedding:
     """Rows that `start` lacks are uniform within `limit`."""
     table = np.zeros((ids, size), np.float32)
     if limit:
         random.random(dtype=np.float32, out=table)
         table -= 0.5
         table *= 2 * limit
-    return Table(table if start is None else np.where(np.isnan(start), table, start))
+    return Embedding(table if start is None else np.where(np.isnan(start), table, start))
 
 
 class Scaler(nnx.Module):

@@ -9,12 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
-from ml_collections import ConfigDict
 
-from lingtext.blocks import Bag, Batch, Block
-from lingtext.config import block_settings
+from lingtext.core.blocks import Bag, Batch, Block
+from lingtext.core.settings import Settings
 from lingtext.models.encoder import Architecture, Encoder
-from lingtext.models.layers import Linear, PooledConvolution, Scaler, Table, Training, dropout, random_table
+from lingtext.models.layers import Embedding, Linear, PooledConvolution, Scaler, Training, dropout, random_table
 
 # {"tables": ..., "params": ..., "fixed": ...}, as nested dicts of arrays.
 Weights = dict[str, Any]
@@ -32,7 +31,7 @@ class Entry(NamedTuple):
 class Network(nnx.Module):
     def __init__(
         self,
-        config: ConfigDict,
+        settings: Settings,
         blocks: Sequence[Block],
         sizes: Sequence[int],
         hidden_dropout: bool = False,
@@ -43,7 +42,7 @@ class Network(nnx.Module):
         `start` has each block's `shift` and `scale`, or the `table` that it starts from. Leave it out where saved
         weights will replace these.
         """
-        model, size, random = config.model, config.vectors.size, np.random.default_rng(config.seed)
+        model, size, random = settings.model, settings.vectors.size, np.random.default_rng(settings.seed)
         self.blocks = tuple(blocks)
         self.has_dropout = (model.dropout > 0, hidden_dropout)
         per_token = sum(size if b.kind == "ids" else b.width for b in blocks if b.kind in ("ids", "token"))
@@ -52,9 +51,9 @@ class Network(nnx.Module):
         entries, inputs, bags = [], [pooled, *sizes[:-1]], [0] * len(sizes)
         for block in blocks:
             if block.kind in ("dense", "sparse", "pieces"):
-                own = block_settings(model, block.name)
-                layer = min(own["layer"], len(sizes) - 1) if own["layer"] >= 0 else len(sizes) - 1
-                entries.append(Entry(block.name, layer, own["embedding"] if block.kind == "sparse" else block.width))
+                own = model.block(block.name)
+                layer = min(own.layer, len(sizes) - 1) if own.layer >= 0 else len(sizes) - 1
+                entries.append(Entry(block.name, layer, own.embedding if block.kind == "sparse" else block.width))
                 inputs[layer] += entries[-1].size
                 bags[layer] += 0 if entries[-1].size else block.width
         self.entries = tuple(entries)
@@ -148,7 +147,7 @@ class Network(nnx.Module):
 
 def split(network: Network) -> tuple[nnx.GraphDef, Weights]:
     """The structure, and the weights as plain dicts, which jit, Optax and Orbax all take as they are."""
-    structure, tables, params, fixed = nnx.split(network, Table, nnx.Param, ...)
+    structure, tables, params, fixed = nnx.split(network, Embedding, nnx.Param, ...)
     plain_tables = nnx.to_pure_dict(tables).get("tables", {})
     return structure, {"tables": plain_tables, "params": nnx.to_pure_dict(params), "fixed": nnx.to_pure_dict(fixed)}
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lingtext.data.store import Store
-from lingtext.models.wiring import Convolution, Wiring
-from lingtext.report.explaining import Trace
+from lingtext.core.settings import Task
+from lingtext.extraction.store import Store
+from lingtext.inference.explaining import Trace
+from lingtext.inference.forward import Convolution, Wiring
 
 # Every run pays for this, so the sample is small where a convolution or an encoder has to be traced.
 _MOST_ROWS, _MOST_TOKENS = 3000, 12_000
@@ -16,7 +17,7 @@ _SHOWN = 10
 
 
 def analyse(
-    wiring: Wiring, store: Store, split: str, task: str, score: Callable[[np.ndarray, np.ndarray], float | None]
+    wiring: Wiring, store: Store, split: str, task: Task, score: Callable[[np.ndarray, np.ndarray], float | None]
 ) -> dict[str, Any]:
     """`score` gives the run's metric from gold labels and outputs."""
     held_out = store.splits[split]

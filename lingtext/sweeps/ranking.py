@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
+from lingtext.core.storage import read_json, write_json
+from lingtext.evaluation.metrics import PERCENTAGES, merit
 from lingtext.report.charts import dot_plot
-from lingtext.report.pages import PERCENTAGES, write_page
-from lingtext.storage import read_json, write_json
+from lingtext.report.html import write_page
 from lingtext.sweeps.trials import Trial
-from lingtext.training.metrics import merit
-from lingtext.training.run import train_and_evaluate
+from lingtext.workflow.run import train_and_evaluate
 
 _MOST_PLOTTED = 40
 
@@ -74,4 +74,4 @@ def score_on_test(trial: Trial, target: Path) -> dict[str, Any]:
         shutil.rmtree(target, ignore_errors=True)
         shutil.copytree(trial.folder, target, ignore=shutil.ignore_patterns("results.json"))
         write_json(source, trial.name)
-    return train_and_evaluate(trial.config(), target)
+    return train_and_evaluate(trial.settings(), target)

@@ -4,7 +4,7 @@ import logging
 import os
 from typing import Any
 
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
 from lingtext.sweeps.trials import Trial, run_trial
 
 

@@ -8,10 +8,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from lingtext import config as configs
-from lingtext.errors import UserError, naming
+from lingtext.core.errors import UserError, naming
+from lingtext.core.settings import Settings
 
 # A value for each swept key.
 Setting = dict[str, Any]
@@ -29,13 +28,13 @@ class Range:
 
 
 class Space:
-    def __init__(self, config: ConfigDict) -> None:
-        self._seed, budget = config.seed, config.sweep
+    def __init__(self, settings: Settings) -> None:
+        self._seed, budget = settings.seed, settings.sweep
         self.axes: dict[str, list | Range] = {}
-        for key, given in configs.flatten(budget.over.to_dict()).items():
+        for key, given in configs.flatten(budget.over).items():
             with naming(f"The sweep over {key}"):
-                self.axes[key] = _axis(config, key, given)
-        seeds = self.axes.pop("seed", [config.seed + i for i in range(budget.seeds)])
+                self.axes[key] = _axis(settings, key, given)
+        seeds = self.axes.pop("seed", [settings.seed + i for i in range(budget.seeds)])
         if isinstance(seeds, Range):
             raise UserError("Seeds are listed, or counted with --seeds. They cannot be a range.")
         self.seeds = seeds
@@ -93,13 +92,13 @@ class Space:
             study.sampler = optuna.samplers.RandomSampler((seed := seed + 1) % 2**32)  # its best guess was tried
 
 
-def _axis(config: ConfigDict, key: str, given: Any) -> list | Range:
+def _axis(settings: Settings, key: str, given: Any) -> list | Range:
     if key == "task" or key.startswith(("sweep.", "hosts.", "log.")):
         raise UserError("it must be the same in every trial.")
 
     def typed(value: Any) -> Any:
         """As the config would hold it, and as JSON would give it back."""
-        value = functools.reduce(dict.get, key.split("."), configs.resolve(config.to_dict(), {key: value}).to_dict())  # type: ignore[arg-type]
+        value = functools.reduce(dict.get, key.split("."), configs.resolve(settings.to_dict(), {key: value}).to_dict())  # type: ignore[arg-type]
         return _with_lists(value)
 
     if isinstance(given, str):

@@ -13,19 +13,19 @@ from filelock import FileLock
 from ml_collections import ConfigDict
 
 from lingtext import config as configs
-from lingtext.data.store import input_digests
-from lingtext.errors import UserError
-from lingtext.report.pages import format_score
-from lingtext.storage import read_json, read_versioned, write_json
+from lingtext.core.errors import UserError
+from lingtext.core.settings import Settings
+from lingtext.core.storage import read_json, read_versioned, write_json
+from lingtext.evaluation.metrics import format_score, metric_of
+from lingtext.extraction.store import input_digests
+from lingtext.inference.workdir import Workdir
 from lingtext.sweeps.ranking import conclude, standings
 from lingtext.sweeps.ray_workers import RayWorkers
 from lingtext.sweeps.space import Space
 from lingtext.sweeps.trials import Trial
 from lingtext.sweeps.workers import LocalWorkers
-from lingtext.training.metrics import metric_of
-from lingtext.training.run import prepare, ready
 from lingtext.training.stopping import stopping_on_sigterm
-from lingtext.training.workdir import Workdir
+from lingtext.workflow.run import prepare, ready
 
 log = logging.getLogger(__name__)
 
@@ -33,18 +33,18 @@ FORMAT = 1
 _EXTRACTION = ("data.", "text.", "vectors.", "features.", "start_from", "plugins", "pretrain.", "distil.")
 
 
-def sweep(config: ConfigDict, workdir: str | Path, shard: str = "1/1") -> dict[str, Any] | None:
+def sweep(config: ConfigDict | Settings, workdir: str | Path, shard: str = "1/1") -> dict[str, Any] | None:
     """Runs or resumes the sweep that `config.sweep` describes, or shard I/N of it.
 
     Returns what ranking.json holds, or None while other shards have yet to end.
     """
-    config, folder = ready(config), Path(workdir).absolute()
-    space, (own, shards) = Space(config), _parse_shard(shard)
-    if not (config.data.dev or config.data.dev_share or config.data.split):
+    settings, folder = ready(config), Path(workdir).absolute()
+    space, (own, shards) = Space(settings), _parse_shard(shard)
+    if not (settings.data.dev or settings.data.dev_share or settings.data.split):
         raise UserError("A sweep ranks its trials on dev, and there is no dev set. Set data.dev or data.dev_share.")
-    if config.hosts.count > 1:
+    if settings.hosts.count > 1:
         raise UserError("Each trial of a sweep runs on one host. Use --ray or --shard for several machines.")
-    _claim(folder, config, space)
+    _claim(folder, settings, space)
     log.info("Work folder: %s", folder)
     # This process extracts and scores, and must leave the GPUs' memory to the workers.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -52,17 +52,17 @@ def sweep(config: ConfigDict, workdir: str | Path, shard: str = "1/1") -> dict[s
     def note_of(number: int) -> Path:
         return folder / "shards" / f"{number}-of-{shards}" / "shard.json"
 
-    budget = [config.sweep.trials, config.sweep.minutes, space.seeds]
+    budget = [settings.sweep.trials, settings.sweep.minutes, space.seeds]
     with Workdir(note_of(own).parent).held(), stopping_on_sigterm():
         if not any(key.startswith(_EXTRACTION) for key in space.axes):
-            prepare(config)  # with all the cores; otherwise the first trial to need a store builds it
-        _run_trials(config, space, folder, range(own - 1, space.size, shards), note_of(own))
+            prepare(settings)  # with all the cores; otherwise the first trial to need a store builds it
+        _run_trials(settings, space, folder, range(own - 1, space.size, shards), note_of(own))
         write_json(note_of(own), read_json(note_of(own)) | {"spent_budget": budget})
         with FileLock(folder / ".lock"):
             notes: list[Any] = [read_json(note_of(i)) if note_of(i).exists() else {} for i in range(1, shards + 1)]
             if any(note.get("spent_budget") != budget for note in notes):
                 return None
-            return conclude(folder, space.seeds, metric_of(config))
+            return conclude(folder, space.seeds, metric_of(settings))
 
 
 def _parse_shard(shard: str) -> tuple[int, int]:
@@ -72,12 +72,12 @@ def _parse_shard(shard: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-def _claim(folder: Path, config: ConfigDict, space: Space) -> None:
+def _claim(folder: Path, settings: Settings, space: Space) -> None:
     """Refuses a folder that holds anything but this same sweep. Its budget, seeds and limits may grow."""
-    plain = configs.resolve(config.to_dict() | {"sweep": {}})
-    settings = configs.flatten(plain.to_dict() | {"limits": {}})
-    same = {f"the setting {key}": repr(value) for key, value in settings.items()}
-    same |= {f"the content of {name}": value for name, value in input_digests(config).items()}
+    plain = configs.settings_of(settings.to_dict() | {"sweep": {}})
+    flat = configs.flatten(plain.to_dict() | {"limits": {}})
+    same = {f"the setting {key}": repr(value) for key, value in flat.items()}
+    same |= {f"the content of {name}": value for name, value in input_digests(settings).items()}
     same |= {"what it is over": repr(space.axes), "being a search or a grid": repr(space.is_search)}
     record = folder / "sweep.json"
     if {entry.name for entry in folder.glob("*")} - {".lock", "sweep.json.part"} and not record.exists():
@@ -90,15 +90,15 @@ def _claim(folder: Path, config: ConfigDict, space: Space) -> None:
         write_json(record, {"format": FORMAT, "config": plain.to_dict(), "identity": same})
 
 
-def _run_trials(config: ConfigDict, space: Space, folder: Path, numbers: range, note: Path) -> None:
+def _run_trials(settings: Settings, space: Space, folder: Path, numbers: range, note: Path) -> None:
     """Those that have not finished, failed ones too. `note` keeps the time spent, for a sweep that resumes."""
-    started, metric = time.monotonic() - (read_json(note)["seconds"] if note.exists() else 0), metric_of(config)
+    started, metric = time.monotonic() - (read_json(note)["seconds"] if note.exists() else 0), metric_of(settings)
 
     def unfinished() -> Iterator[Trial]:
         for number in numbers:
             path = Trial(folder, number, 0).folder.with_name("setting.json")
             if not path.exists():
-                if config.sweep.minutes and time.monotonic() - started > 60 * config.sweep.minutes:
+                if settings.sweep.minutes and time.monotonic() - started > 60 * settings.sweep.minutes:
                     return
                 known = standings(folder, space.seeds, metric) if space.is_search else []
                 setting = space.setting(number, [(each["setting"], each["merit"]) for each in known])
@@ -118,10 +118,10 @@ def _run_trials(config: ConfigDict, space: Space, folder: Path, numbers: range, 
         write_json(note, {"seconds": time.monotonic() - started})
 
     write_json(note, {"seconds": time.monotonic() - started})
-    asked, running = config.sweep.workers, 0
+    asked, running = settings.sweep.workers, 0
     workers: LocalWorkers | RayWorkers
-    if config.sweep.ray:
-        workers = RayWorkers(config.sweep.ray, asked)
+    if settings.sweep.ray:
+        workers = RayWorkers(settings.sweep.ray, asked)
     else:
         workers = LocalWorkers(asked, len(numbers) * len(space.seeds))
     with contextlib.closing(workers):

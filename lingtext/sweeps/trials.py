@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from lingtext import config as configs
-from lingtext.errors import UserError
-from lingtext.storage import read_json, write_json
-from lingtext.training.run import train_and_evaluate
+from lingtext.core.errors import UserError
+from lingtext.core.settings import Settings
+from lingtext.core.storage import read_json, write_json
+from lingtext.workflow.run import train_and_evaluate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,9 +31,9 @@ class Trial:
     def failure_file(self) -> Path:
         return self.folder.with_suffix(".failed")
 
-    def config(self) -> Any:
+    def settings(self) -> Settings:
         setting = read_json(self.folder.parent / "setting.json")
-        return configs.resolve(read_json(self.sweep / "sweep.json")["config"], setting | {"seed": self.seed})
+        return configs.settings_of(read_json(self.sweep / "sweep.json")["config"], setting | {"seed": self.seed})
 
     def dev_scores(self) -> dict[str, Any] | None:
         """None until it has finished."""
@@ -55,7 +56,7 @@ def run_trial(trial: Trial) -> str:
     logger.propagate = False
     logger.addHandler(handler)
     try:
-        results = train_and_evaluate(trial.config(), trial.folder, dev_only=True)
+        results = train_and_evaluate(trial.settings(), trial.folder, dev_only=True)
         return "" if "dev" in results["splits"] else "There is no dev set to score it on."
     except Exception as error:  # whatever it is, the other trials go on
         logger.error("%s", traceback.format_exc())

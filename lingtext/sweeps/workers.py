@@ -12,7 +12,7 @@ import subprocess
 import threading
 from typing import Any
 
-from lingtext.parallel import cores
+from lingtext.core.parallel import cores
 
 # Each worker holds a model and its optimizer, so a large machine gets larger shares and not more of them.
 _MOST_ON_CPU = 8

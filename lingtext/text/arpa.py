@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lingtext.errors import UserError
-from lingtext.storage import numbered_lines
+from lingtext.core.errors import UserError
+from lingtext.core.storage import numbered_lines
 from lingtext.text.cells import LARGEST_NUMBER
 from lingtext.text.language_model import END, MARKERS, START, UNKNOWN, LanguageModel, Level, pack, unpack
 

@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
 
 LARGEST_NUMBER = 1e30  # so that sums of them still fit in float32
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from lingtext.errors import UserError
-from lingtext.storage import numbered_lines
+from lingtext.core.errors import UserError
+from lingtext.core.storage import numbered_lines
 
 Sentence = list[tuple[str, str]]  # (token, tag)
 

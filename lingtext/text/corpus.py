@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lingtext.storage import State
+from lingtext.core.storage import State
 from lingtext.text.hashing import hash_runs, hash_strings
 from lingtext.text.patterns import Kind, kinds_of
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
 from lingtext.text.corpus import Corpus
 from lingtext.text.language_model import END, MARKERS, START, LanguageModel, Level, Vocabulary, pack, unpack
 

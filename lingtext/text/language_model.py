@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from lingtext.storage import State
+from lingtext.core.storage import State
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import HashIndex, hash_strings
 

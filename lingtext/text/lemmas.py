@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
 
 # simplemma's codes, each with its other ISO 639 codes.
 _LANGUAGES = """

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lingtext.storage import State
+from lingtext.core.storage import State
 from lingtext.text.corpus import Corpus, fold
 from lingtext.text.hashing import HashIndex, combine, find_one, hash_runs, hash_strings
 from lingtext.text.lexicon_formats import Entry

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from lingtext.errors import UserError
-from lingtext.storage import numbered_lines
+from lingtext.core.errors import UserError
+from lingtext.core.storage import numbered_lines
 from lingtext.text.cells import LARGEST_NUMBER
 
 # A term and its score. A term is a word, words joined by spaces, or two of those that stand apart.

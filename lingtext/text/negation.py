@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from lingtext.storage import State
+from lingtext.core.storage import State
 from lingtext.text.corpus import Corpus
 from lingtext.text.patterns import Kind
 

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lingtext.progress import progress
-from lingtext.storage import State
+from lingtext.core.progress import progress
+from lingtext.core.storage import State
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import HashIndex, combine, hash_strings
 from lingtext.text.tagger import Tagger

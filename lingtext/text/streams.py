@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
 from lingtext.text.corpus import Corpus
 from lingtext.text.lemmas import check_language, lemmatize
 from lingtext.text.tokenizers import WhitespaceTokenizer

@@ -6,7 +6,7 @@ import random
 from collections.abc import Iterable
 from typing import Any
 
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
 
 _SAMPLE_CHARACTERS = 4_000_000
 _PASSAGE_CHARACTERS = 1000  # the trainer skips any line of more than 4192 bytes

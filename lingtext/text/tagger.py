@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from lingtext.errors import UserError
-from lingtext.registry import Registry
-from lingtext.storage import State
+from lingtext.core.errors import UserError
+from lingtext.core.registry import Registry
+from lingtext.core.storage import State
 from lingtext.text.corpus import Corpus
 
 

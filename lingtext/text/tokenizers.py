@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import regex
 
-from lingtext.defaults import DEFAULTS
-from lingtext.errors import UserError
-from lingtext.registry import Registry
-from lingtext.storage import State
+from lingtext.core.errors import UserError
+from lingtext.core.registry import Registry
+from lingtext.core.settings import DEFAULTS, TextSettings
+from lingtext.core.storage import State
 from lingtext.text import prose, scanner, subwords
 from lingtext.text.corpus import Corpus
 from lingtext.text.patterns import TOKEN, is_plain
@@ -70,9 +70,9 @@ class Tokenizer:
 TOKENIZERS: Registry[Tokenizer] = Registry("tokenizer")
 
 
-def tokenizer_for(settings: Mapping[str, Any]) -> Tokenizer:
+def tokenizer_for(settings: TextSettings) -> Tokenizer:
     """The tokenizer that a config's `text` group describes."""
-    return TOKENIZERS[settings["tokenizer"]](settings)
+    return TOKENIZERS[settings.tokenizer](settings.to_dict())
 
 
 # The semicolon is required: `html.unescape` alone would read `&copy=2` in an address as a sign.

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
+from lingtext.core.progress import progress
+from lingtext.core.storage import State, open_text
 from lingtext.kernels.skipgram import Skipgram
-from lingtext.progress import progress
-from lingtext.storage import State, open_text
 from lingtext.text.cells import LARGEST_NUMBER
 from lingtext.text.corpus import Corpus
 

@@ -14,8 +14,8 @@ import orbax.checkpoint as ocp
 from etils import epath
 from orbax.checkpoint import checkpoint_managers as policies
 
-from lingtext.errors import UserError
-from lingtext.storage import read_json
+from lingtext.core.errors import UserError
+from lingtext.core.storage import read_json
 from lingtext.training import hosts
 
 log = logging.getLogger(__name__)

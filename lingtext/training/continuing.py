@@ -4,29 +4,30 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
 
-from lingtext.data.store import Store
-from lingtext.errors import UserError, notice
+from lingtext.core.errors import UserError, notice
+from lingtext.core.settings import Settings
+from lingtext.core.storage import State
+from lingtext.extraction.store import Store
 from lingtext.features.pipeline import Pipeline
-from lingtext.storage import State
-from lingtext.training.saved import open_head
-from lingtext.training.workdir import Workdir
+from lingtext.inference.backend import Backend
+from lingtext.inference.saved import open_head
+from lingtext.inference.workdir import Workdir
 
 
 @dataclasses.dataclass
 class Start:
-    model: Any  # a MatrixModel or NetworkModel
+    model: Any  # a MatrixModel or FlaxModel
     columns: dict[str, np.ndarray]  # by block: where each old column is now
     labels: np.ndarray  # where each old output is now, or -1 where it is dropped
     keeps_units: bool = True  # in regression: whether the outputs must mean what they did
 
     @classmethod
-    def of(cls, config: ConfigDict, head: str, store: Store) -> "Start":
-        workdir = Workdir(config.start_from)
-        run = workdir.read(config.plugins)
-        model = open_head(workdir, run, head)
-        old, new = Pipeline.load(workdir.pipeline, list(config.features)).extractors, store.pipeline().extractors
+    def of(cls, settings: Settings, head: str, store: Store, backend: Backend) -> "Start":
+        workdir = Workdir(settings.start_from)
+        run = workdir.read(settings.plugins)
+        model = open_head(workdir, run, head, backend)
+        old, new = Pipeline.load(workdir.pipeline, list(settings.features)).extractors, store.pipeline().extractors
         columns = {}
         for block in model.blocks:
             columns[block.name] = np.arange(block.width)

@@ -13,9 +13,9 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from lingtext.blocks import Batch
-from lingtext.cache import cache_dir
-from lingtext.errors import UserError
+from lingtext.core.blocks import Batch
+from lingtext.core.cache import cache_dir
+from lingtext.core.errors import UserError
 from lingtext.models import forms
 from lingtext.training import hosts
 from lingtext.training.clock import Clock

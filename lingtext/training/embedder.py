@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from flax import nnx
 
-from lingtext.data.batches import padded_length
+from lingtext.extraction.batches import padded_length
 from lingtext.models.encoder import Architecture, Encoder
 from lingtext.training.devices import cache_compilations
 

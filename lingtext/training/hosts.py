@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
 
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
+from lingtext.core.settings import HostsSettings
 
 index, count = 0, 1
 
 _LONGEST_MESSAGE = 4096
 
 
-def join(settings: ConfigDict) -> None:
+def join(settings: HostsSettings) -> None:
     """From a config's `hosts` group. It must come before JAX has looked for devices."""
     global index, count
     if settings.count == 1 or count > 1:

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from lingtext.blocks import Batch
+from lingtext.core.blocks import Batch
 
 _MOST_SECONDS, _MOST_BYTES = 1.0, 60_000_000
 

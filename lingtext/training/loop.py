@@ -10,17 +10,23 @@ from typing import Any
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
 
-from lingtext.data.batches import Schedule
-from lingtext.data.dataset import Dataset, Features
-from lingtext.data.feeds import FEEDS
-from lingtext.data.flat_files import release
-from lingtext.errors import UserError
+from lingtext.core.errors import UserError
+from lingtext.core.progress import progress
+from lingtext.core.settings import Settings
+from lingtext.evaluation.calibration import Reading
+from lingtext.evaluation.metrics import METRICS, merit, metric_of, score_outputs
+from lingtext.extraction.batches import Schedule
+from lingtext.extraction.dataset import Dataset
+from lingtext.extraction.feeds import FEEDS
+from lingtext.extraction.flat_files import release
+from lingtext.features.values import Features
 from lingtext.heads import NetworkHead
 from lingtext.heads.ranking import Ranking
+from lingtext.inference.backend import Backend
+from lingtext.inference.flax_model import FlaxModel
+from lingtext.inference.workdir import HeadFolder
 from lingtext.models.network import Weights, split
-from lingtext.progress import progress
 from lingtext.training import hosts
 from lingtext.training.checkpoints import Checkpoints, History, best_epoch, latest_sound, weights_at
 from lingtext.training.clock import Clock
@@ -28,13 +34,9 @@ from lingtext.training.continuing import Start
 from lingtext.training.curves import curves
 from lingtext.training.devices import Devices, cache_compilations
 from lingtext.training.lead import Lead
-from lingtext.training.metrics import METRICS, merit, metric_of, score_outputs
-from lingtext.training.network_model import NetworkModel
-from lingtext.training.networks import build_network, objective_of, starting_values
-from lingtext.training.reading import Reading
+from lingtext.training.objective import build_network, objective_of, starting_values
 from lingtext.training.steps import Predictor, Trainer, TrainState
 from lingtext.training.stopping import Pauses, deferred_signals
-from lingtext.training.workdir import HeadFolder
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +48,7 @@ class Loop:
 
     def __init__(
         self,
-        config: ConfigDict,
+        settings: Settings,
         head: NetworkHead,
         data: Dataset,
         clock: Clock,
@@ -56,16 +58,16 @@ class Loop:
     ) -> None:
         """Columns are scaled as on `scaled_as`, or else on train."""
         cache_compilations()
-        self.config, self.head, self.data, self.clock = config, head, data, clock
-        self.train = head.training(config.train)
+        self.settings, self.head, self.data, self.clock = settings, head, data, clock
+        self.train = head.training(settings.train)
         self.devices = Devices(self.train.devices, clock, across_hosts)
         self.seconds_for_input = 0.0  # in waits for the feed by whose end the device had run out of work
-        start = starting_values(config, head, data, scaled_as or data.splits["train"], ranking)
-        network = build_network(config, head, data.blocks, len(data.labels), start)
+        start = starting_values(settings, head, data, scaled_as or data.splits["train"], ranking)
+        network = build_network(settings, head, data.blocks, len(data.labels), start)
         self.structure, self.starting_weights = split(network)
         self.blocks, self._entries = network.blocks, network.entries
         self.splits = {name: features.only(self.blocks) for name, features in data.splits.items()}
-        self.objective = objective_of(config, head, network, self.splits["train"], data.labels)
+        self.objective = objective_of(settings, head, network, self.splits["train"], data.labels)
         if data.targets is not None:
             self.splits["train"] = self.splits["train"]._replace(labels=data.targets)
         self.trainer = Trainer(self.structure, head, self.train, self.devices)
@@ -78,7 +80,7 @@ class Loop:
         train, features = self.train, self.splits["train"]
         batch_size = min(train.batch_size, max(1, len(features.labels) // (train.min_steps or 1)))
         sizes = batch_size if train.min_steps else train.batch_size, train.steps_per_call, self.devices.count
-        self.schedule = Schedule(features, *sizes, self.config.seed, rows, self.devices.host, train.window_mb * 1e6)
+        self.schedule = Schedule(features, *sizes, self.settings.seed, rows, self.devices.host, train.window_mb * 1e6)
         self.objective["rates"]["steps_per_epoch"] = np.float32(self.schedule.steps_per_epoch)
         with self.clock("start_feed"):
             self.feed = FEEDS[self.train.feed](self.schedule)
@@ -91,11 +93,11 @@ class Loop:
 
     def initial_state(self, weights: Weights | None = None) -> TrainState:
         """As NumPy arrays."""
-        return self.trainer.initial_state(weights or self.starting_weights, self.objective, self.config.seed)
+        return self.trainer.initial_state(weights or self.starting_weights, self.objective, self.settings.seed)
 
-    def fit(self, place: HeadFolder) -> tuple[NetworkModel, History]:
+    def fit(self, place: HeadFolder, backend: Backend) -> tuple[FlaxModel, History]:
         """Trains on from the latest checkpoint, if there is one. Returns the model that did best on dev."""
-        clock, log_settings = self.clock, self.config.log
+        clock, log_settings = self.clock, self.settings.log
         state = self.initial_state()
         step, history, unfinished, saved = latest_sound(place.checkpoints, state)
         hosts.agree_on("the step to resume at", step)
@@ -149,9 +151,8 @@ class Loop:
                 if not is_latest:
                     weights = self.devices.put(weights_at(place.checkpoints, best["step"], self.starting_weights))
         arrays, compiled = jax.tree.map(np.asarray, weights), functools.partial(self.predictor, weights)
-        return NetworkModel(
-            self.blocks, self._entries, arrays, Reading(**best["reading"]), best["step"], compiled
-        ), history
+        reading = Reading(**best["reading"])
+        return FlaxModel(self.blocks, self._entries, arrays, reading, best["step"], backend, lambda: compiled), history
 
     def train_epoch(
         self, state: TrainState, epoch: int, first: int = 0, after_call: Callable[[TrainState, int], None] | None = None
@@ -199,14 +200,16 @@ class Loop:
         if not np.isfinite(outputs).all():
             raise self._divergence(int(state["step"]))
         gold, labels = self.splits["dev"].labels, self.data.labels_of("dev")
-        best = max(readings, key=lambda each: merit(score_outputs(gold, each(outputs), labels), metric_of(self.config)))
-        best = best.fitted(outputs, gold, labels, self.config)
+        best = max(
+            readings, key=lambda each: merit(score_outputs(gold, each(outputs), labels), metric_of(self.settings))
+        )
+        best = best.fitted(outputs, gold, labels, self.settings)
         return score_outputs(gold, best(outputs), labels), best, best(outputs)
 
     def _record(self, state: TrainState, history: History, seconds: float) -> dict[str, Any]:
         """Scores the epoch just ended. Without dev, the latest is the best."""
-        (scores, reading, outputs), metric = self.score_dev(state), metric_of(self.config)
-        dev = {name: scores[name] for name in METRICS[self.config.task] if scores}
+        (scores, reading, outputs), metric = self.score_dev(state), metric_of(self.settings)
+        dev = {name: scores[name] for name in METRICS[self.settings.task] if scores}
         is_best = not (history and dev) or merit(dev, metric) > merit(best_epoch(history)["dev"], metric)
         self.best_on_dev = outputs if is_best else self.best_on_dev
         epoch, loss = len(history) + 1, float(state["loss"]) / self.schedule.steps_per_epoch

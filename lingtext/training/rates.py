@@ -6,17 +6,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from ml_collections import ConfigDict
 
+from lingtext.core.settings import TrainSettings
 from lingtext.models.network import Network, split
 
 # A pretrained encoder forgets what it knows at the rates that suit fresh weights.
 _ENCODER_RATE = 3e-5
 
 
-def rates_of(train: ConfigDict, network: Network) -> dict[str, Any]:
+def rates_of(train: TrainSettings, network: Network) -> dict[str, Any]:
     """The part of an objective that `rates_at` reads, but for the number of steps in an epoch."""
-    factors = dict.fromkeys(network.encoders, min(1, _ENCODER_RATE / train.learning_rate)) | train.rates.to_dict()
+    factors = dict.fromkeys(network.encoders, min(1, _ENCODER_RATE / train.learning_rate)) | dict(train.rates)
     return {
         "rate": np.float32(train.learning_rate),
         "factors": by_group(network, lambda group: factors.get(group, 1)),

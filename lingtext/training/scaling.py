@@ -3,21 +3,20 @@
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
 from scipy import sparse
 
-from lingtext.blocks import Block
-from lingtext.config import block_settings
-from lingtext.data.dataset import Features
-from lingtext.data.flat_files import release
+from lingtext.core.blocks import Block
+from lingtext.core.settings import ModelSettings
+from lingtext.extraction.flat_files import release
+from lingtext.features.values import Features
 
 _ROWS_AT_A_TIME, _VALUES_AT_A_TIME = 1 << 16, 1 << 23
 _SCALING = {"token": "word_scaling", "dense": "sentence_scaling", "sparse": "sparse_scaling"}
 
 
-def fit_scaling(values: Any, block: Block, model: ConfigDict) -> dict[str, np.ndarray]:
+def fit_scaling(values: Any, block: Block, model: ModelSettings) -> dict[str, np.ndarray]:
     """A `shift` and a `scale`, float32 [width] each, from a block's values on train. The store's own stay raw."""
-    method = model[_SCALING[block.kind]] if block.kind in _SCALING else "none"
+    method = getattr(model, _SCALING[block.kind]) if block.kind in _SCALING else "none"
     shift, spread = np.zeros(block.width), np.ones(block.width)
     if method != "none":
         mean, mean_square, largest = column_statistics(values)
@@ -25,7 +24,7 @@ def fit_scaling(values: Any, block: Block, model: ConfigDict) -> dict[str, np.nd
         spread = largest if method == "maxabs" else np.sqrt(np.maximum(mean_square - shift**2, 0))
     # A column that never varies in train has no trained weights, so it is switched off.
     varies = spread > 1e-6 * np.abs(shift)
-    scale = np.divide(block_settings(model, block.name)["scale"], spread, out=np.zeros(block.width), where=varies)
+    scale = np.divide(model.block(block.name).scale, spread, out=np.zeros(block.width), where=varies)
     return {"shift": shift.astype(np.float32), "scale": scale.astype(np.float32)}
 
 

@@ -1,6 +1,5 @@
 """The compiled steps: one that trains, and one that predicts."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,14 +8,14 @@ import numpy as np
 import optax
 from flax import nnx
 from jax import Array, lax
-from ml_collections import ConfigDict
 
-from lingtext.blocks import Batch
-from lingtext.data.batches import prediction_batches
-from lingtext.data.dataset import Features
+from lingtext.core.blocks import Batch
+from lingtext.core.settings import TrainSettings
+from lingtext.extraction.batches import prediction_batches
+from lingtext.features.values import Features
 from lingtext.heads import NetworkHead
 from lingtext.models.layers import Training
-from lingtext.models.network import Network, Weights, merge
+from lingtext.models.network import Weights, merge
 from lingtext.training.devices import Devices
 from lingtext.training.optimizers import init_rows, make_optimizer, update_rows
 from lingtext.training.rates import rates_at
@@ -32,7 +31,7 @@ _NOT_COMPILED = ("dropout", "learning_rate", "max_epochs", "warmup_epochs", "dec
 
 
 class Trainer:
-    def __init__(self, structure: nnx.GraphDef, head: NetworkHead, train: ConfigDict, devices: Devices) -> None:
+    def __init__(self, structure: nnx.GraphDef, head: NetworkHead, train: TrainSettings, devices: Devices) -> None:
         self.structure, self.head, self.devices = structure, head, devices
         self.rule, self.dtype = train.optimizer, jnp.dtype(train.dtype)
         # (state, batches [steps_per_call, rows, ...]) -> state. The old state's memory is reused.
@@ -110,15 +109,13 @@ class Trainer:
 
 
 class Predictor:
-    def __init__(
-        self, structure: nnx.GraphDef, devices: Devices, method: Callable[[Network, Batch], Array] = Network.__call__
-    ) -> None:
+    def __init__(self, structure: nnx.GraphDef, devices: Devices) -> None:
         self.devices = devices
 
         def step(weights: Weights, batch: Batch) -> tuple[Array, Array]:
-            return devices.concatenate((batch.rows, method(merge(structure, weights), batch)))
+            return devices.concatenate((batch.rows, merge(structure, weights)(batch)))
 
-        self.run = devices.compile(step, (structure, method), rows_axis=0)
+        self.run = devices.compile(step, structure, rows_axis=0)
 
     def __call__(self, weights: Weights, features: Features) -> np.ndarray:
         """float32 [texts, outputs], for at least one text."""

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from lingtext.errors import Stopped
+from lingtext.core.errors import Stopped
 from lingtext.training import hosts
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)

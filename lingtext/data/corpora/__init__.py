@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
+from lingtext.core.storage import digest
 from lingtext.data.corpora import emoji, semeval, sentiment140, zhang
 from lingtext.data.resources import Resource
-from lingtext.storage import digest
 
 
 class PublishedCorpus(Protocol):

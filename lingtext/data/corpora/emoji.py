@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from lingtext.core.storage import numbered_lines
 from lingtext.data.resources import Resource, catalogue, fetch
-from lingtext.storage import numbered_lines
 
 # In the order of the files' numbers.
 LABELS = (

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from lingtext.core.storage import numbered_lines
 from lingtext.data.resources import Resource, catalogue, fetch
-from lingtext.storage import numbered_lines
 
 LABELS = ("negative", "neutral", "positive")
 

@@ -5,8 +5,8 @@ import io
 import zipfile
 from collections.abc import Iterator
 
+from lingtext.core.storage import open_text
 from lingtext.data.resources import Resource, catalogue, fetch, find
-from lingtext.storage import open_text
 
 LABELS = ("negative", "neutral", "positive")
 SPLITS = ("train", "test")

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from lingtext.core.errors import UserError
+from lingtext.core.storage import gunzipped, open_text
 from lingtext.data.corpora import escapes
 from lingtext.data.resources import Resource, catalogue, copies, data_dirs, fetch, find, known_digest
-from lingtext.errors import UserError
-from lingtext.storage import gunzipped, open_text
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,31 @@
+"""Which settings make a run what it is, and the work folder that is named after them."""
+
+import fnmatch
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from lingtext.config.resolving import flatten, settings_of
+from lingtext.core.settings import RESUMABLE, Settings
+from lingtext.core.storage import digest
+
+
+def identity(settings: Settings) -> dict[str, object]:
+    """Returns the settings that must not change when a run resumes, by dotted key."""
+    flat = flatten(settings.to_dict())
+    return {key: value for key, value in flat.items() if not any(fnmatch.fnmatchcase(key, free) for free in RESUMABLE)}
+
+
+def default_workdir(name: str, config: ConfigDict | Settings) -> str:
+    """Returns `runs/NAME-DIGEST` for a config.
+
+    Only what differs from the defaults goes into the digest, so a later version's new keys do not rename the folder.
+    """
+    settings = settings_of(config, import_plugins=False)
+    classes = {
+        group: {block: {key: options[key]} for block, options in getattr(settings, group).items()}
+        for group, key in (("features", "extractor"), ("heads", "head"))
+    }
+    usual = identity(settings_of(classes | {"model": {"blocks": {block: {} for block in settings.model.blocks}}}))
+    own = {key: value for key, value in identity(settings).items() if usual.get(key) != value}
+    return f"runs/{Path(name).stem}-{digest([classes, own])[:8]}"

@@ -1,0 +1,1 @@
+"""What every layer shares: errors, typed settings, registries, the cache, threads and files on disk."""

@@ -1,0 +1,51 @@
+"""Tables of classes, looked up by the names that configs and saved models use."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from lingtext.core.errors import UserError
+from lingtext.core.plugins import import_packages
+
+T = TypeVar("T")
+
+
+class Registry(Generic[T]):
+    """Classes of one kind. Names end in a version (`words.v1`), so saved models outlive changes."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+        self.classes: dict[str, type[T]] = {}
+
+    def register(self, name: str) -> Callable[[type[T]], type[T]]:
+        """A class decorator."""
+        stem, _, version = name.rpartition(".v")
+        if not stem or not version.isdigit():
+            raise UserError(f"The {self.kind} name {name!r} needs a version, as in '{name}.v1'.")
+
+        def add(cls: type[T]) -> type[T]:
+            if name in self.classes:
+                raise UserError(f"Two classes are registered as the {self.kind} {name!r}.")
+            self.classes[name] = cls
+            return cls
+
+        return add
+
+    def resolve(self, name: str) -> str:
+        """The full name. One without a version means the first, so that a later version changes no config."""
+        if name not in self:
+            raise UserError(f"Unknown {self.kind} {name!r}. Known: {', '.join(sorted(self.classes))}.")
+        return min(self._versions(name), key=lambda known: int(known.rpartition(".v")[2]))
+
+    def _versions(self, name: str) -> list[str]:
+        return [known for known in self.classes if name in (known, known.rpartition(".v")[0])]
+
+    def __contains__(self, name: str) -> bool:
+        if not self._versions(name):
+            import_packages()  # only now, so that a run which needs none of them does not wait for them
+        return bool(self._versions(name))
+
+    def __getitem__(self, name: str) -> type[T]:
+        return self.classes[self.resolve(name)]
+
+    def name_of(self, cls: type[T]) -> str:
+        return next(name for name, known in self.classes.items() if known is cls)

@@ -1,0 +1,171 @@
+"""Reading and writing files: text, JSON, and state without pickle."""
+
+import contextlib
+import gzip
+import hashlib
+import io
+import itertools
+import json
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from lingtext.core.errors import UserError
+from lingtext.core.limits import Unpacking
+from lingtext.core.parallel import PARSING
+
+# NumPy arrays, Arrow arrays and JSON values, by name, nested as need be.
+State = dict[str, Any]
+
+
+def gunzipped(name: object, file: IO[bytes]) -> io.BufferedReader:
+    return io.BufferedReader(Unpacking(name, gzip.GzipFile(fileobj=file), file.tell), 1 << 16)
+
+
+@contextlib.contextmanager
+def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
+    """A file's content, unpacked if its name says that it is gzipped."""
+    with path.open("rb") as file:
+        try:
+            yield gunzipped(path, file) if path.suffix.lower() == ".gz" else file
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise UserError(f"{path} is a damaged gzip file: {error}.") from None
+
+
+@contextlib.contextmanager
+def open_text(path: Path, encoding: str = "utf-8-sig", newline: str | None = None) -> Iterator[IO[str]]:
+    """Opens a plain or gzipped text file, and names the file in any failure to read it."""
+    try:
+        with open_bytes(path) as file:
+            yield io.TextIOWrapper(file, encoding, newline=newline)
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not {error.encoding.upper()} text. Save it in that encoding.") from None
+
+
+def numbered_lines(path: Path, encoding: str = "utf-8-sig") -> Iterator[tuple[int, str]]:
+    """Each line without its ending, numbered from 1."""
+    with open_text(path, encoding) as file:
+        for number, line in enumerate(file, 1):
+            yield number, line.removesuffix("\n")
+
+
+def digest(value: Any) -> str:
+    """A short fingerprint of a JSON value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    """The SHA-256 of a file's content, uncompressed if it is gzipped."""
+    with open_bytes(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def folder_digest(folder: Path) -> str:
+    return digest({str(path.relative_to(folder)): file_digest(path) for path in folder.rglob("*") if path.is_file()})
+
+
+def read_json(path: Path, **options: Any) -> Any:
+    try:
+        return json.loads(path.read_bytes(), **options)
+    except UserError:
+        raise
+    except ValueError as error:
+        raise UserError(f"{path} is damaged: {error}.") from None
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """The JSON file that says what its folder holds, and in which format."""
+    saved = read_json(path)
+    if not isinstance(saved, dict) or type(saved.get("format")) is not int:
+        raise UserError(f"{path} is not lingtext's.")
+    if saved["format"] > newest:
+        raise UserError(f"{path.parent} has format {saved['format']}; this lingtext reads up to {newest}. Upgrade it.")
+    return saved
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a draft to write, which takes the file's place only once it is whole."""
+    draft = path.with_name(path.name + ".part")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any, **options: Any) -> None:
+    options = {"indent": 1, "ensure_ascii": False, "allow_nan": False} | options
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(value, **options) + "\n", "utf-8")
+
+
+def save_state(folder: Path, state: State) -> None:
+    """Writes state.json, and beside it a numbered file for each array, which the JSON then names."""
+    folder.mkdir(parents=True, exist_ok=True)
+    numbers = itertools.count()
+
+    def refer(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if not isinstance(value, np.ndarray | pa.Array):
+            raise UserError(f"State can hold arrays and JSON values, but not a {type(value).__name__}.")
+        path = folder / f"{next(numbers)}.{'npy' if isinstance(value, np.ndarray) else 'arrow'}"
+        if isinstance(value, np.ndarray):
+            np.save(path, value, allow_pickle=False)
+        else:
+            with pa.ipc.new_file(str(path), pa.schema({"values": value.type})) as file:
+                file.write(pa.record_batch({"values": value}))
+        return {"$file": path.name}
+
+    write_json(folder / "state.json", state, default=refer, indent=None)
+
+
+def are_alike(first: Any, second: Any) -> bool:
+    """Whether two loaded states are the same, but for rounding."""
+    if type(first) is not type(second):
+        return False
+    if isinstance(first, dict):
+        return first.keys() == second.keys() and all(are_alike(first[key], second[key]) for key in first)
+    if isinstance(first, list):
+        return len(first) == len(second) and all(map(are_alike, first, second))
+    if isinstance(first, np.ndarray):
+        is_rounded = first.dtype.kind == "f" and first.shape == second.shape
+        return np.allclose(first, second, 1e-3, 1e-4, equal_nan=True) if is_rounded else np.array_equal(first, second)
+    return first == second
+
+
+def quantized(value: Any) -> Any:
+    """State with its large matrices as bytes, which `load_state` turns back into floats."""
+    if isinstance(value, dict):
+        return {key: quantized(each) for key, each in value.items()}
+    if not (isinstance(value, np.ndarray) and value.dtype == np.float32 and value.ndim > 1 and value.size > 1000):
+        return value
+    # A step for each row, unless rows are so short that their steps would take more room than they do.
+    largest = np.abs(value).max(axis=-1 if value.shape[-1] >= 16 else 0, keepdims=True)
+    steps = np.where(largest > 0, largest / 127, 1).astype(np.float32)
+    return {"$int8": np.round(value / steps).astype(np.int8), "steps": steps}
+
+
+def load_state(folder: Path) -> State:
+    """The inverse of `save_state`. Arrays are mapped, so unused ones cost nothing."""
+
+    def follow(group: dict[str, Any]) -> Any:
+        if "$int8" in group:
+            return group["$int8"] * group["steps"]
+        if "$file" not in group:
+            return group
+        path = folder / Path(group["$file"]).name
+        try:
+            if path.suffix == ".npy":
+                with PARSING:  # of its header
+                    return np.asarray(np.load(path, mmap_mode="c"))
+            return pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0).column(0)
+        except (ValueError, EOFError):  # NumPy's own message would advise unpickling it
+            raise UserError(f"{path} is damaged.") from None
+
+    return read_json(folder / "state.json", object_hook=follow)

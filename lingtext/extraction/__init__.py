@@ -1,0 +1,1 @@
+"""Fits tools and extractors, keeps the extracted features on disk, and delivers them as batches."""

@@ -1,0 +1,57 @@
+"""Gets every published file that extraction will read, so that a missing one shows before any long work."""
+
+import json
+from collections.abc import Iterable
+
+from lingtext.core.cache import cache_dir, is_sound
+from lingtext.core.settings import Settings
+from lingtext.data.resources import Resource, fetch_all
+from lingtext.data.sources import Source
+from lingtext.data.splits import sources
+from lingtext.data.tool_files import lexicon_files, tagger_files
+from lingtext.extraction.outside import outside_sources
+from lingtext.extraction.tools import Toolbox
+from lingtext.features.pipeline import Pipeline
+
+# The folders of the cache in which the toolbox keeps each kind of tool.
+_CACHED_IN = {"lexicon": "lexicons", "tags": "taggers", "vectors": "vectors"}
+
+
+def fetch_inputs(settings: Settings) -> None:
+    """Downloads and checks the files of `published_inputs`. One error names all that cannot be had."""
+    fetch_all(published_inputs(settings))
+
+
+def published_inputs(settings: Settings) -> list[Resource]:
+    """Returns the published files behind a config's rows, and behind those of its tools that are not yet cached."""
+    rows = [*sources(settings).values(), *(source for group in outside_sources(settings).values() for source in group)]
+    files = _files_of_sources(rows)
+    if not settings.start_from:  # an earlier model brings its own tools
+        for need in Pipeline(settings.text, settings.features).needs:
+            if (own := _files_of_tool(settings, need)) and not _is_cached(settings, need):
+                files += own
+    return list({file.path: file for file in files}.values())
+
+
+def _files_of_sources(named: Iterable[Source]) -> list[Resource]:
+    return [file for source in named for file in source.resources()]
+
+
+def _files_of_tool(settings: Settings, need: str) -> list[Resource]:
+    kind, _, name = need.partition(":")
+    if kind in ("lexicon", "tags"):
+        files = (lexicon_files if kind == "lexicon" else tagger_files)(name)[1]
+        return [file for file in files if isinstance(file, Resource)]
+    texts: Iterable[str] = ()
+    if kind == "vectors":
+        options = settings.vectors.to_dict() | json.loads(name or "{}")
+        texts = options["texts"] if options["source"] == "skipgram" else ()
+    elif kind in ("language_model", "texts"):
+        options = json.loads(name)
+        texts = () if options.get("arpa") else options["texts"]
+    return _files_of_sources(Source.under(settings, text, labelled=False) for text in texts)
+
+
+def _is_cached(settings: Settings, need: str) -> bool:
+    folder = _CACHED_IN.get(need.partition(":")[0])
+    return folder is not None and is_sound(cache_dir() / folder / Toolbox(settings).digest(need))

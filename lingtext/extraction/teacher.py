@@ -1,0 +1,84 @@
+"""A trained model that labels text for another."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lingtext.core.errors import UserError, naming, notice
+from lingtext.core.settings import DistilSettings, Task
+from lingtext.core.storage import digest, folder_digest, read_json
+from lingtext.evaluation.labels import loosely
+from lingtext.features.memo import Memo
+from lingtext.inference.backend import Backend
+from lingtext.inference.model import Model
+from lingtext.text.hashing import combine, hash_strings
+
+# Sets of short texts share a few by chance.
+_SHARE_OF_TEST_ALLOWED = 0.01
+
+
+def teacher_digest(distil: DistilSettings) -> str:
+    """Changes when the teacher's outputs could."""
+    folder = Path(distil.teacher)
+    results = folder / "results.json"
+    if not (results.exists() or (folder / "TERMS.txt").exists()):
+        raise UserError(f"The teacher {folder} is neither a finished run nor an export.")
+    parts = [folder / "pipeline", *sorted(folder.glob("heads/*/model"))]
+    return digest([list(map(folder_digest, parts)), results.exists() and read_json(results)["head"], distil.dtype])
+
+
+class Teacher:
+    def __init__(self, distil: DistilSettings, task: Task, backend: Backend) -> None:
+        self._folder, self._task = distil.teacher, task
+        with naming("distil.teacher"):
+            self._model = Model(self._folder, encoder_dtype=distil.dtype, backend=backend)
+        if self._model.settings.task != task:
+            raise UserError(f"The teacher {self._folder} is for {self._model.settings.task}, but task is {task}.")
+        self.columns = self._model.data_columns
+        self._memo = Memo("taught", teacher_digest(distil), "The teacher labels")
+
+    def check_unseen(self, split: str, tables: Iterable[pa.Table]) -> None:
+        """A student would inherit what its teacher knows of a test set."""
+        found = [self._model.has_seen(table["text"].combine_chunks()) for table in tables]
+        if any(each is None for each in found):
+            notice(f"The teacher {self._folder} is an export, so it cannot be checked for having seen {split}.")
+            return
+        seen = np.concatenate([each for each in found if each is not None])
+        message = f"The teacher {self._folder} has learnt from {seen.sum():,} of the {len(seen):,} texts of {split}."
+        if seen.mean() > _SHARE_OF_TEST_ALLOWED:
+            raise UserError(f"{message} Use a teacher that has not, or another test set.")
+        if seen.any():
+            notice(message)
+
+    def outputs(self, texts: pa.Array, cells: Sequence[pa.Array]) -> np.ndarray:
+        """float32 [texts, its outputs]. `cells` are those of its `columns`."""
+        hashes = hash_strings(texts)
+        for column in cells:
+            hashes = combine(hashes, hash_strings(column))
+
+        def compute(rows: np.ndarray) -> np.ndarray:
+            return self._model.shard_outputs([texts.take(rows), None, *(column.take(rows) for column in cells)])
+
+        return self._memo.rows(hashes, pc.utf8_length(texts).to_numpy(), compute)
+
+    def labels(self, outputs: np.ndarray) -> pa.Array:
+        """As a file's cells would hold them."""
+        names = self._model.labels
+        if self._task == Task.CLASSIFICATION:
+            return pa.array(names).take(outputs.argmax(axis=1))
+        if self._task == Task.MULTILABEL:
+            return pa.array(
+                [json.dumps([names[i] for i in np.flatnonzero(row > 0)], ensure_ascii=False) for row in outputs]
+            )
+        return pa.array(outputs[:, 0]).cast(pa.string())
+
+    def over(self, classes: Sequence[str], logits: np.ndarray) -> np.ndarray:
+        """Its logits in the student's order. A class that it does not know is ruled out."""
+        names = self._model.labels
+        own = {loosely(name): i for i, name in enumerate(names)}
+        places = [names.index(name) if name in names else own.get(loosely(name), -1) for name in classes]
+        return np.pad(logits, [(0, 0), (0, 1)], constant_values=-np.inf)[:, places]

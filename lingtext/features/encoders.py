@@ -1,0 +1,145 @@
+"""A pretrained encoder as a block: frozen, or fine-tuned inside a Flax head."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lingtext.core.blocks import Block
+from lingtext.core.errors import UserError, import_extra, notice
+from lingtext.core.storage import digest
+from lingtext.features.backend import BackedExtractor, Embed
+from lingtext.features.extractor import EXTRACTORS, check_among
+from lingtext.features.memo import Memo
+from lingtext.text.corpus import Corpus
+from lingtext.text.hashing import hash_strings
+from lingtext.text.pieces import Pieces
+
+DTYPES = ("float32", "bfloat16")
+
+
+def block_in(dtype: str, block: Block) -> Block:
+    """A tuned encoder's block with another dtype. Other blocks, and a blank dtype, change nothing."""
+    if not (dtype and block.architecture):
+        return block
+    return dataclasses.replace(block, architecture=json.dumps(json.loads(block.architecture) | {"dtype": dtype}))
+
+
+@dataclasses.dataclass
+class Pretrained(BackedExtractor):
+    model: str = "sentence-transformers/all-MiniLM-L6-v2"  # or a folder
+    max_pieces: int = 128  # of a text, with the two markers
+    prefix: str = ""  # for a model that expects one before each text
+    dtype: str = "float32"  # or bfloat16, for the factors in its linear layers
+
+    def check(self) -> None:
+        if self.max_pieces < 4 or not self.model:
+            raise UserError("model must name an encoder, and max_pieces be at least 4.")
+        check_among("dtype", [self.dtype], DTYPES)
+        import_extra("tokenizers")
+
+    def needs(self) -> list[str]:
+        return [f"encoder:{self.model}", "raw_text"]
+
+    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
+        found = tools[self.needs()[0]]
+        if self.max_pieces > (most := found["architecture"]["positions"]):
+            raise UserError(f"max_pieces is {self.max_pieces}, but {self.model} has only {most} positions.")
+        self.state = {key: found[key] for key in ("architecture", "digest")}
+        self.state["tokenizer"] = pa.array([found["tokenizer"]])
+        self.state["placeholders"] = next(iter(shards)).placeholders
+
+    def pieces(self, corpus: Corpus) -> np.ndarray:
+        """int32 [texts, max_pieces], padded with -1."""
+        ids = self._pieces(corpus.texts.to_pylist())
+        if (ids[:, -1] >= 0).any():
+            notice(f"The encoder reads only the first {self.max_pieces} pieces of a longer text (see max_pieces).")
+        return ids
+
+    def by_leaving_out(self, corpus: Corpus, encode: Any = None) -> np.ndarray:
+        whole, parts = self.pieces(corpus), []
+        texts = zip(whole, corpus.texts.to_pylist(), corpus.spell(corpus.types).to_pylist(), strict=True)
+        for ids, text, words in texts:
+            variants = np.vstack([ids, self._pieces.without_each(text, words[: self.max_pieces])])
+            distinct, places = np.unique(variants, axis=0, return_inverse=True)
+            vectors = encode(distinct)[places]
+            parts.append(np.pad(vectors[0] - vectors[1:], [(0, len(words) + 1 - len(variants)), (0, 0)]))
+        return np.concatenate(parts)
+
+    @property
+    def columns(self) -> list[str]:
+        return [f"dimension {i + 1}" for i in range(self.state["architecture"]["size"])]
+
+    @cached_property
+    def _pieces(self) -> Pieces:
+        try:
+            tokenizer = import_extra("tokenizers").Tokenizer.from_str(self.state["tokenizer"][0].as_py())
+        except Exception as error:  # the library raises nothing narrower
+            raise UserError(f"the tokenizer.json of {self.model} cannot be read: {error}") from None
+        return Pieces(tokenizer, self.max_pieces, self.prefix, self.state["placeholders"])
+
+
+@EXTRACTORS.register("encoder.v1")
+@dataclasses.dataclass
+class FrozenEncoder(Pretrained):
+    """The mean last state of a pretrained BERT or RoBERTa. Each text's is cached."""
+
+    kind = "dense"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._memo: Memo | None = None  # only while training: prediction leaves nothing in the cache
+
+    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
+        super().fit(shards, tools)
+        self.state["weights"] = tools[self.needs()[0]]["weights"]
+        self._memo = Memo("encodings", digest([self.state["digest"], self.dtype]), "Encoding")
+
+    def transform(self, corpus: Corpus) -> np.ndarray:
+        ids = self.pieces(corpus)
+        if not (self._memo and len(ids)):
+            return self._embed(ids)
+        hashes = hash_strings(pa.array([row[row >= 0].tobytes() for row in ids], pa.binary()))
+        return self._memo.rows(hashes, (ids >= 0).sum(axis=1), lambda rows: self._embed(ids[rows]))
+
+    def by_leaving_out(self, corpus: Corpus, encode: Any = None) -> np.ndarray:
+        return super().by_leaving_out(corpus, self._embed)
+
+    @cached_property
+    def _embed(self) -> Embed:
+        return self._backend.embedder(self.state["architecture"] | {"dtype": self.dtype}, self.state["weights"])
+
+
+@EXTRACTORS.register("tuned_encoder.v1")
+@dataclasses.dataclass
+class TunedEncoder(Pretrained):
+    """A pretrained BERT or RoBERTa that each Flax head fine-tunes, together with its other blocks."""
+
+    kind = "pieces"
+    frozen_layers: int = 0  # from the bottom, above the embeddings, which are always frozen
+    dropout: float = 0.1
+
+    def check(self) -> None:
+        super().check()
+        if not 0 <= self.dropout < 1:
+            raise UserError("dropout must be at least 0 and below 1.")
+
+    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
+        super().fit(shards, tools)
+        if self.frozen_layers >= (layers := self.state["architecture"]["layers"]):
+            raise UserError(f"frozen_layers must be below {layers}. To freeze them all, use the extractor `encoder`.")
+
+    def transform(self, corpus: Corpus) -> np.ndarray:
+        return self.pieces(corpus)
+
+    def starting_table(self, tools: Mapping[str, Any]) -> Any:
+        return tools[self.needs()[0]]["weights"]
+
+    @property
+    def architecture(self) -> str:
+        own = self.state["architecture"] | {"dtype": self.dtype}
+        return json.dumps(own | {"tuned_layers": own["layers"] - self.frozen_layers, "dropout": self.dropout})

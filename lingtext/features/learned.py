@@ -1,0 +1,185 @@
+"""Blocks that a small network learns from the labels, alone, and that are then frozen.
+
+Such a network all but knows its training rows by heart, so a head would trust the block too much. Those rows
+therefore get their values from *fold models*, which have not seen them. The fold models share the whole model's
+output layer, frozen, so that all their features mean the same.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lingtext.core.blocks import Block
+from lingtext.core.errors import UserError
+from lingtext.core.storage import load_state
+from lingtext.features.backend import BackedExtractor, Recipe
+from lingtext.features.extractor import EXTRACTORS, Extractor
+from lingtext.features.ngrams import NgramBag
+from lingtext.features.sentiment import WordSentiment
+from lingtext.features.values import Features, scaled
+from lingtext.features.words import Words
+from lingtext.kernels.convolution import convolve_and_pool
+from lingtext.text.corpus import Corpus
+
+
+@dataclasses.dataclass
+class Learned(BackedExtractor):
+    kind = "dense"
+    epochs: int = 5
+    learning_rate: float = 0.1
+    folds: int = 4  # 0 gives training rows the whole model's values
+    seed: int = 0
+
+    def make_inputs(self) -> dict[str, Extractor]:
+        """The extractors that its network reads."""
+        raise NotImplementedError
+
+    def settings(self) -> dict[str, Any]:
+        """Its network's config, by dotted key."""
+        raise NotImplementedError
+
+    def represent(self, weights: dict[str, Any], features: Features) -> np.ndarray:
+        """float32 [texts, columns]"""
+        raise NotImplementedError
+
+    def starting_tables(self, inputs: Mapping[str, Extractor], tools: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: extractor.starting_table(tools) for name, extractor in inputs.items()}
+
+    def check(self) -> None:
+        if self.folds == 1 or self.epochs < 1 or not self.learning_rate > 0:
+            raise UserError("folds must be 0 or at least 2, and epochs and learning_rate above 0.")
+        for extractor in self.make_inputs().values():
+            extractor.check()
+
+    def needs(self) -> list[str]:
+        return [need for extractor in self.make_inputs().values() for need in extractor.needs()]
+
+    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
+        inputs = self.make_inputs()
+        for extractor in inputs.values():
+            extractor.fit(shards, tools)
+        tables = self.starting_tables(inputs, tools)
+        self.state = {
+            "inputs": {name: extractor.state for name, extractor in inputs.items()},
+            "size": max((table.shape[1] for table in tables.values() if table is not None), default=0),
+        }
+        overrides = {"seed": self.seed, "train.learning_rate": self.learning_rate} | self.settings()
+        trained = self._backend.train_block(Recipe(inputs, tables, overrides, self.epochs, self.folds), shards)
+        self.state["blocks"] = [dataclasses.asdict(block) for block in trained.blocks]
+        self.state |= {"classes": trained.classes, "weights": trained.weights}
+        self._fold_weights = trained.fold_weights
+
+    def transform(self, corpus: Corpus) -> np.ndarray:
+        values = {name: extractor.transform(corpus) for name, extractor in self._inputs.items()}
+        features = Features.of(self._blocks, values, corpus.lengths)
+        if not len(corpus):
+            return np.zeros((0, self.width), np.float32)
+        if not (corpus.is_training and getattr(self, "_fold_weights", None)):
+            return self.represent(self.state["weights"], features)
+        block, folds = np.empty((len(corpus), self.width), np.float32), corpus.folds(self.folds)
+        for fold in np.unique(folds):
+            block[folds == fold] = self.represent(self._fold_weights[fold], features.take(folds == fold))
+        return block
+
+    @property
+    def _blocks(self) -> list[Block]:
+        return [Block(**block) for block in self.state["blocks"]]
+
+    @cached_property
+    def _inputs(self) -> dict[str, Extractor]:
+        inputs = self.make_inputs()
+        for name, extractor in inputs.items():
+            extractor.state = self.state["inputs"][name]
+        return inputs
+
+
+@EXTRACTORS.register("fasttext.v1")
+@dataclasses.dataclass
+class FastText(Learned):
+    """fastText's supervised representation: the mean of a text's word and n-gram vectors."""
+
+    size: int = 10
+    orders: tuple[int, ...] = (1, 2)
+    # The most n-grams with a vector. Only those in train get one, so nothing collides and no row goes unused.
+    buckets: int = 10_000_000
+    load: str = ""  # another run's pipeline/extractors/BLOCK, to use in place of training
+
+    def check(self) -> None:
+        super().check()
+        if self.size < 1:
+            raise UserError("size must be at least 1.")
+
+    def files(self) -> Sequence[str]:
+        if self.load and not Path(self.load, "state.json").is_file():
+            raise UserError(f"{self.load} is not a fastText block that lingtext saved. fastText's .bin is not read.")
+        return sorted(map(str, Path(self.load).iterdir())) if self.load else ()
+
+    def make_inputs(self) -> dict[str, Extractor]:
+        orders = tuple(self.state.get("orders", self.orders))
+        return {"bag": NgramBag(orders=orders, limit=self.buckets, values="mean")}
+
+    def settings(self) -> dict[str, Any]:
+        train = {"train.l2": 0.0, "train.batch_size": 128, "train.steps_per_call": 16}
+        return train | {"model.blocks.bag": {"embedding": self.size}}
+
+    def starting_tables(self, inputs: Mapping[str, Extractor], tools: Mapping[str, Any]) -> dict[str, Any]:
+        """Zeros, so that what a fold model never saw counts for nothing, as an unknown n-gram does."""
+        return {"bag": np.zeros((inputs["bag"].width, self.size), np.float32)}
+
+    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
+        if self.load:
+            self.state = load_state(Path(self.load))
+            return
+        super().fit(shards, tools)
+        self.state["orders"] = self.orders
+        del self.state["inputs"]["bag"]["names"]
+
+    def represent(self, weights: dict[str, Any], features: Features) -> np.ndarray:
+        return features.matrix(self._blocks[0]) @ weights["tables"]["bag"]
+
+    def by_word(self, corpus: Corpus) -> np.ndarray:
+        return self._inputs["bag"].by_word(corpus) @ self.state["weights"]["tables"]["bag"]
+
+    @property
+    def columns(self) -> list[str]:
+        return [f"dimension {i + 1}" for i in range(self.state["size"])]
+
+
+@EXTRACTORS.register("cnn.v1")
+@dataclasses.dataclass
+class PooledCnn(Learned):
+    """lingCNN's pooled filters, over the config's word vectors and any lexicons."""
+
+    learning_rate: float = 0.02
+    widths: tuple[int, ...] = (2, 3, 4, 5)
+    filters: int = 25
+    lexicons: tuple[str, ...] = ()
+
+    def check(self) -> None:
+        super().check()
+        if min(*self.widths, self.filters, len(self.widths)) < 1 or len(set(self.widths)) < len(self.widths):
+            raise UserError("widths must be distinct and positive, and filters at least 1.")
+
+    def make_inputs(self) -> dict[str, Extractor]:
+        return {"words": Words(), **({"scores": WordSentiment(self.lexicons)} if self.lexicons else {})}
+
+    def settings(self) -> dict[str, Any]:
+        model = {"widths": self.widths, "filters": self.filters, "dropout": 0.5, "word_scaling": "rms"}
+        size = {"vectors.size": self.state["size"]} if self.state["size"] else {}
+        return size | {"train.batch_size": 50} | {f"model.{key}": value for key, value in model.items()}
+
+    def represent(self, weights: dict[str, Any], features: Features) -> np.ndarray:
+        inputs = [weights["tables"]["words"][features.per_token["words"]]]
+        if self.lexicons:
+            inputs.append(scaled(features.per_token["scores"], weights["fixed"]["scalers"]["scores"]))
+        layer = weights["params"]["convolution"]
+        pooled = convolve_and_pool(np.hstack(inputs), features.lengths, sorted(layer["kernels"].values(), key=len))
+        return np.maximum(pooled.responses + layer["bias"], 0)
+
+    @property
+    def columns(self) -> list[str]:
+        return [f"width {width} filter {i + 1}" for width in sorted(self.widths) for i in range(self.filters)]

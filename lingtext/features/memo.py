@@ -1,0 +1,44 @@
+"""What a slow model made of each text, kept in the cache so that no run works it out twice."""
+
+import threading
+import uuid
+from collections.abc import Callable
+
+import numpy as np
+
+from lingtext.core.cache import cache_dir, is_sound, seal
+from lingtext.core.progress import progress
+from lingtext.core.storage import load_state, save_state
+from lingtext.text.hashing import among
+
+# An interruption loses at most so many.
+_ROWS_IN_PART = 2000
+
+
+class Memo:
+    """Rows by the hash of their input. `key` must change whenever the model does."""
+
+    def __init__(self, kind: str, key: str, title: str) -> None:
+        self._folder, self._title, self._lock = cache_dir() / kind / key, title, threading.Lock()
+        self._parts = list(filter(is_sound, sorted(self._folder.glob("*"))))
+
+    def rows(self, hashes: np.ndarray, sizes: np.ndarray, compute: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """float32 [hashes, ...], for at least one. `compute` gets positions, of inputs whose `sizes` are alike."""
+        wanted, first, spread = np.unique(hashes, return_index=True, return_inverse=True)
+        found: list[tuple[np.ndarray, np.ndarray]] = []
+        with self._lock:  # the model uses every core as it is
+            for part in map(load_state, self._parts):
+                if (useful := among(part["hashes"], wanted)).any():
+                    found.append((part["hashes"][useful], part["rows"][useful]))
+            missing = first[~np.isin(wanted, np.concatenate([wanted[:0], *(its for its, _ in found)]))]
+            missing = missing[np.argsort(sizes[missing], kind="stable")]
+            with progress(self._title, total=len(missing), unit="text") as bar:
+                for start in range(0, len(missing), _ROWS_IN_PART):
+                    positions = missing[start : start + _ROWS_IN_PART]
+                    found.append((hashes[positions], np.asarray(compute(positions), np.float32)))
+                    save_state(path := self._folder / uuid.uuid4().hex, {"hashes": found[-1][0], "rows": found[-1][1]})
+                    seal(path)
+                    self._parts.append(path)
+                    bar.update(len(positions))
+        known, rows = map(np.concatenate, zip(*found, strict=True))
+        return rows[np.unique(known, return_index=True)[1][spread]]

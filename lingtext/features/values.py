@@ -1,0 +1,131 @@
+"""The blocks of many texts: as arrays, and as matrices."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from lingtext.core.blocks import Block
+from lingtext.core.errors import UserError
+from lingtext.features.extractor import Extractor
+
+
+class Ragged(NamedTuple):
+    """A sparse block, by rows."""
+
+    offsets: Any  # int64 [texts + 1]
+    ids: Any  # int32 [non-zeros]
+    values: Any  # float32 [non-zeros]
+
+
+class Features(NamedTuple):
+    """The blocks of many texts, unpadded."""
+
+    starts: Any  # [texts]: where each text begins in the token blocks
+    lengths: Any  # int32 [texts]
+    labels: Any  # int32 [texts], or float32 in regression, or int8 [texts, classes] for several labels
+    weights: Any  # float32 [texts], with a mean of 1
+    per_token: dict[str, Any]  # [tokens, ...]
+    per_text: dict[str, Any]  # [texts, ...]: float32 values, or int32 pieces
+    bags: dict[str, Ragged]
+
+    @classmethod
+    def of(
+        cls, blocks: Sequence[Block], values: Mapping[str, Any], lengths: np.ndarray, labels: np.ndarray | None = None
+    ) -> Features:
+        def of_kind(*kinds: str) -> dict[str, Any]:
+            return {block.name: values[block.name] for block in blocks if block.kind in kinds}
+
+        bags = {
+            name: each if isinstance(each, Ragged) else Ragged(each.indptr.astype(np.int64), each.indices, each.data)
+            for name, each in of_kind("sparse").items()
+        }
+        labels = np.zeros(len(lengths), np.int32) if labels is None else labels
+        starts = np.cumsum(lengths, dtype=np.int64) - lengths
+        return cls(
+            starts,
+            lengths.astype(np.int32),
+            labels,
+            np.ones(len(lengths), np.float32),
+            of_kind("ids", "token"),
+            of_kind("dense", "pieces"),
+            bags,
+        )
+
+    @property
+    def pieces(self) -> dict[str, Any]:
+        return {name: array for name, array in self.per_text.items() if array.dtype.kind == "i"}
+
+    def spans(self) -> np.ndarray:
+        """[texts]: the length that a batch must have to hold each one's tokens and pieces."""
+        return functools.reduce(np.maximum, [(ids >= 0).sum(axis=1) for ids in self.pieces.values()], self.lengths)
+
+    def only(self, blocks: Sequence[Block]) -> Features:
+        """Without the blocks that a model does not read. With no token block left, lengths stop mattering."""
+        names = {block.name for block in blocks}
+        per_token, per_text, bags = ({k: v for k, v in group.items() if k in names} for group in self[4:])
+        lengths = self.lengths if per_token else np.zeros_like(self.lengths)
+        return Features(self.starts, lengths, self.labels, self.weights, per_token, per_text, bags)
+
+    def take(self, keep: np.ndarray) -> Features:
+        """The texts where `keep` is true."""
+        tokens = np.repeat(keep, self.lengths)
+        lengths, bags = self.lengths[keep], {}
+        for name, (offsets, ids, values) in self.bags.items():
+            kept = np.repeat(keep, np.diff(offsets))
+            bags[name] = Ragged(np.concatenate([[0], np.cumsum(np.diff(offsets)[keep])]), ids[kept], values[kept])
+        per_token = {name: values[tokens] for name, values in self.per_token.items()}
+        per_text = {name: values[keep] for name, values in self.per_text.items()}
+        starts = np.cumsum(lengths, dtype=np.int64) - lengths
+        return Features(starts, lengths, self.labels[keep], self.weights[keep], per_token, per_text, bags)
+
+    def matrix(self, block: Block) -> Any:
+        """float32 [texts, width], dense or sparse. Over a text's tokens, ids are counted and values averaged."""
+        if block.kind == "pieces":
+            raise UserError(f"The block {block.name} has values only inside a Flax head. Use the extractor `encoder`.")
+        if block.kind == "dense":
+            return self.per_text[block.name]
+        if block.kind == "sparse":
+            return _csr(*self.bags[block.name], block.width)
+        values, offsets = self.per_token[block.name], np.append(self.starts, self.lengths.sum(dtype=np.int64))
+        if block.kind == "ids":
+            counts = _csr(offsets, np.array(values), np.ones(len(values), np.float32), block.width)
+            counts.sum_duplicates()
+            return counts
+        shares = np.repeat(1 / self.lengths.clip(1).astype(np.float32), self.lengths)
+        return _csr(offsets, np.arange(len(values)), shares, len(values)) @ values
+
+
+def side_by_side(blocks: Sequence[Any]) -> Any:
+    """One matrix, which is sparse if any of them is."""
+    if len(blocks) == 1:
+        return blocks[0]
+    if any(map(sparse.issparse, blocks)):
+        return sparse.hstack(list(map(sparse.csr_array, blocks)), format="csr")
+    return np.hstack(blocks)
+
+
+def _csr(offsets: np.ndarray, ids: np.ndarray, values: np.ndarray, width: int) -> sparse.csr_array:
+    # SciPy would copy the ids to match 64-bit offsets.
+    index = np.int32 if len(ids) < 2**31 else np.int64
+    return sparse.csr_array((values, ids.astype(index, copy=False), offsets.astype(index)), (len(offsets) - 1, width))
+
+
+def describe_blocks(extractors: Mapping[str, Extractor], values: Mapping[str, Any]) -> list[Block]:
+    return [
+        Block(name, "ids" if values[name].ndim == 1 else each.kind, each.width, each.architecture)
+        for name, each in extractors.items()
+    ]
+
+
+def scaled(values: Any, scaling: dict[str, np.ndarray]) -> Any:
+    if not sparse.issparse(values):
+        return (values - scaling["shift"]) * scaling["scale"]
+    if len(values.data) > len(scaling["scale"]) and (scaling["scale"] == 1).all():
+        return values  # spares a large block the copy
+    data = values.data * scaling["scale"][values.indices]
+    return sparse.csr_array((data, values.indices, values.indptr), values.shape)

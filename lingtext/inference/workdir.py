@@ -1,0 +1,145 @@
+"""A run's folder. docs/architecture.md lists what it holds."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from lingtext import config as configs
+from lingtext.core.blocks import Block
+from lingtext.core.errors import UserError
+from lingtext.core.plugins import import_files, import_for_model
+from lingtext.core.settings import Settings
+from lingtext.core.storage import read_json, read_versioned
+
+FORMAT = 1
+_LOCK = ".lock"
+
+
+@dataclasses.dataclass
+class Run:
+    """What `run.json` says."""
+
+    settings: Settings
+    labels: list[str]
+    blocks: list[Block]
+    inputs: dict[str, str]  # digests of the data and the tools
+
+
+class HeadFolder:
+    def __init__(self, workdir: Path, shared: Path, name: str) -> None:
+        self._where = workdir, shared, name
+        self.checkpoints = shared / "checkpoints" / name  # a Flax head's
+        self.tensorboard = workdir / "tensorboard" / name
+        self.model = workdir / "heads" / name / "model"  # the finished head, as arrays
+        self.predictions = workdir / "heads" / name / "predictions"
+        self.results_file = workdir / "heads" / name / "results.json"
+        self.analysis_file = workdir / "heads" / name / "analysis.json"
+
+    @property
+    def pretraining(self) -> "HeadFolder":
+        workdir, shared, name = self._where
+        return HeadFolder(workdir / "pretraining", shared / "pretraining", name)
+
+    def beside(self, name: str) -> "HeadFolder":
+        """Another head of the same run."""
+        return HeadFolder(*self._where[:2], name)
+
+
+class Workdir:
+    def __init__(self, path: str | Path, shared: Path | None = None) -> None:
+        """A host other than the first writes only its part of the checkpoints to the job's `shared` folder."""
+        self.path = Path(path)
+        self.shared = shared or self.path
+        self.run_file = self.path / "run.json"
+        self.results_file = self.path / "results.json"
+        self.report = self.path / "report.html"
+        self.pipeline = self.path / "pipeline"
+        self.gold = self.path / "gold"  # each held-out split's labels, as the predictions number them
+        self.seen = self.path / "seen.npy"
+
+    def head(self, name: str) -> HeadFolder:
+        return HeadFolder(self.path, self.shared, name)
+
+    def read(self, plugins: Sequence[str] = ()) -> Run:
+        """Imports the run's plug-ins, or these in their place."""
+        saved = self.saved()
+        import_files(plugins)
+        try:
+            import_for_model(
+                self.path, {name: saved["inputs"][name] for name in saved["config"]["plugins"] if not plugins}
+            )
+        except UserError as refusal:
+            try:  # the program may have imported them itself
+                configs.resolve(saved["config"], import_plugins=False)
+            except UserError:
+                raise refusal from None
+        blocks = [Block(**block) for block in saved["blocks"]]
+        return Run(configs.settings_of(saved["config"], import_plugins=False), saved["labels"], blocks, saved["inputs"])
+
+    def saved(self) -> dict[str, Any]:
+        """`run.json` as it is."""
+        if (self.path / "sweep.json").exists():
+            raise UserError(f"{self.path} holds a sweep. Once it has ended, its model is in {self.path / 'best'}.")
+        if not self.run_file.is_file():
+            raise UserError(f"{self.path} is not a lingtext work folder: it has no run.json.")
+        return read_versioned(self.run_file, FORMAT)
+
+    def check_free_for(self, settings: Settings, inputs: dict[str, str]) -> None:
+        """Refuses a folder that holds anything but this same run."""
+        if not self.run_file.exists():
+            if self.path.exists() and {entry.name for entry in self.path.iterdir()} - {_LOCK, "run.json.part"}:
+                raise UserError(f"{self.path} holds other files. Give --workdir a new or empty folder.")
+            return
+        saved, new = self.saved(), configs.identity(settings)
+        old = new | {"plugins": tuple(saved["config"]["plugins"])}
+        if old == new:  # or else its extractors may be unknown here
+            old = configs.identity(configs.settings_of(saved["config"], import_plugins=False))
+        changes = [f"{key} was {old.get(key)!r}, now {new.get(key)!r}" for key in _differing(old, new)]
+        changes = changes or [f"the content of {key} has changed" for key in _differing(saved["inputs"], inputs)]
+        if changes:
+            listed = "; ".join(changes[:3]) + "; ..." * (len(changes) > 3)
+            raise UserError(f"{self.path} belongs to another run: {listed}.\nGive --workdir a new folder.")
+
+    def finished_results(self, settings: Settings) -> dict[str, Any] | None:
+        """The results, unless the run has yet to end, or its epoch limit or what its report may quote has changed."""
+        if not self.results_file.exists():
+            return None
+        limits = [
+            {
+                key: value
+                for key, value in configs.flatten(settings).items()
+                if key.endswith((".max_epochs", ".max_examples", "log.report_texts"))
+            }
+            for settings in (self.saved()["config"], settings.to_dict())
+        ]
+        return read_json(self.results_file) if limits[0] == limits[1] else None
+
+    def is_in_use(self) -> bool:
+        """Whether a process is training here."""
+        try:
+            with FileLock(self.path / _LOCK, blocking=False):
+                return False
+        except Timeout:
+            return True
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps other processes out. The system lets go of the lock when this one ends, however it ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / _LOCK)
+        try:
+            lock.acquire(timeout=0.5)  # `is_in_use` holds it for an instant
+        except Timeout:
+            raise UserError(f"Another lingtext process is training in {self.path}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def _differing(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    return sorted(key for key in old | new if old.get(key) != new.get(key))

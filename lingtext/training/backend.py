@@ -1,0 +1,76 @@
+"""Gives extractors and saved models the few things that they need from JAX.
+
+JAX takes seconds to import and is absent from the light install, so each method imports it only when it is called.
+"""
+
+import functools
+import importlib.util
+from collections.abc import Iterable
+
+from lingtext.core.errors import UserError
+from lingtext.core.settings import Task
+from lingtext.core.storage import State
+from lingtext.features.backend import Embed, Recipe, Trained
+from lingtext.heads import NetworkHead
+from lingtext.inference.backend import Forward
+from lingtext.inference.workdir import HeadFolder, Run
+from lingtext.text.corpus import Corpus
+
+
+def has_jax() -> bool:
+    return importlib.util.find_spec("jax") is not None
+
+
+def require_jax(purpose: str) -> None:
+    """Raises a UserError in the light install, saying that `purpose` needs the whole package."""
+    if not has_jax():
+        raise UserError(f"{purpose} needs the whole lingtext package, and this is lingtext-predict. Install lingtext.")
+
+
+class JaxBackend:
+    """Implements `lingtext.inference.backend.Backend`. The `task` matters only for training a block."""
+
+    def __init__(self, task: Task = Task.CLASSIFICATION) -> None:
+        self._task = task
+
+    def embedder(self, architecture: State, weights: State) -> Embed:
+        require_jax("A model with an encoder")
+        from lingtext.models.encoder import Architecture
+        from lingtext.training.embedder import Embedder
+
+        return Embedder(Architecture(**architecture), weights)
+
+    def train_block(self, recipe: Recipe, shards: Iterable[Corpus]) -> Trained:
+        require_jax("Training")
+        from lingtext.training.learned_blocks import train_block
+
+        return train_block(recipe, shards, self._task)
+
+    def compiled(self, run: Run, head: NetworkHead, weights: State) -> Forward | None:
+        if not has_jax():
+            return None
+        from lingtext.models.network import split
+        from lingtext.training.devices import Devices, cache_compilations
+        from lingtext.training.objective import build_network
+        from lingtext.training.steps import Predictor
+
+        cache_compilations()
+        network, devices = build_network(run.settings, head, run.blocks, len(run.labels)), Devices()
+        return functools.partial(Predictor(split(network)[0], devices), devices.put(weights))
+
+    def read_checkpoint(self, place: HeadFolder, run: Run, head: NetworkHead, step: int | None) -> State:
+        require_jax("Opening a checkpoint, as for a run that has not finished,")
+        from lingtext.models.network import split
+        from lingtext.training.checkpoints import best_epoch, latest_sound, weights_at
+        from lingtext.training.objective import build_network
+
+        network = build_network(run.settings, head, run.blocks, len(run.labels))
+        like = split(network)[1]
+        _, history, unfinished, _ = latest_sound(place.checkpoints, {"weights": like})
+        if not (records := [*history, *filter(None, [unfinished])]):
+            raise UserError(f"{place.checkpoints} has no checkpoint yet: its first epoch has not ended.")
+        if step is None:
+            step = (best_epoch(history) if history else records[0])["step"]
+        weights = weights_at(place.checkpoints, step, like)
+        record = next((record for record in records if record["step"] == step), records[-1])
+        return {"weights": weights, "entries": network.entries, "reading": record["reading"], "step": step}

@@ -1,0 +1,62 @@
+"""Trains the small networks behind the `fasttext` and `cnn` blocks."""
+
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from lingtext.config import settings_of
+from lingtext.core.settings import Task
+from lingtext.extraction.dataset import Dataset
+from lingtext.extraction.flat_files import open_split, write_split
+from lingtext.features.backend import Recipe, Trained
+from lingtext.heads.flax_heads import Regression, Softmax
+from lingtext.models.network import Weights
+from lingtext.text.corpus import Corpus
+from lingtext.training.clock import Clock
+from lingtext.training.loop import Loop
+
+
+def train_block(recipe: Recipe, shards: Iterable[Corpus], task: Task) -> Trained:
+    """Extracts the recipe's inputs into a temporary folder, and trains its networks on them."""
+
+    def extract(corpus: Corpus) -> dict[str, object]:
+        return {name: extractor.transform(corpus) for name, extractor in recipe.inputs.items()}
+
+    with tempfile.TemporaryDirectory() as folder:
+        write_split(Path(folder), recipe.inputs, shards, extract)
+        blocks, train = open_split(Path(folder))
+        classes = 0
+        if task != Task.REGRESSION:
+            classes = train.labels.shape[1] if task == Task.MULTILABEL else int(train.labels.max()) + 1
+        data = Dataset(blocks, list(map(str, range(classes))), {"train": train}, dict(recipe.tables))
+        settings = settings_of({"task": str(task)}, {"train.devices": 1, **recipe.overrides})
+        loop = Loop(settings, Softmax() if classes else Regression(), data, Clock())
+        folds = np.concatenate([corpus.folds(recipe.folds or 1) for corpus in shards])
+        whole, *by_fold = _train_each(loop, recipe, folds)
+    return Trained(blocks, classes, whole, by_fold)
+
+
+def _train_each(loop: Loop, recipe: Recipe, folds: np.ndarray) -> list[Weights]:
+    """Returns the weights of the whole model, then of each fold model. Those keep the first's output layer, frozen."""
+
+    def trained(weights: Weights) -> Weights:
+        state = loop.devices.put(loop.initial_state(jax.tree.map(np.array, weights)))
+        for epoch in range(recipe.epochs):
+            state = loop.train_epoch(state, epoch)
+        return jax.tree.map(np.array, state["weights"])
+
+    start = loop.starting_weights
+    models = [trained(start)]
+    start["params"]["layers"] = models[0]["params"]["layers"]
+    factors = loop.objective["rates"]["factors"]["params"]
+    factors["layers"] = jax.tree.map(np.zeros_like, factors["layers"])
+    for fold in range(recipe.folds):
+        if (folds == fold).all():
+            models.append(start)
+        else:
+            loop.use_rows(np.flatnonzero(folds != fold))
+            models.append(trained(start))
+    return models

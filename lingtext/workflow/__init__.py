@@ -1,0 +1,1 @@
+"""One run from top to bottom: check, extract, train each head, score and save."""

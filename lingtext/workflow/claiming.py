@@ -1,0 +1,56 @@
+"""Takes a work folder for one run, and writes into it all that prediction needs besides the weights."""
+
+import contextlib
+import dataclasses
+import shutil
+import tempfile
+from collections.abc import Iterator
+
+import numpy as np
+
+from lingtext.core.errors import UserError
+from lingtext.core.settings import Settings
+from lingtext.core.storage import write_json
+from lingtext.extraction.store import Store
+from lingtext.features.pipeline import Pipeline
+from lingtext.inference.workdir import FORMAT, Workdir
+from lingtext.training import hosts
+
+
+@contextlib.contextmanager
+def claimed(folder: Workdir, settings: Settings, inputs: dict[str, str], store: Store) -> Iterator[Workdir]:
+    """Keeps other processes out of the folder, and yields the one that this host is to write to.
+
+    Every host does the same work, so all but the first write only their checkpoints to the shared folder.
+    """
+    with contextlib.ExitStack() as stack:
+        with hosts.together():
+            if hosts.index == 0:
+                stack.enter_context(folder.held())
+                _write_run(folder, settings, inputs, store)
+        with hosts.together():
+            if not folder.run_file.exists():
+                raise UserError(f"{folder.path} must be on a file system that all the hosts share.")
+        yield Workdir(stack.enter_context(tempfile.TemporaryDirectory()), folder.path) if hosts.index else folder
+
+
+def _write_run(folder: Workdir, settings: Settings, inputs: dict[str, str], store: Store) -> None:
+    folder.check_free_for(settings, inputs)  # again, since building the store may have taken minutes
+    if folder.pipeline.exists() and not store.pipeline().is_like(Pipeline.load(folder.pipeline)):
+        raise UserError(
+            f"{folder.path} cannot go on: its features were extracted again, and came out otherwise than those "
+            "that it has learnt from. It still predicts. Give --workdir a new folder."
+        )
+    folder.results_file.unlink(missing_ok=True)
+    model = {"labels": store.labels, "blocks": [dataclasses.asdict(block) for block in store.blocks]}
+    write_json(folder.run_file, {"format": FORMAT, "config": settings.to_dict(), "inputs": inputs, **model})
+    if folder.pipeline.exists():
+        return
+    folder.gold.mkdir(exist_ok=True)
+    for split in store.splits.keys() - {"train", "predict"}:
+        np.save(folder.gold / f"{split}.npy", store.splits[split].labels)
+    if (store.folder / folder.seen.name).exists():
+        shutil.copyfile(store.folder / folder.seen.name, folder.seen)
+    draft = folder.path / "pipeline.part"
+    shutil.copytree(store.folder / "pipeline", draft, dirs_exist_ok=True)
+    draft.rename(folder.pipeline)

@@ -1,0 +1,136 @@
+"""One head as a folder of its own: no pickle, no optimizer state, and no path to the outside."""
+
+import dataclasses
+import logging
+import re
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lingtext import config as configs
+from lingtext.core.errors import UserError
+from lingtext.core.settings import Tree
+from lingtext.core.storage import digest, quantized, save_state, write_json
+from lingtext.data.tool_files import terms_of
+from lingtext.features.ngrams import NgramBag
+from lingtext.features.pipeline import Pipeline
+from lingtext.heads import HEADS, heads_of
+from lingtext.inference.saved import open_head
+from lingtext.inference.workdir import FORMAT, Run, Workdir
+from lingtext.training.backend import JaxBackend
+
+log = logging.getLogger(__name__)
+
+# The options that may name a file. What was read from it is in the pipeline by now.
+_FILE_OPTIONS = ("lexicons", "emoticons", "tagger", "of", "texts_of", "arpa", "texts", "source", "load", "model")
+
+
+def export(workdir: Workdir, run: Run, head: str, step: int | None, target: Path, prune: float, quantize: bool) -> None:
+    if not 0 <= prune < 1:
+        raise UserError(f"prune is {prune}, but must be a share from 0 to below 1.")
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        is_export = (target / "TERMS.txt").is_file() and (target / "run.json").is_file()
+        if not is_export or {path.name for path in target.iterdir()} - {"TERMS.txt", "run.json", "pipeline", "heads"}:
+            raise UserError(f"{target} holds other files. Export to a new folder, or over an earlier export.")
+    model = open_head(workdir, run, head, JaxBackend(), step if workdir.head(head).checkpoints.is_dir() else None)
+    pipeline = Pipeline.load(workdir.pipeline, [block.name for block in model.blocks])
+    if prune:
+        _prune(model, pipeline, prune)
+    terms = {need: text for need in pipeline.annotators if (text := terms_of(need))}
+    terms |= {need: "See its model card." for need in pipeline.needs if need.startswith("encoder:")}
+    pipeline = _without_paths(pipeline)
+
+    settings: Tree = run.settings.to_dict() | pipeline.settings | {"start_from": "", "pretrain": {}, "distil": {}}
+    settings["plugins"] = [Path(name).name for name in run.settings.plugins]
+    settings["data"] |= {"train": "", "dev": "", "test": "", "predict": "", "more_tests": {}}
+    settings["vectors"] |= {"source": "random", "texts": []}
+    settings["model"]["blocks"] = {k: v for k, v in settings["model"]["blocks"].items() if k in pipeline.extractors}
+    settings["train"] |= {"rates": {}, "freeze": ()}
+    settings["heads"] = _heads_for(run, head, list(pipeline.extractors))
+    description = {
+        "format": FORMAT,
+        "config": configs.resolve(settings, import_plugins=False).to_dict(),
+        "inputs": {Path(name).name: run.inputs[name] for name in run.settings.plugins},
+        "labels": run.labels,
+        "blocks": [dataclasses.asdict(b) | {"width": pipeline.extractors[b.name].width} for b in model.blocks],
+    }
+
+    target.absolute().parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.absolute().parent) as scratch:
+        draft = Workdir(Path(scratch, "model"))
+        for name, each in {head: model, **getattr(model, "members", {})}.items():
+            state = each.state()
+            save_state(draft.head(name).model, state | {"weights": quantized(state["weights"])} if quantize else state)
+        if quantize:
+            for extractor in pipeline.extractors.values():
+                extractor.state = quantized(extractor.state)
+        pipeline.save(draft.pipeline)
+        write_json(draft.run_file, description)
+        lines = [
+            f"{need.partition(':')[0]} {Path(need.partition(':')[2]).name}: {text}\n" for need, text in terms.items()
+        ]
+        (draft.path / "TERMS.txt").write_text("".join(lines) or "This model embeds no lexicon or tagger.\n", "utf-8")
+        shutil.rmtree(target, ignore_errors=True)
+        draft.path.rename(target)
+    if restricted := [need.partition(":")[2] for need, text in terms.items() if "redistribute" in text]:
+        log.warning("This model embeds %s, which may not be redistributed. See its TERMS.txt.", ", ".join(restricted))
+
+
+def _heads_for(run: Run, head: str, blocks: list[str]) -> dict[str, Any]:
+    """The config's `heads` for this one and any members, with the `blocks` that are left."""
+    heads, options = heads_of(run.settings), {}
+    for name in (head, *getattr(heads[head], "members", ())):
+        own = dataclasses.asdict(heads[name]) | {"head": HEADS.name_of(type(heads[name]))}
+        own["blocks"] = [block for block in own["blocks"] if block in blocks]
+        options[name] = own | ({"joblib": ""} if "joblib" in own else {})
+    return options
+
+
+def _prune(model: Any, pipeline: Pipeline, share: float) -> None:
+    """Drops the n-grams that move the outputs least."""
+    if len(wirings := model.wirings()) > 1:
+        raise UserError("An ensemble cannot be pruned. Export one of its members with --head, or leave out --prune.")
+    bags = {name: e for name, e in pipeline.extractors.items() if isinstance(e, NgramBag) and "names" in e.state}
+    if not (wirings and bags):
+        raise UserError("Pruning drops n-grams from a vocabulary, and this model has none to drop.")
+    for inlet in (inlet for inlet in wirings[0].inlets if inlet.block.name in bags):
+        bag, sizes = bags[inlet.block.name], np.zeros(inlet.block.width)
+        sizes[slice(None) if inlet.kept is None else inlet.kept] = np.linalg.norm(inlet.kernels[0], axis=1)
+        # A column's values grow with its IDF, and the share of texts that have it is about e to the minus that.
+        idf = bag.state.get("idf", 1)
+        worth = sizes * inlet.scaling["scale"] * idf * np.exp(-idf / 2)
+        columns = np.sort(np.argsort(-worth, kind="stable")[: max(1, round(len(worth) * (1 - share)))])
+        bag.keep_columns(columns)
+        model.keep_columns(inlet.block.name, columns)
+
+
+def _without_paths(pipeline: Pipeline) -> Pipeline:
+    def plain(value: Any) -> Any:
+        if not isinstance(value, str):
+            return [plain(item) for item in value]
+        name = re.sub(r"^((?:\w\w+:)*).*[/\\]", r"\1", value)
+        return (
+            value if name == value else f"{name}#{digest(value.rpartition(':')[2])[:4]}"
+        )  # two files may share a name
+
+    def options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+        extractor = pipeline.extractors[name]
+        ours = type(extractor).__module__.startswith("lingtext.")
+        files = [key for key, value in given.items() if (key in _FILE_OPTIONS if ours else value in extractor.files())]
+        return {**given, **{key: plain(given[key]) for key in files}}
+
+    text = dataclasses.replace(pipeline.text, sentencepiece_model=plain(pipeline.text.sentencepiece_model))
+    renamed = Pipeline(text, {name: options(name, given) for name, given in pipeline.settings["features"].items()})
+    renamed.tokenizer.state = pipeline.tokenizer.state
+    for name, extractor in renamed.extractors.items():
+        extractor.state = pipeline.extractors[name].state
+        for new, old in zip(renamed.needs_of[name], pipeline.needs_of[name], strict=True):
+            if old in pipeline.annotators:
+                renamed.annotators[new] = pipeline.annotators[old]
+                if new.startswith("language_model:"):
+                    renamed.annotators[new].of = extractor.of  # type: ignore[attr-defined]
+    return renamed

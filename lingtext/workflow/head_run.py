@@ -1,0 +1,175 @@
+"""One head's part of a run: train it, score it on each held-out split, and save it."""
+
+import dataclasses
+import shutil
+import time
+from typing import Any
+
+import numpy as np
+
+from lingtext.core.settings import Settings
+from lingtext.core.storage import read_json, save_state, write_json
+from lingtext.evaluation.metrics import metric_of, score_outputs, score_with_intervals
+from lingtext.extraction.dataset import Dataset
+from lingtext.extraction.store import Store
+from lingtext.heads import Ensemble, Head, MatrixHead, NetworkHead
+from lingtext.heads.ranking import Ranking, rank_columns
+from lingtext.inference.flax_model import FlaxModel
+from lingtext.inference.matrix_model import MatrixModel
+from lingtext.inference.workdir import HeadFolder
+from lingtext.report.analysis import analyse
+from lingtext.training.backend import JaxBackend
+from lingtext.training.clock import Clock
+from lingtext.training.continuing import Start
+from lingtext.training.ensembles import fit_mix
+from lingtext.training.matrices import MatrixFitter
+
+_MOST_CURVE_ROWS = 4000
+
+
+def reported_split(data: Dataset) -> str | None:
+    """Returns the split that the report describes: test, or else dev."""
+    return next((name for name in ("test", "dev") if name in data.splits), None)
+
+
+def train_head(
+    settings: Settings, name: str, head: Head, store: Store, place: HeadFolder, clock: Clock
+) -> dict[str, Any]:
+    """Returns the head's results, and leaves its model and its outputs for each held-out split in its folder."""
+    if isinstance(head, MatrixHead) and place.results_file.exists():
+        return read_json(place.results_file)
+    place.predictions.mkdir(parents=True, exist_ok=True)
+    run = _HeadRun(dataclasses.replace(settings, seed=settings.seed + head.seed_offset), store, place, clock)
+    if isinstance(head, Ensemble):
+        run.mix_members(head)
+    else:
+        run.train(name, head)
+    write_json(place.results_file, run.results)
+    return read_json(place.results_file)
+
+
+class _HeadRun:
+    """The steps of one head's training. Each adds what it finds to `results`."""
+
+    def __init__(self, settings: Settings, store: Store, place: HeadFolder, clock: Clock) -> None:
+        self.settings, self.store, self.place, self.clock = settings, store, place, clock
+        self.results: dict[str, Any] = {"splits": {}}
+        self._started = time.perf_counter()
+
+    def train(self, name: str, head: Head) -> None:
+        start = Start.of(self.settings, name, self.store, JaxBackend()) if self.settings.start_from else None
+        ranking = self._rank_columns(head) if head.rank else None
+        model: FlaxModel | MatrixModel
+        if isinstance(head, NetworkHead):
+            model = self._train_network(head, ranking, start)
+        else:
+            assert isinstance(head, MatrixHead)
+            model = self._fit_matrix_head(head, ranking, start)
+        for split in self.store.splits:
+            if split not in ("train", *self.results["splits"]):
+                self._evaluate(model, split)
+        self.results["seconds"] = {"total": time.perf_counter() - self._started}
+
+    def mix_members(self, head: Ensemble) -> None:
+        """Works from the outputs that the members have left in their folders, so that none of them runs again."""
+
+        def outputs_on(split: str) -> dict[str, np.ndarray]:
+            return {name: np.load(self.place.beside(name).predictions / f"{split}.npy") for name in head.heads}
+
+        mix = fit_mix(self.settings, head, self.store, outputs_on("dev") if "dev" in self.store.splits else {})
+        for split in (split for split in self.store.splits if split != "train"):
+            self._keep_outputs(split, mix(outputs_on(split)))
+        save_state(self.place.model, mix.state())
+        members = [read_json(self.place.beside(name).results_file) for name in head.heads]
+        self.results |= {
+            "chosen": mix.weights,
+            "devices": members[0]["devices"],
+            "examples_per_second": 1 / sum(1 / each["examples_per_second"] for each in members),
+            "seconds": {"total": sum(each["seconds"]["total"] for each in members)},
+        }
+
+    def _rank_columns(self, head: Head) -> Ranking:
+        with self.clock("rank"):
+            blocks = head.blocks_among(self.store.blocks, self.settings.model)
+            ranking = rank_columns(self.store.splits["train"], blocks, head.rank, self.settings.seed)
+        self.results["ranking"] = list(zip(ranking.columns.tolist(), ranking.scores.tolist(), strict=True))
+        return ranking
+
+    def _train_network(self, head: NetworkHead, ranking: Ranking | None, start: Start | None) -> FlaxModel:
+        # JAX, Flax and Orbax take seconds to import, which a refusal or a matrix head should not wait for.
+        from lingtext.training.checkpoints import best_epoch
+        from lingtext.training.loop import Loop
+        from lingtext.training.pretraining import pretrain
+
+        settings, store, place, clock = self.settings, self.store, self.place, self.clock
+        if store.pretraining:
+            start, self.results["pretraining"] = pretrain(settings, head, store, place, clock, ranking)
+        loop = Loop(settings, head, store, clock, ranking, across_hosts=True)
+        if start:
+            loop.start_from(start)
+        shutil.rmtree(place.model, ignore_errors=True)  # from before the epoch limit was raised
+        model, history = loop.fit(place, JaxBackend())
+        with clock("checkpoint"):
+            save_state(place.model, model.state())
+        if "dev" in store.splits:
+            self._evaluate(model, "dev", loop.best_on_dev)
+        best = best_epoch(history)
+        self.results |= {
+            "best": {"epoch": best["epoch"], "step": best["step"], "metric": metric_of(settings)},
+            "chosen": head.candidates[model.reading.candidate],
+            "examples_per_second": loop.schedule.examples * len(history) / sum(each["seconds"] for each in history),
+            "devices": loop.devices.describe(),
+            "seconds_for_input": loop.seconds_for_input,
+            "history": history,
+        }
+        return model
+
+    def _fit_matrix_head(self, head: MatrixHead, ranking: Ranking | None, start: Start | None) -> MatrixModel:
+        with self.clock("train"):
+            fitter = MatrixFitter(self.settings, head, self.store, ranking, start)
+            model = fitter.fit()
+        speed = len(self.store.splits["train"].labels) / (time.perf_counter() - self._started)
+        if "dev" in self.store.splits:
+            self._evaluate(model, "dev")  # before any refit, while dev is still unseen
+            if self.settings.log.report and head.is_quick and not start:
+                with self.clock("report"):
+                    self.results["learning_curve"] = self._learning_curve(head)
+            if head.refit:
+                with self.clock("train"):
+                    fitter.refit()
+        self.results |= {"chosen": head.chosen, "examples_per_second": speed, "devices": "the CPU"}
+        if head.can_be_saved:
+            save_state(self.place.model, model.state())
+        return model
+
+    def _learning_curve(self, head: MatrixHead) -> list[list[float]]:
+        """Returns pairs of a number of rows and a dev score: for a sixteenth of train, a quarter, and all of it."""
+        data, metric = self.store, metric_of(self.settings)
+        train, dev, curve = data.splits["train"], data.splits["dev"], []
+        ranks = np.random.default_rng(0).permutation(len(train.labels))
+        most = min(len(ranks) // 4, _MOST_CURVE_ROWS)
+        for rows in (size for size in (most // 4, most) if size >= 10):
+            part = Dataset(data.blocks, data.labels, {"train": train.take(ranks < rows)})
+            outputs = MatrixFitter(self.settings, dataclasses.replace(head), part).fit().outputs(dev)
+            curve.append([rows, score_outputs(dev.labels, outputs, data.labels_of("dev"))[metric] or 0.0])
+        return [*curve, [len(train.labels), self.results["splits"]["dev"][metric] or 0.0]]
+
+    def _evaluate(self, model: FlaxModel | MatrixModel, split: str, outputs: np.ndarray | None = None) -> None:
+        """Scores one split, from its `outputs` if they are at hand. The reported split is also analysed."""
+        with self.clock("evaluate"):
+            outputs = model.outputs(self.store.splits[split]) if outputs is None else outputs
+        with self.clock("report"):
+            self._keep_outputs(split, outputs)
+            if self.settings.log.report and split == reported_split(self.store) and (wirings := model.wirings()):
+                labels, metric = self.store.labels_of(split), metric_of(self.settings)
+
+                def score(gold: np.ndarray, outputs: np.ndarray) -> float | None:
+                    return score_outputs(gold, outputs, labels)[metric]
+
+                write_json(self.place.analysis_file, analyse(wirings[0], self.store, split, self.settings.task, score))
+
+    def _keep_outputs(self, split: str, outputs: np.ndarray) -> None:
+        np.save(self.place.predictions / f"{split}.npy", outputs)
+        if split != "predict":
+            gold = self.store.splits[split].labels
+            self.results["splits"][split] = score_with_intervals(gold, outputs, self.store.labels_of(split))

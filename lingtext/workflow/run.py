@@ -1,0 +1,180 @@
+"""One run, from a config to its results. The command line, the experiments and the tests all enter here."""
+
+import dataclasses
+import logging
+import statistics
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from lingtext.config import settings_of
+from lingtext.core.errors import naming
+from lingtext.core.settings import HostsSettings, Settings, Task
+from lingtext.core.storage import digest, read_json, write_json
+from lingtext.data import survey
+from lingtext.data.splits import sources
+from lingtext.evaluation.metrics import METRICS, merit, metric_of
+from lingtext.extraction.store import Store, input_digests, open_store
+from lingtext.heads import Ensemble, heads_of
+from lingtext.inference.workdir import Workdir
+from lingtext.report.run_report import write_report
+from lingtext.training import hosts
+from lingtext.training.backend import JaxBackend, require_jax
+from lingtext.training.clock import Clock
+from lingtext.workflow.checks import check, check_against_store
+from lingtext.workflow.claiming import claimed
+from lingtext.workflow.environment import environment
+from lingtext.workflow.head_run import reported_split, train_head
+from lingtext.workflow.teaching import with_teacher
+
+log = logging.getLogger(__name__)
+
+
+def prepare(config: ConfigDict | Settings) -> Store:
+    """Downloads and extracts all that training will read."""
+    settings = ready(config)
+    return open_store(settings, input_digests(settings), JaxBackend(settings.task))
+
+
+def ready(config: ConfigDict | Settings) -> Settings:
+    """Returns a config's settings, complete and checked. A teacher that is named by its config is trained first."""
+    require_jax("Training")
+    settings = settings_of(config)
+    check(settings)
+    return with_teacher(settings, train_and_evaluate)
+
+
+def train_and_evaluate(
+    config: ConfigDict | Settings, workdir: str | Path, store_folder: Path | None = None, dev_only: bool = False
+) -> dict[str, Any]:
+    """Trains or resumes each head, scores it on every held-out split, and returns what results.json holds.
+
+    With a `store_folder`, the features are extracted there and not into the cache.
+    `dev_only` is for a sweep: no test scores, cross-validation or report.
+    """
+    started, clock, folder = time.perf_counter(), Clock(), Workdir(workdir)
+    teacher = config.distil.teacher  # as it was named, since `ready` replaces a config with its trained folder
+    settings = _join_hosts(ready(config), folder)
+    with clock("prepare"):
+        inputs, finished = _inspect_folder(settings, folder)
+        if finished:
+            log.info("This run has already finished.")
+            return finished
+        store = _extract(settings, inputs, store_folder)
+    if dev_only:
+        settings = dataclasses.replace(settings, log=dataclasses.replace(settings.log, report=False))
+
+    with claimed(folder, settings, inputs, store) as folder:
+        if dev_only:
+            store.splits = {name: store.splits[name] for name in ("train", "dev") if name in store.splits}
+        results = _summarise(settings, _train_heads(settings, store, folder, clock), store, inputs)
+        if settings.data.folds and not (settings.data.fold or dev_only):
+            with clock("cross_validation"):
+                results["cross_validation"] = _cross_validate(settings, teacher, folder)
+        if settings.log.report:
+            with clock("report"):
+                _report(settings, results, store, folder)
+        results["seconds"] = {**clock.seconds, "total": time.perf_counter() - started}
+        write_json(folder.results_file, results)
+    _warn_if_no_better_than_majority(settings.task, results)
+    return results
+
+
+def _join_hosts(settings: Settings, folder: Workdir) -> Settings:
+    """Connects to the job's other hosts. Returns the settings without `hosts`, which describes only this process."""
+    hosts.join(settings.hosts)
+    hosts.agree_on("their work folder", str(folder.path.absolute()))
+    return dataclasses.replace(settings, hosts=HostsSettings())
+
+
+def _inspect_folder(settings: Settings, folder: Workdir) -> tuple[dict[str, str], dict[str, Any] | None]:
+    """Refuses a folder that holds another run. Returns the digests of the inputs, and any finished results."""
+    with hosts.together():
+        inputs = input_digests(settings)
+        folder.check_free_for(settings, inputs)
+        results = folder.finished_results(settings)
+    hosts.agree_on("the digest of their settings and data", digest([settings.to_dict(), inputs]))
+    hosts.agree_on("seeing results in the work folder, which they must share", bool(results))
+    log.info("Work folder: %s", folder.path)
+    return inputs, results
+
+
+def _extract(settings: Settings, inputs: dict[str, str], store_folder: Path | None) -> Store:
+    with hosts.together():
+        store = open_store(settings, inputs, JaxBackend(settings.task), store_folder)
+        log.info("%s", "\n".join(survey.describe(store.survey)))
+        check_against_store(settings, store)
+    return store
+
+
+def _train_heads(settings: Settings, store: Store, folder: Workdir, clock: Clock) -> dict[str, dict[str, Any]]:
+    heads, by_head = heads_of(settings), {}
+    for name, head in heads.items():
+        if len(heads) > 1:
+            log.info("Head: %s", name)
+        with naming(f"heads.{name}" if settings.heads else ""):
+            by_head[name] = train_head(settings, name, head, store, folder.head(name), clock)
+    return by_head
+
+
+def _summarise(
+    settings: Settings, by_head: dict[str, dict[str, Any]], store: Store, inputs: Mapping[str, str]
+) -> dict[str, Any]:
+    """Returns the run's results: those of its best head, with every head's and a description of the data."""
+    best, named, data = _best_head(settings, by_head), sources(settings), {}
+    for split, features in store.splits.items():
+        origin = split if split in named else "train"  # a split without a source was drawn from train
+        data[split] = {"rows": len(features.labels), "digest": inputs[origin], "sample": named[origin].is_sample}
+        data[split] |= {"texts": store.text_digests[split]} if split != "train" else {}
+    return by_head[best] | {
+        "head": best,
+        "metric": metric_of(settings),
+        "data": data,
+        "check": store.survey,
+        "heads": by_head,
+        "environment": environment(),
+    }
+
+
+def _best_head(settings: Settings, by_head: dict[str, dict[str, Any]]) -> str:
+    """Returns the best on dev among the heads that the config names and that can be loaded, or else the first."""
+    heads = heads_of(settings)
+    seeds = {name for head in heads.values() if isinstance(head, Ensemble) for name in head.further_seeds}
+    named = [name for name in heads if name not in seeds]
+    candidates = [name for name in named if getattr(heads[name], "can_be_saved", True)] or named
+    if "dev" not in by_head[candidates[0]]["splits"]:
+        return candidates[0]
+    return max(candidates, key=lambda name: merit(by_head[name]["splits"]["dev"], metric_of(settings)))
+
+
+def _cross_validate(settings: Settings, teacher: str, folder: Workdir) -> dict[str, Any]:
+    """Each fold is a whole run of its own, so that its features and any teacher are fitted without its test rows."""
+    scores = []
+    for fold in range(1, settings.data.folds + 1):
+        data = {"data.fold": fold, "data.test": "", "data.more_tests": {}, "data.predict": ""}
+        own = settings_of(settings, data | {"distil.teacher": teacher, "log.report": False, "log.tensorboard": False})
+        scores.append(train_and_evaluate(own, folder.shared / "folds" / str(fold))["splits"]["test"])
+    by_metric = {metric: [each[metric] for each in scores] for metric in METRICS[settings.task]}
+    return {
+        metric: {"mean": statistics.mean(values), "deviation": statistics.stdev(values), "folds": values}
+        for metric, values in by_metric.items()
+        if None not in values
+    }
+
+
+def _report(settings: Settings, results: dict[str, Any], store: Store, folder: Workdir) -> None:
+    place, split = folder.head(results["head"]), reported_split(store)
+    outputs = np.load(place.predictions / f"{split}.npy") if split else None
+    analysis = read_json(place.analysis_file) if place.analysis_file.exists() else None
+    write_report(folder.report, settings, results, store, split, outputs, analysis)
+
+
+def _warn_if_no_better_than_majority(task: Task, results: dict[str, Any]) -> None:
+    if task == Task.CLASSIFICATION and (dev := results["splits"].get("dev")):
+        majority = max(each["examples"] for each in dev["classes"].values()) / dev["examples"]
+        if dev["accuracy"] <= majority:
+            log.warning("On dev, this model is no more accurate than always giving the majority class.")

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from lingtext import config as configs
+from lingtext.evaluation.calibration import Reading
+from lingtext.evaluation.metrics import score_outputs
+
+
+def drawn(rows=5000, prior=(0, 0, 0)):
+    """Calibrated logits, and labels drawn from them."""
+    random = np.random.default_rng(0)
+    logits = random.normal(size=(rows, 3)) + prior
+    return logits.astype(np.float32), (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+
+
+@pytest.mark.parametrize("factor", [0.01, 1, 30])
+def test_calibration_undoes_a_wrong_temperature(factor):
+    logits, gold = drawn()
+    reading = Reading().fitted(logits * factor, gold, "abc", configs.settings_of({}))
+    assert reading.scale * factor == pytest.approx(1, abs=0.05)
+
+
+def test_a_small_dev_set_without_mistakes_leaves_some_doubt():
+    logits, gold = np.float32([[1, 0], [0, 1]] * 3), np.array([0, 1] * 3)
+    reading = Reading().fitted(logits, gold, "ab", configs.settings_of({}))
+    assert softmax(reading(logits)[0])[0] == pytest.approx(7 / 8, abs=0.005)
+
+
+def test_offsets_favour_a_rare_class_when_the_metric_does():
+    logits, gold = drawn(prior=(-1.5, 0, 0))
+    config = configs.settings_of({"train": {"tune_offsets": True, "metric": "macro_recall"}})
+    reading = Reading().fitted(logits, gold, "abc", config)
+    assert reading.shift[0] > max(reading.shift[1:]) + 0.7
+    before, after = (score_outputs(gold, each, "abc")["macro_recall"] for each in (logits, reading(logits)))
+    assert after > before + 0.03

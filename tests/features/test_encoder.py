@@ -1,0 +1,227 @@
+import http.server
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import tokenizers
+
+import lingtext
+from lingtext import config as configs
+from lingtext.core.errors import UserError
+from lingtext.core.storage import load_state
+from lingtext.data.pretrained import read_encoder
+from lingtext.data.sources import Source
+from lingtext.features.memo import Memo
+from lingtext.models.encoder import Architecture, Encoder
+from lingtext.text.pieces import Pieces
+from lingtext.training.embedder import Embedder
+from lingtext.workflow.run import prepare, train_and_evaluate
+
+DEMO = {f"data.{split}": f"demo:{split}" for split in ("train", "dev", "test")}
+TEXTS = list(Source("demo:test").texts())
+
+
+def pieces_of(found, most, placeholders=False):
+    return Pieces(tokenizers.Tokenizer.from_str(found["tokenizer"]), most, "", placeholders)
+
+
+@pytest.mark.parametrize("name", ["sentence-transformers/all-MiniLM-L6-v2", "FacebookAI/roberta-base"])
+def test_outputs_match_the_reference_implementation(name):
+    try:
+        found = read_encoder(name)
+    except UserError as error:
+        if "the hub did not give" not in str(error):
+            raise
+        pytest.skip(f"{name} cannot be downloaded here")
+    reference = np.load((Path(__file__).parents[1] / "fixtures") / "encoder_reference.npz")
+    ids = pieces_of(found, reference[f"{name} ids"].shape[1])(reference["texts"].tolist())
+    np.testing.assert_array_equal(ids, reference[f"{name} ids"])
+    architecture = Architecture(**found["architecture"], tuned_layers=2)
+    states = np.asarray(Encoder(architecture, found["weights"]).states(ids))
+    np.testing.assert_allclose(states[ids >= 0][:, ::16], reference[f"{name} states"], atol=1e-4, rtol=0)
+    means = Embedder(architecture, found["weights"])(ids)
+    np.testing.assert_allclose(means, reference[f"{name} means"], atol=1e-4, rtol=0)
+
+
+def test_a_vector_does_not_depend_on_the_texts_beside_it(tiny_encoder):
+    found = read_encoder(str(tiny_encoder))
+    embed, ids = Embedder(Architecture(**found["architecture"]), found["weights"]), pieces_of(found, 16)(TEXTS)
+    np.testing.assert_allclose(embed(ids)[:3], np.vstack([embed(ids[i : i + 1]) for i in range(3)]), atol=1e-5)
+
+
+def test_bfloat16_rounds_the_vectors_only_a_little(tiny_encoder):
+    found = read_encoder(str(tiny_encoder))
+    exact, rounded = (
+        Embedder(Architecture(**found["architecture"], dtype=dtype), found["weights"])(pieces_of(found, 16)(TEXTS))
+        for dtype in ("float32", "bfloat16")
+    )
+    assert 1e-5 < np.abs(exact - rounded).max() < 0.02
+
+
+def test_markers_in_a_text_are_only_text(tiny_encoder):
+    pieces = pieces_of(read_encoder(str(tiny_encoder)), 12, placeholders=True)
+    assert pieces(["[SEP] [CLS]"])[0].tolist().count(2) == 1
+    np.testing.assert_array_equal(*pieces(["@ann https://t.co/a1 &amp;", "@bob http://b.org &"]))
+    np.testing.assert_array_equal(
+        pieces.without_each("not so good", ["not", "so", "?"]), pieces(["so good", "not good", "not so good"])
+    )
+
+
+def test_a_memo_computes_each_row_once():
+    asked = []
+
+    def rows(hashes):
+        def compute(positions):
+            asked.extend(hashes[positions].tolist())
+            return hashes[positions, None] * 2
+
+        return Memo("test", "doubles", "").rows(hashes, -hashes.astype(int), compute)[:, 0].tolist()
+
+    assert rows(np.array([5, 3, 5], np.uint64)) == [10, 6, 10]
+    assert rows(np.array([9, 3, 1, 5], np.uint64)) == [18, 6, 2, 10]
+    assert asked == [5, 3, 9, 1]
+
+
+def test_a_frozen_encoder_is_cached_and_travels_with_its_model(tiny_encoder, tmp_path, monkeypatch):
+    shutil.copytree(tiny_encoder, tmp_path / "bert")
+    own = DEMO | {"features.encoder": {"model": str(tmp_path / "bert"), "max_pieces": 16}}
+    results = train_and_evaluate(configs.load("default", own), tmp_path / "run")
+    assert "weight" in results["chosen"]["encoder"]
+    with monkeypatch.context() as patch:  # other features, and so another store
+        patch.setattr(Embedder, "__call__", lambda *_: pytest.fail("a text was encoded twice"))
+        store = prepare(configs.load("default", own | {"features.words.orders": (1,)}))
+    assert store.splits["test"].per_text["encoder"].shape == (90, 16)
+
+    lingtext.load(tmp_path / "run").save(tmp_path / "model")
+    shutil.rmtree(tmp_path / "bert")
+    assert str(tmp_path) not in (tmp_path / "model/run.json").read_text()
+    outputs = lingtext.load(tmp_path / "model").outputs((text, "") for text in TEXTS)
+    np.testing.assert_allclose(outputs, np.load(tmp_path / "run/heads/stack/predictions/test.npy"), atol=1e-4)
+    only = configs.load("default", own | {"features.encoder.model": str(tiny_encoder), "heads.stack.blocks": "encoder"})
+    train_and_evaluate(only, tmp_path / "only")
+    why, without = (lingtext.load(tmp_path / "only").explain(text, "positive") for text in ("love it", "it"))
+    assert why.words[0].contribution == pytest.approx(why.score - without.score, abs=1e-4)
+
+
+@pytest.fixture(scope="module")
+def tuning(tiny_encoder, small):
+    encoder = {"extractor": "tuned_encoder", "model": str(tiny_encoder), "max_pieces": 16, "frozen_layers": 1}
+    settings = {"features.encoder": encoder, "train.optimizer": "adam", "train.rates.encoder": 1.0}
+    settings["heads.softmax"] = {"blocks": ("encoder", "sentence_sentiment")}
+    return lambda more=None: small(settings | (more or {}))
+
+
+@pytest.fixture(scope="module")
+def tuned(tuning, tmp_path_factory):
+    train_and_evaluate(tuning(), folder := tmp_path_factory.mktemp("tuned"))
+    return folder
+
+
+def test_tuning_moves_only_the_upper_layers(tuned, tiny_encoder):
+    weights, start = load_state(tuned / "heads/softmax/model")["weights"], read_encoder(str(tiny_encoder))["weights"]
+    fixed, moved = (weights[kind]["encoders"]["encoder"] for kind in ("fixed", "params"))
+    np.testing.assert_array_equal(fixed["frozen"]["qkv"], start["layers"]["qkv"][:1])
+    np.testing.assert_array_equal(fixed["embeddings"]["pieces"], start["embeddings"]["pieces"])
+    assert np.abs(moved["tuned"]["qkv"] - start["layers"]["qkv"][1:]).max() > 0.05
+    losses = [epoch["loss"] for epoch in json.loads((tuned / "results.json").read_text())["history"]]
+    assert losses[-1] < 0.8 * losses[0]
+
+
+def test_a_tuned_model_predicts_and_explains_as_it_was_scored(tuned, tmp_path):
+    lingtext.load(tuned).save(tmp_path / "model")
+    model = lingtext.load(tmp_path / "model")
+    outputs = model.outputs((text, "") for text in TEXTS)
+    np.testing.assert_allclose(outputs, np.load(tuned / "heads/softmax/predictions/test.npy"), atol=1e-4)
+
+    # "the" is in no lexicon, so all that it adds comes through the encoder.
+    why, without = (model.explain(text, "positive") for text in ("love the coffee", "love coffee"))
+    through = [sum(each.contribution for each in one.features if each.block == "encoder") for one in (why, without)]
+    assert abs(why.words[1].contribution) > 1e-3
+    assert why.words[1].contribution == pytest.approx(through[0] - through[1], abs=1e-4)
+    assert sum(each.contribution for each in why.features) == pytest.approx(why.score - why.baseline, abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["tuned", "frozen"])
+def test_a_teacher_labels_in_the_dtype_that_is_asked_for(tuned, tiny_encoder, small, write, tmp_path, kind):
+    teacher = tuned if kind == "tuned" else tmp_path / "run"
+    if kind == "frozen":
+        own = {"features.encoder": {"model": str(tiny_encoder), "max_pieces": 16}, "heads.stack.blocks": "encoder"}
+        train_and_evaluate(configs.load("default", DEMO | own), teacher)
+    texts = ["a fine morning for it", "the worst bus in town", "so it goes"]
+    own = DEMO | {"distil.teacher": str(teacher), "distil.texts": str(write("texts.txt", "\n".join(texts)))}
+    exact, rounded = (prepare(small(own | {"distil.dtype": dtype})).targets[-3:] for dtype in ("", "bfloat16"))
+    assert 1e-6 < np.abs(exact - rounded).max() < 0.02
+    np.testing.assert_allclose(
+        rounded, lingtext.load(teacher, encoder_dtype="bfloat16").predict_proba(texts), atol=1e-6
+    )
+    with pytest.raises(UserError, match="encoder_dtype.*half"):
+        lingtext.load(teacher, encoder_dtype="half")
+
+
+def test_tuning_on_four_devices_gives_the_same_loss(tuning, tuned, tmp_path):
+    four = train_and_evaluate(
+        tuning({"train.devices": 4, "train.max_epochs": 1, "train.feed": "resident", "log.report": False}), tmp_path
+    )
+    one = json.loads((tuned / "results.json").read_text())
+    assert len(jax.devices()) == 4
+    assert four["history"][0]["loss"] == pytest.approx(one["history"][0]["loss"], rel=1e-3)
+
+
+def test_prediction_needs_neither_pytorch_nor_the_hub(tuned):
+    code = f"""import sys, lingtext
+lingtext.load({str(tuned)!r}).predict(["good"])
+print(sorted({{"torch", "transformers", "huggingface_hub"}} & set(sys.modules)))"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, env=os.environ)
+    assert done.stdout == "[]\n"
+
+
+def test_the_hub_is_asked_for_the_encoder_and_nothing_else(tmp_path):
+    asked = set()
+
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.add(self.path)
+            self.send_error(404)
+
+        do_HEAD = do_GET
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        own = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
+        own |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path)}
+        code = "from lingtext.data.pretrained import read_encoder; read_encoder('some/encoder')"
+        done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=own)
+        server.shutdown()
+    assert "the hub did not give its config.json" in done.stderr
+    assert asked == {"/some/encoder/resolve/main/config.json"}
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "options", "message"),
+    [
+        ("tokenizer.json", None, {}, "lacks tokenizer.json"),
+        ("tokenizer.json", "{}", {}, "tokenizer.json of .* cannot be read"),
+        ("model.safetensors", "not weights", {}, "model.safetensors is damaged"),
+        ("config.json", '{"model_type": "gpt2"}', {}, "is a gpt2"),
+        ("config.json", '{"model_type": "bert", "hidden_act": "gelu", "num_hidden_layers": 3}', {}, "lacks .*layer.2"),
+        ("README", "", {"max_pieces": 33}, "only 32 positions"),
+        ("README", "", {"extractor": "tuned_encoder", "frozen_layers": 2}, "frozen_layers must be below 2"),
+    ],
+)
+def test_a_faulty_encoder_is_named(tiny_encoder, small, tmp_path, file, content, options, message):
+    folder = shutil.copytree(tiny_encoder, tmp_path / "bert")
+    (folder / file).unlink() if content is None else (folder / file).write_text(content)
+    with pytest.raises(UserError, match=message):
+        prepare(small({"features.encoder": {"model": str(folder), "max_pieces": 16} | options}))
+
+
+def test_only_a_flax_head_tunes(tuning):
+    with pytest.raises(UserError, match="only a Flax head can tune encoder"):
+        prepare(tuning({"heads.stack": {"blocks": ("encoder",)}}))

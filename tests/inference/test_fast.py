@@ -1,0 +1,85 @@
+"""The quick ways of the `fast` config give what the general ways do."""
+
+import csv
+import io
+import random
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import lingtext
+from lingtext import config as configs
+from lingtext.data.sources import Source
+from lingtext.files import delimited
+from lingtext.text.scanner import scan
+from lingtext.workflow.run import train_and_evaluate
+
+HARD = [
+    "",
+    " \n",
+    "Don’t STOP, don't stop!!",
+    "İstanbul ÉTÉ ǅ straße ΟΔΟΣ",
+    "好吃的 food😀😀 e\u0301te\u0301 \u0301 a\u200db \U00020001\U00010400",
+    "love " * 5000,
+]
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens"),
+    [
+        ("Don't stop,now!!", ["Don't", "stop", ",", "now", "!", "!"]),
+        ("'quoted' dogs' a_1", ["'", "quoted", "'", "dogs", "'", "a_1"]),
+        ("好吃 ok😀", ["好", "吃", "ok", "😀"]),
+        ("हिन्दी e\u0301te\u00a0x", ["हिन्दी", "e\u0301te", "x"]),
+        (" \u0301\x00", []),
+    ],
+)
+def test_the_simple_tokenizer(text, tokens):
+    types, ids, offsets = scan(pa.array(["before", text, "after"]))
+    assert types.take(ids[offsets[1] : offsets[2]]).to_pylist() == tokens
+
+
+@pytest.mark.parametrize(("name", "has_shortcut"), [("fast", True), ("hashed_mlp", False)])
+def test_prediction_equals_the_trained_network_and_its_explanation(name, has_shortcut, tmp_path):
+    data = {f"data.{split}": f"demo:{split}" for split in ("train", "dev", "test")}
+    results = train_and_evaluate(configs.load(name, data | {"train.devices": 1, "train.max_epochs": 4}), tmp_path)
+    model, texts = lingtext.load(tmp_path), [row[0] for row in Source("demo:test").rows()]
+    test = results["splits"]["test"]
+    majority = max(each["examples"] for each in test["classes"].values()) / test["examples"]
+    assert test["accuracy"] > majority + 0.1 and bool(model._shortcut) == has_shortcut
+    saved = np.load(tmp_path / "heads" / model.head / "predictions/test.npy")
+    np.testing.assert_allclose(model.outputs((text, "") for text in texts), saved, rtol=1e-5, atol=1e-5)
+    general = model._model.outputs(model._extract([HARD, HARD])[1])
+    np.testing.assert_allclose(model.outputs((text, "") for text in HARD), general, rtol=1e-5, atol=1e-5)
+    assert model.explain(texts[0]).label == model.predict(texts[:1])[0]
+
+
+def test_a_text_of_a_new_length_compiles_nothing(trained):
+    model = lingtext.load(trained)
+    texts, compiled = ["I love it " * times for times in (1, 30, 400)], model._model.compiled
+    expected = model._model.reading(compiled(model._extract([texts, texts])[1].only(model._model.blocks)))
+    model._model.compiled = None
+    np.testing.assert_allclose([model.outputs([(text, "")])[0] for text in texts], expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+def test_arrow_and_the_careful_reader_agree(write, monkeypatch, delimiter):
+    choose, file = random.Random(0), io.StringIO()
+    pieces = ["word", " ", ",", '"', "é", "\n", "NA", "\\", "\ufeff"]
+    rows = [("x" + "".join(choose.choices(pieces, k=choose.randrange(6))), choose.choice("ab")) for _ in range(3000)]
+    csv.writer(file, delimiter=delimiter).writerows([("text", "label"), *rows[:2000], (), *rows[2000:]])
+    source = Source(str(write("rows.csv" if delimiter == "," else "rows.tsv", file.getvalue())))
+    sizes, parse = [], delimited.parse_plain_rows
+    monkeypatch.setattr(
+        delimited, "parse_plain_rows", lambda *given: sizes.append((found := parse(*given))[1]) or found
+    )
+    quick = list(source.rows())
+    monkeypatch.setattr(delimited, "parse_plain_rows", lambda *_: ([], 0))
+    assert quick == list(source.rows()) == rows and sum(sizes) > 0
+
+
+def test_a_convolution_over_simple_words_takes_the_general_way(small, tmp_path):
+    results = train_and_evaluate(small({"text.tokenizer": "simple", "features": {"words": {}}}), tmp_path)
+    scores = lingtext.load(tmp_path).evaluate(Source("demo:test").examples())
+    assert scores["accuracy"] == results["splits"]["test"]["accuracy"]
