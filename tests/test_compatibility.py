@@ -5,6 +5,7 @@ import functools
 import inspect
 import json
 import pkgutil
+import runpy
 import shutil
 import zipfile
 from pathlib import Path
@@ -25,23 +26,8 @@ from lingtext.sweeps.sweep import sweep
 from lingtext.workflow.run import train_and_evaluate
 
 FIXTURES = Path(__file__).with_name("fixtures")
-PUBLIC = {
-    "lingtext": lingtext.__all__,
-    "lingtext.config": ["defaults", "load"],
-    "lingtext.features": ["EXTRACTORS", "Extractor"],
-    "lingtext.features.exports": ["FORMATS", "Format", "Table"],
-    "lingtext.heads": ["HEADS", "Examples", "MatrixHead", "NetworkHead"],
-    "lingtext.report.explaining": ["Feature", "Word"],
-    "lingtext.testing": ["check_extractor"],
-    "lingtext.text.corpus": ["Corpus"],
-    "lingtext.text.tagger": ["TAGGERS", "Tagger"],
-    "lingtext.text.tokenizers": ["TOKENIZERS", "Tokenizer"],
-}
-# What other modules need of a public class, and programs do not.
-INTERNAL = {
-    *(f"Classifier.{name}" for name in ("shard_outputs", "explain_rows", "outputs", "probabilities")),
-    *("Corpus.state", "Corpus.from_state", "Corpus.with_", "NetworkHead.training", "Table.of"),
-}
+API_SCRIPT = runpy.run_path(str(FIXTURES.parents[1] / "docs/make_api.py"))
+PUBLIC, INTERNAL = API_SCRIPT["PUBLIC"], API_SCRIPT["INTERNAL"]
 
 
 @pytest.fixture(params=range(1, FORMAT + 1), ids="format {}".format)
