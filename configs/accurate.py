@@ -1,4 +1,4 @@
-"""For accuracy on English: the n-grams of `default` and a small frozen encoder, stacked. Needs the `encoder` extra."""
+"""For accuracy on English: `default` plus a small frozen transformer encoder. It needs the `encoder` extra."""
 
 from ml_collections import ConfigDict
 

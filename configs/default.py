@@ -1,4 +1,4 @@
-"""For any data in any language: word and character n-grams, stacked. It needs no download."""
+"""For any data in any language: stacked linear models on word and character n-grams. It needs no download."""
 
 from ml_collections import ConfigDict
 

@@ -19,5 +19,5 @@ def get_config() -> ConfigDict:
     config.train.max_examples = 1_000_000
     config.train.patience = 2
     config.train.window_mb = 64
-    config.log.tensorboard = False  # its writer imports PyTorch, where that is installed
+    config.log.tensorboard = False  # tensorboardX imports PyTorch if it is installed, which is slow
     return config

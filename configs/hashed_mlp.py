@@ -1,4 +1,4 @@
-"""The features of `fast` in 2^20 rows, under an MLP. Its memory does not follow the corpus."""
+"""An MLP on the n-grams of `fast`, hashed into 2^20 buckets. Its memory does not grow with the corpus."""
 
 from ml_collections import ConfigDict
 

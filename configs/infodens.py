@@ -1,7 +1,8 @@
-"""Every feature and the three heads of Taie, Rubino and van Genabith (2018). The seven corpora's configs start here.
+"""INFODENS: every feature and the three classifiers of Taie, Rubino and van Genabith (2018).
 
-The paper's language models and vectors come from 200M news sentences. Give such a file as `texts` to those three
-blocks; without one they are fitted on train.
+The configs for the paper's seven corpora build on this one. The paper trains its language models and word vectors on
+200M news sentences. To do the same, give such a file as `texts` to the blocks `word_model`, `tag_model` and
+`mean_vector`. Without one they are fitted on train.
 """
 
 from ml_collections import ConfigDict
@@ -17,7 +18,8 @@ def get_config() -> ConfigDict:
     config.text.placeholders = False
     config.text.lowercase = False
 
-    # The cutoffs are the paper's for its smaller corpora. They shrink in step on fewer rows than `min_count_rows`.
+    # These are the paper's minimum counts for its smaller corpora. With fewer training rows than `min_count_rows`, they
+    # are reduced in proportion.
     words = {"orders": ORDERS, "min_count": (3, 5, 5, 10, 10), "min_count_rows": 120_000}
     tags = words | {"of": "tags:penn", "min_count": (10, 20, 20, 20, 20)}
     hashed = {"extractor": "ngrams", "values": "count", "signed": True}

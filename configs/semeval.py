@@ -7,16 +7,17 @@ from lingtext.config import load
 
 def get_config() -> ConfigDict:
     config = load("semeval_paper")
-    # Dev sets the epoch and the offsets, and tweets from three years make both depend less on one year's topics.
+    # The best epoch and the logit offsets are chosen on dev. With tweets from three years, both depend less on one
+    # year's topics.
     config.data.dev = "semeval:dev+2014test+2016dev"
     config.features.word_sentiment.limit = 2.0
-    # The metric weighs negative tweets like positive ones, of which train has 2.5 times as many.
+    # The metric gives the negative and positive classes equal weight, but train has 2.5 times as many positive tweets.
     config.train.class_weights = "balanced"
     config.train.tune_offsets = True
     config.model.dropout = 0.5
     config.model.sentence_scaling = "rms"
     config.model.blocks = {"sentence_counts": {"scale": 0.3}, "sentence_sentiment": {"scale": 0.1}}
-    # Rare words become <unk>, which so gets trained. They keep their lexicon scores.
+    # Rare words become <unk>, so that its embedding gets trained. They keep their lexicon scores.
     config.features.words.min_count = 3
     config.features.word_sentiment.lexicons += ("vader", "afinn")
     config.features.sentence_sentiment.lexicons += ("vader", "afinn")

@@ -1,4 +1,7 @@
-"""SemEval-2017, whose training set holds the 2015 test. So this model must never be scored on 2015, or teach for it."""
+"""A fine-tuned MiniLM with lingCNN's sentence features, on SemEval-2017.
+
+The training set includes the 2015 test set. So never score this model on 2015, or use it to teach a model that is.
+"""
 
 from ml_collections import ConfigDict
 
@@ -21,7 +24,7 @@ def get_config() -> ConfigDict:
     config.train.batch_size = 32
     config.train.warmup_epochs = 0.1
     config.train.decay_epochs = 1.0
-    # Every class counts alike in macro recall.
+    # Macro recall gives every class the same weight, so the loss does too.
     config.train.metric = "macro_recall"
     config.train.class_weights = "balanced"
     return config

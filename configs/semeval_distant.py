@@ -1,4 +1,4 @@
-"""The lingCNN of `semeval`, after one pass over tweets that are labelled by their emoticons."""
+"""The lingCNN of `semeval`, pretrained for one epoch on tweets that are labelled by their emoticons."""
 
 from ml_collections import ConfigDict
 

@@ -4,8 +4,8 @@ from ml_collections import ConfigDict
 
 from lingtext.config import defaults
 
-# The paper's 60M unlabelled tweets are not to be had. Of those that are, these are nearest to the task's own, so the
-# word vectors see them three times an epoch. Their labels are not read.
+# The paper's 60M unlabelled tweets are not available. Of the tweets that are, these are the most like the task's, so
+# the word vectors are trained on them three times in each epoch. Their labels are not read.
 _TASK_TWEETS = "semeval:train+2016train+2016devtest+2016test+2017test"
 
 

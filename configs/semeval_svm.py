@@ -1,4 +1,4 @@
-"""The three SVM baselines of the lingCNN paper: bags of n-grams, its sentence features, and both."""
+"""The three SVM baselines of the lingCNN paper: on bags of n-grams, on lingCNN's sentence features, and on both."""
 
 from ml_collections import ConfigDict
 
