@@ -1,6 +1,17 @@
 """Configs as users write them, and their conversion to the typed settings that the rest of lingtext reads."""
 
-from lingtext.config.identity import default_workdir, identity
-from lingtext.config.resolving import defaults, flatten, load, resolve, settings_of
+from lingtext.config.resolving import block_settings, defaults, flatten, load, resolve, settings_of
+from lingtext.config.run_identity import default_workdir, identity
+from lingtext.config.shipped import shipped_configs
 
-__all__ = ["default_workdir", "defaults", "flatten", "identity", "load", "resolve", "settings_of"]
+__all__ = [
+    "block_settings",
+    "default_workdir",
+    "defaults",
+    "flatten",
+    "identity",
+    "load",
+    "resolve",
+    "settings_of",
+    "shipped_configs",
+]

@@ -1,31 +1,53 @@
-"""Loads a config, fills in its defaults, and changes its keys."""
+"""Loads a config, fills in its defaults, applies overrides, and checks every key and type."""
 
 import ast
 import dataclasses
 import difflib
 import runpy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
+from lingtext.config.shipped import shipped_paths
 from lingtext.core.errors import UserError
 from lingtext.core.plugins import import_files
 from lingtext.core.registry import Registry
-from lingtext.core.settings import BLOCK_SETTINGS, DEFAULTS, OPEN, Settings
+from lingtext.core.settings import BLOCK_SETTINGS, DEFAULTS, OPEN, Settings, Tree
 from lingtext.features import EXTRACTORS
 from lingtext.heads import HEADS
 from lingtext.text.tokenizers import TOKENIZERS
 
+# Settings by key, as a user gives them. Their types are not known until they are checked against the defaults.
+Values = Mapping[str, Any]
+# One setting, or a group of them.
+_Value: TypeAlias = "bool | int | float | str | Sequence[_Value] | Mapping[str, _Value]"
+
 
 def defaults() -> ConfigDict:
-    """A config to start from. It is locked, so a misspelt key is an error."""
+    """Returns the default config, as a starting point for your own.
+
+    Returns:
+        A new ConfigDict that has every key. It is locked, so assigning to a misspelt key is an error.
+    """
     return ConfigDict(DEFAULTS).lock()
 
 
-def load(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
-    """A config from its file or its name, with dotted keys changed."""
+def load(name: str, overrides: Values | None = None) -> ConfigDict:
+    """Loads a config and fills in its defaults.
+
+    Args:
+        name: The name of a shipped config, such as "fast", or the path of a Python file that defines `get_config()`.
+        overrides: New values by dotted key, such as `{"train.batch_size": 64}`. A string is parsed as it would be on
+            the command line.
+
+    Returns:
+        A locked ConfigDict that has every key, including the options of its extractors and heads.
+
+    Raises:
+        UserError: The config is not found or fails to run, a key is unknown, or a value has the wrong type.
+    """
     path = _find(name)
     try:
         config = runpy.run_path(str(path))["get_config"]()
@@ -37,15 +59,19 @@ def load(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
     if not isinstance(config, ConfigDict | dict):
         raise UserError(f"{path}: get_config() must return the config.")
     values = ConfigDict(config).to_dict()
-    plugins = _typed("plugins", values.get("plugins", ()), ())
-    values["plugins"] = [str(path.parent / name) if (path.parent / name).exists() else name for name in plugins]
+    values["plugins"] = _typed("plugins", values.get("plugins", ()), ())
+    # A plug-in's path is relative to the config's folder if it exists there, and otherwise to the current folder.
+    values["plugins"] = [
+        str(path.parent / file) if (path.parent / file).exists() else file for file in values["plugins"]
+    ]
     return resolve(values, overrides)
 
 
-def resolve(
-    values: Mapping[str, Any], overrides: Mapping[str, Any] | None = None, import_plugins: bool = True
-) -> ConfigDict:
-    """Fills in every default, those of extractors and heads too. An override may be a string, as from a flag."""
+def resolve(values: Values, overrides: Values | None = None, import_plugins: bool = True) -> ConfigDict:
+    """Makes a complete, locked config from nested dicts and overrides, as `load` does from a file.
+
+    With `import_plugins` false, the config's plug-in files are not run, so their classes must be registered already.
+    """
     tree, overrides = _merge(DEFAULTS, values, ""), dict(overrides or {})
     if "plugins" in overrides:
         _override(tree, "plugins", overrides.pop("plugins"))
@@ -61,37 +87,39 @@ def resolve(
 
 
 def settings_of(
-    config: ConfigDict | Settings | Mapping[str, Any],
-    overrides: Mapping[str, Any] | None = None,
+    config: ConfigDict | Settings | Values,
+    overrides: Values | None = None,
     import_plugins: bool = True,
 ) -> Settings:
-    """Returns the typed, frozen form of a config, with every default filled in and with dotted keys changed."""
+    """Returns the typed, frozen form of a config, with every default filled in and the overrides applied."""
     values = config if isinstance(config, Mapping) else config.to_dict()
     return Settings.from_dict(resolve(values, overrides, import_plugins).to_dict())
 
 
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested groups as dotted keys."""
-    flat: dict[str, Any] = {}
+def flatten(values: Values, prefix: str = "") -> Tree:
+    """Returns nested groups as one dict with dotted keys, such as "train.batch_size"."""
+    flat: Tree = {}
     for key, value in values.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
     return flat
 
 
+def block_settings(model: ConfigDict, block: str) -> Tree:
+    """Returns one block's settings from a config's `model` group, with defaults for any that it does not give."""
+    return BLOCK_SETTINGS | dict(model.blocks.get(block, {}))
+
+
 def _find(name: str) -> Path:
     if Path(name).is_file():
         return Path(name)
-    # The configs lie inside the package in a wheel, and beside it in a checkout.
-    package = Path(__file__).parents[1]
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    named = {path.stem: path for path in sorted(folder.glob("*.py"))}
-    if name not in named:
-        raise UserError(f"The config {name!r} is neither a file nor one of {', '.join(named)}.")
-    return named[name]
+    shipped = shipped_paths()
+    if name not in shipped:
+        raise UserError(f"The config {name!r} is neither a file nor one of {', '.join(shipped)}.")
+    return shipped[name]
 
 
-def _complete(tree: dict[str, Any]) -> None:
-    """Fills in the groups whose keys the user names."""
+def _complete(tree: Tree) -> None:
+    """Fills in defaults and checks types, in place, in the groups whose keys the user chooses."""
     for group, key, registry in (("features", "extractor", EXTRACTORS), ("heads", "head", HEADS)):
         tree[group] = {name: _options(group, name, given, key, registry) for name, given in tree[group].items()}
     blocks = tree["model"]["blocks"]
@@ -100,26 +128,30 @@ def _complete(tree: dict[str, Any]) -> None:
     tree["train"]["rates"] = {name: _typed(f"train.rates.{name}", rates[name], 1.0) for name in rates}
 
 
-def _options(group: str, name: str, given: Any, key: str, registry: Registry) -> dict[str, Any]:
-    """A block's or head's options, with its class's full name under `key`. That defaults to its own name."""
+def _options(group: str, name: str, given: _Value, key: str, registry: Registry) -> Tree:
+    """Returns one block's or head's options, with the defaults of its class filled in.
+
+    The option `key` names the class, and defaults to `name`. In the result it holds the class's versioned name.
+    """
     if not (name.isidentifier() and name.isascii()) or not isinstance(given, Mapping):
         raise UserError(f"{group}.{name} must have a name of letters, digits and _, and hold a dict of options.")
     registered = registry.resolve(str(given.get(key, name)))
-    known = {field.name: field.default for field in dataclasses.fields(registry[registered])}
+    known: Tree = {field.name: field.default for field in dataclasses.fields(registry[registered])}
     if lacking := [option for option, default in known.items() if default in (dataclasses.MISSING, None)]:
         raise UserError(f"The option {lacking[0]} of {registered} needs a default, which also gives its type.")
     return _merge({key: "", **known}, {**given, key: registered}, f"{group}.{name}.")
 
 
-def _merge(base: Mapping[str, Any], values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+def _merge(base: Values, values: Values, prefix: str) -> Tree:
+    """Returns the defaults in `base`, replaced by `values`. `prefix` is the group's dotted path, for errors."""
     for key in values:
         if key not in base:
-            raise _unknown(prefix, key, base)
+            raise _unknown_key(prefix, key, base)
     return {key: _typed(prefix + key, values.get(key, default), default) for key, default in base.items()}
 
 
-def _typed(key: str, value: Any, default: Any) -> Any:
-    """`value` in the type of `default`."""
+def _typed(key: str, value: _Value, default: _Value) -> _Value:
+    """Returns `value` converted to the type of `default`, or raises a UserError that names `key`."""
     if isinstance(default, Mapping) and isinstance(value, Mapping):
         return dict(value) if key in OPEN else _merge(default, value, f"{key}.")
     if isinstance(default, tuple):
@@ -133,7 +165,8 @@ def _typed(key: str, value: Any, default: Any) -> Any:
     return value
 
 
-def _override(tree: dict[str, Any], key: str, value: Any) -> None:
+def _override(tree: Tree, key: str, value: _Value) -> None:
+    """Sets one dotted key in place, and creates it if it is in a group whose keys the user chooses."""
     group, prefix = tree, ""
     *parents, last = key.split(".")
     for part in parents:
@@ -142,9 +175,9 @@ def _override(tree: dict[str, Any], key: str, value: Any) -> None:
         elif prefix.startswith("sweep.over."):
             group[part] = dict(group[part]) if isinstance(group.get(part), dict) else {}
         if not isinstance(group.get(part), dict):
-            raise _unknown(prefix, part, group)
+            raise _unknown_key(prefix, part, group)
         group, prefix = group[part], f"{prefix}{part}."
-    if prefix.startswith("sweep.over."):  # the sweep reads these
+    if prefix.startswith("sweep.over."):  # the sweep parses and checks these values
         group[last] = value
     elif prefix in ("features.", "heads.", "model.blocks."):
         group[last] = _parse(value, {})
@@ -152,11 +185,14 @@ def _override(tree: dict[str, Any], key: str, value: Any) -> None:
         default = group.get(last, 1.0 if prefix == "train.rates." else "")
         group[last] = _typed(key, _parse(value, default), default)
     else:
-        raise _unknown(prefix, last, group)
+        raise _unknown_key(prefix, last, group)
 
 
-def _parse(value: Any, default: Any) -> Any:
-    """A flag's text as a value like `default`. A list is `a,b`, or written as in Python."""
+def _parse(value: _Value, default: _Value) -> _Value:
+    """Parses a flag's text as the type of `default`. A list is written as `a,b`, or as in Python.
+
+    Text that does not parse is returned unchanged, for `_typed` to report.
+    """
     if not isinstance(value, str) or isinstance(default, str):
         return value
     if isinstance(default, bool):
@@ -169,7 +205,7 @@ def _parse(value: Any, default: Any) -> Any:
         return value
 
 
-def _unknown(prefix: str, key: str, known: Mapping[str, Any]) -> UserError:
+def _unknown_key(prefix: str, key: str, known: Values) -> UserError:
     close = [name for name in difflib.get_close_matches(key, list(known), 2) if name != key]
     advice = f"Did you mean {prefix}{close[0]}?" if close else f"Known here: {', '.join(known)}."
     return UserError(f"There is no config key {prefix}{key}. {advice}")

@@ -6,7 +6,7 @@ import pytest
 
 from lingtext import UserError
 from lingtext import config as configs
-from lingtext.core.settings import BLOCK_SETTINGS
+from lingtext.core.settings import BLOCK_SETTINGS, BlockSettings
 from lingtext.extraction import store
 from lingtext.features import EXTRACTORS
 from lingtext.heads import HEADS
@@ -96,6 +96,8 @@ def test_a_new_option_does_not_rename_the_default_work_folder(monkeypatch):
     for registry, name in ((HEADS, "stack.v1"), (EXTRACTORS, "ngrams.v1")):
         later = dataclasses.make_dataclass("Later", [("new", int, 3)], bases=(registry[name],))
         monkeypatch.setitem(registry.classes, name, later)
+    later = dataclasses.make_dataclass("Later", [("new", int, 3)], bases=(BlockSettings,), frozen=True)
+    monkeypatch.setattr("lingtext.core.settings.BlockSettings", later)
     monkeypatch.setitem(BLOCK_SETTINGS, "new", 3)
     assert folder() == before
 
@@ -103,3 +105,20 @@ def test_a_new_option_does_not_rename_the_default_work_folder(monkeypatch):
 def test_a_later_version_of_a_class_changes_no_config(monkeypatch):
     monkeypatch.setitem(EXTRACTORS.classes, "words.v2", EXTRACTORS["ngrams"])
     assert configs.resolve({}).features.words.extractor == "words.v1"
+
+
+def test_the_shipped_configs_are_listed_without_running_them(monkeypatch):
+    monkeypatch.setattr("runpy.run_path", None)
+    listed = configs.shipped_configs()
+    assert list(listed) == sorted(path.stem for path in (ROOT / "configs").glob("*.py"))
+    for name, summary in listed.items():
+        assert summary and "\n" not in summary and f'"""{summary}' in (ROOT / f"configs/{name}.py").read_text("utf-8")
+
+
+def test_the_released_functions_still_take_a_config_dict():
+    config = configs.load("demo", {"model.blocks.words.scale": 2})
+    settings = configs.settings_of(config)
+    assert configs.identity(config) == configs.identity(settings)
+    assert configs.default_workdir("demo", config) == configs.default_workdir("demo", settings)
+    assert configs.block_settings(config.model, "words") == BLOCK_SETTINGS | {"scale": 2.0}
+    assert configs.block_settings(config.model, "other") == BLOCK_SETTINGS

@@ -1,4 +1,4 @@
-"""Which settings make a run what it is, and the work folder that is named after them."""
+"""Which settings identify a run, and the default work folder that is named after them."""
 
 import fnmatch
 from pathlib import Path
@@ -6,14 +6,14 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from lingtext.config.resolving import flatten, settings_of
-from lingtext.core.settings import RESUMABLE, Settings
+from lingtext.core.settings import RESUMABLE, Settings, Tree
 from lingtext.core.storage import digest
 
 
-def identity(settings: Settings) -> dict[str, object]:
+def identity(config: ConfigDict | Settings) -> Tree:
     """Returns the settings that must not change when a run resumes, by dotted key."""
-    flat = flatten(settings.to_dict())
-    return {key: value for key, value in flat.items() if not any(fnmatch.fnmatchcase(key, free) for free in RESUMABLE)}
+    flat = flatten(config.to_dict())
+    return {key: flat[key] for key in flat if not any(fnmatch.fnmatchcase(key, pattern) for pattern in RESUMABLE)}
 
 
 def default_workdir(name: str, config: ConfigDict | Settings) -> str:
@@ -26,6 +26,7 @@ def default_workdir(name: str, config: ConfigDict | Settings) -> str:
         group: {block: {key: options[key]} for block, options in getattr(settings, group).items()}
         for group, key in (("features", "extractor"), ("heads", "head"))
     }
-    usual = identity(settings_of(classes | {"model": {"blocks": {block: {} for block in settings.model.blocks}}}))
-    own = {key: value for key, value in identity(settings).items() if usual.get(key) != value}
-    return f"runs/{Path(name).stem}-{digest([classes, own])[:8]}"
+    blocks: Tree = {block: {} for block in settings.model.blocks}
+    defaults = identity(settings_of(classes | {"model": {"blocks": blocks}}))
+    changed = {key: value for key, value in identity(settings).items() if defaults.get(key) != value}
+    return f"runs/{Path(name).stem}-{digest([classes, changed])[:8]}"
