@@ -21,7 +21,8 @@ def unpack(packed: Path, members: Sequence[str], target: Path) -> None:
     """Writes one member of `packed` to `target`, and gunzips it if its name ends in .gz.
 
     `members` has the member's full path in the archive, after the path of each inner archive that holds it.
-    It is empty for a file that is only gzipped. Every layer is held to the limit on the growth of `packed`.
+    It is empty for a file that is only gzipped. No layer may unpack to more than the allowed
+    multiple of the size of `packed`. An error's message is a phrase, for the caller to put after the file's name.
     """
     size = packed.stat().st_size
 

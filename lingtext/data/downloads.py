@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# The seconds to wait before each retry. An attempt that gets further than any before it starts the count again.
+# The seconds to wait before each retry. The sequence restarts when an attempt gets further than any before it.
 PAUSES = (0.5, 1.0, 2.0)
 _LONGEST_PAUSE = 60
 _TIMEOUTS = (10, 30)  # in seconds: to connect, and between two reads
@@ -26,11 +26,11 @@ _TEMPORARY_STATUSES = (408, 425, 429, 500, 502, 503, 504)
 
 
 class DownloadError(Exception):
-    """The URL did not give its file. The message says why in a few words."""
+    """The file could not be downloaded. The message says why in a few words."""
 
 
 class TemporaryError(DownloadError):
-    """Another attempt may succeed. `wait` is the number of seconds that the server asked to be left alone."""
+    """Another attempt may succeed. `wait` is the number of seconds that the server asked for before a retry."""
 
     def __init__(self, reason: str, wait: int = 0) -> None:
         super().__init__(reason)
@@ -54,8 +54,8 @@ def mirrored(url: str) -> str:
 def download(url: str, path: Path, title: str) -> bool:
     """Writes the URL's content to `path`, and returns whether it was pieced together from several responses.
 
-    The bytes gather in `path` + ".part", which a failure or a killed process leaves for the next call to go on from.
-    If the remote file changed in between, the pieces do not fit, which only the caller's digest can tell.
+    The bytes gather in `path` + ".part", which a failure or a killed process leaves for the next call to resume.
+    If the remote file changed in between, the result is corrupt, which only the caller's digest check can detect.
     """
     partial = path.with_name(f"{path.name}.part")
     partial.parent.mkdir(parents=True, exist_ok=True)
@@ -114,7 +114,7 @@ def _attempt(url: str, partial: Path, title: str) -> bool:
 
 
 def _request(url: str, start: int) -> requests.Response:
-    """Asks for the bytes from `start` on. The HTTP library's messages run to several lines, so they are replaced."""
+    """Requests the bytes from `start` on, and replaces the HTTP library's long error messages with short ones."""
     import requests
     from urllib3.exceptions import MaxRetryError
 

@@ -1,4 +1,4 @@
-"""Keeps copies and held-out texts out of what a model learns from."""
+"""Removes duplicates and held-out texts from training data."""
 
 from collections.abc import Iterable, Iterator
 
@@ -11,9 +11,9 @@ from lingtext.text.tokenizers import TweetTokenizer
 
 
 def fingerprints(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-    """uint64 [rows] each: of all a text's tokens, and of its words and hashtags alone.
+    """Returns two hashes of each text, both uint64 [rows]: one of all its tokens, and one of its words and hashtags.
 
-    Noisy sets are often published without the emoticons or addresses that the same text has elsewhere.
+    The second finds a text that a noisy corpus has published without its emoticons or URLs.
     """
     corpus = TweetTokenizer()(table["text"].combine_chunks())
     is_word = np.isin(corpus.kinds, (Kind.WORD, Kind.HASHTAG))[corpus.ids]
@@ -23,7 +23,7 @@ def fingerprints(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Sieve:
-    """Lets each text through once, and none that has the words of a held-out one."""
+    """A filter that passes the first copy of each text, unless it has the same words as a held-out text."""
 
     def __init__(self, held_out: Iterable[pa.Table]) -> None:
         self._passed = np.zeros(0, np.uint64)
@@ -31,16 +31,17 @@ class Sieve:
         self.left_out = {"held_out": 0, "copies": 0}
 
     def passes(self, table: pa.Table) -> np.ndarray:
-        """bool [rows]"""
+        """Returns bool [rows], true for the rows to keep. It remembers the texts, and counts the rest in `left_out`."""
         exact, loose = fingerprints(table)
-        is_free, is_new = ~among(loose, self._banned), np.zeros(len(table), bool)
+        is_allowed, is_new = ~among(loose, self._banned), np.zeros(len(table), bool)
         distinct, first = np.unique(exact, return_index=True)
-        unknown = ~among(distinct, self._passed)
-        is_new[first[unknown]] = True
-        self._passed = np.insert(self._passed, self._passed.searchsorted(distinct[unknown]), distinct[unknown])
-        self.left_out["held_out"] += int((~is_free).sum())
-        self.left_out["copies"] += int((is_free & ~is_new).sum())
-        return is_free & is_new
+        unseen = ~among(distinct, self._passed)
+        is_new[first[unseen]] = True
+        self._passed = np.insert(self._passed, self._passed.searchsorted(distinct[unseen]), distinct[unseen])
+        self.left_out["held_out"] += int((~is_allowed).sum())
+        self.left_out["copies"] += int((is_allowed & ~is_new).sum())
+        return is_allowed & is_new
 
     def sift(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        """Yields each table with only the rows that pass."""
         return (table.filter(self.passes(table)) for table in tables)

@@ -1,23 +1,27 @@
-"""A pretrained encoder's files, from a folder or the Hugging Face hub. Only JSON and safetensors are read."""
+"""Reads a pretrained encoder from a folder or the Hugging Face hub. Only JSON and safetensors files are read."""
 
 import importlib
-import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from lingtext.core.errors import UserError, import_extra
-from lingtext.core.storage import read_json
+from lingtext.core.storage import State, read_json
+from lingtext.data.overriding import overriding
 
 _FILES = ("config.json", "tokenizer.json", "model.safetensors")
 _FAMILIES = ("bert", "roberta", "xlm-roberta", "camembert")
+# lingtext's names for the parts of a transformer layer, and their names in the weights file.
 _LINEAR = {"mix": "attention.output.dense", "up": "intermediate.dense", "down": "output.dense"}
 _NORMS = {"mix": "attention.output.LayerNorm", "down": "output.LayerNorm"}
 
 
 def encoder_files(name: str) -> list[Path]:
-    """`name` is a folder, or a model on the hub as OWNER/NAME or OWNER/NAME@REVISION."""
+    """Returns the paths of an encoder's config, tokenizer and weights, which are downloaded if need be.
+
+    `name` is a folder, or a model on the hub as OWNER/NAME or OWNER/NAME@REVISION.
+    """
     if not Path(name).is_dir():
         return [_from_hub(name, file) for file in _FILES]
     if missing := [file for file in _FILES if not Path(name, file).is_file()]:
@@ -26,44 +30,44 @@ def encoder_files(name: str) -> list[Path]:
 
 
 def _from_hub(name: str, file: str) -> Path:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # read when it is imported
     hub, (repository, _, revision) = import_extra("huggingface_hub"), name.partition("@")
     try:
         # What is in the hub's cache is used as it is, so that a model does not change under a run that resumes.
-        known = hub.try_to_load_from_cache(repository, file, revision=revision or None)
-        return Path(
-            known if isinstance(known, str) else hub.hf_hub_download(repository, file, revision=revision or None)
-        )
-    except Exception as error:  # of the hub, and of its HTTP client
+        if isinstance(cached := hub.try_to_load_from_cache(repository, file, revision=revision or None), str):
+            return Path(cached)
+        with overriding(import_extra("huggingface_hub.constants"), "HF_HUB_DISABLE_TELEMETRY", True):
+            return Path(hub.hf_hub_download(repository, file, revision=revision or None))
+    except Exception as error:  # the hub and its HTTP client raise many kinds
         reason = str(error).strip().partition("\n")[0][:200]
         raise UserError(f"The encoder {name} is not a folder, and the hub did not give its {file}: {reason}") from None
 
 
-def read_encoder(name: str) -> dict[str, Any]:
-    """Its "tokenizer" as JSON text, the fields of its "architecture", and its "weights" in that one's shapes."""
-    settings_file, tokenizer_file, weights_file = encoder_files(name)
-    settings = read_json(settings_file)
-    kinds = [
-        settings.get("model_type"),
-        settings.get("hidden_act"),
-        settings.get("position_embedding_type", "absolute"),
-    ]
-    if kinds[0] not in _FAMILIES or kinds[1:] != ["gelu", "absolute"]:
+def read_encoder(name: str) -> State:
+    """Reads an encoder of the BERT family.
+
+    Returns:
+        "tokenizer", the text of its tokenizer.json; "architecture", its sizes; and "weights", its float32 arrays.
+    """
+    config_file, tokenizer_file, weights_file = encoder_files(name)
+    config = read_json(config_file)
+    family, activation = config.get("model_type"), config.get("hidden_act")
+    position_type = config.get("position_embedding_type", "absolute")
+    if family not in _FAMILIES or (activation, position_type) != ("gelu", "absolute"):
         raise UserError(
-            f"The encoder {name} is a {kinds[0]} with {kinds[1]} and {kinds[2]} positions, but must be one of "
+            f"The encoder {name} is a {family} with {activation} and {position_type} positions, but must be one of "
             f"{', '.join(_FAMILIES)} with gelu and absolute positions."
         )
     safetensors = import_extra("safetensors")
-    importlib.import_module("ml_dtypes")  # teaches NumPy bfloat16
+    importlib.import_module("ml_dtypes")  # registers bfloat16 with NumPy
     try:
         with safetensors.safe_open(weights_file, "numpy") as file:
             # RoBERTa numbers its positions from after the padding id.
-            first = 0 if kinds[0] == "bert" else settings.get("pad_token_id", 1) + 1
-            weights = _weights(file, settings["num_hidden_layers"], first)
+            first_position = 0 if family == "bert" else config.get("pad_token_id", 1) + 1
+            weights = _weights(file.keys(), file.get_tensor, config["num_hidden_layers"], first_position)
         pieces, positions = (len(weights["embeddings"][key]) for key in ("pieces", "positions"))
         layers, size, inner = weights["layers"]["up"].shape
         architecture = {"pieces": pieces, "positions": positions, "size": size, "inner": inner, "layers": layers}
-        architecture |= {"heads": settings["num_attention_heads"], "epsilon": settings.get("layer_norm_eps", 1e-12)}
+        architecture |= {"heads": config["num_attention_heads"], "epsilon": config.get("layer_norm_eps", 1e-12)}
     except KeyError as error:
         raise UserError(f"The encoder {name} lacks {error}.") from None
     except safetensors.SafetensorError as error:
@@ -71,28 +75,29 @@ def read_encoder(name: str) -> dict[str, Any]:
     return {"tokenizer": tokenizer_file.read_text("utf-8-sig"), "architecture": architecture, "weights": weights}
 
 
-def _weights(file: Any, layers: int, first_position: int) -> dict[str, Any]:
-    # A model with a task's head has a prefix on its names, and the oldest call their norms gamma and beta.
+def _weights(keys: Iterable[str], get_tensor: Callable[[str], np.ndarray], layers: int, first_position: int) -> State:
+    """Returns the "embeddings", and the "layers" with each kind of weight stacked over all layers."""
+    # A model saved with a task head prefixes its names, and old models call the layer norms' weights gamma and beta.
     names = {
         name.removeprefix("bert.").removeprefix("roberta.").replace(".gamma", ".weight").replace(".beta", ".bias"): name
-        for name in file.keys()  # noqa: SIM118
+        for name in keys
     }
 
     def read(name: str) -> np.ndarray:
-        return file.get_tensor(names[name]).astype(np.float32)
+        return get_tensor(names[name]).astype(np.float32)
 
     def stacked(*parts: str) -> np.ndarray:
-        """[layers, ...], with the parts' outputs side by side."""
+        """Returns [layers, ..., outputs], with the outputs of the parts concatenated."""
         return np.stack([np.hstack([read(f"encoder.layer.{i}.{part}").T for part in parts]) for i in range(layers)])
 
-    own = {}
+    stacks = {}
     attention = [f"attention.self.{part}" for part in ("query", "key", "value")]
     for name, parts in ({"qkv": attention} | {name: [part] for name, part in _LINEAR.items()}).items():
-        own[name] = stacked(*(f"{part}.weight" for part in parts))
-        own[f"{name}_bias"] = stacked(*(f"{part}.bias" for part in parts))
+        stacks[name] = stacked(*(f"{part}.weight" for part in parts))
+        stacks[f"{name}_bias"] = stacked(*(f"{part}.bias" for part in parts))
     for name, part in _NORMS.items():
-        own |= {f"{name}_scale": stacked(f"{part}.weight"), f"{name}_shift": stacked(f"{part}.bias")}
-    # Every piece is in the first segment, whose vector so joins the positions.
+        stacks |= {f"{name}_scale": stacked(f"{part}.weight"), f"{name}_shift": stacked(f"{part}.bias")}
+    # Every token is in the first segment, so that segment's embedding is added to the position embeddings once, here.
     segment = read("embeddings.token_type_embeddings.weight")[0]
     embeddings = {
         "pieces": read("embeddings.word_embeddings.weight"),
@@ -100,4 +105,4 @@ def _weights(file: Any, layers: int, first_position: int) -> dict[str, Any]:
         "scale": read("embeddings.LayerNorm.weight"),
         "shift": read("embeddings.LayerNorm.bias"),
     }
-    return {"embeddings": embeddings, "layers": {name: np.ascontiguousarray(array) for name, array in own.items()}}
+    return {"embeddings": embeddings, "layers": {name: np.ascontiguousarray(array) for name, array in stacks.items()}}

@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class Resource:
+    """A published file: where it is kept, its digest, its licence terms, and where to download it."""
+
     path: str  # under a data folder, where it may also be gzipped; or absolute, for one particular copy
     sha256: str  # of the uncompressed content
     terms: str
@@ -73,6 +75,7 @@ class Address:
 
 @functools.cache
 def catalogue() -> dict[str, Resource]:
+    """Returns every published file that lingtext knows, by its path under a data folder."""
     groups = tomllib.loads(Path(__file__).with_name("catalogue.toml").read_text("utf-8"))["group"]
     return {
         path: Resource(path, file["sha256"], group["terms"], tuple(file.get("addresses", ())), file.get("encoding", ""))
@@ -82,17 +85,18 @@ def catalogue() -> dict[str, Resource]:
 
 
 def data_dirs() -> list[Path]:
+    """Returns the folders that are searched for published files before the cache."""
     named = os.environ.get("LINGTEXT_DATA_DIR")
     return [Path(named).expanduser()] if named else [Path("data"), Path("../shared/data")]
 
 
 def copies(path: str, folder: Path) -> list[Path]:
-    """The plain and gzipped files that a folder has for a resource's path."""
+    """Returns the plain and gzipped files that exist in a folder for a resource's path."""
     return [file for file in (folder / path, folder / f"{path}.gz") if file.is_file()]
 
 
 def find(resource: Resource) -> Path | None:
-    """The file, if it is in a data folder or was downloaded before. Its content is not checked."""
+    """Returns the file if it is in a data folder or was downloaded before, without checking its content."""
     return next((file for folder in _folders() for file in copies(resource.path, folder)), None)
 
 
@@ -102,7 +106,7 @@ def fetch(resource: Resource) -> Path:
 
 
 def fetch_all(resources: Iterable[Resource]) -> list[Path]:
-    """Returns the checked files. It goes on past a failure, so that one error names all that cannot be had."""
+    """Returns the checked files. It continues past a failure, so that one UserError names every missing file."""
     paths: list[Path] = []
     problems: dict[str, None] = {}
     with contextlib.closing(_Fetcher()) as fetcher:
@@ -118,7 +122,7 @@ def fetch_all(resources: Iterable[Resource]) -> list[Path]:
 
 
 def known_digest(path: Path) -> str:
-    """Returns a file's SHA-256. It is read only once while it is unchanged, since the largest has 1.5 GB."""
+    """Returns a file's SHA-256, which is cached until the file changes, since the largest file has 1.5 GB."""
     status = path.stat()
     return _digest(path.absolute(), (status.st_ino, status.st_size, status.st_mtime_ns))
 
@@ -133,6 +137,7 @@ def _folders() -> list[Path]:
 
 
 def _mismatch(resource: Resource, found: str) -> str | None:
+    """Describes how the digest `found` differs from the resource's, or returns None if they agree."""
     return None if found == resource.sha256.lower() else f"its SHA-256 is {found}, not {resource.sha256.lower()}"
 
 
@@ -141,22 +146,24 @@ class _Fetcher:
 
     def __init__(self) -> None:
         self._failures: dict[str, str] = {}  # the reason, by URL or by host
-        self._current: set[Path] = set()  # downloads that would be the same if they were made again now
+        self._fresh: set[Path] = set()  # downloads that are not worth repeating, since they were just made whole
         self._tried: set[Path] = set()
-        self._useful: set[Path] = set()
+        self._useful: set[Path] = set()  # downloaded archives that held a wanted file
         self._terms_shown: set[str] = set()
 
     def fetch(self, resource: Resource) -> Path:
-        path, own = find(resource), cache_dir() / "data" / resource.path
+        path, cached = find(resource), cache_dir() / "data" / resource.path
         if path and not (problem := _mismatch(resource, known_digest(path))):
             return path
-        if path and (path != own or not resource.addresses):
+        if path and (path != cached or not resource.addresses):
             raise UserError(f"{path} is not the published file: {problem}. Replace it, or remove it to download it.")
-        own.parent.mkdir(parents=True, exist_ok=True)
+        cached.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(cache_dir() / "data.lock"):
-            if not own.exists() or _mismatch(resource, known_digest(own)):  # unless another process has just got it
-                self._obtain(resource, own)
-        return own
+            if not cached.exists() or _mismatch(
+                resource, known_digest(cached)
+            ):  # unless another process has just got it
+                self._obtain(resource, cached)
+        return cached
 
     def close(self) -> None:
         """Deletes the downloads that gave no file. A useful archive is kept for its other members."""
@@ -166,7 +173,7 @@ class _Fetcher:
                     path.unlink(missing_ok=True)
 
     def _obtain(self, resource: Resource, target: Path) -> None:
-        """Tries archives that lie where the file belongs, then earlier downloads, and then each address in turn."""
+        """Writes `target` from an archive in the file's folder, an earlier download or an address, in that order."""
         addresses, failures = Address.all_of(resource), []
         if addresses and resource.terms not in self._terms_shown:
             self._terms_shown.add(resource.terms)
@@ -187,21 +194,21 @@ class _Fetcher:
         lines += [f"  {failure}" for failure in failures]
         lines.append(f"Get it by hand and put it at {(data_dirs()[0] / resource.path).absolute()}")
         if archives:
-            lines.append(f"or put {' or '.join(dict.fromkeys(each.name for each in archives))} in that folder.")
+            lines.append(f"or put {' or '.join(dict.fromkeys(archive.name for archive in archives))} in that folder.")
         raise UserError("\n".join(lines))
 
     def _from_address(self, resource: Resource, address: Address, target: Path) -> str | None:
-        """Returns why the address did not give the resource, or None if it did."""
+        """Writes `target` from one address. Returns the reason for a failure, or None on success."""
         path = address.download_path
         self._tried.add(path)
         if not path.exists() and (problem := self._download(address)):
             return problem
         problem = _install(resource, address, path, target)
-        if problem and path not in self._current:
+        if problem and path not in self._fresh:
             # An old download may have been damaged since, and a resumed one may join two versions of the file.
             path.unlink(missing_ok=True)
             problem = self._download(address) or _install(resource, address, path, target)
-            self._current.add(path)
+            self._fresh.add(path)
         if not problem and address.members:
             self._useful.add(path)
         return problem
@@ -214,7 +221,7 @@ class _Fetcher:
         log.info("Downloading %s", url)
         try:
             if not download(url, address.download_path, address.name):
-                self._current.add(address.download_path)
+                self._fresh.add(address.download_path)
         except DownloadError as error:
             log.info("%s: %s.", address.name, error)
             self._failures[host if isinstance(error, UnreachableError) else address.url] = str(error)
@@ -223,7 +230,7 @@ class _Fetcher:
 
 
 def _install(resource: Resource, address: Address, path: Path, target: Path) -> str | None:
-    """Makes `target` from a copy of the address's remote file. Returns why it could not, or None if it did."""
+    """Unpacks and checks the file at `path`, and moves it to `target`. Returns the reason for a failure, or None."""
     draft = target.with_name(f"{target.name}.part")
     try:
         if address.is_packed:

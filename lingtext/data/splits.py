@@ -1,9 +1,9 @@
-"""Which rows are train, dev and test."""
+"""Reads the train, dev and test splits, and draws dev and test from train where the settings ask for that."""
 
 import dataclasses
 import datetime
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,7 @@ from lingtext.evaluation.labels import Labels, loosely
 from lingtext.files.rows import Spool, chosen, first_rows, resized
 from lingtext.text.hashing import hash_strings
 
-# The keys of `data` that decide which of train's rows go where.
+# The keys of the `data` group that decide which rows of data.train go to which split.
 DRAWING = (
     *("train_rows", "dev_share", "test_share", "split_seed", "deduplicate"),
     *("split", "group", "date", "date_format", "folds", "fold"),
@@ -28,12 +28,12 @@ DRAWING = (
 _TRAIN, _DEV, _TEST = range(3)
 _SPLIT_NAMES = {"train": _TRAIN, "training": _TRAIN, "test": _TEST, "testing": _TEST}
 _SPLIT_NAMES |= dict.fromkeys(("dev", "development", "val", "valid", "validation"), _DEV)
-# More would take time, and choose no better.
+# The most rows in a drawn dev set. A larger one would take longer to score, and choose no better a model.
 _MOST_DEV_ROWS = 50_000
 
 
 def sources(settings: Settings, columns: Sequence[str] = ()) -> dict[str, Source]:
-    """The splits that the config names, train first."""
+    """Returns the source of each split that the settings name, train first. `columns` are extra columns to read."""
     data = settings.data
     names = {"train": data.train, "dev": data.dev, "test": data.test, **data.more_tests, "predict": data.predict}
     return {split: Source.under(settings, name, columns, split != "predict") for split, name in names.items() if name}
@@ -42,7 +42,11 @@ def sources(settings: Settings, columns: Sequence[str] = ()) -> dict[str, Source
 def read_splits(
     settings: Settings, columns: Sequence[str] = (), scratch: Path | None = None
 ) -> dict[str, Iterator[pa.Table]]:
-    """Each split's rows, train first. With data.weight, train and a dev set drawn from it end in that column."""
+    """Returns each split's rows in tables of data.shard_rows rows, train first.
+
+    With data.weight, the tables of train, and of a dev set drawn from it, have the weights as their last column.
+    Temporary files go in `scratch`.
+    """
     data, named = settings.data, sources(settings, columns)
     whole = dataclasses.replace(named.pop("train"), columns=[*columns, *filter(None, [data.weight])])
     splits: dict[str, Iterable[pa.Table]] = {"train": whole.labelled()}
@@ -74,7 +78,7 @@ def _deduplicated(train: Iterable[pa.Table], held_out: Sequence[Iterable[pa.Tabl
 
 
 def training_texts(settings: Settings) -> Iterator[str]:
-    """For a tokenizer to learn from. Nothing is read unless it asks."""
+    """Yields the training texts for a tokenizer to learn from. Nothing is read until the first is asked for."""
     if not settings.data.train:
         raise UserError("This tokenizer learns from the training texts, so data.train must name them.")
     for table in read_splits(settings)["train"]:
@@ -82,27 +86,31 @@ def training_texts(settings: Settings) -> Iterator[str]:
 
 
 def _assign(source: Source, keys: dict[str, np.ndarray], data: DataSettings, by_class: bool) -> np.ndarray:
-    """int8 [rows]: _TRAIN, _DEV or _TEST."""
+    """Returns each row's split, [rows] of _TRAIN, _DEV or _TEST, or -1 if unused. `keys` come from `_read_keys`."""
     parts = keys.get("split", np.zeros(len(keys["label"]), np.int8))
-    # A unit is the rows that must stay on one side.
+    # A unit is a set of rows that must stay in one split: those with the same date, or else the same group or text.
     _, units = np.unique(keys.get("date", keys["unit"]), return_inverse=True)
     strata = keys["label"] if by_class and not data.date else np.zeros(len(units), np.uint64)
     random = np.random.default_rng(data.split_seed)
 
     def by_stratum() -> Iterator[np.ndarray]:
-        """The units that are still in train, shuffled or latest first. One that spans classes counts for its first."""
-        free, first = np.unique(units[parts == _TRAIN], return_index=True)
-        its_strata = strata[parts == _TRAIN][first]
-        for stratum in np.unique(its_strata):
-            yield free[::-1] if data.date else random.permutation(free[its_strata == stratum])
+        """Yields each stratum's units that are still in train, shuffled or, with dates, latest first.
 
-    def move(chosen: Sequence[np.ndarray], part: int) -> None:
-        moved = np.isin(units, np.concatenate([units[:0], *chosen])) & (parts == _TRAIN)
-        # A class that would vanish from train stays there, with the rows that it is tied to.
+        A unit whose rows have several classes belongs to the class of its first row.
+        """
+        remaining, first = np.unique(units[parts == _TRAIN], return_index=True)
+        unit_strata = strata[parts == _TRAIN][first]
+        for stratum in np.unique(unit_strata):
+            yield remaining[::-1] if data.date else random.permutation(remaining[unit_strata == stratum])
+
+    def move(selected: Sequence[np.ndarray], part: int) -> None:
+        moved = np.isin(units, np.concatenate([units[:0], *selected])) & (parts == _TRAIN)
+        # A class that would vanish from train stays there, with every unit that has a row of it.
         lost = np.setdiff1d(strata[moved], strata[~moved & (parts == _TRAIN)])
         parts[moved & ~np.isin(units, units[np.isin(strata, lost)])] = part
 
     def share_of(members: np.ndarray, share: float) -> np.ndarray:
+        """Returns the leading units whose rows come nearest to `share` of the total, leaving at least one unit."""
         sizes = unit_sizes[members]
         nearest = np.abs(np.cumsum(sizes) - share * sizes.sum()).argmin() + 1
         return members[: min(nearest, len(members) - 1)]
@@ -112,12 +120,10 @@ def _assign(source: Source, keys: dict[str, np.ndarray], data: DataSettings, by_
         raise UserError(f"{source.name}: no row has train in the column {data.split!r}.")
     if data.fold:
         parts[parts == _TEST] = -1  # a fold takes the place of the file's own test rows
-        # dealt out in turn, so that each class is spread evenly; by date, a stretch of time each
+        # Units are dealt to the folds in turn, which spreads each class evenly. With dates, each fold is one period.
         dealt = np.concatenate(list(by_stratum()))
-        move(
-            [np.array_split(dealt, data.folds)[data.fold - 1] if data.date else dealt[data.fold - 1 :: data.folds]],
-            _TEST,
-        )
+        fold = np.array_split(dealt, data.folds)[data.fold - 1] if data.date else dealt[data.fold - 1 :: data.folds]
+        move([fold], _TEST)
         if not (parts == _TEST).any():
             raise UserError(f"{source.name} has too few rows or groups for {data.folds} folds.")
     elif data.test_share and not (parts == _TEST).any():
@@ -131,38 +137,42 @@ def _assign(source: Source, keys: dict[str, np.ndarray], data: DataSettings, by_
 
 
 def _read_keys(source: Source, data: DataSettings, spool: Spool, classes: Labels | None) -> dict[str, np.ndarray]:
-    """[rows] each: hashes of the "label" and the "unit", and any "split" and "date". The rows go into `spool`."""
+    """Reads the labelled rows into `spool`, and returns what is needed to assign them to splits.
+
+    Each value is an array [rows]: "label" and "unit" are hashes, and "split" and "date" are present if `data` names
+    such a column.
+    """
     named = {key: column for key in ("split", "group", "date") if (column := getattr(data, key))}
-    readers = {
+    parsers: dict[str, Callable[[str], str | float]] = {
         "label": loosely,
         "split": lambda cell: _split_of(source, cell),
-        "date": lambda c: _date_of(source, c, data),
+        "date": lambda cell: _date_of(source, cell, data),
     }
 
     def spooled() -> Iterator[pa.Table]:
         tables = dataclasses.replace(source, columns=[*source.columns, *named.values()]).labelled()
         for table in rows_progress(f"Reading {source.name}", resized(tables, data.shard_rows)):
-            if classes:  # an id column is refused here, before the rest is read and drawn from
+            if classes:  # fails early if the label column has too many values, as a column of ids would
                 classes.encode(table["label"].combine_chunks())
             spool.append(table)
             yield table
 
     def keys_of(table: pa.Table) -> dict[str, np.ndarray]:
         columns = [*table.columns[:2], *table.columns[2 + len(source.columns) :]]
-        cells = {key: each.combine_chunks() for key, each in zip(("text", "label", *named), columns, strict=True)}
+        cells = {key: column.combine_chunks() for key, column in zip(("text", "label", *named), columns, strict=True)}
         units = pc.utf8_trim_whitespace(pc.utf8_lower(cells.pop("text")))
         if "group" in cells:
             groups = pc.utf8_trim_whitespace(pc.utf8_lower(cells.pop("group")))
             units = pc.if_else(pc.equal(groups, ""), units, groups)
-        found = {"unit": hash_strings(units)}
+        keys = {"unit": hash_strings(units)}
         for key, column in cells.items():  # each distinct cell is read once
             encoded = column.dictionary_encode()
-            values = [readers[key](cell) for cell in encoded.dictionary.to_pylist()]  # type: ignore[operator]
-            found[key] = (hash_strings(pa.array(values)) if key == "label" else np.array(values))[encoded.indices]
-        return found
+            values = [parsers[key](cell) for cell in encoded.dictionary.to_pylist()]
+            keys[key] = (hash_strings(pa.array(values)) if key == "label" else np.array(values))[encoded.indices]
+        return keys
 
     shards = list(in_parallel(keys_of, spooled()))
-    return {key: np.concatenate([found[key] for found in shards]) for key in shards[0]}
+    return {key: np.concatenate([keys[key] for keys in shards]) for key in shards[0]}
 
 
 def _split_of(source: Source, cell: str) -> int:
@@ -172,7 +182,7 @@ def _split_of(source: Source, cell: str) -> int:
 
 
 def _date_of(source: Source, cell: str, data: DataSettings) -> float:
-    """01/02/2024 is ambiguous, so any form but ISO's must be named."""
+    """Parses a date as a number that sorts by time. 01/02/2024 is ambiguous, so a non-ISO format must be named."""
     try:
         if data.date_format:
             moment = datetime.datetime.strptime(cell.strip(), data.date_format)

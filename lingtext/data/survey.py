@@ -1,56 +1,86 @@
-"""A short check of the data, before training."""
+"""Counts rows, classes, duplicates and overlap between splits, for the summary that is shown before training."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
+from lingtext.core.settings import Task
 from lingtext.text.hashing import among, combine
 
 _TITLES = {"pretrain": "To pretrain on", "distil": "In train, from the teacher"}
 
 
+class Survey(TypedDict):
+    """What `survey` finds. It is saved as JSON in the store and in results.json."""
+
+    rows: dict[str, int]  # by split
+    classes: dict[str, int]  # training rows, by class
+    empty_texts: int  # training rows without a token
+    duplicates: int  # training rows that repeat an earlier text
+    conflicts: int  # training texts whose copies have different labels
+    also_in_train: dict[str, int]  # by held-out split, its rows whose text is in train
+    # For "pretrain" and "distil": the "rows" used, the "held_out" texts and "copies" left out, and "held_out_left".
+    outside: dict[str, dict[str, int]]
+
+
 def survey(
-    texts: Mapping[str, np.ndarray],
+    task: Task,
+    text_hashes: Mapping[str, np.ndarray],
     labels: np.ndarray,
     classes: Sequence[str],
     outside: Mapping[str, Mapping[str, int]],
-) -> dict[str, Any]:
-    """From each split's text hashes, train's labels, and the counts of the rows from outside train."""
-    train, held_out = texts["train"], {name: texts[name] for name in texts if name not in ("train", "pretrain")}
-    if labels.ndim == 2:
-        counts, keys = labels.sum(axis=0), labels @ np.random.default_rng(0).integers(1 << 40, size=len(classes))
+) -> Survey:
+    """Checks the data of one run.
+
+    Args:
+        task: What the labels mean.
+        text_hashes: uint64 [rows] for each split.
+        labels: The training labels, as the store holds them.
+        classes: The names of the classes, which are none in regression.
+        outside: The counts of the rows that were used and left out for pretraining and distillation.
+    """
+    train = text_hashes["train"]
+    held_out = {name: hashes for name, hashes in text_hashes.items() if name not in ("train", "pretrain")}
+    # `label_keys` has one integer a row, which is equal for rows with equal labels.
+    if task == Task.MULTILABEL:
+        class_counts = labels.sum(axis=0)
+        label_keys = labels @ np.random.default_rng(0).integers(1 << 40, size=len(classes))
     else:
-        counts, keys = np.bincount(labels, minlength=len(classes)) if classes else [], labels.view(np.int32)
+        class_counts = np.bincount(labels, minlength=len(classes)) if task == Task.CLASSIFICATION else []
+        label_keys = labels.view(np.int32)
     # NumPy's `unique` and `isin` take many times as long as a sort does.
     ordered = np.sort(train)
     repeats = ordered[1:][ordered[1:] == ordered[:-1]]
-    again = np.flatnonzero(among(train, repeats))
-    _, first = np.unique(combine(train[again], keys[again].astype(np.uint64)), return_index=True)
+    copies = np.flatnonzero(among(train, repeats))
+    _, distinct_pairs = np.unique(combine(train[copies], label_keys[copies].astype(np.uint64)), return_index=True)
+    _, labels_per_text = np.unique(train[copies[distinct_pairs]], return_counts=True)
 
-    def left_in(group: str) -> int:
-        """Counted with the run's own tokenizer, as a check on the sieve, which has another."""
-        used = np.sort(texts["pretrain"] if group == "pretrain" else train[-outside[group]["rows"] :])
-        return sum(int(among(each, used).sum()) for name, each in held_out.items() if name != "predict")
+    def held_out_left(group: str) -> int:
+        """Counts held-out texts among a group's rows. This checks the Sieve, which uses another tokenizer."""
+        used = np.sort(text_hashes["pretrain"] if group == "pretrain" else train[-outside[group]["rows"] :])
+        return sum(int(among(hashes, used).sum()) for name, hashes in held_out.items() if name != "predict")
 
     return {
-        "rows": {name: len(hashes) for name, hashes in texts.items()},
-        "classes": dict(zip(classes, map(int, counts), strict=True)),
+        "rows": {name: len(hashes) for name, hashes in text_hashes.items()},
+        "classes": dict(zip(classes, map(int, class_counts), strict=True)),
         "empty_texts": int((train == 0).sum()),
         "duplicates": len(repeats),
-        "conflicts": int((np.unique(train[again[first]], return_counts=True)[1] > 1).sum()),
-        "also_in_train": {name: int(among(each, ordered).sum()) for name, each in held_out.items()},
-        "outside": {group: {**counts, "held_out_left": left_in(group)} for group, counts in outside.items()},
+        "conflicts": int((labels_per_text > 1).sum()),
+        "also_in_train": {name: int(among(hashes, ordered).sum()) for name, hashes in held_out.items()},
+        "outside": {group: {**counts, "held_out_left": held_out_left(group)} for group, counts in outside.items()},
     }
 
 
-def describe(found: Mapping[str, Any]) -> list[str]:
+def describe(found: Survey) -> list[str]:
+    """Returns the survey as a few lines of text for the user."""
     lines = [f"Rows: {', '.join(f'{count:,} {name}' for name, count in found['rows'].items())}."]
     if ranked := sorted(found["classes"].items(), key=lambda pair: -pair[1]):
         parts = [f"{name} {count:,}" for name, count in ranked]
         shown = parts if len(parts) <= 8 else [*parts[:4], "...", *parts[-3:]]
-        single = sum(count == 1 for _, count in ranked)
-        lines.append(f"Classes in train: {', '.join(shown)}." + f" {single} have only one example." * bool(single))
+        lines.append(f"Classes in train: {', '.join(shown)}.")
+        if single := sum(count == 1 for _, count in ranked):
+            lines[-1] += f" {single} have only one example."
     for group, counts in found["outside"].items():
         lines.append(
             "{title}: {rows:,} rows. Left out were {held_out:,} held-out texts and {copies:,} copies, and "

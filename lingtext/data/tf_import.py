@@ -1,31 +1,62 @@
-"""TensorFlow takes seconds to import and may be absent, so only what needs it asks for it."""
+"""Imports TensorFlow on demand, since it takes seconds to import and may not be installed."""
 
+from __future__ import annotations
+
+import contextlib
 import os
+import sys
+import threading
 from collections.abc import Iterator
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from lingtext.core.errors import UserError
 
+if TYPE_CHECKING:
+    import tensorflow
+
+_IMPORTING = threading.Lock()
+
 
 def import_tensorflow(if_absent: str) -> ModuleType:
-    """TensorFlow, quiet and with the accelerators left to JAX."""
-    # Importing JAX sets it to 1, at which tf.data warns whenever a step is slow to compile.
-    if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "1") == "1":
-        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # it announces itself, and only batches pass through
-    try:
-        import tensorflow as tf
-    except ImportError:
-        raise UserError(if_absent) from None
-    for kind in ("GPU", "TPU"):
-        if tf.config.get_visible_devices(kind):
-            tf.config.set_visible_devices([], kind)
+    """Imports TensorFlow without its start-up messages, or raises a UserError with the message `if_absent`.
+
+    The visible devices are left as the calling program set them. Build pipelines under `tf.device("CPU")`, so that
+    they leave the accelerators' memory to JAX.
+    """
+    with _IMPORTING, contextlib.nullcontext() if "tensorflow" in sys.modules else _quiet_environment():
+        try:
+            import tensorflow as tf
+        except ImportError:
+            raise UserError(if_absent) from None
     return tf
 
 
-def as_numpy(dataset: Any) -> Iterator[Any]:
-    """Without tf.data's tuner. Its naps keep doubling, and the end of the data would wait for it to wake."""
+@contextlib.contextmanager
+def _quiet_environment() -> Iterator[None]:
+    """Sets the variables that TensorFlow reads as it loads, unless the user has set them, and then restores them."""
+    # oneDNN announces itself at any log level, and is of no use to an input pipeline.
+    changes = {"TF_ENABLE_ONEDNN_OPTS": os.environ.get("TF_ENABLE_ONEDNN_OPTS", "0")}
+    # Importing JAX sets the level to 1, at which tf.data warns whenever a step is slow to compile.
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "1") == "1":
+        changes["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    originals = {name: os.environ[name] for name in changes if name in os.environ}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name in changes.keys() - originals.keys():
+            del os.environ[name]
+        os.environ.update(originals)
+
+
+def as_numpy(dataset: tensorflow.data.Dataset) -> Iterator[tuple[np.ndarray, ...]]:
+    """Iterates over a dataset of tuples as NumPy arrays.
+
+    Autotuning is off: its thread sleeps with exponential back-off, which delays the end of the data.
+    """
     import tensorflow as tf
 
     options = tf.data.Options()

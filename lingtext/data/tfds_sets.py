@@ -1,22 +1,30 @@
-"""Any TFDS data set as a source of rows, named `tfds:NAME[/CONFIG][:VERSION]:SPLIT`."""
+"""Reads any TFDS data set as a source of rows, named `tfds:NAME[/CONFIG][:VERSION]:SPLIT`."""
+
+from __future__ import annotations
 
 import contextlib
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from lingtext.core import storage
 from lingtext.core.errors import UserError
 from lingtext.data.corpora import CORPORA, edition
+from lingtext.data.overriding import overriding
 from lingtext.data.tf_import import as_numpy, import_tensorflow
+
+if TYPE_CHECKING:
+    import tensorflow_datasets
 
 _SOURCE = re.compile(r"tfds:(\w+(?:/[^:]+)?(?::[\d*]+\.[\d*]+\.[\d*]+)?):([^:\[]+(?:\[.*)?)")
 
 
 def digest(source: str) -> str:
-    """A data set's name fixes its rows, except that ours follow the edition in the data folder."""
+    """Returns a fingerprint of the source's name and, for lingtext's own data sets, of the edition on this machine."""
     name, split = _parse(source)
     ours = re.match(r"lingtext_(\w+)", name)
     corpus = CORPORA.get(ours[1]) if ours else None
@@ -24,17 +32,19 @@ def digest(source: str) -> str:
 
 
 def read(source: str, columns: Sequence[str]) -> Iterator[list[str]]:
-    """The named features of each example, in the order stored. The data set is prepared first if need be."""
+    """Yields the named features of each example as strings, in stored order. Prepares the data set if need be."""
     name, split = _parse(source)
     tf, tfds = _import()
-    with _explained(source):
-        builder = tfds.builder(name)
-        with contextlib.redirect_stdout(sys.stderr):  # stdout is for results
+    with _explained(source), tf.device("CPU"):
+        # A new builder may ask Google Cloud Storage for its metadata, and TFDS has no option against that.
+        with overriding(tfds.core.DatasetInfo, "initialize_from_bucket", lambda info: None):
+            builder = tfds.builder(name)
+        with overriding(sys, "stdout", sys.stderr):  # TFDS prints its progress, and stdout is for results
             builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
         in_order = tfds.ReadConfig(interleave_cycle_length=1, try_autocache=False)
         dataset = builder.as_dataset(split, shuffle_files=False, read_config=in_order)
 
-    # Sequences and images have no one string to give.
+    # Only scalar features can be a cell, which rules out sequences and images.
     features = {
         path: feature
         for path, feature in _flatten(builder.info.features).items()
@@ -47,7 +57,9 @@ def read(source: str, columns: Sequence[str]) -> Iterator[list[str]]:
             raise UserError(f"{source} has no text, class or number {column!r}. It has {', '.join(sorted(features))}.")
 
     select = tf.autograph.experimental.do_not_convert(lambda example: tuple(_flatten(example)[path] for path in paths))
-    for batch in as_numpy(dataset.map(select).batch(1024)):
+    with tf.device("CPU"):
+        batches = as_numpy(dataset.map(select).batch(1024))
+    for batch in batches:
         cells = (_strings(values, features[path]) for values, path in zip(batch, paths, strict=True))
         yield from map(list, zip(*cells, strict=True))
 
@@ -59,15 +71,16 @@ def _parse(source: str) -> tuple[str, str]:
     return match[1], match[2]
 
 
-def _flatten(nested: Any, prefix: str = "") -> dict[str, Any]:
-    """The leaves of nested features or of an example, named like `a/b`."""
+def _flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Returns the leaves of nested features or of a nested example, by paths such as `a/b`."""
     leaves: dict[str, Any] = {}
     for name, value in nested.items():
         leaves |= _flatten(value, f"{prefix}{name}/") if hasattr(type(value), "items") else {prefix + name: value}
     return leaves
 
 
-def _strings(values: Any, feature: Any) -> list[str]:
+def _strings(values: np.ndarray, feature: tensorflow_datasets.features.FeatureConnector) -> list[str]:
+    """Converts a batch of one feature to strings. A class becomes its name, and the unknown class -1 becomes ""."""
     if values.dtype == object:
         return [value.decode(errors="replace") for value in values]
     if hasattr(feature, "num_classes"):
@@ -77,7 +90,7 @@ def _strings(values: Any, feature: Any) -> list[str]:
 
 @contextlib.contextmanager
 def _explained(source: str) -> Iterator[None]:
-    """Each builder fails in its own way, and TFDS's messages run to a list of every data set."""
+    """Reports any failure of TFDS as a one-line UserError. Its own messages can list every data set."""
     try:
         yield
     except UserError:
@@ -91,6 +104,6 @@ def _import() -> tuple[ModuleType, ModuleType]:
     tf = import_tensorflow("A tfds: source needs TensorFlow. Install it.")
     import tensorflow_datasets as tfds
 
-    import lingtext.data.builders  # noqa: F401 (registers ours, and turns off the cloud look-ups)
+    import lingtext.data.builders  # noqa: F401 (registers lingtext's data sets)
 
     return tf, tfds

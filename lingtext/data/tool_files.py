@@ -1,4 +1,4 @@
-"""Which files make each lexicon and tagger."""
+"""Finds the files from which each lexicon and tagger is built."""
 
 import importlib.util
 from pathlib import Path
@@ -32,7 +32,7 @@ File = Resource | Path
 
 
 def lexicon_files(name: str) -> tuple[str, list[File]]:
-    """The format and files for a published name, a `term TAB score` file, or `FORMAT:PATH`."""
+    """Returns a lexicon's format and files. `name` is a published name, a `term TAB score` file, or `FORMAT:PATH`."""
     name = name.removeprefix(MEAN_PREFIX)
     if name in LEXICONS:
         layout, folders = LEXICONS[name]
@@ -54,7 +54,7 @@ def lexicon_files(name: str) -> tuple[str, list[File]]:
 
 
 def tagger_files(name: str) -> tuple[str, list[File]]:
-    """The tag column and files for a published name, a file or `upos:FILE`. A plug-in has no files."""
+    """Returns a tagger's tag column and training files. `name` is a published name, `[upos:]FILE` or a plug-in."""
     if name in _TAGGED:
         return _TAGGED[name][0], [catalogue()[path] for path in _TAGGED[name][1]]
     if (path := Path(name.removeprefix("upos:"))).is_file():
@@ -66,7 +66,7 @@ def tagger_files(name: str) -> tuple[str, list[File]]:
 
 
 def terms_of(need: str) -> str:
-    """The credit and terms of the lexicon or tagger that serves a need. Other needs have none."""
+    """Returns the credit and licence terms for a need such as "lexicon:mpqa" or "tags:ark", and "" for other kinds."""
     kind, _, name = need.replace(f":{MEAN_PREFIX}", ":", 1).partition(":")
     if kind == "lexicon" and name == "vader":
         return "VADER, by Hutto and Gilbert (2014). MIT."
@@ -77,9 +77,10 @@ def terms_of(need: str) -> str:
 
 
 def path_of(file: File) -> Path:
+    """Returns the file's local path, downloading it first if it is a published file that is not here yet."""
     return file if isinstance(file, Path) else fetch(file)
 
 
 def digests_of(files: list[File]) -> list[tuple[str, str]]:
-    # Names count too: they tell some readers what a file holds.
+    """Returns each file's name and SHA-256. Names are included because some formats are parsed by file name."""
     return [(file.name, file_digest(file)) if isinstance(file, Path) else (file.path, file.sha256) for file in files]

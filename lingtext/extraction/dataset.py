@@ -1,11 +1,11 @@
 """The extracted features and the labels of every split."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
 from lingtext.core.blocks import Block
+from lingtext.core.storage import State
 from lingtext.features.values import Features
 
 
@@ -14,13 +14,13 @@ class Dataset:
     """What heads learn from and are scored on."""
 
     blocks: list[Block]
-    labels: list[str]  # those of train, sorted; none in regression
+    labels: list[str]  # the classes of train, sorted; empty in regression
     splits: dict[str, Features]
-    tables: dict[str, Any] = dataclasses.field(default_factory=dict)  # starting values, by block
+    tables: State = dataclasses.field(default_factory=dict)  # by block: initial weights, such as word vectors
     unseen: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # by split: labels that train lacks
-    # float32 [train's rows, classes] of probabilities, where a teacher has labelled some.
+    # Target probabilities, float32 [training rows, classes], if a teacher has labelled some of the rows.
     targets: np.ndarray | None = None
 
     def labels_of(self, split: str) -> list[str]:
-        """The names of a split's label ids."""
+        """Returns the names of a split's label ids: the classes of train, and then those that train lacks."""
         return self.labels + self.unseen.get(split, [])

@@ -1,59 +1,64 @@
-"""A split's blocks on disk: one flat file for each array, so that a batch is one gather from each."""
+"""Keeps a split's blocks on disk as one flat file for each array, so that a batch is one gather from each file."""
 
 import dataclasses
 import itertools
 import mmap
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from lingtext.core.blocks import Block
 from lingtext.core.parallel import in_parallel
-from lingtext.core.storage import read_json, write_json
+from lingtext.core.storage import State, read_json, write_json
 from lingtext.features.extractor import Extractor
 from lingtext.features.values import Features, Ragged, describe_blocks
 from lingtext.text.corpus import Corpus
+
+# The features of one shard, by block.
+_Values = Mapping[str, np.ndarray | sparse.csr_array]
 
 
 def write_split(
     folder: Path,
     extractors: Mapping[str, Extractor],
     shards: Iterable[Corpus],
-    transform: Callable[[Corpus], dict[str, Any]],
+    transform: Callable[[Corpus], _Values],
 ) -> None:
-    """Appends each shard's lengths, labels and blocks. After an interruption, it goes on from the last whole shard."""
+    """Transforms each shard, and appends its lengths, labels and blocks. It resumes after the last complete shard."""
     folder.mkdir(parents=True, exist_ok=True)
     index = folder / "split.json"
-    saved: dict[str, Any] = read_json(index) if index.exists() else {"shards": 0, "arrays": {}}
+    saved: State = read_json(index) if index.exists() else {"shards": 0, "arrays": {}}
 
     def append(name: str, array: np.ndarray) -> None:
         dtype, shape = saved["arrays"].setdefault(name, (array.dtype.str, [0, *array.shape[1:]]))
         with (folder / f"{name}.bin").open("ab") as file:
-            file.truncate(int(np.prod(shape)) * np.dtype(dtype).itemsize)
+            file.truncate(int(np.prod(shape)) * np.dtype(dtype).itemsize)  # drops what an interrupted shard left
             file.write(np.ascontiguousarray(array, dtype).ravel().data)
         shape[0] += len(array)
 
-    def extract(corpus: Corpus) -> tuple[np.ndarray, Any, dict[str, Any]]:
+    def extract(corpus: Corpus) -> tuple[np.ndarray, np.ndarray, _Values]:
+        assert corpus.labels is not None
         return corpus.lengths, corpus.labels, transform(corpus.with_(labels=None))
 
     for lengths, labels, values in in_parallel(extract, itertools.islice(shards, saved["shards"], None)):
         append("lengths", lengths.astype(np.int32))
         append("labels", labels)
         for name, block in values.items():
-            if sparse.issparse(block):
+            if isinstance(block, np.ndarray):
+                append(f"{name}.values", block)
+            else:
                 append(f"{name}.sizes", np.diff(block.indptr).astype(np.int32))
                 append(f"{name}.ids", block.indices.astype(np.int32, copy=False))
-            append(f"{name}.values", block.data if sparse.issparse(block) else block)
+                append(f"{name}.values", block.data)
         saved["blocks"] = [dataclasses.asdict(block) for block in describe_blocks(extractors, values)]
         saved["shards"] += 1
         write_json(index, saved)
 
 
 def open_split(folder: Path) -> tuple[list[Block], Features]:
-    """Through memory maps."""
+    """Returns a split's block descriptions, and its features as memory-mapped arrays."""
     saved = read_json(folder / "split.json")
     arrays = {
         name: np.asarray(np.memmap(folder / f"{name}.bin", dtype, "c", shape=tuple(shape)))
@@ -61,20 +66,24 @@ def open_split(folder: Path) -> tuple[list[Block], Features]:
         else np.zeros(shape, dtype)
         for name, (dtype, shape) in saved["arrays"].items()
     }
-    blocks, values = [Block(**block) for block in saved["blocks"]], dict[str, Any]()
+    blocks = [Block(**block) for block in saved["blocks"]]
+    values: dict[str, np.ndarray | Ragged] = {}
     for block in blocks:
         values[block.name] = arrays[f"{block.name}.values"]
         if block.kind == "sparse":
             offsets = np.concatenate([[0], np.cumsum(arrays[f"{block.name}.sizes"], dtype=np.int64)])
-            values[block.name] = Ragged(offsets, arrays[f"{block.name}.ids"], values[block.name])
+            values[block.name] = Ragged(offsets, arrays[f"{block.name}.ids"], arrays[f"{block.name}.values"])
     return blocks, Features.of(blocks, values, arrays["lengths"], arrays["labels"])
 
 
-def release(arrays: Any) -> None:
-    """Gives back the mapped pages that were read, which would count as this process's memory. It looks into groups."""
+def release(arrays: object) -> None:
+    """Drops the pages that were read from memory-mapped arrays, which would count as this process's memory.
+
+    It looks inside dicts and tuples, such as Features, and ignores whatever is not memory-mapped.
+    """
     if isinstance(arrays, dict | tuple):
-        for each in arrays.values() if isinstance(arrays, dict) else arrays:
-            release(each)
+        for member in arrays.values() if isinstance(arrays, dict) else arrays:
+            release(member)
     elif isinstance(arrays, np.ndarray):
         release(arrays.base)
     elif isinstance(arrays, mmap.mmap):

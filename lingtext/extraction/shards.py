@@ -1,25 +1,34 @@
-"""Tokenised texts that are kept on disk to be gone through several times, so that memory stays flat."""
+"""Keeps tokenised texts on disk, so that they can be read several times without being held in memory."""
 
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from lingtext.core.parallel import in_parallel
 from lingtext.core.storage import load_state, save_state
 from lingtext.text.corpus import Corpus
 
+T = TypeVar("T")
+
 
 class Shards(Iterable[Corpus]):
-    """What `read` makes of each item. A shard that an interrupted run left in the folder is not made again."""
+    """Saves one Corpus for each item in `folder`, and loads them one at a time when it is iterated.
 
-    def __init__(self, folder: Path, items: Iterable[Any], read: Callable[[Any], Corpus] = lambda item: item) -> None:
-        def keep(numbered: tuple[int, Any]) -> Path:
-            path = folder / str(numbered[0])
-            if not (path / "state.json").exists():  # it is written last
-                save_state(path, read(numbered[1]).state())
+    `read` makes the Corpus from an item, and may be left out if the items are corpora. It is not called for a shard
+    that an interrupted run has already saved.
+    """
+
+    def __init__(self, folder: Path, items: Iterable[T], read: Callable[[T], Corpus] | None = None) -> None:
+        def save(numbered: tuple[int, T]) -> Path:
+            number, item = numbered
+            path = folder / str(number)
+            if not (path / "state.json").exists():  # that file is written last
+                corpus = read(item) if read else item
+                assert isinstance(corpus, Corpus)
+                save_state(path, corpus.state())
             return path
 
-        self._paths = list(in_parallel(keep, enumerate(items)))
+        self._paths = list(in_parallel(save, enumerate(items)))
 
     def __len__(self) -> int:
         return len(self._paths)

@@ -1,4 +1,4 @@
-"""A trained model that labels text for another."""
+"""The teacher in distillation: a trained model that labels texts for a student to learn from."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -17,12 +17,12 @@ from lingtext.inference.backend import Backend
 from lingtext.inference.model import Model
 from lingtext.text.hashing import combine, hash_strings
 
-# Sets of short texts share a few by chance.
+# The share of a test set that the teacher may have trained on. Sets of short texts have a few in common by chance.
 _SHARE_OF_TEST_ALLOWED = 0.01
 
 
 def teacher_digest(distil: DistilSettings) -> str:
-    """Changes when the teacher's outputs could."""
+    """Returns a fingerprint of everything that the teacher's outputs depend on."""
     folder = Path(distil.teacher)
     results = folder / "results.json"
     if not (results.exists() or (folder / "TERMS.txt").exists()):
@@ -32,6 +32,8 @@ def teacher_digest(distil: DistilSettings) -> str:
 
 
 class Teacher:
+    """The model in distil.teacher. Its outputs are cached on disk, so that no text is labelled twice."""
+
     def __init__(self, distil: DistilSettings, task: Task, backend: Backend) -> None:
         self._folder, self._task = distil.teacher, task
         with naming("distil.teacher"):
@@ -42,12 +44,12 @@ class Teacher:
         self._memo = Memo("taught", teacher_digest(distil), "The teacher labels")
 
     def check_unseen(self, split: str, tables: Iterable[pa.Table]) -> None:
-        """A student would inherit what its teacher knows of a test set."""
-        found = [self._model.has_seen(table["text"].combine_chunks()) for table in tables]
-        if any(each is None for each in found):
+        """Raises a UserError if the teacher trained on much of a test split, which would leak into the student."""
+        masks = [self._model.has_seen(table["text"].combine_chunks()) for table in tables]
+        if any(mask is None for mask in masks):
             notice(f"The teacher {self._folder} is an export, so it cannot be checked for having seen {split}.")
             return
-        seen = np.concatenate([each for each in found if each is not None])
+        seen = np.concatenate([mask for mask in masks if mask is not None])
         message = f"The teacher {self._folder} has learnt from {seen.sum():,} of the {len(seen):,} texts of {split}."
         if seen.mean() > _SHARE_OF_TEST_ALLOWED:
             raise UserError(f"{message} Use a teacher that has not, or another test set.")
@@ -55,7 +57,7 @@ class Teacher:
             notice(message)
 
     def outputs(self, texts: pa.Array, cells: Sequence[pa.Array]) -> np.ndarray:
-        """float32 [texts, its outputs]. `cells` are those of its `columns`."""
+        """Returns the teacher's outputs, float32 [texts, outputs]. `cells` has an array for each of `self.columns`."""
         hashes = hash_strings(texts)
         for column in cells:
             hashes = combine(hashes, hash_strings(column))
@@ -66,7 +68,7 @@ class Teacher:
         return self._memo.rows(hashes, pc.utf8_length(texts).to_numpy(), compute)
 
     def labels(self, outputs: np.ndarray) -> pa.Array:
-        """As a file's cells would hold them."""
+        """Converts outputs to label strings, as a file's label column would hold them."""
         names = self._model.labels
         if self._task == Task.CLASSIFICATION:
             return pa.array(names).take(outputs.argmax(axis=1))
@@ -76,9 +78,9 @@ class Teacher:
             )
         return pa.array(outputs[:, 0]).cast(pa.string())
 
-    def over(self, classes: Sequence[str], logits: np.ndarray) -> np.ndarray:
-        """Its logits in the student's order. A class that it does not know is ruled out."""
+    def align(self, classes: Sequence[str], logits: np.ndarray) -> np.ndarray:
+        """Reorders the teacher's logits to the student's `classes`. A class that the teacher lacks gets -inf."""
         names = self._model.labels
-        own = {loosely(name): i for i, name in enumerate(names)}
-        places = [names.index(name) if name in names else own.get(loosely(name), -1) for name in classes]
-        return np.pad(logits, [(0, 0), (0, 1)], constant_values=-np.inf)[:, places]
+        loose_index = {loosely(name): i for i, name in enumerate(names)}
+        columns = [names.index(name) if name in names else loose_index.get(loosely(name), -1) for name in classes]
+        return np.pad(logits, [(0, 0), (0, 1)], constant_values=-np.inf)[:, columns]

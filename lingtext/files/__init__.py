@@ -1,4 +1,4 @@
-"""Users' files, in every format, as rows of strings."""
+"""Reads users' files, in every supported format, as rows of strings."""
 
 import glob
 import os
@@ -20,11 +20,11 @@ _READERS = {
     ".parquet": packed.read_parquet,
     ".xlsx": packed.read_xlsx,
 }
-_UNREAD = (".xls", ".ods", ".numbers", ".doc", ".docx", ".pdf", ".zip", ".json")
+_UNSUPPORTED = (".xls", ".ods", ".numbers", ".doc", ".docx", ".pdf", ".zip", ".json")
 
 
 def expand(name: str) -> list[Path]:
-    """A file, or those that a pattern matches, in order."""
+    """Returns the named file, or the files that a glob pattern matches, in sorted order."""
     if os.path.exists(name) or not glob.has_magic(name):
         return [Path(name)]
     if not (matches := sorted(glob.glob(name, recursive=True))):
@@ -32,19 +32,26 @@ def expand(name: str) -> list[Path]:
     return list(map(Path, matches))
 
 
-def read_table(name: str, columns: Sequence[str], texts: int, dialect: Dialect) -> RowStream:
-    """One file, or `-` for standard input. Its header has `columns`, of which the first `texts` make the text."""
+def read_table(name: str, columns: Sequence[str], text_columns: int, dialect: Dialect) -> RowStream:
+    """Opens one file with the reader that its suffix calls for.
+
+    Args:
+        name: The file's path, or `-` for standard input.
+        columns: The columns that the file must have, with the text columns first.
+        text_columns: How many of `columns` are text columns.
+        dialect: What the user has said about the file's format.
+    """
     suffix = Path(name.lower().removesuffix(".gz")).suffix
     if os.path.isdir(name):
         raise UserError(f"{name} is a folder. Name a file, or a pattern such as '{Path(name, '*.csv')}'.")
-    if suffix in _UNREAD:
+    if suffix in _UNSUPPORTED:
         raise UserError(f"{name}: expected a file that ends in {', '.join(_READERS)} or .txt, gzipped or not.")
     if suffix in _READERS:
         return _READERS[suffix](name, columns, dialect)
     if name != "-" and not lines.is_fasttext(name, dialect):  # spreadsheets save tables as .txt too
-        if dialect.delimiter or len(columns) > texts:
+        if dialect.delimiter or len(columns) > text_columns:
             return delimited.read(name, columns, dialect)
         if delimited.starts_with_header(name, columns, dialect):
             notice(f"{name} starts with a header that names {columns[0]!r}, so it is read as a table.")
             return delimited.read(name, columns, dialect)
-    return lines.read_text(name, columns, texts, dialect)
+    return lines.read_text(name, columns, text_columns, dialect)

@@ -1,4 +1,4 @@
-"""Formats with a record on each line: plain text, fastText's, and JSON Lines."""
+"""Reads the formats that have one record on each line: plain text, fastText's format, and JSON Lines."""
 
 import itertools
 import json
@@ -12,12 +12,13 @@ _RECORDS_FOR_HEADER = 1000
 
 
 def is_fasttext(name: str, dialect: Dialect) -> bool:
+    """Returns whether one of the file's first 30 lines has a `__label__` word."""
     return any(_PREFIX in line for line in itertools.islice(text_lines(name, dialect), 30))
 
 
-def read_text(name: str, columns: Sequence[str], texts: int, dialect: Dialect) -> RowStream:
-    """One text a line, less any `__label__` words, which make its label. Several become a JSON list."""
-    if len(columns) > texts + 1 or (name == "-" and len(columns) > texts):
+def read_text(name: str, columns: Sequence[str], text_columns: int, dialect: Dialect) -> RowStream:
+    """Reads one text from each line. Its `__label__` words become its label, as a JSON list if there are several."""
+    if len(columns) > text_columns + 1 or (name == "-" and len(columns) > text_columns):
         raise UserError(f"{name} is read as one text a line, so it has no column {columns[-1]!r}. Give a table.")
 
     def row(line: str) -> list[str]:
@@ -26,13 +27,14 @@ def read_text(name: str, columns: Sequence[str], texts: int, dialect: Dialect) -
             words = text.split()
             labels = [word.removeprefix(_PREFIX) for word in words if word.startswith(_PREFIX)]
             text = " ".join(word for word in words if not word.startswith(_PREFIX))
-        return [text, *[""] * (texts - 1), as_cell(labels) if len(labels) > 1 else "".join(labels)][: len(columns)]
+        label = as_cell(labels) if len(labels) > 1 else "".join(labels)
+        return [text, *[""] * (text_columns - 1), label][: len(columns)]
 
     return RowStream(columns, map(row, text_lines(name, dialect)))
 
 
 def read_json(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
-    """The header is every key of the first records. A key that a record lacks is blank."""
+    """Reads JSON Lines. The header is every key of the first records, and a key that a record lacks is blank."""
     records = _records(name, dialect)
     first = list(itertools.islice(records, _RECORDS_FOR_HEADER))
     header = list(dict.fromkeys(key for record in first for key in record)) or list(columns)
@@ -40,7 +42,7 @@ def read_json(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
 
     def row(record: dict) -> list[str]:
         for column in wanted:
-            if column not in record:  # spelt in another case, perhaps
+            if column not in record:  # this record may spell the key with other case or spacing
                 record[column] = next((record[key] for key in record if has_columns([key], [column])), None)
         return [as_cell(record.get(key)) for key in header]
 

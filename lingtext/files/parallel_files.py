@@ -1,7 +1,7 @@
-"""Columns that are files of their own, with a line for each row: `texts.txt,label=labels.txt,tags=tags.txt`.
+"""Reads a table that has one file for each column, named as in `texts.txt,label=labels.txt,tags=tags.txt`.
 
-A file's path may start with `number:`, which makes `1` and `1.0` the same, or with `libsvm:`, which skips blank
-lines and comments. `lines:FILE` alone is one text a line, whatever the file's name ends in.
+Line N of every file belongs to row N. A path may start with `number:`, which reads `1` and `1.0` as the same value, or
+with `libsvm:`, which skips blank lines and comments. `lines:FILE` alone reads one text a line, whatever the suffix.
 """
 
 import itertools
@@ -14,19 +14,21 @@ from lingtext.core.errors import UserError
 from lingtext.files.table import Dialect, text_lines
 from lingtext.text.cells import parse_number
 
-_NEXT = re.compile(r",(\w+)=")
+_COLUMN_NAME = re.compile(r",(\w+)=")
 
 
 def is_parallel(source: str) -> bool:
-    return (source.startswith("lines:") or bool(_NEXT.search(source))) and not os.path.exists(source)
+    """Returns whether a source's name has this form, and is not the name of an existing file."""
+    return (source.startswith("lines:") or bool(_COLUMN_NAME.search(source))) and not os.path.exists(source)
 
 
 def paths(source: str) -> dict[str, Path]:
-    """Each column's file."""
+    """Returns the file of each column."""
     return {name: Path(re.sub("^(lines|number|libsvm):", "", part)) for name, part in _parts(source).items()}
 
 
 def read_rows(source: str, columns: Sequence[str], dialect: Dialect) -> Iterator[Sequence[str]]:
+    """Yields each row's cells in `columns`. Files of different lengths raise a UserError."""
     parts, files = _parts(source), paths(source)
     for column in columns:
         if column not in parts:
@@ -43,7 +45,8 @@ def read_rows(source: str, columns: Sequence[str], dialect: Dialect) -> Iterator
 
 
 def _parts(source: str) -> dict[str, str]:
-    text, *rest = _NEXT.split(source)
+    """Returns each column's path, with any prefix still on it."""
+    text, *rest = _COLUMN_NAME.split(source)
     return {"text": text, **dict(zip(rest[::2], rest[1::2], strict=True))}
 
 

@@ -1,4 +1,4 @@
-"""The rows of a CSV or TSV that leave nothing to judge. Arrow parses those many times faster than Python."""
+"""Parses the well-formed rows of a CSV or TSV with Arrow, which is many times faster than Python's parser."""
 
 import functools
 import re
@@ -8,18 +8,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-MOST_COLUMNS = 200  # the pattern grows with their number
+MOST_COLUMNS = 200  # the regular expression below grows with the number of columns
 
 
 def parse_plain_rows(block: bytes, header: Sequence[str], delimiter: str) -> tuple[list[pa.Array], int]:
-    """The columns of the plain rows that a block of UTF-8 starts with, and how many bytes those take.
+    """Parses the plain rows at the start of a block of UTF-8, and returns their columns and their size in bytes.
 
     A row is plain if it has the header's width, its quotes close their cells, and it is neither blank nor the header.
     """
-    mark = f"\\x{ord(delimiter):02x}"
+    separator = f"\\x{ord(delimiter):02x}"
     quoted = r'[^"\n]' if delimiter == "\t" else '[^"]'  # in a TSV, a quote that spans lines may be text
-    cell = rf'(?:"(?:{quoted}|"")*"|[^"{mark}\n][^{mark}\n]*|)'
-    rows = rf"\A(?:(?:{cell}(?:{mark}{cell}){{{len(header) - 1}}})?\n)*"
+    cell = rf'(?:"(?:{quoted}|"")*"|[^"{separator}\n][^{separator}\n]*|)'
+    rows = rf"\A(?:(?:{cell}(?:{separator}{cell}){{{len(header) - 1}}})?\n)*"
     size = len(block) - len(pc.replace_substring_regex(pa.scalar(block), rows, "").as_buffer())
     if not re.match(rb"\n*[^\n]", memoryview(block)[:size]):
         return [], 0

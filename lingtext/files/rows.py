@@ -11,17 +11,17 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-# The text, the label, and then a cell for each of the source's further columns.
+# One example: its text, its label, and then a cell for each extra column that was asked for.
 Row = tuple[str, ...]
 
 R = TypeVar("R", bound=Sequence[str])
 
-# A shard ends early at so many characters. Memory would follow the texts' length, and an Arrow array holds only 2 GB.
+# A shard ends early at this many characters. That bounds memory on long texts, and an Arrow array holds only 2 GB.
 _MOST_TEXT = 32_000_000
 
 
 class Spool(Iterable[pa.Table]):
-    """Tables in a temporary file, which is quicker to read again than a user's file is to parse."""
+    """Keeps Arrow tables in a temporary file, which is quicker to read again than a user's file is to parse."""
 
     def __init__(self, folder: Path | None, tables: Iterable[pa.Table] = ()) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
@@ -43,36 +43,37 @@ class Spool(Iterable[pa.Table]):
 
 
 def resized(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
-    """The same rows in tables of one size, but for the last and for those of very long texts."""
-    held: list[pa.Table] = []
+    """Regroups the rows into tables of `rows` rows. The last table, and tables of very long texts, are shorter."""
+    pending: list[pa.Table] = []
     for table in tables:
-        held.append(table)
-        if sum(map(len, held)) >= rows:
-            joined = pa.concat_tables(held)
+        pending.append(table)
+        if sum(map(len, pending)) >= rows:
+            joined = pa.concat_tables(pending)
             whole = len(joined) // rows * rows
             yield from (joined.slice(start, rows) for start in range(0, whole, rows))
-            held = [joined.slice(whole)]
-        elif sum(each.nbytes for each in held) > _MOST_TEXT:
-            yield pa.concat_tables(held)
-            held = []
-    if sum(map(len, held)):
-        yield pa.concat_tables(held)
+            pending = [joined.slice(whole)]
+        elif sum(part.nbytes for part in pending) > _MOST_TEXT:
+            yield pa.concat_tables(pending)
+            pending = []
+    if sum(map(len, pending)):
+        yield pa.concat_tables(pending)
 
 
 def in_shards(rows: Iterable[R], size: int) -> Iterator[list[R]]:
-    """The same for rows of strings."""
+    """Splits an iterable of rows of strings into lists of at most `size` rows."""
     rows = iter(rows)
     while True:
         shard, characters = list[R](), 0
-        while characters < _MOST_TEXT and (some := list(itertools.islice(rows, min(64, size - len(shard))))):
-            shard += some
-            characters += sum(map(len, itertools.chain.from_iterable(some)))
+        while characters < _MOST_TEXT and (chunk := list(itertools.islice(rows, min(64, size - len(shard))))):
+            shard += chunk
+            characters += sum(map(len, itertools.chain.from_iterable(chunk)))
         if not shard:
             return
         yield shard
 
 
 def first_rows(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """Yields the tables up to a total of `rows` rows, and reads no further."""
     for table in tables:
         yield table.slice(0, rows)
         if (rows := rows - len(table)) <= 0:
@@ -80,12 +81,13 @@ def first_rows(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
 
 
 def chosen(tables: Iterable[pa.Table], keep: np.ndarray, columns: int | None = None) -> Iterator[pa.Table]:
-    """The rows where `keep` is true, in their first columns or in all."""
+    """Yields the rows where the mask `keep` is true, with only their first `columns` columns if that is given."""
     for table in tables:
         yield table.select(range(columns or table.num_columns)).filter(keep[: len(table)])
         keep = keep[len(table) :]
 
 
 def rows_of(tables: Iterable[pa.Table]) -> Iterator[tuple[str, ...]]:
+    """Yields each row of the tables as a tuple of strings."""
     for table in tables:
         yield from zip(*(column.to_pylist() for column in table.columns), strict=True)

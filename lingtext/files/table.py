@@ -8,7 +8,7 @@ import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import chardet
 import numpy as np
@@ -19,7 +19,7 @@ from lingtext.core.storage import open_bytes
 from lingtext.files.rows import in_shards
 from lingtext.text.cells import folded
 
-# How far down a header is looked for.
+# The header is looked for among this many rows at the top of a file.
 HEADER_ROWS = 30
 _BLOCK_ROWS = 10_000
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
@@ -27,7 +27,7 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"
 
 @dataclasses.dataclass(frozen=True)
 class Dialect:
-    """What the user has said about a file. The rest is worked out."""
+    """What the user has said about a file's format. Whatever is left empty is detected from the file."""
 
     encoding: str = ""
     delimiter: str = ""
@@ -44,22 +44,25 @@ class Dialect:
 
 
 class RowStream(NamedTuple):
+    """A file's header, and its rows as they are read. Consume either `rows` or `in_blocks()`, and only once."""
+
     header: Sequence[str]
     rows: Iterable[Sequence[str]]  # each as long as the header
-    # In place of `rows`, from a reader that has a quicker way: for some rows at a time, an array for each column.
-    blocks: Iterable[Sequence[pa.Array]] | None = None
+    blocks: Iterable[Sequence[pa.Array]] | None = None  # set by a reader that can make blocks without Python rows
 
     def in_blocks(self) -> Iterable[Sequence[pa.Array]]:
+        """Returns the rows in blocks, each of which is one Arrow array for every column."""
         return as_blocks(self.rows) if self.blocks is None else self.blocks
 
 
 def as_blocks(rows: Iterable[Sequence[str]]) -> Iterator[Sequence[pa.Array]]:
-    for some in in_shards(rows, _BLOCK_ROWS):
-        yield [pa.array(cells, pa.string()) for cells in zip(*some, strict=True)]
+    """Groups rows into blocks, each of which is one Arrow array for every column."""
+    for shard in in_shards(rows, _BLOCK_ROWS):
+        yield [pa.array(cells, pa.string()) for cells in zip(*shard, strict=True)]
 
 
 def text_lines(name: str, dialect: Dialect) -> Iterator[str]:
-    """Each ends in a line feed, except perhaps the last."""
+    """Yields a file's lines, without any byte-order mark. Each ends in a line feed, except perhaps the last."""
     with decoded(name, dialect) as file:
         if first := file.readline().removeprefix("\ufeff"):
             yield first
@@ -68,6 +71,7 @@ def text_lines(name: str, dialect: Dialect) -> Iterator[str]:
 
 @contextlib.contextmanager
 def decoded(name: str, dialect: Dialect) -> Iterator[IO[str]]:
+    """Opens a file, or `-` for standard input, as text in the dialect's encoding or in the one detected."""
     with contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open_bytes(Path(name)) as raw:
         encoding = dialect.encoding or ("utf-8-sig" if name == "-" else _encoding_of(name, raw))
         try:
@@ -80,23 +84,24 @@ def decoded(name: str, dialect: Dialect) -> Iterator[IO[str]]:
 
 
 def _encoding_of(name: str, file: IO[bytes]) -> str:
-    """Judged by the first block that is not plain ASCII."""
+    """Detects the encoding from the first block that is not plain ASCII, and rewinds the file."""
     blocks = iter(lambda: file.read(1 << 16), b"")
-    telling = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-    telling += file.read(4)  # its only character past ASCII may be cut in two
+    sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
+    sample += file.read(4)  # the block may end in the middle of its only non-ASCII character
     file.seek(0)
-    encoding = chardet.detect(telling, include_encodings=_ENCODINGS, no_match_encoding="utf-8")["encoding"] or "utf-8"
+    encoding = chardet.detect(sample, include_encodings=_ENCODINGS, no_match_encoding="utf-8")["encoding"] or "utf-8"
     if "1252" in encoding:
         notice(f"{name} is not Unicode, and is read as Windows-1252. If that is wrong, give --encoding.")
     return encoding
 
 
 def has_columns(cells: Sequence[str], columns: Sequence[str]) -> bool:
+    """Returns whether every one of `columns` is among `cells`, ignoring case and spacing."""
     return set(map(folded, columns)) <= set(map(folded, cells))
 
 
 def positions(where: str, header: Sequence[str], columns: Sequence[str]) -> list[int]:
-    """Finds columns by their exact name, or else regardless of case and spacing."""
+    """Returns each column's index in the header. Without an exact match, case and spacing are ignored."""
     found = []
     for column in columns:
         matches = [i for i, cell in enumerate(header) if cell == column]
@@ -110,7 +115,7 @@ def positions(where: str, header: Sequence[str], columns: Sequence[str]) -> list
 
 
 def find_header(name: str, rows: Sequence[Sequence[str]], columns: Sequence[str]) -> int:
-    """The position of the first row that has the columns. What lies above it is a title."""
+    """Returns the index of the first row that has all of `columns`. The rows above it are taken for a title."""
     if not any(map(any, rows)):
         raise UserError(f"{name} is empty.")
     for number, row in enumerate(rows):
@@ -119,12 +124,12 @@ def find_header(name: str, rows: Sequence[Sequence[str]], columns: Sequence[str]
                 notice(f"{name}: the header is on line {number + 1}, so {above} lines above it are taken for a title.")
             return number
     likeliest = max(rows[:5], key=lambda row: (any(has_columns(row, [c]) for c in columns), sum(map(bool, row))))
-    positions(name, likeliest, columns)  # raises
+    positions(name, likeliest, columns)  # raises an error that names the missing column
     raise AssertionError
 
 
-def as_cell(value: Any) -> str:
-    """A typed value as a CSV would hold it. Lists become JSON."""
+def as_cell(value: object) -> str:
+    """Converts any value to the string that a CSV would hold. Lists become JSON, and missing values become ""."""
     if isinstance(value, str):
         return value.encode(errors="replace").decode()  # JSON can hold half of an emoji that was cut off
     if isinstance(value, np.generic | np.ndarray):

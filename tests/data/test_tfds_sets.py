@@ -47,7 +47,9 @@ def tiny(tmp_path_factory):
             raise tfds.download.DownloadError("The server said 404.\nAnd much more.")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tfds.core.constants, "DATA_DIR", str(tmp_path_factory.mktemp("tfds")))
+        folder = str(tmp_path_factory.mktemp("tfds"))
+        patch.setattr(tfds.core.constants, "DATA_DIR", folder)  # TFDS read the variable when it was imported
+        patch.setenv("TFDS_DATA_DIR", folder)
         yield
 
 
@@ -108,3 +110,20 @@ def test_our_own_builders_can_be_named_and_their_digest_follows_the_files(tiny, 
     assert read(source, "text", "label") == [["a test review", "5 stars"]]
     write("data/zhang/yelp_review_full_csv/test.csv", "1,a later review\n")
     assert read(source, "text", "label") == [["a later review", "1 star"]]
+
+
+def test_the_cloud_is_never_asked_even_if_tfds_would_ask_it(tiny, write, tmp_path, monkeypatch):
+    _, tfds = tfds_sets._import()
+    asked = []
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "exists", asked.append)  # stands in for the network
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", False)
+    monkeypatch.setattr(tfds.core.constants, "DATA_DIR", str(tmp_path / "tfds"))
+    monkeypatch.setenv("LINGTEXT_DATA_DIR", str(tmp_path / "data"))
+    for split in ("train", "test"):
+        write(f"data/zhang/yelp_review_full_csv/{split}.csv", "5,a review\n")
+
+    assert len(read("tfds:tiny_notes/café:train", "text")) == 3
+    assert len(tfds.load("lingtext_yelp_review_full", split="test", data_dir=tmp_path / "tfds")) == 1
+    assert asked == []
+    tfds.builder("tiny_notes")  # a program's own use of TFDS is left as it was
+    assert asked

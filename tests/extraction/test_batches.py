@@ -1,12 +1,9 @@
-import os
-
 import jax
 import numpy as np
 import pytest
 from scipy import sparse
 
 from lingtext.core.blocks import Block
-from lingtext.data.tf_import import import_tensorflow
 from lingtext.extraction.batches import Schedule, Shape, gather, prediction_batches
 from lingtext.extraction.feeds import FEEDS
 from lingtext.features.values import Features
@@ -95,10 +92,3 @@ def test_a_long_text_pads_no_others_and_loses_no_token(feed):
     assert shapes == [(1, 1, 8192), (1, 2, 512), (2, 100, 20), (2, 100, 20)]
     assert sum(call.blocks["words"].sum() for call in calls) == lengths.sum()
     assert (schedule.calls_per_epoch, schedule.steps_per_epoch) == (4, 5)
-
-
-@pytest.mark.parametrize(("given", "level"), [("1", "3"), ("0", "0")], ids=["JAX's default", "the user's"])
-def test_tensorflow_is_quiet_though_jax_came_first(given, level, monkeypatch):
-    monkeypatch.setenv("TF_CPP_MIN_LOG_LEVEL", given)
-    import_tensorflow("")
-    assert os.environ["TF_CPP_MIN_LOG_LEVEL"] == level

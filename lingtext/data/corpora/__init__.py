@@ -9,7 +9,7 @@ from lingtext.data.resources import Resource
 
 
 class PublishedCorpus(Protocol):
-    """What a reader has, be it a module or an object."""
+    """The interface of a corpus's reader, which may be a module or an object."""
 
     @property
     def SPLITS(self) -> Sequence[str]: ...
@@ -18,13 +18,13 @@ class PublishedCorpus(Protocol):
     def LABELS(self) -> Sequence[str]: ...
 
     def resources(self, split: str) -> list[Resource]:
-        """The files that `read` would use, without downloading them. Their digests change when the rows do."""
+        """Returns the files that `read` would use, without downloading them."""
 
     def is_sample(self, split: str) -> bool:
-        """Whether `read` gives only a sample, on which scores do not compare with published ones."""
+        """Returns whether `read` gives only a sample, on which scores do not compare with published ones."""
 
     def read(self, split: str) -> Iterator[tuple[str, str]]:
-        """Each row's text and label, which is "" where it has none."""
+        """Yields each row's text and label. The label is "" if the row has none."""
 
 
 CORPORA: dict[str, PublishedCorpus] = {
@@ -36,5 +36,5 @@ CORPORA: dict[str, PublishedCorpus] = {
 
 
 def edition(corpus: PublishedCorpus) -> str:
-    """A digest of the files that all its splits would be read from."""
+    """Returns a digest of the files behind all the corpus's splits, which tells a sample from the full corpus."""
     return digest([file.sha256 for split in corpus.SPLITS for file in corpus.resources(split)])

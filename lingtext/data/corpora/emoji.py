@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from lingtext.core.storage import numbered_lines
 from lingtext.data.resources import Resource, catalogue, fetch
 
-# In the order of the files' numbers.
+# The label files hold indices into this tuple.
 LABELS = (
     *("red heart", "heart eyes", "tears of joy", "two hearts", "fire", "smiling eyes", "sunglasses", "sparkles"),
     *("blue heart", "kiss", "camera", "US flag", "sun", "purple heart", "wink", "hundred points", "beaming"),

@@ -1,4 +1,4 @@
-"""Undoes the escapes in the Zhang corpora. Each kept those of the place that it was collected from."""
+"""Undoes the escapes in the Zhang corpora, which differ with the site that each corpus was collected from."""
 
 import html
 import json
@@ -9,16 +9,17 @@ _AG_ENTITY = re.compile(r"(?:^|[ &])(?:amp;)*(#\d{1,7}|quot|amp|lt|gt|nbsp|helli
 
 
 def plain(text: str) -> str:
+    """Restores line breaks and quotes."""
     return text.replace("\\n", "\n").replace('\\"', '"')
 
 
 def yahoo(text: str) -> str:
-    """A writer's own backslash is an entity here."""
+    """Also restores the backslashes that writers typed, which this corpus holds as HTML entities."""
     return plain(text).replace("&#92;", "\\")
 
 
 def yelp(text: str) -> str:
-    """JSON's escapes. A run is decoded whole, since an emoji takes two; half of one becomes `?`."""
+    """Decodes JSON escapes, a whole run at a time since an emoji takes two. Half an emoji becomes `?`."""
     return _JSON.sub(lambda run: json.loads(f'"{run[0]}"').encode(errors="replace").decode(), text)
 
 

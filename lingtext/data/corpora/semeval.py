@@ -38,7 +38,7 @@ def is_sample(split: str) -> bool:
 
 
 def read(split: str) -> Iterator[tuple[str, str]]:
-    """Texts and labels. Lines are cut at tabs: their quotes do not balance, so a CSV reader merges rows."""
+    """Yields texts and labels. Lines are split at tabs, because their unbalanced quotes would confuse a CSV reader."""
     for part in _PAPER.get(split, [split]):
         files = [(line.split("\t") for _, line in numbered_lines(fetch(file))) for file in resources(part)]
         if part in _TASK9:

@@ -1,12 +1,12 @@
 """Sentiment140: 498 tweets labelled by its authors, and training tweets labelled by their emoticons."""
 
-import csv
 import io
 import zipfile
 from collections.abc import Iterator
 
 from lingtext.core.storage import open_text
 from lingtext.data.resources import Resource, catalogue, fetch, find
+from lingtext.files import long_cells
 
 LABELS = ("negative", "neutral", "positive")
 SPLITS = ("train", "test")
@@ -15,7 +15,7 @@ _POLARITY = dict(zip("024", LABELS, strict=True))
 
 
 def resources(split: str) -> list[Resource]:
-    """For `train`: a local sample of 1.2M tweets in 15 files, or else the authors' archive of 1.6M."""
+    """Returns the split's files. Train is a local sample of 1.2M tweets if there is one, or else the full 1.6M."""
     if split == "test":
         return [catalogue()["sentiment140/testdata.manual.2009.06.14.csv"]]
     sample = [catalogue()[f"sentiment140/train_en-{number:02}.csv"] for number in range(1, 16)]
@@ -27,13 +27,13 @@ def is_sample(split: str) -> bool:
 
 
 def read(split: str) -> Iterator[tuple[str, str]]:
-    """Texts and labels. In every layout the label is the first column and the text the last."""
+    """Yields texts and labels. In every edition the label is the first column and the text is the last."""
     for resource in resources(split):
         path = fetch(resource)
         if path.suffix == ".zip":
             with zipfile.ZipFile(path) as archive, archive.open("training.1600000.processed.noemoticon.csv") as member:
-                rows = csv.reader(io.TextIOWrapper(member, "latin-1", newline=""))
+                rows = long_cells.reader(io.TextIOWrapper(member, "latin-1", newline=""))
                 yield from ((row[-1], _POLARITY[row[0]]) for row in rows)
         else:
             with open_text(path, "latin-1" if split == "test" else "utf-8", newline="") as file:
-                yield from ((row[-1], _POLARITY[row[0]]) for row in csv.reader(file))
+                yield from ((row[-1], _POLARITY[row[0]]) for row in long_cells.reader(file))

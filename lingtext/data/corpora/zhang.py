@@ -1,7 +1,6 @@
 """The seven corpora of Zhang, Zhao and LeCun (2015), each from its archive, its unpacked files or a sample."""
 
 import contextlib
-import csv
 import dataclasses
 import gzip
 import io
@@ -16,6 +15,7 @@ from lingtext.core.errors import UserError
 from lingtext.core.storage import gunzipped, open_text
 from lingtext.data.corpora import escapes
 from lingtext.data.resources import Resource, catalogue, copies, data_dirs, fetch, find, known_digest
+from lingtext.files import long_cells
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ Edition = dict[str, Resource]  # the file of each split
 
 @dataclasses.dataclass(frozen=True)
 class ZhangCorpus:
-    """Rows are a class number from 1, then text columns."""
+    """One corpus, whose CSV rows hold a class number, counted from 1, and then the text columns."""
 
     name: str
     LABELS: tuple[str, ...]
@@ -36,26 +36,27 @@ class ZhangCorpus:
         return [self._edition()[split]]
 
     def is_sample(self, split: str) -> bool:
-        """One answer for both splits: even on AG's official test file, a sample's score is not the published one."""
+        """Returns whether train is a sample, for either split: a model trained on one cannot match published scores."""
         return self._edition()["train"].sha256 == self._sample("train").sha256
 
     def read(self, split: str) -> Iterator[tuple[str, str]]:
         sample, path = self.is_sample(split), fetch(self._edition()[split])
-        first = 2 if sample and self.name == "dbpedia" else 1  # that sample has titles in test alone
+        # DBpedia's sample has titles only in test, so its title column is skipped.
+        first_column = 2 if sample and self.name == "dbpedia" else 1
         labels = {str(number): label for number, label in enumerate(self.LABELS, 1)}
         count = 0
         with _member(path, f"{split}.csv") if path.suffix == ".tgz" else open_text(path, newline="") as file:
-            for count, row in enumerate(filter(None, csv.reader(file)), 1):
+            for count, row in enumerate(filter(None, long_cells.reader(file)), 1):
                 if row[0] not in labels:
                     raise UserError(f"{path}: {split} row {count} does not start with a class from 1 to {len(labels)}.")
-                cells = (self.unescape(cell).strip() for cell in row[first:])
+                cells = (self.unescape(cell).strip() for cell in row[first_column:])
                 yield " ".join(filter(None, cells)), labels[row[0]]
         # Unpacked files have no published digest, so this is the only sign of one that was cut short.
         if not sample and count != (expected := self.rows[self.SPLITS.index(split)]):
             log.warning("%s has %d %s rows, but the published corpus has %d.", path, count, split, expected)
 
     def _edition(self) -> Edition:
-        """A full copy on this machine, or else the sample, or else what to download."""
+        """Returns the files of a full copy on this machine, or else of a local sample, or else those to download."""
         archive = f"zhang/{self.name}_csv.tgz"
         if archive in catalogue():
             published = dict.fromkeys(self.SPLITS, catalogue()[archive])
@@ -74,7 +75,7 @@ class ZhangCorpus:
                 for test in files[1]:
                     sample_train = train.sha256 == self._sample("train").sha256
                     sample_test = test.sha256 == self._sample("test").sha256
-                    # AG's sample has the official test file, which so belongs to both editions.
+                    # AG's sample has the official test file, so that file belongs to both editions.
                     if not sample_train and (not sample_test or test.sha256 == published["test"].sha256):
                         return {"train": train, "test": test}
                     if sample_train and sample_test:
@@ -90,7 +91,7 @@ class ZhangCorpus:
         return catalogue()[f"zhang/{self.name}_csv/{split}.csv"]
 
     def _as_found(self, path: Path) -> Resource:
-        """This very file, whatever it holds."""
+        """Returns a resource for this local file, with its actual digest in place of a published one."""
         return Resource(str(path.absolute()), known_digest(path), self._sample("train").terms)
 
 

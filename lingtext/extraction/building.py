@@ -1,0 +1,205 @@
+"""Builds a store: reads and tokenises every split, fits the pipeline on train, and extracts the features to disk."""
+
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from lingtext.core.errors import UserError
+from lingtext.core.parallel import in_parallel
+from lingtext.core.progress import progress, rows_progress
+from lingtext.core.settings import Settings, Task
+from lingtext.core.storage import State, folder_digest, load_state, read_json, save_state
+from lingtext.data.splits import read_splits, sources, training_texts
+from lingtext.data.survey import survey
+from lingtext.evaluation.labels import Labels
+from lingtext.extraction.flat_files import open_split, write_split
+from lingtext.extraction.outside import Outside
+from lingtext.extraction.preflight import fetch_inputs
+from lingtext.extraction.shards import Shards
+from lingtext.extraction.tools import Toolbox
+from lingtext.features.pipeline import Pipeline
+from lingtext.inference.backend import Backend
+from lingtext.text.cells import parse_number
+from lingtext.text.corpus import Corpus, Reiterable
+from lingtext.text.hashing import hash_runs, hash_strings
+
+
+def build_store(settings: Settings, backend: Backend, folder: Path) -> None:
+    """Fills `folder` with a store. After an interruption it reuses the finished shards, but fits the pipeline again."""
+    fetch_inputs(settings)
+    scratch = _open_scratch(folder, settings.data.shard_rows)
+    pipeline = _start_pipeline(settings, backend, scratch)
+    toolbox = Toolbox(settings, pipeline.tokenizer, scratch / "tools")
+    taggers = [need for need in pipeline.needs if need.startswith("tags:") and need not in pipeline.annotators]
+    pipeline.equip({need: toolbox.build(need) for need in taggers})
+
+    # All the data is read before any fitting, so that a fault in it shows before minutes go into word vectors.
+    tables = read_splits(settings, pipeline.data_columns, scratch)
+    outside = Outside(settings, tables, pipeline.data_columns, scratch, backend)
+    splits = {name: _Split(settings, name, rows, pipeline, folder, scratch) for name, rows in outside.splits.items()}
+    weights = _scaled_weights(splits)
+    classes, label_names = _name_labels(splits, settings.task, settings.start_from)
+    shards = {name: split.labelled(label_names[name]) for name, split in splits.items()}
+
+    starting_tables: State = {}
+    if settings.start_from:
+        pipeline.extend(shards["train"])
+    else:
+        starting_tables = _fit(pipeline, toolbox, shards)
+    _save_pipeline(pipeline, folder, scratch)
+
+    for name, split in splits.items():
+        bar = progress(f"Extracting {name}", shards[name], total=len(split.shards))
+        write_split(folder / "splits" / name, pipeline.extractors, bar, pipeline.transform)
+
+    hashes = {name: np.concatenate(split.token_hashes) for name, split in splits.items()}
+    _save_seen(folder, hashes, settings.start_from)
+    train_labels = open_split(folder / "splits/train")[1].labels
+    index = {
+        "labels": classes,
+        "weights": weights,
+        "unseen": {name: label_names[name][len(classes) :] for name in tables},
+        "pretrain": label_names.get("pretrain"),
+        "teacher_logits": outside.teacher_logits(classes),
+        "text_digests": {name: splits[name].text_digest() for name in tables if name != "train"},
+        "tables": starting_tables,
+        "survey": survey(settings.task, hashes, train_labels, classes, outside.counts),
+    }
+    save_state(folder, index)
+    shutil.rmtree(scratch.rename(folder / "spent"))  # renamed first, so that a half-deleted folder is never resumed
+
+
+class _Split:
+    """One split, which the constructor reads and tokenises into shards in the scratch folder."""
+
+    def __init__(
+        self, settings: Settings, name: str, tables: Iterable[pa.Table], pipeline: Pipeline, folder: Path, scratch: Path
+    ) -> None:
+        named = sources(settings)
+        self._name = name
+        self._source_name = "pretrain.data" if name == "pretrain" else named.get(name, named["train"]).name
+        self.labels = Labels(settings, self._source_name)
+        self.weights: list[np.ndarray] = []  # for each shard, if the split has a weight column
+        self._raw_hashes: list[np.ndarray] = []  # for each shard of a held-out split, of the texts as written
+
+        def scan() -> Iterator[tuple[list[pa.Array], np.ndarray]]:
+            """Yields each shard's columns and label ids. This runs in one thread, since it numbers the labels."""
+            for number, table in enumerate(rows_progress(f"Tokenising {name}", tables)):
+                text, labels, *cells = (column.combine_chunks() for column in table.columns)
+                if len(cells) > len(pipeline.data_columns):
+                    self.weights.append(self._parse_weights(cells.pop()))
+                if name not in ("train", "pretrain"):
+                    self._raw_hashes.append(hash_strings(text))
+                    save_state(folder / "cells" / name / f"{number:06}", {"cells": [text, *cells]})
+                if name == "predict":  # it has no labels, so every row gets a placeholder
+                    labels = pa.repeat("0" if settings.task == Task.REGRESSION else "?", len(text))
+                yield [text, *cells], self.labels.encode(labels)
+
+        def tokenise(shard: tuple[list[pa.Array], np.ndarray]) -> Corpus:
+            (text, *cells), labels = shard
+            corpus = pipeline.read(text, dict(zip(pipeline.data_columns, cells, strict=True)))
+            return corpus.with_(labels=labels, text_hashes=corpus.text_hashes)
+
+        self.shards = Shards(scratch / "splits" / name, scan(), tokenise)
+        self.token_hashes = [np.array(corpus.text_hashes) for corpus in self.shards]  # of each text's tokens
+
+    def labelled(self, label_names: Sequence[str]) -> Reiterable[Corpus]:
+        """Returns the shards, with their labels renumbered as positions in `label_names`."""
+
+        def renumber(corpus: Corpus) -> Corpus:
+            labels = self.labels.renumber(corpus.labels, label_names)
+            return corpus.with_(labels=labels, is_training=self._name == "train")
+
+        return Reiterable(renumber, self.shards)
+
+    def text_digest(self) -> str:
+        """Returns a fingerprint of a held-out split's texts and their order, which no tokenizer affects."""
+        hashes = np.concatenate(self._raw_hashes)
+        return f"{hash_runs(hashes, np.array([0, len(hashes)]))[0]:016x}"
+
+    def _parse_weights(self, cells: pa.Array) -> np.ndarray:
+        weights = np.array([parse_number(cell, self._source_name, "weight") for cell in cells.to_pylist()])
+        if weights.min() < 0:
+            raise UserError(f"{self._source_name}: the weight {weights.min():g} is below 0.")
+        return weights
+
+
+def _open_scratch(folder: Path, shard_rows: int) -> Path:
+    """Returns the folder for work in progress. Earlier work is deleted unless its shards have the same size."""
+    scratch = folder / f"scratch-{shard_rows}"
+    if not scratch.exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        scratch.mkdir(parents=True)
+    return scratch
+
+
+def _start_pipeline(settings: Settings, backend: Backend, scratch: Path) -> Pipeline:
+    """Returns the pipeline of the model in `start_from`, or else a new one in which only the tokenizer is fitted."""
+    if settings.start_from:
+        return Pipeline.load(Path(settings.start_from, "pipeline"), list(settings.features), backend)
+    pipeline = Pipeline(settings.text, settings.features, backend)
+    if not (scratch / "tokenizer/state.json").exists():
+        pipeline.tokenizer.fit(training_texts(settings))
+        save_state(scratch / "tokenizer", pipeline.tokenizer.state)
+    pipeline.tokenizer.state = load_state(scratch / "tokenizer")
+    return pipeline
+
+
+def _scaled_weights(splits: Mapping[str, _Split]) -> dict[str, np.ndarray]:
+    """Returns float32 [rows] for each split that has row weights, divided by the mean training weight.
+
+    Dev shares train's scale, so that a head can be refitted on both.
+    """
+    raw = {name: np.concatenate(split.weights) for name, split in splits.items() if split.weights}
+    if raw and not raw["train"].any():
+        raise UserError("Every training row has the weight 0.")
+    return {name: (weights / raw["train"].mean()).astype(np.float32) for name, weights in raw.items()}
+
+
+def _name_labels(splits: Mapping[str, _Split], task: Task, start_from: str) -> tuple[list[str], dict[str, list[str]]]:
+    """Returns the model's classes, and the names of each split's label ids.
+
+    A split's names are the classes followed by any labels that train lacks. The pretraining rows have their own.
+    """
+    inherited = read_json(Path(start_from, "run.json"))["labels"] if start_from else []
+    classes = sorted(splits["train"].labels.names(inherited))
+    if task != Task.REGRESSION and len(classes) < 2:
+        raise UserError(f"The training rows have only the labels {classes}. A classifier needs at least two.")
+    names = {name: split.labels.names(() if name == "pretrain" else classes) for name, split in splits.items()}
+    if task != Task.REGRESSION and len(names.get("pretrain", classes)) < 2:
+        raise UserError(f"The rows of pretrain.data have only the labels {names['pretrain']}.")
+    return classes, names
+
+
+def _fit(pipeline: Pipeline, toolbox: Toolbox, shards: Mapping[str, Iterable[Corpus]]) -> State:
+    """Builds the tools and fits the extractors. Returns each block's initial weights, such as word vectors, or None."""
+    toolbox.train = shards["train"]
+    toolbox.held_out = [shards[name] for name in shards if name not in ("train", "pretrain")]
+    tools = dict(zip(pipeline.needs, in_parallel(toolbox.build, pipeline.needs), strict=True))
+    pipeline.fit(shards["train"], tools)
+    if "pretrain" in shards:
+        pipeline.extend(shards["pretrain"])
+    return {name: extractor.starting_table(tools) for name, extractor in pipeline.extractors.items() if tools}
+
+
+def _save_pipeline(pipeline: Pipeline, folder: Path, scratch: Path) -> None:
+    """Saves the pipeline. If it differs from that of an interrupted build, that build's features are deleted."""
+    shutil.rmtree(draft := scratch / "pipeline", ignore_errors=True)
+    pipeline.save(draft)
+    if not (folder / "pipeline").exists() or folder_digest(draft) != folder_digest(folder / "pipeline"):
+        for name in ("pipeline", "splits"):
+            shutil.rmtree(folder / name, ignore_errors=True)
+        draft.rename(folder / "pipeline")
+
+
+def _save_seen(folder: Path, hashes: Mapping[str, np.ndarray], start_from: str) -> None:
+    """Saves the hashes of the texts that the model learns from, so that a student can check its tests against them."""
+    seen = [hashes[name] for name in ("train", "dev", "pretrain") if name in hashes]
+    if start_from:
+        if not Path(start_from, "seen.npy").exists():
+            return  # an export does not record what it learnt from, so the list would be incomplete
+        seen.append(np.load(Path(start_from, "seen.npy")))
+    np.save(folder / "seen.npy", np.concatenate(seen))
