@@ -1,1 +1,1 @@
-"""Runs the INI files of the original INFODENS, by translating them into our config."""
+"""Runs the INI files of the original INFODENS toolkit, by translating them into lingtext's settings."""

@@ -1,47 +1,51 @@
-"""INFODENS's numbered features, as our blocks."""
+"""Translates INFODENS's numbered features into the options of lingtext's extractors."""
 
 import dataclasses
 import re
-from typing import Any
 
 from lingtext.core.errors import UserError
+from lingtext.core.settings import Tree
 from lingtext.infodens.ini import Ini, parse_arguments
 
 _SURFACE = {"1": "word_length", "10": "length", "11": "type_token_ratio"}
 NGRAM_KINDS = {"4": "plain", "5": "POS", "6": "mixed", "7": "lemma"}
-_MODELS = ("17", "18", "20", "21", "77")
-_IDS = sorted([*_SURFACE, *NGRAM_KINDS, *_MODELS, "2", "3", "12", "19", "33", "801"], key=int)
+_LANGUAGE_MODELS = ("17", "18", "20", "21", "77")
+_IDS = sorted([*_SURFACE, *NGRAM_KINDS, *_LANGUAGE_MODELS, "2", "3", "12", "19", "33", "801"], key=int)
 
 
 @dataclasses.dataclass
 class Feature:
-    """A block, and where in the INI files it came from."""
+    """One block of features, and the line of an INI file that asked for it."""
 
-    ini: int
+    ini: int  # the file's position in the job
     id: str  # "" for a LIBSVM file
     arguments: str
-    options: dict[str, Any]
-    save_to: str = ""
+    options: Tree  # the extractor's options
+    save_to: str = ""  # where to copy the fitted extractor, if the line has -save
 
 
 class Translator:
-    """Gathers blocks, and the files beside the texts that they read."""
+    """Collects the blocks of a job, and the extra files that they read as columns beside the texts."""
 
     def __init__(self) -> None:
         self.features: list[Feature] = []
         self.columns: dict[tuple[str, str], str] = {}  # a name for each pair of a train and a test file
 
     def column(self, train: str, test: str) -> str:
+        """Returns the name of the column that this pair of files fills, adding the column if it is new."""
         return self.columns.setdefault((train, test), f"column{len(self.columns)}")
 
     def add(self, number: int, ini: Ini, id: str, line: str, text: str) -> None:
-        """`text` is the column with this INI file's texts."""
-        self._settings = ini.settings
+        """Adds the block for feature `id`, with the arguments in `line`, from the job's INI file `number`.
+
+        `text` names the column that holds this INI file's texts, or is "" for the job's main texts.
+        """
+        self._entries = ini.entries
         feature = Feature(number, id, line, {})
         feature.options = self._options(feature) | {"text": text}
         self.features.append(feature)
 
-    def _options(self, feature: Feature) -> dict[str, Any]:
+    def _options(self, feature: Feature) -> Tree:
         id, line = feature.id, feature.arguments
         if id in _SURFACE:
             return {"extractor": "surface", "statistics": _SURFACE[id]}
@@ -55,7 +59,7 @@ class Translator:
             return {"extractor": "lexical", "of": of, "statistics": statistic, key: given.pos_tags.split(",")}
         if id in NGRAM_KINDS:
             return self._ngrams(id, line)
-        if id in _MODELS:
+        if id in _LANGUAGE_MODELS:
             return self._language_model(id, line)
         if id == "19":
             given = parse_arguments(line, ngram=1, cutoff=1, n_quantiles=4)
@@ -69,11 +73,11 @@ class Translator:
             given = parse_arguments(line, epochs=10, lr=1.0, wordNgrams=0, dim=100, save="", load="")
             feature.save_to = given.save
             shape = {"size": given.dim, "orders": list(range(1, max(given.wordNgrams, 1) + 1)), "load": given.load}
-            # Its rate is for plain SGD, one row at a time. Ours is AdaGrad's.
+            # fastText's rate is for plain SGD on one row at a time. The extractor uses AdaGrad, which needs less.
             return {"extractor": "fasttext", "epochs": given.epochs, "learning_rate": given.lr / 10, **shape}
         raise UserError(f"there is no such feature. The ids are {', '.join(_IDS)}.")
 
-    def _ngrams(self, id: str, line: str) -> dict[str, Any]:
+    def _ngrams(self, id: str, line: str) -> Tree:
         given = parse_arguments(line, ngram=1, cutoff=1, hash_size=0, train="", proc_train="", proc_test="")
         of = "words"
         if id != "4":
@@ -85,11 +89,11 @@ class Translator:
             return options | {"buckets": given.hash_size, "signed": True, "values": "count"}
         return options | {"values": "per_distinct", "decimals": 2}
 
-    def _language_model(self, id: str, line: str) -> dict[str, Any]:
-        srilm = "srilm" in self._settings and "kenlm" not in self._settings
+    def _language_model(self, id: str, line: str) -> Tree:
+        srilm = "srilm" in self._entries and "kenlm" not in self._entries
         statistics = ["cumulative_variance"]
         if id in ("17", "18"):
-            statistics = ["log_probability", "perplexity", *["word_perplexity"] * srilm]
+            statistics = ["log_probability", "perplexity"] + (["word_perplexity"] if srilm else [])
         elif id in ("20", "21"):
             statistics = ["surprisal"] if srilm else ["log2_probability", "perplexity"]
         options = {"extractor": "language_model", "statistics": statistics}
@@ -104,17 +108,18 @@ class Translator:
         given = parse_arguments(line, lm="", ngram=3)
         return options | {"order": given.ngram} | ({"arpa": given.lm} if given.lm else self._corpus())
 
-    def _corpus(self) -> dict[str, Any]:
-        corpus = self._settings.get("training corpus")
+    def _corpus(self) -> Tree:
+        """Returns the options that make an extractor learn from the INI file's `training corpus`, if it has one."""
+        corpus = self._entries.get("training corpus")
         return {"texts": f"lines:{corpus}", "as_given": True} if corpus else {}
 
     def _stream(self, kind: str, train: str = "", test: str = "") -> str:
-        """From pre-processed files if they are given, and otherwise from our tagger or lemmas."""
+        """Returns an extractor's `of` option: a column of pre-processed files, or else lingtext's tags or lemmas."""
         if train or test:
-            if not train or (not test and {"test file", "predict file"} & set(self._settings)):
+            if not train or (not test and {"test file", "predict file"} & set(self._entries)):
                 raise UserError("give pre-processed files for both train and test, or for neither.")
             return f"column:{self.column(train, test)}"
-        language = self._settings.get("language", "eng")
+        language = self._entries.get("language", "eng")
         if kind == "lemmas":
             return f"lemmas:{language}"
         if language.lower() not in ("en", "eng"):

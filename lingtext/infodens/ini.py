@@ -5,14 +5,15 @@ import configparser
 import dataclasses
 import logging
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from lingtext.core.errors import UserError
 from lingtext.core.storage import open_text
 
 log = logging.getLogger(__name__)
 
-_SETTINGS = {
+# The keys that each section may have. [Features] and [Classifiers] are read separately.
+_KEYS = {
     "Input": (
         *("train file", "train classes", "test file", "test classes", "predict file"),
         *("train feats", "test feats", "training corpus", "language"),
@@ -24,16 +25,18 @@ _SETTINGS = {
 
 @dataclasses.dataclass
 class Ini:
+    """The content of one INI file."""
+
     path: Path
-    settings: dict[str, str]  # the keys of Input, Settings and Output that have a value
-    features: list[tuple[str, str]]  # each id with its arguments
-    classifiers: list[tuple[str, str]]
+    entries: dict[str, str]  # the keys of [Input], [Settings] and [Output] that have a value
+    features: list[tuple[str, str]]  # each feature's id and arguments
+    classifiers: list[tuple[str, str]]  # each classifier's name and arguments
 
 
 class _Repeats(dict):
-    """configparser holds a value as a list of lines. Here a repeated key adds lines, where it would replace them."""
+    """A dict for configparser in which a repeated key adds its lines to the earlier value, and does not replace it."""
 
-    def __setitem__(self, key: str, value: Any) -> None:
+    def __setitem__(self, key: str, value: list[str] | str | None) -> None:
         if isinstance(value, list) and key in self:
             value = (self[key] or [""]) + value
         elif value is None and isinstance(self.get(key), list):
@@ -42,6 +45,7 @@ class _Repeats(dict):
 
 
 def read_ini(path: Path) -> Ini:
+    """Parses an INI file. It warns of unknown keys, and raises a UserError if the file is malformed."""
     parser = configparser.ConfigParser(dict_type=_Repeats, strict=False, allow_no_value=True)
     parser.optionxform = str  # type: ignore[assignment, method-assign]
     try:
@@ -55,15 +59,15 @@ def read_ini(path: Path) -> Ini:
     if "Input" not in sections:
         raise UserError(f"{path} has no [Input] section. The names of sections are case-sensitive.")
 
-    settings = {}
-    for section, keys in _SETTINGS.items():
+    entries = {}
+    for section, keys in _KEYS.items():
         for key, value in sections.get(section, {}).items():
             if key not in keys:
                 log.warning("%s: [%s] has no key %r, so it is ignored.", path, section, key)
             elif value and "\n" in value:
                 raise UserError(f"{path}: {key!r} is given more than once, or goes on in an indented line.")
             elif value:
-                settings[key] = value
+                entries[key] = value
 
     def instances(section: str) -> list[tuple[str, str]]:
         found = [(key, line) for key, value in sections.get(section, {}).items() for line in (value or "").split("\n")]
@@ -73,7 +77,7 @@ def read_ini(path: Path) -> Ini:
             )
         return found
 
-    return Ini(path, settings, instances("Features"), instances("Classifiers"))
+    return Ini(path, entries, instances("Features"), instances("Classifiers"))
 
 
 class _Parser(argparse.ArgumentParser):
@@ -81,8 +85,8 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(f"{message}.")
 
 
-def parse_arguments(line: str, **defaults: Any) -> argparse.Namespace:
-    """Single-dash options, each of its default's type."""
+def parse_arguments(line: str, **defaults: str | float) -> argparse.Namespace:
+    """Parses options such as `-ngram 2`. `defaults` gives each option's name, default and type."""
     parser = _Parser(add_help=False)
     for name, default in defaults.items():
         parser.add_argument(f"-{name}", type=type(default), default=default)

@@ -1,23 +1,22 @@
-"""One or more INI files, joined into one job and written as our config."""
+"""Joins one or more INI files into one job, and translates the job into lingtext's settings."""
 
 import dataclasses
 import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from lingtext import config as configs
+from lingtext.config import settings_of
 from lingtext.core.errors import UserError, naming
-from lingtext.core.settings import Settings
+from lingtext.core.settings import Settings, Task, Tree
 from lingtext.core.storage import file_digest
 from lingtext.infodens.features import Feature, Translator
 from lingtext.infodens.ini import Ini, parse_arguments
 
 log = logging.getLogger(__name__)
 
-# Each classifier's head, and how the name of its saved file starts.
-_CLASSIFIERS: dict[str, tuple[dict[str, Any], str]] = {
+# For each INFODENS classifier: the options of the head that stands in for it, and the start of its saved file's name.
+_CLASSIFIERS: dict[str, tuple[Tree, str]] = {
     "Logistic_regression": ({"head": "logistic_regression"}, "Logistic_regression"),
     "SVC_linear": ({"head": "liblinear"}, "SVC_linear"),
     "SVC_rbf": ({"head": "rbf_svm"}, "SVC_rbf"),
@@ -29,7 +28,8 @@ _CLASSIFIERS: dict[str, tuple[dict[str, Any], str]] = {
     "MLP_classifier": ({"head": "scikit_mlp"}, "MLP_classifier"),
     "Keras_MLP": ({"head": "mlp"}, "Keras_MLP"),
 }
-_ARGUMENTS: dict[str, dict[str, Any]] = {
+# The arguments that a classifier takes besides -rank, with their defaults.
+_ARGUMENTS: dict[str, Tree] = {
     "SVC_linear": {"cv": 3},
     "MLP_classifier": {"hidden_layers": "100"},
     "Keras_MLP": {"hidden_layers": "100", "epochs": 5, "batch_size": 64, "dropout": 0.3},
@@ -38,17 +38,29 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
 
 @dataclasses.dataclass
 class IniClassifier:
-    name: str  # INFODENS's
-    head: str  # its name in our config
-    task: str
-    options: dict[str, Any]
-    saved_as: str
+    """One line of an INI file's [Classifiers], as a lingtext head."""
+
+    name: str  # as the INI file spells it
+    head: str  # the head's name in the run
+    task: str  # a value of Task
+    options: Tree  # the head's options
+    saved_as: str  # where to save the trained model, or "" for nowhere
 
 
 class Job:
+    """The work that a list of INI files describes. Their features and their classifiers are concatenated.
+
+    Attributes:
+        settings: The files' [Input], [Settings] and [Output] entries. If several files have a key, the last wins.
+        held_out: The split that the classifiers are applied to: "test", "predict" or None.
+        count: The number of INI files.
+        features: The blocks, by their names in the run.
+        prefix: The start of the feature files' paths, or "" to write none.
+        formats: The formats of the feature files.
+    """
+
     def __init__(self, inis: Sequence[Ini]) -> None:
-        """Features are joined side by side, and classifiers listed together. Of other settings the last one holds."""
-        self.settings = {key: value for ini in inis for key, value in ini.settings.items()}
+        self.settings = {key: value for ini in inis for key, value in ini.entries.items()}
         self.predicts = "predict file" in self.settings
         self.held_out = "predict" if self.predicts else "test" if "test file" in self.settings else None
         self.threads, self.count = 0, len(inis)
@@ -58,9 +70,9 @@ class Job:
         for number, ini in enumerate(inis):
             with naming(str(ini.path)):
                 self._add(number, ini)
-        # Named so that they sort in this order, which is that of the columns.
+        # Blocks are joined in the order of their names, so the names are numbered to keep the INI files' order.
         self.features: dict[str, Feature] = {
-            f"f{i:04}_{each.id or 'file'}": each for i, each in enumerate(self._translator.features)
+            f"f{i:04}_{feature.id or 'file'}": feature for i, feature in enumerate(self._translator.features)
         }
         self.prefix, *self.formats = self.settings.get("output features", "").split() or [""]
 
@@ -78,48 +90,53 @@ class Job:
             raise UserError("There is nothing to do. List [Classifiers], or set 'output features' in [Output].")
 
     def run_settings(self, task: str, overrides: dict[str, str]) -> Settings:
-        """With the classifiers that are for this task."""
+        """Returns the settings of a run that trains the job's classifiers for one task, with `overrides` applied."""
         data = {"train": self._source(0, "train classes"), "dev_share": 0.0}
         if self.held_out:
             data[self.held_out] = self._source(1, "test classes")
         values = {
-            "task": task,
+            "task": str(task),
             "data": data,
             "text": {"tokenizer": "prose", "placeholders": False, "lowercase": False},
             "features": {name: feature.options for name, feature in self.features.items()},
             "model": {"sentence_scaling": "maxabs", "sparse_scaling": "maxabs"},
-            "heads": {each.head: each.options for each in self.classifiers if each.task == task},
+            "heads": {line.head: line.options for line in self.classifiers if line.task == task},
             "train": {"optimizer": "adam", "learning_rate": 0.001, "l2": 0.0},
             "log": {"tensorboard": False},
         }
-        return configs.settings_of(values, overrides)
+        return settings_of(values, overrides)
 
-    def _source(self, side: int, labels: str) -> str:
-        """Parallel files, for train (0) or test (1)."""
-        parts = [f"lines:{self._texts[side]}", *(f"{n}={f[side]}" for f, n in self._translator.columns.items())]
-        return ",".join(parts + ([f"label=number:{self.settings[labels]}"] if labels in self.settings else []))
+    def _source(self, side: int, labels_key: str) -> str:
+        """Returns the name of a source of parallel files, for train (side 0) or for the held-out split (side 1)."""
+        parts = [f"lines:{self._texts[side]}"]
+        parts += [f"{column}={files[side]}" for files, column in self._translator.columns.items()]
+        if labels_key in self.settings:
+            parts.append(f"label=number:{self.settings[labels_key]}")
+        return ",".join(parts)
 
     def _files_of(self, ini: Ini) -> tuple[str, str]:
-        return ini.settings.get("train file", ""), ini.settings.get("test file") or ini.settings.get("predict file", "")
+        """Returns an INI file's training texts and held-out texts, as paths that are "" if it names none."""
+        return ini.entries.get("train file", ""), ini.entries.get("test file") or ini.entries.get("predict file", "")
 
     def _add(self, number: int, ini: Ini) -> None:
-        settings, translator, (train, test) = ini.settings, self._translator, self._files_of(ini)
+        """Checks one INI file, and adds its features and classifiers to the job."""
+        entries, translator, (train, test) = ini.entries, self._translator, self._files_of(ini)
         if not train or (self.held_out and not test):
             raise UserError(f"[Input] needs {'a test or predict file' if train else repr('train file')}.")
-        if not re.fullmatch(r"\d{1,6}", settings.get("threads", "1")):
-            raise UserError(f"threads is {settings['threads'][:40]!r}, but must be a whole number of up to 6 digits.")
-        self.threads = max(self.threads, int(settings.get("threads", 0)))
+        if not re.fullmatch(r"\d{1,6}", entries.get("threads", "1")):
+            raise UserError(f"threads is {entries['threads'][:40]!r}, but must be a whole number of up to 6 digits.")
+        self.threads = max(self.threads, int(entries.get("threads", 0)))
 
         text = "" if (train, test) == self._texts else translator.column(train, test)
         for id, line in ini.features:
             with naming(f"feature {id}"):
                 translator.add(number, ini, id, line, text)
-        corpus = settings.get("training corpus")
-        used = any(each.options.get("texts") == f"lines:{corpus}" for each in translator.features)
+        corpus = entries.get("training corpus")
+        used = any(feature.options.get("texts") == f"lines:{corpus}" for feature in translator.features)
         if corpus and used and file_digest(Path(corpus)) == file_digest(Path(train)):
             log.warning("%s: the training corpus is the training file, whose features will look too good.", ini.path)
 
-        matrices = [settings.get(key, "").split() for key in ("train feats", "test feats")]
+        matrices = [entries.get(key, "").split() for key in ("train feats", "test feats")]
         if not (ini.features or matrices[0]):
             raise UserError("it needs [Features], or 'train feats' in [Input].")
         if self.held_out and len(matrices[0]) != len(matrices[1]):
@@ -147,5 +164,5 @@ class Job:
         saved_as = f"{stem}_{suffix}" if suffix else ""
         if name != "Keras_MLP":
             options["joblib"] = saved_as
-        task = "regression" if name == "SVR_linear" else "classification"
+        task = Task.REGRESSION if name == "SVR_linear" else Task.CLASSIFICATION
         return IniClassifier(name, f"c{len(self.classifiers):02}_{name}", task, options, saved_as)

@@ -1,9 +1,8 @@
-"""The report and the feature files, in INFODENS's layouts."""
+"""Writes the report and the feature files in INFODENS's layouts."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy import sparse, stats
@@ -17,8 +16,13 @@ from lingtext.infodens.features import NGRAM_KINDS
 from lingtext.infodens.job import IniClassifier, Job
 
 
-def report_block(classifier: IniClassifier, gold: np.ndarray | None, predicted: np.ndarray, ranking: Any) -> str:
-    """With what follows it: a blank line, unless it ends in a ranking."""
+def report_block(
+    classifier: IniClassifier, gold: np.ndarray | None, predicted: np.ndarray, ranking: Sequence[Sequence[float]] | None
+) -> str:
+    """Returns one classifier's part of the report, which ends in a blank line unless it has a ranking.
+
+    `gold` is None for unlabelled texts. `ranking` pairs the best features' mutual information with their indices.
+    """
     if gold is None:
         lines = [f"Predicted with classifier: {classifier.name}"]
     elif classifier.task == Task.REGRESSION:
@@ -38,7 +42,7 @@ def report_block(classifier: IniClassifier, gold: np.ndarray | None, predicted: 
 
 
 def write_features(path: Path, matrix: sparse.csr_array, labels: np.ndarray, classes: list[float]) -> None:
-    """The suffix names the format."""
+    """Writes a feature matrix and its labels as LIBSVM, CSV or ARFF, according to the suffix of `path`."""
     table, width = Table(matrix, (), labels, None), matrix.shape[1]
     with replacing(path) as draft:
         if path.suffix == ".libsvm":
@@ -46,20 +50,20 @@ def write_features(path: Path, matrix: sparse.csr_array, labels: np.ndarray, cla
             return
         with draft.open("w", encoding="utf-8", newline="") as file:
             if path.suffix == ".csv":
-                for rows, its_labels in in_chunks(table, width):
-                    np.savetxt(file, np.column_stack([rows.toarray(), its_labels]), "%1.6g", ",")
+                for rows, row_labels in in_chunks(table, width):
+                    np.savetxt(file, np.column_stack([rows.toarray(), row_labels]), "%1.6g", ",")
                 return
             attributes = "".join(f"@ATTRIBUTE {i} REAL\n" for i in range(width))
             attributes += f"@ATTRIBUTE y {{{', '.join(map(str, classes))}}}\n"
             file.write(f"% infodens feats\n@RELATION translationese\n\n{attributes}\n@DATA\n")
-            for rows, its_labels in in_chunks(table):
+            for rows, row_labels in in_chunks(table):
                 cells = [f"{i} {value!s}," for i, value in zip(rows.indices.tolist(), rows.data, strict=True)]
-                for first, end, label in zip(rows.indptr, rows.indptr[1:], its_labels.tolist(), strict=False):
+                for first, end, label in zip(rows.indptr, rows.indptr[1:], row_labels.tolist(), strict=False):
                     file.write(f"{{ {''.join(cells[first:end])}{width} {label} }}\n")
 
 
 def write_descriptions(path: Path, job: Job, extractors: Mapping[str, Extractor]) -> None:
-    """Which columns each feature has, counted from 0 through all the configs."""
+    """Writes which columns of the feature matrix each feature has, counted from 0 across all the INI files."""
     lines, first = [], 0
     for number in range(job.count):
         lines.append(f"Feature Descriptors for config {number + 1}: ")
@@ -70,7 +74,7 @@ def write_descriptions(path: Path, job: Job, extractors: Mapping[str, Extractor]
             place = f"Feature {first}" if first == last else f"Features {first} to {last}"
             if feature.id not in NGRAM_KINDS:
                 text = {"": f"from the file {feature.arguments}", "33": "mean word vector", "801": "fastText vector"}
-                on_tags = " of tags" * (feature.id in ("18", "21"))
+                on_tags = " of tags" if feature.id in ("18", "21") else ""
                 lines.append(f"{place}: {text.get(feature.id) or ', '.join(extractor.columns) + on_tags}")
             else:
                 lines.append(f"{place}: {NGRAM_KINDS[feature.id]} ngrams with arguments: {feature.arguments}:")
