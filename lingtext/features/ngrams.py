@@ -12,9 +12,9 @@ from scipy import sparse
 from lingtext.core.errors import UserError
 from lingtext.core.parallel import in_parallel
 from lingtext.features.extractor import EXTRACTORS, Extractor, check_among, need_with
-from lingtext.text.buckets import count_buckets
+from lingtext.kernels.counting import count_buckets
+from lingtext.kernels.hash_table import HashIndex
 from lingtext.text.corpus import Corpus, Reiterable
-from lingtext.text.hashing import HashIndex
 from lingtext.text.ngrams import Counted, Ngrams, count_ngrams, find_ngrams, first_tokens, spell_ngrams, spelling_of
 
 # What `shrink` keeps between.

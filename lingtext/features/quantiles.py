@@ -10,8 +10,8 @@ import numpy as np
 from lingtext.core.errors import UserError
 from lingtext.features.extractor import EXTRACTORS
 from lingtext.features.ngrams import NgramCounter
+from lingtext.kernels.hash_table import HashIndex
 from lingtext.text.corpus import Corpus, Reiterable
-from lingtext.text.hashing import HashIndex
 from lingtext.text.ngrams import find_ngrams
 
 

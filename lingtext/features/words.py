@@ -11,8 +11,9 @@ from scipy import sparse
 
 from lingtext.core.errors import UserError
 from lingtext.features.extractor import EXTRACTORS, Extractor, need_with
+from lingtext.kernels.hash_table import HashIndex
 from lingtext.text.corpus import Corpus
-from lingtext.text.hashing import HashIndex, hash_strings
+from lingtext.text.hashing import hash_strings
 from lingtext.text.vectors import UNKNOWN, Vectors, count_words
 
 

@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lingtext.core.storage import State
-from lingtext.text.hashing import hash_runs, hash_strings
+from lingtext.kernels.hashing import hash_runs
+from lingtext.text.hashing import hash_strings
 from lingtext.text.patterns import Kind, kinds_of
 
 T = TypeVar("T")

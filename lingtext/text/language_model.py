@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from lingtext.core.storage import State
+from lingtext.kernels.hash_table import HashIndex
 from lingtext.text.corpus import Corpus
-from lingtext.text.hashing import HashIndex, hash_strings
+from lingtext.text.hashing import hash_strings
 
 # Every vocabulary starts with these.
 MARKERS = ["<unk>", "<s>", "</s>"]

@@ -10,8 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lingtext.core.storage import State
+from lingtext.kernels.hash_table import HashIndex, find_position
+from lingtext.kernels.hashing import combine, hash_runs
 from lingtext.text.corpus import Corpus, fold
-from lingtext.text.hashing import HashIndex, combine, find_one, hash_runs, hash_strings
+from lingtext.text.hashing import hash_strings
 from lingtext.text.lexicon_formats import Entry
 from lingtext.text.patterns import Kind
 
@@ -22,7 +24,7 @@ LISTED, POSITIVE, NEGATIVE, UNIGRAM, BIGRAM, SKIPGRAM = range(len(COLUMNS))
 # In the need `lexicon:mean:NAME`, a word in several n-grams gets their mean score and not their sum.
 MEAN_PREFIX = "mean:"
 
-# Says which sides of a skip-n-gram a word or two-word phrase can be.
+# Bit flags for the sides of a skip-n-gram on which a word or a two-word phrase is listed.
 _LEFT, _RIGHT = 1, 2
 
 
@@ -39,7 +41,10 @@ class Lexicon:
 
     @classmethod
     def build(cls, entries: Iterable[Entry], binary: bool, window: int) -> Lexicon:
-        """A term listed twice gets its mean score. `window` is the most tokens that a skip-n-gram may skip."""
+        """Builds a lexicon from terms and their scores. A term that is listed twice gets its mean score.
+
+        `binary` says that the scores are only polarities. `window` is the most tokens that a skip-n-gram may skip.
+        """
         entries = list(entries)
         terms, sizes = _hash_terms([term for term, _ in entries if isinstance(term, str)])
         scores = np.array([score for term, score in entries if isinstance(term, str)])
@@ -50,7 +55,7 @@ class Lexicon:
         state: State = {"binary": binary, "window": window, "longest": int(sizes.max(initial=1))}
         words, word_scores = terms[sizes == 1], scores[sizes == 1]
         state["word_keys"], mean = _means(words, word_scores)
-        positive, negative = (_means(words, is_it)[1] > 0 for is_it in (word_scores > 0, word_scores < 0))
+        positive, negative = (_means(words, has_sign)[1] > 0 for has_sign in (word_scores > 0, word_scores < 0))
         unigram = positive.astype(np.float32) - negative if binary else mean
         state["word_values"] = np.stack([np.ones_like(mean), positive, negative, unigram], axis=1)
         state["phrase_keys"], state["phrase_scores"] = _means(terms[sizes > 1], scores[sizes > 1])
@@ -64,10 +69,11 @@ class Lexicon:
         """The columns that lingCNN takes from this lexicon as word features."""
         if self.binary:
             return [POSITIVE, NEGATIVE]
-        return [UNIGRAM] + [BIGRAM] * bool(len(self.phrases.keys)) + [SKIPGRAM] * bool(len(self.pairs.keys))
+        optional = {BIGRAM: self.phrases, SKIPGRAM: self.pairs}
+        return [UNIGRAM, *(column for column, index in optional.items() if len(index.keys))]
 
     def annotate(self, corpus: Corpus) -> np.ndarray:
-        """float32 [tokens, COLUMNS]. Every word of an n-gram gets its score. Overlaps add up, or are averaged."""
+        """Returns float32 [tokens, COLUMNS]. Each word gets the sum or the mean of the scores of its n-grams."""
         # Lexicons list `!!!` as written, so look-ups skip the placeholders. Names and addresses score nothing.
         written = fold(corpus.types, corpus.kinds)
         written = pc.if_else(np.isin(corpus.kinds, (Kind.USER, Kind.WEB)), " ", written)
@@ -100,13 +106,14 @@ class Lexicon:
 
 
 def _hash_terms(terms: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Each term's hash, and its number of words."""
+    """Returns each term's hash and its number of words."""
     corpus = Corpus.from_tokens(pc.utf8_split_whitespace(pa.array(terms, pa.string())))
     hashes = hash_strings(fold(corpus.types, corpus.kinds))
     return hash_runs(hashes[corpus.ids], corpus.offsets), corpus.lengths
 
 
 def _means(keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the distinct keys, and the mean value of each."""
     distinct, group, counts = np.unique(keys, return_inverse=True, return_counts=True)
     return distinct, (np.bincount(group, values, len(distinct)) / counts).astype(np.float32)
 
@@ -120,13 +127,14 @@ def _pair_hash(left, right):  # type: ignore[no-untyped-def]
 def _add_phrases(
     out: np.ndarray, counts: np.ndarray, tokens: np.ndarray, offsets: np.ndarray, table: tuple, longest: int
 ) -> None:
+    """Adds each listed phrase's score to `out`, and 1 to `counts`, at every one of its tokens."""
     keys, slots, scores = table
     for text in range(len(offsets) - 1):
         for first in range(offsets[text], offsets[text + 1]):
             key = tokens[first]
             for last in range(first + 1, min(first + longest, offsets[text + 1])):
-                key = combine(key, tokens[last])
-                found = find_one(keys, slots, key)
+                key = combine(key, tokens[last])  # equals `hash_ngram`, without rehashing the shorter phrase
+                found = find_position(keys, slots, key)
                 if found >= 0:
                     for position in range(first, last + 1):
                         out[position] += scores[found]
@@ -143,7 +151,10 @@ def _add_pairs(
     table: tuple,
     window: int,
 ) -> None:
-    """`units` and `roles` are [tokens, 2]: for the one word and the two words that start at a token."""
+    """Does for skip-n-grams what `_add_phrases` does for phrases.
+
+    `units` (hashes) and `roles` (side flags) are [tokens, 2], for the unigram and the bigram that start at a token.
+    """
     keys, slots, scores = table
     for text in range(len(offsets) - 1):
         stop = offsets[text + 1]
@@ -156,7 +167,8 @@ def _add_pairs(
                     for right_extra in range(min(2, stop - right)):
                         if not roles[right, right_extra] & _RIGHT:
                             continue
-                        found = find_one(keys, slots, _pair_hash(units[left, left_extra], units[right, right_extra]))
+                        key = _pair_hash(units[left, left_extra], units[right, right_extra])
+                        found = find_position(keys, slots, key)
                         if found >= 0:
                             for position in range(left, left + left_extra + 1):
                                 out[position] += scores[found]

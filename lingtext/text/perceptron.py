@@ -12,8 +12,10 @@ import pyarrow.compute as pc
 
 from lingtext.core.progress import progress
 from lingtext.core.storage import State
+from lingtext.kernels.hash_table import HashIndex
+from lingtext.kernels.hashing import combine
 from lingtext.text.corpus import Corpus
-from lingtext.text.hashing import HashIndex, combine, hash_strings
+from lingtext.text.hashing import hash_strings
 from lingtext.text.tagger import Tagger
 
 # (offset from the token, attribute of the type there)

@@ -12,7 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import regex
 
-from lingtext.text.hashing import FNV_START, add_byte, combine, utf8_of
+from lingtext.kernels.hash_table import build_slots, find_slot
+from lingtext.kernels.hashing import FNV_START, add_byte, combine, hash_bytes
+from lingtext.text.hashing import utf8_of
 from lingtext.text.prose import UNSPACED
 
 _SPACE, _ALONE, _APOSTROPHE, _LETTER, _MARK = range(5)
@@ -20,12 +22,13 @@ _CODES = 0x20000  # past these come only ideographs and tags, which stand alone
 
 
 def fold(words: pa.Array) -> pa.Array:
+    """Lower-cases words and straightens their apostrophes."""
     return pc.replace_substring(pc.utf8_lower(words), "’", "'")
 
 
 @functools.cache
 def tables(lowercase: bool) -> tuple[np.ndarray, np.ndarray]:
-    """By code point: its role, and the code point that it has in a word."""
+    """Returns two arrays indexed by code point: the character's role, and its code point after any folding."""
     codes = np.arange(_CODES, dtype=np.uint32)
     codes[0xD800:0xE000] = ord(" ")  # surrogates
     characters, roles = codes.tobytes().decode("utf-32-le"), np.full(_CODES, _ALONE, np.uint8)
@@ -44,14 +47,14 @@ def tables(lowercase: bool) -> tuple[np.ndarray, np.ndarray]:
 
 
 def scan(texts: pa.Array) -> tuple[pa.Array, np.ndarray, np.ndarray]:
-    """A Corpus's types, ids and offsets."""
+    """Tokenises texts, and returns the `types`, `ids` and `offsets` of their Corpus."""
     spelling, ends, ids, offsets = _intern(*utf8_of(texts), tables(True)[0])
     return pa.StringArray.from_buffers(len(ends) - 1, pa.py_buffer(ends), pa.py_buffer(spelling)), ids, offsets
 
 
 @numba.njit(cache=True, nogil=True, inline="always")
 def _decode(data: np.ndarray, at: int) -> tuple[int, int]:
-    """A code point, and where the next starts."""
+    """Returns the code point at byte `at`, and the byte at which the next character starts."""
     code = int(data[at])
     if code < 0x80:
         return code, at + 1
@@ -70,7 +73,7 @@ def _role(data: np.ndarray, at: int, roles: np.ndarray) -> tuple[int, int]:
 
 @numba.njit(cache=True, nogil=True)
 def _cut(data: np.ndarray, bounds: np.ndarray, roles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each token's first byte and the one past its last [tokens, 2], and each text's first token [texts + 1]."""
+    """Returns each token's byte range, [tokens, 2], and each text's first token, [texts + 1]."""
     # Every character writes to the spans, which is quicker than a branch at each word. The first span is a dummy.
     spans, offsets = np.empty((bounds[-1] - bounds[0] + 2, 2), np.int64), np.zeros(len(bounds), np.int64)
     count = stop = 0
@@ -94,19 +97,15 @@ def _cut(data: np.ndarray, bounds: np.ndarray, roles: np.ndarray) -> tuple[np.nd
 
 @numba.njit(cache=True, nogil=True)
 def _intern(data: np.ndarray, bounds: np.ndarray, roles: np.ndarray) -> tuple:
-    """Types are told apart by a 64-bit hash, as they are everywhere after this."""
+    """Returns the bytes and offsets of the distinct tokens, which are told apart by hash, and a Corpus's arrays."""
     spans, offsets = _cut(data, bounds, roles)
     ids, keys = np.empty(len(spans), np.int32), np.empty(len(spans), np.uint64)
     spelling, ends = np.empty(bounds[-1] - bounds[0], np.uint8), np.zeros(len(spans) + 1, np.int32)
-    slots, types = np.zeros(1024, np.int32), 0  # a slot holds a type's id plus 1
+    slots, types = np.zeros(1024, np.int32), 0
     for token in range(len(spans)):
-        start, stop, key = spans[token, 0], spans[token, 1], FNV_START
-        for at in range(start, stop):
-            key = add_byte(key, data[np.uint64(at)])
-        key = combine(key, np.uint64(0))
-        slot = np.int64(key) & (len(slots) - 1)
-        while slots[slot] and keys[slots[slot] - 1] != key:
-            slot = (slot + 1) & (len(slots) - 1)
+        start, stop = spans[token, 0], spans[token, 1]
+        key = hash_bytes(data, start, stop)
+        slot = find_slot(keys, slots, key)
         if slots[slot]:
             ids[token] = slots[slot] - 1
             continue
@@ -116,18 +115,16 @@ def _intern(data: np.ndarray, bounds: np.ndarray, roles: np.ndarray) -> tuple:
         types += 1
         slots[slot] = types
         if 3 * types > len(slots):
-            slots = np.zeros(4 * len(slots), np.int32)
-            for known in range(types):
-                slot = np.int64(keys[known]) & (len(slots) - 1)
-                while slots[slot]:
-                    slot = (slot + 1) & (len(slots) - 1)
-                slots[slot] = known + 1
+            slots = build_slots(keys[:types], 4 * len(slots))
     return spelling[: ends[types]].copy(), ends[: types + 1].copy(), ids, offsets
 
 
 @numba.njit(cache=True, nogil=True)
 def word_hashes(data: np.ndarray, bounds: np.ndarray, roles: np.ndarray, folded: np.ndarray) -> tuple:
-    """A Corpus's `hashes[ids]` and its offsets, without the Corpus."""
+    """Returns a Corpus's `hashes[ids]` and `offsets` without building the Corpus.
+
+    This is a fast form of `scan`, `fold` and `hash_strings` together: it folds each character as it hashes it.
+    """
     spans, offsets = _cut(data, bounds, roles)
     hashes = np.empty(len(spans), np.uint64)
     for token in range(len(spans)):
@@ -135,9 +132,9 @@ def word_hashes(data: np.ndarray, bounds: np.ndarray, roles: np.ndarray, folded:
         while at < spans[token, 1]:
             code, at = _decode(data, at)
             code = int(folded[code]) if code < _CODES else code
-            more = 0 if code < 0x80 else 1 if code < 0x800 else 2 if code < 0x10000 else 3  # bytes, in UTF-8
-            key = add_byte(key, (0xFF80 >> more & 0xFF | code >> 6 * more) if more else code)
-            for i in range(more - 1, -1, -1):
+            trailing = 0 if code < 0x80 else 1 if code < 0x800 else 2 if code < 0x10000 else 3  # UTF-8 bytes
+            key = add_byte(key, (0xFF80 >> trailing & 0xFF | code >> 6 * trailing) if trailing else code)
+            for i in range(trailing - 1, -1, -1):
                 key = add_byte(key, 0x80 | code >> 6 * i & 0x3F)
         hashes[token] = combine(key, np.uint64(0))
     return hashes, offsets

@@ -7,8 +7,9 @@ import pyarrow as pa
 import pytest
 
 from lingtext.core.settings import TextSettings
+from lingtext.kernels.hashing import hash_runs
 from lingtext.text.corpus import Corpus
-from lingtext.text.hashing import HashIndex, hash_runs, hash_strings
+from lingtext.text.hashing import hash_strings
 from lingtext.text.patterns import TOKEN, Kind
 from lingtext.text.tokenizers import Tokenizer, TweetTokenizer, tokenizer_for
 
@@ -107,13 +108,6 @@ def test_hashes_never_change():
     hashes = hash_strings(pa.array(["skipped", "tea", "", "日本"])[1:])
     assert hashes.tolist() == [9026959170325319398, 6781553955199576356, 9353682015409527296]
     assert hash_runs(hashes, np.array([0, 1, 3])).tolist() == [9026959170325319398, 11017487343169255414]
-
-
-def test_hash_index_finds_exactly_its_keys():
-    keys = np.arange(1000, dtype=np.uint64) << np.uint64(32)  # all in one slot
-    assert HashIndex(keys).find(keys[::-1].copy()).tolist() == list(range(999, -1, -1))
-    assert set(HashIndex(keys).find(keys + np.uint64(1))) == {-1}
-    assert HashIndex(keys[:0]).find(keys[:1]).tolist() == [-1]
 
 
 def test_select_keeps_whole_texts():

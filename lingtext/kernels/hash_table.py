@@ -1,0 +1,65 @@
+"""A hash table with linear probing, held in two plain arrays so that compiled loops can use it.
+
+`keys` lists the entries in the order in which they were added. `slots` is int32, and its length is a power of two
+that exceeds the number of entries. A slot holds an entry's position in `keys` plus 1, or 0 if it is empty.
+"""
+
+import numba
+import numpy as np
+
+
+class HashIndex:
+    """Maps distinct uint64 hashes to their positions in `keys`."""
+
+    def __init__(self, keys: np.ndarray) -> None:
+        self.keys = keys
+        self.slots = build_slots(keys, 4 << len(keys).bit_length())
+
+    def find(self, hashes: np.ndarray) -> np.ndarray:
+        """Returns int32 positions in the shape of `hashes`, with -1 for a hash that is not among the keys."""
+        return _find_all(self.keys, self.slots, hashes.ravel()).reshape(hashes.shape)
+
+
+@numba.njit(cache=True, nogil=True)
+def build_slots(keys: np.ndarray, size: int) -> np.ndarray:
+    """Returns `size` slots for these uint64 keys. A look-up finds the first of any keys that are equal."""
+    slots = np.zeros(size, np.int32)
+    for i in range(len(keys)):
+        slot = np.int64(keys[i]) & (size - 1)
+        while slots[slot]:
+            slot = (slot + 1) & (size - 1)
+        slots[slot] = i + 1
+    return slots
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def probe(keys: np.ndarray, slots: np.ndarray, key: np.integer, key_hash: np.integer, expired: int) -> np.uint64:
+    """Returns the slot that holds `key`, or else the free slot where it belongs.
+
+    The first `expired` entries count as removed, which lets a caller empty the table without writing to it.
+    """
+    mask = np.uint64(len(slots) - 1)
+    slot = np.uint64(key_hash) & mask
+    while slots[slot] > expired and keys[np.uint64(slots[slot] - 1)] != key:
+        slot = (slot + np.uint64(1)) & mask
+    return slot
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def find_slot(keys: np.ndarray, slots: np.ndarray, key: np.uint64) -> np.uint64:
+    """Calls `probe` for a key that is itself a hash."""
+    return probe(keys, slots, key, key, 0)
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def find_position(keys: np.ndarray, slots: np.ndarray, key: np.uint64) -> int:
+    """Returns the position of a hash in `keys`, or -1."""
+    return slots[find_slot(keys, slots, key)] - 1
+
+
+@numba.njit(cache=True, nogil=True)
+def _find_all(keys: np.ndarray, slots: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    found = np.empty(len(hashes), np.int32)
+    for i in range(len(hashes)):
+        found[i] = find_position(keys, slots, hashes[i])
+    return found
