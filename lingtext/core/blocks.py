@@ -1,48 +1,55 @@
 """The types that pass between data and models: what a block is, and what a batch holds."""
 
+from __future__ import annotations
+
 import dataclasses
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from lingtext.core.settings import ModelSettings
 
-_SWITCHES = {"ids": "embeddings", "token": "word_features", "dense": "sentence_features", "sparse": "sentence_features"}
-_SWITCHES["pieces"] = "embeddings"
+if TYPE_CHECKING:
+    from jax import Array
 
 
 @dataclasses.dataclass(frozen=True)
 class Block:
-    """One named block of features. In a batch it is
+    """Describes one named block of features. Its `kind` says what a batch holds for it.
 
     "ids"     int32 [rows, length], each below `width`
     "token"   float32 [rows, length, width]
     "dense"   float32 [rows, width]
     "sparse"  a Bag
-    "pieces"  int32 [rows, length], padded with -1, of which an encoder in the network makes `width` values
+    "pieces"  int32 [rows, length] of subword ids, padded with -1, which an encoder turns into `width` values
     """
 
     name: str
     kind: Literal["ids", "token", "dense", "sparse", "pieces"]
     width: int
-    architecture: str = ""  # that encoder's, as JSON
+    architecture: str = ""  # of the encoder of a "pieces" block, as JSON
 
     def is_read_by(self, model: ModelSettings) -> bool:
         """Whether a config's `model` group has this kind of block switched on."""
-        return getattr(model, _SWITCHES[self.kind])
+        if self.kind in ("ids", "pieces"):
+            return model.embeddings
+        return model.word_features if self.kind == "token" else model.sentence_features
 
 
 class Bag(NamedTuple):
-    """The non-zeros of a batch, end to end. Each device has its own stretch, padded at the end."""
+    """The non-zeros of a batch's sparse block, end to end. Each device has an equal part, padded at its end."""
 
-    ids: Any  # int32 [capacity]: columns
-    values: Any  # float32 [capacity]
-    owners: Any  # int32 [capacity]: ascending positions among the device's rows; one past the last for padding
+    ids: Array  # int32 [capacity]: columns
+    values: Array  # float32 [capacity]
+    owners: Array  # int32 [capacity]: each entry's row on its device, ascending; padding is one past the last row
 
 
 class Batch(NamedTuple):
-    """Padded with zeros, both past the end of a text and in rows that only fill the batch up."""
+    """The rows of one step. Zeros pad each text to the batch's length, and the batch to its number of rows.
 
-    rows: Any  # int32 [rows]: positions in the split, -1 for padding
-    lengths: Any  # int32 [rows]: tokens
-    labels: Any  # int32 [rows], or float32 in regression, or int8 [rows, classes] for several labels
-    weights: Any  # float32 [rows]
-    blocks: dict[str, Any]
+    The types are those that a model sees. A feed on the host fills the fields with NumPy arrays, which JAX converts.
+    """
+
+    rows: Array  # int32 [rows]: positions in the split, -1 for padding
+    lengths: Array  # int32 [rows]: the number of tokens in each text
+    labels: Array  # int32 [rows], or float32 in regression, or int8 [rows, classes] for several labels
+    weights: Array  # float32 [rows]
+    blocks: dict[str, Any]  # by name: an Array or a Bag, as the Block's kind says

@@ -14,7 +14,7 @@ from lingtext.core.storage import State, load_state, save_state
 
 log = logging.getLogger(__name__)
 
-_SEAL = "checksum"
+_CHECKSUM_FILE = "checksum"
 
 
 def cache_dir() -> Path:
@@ -22,9 +22,9 @@ def cache_dir() -> Path:
 
 
 def cached_folder(kind: str, key: str, build: Callable[[Path], None], resumes: bool = False) -> Path:
-    """The entry `kind/key`, which `build` fills first if need be. A second process waits for the first.
+    """Returns the cache's folder `kind/key`, after calling `build` to fill it if it is missing or damaged.
 
-    A `build` that `resumes` gets the folder as an interrupted one left it.
+    A second process waits for the first. With `resumes`, `build` gets whatever an interrupted build left behind.
     """
     folder = cache_dir() / kind / key
     if is_sound(folder):
@@ -50,21 +50,22 @@ def cached_folder(kind: str, key: str, build: Callable[[Path], None], resumes: b
 
 
 def seal(folder: Path) -> None:
-    (folder / _SEAL).write_bytes(_checksum(folder))
+    """Records the checksum of a finished folder, for `is_sound`."""
+    (folder / _CHECKSUM_FILE).write_bytes(_checksum(folder))
 
 
 def is_sound(folder: Path) -> bool:
-    """Whether its files are as they were when it was sealed."""
+    """Returns whether a folder was sealed and its files are unchanged since."""
     try:
-        return (folder / _SEAL).read_bytes() == _checksum(folder)
+        return (folder / _CHECKSUM_FILE).read_bytes() == _checksum(folder)
     except FileNotFoundError:
         return False
 
 
 def _checksum(folder: Path) -> bytes:
-    """A CRC, which reads gigabytes a second. It is against accidents only."""
+    """Returns a CRC of the files' names and contents. It is fast, and detects accidents but not tampering."""
     value = 0
-    for path in sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / _SEAL):
+    for path in sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / _CHECKSUM_FILE):
         value = zlib.crc32(path.relative_to(folder).as_posix().encode(), value)
         with path.open("rb") as file:
             while block := file.read(1 << 20):
@@ -73,4 +74,5 @@ def _checksum(folder: Path) -> bytes:
 
 
 def cached_state(kind: str, key: str, compute: Callable[[], State]) -> State:
+    """Returns the state cached as `kind/key`, after computing and saving it if need be."""
     return load_state(cached_folder(kind, key, lambda folder: save_state(folder, compute())))

@@ -9,22 +9,25 @@ from types import ModuleType
 
 
 class UserError(ValueError):
-    """A mistake in a config, a file or a command. The command line prints it without a traceback."""
+    """A mistake in a config, a file or a command, which the user can fix.
+
+    The command line prints the message without a traceback.
+    """
 
 
 class Stopped(KeyboardInterrupt):
-    """Training has saved a checkpoint and stopped, because of the signal whose number this holds."""
+    """Raised once a signal has made training save a checkpoint and stop. The argument is the signal's number."""
 
 
 @functools.lru_cache(maxsize=1000)
 def notice(message: str) -> None:
-    """Warns once, although a file may be read several times."""
+    """Logs a warning only the first time that it is given, since a file may be read several times."""
     logging.getLogger("lingtext").warning("%s", message)
 
 
 @contextlib.contextmanager
 def naming(place: str) -> Iterator[None]:
-    """Starts the message of any UserError inside with the place that it concerns, unless that is empty."""
+    """Prefixes the message of any UserError raised in the block with `place`, unless that is empty."""
     try:
         yield
     except UserError as error:

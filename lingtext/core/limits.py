@@ -1,18 +1,24 @@
 """Refuses a text or a packed file that is far larger than real ones, before it takes the machine's memory or disk."""
 
+import gzip
 import io
 import os
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
 
 from lingtext.core.errors import UserError
 
-# A setting of the environment, since files are also unpacked where no config is at hand.
-_EXPANSION, _USUAL_EXPANSION = "LINGTEXT_MAX_EXPANSION", 250
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+# The limit is an environment variable, since files are also unpacked where no config is at hand.
+_EXPANSION, _DEFAULT_EXPANSION = "LINGTEXT_MAX_EXPANSION", 250
 _HARMLESS_BYTES = 100_000_000
 
 
 def check_length(where: str, characters: int, limit: int) -> None:
+    """Raises a UserError, which starts with `where`, if a text has more than `limit` characters."""
     if characters > limit:
         raise UserError(
             f"{where} has {characters:,} characters, and the most is {limit:,}. If it is really one text, raise "
@@ -20,30 +26,35 @@ def check_length(where: str, characters: int, limit: int) -> None:
         )
 
 
-def check_expansion(name: object, packed: int, unpacked: int) -> None:
-    """Both sizes are in bytes."""
+def check_expansion(name: str | Path, packed: int, unpacked: int) -> None:
+    """Raises a UserError if `packed` bytes have grown to implausibly many `unpacked` ones."""
     if unpacked <= _HARMLESS_BYTES:
         return
-    most = os.environ.get(_EXPANSION) or str(_USUAL_EXPANSION)
-    if not most.isdecimal():
-        raise UserError(f"{_EXPANSION} is {most!r}, but must be a whole number.")
-    if unpacked > int(most) * packed:
-        raise UserError(f"{name} unpacks to over {most} times its size. If you trust it, raise ${_EXPANSION}.")
+    ratio = os.environ.get(_EXPANSION) or str(_DEFAULT_EXPANSION)
+    if not ratio.isdecimal():
+        raise UserError(f"{_EXPANSION} is {ratio!r}, but must be a whole number.")
+    if unpacked > int(ratio) * packed:
+        raise UserError(f"{name} unpacks to over {ratio} times its size. If you trust it, raise ${_EXPANSION}.")
 
 
 class Unpacking(io.RawIOBase):
-    """The bytes of an unpacking `stream`, checked as they come. `packed` tells how many it has made them from."""
+    """Wraps a decompressing stream, and applies `check_expansion` as it is read.
 
-    def __init__(self, name: object, stream: Any, packed: Callable[[], int]) -> None:
+    `packed` returns the number of compressed bytes to compare with.
+    """
+
+    def __init__(self, name: str | Path, stream: IO[bytes] | gzip.GzipFile, packed: Callable[[], int]) -> None:
         self._name, self._stream, self._packed = name, stream, packed
 
-    def readinto(self, buffer: Any) -> int:
-        size = self._stream.readinto(memoryview(buffer)[: 1 << 20])
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        view = memoryview(buffer)
+        data = self._stream.read(min(len(view), 1 << 20))
+        view[: len(data)] = data
         check_expansion(self._name, self._packed(), self.tell())
-        return size
+        return len(data)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        """Going forward unpacks all that lies between, which is checked too."""
+        """Seeks forward by reading, so that the bytes that are skipped get checked too."""
         offset += self.tell() if whence == os.SEEK_CUR else 0
         while (whence == os.SEEK_END or self.tell() + (1 << 20) < offset) and self.read(1 << 20):
             pass

@@ -1,4 +1,4 @@
-"""Work on all cores. Threads will do, since Arrow, NumPy, SciPy and our Numba loops release the interpreter."""
+"""Runs work on all cores. Threads suffice, since Arrow, NumPy, SciPy and our Numba loops release the GIL."""
 
 import collections
 import contextlib
@@ -20,7 +20,7 @@ _limits: list[int] = []
 
 @contextlib.contextmanager
 def at_most(threads: int) -> Iterator[None]:
-    """Limits `cores` for a while. 0 is no limit."""
+    """Caps what `cores` returns inside the block. 0 sets no cap."""
     _limits.append(min(threads or cores(), cores()))
     try:
         yield
@@ -28,12 +28,12 @@ def at_most(threads: int) -> Iterator[None]:
         _limits.pop()
 
 
-# Held around `ast`, which in Python 3.11 can raise a SystemError when two threads are in it.
+# Hold this lock while calling `ast`, which in Python 3.11 can raise a SystemError if two threads use it at once.
 PARSING = threading.Lock()
 
 
 def cores() -> int:
-    """`$LINGTEXT_THREADS`, or else the cores that this process may run on."""
+    """Returns how many threads to use: the cap of `at_most`, `$LINGTEXT_THREADS`, or the cores available."""
     if _limits:
         return _limits[-1]
     if asked := os.environ.get("LINGTEXT_THREADS"):
@@ -44,7 +44,7 @@ def cores() -> int:
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map`, in order. It reads only a few items ahead, so memory does not grow with their number."""
+    """Works like `map`, on threads. It reads only a few items ahead, so memory does not grow with their number."""
     items = iter(items)
     first = list(itertools.islice(items, 2))
     items = itertools.chain(first, items)

@@ -1,6 +1,6 @@
-"""Users' own code: files that a config names, and packages with a `lingtext.plugins` entry point.
+"""Imports plug-ins: files that a config names, and packages with a `lingtext.plugins` entry point.
 
-Either registers its classes by being imported.
+A plug-in registers its classes as it is imported.
 """
 
 import contextlib
@@ -18,12 +18,13 @@ from lingtext.core.storage import digest, file_digest
 
 
 def import_files(names: Iterable[str | Path]) -> None:
+    """Imports each plug-in file once, and records in the cache that the user has chosen to run it."""
     for name in names:
         path = Path(name).resolve()
         if not path.is_file() or path.suffix != ".py":
             raise UserError(f"The plug-in {name} is not a .py file.")
-        with contextlib.suppress(OSError):  # without a cache to write to, it must be named each time
-            _mark_of(path).mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(OSError):  # with a read-only cache, the user must name the file each time
+            _consent_marker(path).mkdir(parents=True, exist_ok=True)
         module_name = f"lingtext_plugin_{file_digest(path)[:16]}"
         if module_name in sys.modules:
             continue
@@ -34,13 +35,13 @@ def import_files(names: Iterable[str | Path]) -> None:
             spec.loader.exec_module(module)
         except Exception as error:
             del sys.modules[module_name]
-            lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == str(path)]
+            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
             where = f", line {lines[-1]}" if lines else ""
             raise UserError(f"The plug-in {name}{where}: {type(error).__name__}: {error}") from error
 
 
-def _mark_of(path: Path) -> Path:
-    """An entry in the cache, which says that this user has chosen to run this code."""
+def _consent_marker(path: Path) -> Path:
+    """Returns the cache entry whose existence says that the user has run a file with this content."""
     return cache_dir() / "plugins" / file_digest(path)
 
 
@@ -54,7 +55,7 @@ def import_for_model(folder: Path, digests: Mapping[str, str]) -> list[str]:
             problem = "is missing"
         elif file_digest(path) != expected:
             problem = "has changed since training"
-        elif not _mark_of(path).exists():
+        elif not _consent_marker(path).exists():
             problem = "is not one that you have run before"
         else:
             import_files([path])
@@ -65,6 +66,7 @@ def import_for_model(folder: Path, digests: Mapping[str, str]) -> list[str]:
 
 @functools.cache
 def import_packages() -> None:
+    """Imports every installed package that has a `lingtext.plugins` entry point."""
     for entry in importlib.metadata.entry_points(group="lingtext.plugins"):
         try:
             entry.load()
@@ -73,7 +75,7 @@ def import_packages() -> None:
 
 
 def code_digest(classes: Iterable[type]) -> str:
-    """Changes when a file that defines one of these plug-ins does, so that the cache does not outlive an edit."""
+    """Returns a digest of the files that define any plug-ins among these classes, for use in cache keys."""
     modules = [sys.modules.get(cls.__module__) for cls in classes if not cls.__module__.startswith("lingtext.")]
     files = [Path(name) for module in modules if (name := getattr(module, "__file__", None))]
     return digest(sorted({file_digest(file) for file in files if file.is_file()})) if files else ""

@@ -1,24 +1,29 @@
 """Progress bars, on stderr."""
 
 import sys
-import threading
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-from tqdm import tqdm
-
-# Its own lock is between processes, and a worker that is ended would leave that behind with a warning.
-tqdm.set_lock(threading.RLock())
+import pyarrow as pa
+from tqdm.std import TqdmDefaultWriteLock, tqdm
 
 
-def progress(title: str, items: Iterable[Any] | None = None, **options: Any) -> tqdm:
-    """A bar that appears once the work proves slow, and redraws seldom when stderr is a log file."""
+class _Bar(tqdm):
+    """A subclass, so that setting its lock does not affect the bars of a program that imports lingtext."""
+
+
+# tqdm's default lock is a thread lock and a semaphore between processes. A worker that is terminated would leak the
+# semaphore, with a warning, so these bars take only the thread lock.
+_Bar.set_lock(TqdmDefaultWriteLock.th_lock)
+
+
+def progress(title: str, items: Iterable[object] | None = None, **options: int | str | None) -> tqdm:
+    """Returns a bar that appears after a second, and redraws seldom if stderr is a file. `options` go to tqdm."""
     interval = 0.2 if sys.stderr.isatty() else 10.0
-    return tqdm(items, desc=title, delay=1.0, mininterval=interval, leave=False, **options)
+    return _Bar(items, desc=title, delay=1.0, mininterval=interval, leave=False, **options)
 
 
-def rows_progress(title: str, tables: Iterable[Any]) -> Iterator[Any]:
-    """The tables, under a bar that counts their rows."""
+def rows_progress(title: str, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Yields the tables, while a bar counts their rows."""
     with progress(title, unit="text") as bar:
         for table in tables:
             yield table

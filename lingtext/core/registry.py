@@ -10,14 +10,21 @@ T = TypeVar("T")
 
 
 class Registry(Generic[T]):
-    """Classes of one kind. Names end in a version (`words.v1`), so saved models outlive changes."""
+    """Maps names to classes of one kind. Names end in a version (`words.v1`), so saved models outlive changes."""
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
         self.classes: dict[str, type[T]] = {}
 
     def register(self, name: str) -> Callable[[type[T]], type[T]]:
-        """A class decorator."""
+        """Returns a decorator that registers a class.
+
+        Args:
+            name: The name that configs will use, with a version, such as `marks.v1`.
+
+        Raises:
+            UserError: If the name has no version, or is already taken.
+        """
         stem, _, version = name.rpartition(".v")
         if not stem or not version.isdigit():
             raise UserError(f"The {self.kind} name {name!r} needs a version, as in '{name}.v1'.")
@@ -31,7 +38,11 @@ class Registry(Generic[T]):
         return add
 
     def resolve(self, name: str) -> str:
-        """The full name. One without a version means the first, so that a later version changes no config."""
+        """Returns a name with its version. A bare name means the first version, so new versions change no config.
+
+        Raises:
+            UserError: If no class has the name. The message lists the known names.
+        """
         if name not in self:
             raise UserError(f"Unknown {self.kind} {name!r}. Known: {', '.join(sorted(self.classes))}.")
         return min(self._versions(name), key=lambda known: int(known.rpartition(".v")[2]))
@@ -41,11 +52,12 @@ class Registry(Generic[T]):
 
     def __contains__(self, name: str) -> bool:
         if not self._versions(name):
-            import_packages()  # only now, so that a run which needs none of them does not wait for them
+            import_packages()  # only on a miss, so that most runs never wait for plug-in packages
         return bool(self._versions(name))
 
     def __getitem__(self, name: str) -> type[T]:
         return self.classes[self.resolve(name)]
 
     def name_of(self, cls: type[T]) -> str:
+        """Returns the versioned name under which a class is registered."""
         return next(name for name, known in self.classes.items() if known is cls)

@@ -19,7 +19,7 @@ RESUMABLE = (
     *("log.*", "limits.*", "data.shard_rows", "vectors.threads"),
 )
 
-# Groups whose keys the user names.
+# The groups whose keys the user chooses.
 OPEN = ("features", "heads", "model.blocks", "data.more_tests", "train.rates", "sweep.over")
 
 # Settings as nested dicts, as a config file gives them and run.json holds them.
@@ -43,7 +43,8 @@ class Group:
     def to_dict(self) -> Tree:
         """Returns a copy made of plain dicts, tuples, strings and numbers."""
         return dataclasses.asdict(
-            self, dict_factory=lambda items: {key: str(v) if isinstance(v, Task) else v for key, v in items}
+            self,
+            dict_factory=lambda items: {key: str(value) if isinstance(value, Task) else value for key, value in items},
         )
 
 

@@ -7,7 +7,7 @@ import io
 import itertools
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,13 +22,14 @@ from lingtext.core.parallel import PARSING
 State = dict[str, Any]
 
 
-def gunzipped(name: object, file: IO[bytes]) -> io.BufferedReader:
+def gunzipped(name: str | Path, file: IO[bytes]) -> io.BufferedReader:
+    """Returns a stream that decompresses `file`, within the limit on expansion. Errors call it `name`."""
     return io.BufferedReader(Unpacking(name, gzip.GzipFile(fileobj=file), file.tell), 1 << 16)
 
 
 @contextlib.contextmanager
 def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
-    """A file's content, unpacked if its name says that it is gzipped."""
+    """Opens a file for reading, and decompresses it if its name ends in `.gz`."""
     with path.open("rb") as file:
         try:
             yield gunzipped(path, file) if path.suffix.lower() == ".gz" else file
@@ -47,38 +48,40 @@ def open_text(path: Path, encoding: str = "utf-8-sig", newline: str | None = Non
 
 
 def numbered_lines(path: Path, encoding: str = "utf-8-sig") -> Iterator[tuple[int, str]]:
-    """Each line without its ending, numbered from 1."""
+    """Yields each line's number, from 1, and the line without its ending."""
     with open_text(path, encoding) as file:
         for number, line in enumerate(file, 1):
             yield number, line.removesuffix("\n")
 
 
-def digest(value: Any) -> str:
-    """A short fingerprint of a JSON value."""
+def digest(value: object) -> str:
+    """Returns a short fingerprint of a JSON value."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def file_digest(path: Path) -> str:
-    """The SHA-256 of a file's content, uncompressed if it is gzipped."""
+    """Returns the SHA-256 of a file's content, after decompressing it if it is gzipped."""
     with open_bytes(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def folder_digest(folder: Path) -> str:
+    """Returns a fingerprint of the names and contents of all the files under a folder."""
     return digest({str(path.relative_to(folder)): file_digest(path) for path in folder.rglob("*") if path.is_file()})
 
 
-def read_json(path: Path, **options: Any) -> Any:
+def read_json(path: Path, object_hook: Callable[[State], object] | None = None) -> Any:
+    """Parses a JSON file, and raises a UserError if it is damaged."""
     try:
-        return json.loads(path.read_bytes(), **options)
+        return json.loads(path.read_bytes(), object_hook=object_hook)
     except UserError:
         raise
     except ValueError as error:
         raise UserError(f"{path} is damaged: {error}.") from None
 
 
-def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    """The JSON file that says what its folder holds, and in which format."""
+def read_versioned(path: Path, newest: int) -> State:
+    """Reads a JSON object with a "format" number, and raises a UserError if that is above `newest`."""
     saved = read_json(path)
     if not isinstance(saved, dict) or type(saved.get("format")) is not int:
         raise UserError(f"{path} is not lingtext's.")
@@ -89,7 +92,7 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a draft to write, which takes the file's place only once it is whole."""
+    """Yields a temporary path to write, which replaces `path` only if the block succeeds."""
     draft = path.with_name(path.name + ".part")
     try:
         yield draft
@@ -98,10 +101,13 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write_json(path: Path, value: Any, **options: Any) -> None:
-    options = {"indent": 1, "ensure_ascii": False, "allow_nan": False} | options
+def write_json(
+    path: Path, value: object, default: Callable[[object], object] | None = None, indent: int | None = 1
+) -> None:
+    """Writes a JSON file atomically. `default` and `indent` are as in `json.dumps`."""
     with replacing(path) as draft:
-        draft.write_text(json.dumps(value, **options) + "\n", "utf-8")
+        text = json.dumps(value, default=default, indent=indent, ensure_ascii=False, allow_nan=False)
+        draft.write_text(text + "\n", "utf-8")
 
 
 def save_state(folder: Path, state: State) -> None:
@@ -109,7 +115,7 @@ def save_state(folder: Path, state: State) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     numbers = itertools.count()
 
-    def refer(value: Any) -> Any:
+    def save_array(value: object) -> object:
         if isinstance(value, np.generic):
             return value.item()
         if not isinstance(value, np.ndarray | pa.Array):
@@ -122,39 +128,41 @@ def save_state(folder: Path, state: State) -> None:
                 file.write(pa.record_batch({"values": value}))
         return {"$file": path.name}
 
-    write_json(folder / "state.json", state, default=refer, indent=None)
+    write_json(folder / "state.json", state, default=save_array, indent=None)
 
 
-def are_alike(first: Any, second: Any) -> bool:
-    """Whether two loaded states are the same, but for rounding."""
+def are_alike(first: object, second: object) -> bool:
+    """Returns whether two loaded states are equal, apart from rounding in their float arrays."""
     if type(first) is not type(second):
         return False
-    if isinstance(first, dict):
+    if isinstance(first, dict) and isinstance(second, dict):
         return first.keys() == second.keys() and all(are_alike(first[key], second[key]) for key in first)
-    if isinstance(first, list):
+    if isinstance(first, list) and isinstance(second, list):
         return len(first) == len(second) and all(map(are_alike, first, second))
-    if isinstance(first, np.ndarray):
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
         is_rounded = first.dtype.kind == "f" and first.shape == second.shape
         return np.allclose(first, second, 1e-3, 1e-4, equal_nan=True) if is_rounded else np.array_equal(first, second)
     return first == second
 
 
-def quantized(value: Any) -> Any:
-    """State with its large matrices as bytes, which `load_state` turns back into floats."""
-    if isinstance(value, dict):
-        return {key: quantized(each) for key, each in value.items()}
-    if not (isinstance(value, np.ndarray) and value.dtype == np.float32 and value.ndim > 1 and value.size > 1000):
-        return value
-    # A step for each row, unless rows are so short that their steps would take more room than they do.
-    largest = np.abs(value).max(axis=-1 if value.shape[-1] >= 16 else 0, keepdims=True)
-    steps = np.where(largest > 0, largest / 127, 1).astype(np.float32)
-    return {"$int8": np.round(value / steps).astype(np.int8), "steps": steps}
+def quantized(state: State) -> State:
+    """Returns a state with its large float32 matrices as int8, which `load_state` turns back into floats."""
+    result = dict(state)
+    for key, value in state.items():
+        if isinstance(value, dict):
+            result[key] = quantized(value)
+        elif isinstance(value, np.ndarray) and value.dtype == np.float32 and value.ndim > 1 and value.size > 1000:
+            # Each row gets its own scale, unless rows are so short that the scales would outweigh them.
+            largest = np.abs(value).max(axis=-1 if value.shape[-1] >= 16 else 0, keepdims=True)
+            steps = np.where(largest > 0, largest / 127, 1).astype(np.float32)
+            result[key] = {"$int8": np.round(value / steps).astype(np.int8), "steps": steps}
+    return result
 
 
 def load_state(folder: Path) -> State:
-    """The inverse of `save_state`. Arrays are mapped, so unused ones cost nothing."""
+    """Reads what `save_state` wrote. Arrays are memory-mapped, so unused ones cost nothing."""
 
-    def follow(group: dict[str, Any]) -> Any:
+    def load_array(group: State) -> State | np.ndarray | pa.Array:
         if "$int8" in group:
             return group["$int8"] * group["steps"]
         if "$file" not in group:
@@ -162,10 +170,10 @@ def load_state(folder: Path) -> State:
         path = folder / Path(group["$file"]).name
         try:
             if path.suffix == ".npy":
-                with PARSING:  # of its header
+                with PARSING:  # NumPy parses the file's header with `ast`
                     return np.asarray(np.load(path, mmap_mode="c"))
             return pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0).column(0)
         except (ValueError, EOFError):  # NumPy's own message would advise unpickling it
             raise UserError(f"{path} is damaged.") from None
 
-    return read_json(folder / "state.json", object_hook=follow)
+    return read_json(folder / "state.json", object_hook=load_array)

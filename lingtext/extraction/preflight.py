@@ -1,9 +1,8 @@
-"""Gets every published file that extraction will read, so that a missing one shows before any long work."""
+"""Fetches every published file that extraction will read, so that a missing one is reported before any long work."""
 
 import json
 from collections.abc import Iterable
 
-from lingtext.core.cache import cache_dir, is_sound
 from lingtext.core.settings import Settings
 from lingtext.data.resources import Resource, fetch_all
 from lingtext.data.sources import Source
@@ -13,12 +12,9 @@ from lingtext.extraction.outside import outside_sources
 from lingtext.extraction.tools import Toolbox
 from lingtext.features.pipeline import Pipeline
 
-# The folders of the cache in which the toolbox keeps each kind of tool.
-_CACHED_IN = {"lexicon": "lexicons", "tags": "taggers", "vectors": "vectors"}
-
 
 def fetch_inputs(settings: Settings) -> None:
-    """Downloads and checks the files of `published_inputs`. One error names all that cannot be had."""
+    """Downloads and checks the files of `published_inputs`. One error names all that could not be fetched."""
     fetch_all(published_inputs(settings))
 
 
@@ -28,8 +24,8 @@ def published_inputs(settings: Settings) -> list[Resource]:
     files = _files_of_sources(rows)
     if not settings.start_from:  # an earlier model brings its own tools
         for need in Pipeline(settings.text, settings.features).needs:
-            if (own := _files_of_tool(settings, need)) and not _is_cached(settings, need):
-                files += own
+            if (tool_files := _files_of_tool(settings, need)) and not Toolbox(settings).is_cached(need):
+                files += tool_files
     return list({file.path: file for file in files}.values())
 
 
@@ -50,8 +46,3 @@ def _files_of_tool(settings: Settings, need: str) -> list[Resource]:
         options = json.loads(name)
         texts = () if options.get("arpa") else options["texts"]
     return _files_of_sources(Source.under(settings, text, labelled=False) for text in texts)
-
-
-def _is_cached(settings: Settings, need: str) -> bool:
-    folder = _CACHED_IN.get(need.partition(":")[0])
-    return folder is not None and is_sound(cache_dir() / folder / Toolbox(settings).digest(need))

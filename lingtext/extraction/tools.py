@@ -1,20 +1,21 @@
 """Builds the tools that extractors need, each once, from published resources, users' files or the training rows."""
 
+import dataclasses
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
 
-from lingtext.core.cache import cached_state
+from lingtext.core.cache import cache_dir, cached_state, is_sound
 from lingtext.core.errors import UserError
 from lingtext.core.parallel import in_parallel
 from lingtext.core.plugins import code_digest
 from lingtext.core.progress import progress, rows_progress
-from lingtext.core.settings import Settings
+from lingtext.core.settings import Settings, VectorsSettings
 from lingtext.core.storage import State, digest, file_digest
 from lingtext.data.pretrained import encoder_files, read_encoder
 from lingtext.data.sources import Source
@@ -22,7 +23,7 @@ from lingtext.data.splits import DRAWING, sources
 from lingtext.data.tool_files import digests_of, lexicon_files, path_of, tagger_files
 from lingtext.extraction.outside import outside_sources
 from lingtext.extraction.shards import Shards
-from lingtext.features.surprisal import Scorer
+from lingtext.features.tools import OutsideTexts, PretrainedEncoder, Tool
 from lingtext.files.rows import resized
 from lingtext.text import streams
 from lingtext.text.arpa import read_arpa
@@ -34,17 +35,42 @@ from lingtext.text.lexicon import MEAN_PREFIX, Lexicon
 from lingtext.text.lexicon_formats import FORMATS
 from lingtext.text.negation import Negation
 from lingtext.text.perceptron import Perceptron
+from lingtext.text.scorer import Scorer
 from lingtext.text.tagger import TAGGERS, Tagger
 from lingtext.text.tokenizers import Tokenizer, WhitespaceTokenizer, tokenizer_for
 from lingtext.text.vectors import Vectors, read_vectors, train_skipgram
 
-# Part of every key here. Raise it when a tool would be built differently from the same files.
+# Part of every tool's digest. Raise it when a tool would be built differently from the same files.
 _VERSION = 1
 _KINDS = ("lexicon", "negation", "vectors", "language_model", "texts", "encoder", "raw_text", *streams.KINDS)
+# The kinds of tool that are cached, and the cache's folder for each.
+_CACHE_FOLDERS = {"lexicon": "lexicons", "tags": "taggers", "vectors": "vectors"}
+
+
+@dataclasses.dataclass(frozen=True)
+class _VectorOptions(VectorsSettings):
+    """The config's `vectors` group, overridden by the options of a `vectors` need."""
+
+    text: str = ""  # the data's column to learn from, in place of the text
+    as_given: bool = False  # keeps outside texts that are also in dev or test
+
+
+class _LanguageModelOptions(TypedDict):
+    """The options of a `language_model` need, which are the fields of the extractor of that name."""
+
+    text: str
+    of: str
+    order: int
+    min_count: int
+    arpa: str
+    texts: list[str]
+    texts_of: str
+    as_given: bool
+    folds: int
 
 
 class Toolbox:
-    """Serves every need under one config. Tools that learn from text need `train` and `held_out` set first."""
+    """Builds the tool for any need under one config. Set `train` and `held_out` before building one that learns."""
 
     def __init__(self, settings: Settings, tokenizer: Tokenizer | None = None, scratch: Path = Path()) -> None:
         self.settings, self.scratch = settings, scratch
@@ -53,9 +79,9 @@ class Toolbox:
         self.held_out: Sequence[Iterable[Corpus]] = ()
 
     def digest(self, need: str) -> str:
-        """Changes when a file behind the tool does. Cheap: nothing is downloaded or built."""
+        """Returns a digest of all that a tool is built from, without downloading or building the tool."""
         kind, _, name = need.partition(":")
-        inputs: Any = None
+        inputs: object = None
         if kind == "lexicon":
             layout, files = lexicon_files(name)
             inputs = [layout, digests_of(files), self.settings.text.skip_window]
@@ -66,30 +92,40 @@ class Toolbox:
             inputs = self._vector_inputs(self._vector_options(name))
         elif kind in ("language_model", "texts"):
             options = json.loads(name)
-            inputs = [source.digest() for source in self._sources(options)]
-            inputs += [file_digest(Path(options["arpa"]))] if options.get("arpa") else []
+            arpa = [file_digest(Path(options["arpa"]))] if options.get("arpa") else []
+            inputs = [*(source.digest() for source in self._sources(options["texts"])), *arpa]
         elif kind == "encoder":
             inputs = list(map(file_digest, encoder_files(name)))
         elif kind not in _KINDS:
             raise UserError(f"An extractor needs {need!r}, which is none of {', '.join(_KINDS)}.")
         return digest([_VERSION, kind, inputs])
 
-    def build(self, need: str) -> Any:
+    def build(self, need: str) -> Tool:
+        """Builds the tool for a need, or loads it from the cache."""
         kind, _, name = need.partition(":")
         if kind == "lexicon":
-            state = cached_state("lexicons", self.digest(need), lambda: self._lexicon(name.removeprefix(MEAN_PREFIX)))
+            state = self._cached(need, lambda: self._lexicon(name.removeprefix(MEAN_PREFIX)))
             return Lexicon(state, name.startswith(MEAN_PREFIX))
         if kind == "tags":
             return self._tagger(name)
-        if kind == "vectors" and (options := self._vector_options(name))["source"] != "random":
-            return Vectors(**cached_state("vectors", self.digest(need), lambda: self._vectors(options)))
+        if kind == "vectors" and (options := self._vector_options(name)).source != "random":
+            return Vectors(**self._cached(need, lambda: self._vectors(options)))
         if kind == "language_model":
             return self._scorer(need, json.loads(name))
         if kind == "encoder":
-            return read_encoder(name) | {"digest": self.digest(need)}
+            return PretrainedEncoder(**read_encoder(name), digest=self.digest(need))
         if kind == "texts":
-            return Shards(self.scratch / digest(need), self._outside(json.loads(name), leave_out=[]))
+            wanted = json.loads(name)
+            return OutsideTexts(Shards(self.scratch / digest(need), self._outside(wanted["texts"], wanted["of"])))
         return Negation() if kind == "negation" else None
+
+    def is_cached(self, need: str) -> bool:
+        """Returns whether the cache holds the tool, so that `build` will not read its source files."""
+        folder = _CACHE_FOLDERS.get(need.partition(":")[0])
+        return folder is not None and is_sound(cache_dir() / folder / self.digest(need))
+
+    def _cached(self, need: str, compute: Callable[[], State]) -> State:
+        return cached_state(_CACHE_FOLDERS[need.partition(":")[0]], self.digest(need), compute)
 
     def _lexicon(self, name: str) -> State:
         layout, files = lexicon_files(name)
@@ -109,74 +145,68 @@ class Toolbox:
                 raise UserError(f"{name} holds no tagged text.")
             return Perceptron.train(sentences).state()
 
-        return Perceptron(**cached_state("taggers", self.digest(f"tags:{name}"), train)) if files else TAGGERS[name]()
+        return Perceptron(**self._cached(f"tags:{name}", train)) if files else TAGGERS[name]()
 
-    def _scorer(self, need: str, options: dict[str, Any]) -> Scorer:
+    def _scorer(self, need: str, options: _LanguageModelOptions) -> Scorer:
         of, order, min_count = options["of"], options["order"], options["min_count"]
         if options["arpa"]:
             return Scorer(of, read_arpa(Path(options["arpa"])).state())
         if not options["texts"]:
             train = Reiterable(lambda corpus: corpus.view(options["text"]), self.train)
             return Scorer.fit(train, of, order, min_count, options["folds"])
-        outside = self._outside(options | {"of": options["texts_of"] or of}, [self.train, *self.held_out])
+        leave_out = [] if options["as_given"] else [self.train, *self.held_out]
+        outside = self._outside(options["texts"], options["texts_of"] or of, leave_out, options["text"])
         return Scorer(of, estimate(Shards(self.scratch / digest(need), outside), order, min_count).state())
 
-    def _vector_options(self, name: str) -> dict[str, Any]:
-        """The config's `vectors` group, less what the need itself sets."""
-        return self.settings.vectors.to_dict() | {"text": "", "as_given": False} | json.loads(name or "{}")
+    def _vector_options(self, name: str) -> _VectorOptions:
+        return _VectorOptions(**self.settings.vectors.to_dict() | json.loads(name or "{}"))
 
-    def _vector_inputs(self, options: dict[str, Any]) -> Any:
-        if options["source"] != "skipgram":
-            return options["source"] == "random" or file_digest(Path(options["source"]))
+    def _vector_inputs(self, options: _VectorOptions) -> bool | str | list[object]:
+        """Returns all that the vectors depend on, as a JSON value. Saved runs hold its digest, so its form is fixed."""
+        if options.source != "skipgram":
+            return options.source == "random" or file_digest(Path(options.source))
         data, text = self.settings.data, self.settings.text
         splits = {name: source.digest() for name, source in sources(self.settings).items()}
         train = [splits.pop("train"), *(getattr(data, key) for key in DRAWING), self.settings.task]
-        if not options["texts"] and (taught := outside_sources(self.settings).get("distil")):  # these rows join train
+        if not options.texts and (taught := outside_sources(self.settings).get("distil")):  # these rows join train
             train += [self.settings.distil.rows, *(source.digest() for source in taught)]
-        inputs = [
-            [options[key] for key in ("size", "window", "min_count", "epochs")],
-            [source.digest() for source in self._sources(options)],
+        inputs: list[object] = [
+            [options.size, options.window, options.min_count, options.epochs],
+            [source.digest() for source in self._sources(options.texts)],
             sorted(splits.values()),
             [text.tokenizer, text.placeholders, text.lowercase],
         ]
-        if options["trainer"] != "gensim":  # saved runs know gensim's vectors by a digest without this key
-            inputs.append(options["trainer"])
-        # Vectors from outside text outlast a change of train, unless that shapes the dev set or the tokenizer.
-        learns = type(self.tokenizer).fit is not Tokenizer.fit
-        if (
-            learns
-            or not options["texts"]
-            or not data.dev
-            or data.split
-            or data.fold
-            or data.test_share
-            or options["as_given"]
-            or options["text"]
-        ):
+        if options.trainer != "gensim":  # saved runs know gensim's vectors by a digest without this key
+            inputs.append(options.trainer)
+        # Vectors from outside text stay valid when train changes, unless train shapes the tokenizer or a held-out set.
+        tokenizer_learns = type(self.tokenizer).fit is not Tokenizer.fit
+        splits_train = not data.dev or data.split or data.fold or data.test_share
+        if tokenizer_learns or splits_train or not options.texts or options.as_given or options.text:
             model = text.sentencepiece_model and file_digest(Path(text.sentencepiece_model))
-            inputs.append([train, text.sentencepiece_size, model, options["as_given"], options["text"]])
-        return inputs + [code] if (code := code_digest([type(self.tokenizer)])) else inputs
+            inputs.append([train, text.sentencepiece_size, model, options.as_given, options.text])
+        if code := code_digest([type(self.tokenizer)]):
+            inputs.append(code)
+        return inputs
 
-    def _vectors(self, options: dict[str, Any]) -> State:
-        if options["source"] != "skipgram":
-            return read_vectors(Path(options["source"])).state()
-        shards: Iterable[Corpus] = (corpus.view(options["text"]) for corpus in self.train)
-        if options["texts"]:
-            shards = self._outside(options | {"of": "words"}, self.held_out)
-        chosen = {key: options[key] for key in ("trainer", "size", "window", "min_count", "epochs", "threads")}
-        return train_skipgram(shards, **chosen).state()
+    def _vectors(self, options: _VectorOptions) -> State:
+        if options.source != "skipgram":
+            return read_vectors(Path(options.source)).state()
+        shards: Iterable[Corpus] = (corpus.view(options.text) for corpus in self.train)
+        if options.texts:
+            shards = self._outside(options.texts, "words", [] if options.as_given else self.held_out, options.text)
+        return train_skipgram(shards, options).state()
 
-    def _sources(self, options: dict[str, Any]) -> list[Source]:
-        return [Source.under(self.settings, name, labelled=False) for name in options["texts"]]
+    def _sources(self, names: Sequence[str]) -> list[Source]:
+        return [Source.under(self.settings, name, labelled=False) for name in names]
 
-    def _outside(self, options: dict[str, Any], leave_out: Sequence[Iterable[Corpus]]) -> Iterator[Corpus]:
-        """A stream of the option `texts`, less every text whose words are those of one in `leave_out`."""
-        leave_out = [] if options.get("as_given") else leave_out
-        hashes = [corpus.view(options["text"]).text_hashes for shards in leave_out for corpus in shards]
+    def _outside(
+        self, names: Sequence[str], of: str, leave_out: Sequence[Iterable[Corpus]] = (), column: str = ""
+    ) -> Iterator[Corpus]:
+        """Reads the stream `of` from the named sources, without any text that is in `column` of `leave_out`."""
+        hashes = [corpus.view(column).text_hashes for shards in leave_out for corpus in shards]
         banned = np.unique(np.concatenate([np.zeros(1, np.uint64), *hashes]))
-        of = options["of"]
         needs = streams.needs_of(of)
-        taggers = {need: self.build(need) for need in needs if need.startswith("tags:")}
+        taggers = {need: self._tagger(need.removeprefix("tags:")) for need in needs if need.startswith("tags:")}
         as_written = WhitespaceTokenizer({"placeholders": False, "lowercase": False})
 
         def read(table: pa.Table) -> Corpus:
@@ -188,5 +218,5 @@ class Toolbox:
                 corpus = corpus.select(~among(corpus.text_hashes, banned))
             return streams.add_streams(corpus, needs, taggers).stream(of)
 
-        tables = (table for source in self._sources(options) for table in source.tables())
+        tables = (table for source in self._sources(names) for table in source.tables())
         return in_parallel(read, rows_progress("Reading outside text", resized(tables, self.settings.data.shard_rows)))

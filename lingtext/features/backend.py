@@ -5,26 +5,23 @@ them. `lingtext.training.backend` has the one implementation.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from lingtext.core.blocks import Block
 from lingtext.core.storage import State
-from lingtext.features.extractor import Extractor
+from lingtext.features.extractor import Embed, Extractor
 from lingtext.text.corpus import Corpus
-
-# From piece ids, int32 [texts, length] padded with -1, to float32 [texts, size].
-Embed = Callable[[np.ndarray], np.ndarray]
 
 
 class Recipe(NamedTuple):
     """A small network that an extractor wants trained."""
 
     inputs: Mapping[str, Extractor]  # the fitted extractors whose blocks it reads
-    tables: Mapping[str, np.ndarray | None]  # the values that each block's table starts from
-    overrides: Mapping[str, object]  # its config, by dotted key
+    tables: Mapping[str, np.ndarray | None]  # the initial values of each block's embedding table
+    overrides: Mapping[str, object]  # the network's config, by dotted key
     epochs: int
     folds: int
 
@@ -32,13 +29,15 @@ class Recipe(NamedTuple):
 class Trained(NamedTuple):
     """The networks that a recipe gave."""
 
-    blocks: list[Block]  # that they read
+    blocks: list[Block]  # the blocks that the networks read
     classes: int  # 0 in regression
     weights: State  # from all the training rows
     fold_weights: list[State]  # each from the rows outside one fold
 
 
 class BlockBackend(Protocol):
+    """The operations that need JAX."""
+
     def embedder(self, architecture: State, weights: State) -> Embed:
         """Returns a function that runs a pretrained encoder."""
 

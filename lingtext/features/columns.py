@@ -4,15 +4,15 @@ import collections
 import dataclasses
 import io
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from lingtext.core.errors import UserError, notice
 from lingtext.features.extractor import EXTRACTORS, Extractor
+from lingtext.features.tools import Tools
 from lingtext.text.cells import parse_number
 from lingtext.text.corpus import Corpus
 
@@ -34,11 +34,11 @@ class _FromColumns(Extractor):
 @EXTRACTORS.register("numbers.v1")
 @dataclasses.dataclass
 class Numbers(_FromColumns):
-    """Numeric columns. A missing number becomes the mean of train, and sets a flag of its own."""
+    """Numeric columns. A missing number becomes the training mean, and sets a 0/1 column that flags it."""
 
     kind = "dense"
 
-    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
+    def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         sums, counts = np.zeros((2, len(self.names)))
         rows = 0
         for corpus in shards:
@@ -56,7 +56,7 @@ class Numbers(_FromColumns):
         return np.hstack([np.where(np.isnan(values), self.state["means"], values), np.isnan(values)], dtype=np.float32)
 
     def _read(self, corpus: Corpus) -> np.ndarray:
-        """[texts, names], with NaN where missing."""
+        """Returns [texts, names], with NaN for missing numbers."""
         parts = []
         for name in self.names:
             cells = corpus.columns[name].dictionary_encode()
@@ -73,26 +73,28 @@ def _number(column: str, cell: str) -> float:
 @EXTRACTORS.register("categories.v1")
 @dataclasses.dataclass
 class Categories(_FromColumns):
-    """Categorical columns: an indicator for each value that train has."""
+    """Categorical columns, with an indicator for each value in the training rows."""
 
     kind = "sparse"
     min_count: int = 1
 
-    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
-        counts = collections.Counter(value for corpus in shards for value in self._values(corpus))
-        self.state["columns"] = sorted(value for value, count in counts.items() if count >= self.min_count)
+    def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
+        self.state["columns"] = sorted(self._frequent_values(shards))
         if not self.columns:
             raise UserError(f"no value occurs min_count={self.min_count} times.")
 
     def extend(self, shards: Iterable[Corpus]) -> None:
-        counts = collections.Counter(value for corpus in shards for value in self._values(corpus))
-        self.state["columns"] = sorted({*self.columns, *(value for value in counts if counts[value] >= self.min_count)})
+        self.state["columns"] = sorted({*self.columns, *self._frequent_values(shards)})
         vars(self).pop("_positions", None)
 
     def transform(self, corpus: Corpus) -> sparse.csr_array:
         found = np.array([self._positions.get(value, -1) for value in self._values(corpus)], np.int32)
         rows = np.tile(np.arange(len(corpus)), len(self.names))[found >= 0]
         return sparse.csr_array((np.ones(len(rows), np.float32), (rows, found[found >= 0])), (len(corpus), self.width))
+
+    def _frequent_values(self, shards: Iterable[Corpus]) -> list[str]:
+        counts = collections.Counter(value for corpus in shards for value in self._values(corpus))
+        return [value for value, count in counts.items() if count >= self.min_count]
 
     def _values(self, corpus: Corpus) -> list[str]:
         return [f"{name}={cell.strip().casefold()}" for name in self.names for cell in corpus.columns[name].to_pylist()]
@@ -105,7 +107,7 @@ class Categories(_FromColumns):
 @EXTRACTORS.register("libsvm.v1")
 @dataclasses.dataclass
 class Libsvm(Extractor):
-    """A column whose cells are the lines of a LIBSVM file. Its labels are ignored, and so are indices past train's."""
+    """A column whose cells are lines of a LIBSVM file. Their labels, and indices above any in training, are ignored."""
 
     kind = "sparse"
     name: str = "libsvm"
@@ -114,8 +116,8 @@ class Libsvm(Extractor):
     def data_columns(self) -> Sequence[str]:
         return [self.name]
 
-    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
-        ranges = [(each.indices.min(), each.indices.max()) for each in map(self._read, shards) if each.nnz]
+    def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
+        ranges = [(block.indices.min(), block.indices.max()) for block in map(self._read, shards) if block.nnz]
         if not ranges:
             raise UserError(f"the column {self.name!r} has no index:value pair in train.")
         if np.max(ranges) > self.max_index:

@@ -2,19 +2,19 @@
 
 import dataclasses
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError, import_extra, notice
-from lingtext.core.storage import digest
-from lingtext.features.backend import BackedExtractor, Embed
-from lingtext.features.extractor import EXTRACTORS, check_among
+from lingtext.core.storage import State, digest
+from lingtext.features.backend import BackedExtractor
+from lingtext.features.extractor import EXTRACTORS, Embed, check_among
 from lingtext.features.memo import Memo
+from lingtext.features.tools import PretrainedEncoder, Tools, get_tool
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import hash_strings
 from lingtext.text.pieces import Pieces
@@ -23,16 +23,23 @@ DTYPES = ("float32", "bfloat16")
 
 
 def block_in(dtype: str, block: Block) -> Block:
-    """A tuned encoder's block with another dtype. Other blocks, and a blank dtype, change nothing."""
+    """Returns a tuned encoder's block with its dtype replaced. Other blocks, or an empty dtype, change nothing."""
     if not (dtype and block.architecture):
         return block
     return dataclasses.replace(block, architecture=json.dumps(json.loads(block.architecture) | {"dtype": dtype}))
 
 
+def _raw_texts(corpus: Corpus) -> list[str]:
+    assert corpus.texts is not None  # the need "raw_text" makes the pipeline keep them
+    return corpus.texts.to_pylist()
+
+
 @dataclasses.dataclass
 class Pretrained(BackedExtractor):
+    """The options and the tokenisation that the frozen and the tuned encoder share."""
+
     model: str = "sentence-transformers/all-MiniLM-L6-v2"  # or a folder
-    max_pieces: int = 128  # of a text, with the two markers
+    max_pieces: int = 128  # the most subwords read from a text, counting the start and end markers
     prefix: str = ""  # for a model that expects one before each text
     dtype: str = "float32"  # or bfloat16, for the factors in its linear layers
 
@@ -45,24 +52,25 @@ class Pretrained(BackedExtractor):
     def needs(self) -> list[str]:
         return [f"encoder:{self.model}", "raw_text"]
 
-    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
-        found = tools[self.needs()[0]]
-        if self.max_pieces > (most := found["architecture"]["positions"]):
-            raise UserError(f"max_pieces is {self.max_pieces}, but {self.model} has only {most} positions.")
-        self.state = {key: found[key] for key in ("architecture", "digest")}
-        self.state["tokenizer"] = pa.array([found["tokenizer"]])
+    def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
+        encoder = self._encoder(tools)
+        if self.max_pieces > (positions := encoder.architecture["positions"]):
+            raise UserError(f"max_pieces is {self.max_pieces}, but {self.model} has only {positions} positions.")
+        self.state = {"architecture": encoder.architecture, "digest": encoder.digest}
+        self.state["tokenizer"] = pa.array([encoder.tokenizer])
         self.state["placeholders"] = next(iter(shards)).placeholders
 
     def pieces(self, corpus: Corpus) -> np.ndarray:
-        """int32 [texts, max_pieces], padded with -1."""
-        ids = self._pieces(corpus.texts.to_pylist())
+        """Returns the texts' subword ids, int32 [texts, max_pieces], padded with -1."""
+        ids = self._pieces(_raw_texts(corpus))
         if (ids[:, -1] >= 0).any():
             notice(f"The encoder reads only the first {self.max_pieces} pieces of a longer text (see max_pieces).")
         return ids
 
-    def by_leaving_out(self, corpus: Corpus, encode: Any = None) -> np.ndarray:
+    def by_leaving_out(self, corpus: Corpus, encode: Embed | None = None) -> np.ndarray:
+        assert encode is not None
         whole, parts = self.pieces(corpus), []
-        texts = zip(whole, corpus.texts.to_pylist(), corpus.spell(corpus.types).to_pylist(), strict=True)
+        texts = zip(whole, _raw_texts(corpus), corpus.spell(corpus.types).to_pylist(), strict=True)
         for ids, text, words in texts:
             variants = np.vstack([ids, self._pieces.without_each(text, words[: self.max_pieces])])
             distinct, places = np.unique(variants, axis=0, return_inverse=True)
@@ -73,6 +81,9 @@ class Pretrained(BackedExtractor):
     @property
     def columns(self) -> list[str]:
         return [f"dimension {i + 1}" for i in range(self.state["architecture"]["size"])]
+
+    def _encoder(self, tools: Tools) -> PretrainedEncoder:
+        return get_tool(tools, self.needs()[0], PretrainedEncoder)
 
     @cached_property
     def _pieces(self) -> Pieces:
@@ -86,7 +97,7 @@ class Pretrained(BackedExtractor):
 @EXTRACTORS.register("encoder.v1")
 @dataclasses.dataclass
 class FrozenEncoder(Pretrained):
-    """The mean last state of a pretrained BERT or RoBERTa. Each text's is cached."""
+    """The mean of the last hidden states of a pretrained BERT or RoBERTa. Training caches each text's vector."""
 
     kind = "dense"
 
@@ -94,9 +105,9 @@ class FrozenEncoder(Pretrained):
         super().__post_init__()
         self._memo: Memo | None = None  # only while training: prediction leaves nothing in the cache
 
-    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
+    def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         super().fit(shards, tools)
-        self.state["weights"] = tools[self.needs()[0]]["weights"]
+        self.state["weights"] = self._encoder(tools).weights
         self._memo = Memo("encodings", digest([self.state["digest"], self.dtype]), "Encoding")
 
     def transform(self, corpus: Corpus) -> np.ndarray:
@@ -106,7 +117,7 @@ class FrozenEncoder(Pretrained):
         hashes = hash_strings(pa.array([row[row >= 0].tobytes() for row in ids], pa.binary()))
         return self._memo.rows(hashes, (ids >= 0).sum(axis=1), lambda rows: self._embed(ids[rows]))
 
-    def by_leaving_out(self, corpus: Corpus, encode: Any = None) -> np.ndarray:
+    def by_leaving_out(self, corpus: Corpus, encode: Embed | None = None) -> np.ndarray:
         return super().by_leaving_out(corpus, self._embed)
 
     @cached_property
@@ -128,7 +139,7 @@ class TunedEncoder(Pretrained):
         if not 0 <= self.dropout < 1:
             raise UserError("dropout must be at least 0 and below 1.")
 
-    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
+    def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         super().fit(shards, tools)
         if self.frozen_layers >= (layers := self.state["architecture"]["layers"]):
             raise UserError(f"frozen_layers must be below {layers}. To freeze them all, use the extractor `encoder`.")
@@ -136,10 +147,10 @@ class TunedEncoder(Pretrained):
     def transform(self, corpus: Corpus) -> np.ndarray:
         return self.pieces(corpus)
 
-    def starting_table(self, tools: Mapping[str, Any]) -> Any:
-        return tools[self.needs()[0]]["weights"]
+    def starting_table(self, tools: Tools) -> State:
+        return self._encoder(tools).weights
 
     @property
     def architecture(self) -> str:
-        own = self.state["architecture"] | {"dtype": self.dtype}
-        return json.dumps(own | {"tuned_layers": own["layers"] - self.frozen_layers, "dropout": self.dropout})
+        base = self.state["architecture"] | {"dtype": self.dtype}
+        return json.dumps(base | {"tuned_layers": base["layers"] - self.frozen_layers, "dropout": self.dropout})

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError
 from lingtext.core.registry import Registry
 from lingtext.core.storage import write_json
+from lingtext.features.extractor import Matrix
 from lingtext.text.cells import not_a_formula
 
 _CHUNK = 1 << 20  # about how many values are turned into text at a time
@@ -25,16 +26,25 @@ _CHUNK = 1 << 20  # about how many values are turned into text at a time
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    matrix: csr_array  # float32; perhaps unsorted, perhaps read-only
+    """A feature matrix with its labels, as a `Format` receives it.
+
+    Attributes:
+        matrix: float32 [rows, columns]. Its indices may be unsorted, and its arrays may be read-only.
+        columns: The name of each column.
+        labels: [rows], positions in `classes`, or the target values in regression.
+        classes: The names of the classes, or None in regression.
+    """
+
+    matrix: csr_array
     columns: Sequence[str]
-    labels: np.ndarray  # positions in `classes`, or values in regression
+    labels: np.ndarray
     classes: list[str] | None
 
     @classmethod
     def of(
-        cls, matrix: Any, columns: Sequence[str], labels: np.ndarray, names: list[str], classes: list[str] | None
+        cls, matrix: Matrix, columns: Sequence[str], labels: np.ndarray, names: list[str], classes: list[str] | None
     ) -> "Table":
-        """From a dense or sparse matrix, and labels that are positions in `names`."""
+        """Builds a table from a dense or sparse matrix, and renumbers labels from positions in `names`."""
         if classes is not None:
             position = {name: i for i, name in enumerate(classes)}
             labels = np.array([position[name] for name in names], np.int32)[labels]
@@ -42,10 +52,27 @@ class Table:
 
 
 class Format:
-    suffix: ClassVar[str]  # with its dot
-    is_dense: ClassVar[bool] = False  # whether it spells out zeros
+    """A file format for exported features. A subclass sets `suffix` and defines `write`.
+
+    Attributes:
+        suffix: The ending of the file's name, with its dot.
+        is_dense: Whether the format writes out zeros, so that a wide matrix makes a huge file.
+    """
+
+    suffix: ClassVar[str]
+    is_dense: ClassVar[bool] = False
 
     def check(self, rows: int, blocks: Sequence[Block], limits: Mapping[str, int]) -> None:
+        """Checks, before anything is written, that the export is of a reasonable size.
+
+        Args:
+            rows: The number of rows to export.
+            blocks: The blocks to export, each with its `width`.
+            limits: The config's `limits` group.
+
+        Raises:
+            UserError: If a dense format would have more cells than `limits["dense_export_cells"]`.
+        """
         width = sum(block.width for block in blocks)
         if self.is_dense and rows * width > limits["dense_export_cells"]:
             raise UserError(
@@ -54,6 +81,12 @@ class Format:
             )
 
     def write(self, path: Path, table: Table) -> None:
+        """Writes one table.
+
+        Args:
+            path: The file to create.
+            table: The features and their labels.
+        """
         raise NotImplementedError
 
 
@@ -91,7 +124,7 @@ class Csv(Format):
 
 @FORMATS.register("arff.v1")
 class Arff(Format):
-    """Sparse rows. Each has its label, since one left out would mean the first class."""
+    """Weka's format, with sparse rows. Every row states its label, since an omitted one would mean the first class."""
 
     suffix = ".arff"
 
@@ -110,7 +143,7 @@ class Arff(Format):
 
 @FORMATS.register("libsvm.v1")
 class Libsvm(Format):
-    """Indices from 1. The label is the class's position, from 0, or the value."""
+    """LIBSVM's format, with indices from 1. The label is the class's position, from 0, or the target value."""
 
     suffix = ".libsvm"
 
@@ -159,7 +192,10 @@ def describe(path: Path, columns: Iterable[tuple[str, str, str]], classes: list[
 
 
 def in_chunks(table: Table, row_size: int = 0) -> Iterator[tuple[csr_array, np.ndarray]]:
-    """Sorted copies of a few rows at a time, with their labels. A row's size is by default the mean non-zeros."""
+    """Yields copies of a few rows at a time, with sorted indices, and their labels.
+
+    `row_size` is the number of values that a row takes to write. By default it is the mean number of non-zeros.
+    """
     count = len(table.labels)
     step = 1 + _CHUNK // (1 + (row_size or table.matrix.nnz // max(count, 1)))
     for start in range(0, count, step):
@@ -170,7 +206,7 @@ def in_chunks(table: Table, row_size: int = 0) -> Iterator[tuple[csr_array, np.n
 
 
 def _lines(rows: csr_array, prefixes: pa.Array) -> list[str]:
-    """For each row: prefix, value and comma for each non-zero. Arrow prints the shortest digits that read back."""
+    """Returns each row as text: a prefix, the value in its shortest exact form, and a comma for each non-zero."""
     cells = pc.binary_join_element_wise(prefixes, pc.cast(rows.data, pa.string()), ",", "")
     return pc.binary_join(pa.ListArray.from_arrays(rows.indptr.astype(np.int32), cells), "").to_pylist()
 
@@ -189,9 +225,10 @@ def _csv_line(cells: Sequence[str]) -> str:
 
 
 def _arff_quoted(name: str) -> str:
-    """With as few escapes as can be, since liac-arff leaves them in attribute names.
+    """Quotes a name with as few escapes as possible, since liac-arff does not undo them in attribute names.
 
-    It also strips every quote from a name's ends, which would make one name of `a:'` and `a:"`. Those go in octal.
+    liac-arff also strips all quotes from a name's ends, which would merge `a:'` and `a:"`, so those are escaped in
+    octal.
     """
     quote = '"' if "'" in name else "'"
     short = {"\\": r"\\", "\n": r"\n", "\r": r"\r", "\t": r"\t"}

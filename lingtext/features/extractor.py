@@ -1,113 +1,173 @@
-"""The feature protocol."""
+"""The base class of extractors, and their registry."""
 
 import dataclasses
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from collections.abc import Callable, Iterable, Sequence
+from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from lingtext.core.errors import UserError
 from lingtext.core.registry import Registry
 from lingtext.core.storage import State
+from lingtext.features.tools import Tools
 from lingtext.text.corpus import Corpus
+
+# A dense or sparse array.
+Matrix: TypeAlias = np.ndarray | sparse.sparray
+# Runs an encoder: from piece ids, int32 [texts, length] padded with -1, to float32 [texts, size].
+Embed = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclasses.dataclass
 class Extractor:
-    """Makes one block of features. Subclasses are dataclasses, whose fields are their config options.
+    """Turns tokenised texts into one block of features.
 
-    `kind` says what `transform` returns:
+    A subclass is a dataclass whose fields are its config options. It sets `kind`, defines `transform`, and either sets
+    `state["columns"]` in `fit` or overrides `columns`. Several threads may call `transform` at once.
 
-        "token"   float32 [tokens, columns], or int32 [tokens] of positions in `columns`
-        "dense"   float32 [texts, columns]
-        "sparse"  a SciPy sparse array [texts, columns]
-        "pieces"  int32 [texts, any length], for an encoder that is part of the network
-
-    Several threads may call `transform` at once.
+    Attributes:
+        kind: "token", "dense", "sparse" or "pieces". It says what `transform` returns.
+        text: A column of the data to read in place of the text.
+        state: All that `fit` learns, as arrays and JSON values. Only this is saved with a model.
     """
 
     kind: ClassVar[Literal["token", "dense", "sparse", "pieces"]]
 
-    # A column of the data to read in place of the text.
     text: str = dataclasses.field(default="", kw_only=True)
 
     def __post_init__(self) -> None:
-        # All that `fit` learns, as arrays and JSON values. It is what gets saved.
         self.state: State = {}
 
     def check(self) -> None:
-        """Raises UserError for options that cannot work. It runs before any data loads."""
+        """Checks the options, before any data is loaded.
+
+        Raises:
+            UserError: If the options cannot work.
+        """
 
     def needs(self) -> list[str]:
-        """What must be at hand. docs/plugins.md lists the needs.
+        """Returns the names of the tools and streams that the extractor uses, such as "lexicon:mpqa".
 
-        Each is computed once for all extractors. `fit` gets the tools, and what they found in a text is in
-        `corpus.annotations`.
+        docs/plugins.md lists them. Each is computed once for all extractors. `fit` gets the tools, and what they found
+        in the texts is in `corpus.annotations`.
         """
         return []
 
     def data_columns(self) -> Sequence[str]:
-        """The data's other columns that it reads from `corpus.columns`."""
+        """Returns the names of the data's other columns that the extractor reads from `corpus.columns`."""
         return ()
 
     def files(self) -> Sequence[str]:
-        """The files that `fit` reads. When one changes, the features are extracted again."""
+        """Returns the paths of the files that `fit` reads. When one changes, the features are extracted again."""
         return ()
 
-    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
-        """Learns from the training rows, which can be gone through more than once."""
+    def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
+        """Learns from the training rows, and keeps the result in `state`. By default it does nothing.
 
-    def transform(self, corpus: Corpus) -> Any:
+        Args:
+            shards: The training rows, with their labels. They can be iterated more than once.
+            tools: A mapping from each of `needs` to its tool, such as a lexicon, a tagger or word vectors.
+        """
+
+    def transform(self, corpus: Corpus) -> Matrix:
+        """Computes the block for some texts.
+
+        Args:
+            corpus: The tokenised texts.
+
+        Returns:
+            An array that depends on `kind`.
+
+            - "token": float32 [tokens, columns], or int32 [tokens] of positions in `columns`.
+            - "dense": float32 [texts, columns].
+            - "sparse": a SciPy sparse array [texts, columns].
+            - "pieces": int32 [texts, any length] of subword ids, for an encoder that is part of the network.
+        """
         raise NotImplementedError
 
     def extend(self, shards: Iterable[Corpus]) -> None:
-        """May add columns for new training rows. The old ones must keep their names and their meaning."""
+        """May add columns when a trained model goes on to new rows. Old columns must keep their names and meaning.
 
-    def by_word(self, corpus: Corpus) -> Any:
-        """[tokens, columns], dense or sparse: each token's part in its text's values. None if they have no parts."""
+        Args:
+            shards: The new training rows.
+        """
+
+    def by_word(self, corpus: Corpus) -> Matrix | None:
+        """Splits each text's values among its tokens, so that explanations can point at words.
+
+        Args:
+            corpus: The tokenised texts.
+
+        Returns:
+            A dense or sparse array [tokens, columns], whose sum over a text's tokens is that text's row of `transform`.
+                The default is None, for values that cannot be split.
+        """
         return None
 
-    def by_leaving_out(self, corpus: Corpus, encode: Any = None) -> Any:
-        """In place of `by_word`, where values have no parts: what they lose without each token, or None.
+    def by_leaving_out(self, corpus: Corpus, encode: Embed | None = None) -> Matrix | None:
+        """Measures how a text's values drop when each token is left out. Used if `by_word` returns None.
 
-        A block of pieces is given `encode`, which turns them into values.
+        Args:
+            corpus: The tokenised texts.
+            encode: For a "pieces" block, the function that turns piece ids into values.
+
+        Returns:
+            A dense or sparse array [tokens, columns]. The default is None, which attributes nothing to words.
         """
         return None
 
     @property
     def columns(self) -> Sequence[str]:
-        """A name for each column, once fitted."""
+        """The name of each column, once the extractor is fitted."""
         return self.state["columns"]
 
     def name_columns(self, columns: np.ndarray, corpus: Corpus) -> list[str]:
-        """The names of some columns, for explaining these texts."""
+        """Names some columns for an explanation. Override it if names depend on the texts, as with hashing.
+
+        Args:
+            columns: The positions of the columns.
+            corpus: The texts that are being explained.
+
+        Returns:
+            A name for each of the positions.
+        """
         names = self.columns
         return [names[column] for column in columns.tolist()]
 
     @property
     def width(self) -> int:
-        """For blocks so wide that their names are better not listed to be counted."""
+        """The number of columns. Override it if the block is too wide to list their names cheaply."""
         return len(self.columns)
 
     @property
     def architecture(self) -> str:
-        """For a block of pieces: see `Block`."""
+        """For a "pieces" block, the architecture of its encoder as JSON. Otherwise it is empty."""
         return ""
 
-    def starting_table(self, tools: Mapping[str, Any]) -> np.ndarray | None:
-        """For a block of ids: float32 [columns, size] to start its table from, NaN where rows are to be random."""
+    def starting_table(self, tools: Tools) -> np.ndarray | State | None:
+        """Gives the initial values of the embedding table for a block of ids.
+
+        Args:
+            tools: The same tools that `fit` got.
+
+        Returns:
+            float32 [columns, size], with NaN in the rows that should start at random, or None for a random table. A
+                "pieces" block returns the weights of its encoder.
+        """
         return None
 
 
 EXTRACTORS: Registry[Extractor] = Registry("extractor")
 
 
-def need_with(kind: str, **options: Any) -> str:
-    """The name of a need that has options. Extractors that give the same ones share the tool."""
+def need_with(kind: str, **options: str | int | Sequence[str]) -> str:
+    """Returns the name of a need that has options. Extractors that give the same options share one tool."""
     return f"{kind}:{json.dumps(options, sort_keys=True)}"
 
 
 def check_among(option: str, given: Sequence[str], known: Iterable[str]) -> None:
+    """Raises a UserError unless `given` holds one or more of the `known` values, with no repeats."""
     if not given or not set(given) <= set(known) or len(set(given)) < len(given):
         raise UserError(f"{option} is {', '.join(given)!r}, but must be from {', '.join(known)}, each at most once.")

@@ -1,6 +1,6 @@
 """Blocks that a small network learns from the labels, alone, and that are then frozen.
 
-Such a network all but knows its training rows by heart, so a head would trust the block too much. Those rows
+Such a network nearly memorises its training rows, so a head would trust the block too much. Those rows
 therefore get their values from *fold models*, which have not seen them. The fold models share the whole model's
 output layer, frozen, so that all their features mean the same.
 """
@@ -9,17 +9,17 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError
-from lingtext.core.storage import load_state
+from lingtext.core.storage import State, load_state
 from lingtext.features.backend import BackedExtractor, Recipe
 from lingtext.features.extractor import EXTRACTORS, Extractor
 from lingtext.features.ngrams import NgramBag
 from lingtext.features.sentiment import WordSentiment
+from lingtext.features.tools import Tools
 from lingtext.features.values import Features, scaled
 from lingtext.features.words import Words
 from lingtext.kernels.convolution import convolve_and_pool
@@ -28,6 +28,8 @@ from lingtext.text.corpus import Corpus
 
 @dataclasses.dataclass
 class Learned(BackedExtractor):
+    """The base class of blocks that are the hidden representation of a small supervised network."""
+
     kind = "dense"
     epochs: int = 5
     learning_rate: float = 0.1
@@ -35,19 +37,21 @@ class Learned(BackedExtractor):
     seed: int = 0
 
     def make_inputs(self) -> dict[str, Extractor]:
-        """The extractors that its network reads."""
+        """Returns new, unfitted extractors for the blocks that the network reads."""
         raise NotImplementedError
 
-    def settings(self) -> dict[str, Any]:
-        """Its network's config, by dotted key."""
+    def settings(self) -> dict[str, object]:
+        """Returns the network's config, by dotted key."""
         raise NotImplementedError
 
-    def represent(self, weights: dict[str, Any], features: Features) -> np.ndarray:
-        """float32 [texts, columns]"""
+    def represent(self, weights: State, features: Features) -> np.ndarray:
+        """Returns the network's representation of each text, float32 [texts, columns]."""
         raise NotImplementedError
 
-    def starting_tables(self, inputs: Mapping[str, Extractor], tools: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: extractor.starting_table(tools) for name, extractor in inputs.items()}
+    def starting_tables(self, inputs: Mapping[str, Extractor], tools: Tools) -> dict[str, np.ndarray | None]:
+        """Returns the initial embedding table of each input, or None for a random one."""
+        tables = {name: extractor.starting_table(tools) for name, extractor in inputs.items()}
+        return {name: table if isinstance(table, np.ndarray) else None for name, table in tables.items()}
 
     def check(self) -> None:
         if self.folds == 1 or self.epochs < 1 or not self.learning_rate > 0:
@@ -58,7 +62,7 @@ class Learned(BackedExtractor):
     def needs(self) -> list[str]:
         return [need for extractor in self.make_inputs().values() for need in extractor.needs()]
 
-    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
+    def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         inputs = self.make_inputs()
         for extractor in inputs.values():
             extractor.fit(shards, tools)
@@ -122,15 +126,15 @@ class FastText(Learned):
         orders = tuple(self.state.get("orders", self.orders))
         return {"bag": NgramBag(orders=orders, limit=self.buckets, values="mean")}
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         train = {"train.l2": 0.0, "train.batch_size": 128, "train.steps_per_call": 16}
         return train | {"model.blocks.bag": {"embedding": self.size}}
 
-    def starting_tables(self, inputs: Mapping[str, Extractor], tools: Mapping[str, Any]) -> dict[str, Any]:
-        """Zeros, so that what a fold model never saw counts for nothing, as an unknown n-gram does."""
+    def starting_tables(self, inputs: Mapping[str, Extractor], tools: Tools) -> dict[str, np.ndarray | None]:
+        """Starts from zeros, so that an n-gram that a fold model never saw adds nothing, like an unknown one."""
         return {"bag": np.zeros((inputs["bag"].width, self.size), np.float32)}
 
-    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
+    def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         if self.load:
             self.state = load_state(Path(self.load))
             return
@@ -138,7 +142,7 @@ class FastText(Learned):
         self.state["orders"] = self.orders
         del self.state["inputs"]["bag"]["names"]
 
-    def represent(self, weights: dict[str, Any], features: Features) -> np.ndarray:
+    def represent(self, weights: State, features: Features) -> np.ndarray:
         return features.matrix(self._blocks[0]) @ weights["tables"]["bag"]
 
     def by_word(self, corpus: Corpus) -> np.ndarray:
@@ -167,12 +171,12 @@ class PooledCnn(Learned):
     def make_inputs(self) -> dict[str, Extractor]:
         return {"words": Words(), **({"scores": WordSentiment(self.lexicons)} if self.lexicons else {})}
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         model = {"widths": self.widths, "filters": self.filters, "dropout": 0.5, "word_scaling": "rms"}
         size = {"vectors.size": self.state["size"]} if self.state["size"] else {}
         return size | {"train.batch_size": 50} | {f"model.{key}": value for key, value in model.items()}
 
-    def represent(self, weights: dict[str, Any], features: Features) -> np.ndarray:
+    def represent(self, weights: State, features: Features) -> np.ndarray:
         inputs = [weights["tables"]["words"][features.per_token["words"]]]
         if self.lexicons:
             inputs.append(scaled(features.per_token["scores"], weights["fixed"]["scalers"]["scores"]))

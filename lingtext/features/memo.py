@@ -1,4 +1,4 @@
-"""What a slow model made of each text, kept in the cache so that no run works it out twice."""
+"""Caches a slow model's output for each text, so that no run computes it twice."""
 
 import threading
 import uuid
@@ -11,26 +11,29 @@ from lingtext.core.progress import progress
 from lingtext.core.storage import load_state, save_state
 from lingtext.text.hashing import among
 
-# An interruption loses at most so many.
+# Rows are saved in parts of this size, so an interruption loses at most this many.
 _ROWS_IN_PART = 2000
 
 
 class Memo:
-    """Rows by the hash of their input. `key` must change whenever the model does."""
+    """A cache of a model's output rows, by the hash of their input. `key` must change whenever the model does."""
 
     def __init__(self, kind: str, key: str, title: str) -> None:
         self._folder, self._title, self._lock = cache_dir() / kind / key, title, threading.Lock()
         self._parts = list(filter(is_sound, sorted(self._folder.glob("*"))))
 
     def rows(self, hashes: np.ndarray, sizes: np.ndarray, compute: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """float32 [hashes, ...], for at least one. `compute` gets positions, of inputs whose `sizes` are alike."""
+        """Returns float32 [hashes, ...], a row for each of one or more inputs, computing those that are not cached.
+
+        `compute` gets positions in `hashes`. They come in order of `sizes`, so that its batches need little padding.
+        """
         wanted, first, spread = np.unique(hashes, return_index=True, return_inverse=True)
         found: list[tuple[np.ndarray, np.ndarray]] = []
-        with self._lock:  # the model uses every core as it is
+        with self._lock:  # one call of the model already uses every core
             for part in map(load_state, self._parts):
                 if (useful := among(part["hashes"], wanted)).any():
                     found.append((part["hashes"][useful], part["rows"][useful]))
-            missing = first[~np.isin(wanted, np.concatenate([wanted[:0], *(its for its, _ in found)]))]
+            missing = first[~np.isin(wanted, np.concatenate([wanted[:0], *(keys for keys, _ in found)]))]
             missing = missing[np.argsort(sizes[missing], kind="stable")]
             with progress(self._title, total=len(missing), unit="text") as bar:
                 for start in range(0, len(missing), _ROWS_IN_PART):

@@ -1,9 +1,8 @@
 """Bags of n-grams, over any stream of a text or over the characters of its words."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,23 +11,24 @@ from scipy import sparse
 from lingtext.core.errors import UserError
 from lingtext.core.parallel import in_parallel
 from lingtext.features.extractor import EXTRACTORS, Extractor, check_among, need_with
+from lingtext.features.tools import OutsideTexts, Tools, get_tool
 from lingtext.kernels.counting import count_buckets
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.ngrams import Counted, Ngrams, count_ngrams, find_ngrams, first_tokens, spell_ngrams, spelling_of
 
-# What `shrink` keeps between.
+# `shrink` keeps at least this many buckets, and above that aims at no more than this many buckets times classes.
 _FEWEST_BUCKETS, _MOST_WEIGHTS = 1 << 15, 1 << 25
 
 
 @dataclasses.dataclass
 class NgramCounter(Extractor):
-    """What the extractors that count n-grams share. An option for each order may be given once for all."""
+    """The base class of extractors that count n-grams. A per-order option may give one value for all orders."""
 
     of: str = "words"
     orders: tuple[int, ...] = (1, 2)
     min_count: tuple[int, ...] = (1,)
-    # The number of rows that `min_count` is meant for. With fewer it shrinks in step, but not below 2.
+    # The number of rows that `min_count` is meant for. With fewer rows it shrinks in proportion, but not below 2.
     min_count_rows: int = 0
 
     def check(self) -> None:
@@ -46,21 +46,21 @@ class NgramCounter(Extractor):
         return values * len(self.orders) if len(values) == 1 else values
 
     def _count(self, streams: Iterable[Corpus], in_words: bool = False) -> list[Counted]:
-        """For each order, the n-grams that pass its cutoff."""
+        """Returns, for each order, the n-grams that pass its cutoff. With `in_words`, they are of characters."""
         rows, tokens = np.sum([(len(stream), len(stream.ids)) for stream in streams], axis=0).tolist()
         share = min(1, rows / self.min_count_rows) if self.min_count_rows else 1
         cutoffs = [max(min(count, 2), round(count * share)) for count in self._for_each_order("min_count")]
         shards: Iterable[tuple[Corpus, np.ndarray | None]] = Reiterable(lambda stream: (stream, None), streams)
         if in_words:  # each word is spelt once, and counts as often as it occurs
-            shards = Reiterable(lambda s: (spelling_of(s), np.bincount(s.ids, minlength=len(s.types))), streams)
+            shards = Reiterable(_spelt_with_counts, streams)
 
         def count(order_and_cutoff: tuple[int, int]) -> Counted:
             counted = count_ngrams(shards, *order_and_cutoff, tokens, "" if in_words else " ")
-            # The order of a table of types is an accident of sharding.
+            # The order of word types depends on the sharding, so character n-grams are sorted by hash.
             return counted.take(np.argsort(counted.keys)) if in_words else counted
 
         counted = list(in_parallel(count, zip(self.orders, cutoffs, strict=True)))
-        if not any(len(each.keys) for each in counted):
+        if not any(len(ngrams.keys) for ngrams in counted):
             raise UserError(
                 f"no n-gram is left with orders={self.orders} and min_count={self.min_count}. Lower one of them."
             )
@@ -74,8 +74,8 @@ class NgramBag(NgramCounter):
 
     kind = "sparse"
     values: str = "tfidf"
-    limit: int = 0  # keeps only so many, the most frequent
-    buckets: tuple[int, ...] = (0,)  # hashes each order into so many columns; one number is shared by all
+    limit: int = 0  # keeps only this many n-grams, the most frequent, unless 0
+    buckets: tuple[int, ...] = (0,)  # hashes each order into this many columns; with one number, all share them
     shrink: bool = False  # takes fewer buckets for few n-grams or many classes
     signed: bool = False  # half of the hashed n-grams count as -1, so that collisions tend to cancel
     decimals: int = 0  # rounds the values, unless 0
@@ -96,27 +96,28 @@ class NgramBag(NgramCounter):
         stream = self.texts_of or self.of
         return [self.of, *([need_with("texts", texts=self.texts, of=stream)] if self.texts else [])]
 
-    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
+    def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         streams = Reiterable(lambda corpus: corpus.stream(self.of), shards)
         if self.shrink and any(self.buckets):
             self.state["buckets"] = self._shrunk(shards)
         if not any(self.buckets) or max(self.min_count) > 1 or self.limit:
-            counted = self._count(tools[self.needs()[1]] if self.texts else streams, self._in_words)
+            source = get_tool(tools, self.needs()[1], OutsideTexts).shards if self.texts else streams
+            counted = self._count(source, self._in_words)
             if self.limit:
-                counts = np.concatenate([each.counts for each in counted])
+                counts = np.concatenate([ngrams.counts for ngrams in counted])
                 keep = np.zeros(len(counts), bool)
                 keep[np.argsort(-counts, kind="stable")[: self.limit]] = True
-                cuts = np.cumsum([len(each.keys) for each in counted])[:-1]
+                cuts = np.cumsum([len(ngrams.keys) for ngrams in counted])[:-1]
                 counted = list(map(Counted.take, counted, map(np.flatnonzero, np.split(keep, cuts))))
-            self.state["keys"] = [each.keys for each in counted]
+            self.state["keys"] = [ngrams.keys for ngrams in counted]
             if not any(self.buckets):
-                self.state["names"] = pa.concat_arrays([each.names for each in counted])
+                self.state["names"] = pa.concat_arrays([ngrams.names for ngrams in counted])
         if self.values == "tfidf":
-            rows, holders = 0, np.zeros(self.width)
+            rows, document_frequency = 0, np.zeros(self.width)
             for counts in in_parallel(self._counts, streams):
                 rows += counts.shape[0]
-                holders += np.bincount(counts.indices, minlength=self.width)
-            self.state["idf"] = (np.log((1 + rows) / (1 + holders)) + 1).astype(np.float32)
+                document_frequency += np.bincount(counts.indices, minlength=self.width)
+            self.state["idf"] = (np.log((1 + rows) / (1 + document_frequency)) + 1).astype(np.float32)
 
     def transform(self, corpus: Corpus) -> sparse.csr_array:
         stream = corpus.stream(self.of)
@@ -148,7 +149,10 @@ class NgramBag(NgramCounter):
         except UserError:  # no n-gram passes the cutoff
             return
         old, new = self.state, fresh.state
-        keys = [np.concatenate([a, b[~np.isin(b, a)]]) for a, b in zip(old["keys"], new["keys"], strict=True)]
+        keys = [
+            np.concatenate([known, seen[~np.isin(seen, known)]])
+            for known, seen in zip(old["keys"], new["keys"], strict=True)
+        ]
         # Where each column comes from, among the old ones and then the fresh ones.
         before, flat = HashIndex(np.concatenate(old["keys"])).find(np.concatenate(keys)), np.concatenate(keys)
         sources = np.where(before >= 0, before, self.width + HashIndex(np.concatenate(new["keys"])).find(flat))
@@ -158,7 +162,7 @@ class NgramBag(NgramCounter):
         vars(self).pop("_indexes", None)
 
     def keep_columns(self, columns: np.ndarray) -> None:
-        """Cuts the vocabulary down to these, which ascend."""
+        """Cuts the vocabulary down to these columns, which must be in ascending order."""
         kept = np.isin(np.arange(self.width), columns)
         parts = np.split(kept, np.cumsum([len(keys) for keys in self.state["keys"]])[:-1])
         self.state["keys"] = [keys[part] for keys, part in zip(self.state["keys"], parts, strict=True)]
@@ -198,7 +202,7 @@ class NgramBag(NgramCounter):
         return [f"{title} {i}" for title, size in zip(titles, self._buckets, strict=True) for i in range(size)]
 
     def name_columns(self, columns: np.ndarray, corpus: Corpus) -> list[str]:
-        """A bucket goes by the first of the corpus's n-grams that falls into it."""
+        """Names a bucket after the first n-gram of the corpus that falls into it."""
         if "names" in self.state:
             return self.state["names"].take(columns).to_pylist()
         stream = corpus.stream(self.of)
@@ -211,12 +215,12 @@ class NgramBag(NgramCounter):
 
     @property
     def is_hashed_plainly(self) -> bool:
-        """Whether `count_buckets` alone gives its counts."""
+        """Whether the fast kernel `count_buckets` applies: hashed token n-grams, with no cutoff, sign or rounding."""
         return any(self.buckets) and not ("keys" in self.state or self.signed or self.decimals or self._in_words)
 
     @property
     def layout(self) -> np.ndarray:
-        """[orders, 3]: each order, its first column, and its number of buckets."""
+        """Each n-gram order with its first column and its number of buckets, [orders, 3]."""
         sizes = np.array(self._buckets)
         return np.stack(np.broadcast_arrays(self.orders, sizes.cumsum() - sizes, sizes), axis=1)
 
@@ -225,13 +229,14 @@ class NgramBag(NgramCounter):
         return self.state.get("buckets", self.buckets)
 
     def _shrunk(self, shards: Iterable[Corpus]) -> list[int]:
+        """Returns the bucket counts, lowered to suit the number of tokens and of classes."""
         tokens = classes = 1
         for corpus in shards:
             tokens += len(corpus.stream(self.of).ids)
             if corpus.labels is not None and corpus.labels.dtype.kind == "i":
                 classes = max(classes, *corpus.labels.shape[1:], int(corpus.labels.max(initial=0)) + 1)
-        most = min(4 << (tokens * len(self.orders)).bit_length(), _MOST_WEIGHTS >> (classes - 1).bit_length())
-        return [min(size, max(most, _FEWEST_BUCKETS)) for size in self.buckets]
+        enough = min(4 << (tokens * len(self.orders)).bit_length(), _MOST_WEIGHTS >> (classes - 1).bit_length())
+        return [min(size, max(enough, _FEWEST_BUCKETS)) for size in self.buckets]
 
     def _hashed(self, stream: Corpus, unit: bool = False) -> sparse.csr_array:
         arrays = count_buckets(stream.hashes[stream.ids], stream.offsets, self.layout, unit)
@@ -242,7 +247,7 @@ class NgramBag(NgramCounter):
         return [HashIndex(keys) for keys in self.state["keys"]]
 
     def _occurrences(self, units: Corpus) -> Iterator[tuple[int, Ngrams, np.ndarray, np.ndarray]]:
-        """For each order: its n-grams, their columns, and what each counts for, which is 0 if it is unknown."""
+        """Yields each order with its n-grams, their columns and their weights: 1, -1 if signed, or 0 if unknown."""
         first = 0
         for i, order in enumerate(self.orders):
             ngrams, buckets = find_ngrams(units, order), int(self.layout[i, 2])
@@ -258,7 +263,7 @@ class NgramBag(NgramCounter):
                 first += buckets or len(self.state["keys"][i])
 
     def _counts(self, stream: Corpus, of_types: bool = False) -> sparse.csr_array:
-        """[texts, width], or for characters [types, width] if asked."""
+        """Returns counts [texts, width]. For character n-grams, `of_types` gives [types, width] instead."""
         if self.is_hashed_plainly and self.values != "per_distinct":
             return self._hashed(stream)
         total = None
@@ -287,8 +292,12 @@ class CharacterNgramBag(NgramBag):
         check_among("values", [self.values], ("count", "binary", "tfidf", "unit", "mean"))
 
 
+def _spelt_with_counts(stream: Corpus) -> tuple[Corpus, np.ndarray]:
+    return spelling_of(stream), np.bincount(stream.ids, minlength=len(stream.types))
+
+
 def count_distinct(ngrams: Ngrams) -> np.ndarray:
-    """[texts]"""
+    """Returns the number of distinct n-grams in each text."""
     numbered = pa.array(ngrams.hashes).dictionary_encode()
     ones = np.ones(len(numbered), np.float32)
     return np.diff(_tally(numbered.indices.to_numpy(), ones, ngrams.offsets, len(numbered.dictionary)).indptr)

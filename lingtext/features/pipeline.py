@@ -15,20 +15,21 @@ from scipy import sparse
 from lingtext.core.errors import UserError, naming
 from lingtext.core.parallel import in_parallel
 from lingtext.core.settings import Options, TextSettings
-from lingtext.core.storage import are_alike, load_state, read_json, save_state, write_json
+from lingtext.core.storage import State, are_alike, load_state, read_json, save_state, write_json
 from lingtext.features.backend import BackedExtractor, BlockBackend
-from lingtext.features.extractor import EXTRACTORS, Extractor
-from lingtext.features.surprisal import Scorer
+from lingtext.features.extractor import EXTRACTORS, Extractor, Matrix
+from lingtext.features.tools import Tool, Tools
 from lingtext.text import streams
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.lexicon import MEAN_PREFIX, Lexicon
 from lingtext.text.negation import Negation
 from lingtext.text.perceptron import Perceptron
+from lingtext.text.scorer import Scorer
 from lingtext.text.tagger import TAGGERS
 from lingtext.text.tokenizers import tokenizer_for
 
-# The tools that annotate texts, and so are saved with a model: how each comes back from its name and state.
-_ANNOTATORS: dict[str, Callable[[str, Any], Any]] = {
+# The tools that annotate texts, and so are saved with a model. Each function restores one from its name and state.
+_ANNOTATORS: dict[str, Callable[[str, State], Tool]] = {
     "lexicon": lambda name, state: Lexicon(state, name.startswith(MEAN_PREFIX)),
     "negation": lambda name, state: Negation(),
     "language_model": lambda name, state: Scorer(**state),
@@ -38,6 +39,8 @@ _TOKENS_WORTH_THREADS = 20_000
 
 
 class Pipeline:
+    """Turns texts into blocks of features: `read` tokenises them, and `transform` runs the extractors."""
+
     def __init__(
         self, text: TextSettings, features: Mapping[str, Options], backend: BlockBackend | None = None
     ) -> None:
@@ -50,43 +53,44 @@ class Pipeline:
         self._needs: dict[str, dict[str, None]] = {"": {}}
         self.needs_of: dict[str, list[str]] = {}  # by block
         for name in sorted(features):
-            options: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in features[name].items()}
-            self.extractors[name] = extractor = EXTRACTORS[options.pop("extractor")](**options)
+            self.extractors[name] = extractor = _build_extractor(features[name])
             if backend and isinstance(extractor, BackedExtractor):
                 extractor.use(backend)
             with _naming(name, extractor):
                 extractor.check()
                 if extractor.text and extractor.kind == "token":
                     raise UserError("a token block reads the text itself, so it cannot have the option text.")
-                self.needs_of[name] = needs = [each for need in extractor.needs() for each in _with_its_own(need)]
+                needs = [need for asked in extractor.needs() for need in _with_prerequisites(asked)]
+            self.needs_of[name] = needs
             self._needs.setdefault(extractor.text, {}).update(dict.fromkeys(needs))
         self.needs = list(dict.fromkeys(need for needs in self._needs.values() for need in needs))
         self.annotators: dict[str, Any] = {}
 
-        columns = [column for each in self.extractors.values() for column in (each.text, *each.data_columns())]
+        extractors = self.extractors.values()
+        columns = [column for extractor in extractors for column in (extractor.text, *extractor.data_columns())]
         columns += [need.removeprefix("column:") for need in self.needs if need.startswith("column:")]
         self.data_columns = tuple(sorted(set(columns) - {""}))
 
-    def equip(self, tools: Mapping[str, Any]) -> None:
-        """Takes the annotators among these tools. `read` needs the taggers."""
+    def equip(self, tools: Tools) -> None:
+        """Keeps those of the tools that annotate texts. Any taggers must be given before `read` is called."""
         self.annotators |= {need: tool for need, tool in tools.items() if need.partition(":")[0] in _ANNOTATORS}
 
     def read(self, texts: Sequence[str], columns: Mapping[str, Sequence[str]] | None = None) -> Corpus:
-        """Tokenises, tags and lemmatises."""
+        """Tokenises texts, and adds the streams and the other columns that the extractors need."""
         cells = {name: pa.array((columns or {})[name], pa.string()) for name in self.data_columns}
         read = {}
         for column, needs in self._needs.items():
             corpus = self.tokenizer(cells[column] if column else texts).with_(columns=cells)
             if "raw_text" in needs:
                 corpus.texts = cells[column] if column else pa.array(texts, pa.string())
-            corpus.hashes  # noqa: B018  (worked out now, so that every copy has them)
+            corpus.hashes  # noqa: B018  (computed now, so that every copy shares them)
             read[column] = streams.add_streams(corpus, needs, self.annotators)
         corpus = read.pop("")
         corpus.annotations |= {f"text:{column}": other for column, other in read.items()}
         return corpus
 
-    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
-        """`shards` are training rows from `read`."""
+    def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
+        """Fits every extractor on shards of training rows from `read`."""
         self.equip(tools)
 
         def fit_one(name: str) -> None:
@@ -97,34 +101,39 @@ class Pipeline:
         list(in_parallel(fit_one, self.extractors))
 
     def extend(self, shards: Iterable[Corpus]) -> None:
-        """In place of `fit`, for a trained model that goes on to new rows."""
+        """Lets fitted extractors add columns for new training rows."""
         for extractor in self.extractors.values():
             extractor.extend(Reiterable(functools.partial(self._view, column=extractor.text), shards))
 
     def transform(self, corpus: Corpus) -> dict[str, Any]:
-        """Every block, by name, of a corpus from `read`."""
-        each: Any = in_parallel if len(corpus.ids) > _TOKENS_WORTH_THREADS and len(self.extractors) > 1 else map
+        """Returns every block, by name, for a corpus from `read`. Each is a NumPy array, or a CSR array if sparse."""
+        use_threads = len(corpus.ids) > _TOKENS_WORTH_THREADS and len(self.extractors) > 1
+        map_over: Callable[..., Iterable[Matrix]] = in_parallel if use_threads else map
         views = {column: self._view(corpus, column) for column in self._needs}
         wanted = [(column, need) for column, needs in self._needs.items() for need in needs if need in self.annotators]
-        list(each(lambda pair: views[pair[0]].annotations[pair[1]], wanted))
+        # Annotating first keeps two extractors from computing the same annotation at once.
+        list(map_over(lambda pair: views[pair[0]].annotations[pair[1]], wanted))
 
-        def transform_one(name: str) -> Any:
+        def transform_one(name: str) -> Matrix:
             extractor = self.extractors[name]
             with _naming(name, extractor):
                 return _checked(extractor, views[extractor.text])
 
-        return dict(zip(self.extractors, each(transform_one, self.extractors), strict=True))
+        return dict(zip(self.extractors, map_over(transform_one, self.extractors), strict=True))
 
     def _view(self, corpus: Corpus, column: str) -> Corpus:
-        own = corpus.view(column)
-        return own.with_(annotations=_Annotations(own, self.annotators))
+        view = corpus.view(column)
+        return view.with_(annotations=_Annotations(view, self.annotators))
 
     def is_like(self, other: Pipeline) -> bool:
-        """Whether two loaded pipelines of one config have learnt the same."""
-        states = [[each.tokenizer.state, *(e.state for e in each.extractors.values())] for each in (self, other)]
-        return are_alike(*states)
+        """Returns whether two loaded pipelines of one config have learnt the same state, apart from rounding."""
+        return are_alike(self._states(), other._states())
+
+    def _states(self) -> list[State]:
+        return [self.tokenizer.state, *(extractor.state for extractor in self.extractors.values())]
 
     def save(self, folder: Path) -> None:
+        """Writes the settings, the tokenizer, the annotators and the extractors into a new folder."""
         folder.mkdir(parents=True)
         write_json(folder / "pipeline.json", self.settings | {"tools": list(self.annotators)})
         save_state(folder / "tokenizer", self.tokenizer.state)
@@ -136,7 +145,7 @@ class Pipeline:
 
     @classmethod
     def load(cls, folder: Path, blocks: Sequence[str] = (), backend: BlockBackend | None = None) -> Pipeline:
-        """With only these blocks, or with all."""
+        """Loads a saved pipeline, with only the extractors of `blocks` if any are named."""
         saved = read_json(folder / "pipeline.json")
         features = {name: saved["features"][name] for name in blocks or saved["features"]}
         pipeline = cls(TextSettings(**saved["text"]), features, backend)
@@ -151,20 +160,26 @@ class Pipeline:
 
 
 class _Annotations(dict):
-    """A corpus's streams, and what each other annotator finds, once it is asked for."""
+    """A corpus's annotations, which computes a missing one when it is first looked up."""
 
     def __init__(self, corpus: Corpus, annotators: Mapping[str, Any]) -> None:
         super().__init__(corpus.annotations)
         self._corpus, self._annotators = corpus, annotators
 
-    def __missing__(self, need: str) -> Any:
+    def __missing__(self, need: str) -> np.ndarray | Corpus:
         if need not in self._annotators:
             raise UserError(f"it reads {need!r}, which is not among its needs.")
         self[need] = self._annotators[need].annotate(self._corpus)
         return self[need]
 
 
-def _with_its_own(need: str) -> list[str]:
+def _build_extractor(block: Options) -> Extractor:
+    """Builds the extractor that a block's options name. Lists, as JSON has them, become tuples."""
+    options: State = {key: tuple(value) if isinstance(value, list) else value for key, value in block.items()}
+    return EXTRACTORS[options.pop("extractor")](**options)
+
+
+def _with_prerequisites(need: str) -> list[str]:
     return streams.needs_of(need) if need.partition(":")[0] in ("words", *streams.KINDS) else [need]
 
 
@@ -172,15 +187,15 @@ def _naming(name: str, extractor: Extractor) -> AbstractContextManager[None]:
     return naming(f"features.{name} ({EXTRACTORS.name_of(type(extractor))})")
 
 
-def _checked(extractor: Extractor, corpus: Corpus) -> Any:
-    """The extractor's block in the store's types. A plug-in's slip must not become silently wrong numbers."""
+def _checked(extractor: Extractor, corpus: Corpus) -> Matrix:
+    """Runs an extractor and checks its block, so that a plug-in's mistake cannot become silently wrong numbers."""
     block = extractor.transform(corpus)
     if extractor.kind == "pieces":
         return block
     if extractor.kind == "sparse":
         block = sparse.csr_array(block, dtype=np.float32)
     else:
-        block = block.toarray() if sparse.issparse(block) else np.asarray(block)
+        block = sparse.csr_array(block).toarray() if sparse.issparse(block) else np.asarray(block)
     if extractor.kind == "token" and block.shape == corpus.ids.shape and block.dtype.kind in "iu":
         if len(block) and not 0 <= block.min() <= block.max() < extractor.width:
             raise UserError(f"its ids must be from 0 to {extractor.width - 1}.")

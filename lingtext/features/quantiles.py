@@ -1,15 +1,15 @@
 """How common a text's n-grams are."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from lingtext.core.errors import UserError
 from lingtext.features.extractor import EXTRACTORS
 from lingtext.features.ngrams import NgramCounter
+from lingtext.features.tools import Tools
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.ngrams import find_ngrams
@@ -18,7 +18,7 @@ from lingtext.text.ngrams import find_ngrams
 @EXTRACTORS.register("quantiles.v1")
 @dataclasses.dataclass
 class Quantiles(NgramCounter):
-    """For each order: the share of a text's n-grams in each frequency band of train, and the share in none."""
+    """For each order, the share of a text's n-grams in each band of training frequency, and the share unknown."""
 
     kind = "dense"
     orders: tuple[int, ...] = (1,)
@@ -30,7 +30,7 @@ class Quantiles(NgramCounter):
         if self.quantiles < 1:
             raise UserError("quantiles must be at least 1.")
 
-    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
+    def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         self.state = {"keys": [], "ends": [], "columns": []}
         streams = Reiterable(lambda corpus: corpus.stream(self.of), shards)
         for order, counted in zip(self.orders, self._count(streams), strict=True):

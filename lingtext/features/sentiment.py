@@ -1,9 +1,8 @@
 """lingCNN's linguistic features, for words (its matrix Q) and for sentences."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numba
 import numpy as np
@@ -11,16 +10,18 @@ import regex
 
 from lingtext.core.errors import UserError
 from lingtext.features.extractor import EXTRACTORS, Extractor
+from lingtext.features.tools import Tools, get_tool
 from lingtext.text.corpus import Corpus
-from lingtext.text.lexicon import COLUMNS, LISTED, MEAN_PREFIX, UNIGRAM
+from lingtext.text.lexicon import COLUMNS, LISTED, MEAN_PREFIX, UNIGRAM, Lexicon
 from lingtext.text.patterns import Kind
+from lingtext.text.tagger import Tagger
 
 PAPER_LEXICONS = ("mpqa", "opinion", "nrc_emotion", "sentiment140", "hashtag")
 _ELONGATED = regex.compile(r"(\p{L})\1\1")
 
 
 def _title(lexicon: str) -> str:
-    """A lexicon's name in column names: for a file, without its folders."""
+    """Returns a lexicon's name as column names show it: a file's name loses its folders."""
     return Path(lexicon).name
 
 
@@ -39,9 +40,11 @@ class WordSentiment(Extractor):
     def needs(self) -> list[str]:
         return [*(self._need_prefix + name for name in self.lexicons), "negation"]
 
-    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
-        taken = [tools[self._need_prefix + name].word_columns for name in self.lexicons]
-        names = [f"{_title(name)} {COLUMNS[i]}" for name, own in zip(self.lexicons, taken, strict=True) for i in own]
+    def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
+        taken = [get_tool(tools, self._need_prefix + name, Lexicon).word_columns for name in self.lexicons]
+        names = [
+            f"{_title(name)} {COLUMNS[i]}" for name, columns in zip(self.lexicons, taken, strict=True) for i in columns
+        ]
         self.state = {"taken": taken, "columns": [*names, "negated"]}
 
     def transform(self, corpus: Corpus) -> np.ndarray:
@@ -59,7 +62,7 @@ class BoundedWordSentiment(WordSentiment):
     """
 
     _need_prefix = f"lexicon:{MEAN_PREFIX}"
-    limit: float = 1.0  # on the size of a score
+    limit: float = 1.0  # the largest absolute value of a score
 
     def check(self) -> None:
         if not self.limit >= 1:
@@ -92,8 +95,8 @@ class SentenceCounts(Extractor):
         else:
             emoticon = np.isin(corpus.kinds, (Kind.EMOTICON, Kind.EMOJI))[corpus.ids]
         ids, negated = corpus.ids, corpus.annotations["negation"]
-        marks = [corpus.is_capitals[ids], elongated[ids], emoticon, corpus.is_run[ids], negated]
-        return np.column_stack([corpus.sum_by_text(mark) for mark in marks])
+        flags = [corpus.is_capitals[ids], elongated[ids], emoticon, corpus.is_run[ids], negated]
+        return np.column_stack([corpus.sum_by_text(flag) for flag in flags])
 
 
 @EXTRACTORS.register("sentence_sentiment.v1")
@@ -113,8 +116,8 @@ class SentenceSentiment(Extractor):
         tags = [f"tags:{self.tagger}"] if self.tagger else []
         return [*(self._need_prefix + name for name in self.lexicons), *tags]
 
-    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
-        tags = tools[f"tags:{self.tagger}"].tags if self.tagger else []
+    def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
+        tags = get_tool(tools, f"tags:{self.tagger}", Tagger).tags if self.tagger else []
         groups = ["all", "hashtags", "capitals", *(f"tag {tag}" for tag in tags)]
         groups += ["positive words", "negative words"] if self._by_polarity else []
         self.state["groups"] = len(groups)
@@ -152,7 +155,10 @@ class PolarSentenceSentiment(SentenceSentiment):
 
 @numba.njit(cache=True, nogil=True)
 def _summarise(out: np.ndarray, found: np.ndarray, groups: np.ndarray, rows: np.ndarray, by_polarity: bool) -> None:
-    """Fills `out` [texts, groups, 4] from the tokens that the lexicon lists. Any polarities are the last two groups."""
+    """Fills `out` [texts, groups, 4] with the count, sum, maximum and last score of the tokens in a lexicon.
+
+    With `by_polarity`, the last two groups are the positive and the negative words.
+    """
     for token in range(len(rows)):
         if found[token, LISTED]:
             text, score = rows[token], found[token, UNIGRAM]

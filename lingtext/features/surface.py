@@ -23,7 +23,7 @@ _FUNCTION = (
 @EXTRACTORS.register("surface.v1")
 @dataclasses.dataclass
 class Surface(Extractor):
-    """Length in tokens, mean word length, syllables a token, and distinct words a token."""
+    """Length in tokens, mean word length, syllables per token, and the type-token ratio."""
 
     kind = "dense"
     statistics: tuple[str, ...] = ("length", "word_length", "syllable_ratio", "type_token_ratio")
@@ -41,7 +41,7 @@ class Surface(Extractor):
     def transform(self, corpus: Corpus) -> np.ndarray:
         vowels = "".join(f"\\x{{{ord(letter):x}}}" for letter in self.vowels)
         syllables = f"[{vowels}][^{vowels}]"
-        ways = {
+        formulas = {
             "length": lambda: corpus.lengths,
             "word_length": lambda: corpus.mean_by_text(pc.utf8_length(corpus.types).to_numpy()[corpus.ids]),
             "syllable_ratio": lambda: corpus.mean_by_text(
@@ -49,7 +49,7 @@ class Surface(Extractor):
             ),
             "type_token_ratio": lambda: count_distinct(find_ngrams(corpus, 1)) / corpus.lengths.clip(1),
         }
-        return np.column_stack([ways[name]() for name in self.statistics]).astype(np.float32)
+        return np.column_stack([formulas[name]() for name in self.statistics]).astype(np.float32)
 
 
 @EXTRACTORS.register("lexical.v1")

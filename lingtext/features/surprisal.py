@@ -1,54 +1,17 @@
 """How surprising a text is to a language model."""
 
-from __future__ import annotations
-
 import dataclasses
-from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from lingtext.core.errors import UserError
-from lingtext.core.parallel import in_parallel
-from lingtext.core.storage import State
 from lingtext.features.extractor import EXTRACTORS, Extractor, check_among, need_with
-from lingtext.text.corpus import Corpus, Reiterable
-from lingtext.text.kneser_ney import estimate
-from lingtext.text.language_model import LanguageModel
+from lingtext.text.corpus import Corpus
 
 _STATISTICS = (
     *("log_probability", "log2_probability", "perplexity", "word_perplexity"),
     *("surprisal", "surprisal_variance", "cumulative_variance"),
 )
-
-
-class Scorer:
-    """The tool for a `language_model` need: a model, and the stream that it scores."""
-
-    def __init__(self, of: str, model: State, fold_models: Sequence[LanguageModel] = ()) -> None:
-        """Fold model k has seen no training row of fold k. Those are not saved."""
-        self.of, self.model, self.fold_models = of, LanguageModel(model), fold_models
-
-    @classmethod
-    def fit(cls, shards: Iterable[Corpus], of: str, order: int, min_count: int, folds: int) -> Scorer:
-        def without(fold: int) -> LanguageModel:
-            kept = Reiterable(lambda corpus: corpus.stream(of).select(corpus.folds(folds) != fold), shards)
-            return estimate(kept, order, min_count, quiet=fold >= 0)
-
-        whole, *fold_models = in_parallel(without, range(-1, folds))
-        return cls(of, whole.state(), fold_models)
-
-    def annotate(self, corpus: Corpus) -> np.ndarray:
-        """float32 [tokens + texts], as `LanguageModel.score` gives."""
-        stream = corpus.stream(self.of)
-        if not (corpus.is_training and self.fold_models):
-            return self.model.score(stream)
-        scores, folds = np.empty(len(stream.ids) + len(stream), np.float32), corpus.folds(len(self.fold_models))
-        for fold, model in enumerate(self.fold_models):
-            scores[np.repeat(folds == fold, stream.lengths + 1)] = model.score(stream.select(folds == fold))
-        return scores
-
-    def state(self) -> State:
-        return {"of": self.of, "model": self.model.state()}
 
 
 @EXTRACTORS.register("language_model.v1")
@@ -94,7 +57,7 @@ class Surprisal(Extractor):
             return np.bincount(rows, deviations**2, len(corpus)) / sizes
 
         # An ARPA file without `<unk>` scores it at -100, whose perplexity would overflow.
-        ways = {
+        formulas = {
             "log_probability": lambda: total,
             "log2_probability": lambda: total * np.log2(10),
             "perplexity": lambda: 10 ** (-total / sizes).clip(max=30),
@@ -103,4 +66,4 @@ class Surprisal(Extractor):
             "surprisal_variance": lambda: variance(scores * np.log2(10)),
             "cumulative_variance": lambda: variance(np.cumsum(scores)),
         }
-        return np.column_stack([ways[name]() for name in self.statistics]).astype(np.float32)
+        return np.column_stack([formulas[name]() for name in self.statistics]).astype(np.float32)

@@ -1,4 +1,4 @@
-"""The blocks of many texts: as arrays, and as matrices."""
+"""Holds the blocks of many texts as flat arrays, and turns them into matrices."""
 
 from __future__ import annotations
 
@@ -11,38 +11,44 @@ from scipy import sparse
 
 from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError
-from lingtext.features.extractor import Extractor
+from lingtext.features.extractor import Extractor, Matrix
 
 
 class Ragged(NamedTuple):
-    """A sparse block, by rows."""
+    """A sparse block, as the three arrays of a CSR matrix."""
 
-    offsets: Any  # int64 [texts + 1]
-    ids: Any  # int32 [non-zeros]
-    values: Any  # float32 [non-zeros]
+    offsets: np.ndarray  # int64 [texts + 1]
+    ids: np.ndarray  # int32 [non-zeros]
+    values: np.ndarray  # float32 [non-zeros]
 
 
 class Features(NamedTuple):
-    """The blocks of many texts, unpadded."""
+    """The blocks of many texts, unpadded. A feed that keeps them on a device has JAX arrays in the same fields."""
 
-    starts: Any  # [texts]: where each text begins in the token blocks
-    lengths: Any  # int32 [texts]
-    labels: Any  # int32 [texts], or float32 in regression, or int8 [texts, classes] for several labels
-    weights: Any  # float32 [texts], with a mean of 1
-    per_token: dict[str, Any]  # [tokens, ...]
-    per_text: dict[str, Any]  # [texts, ...]: float32 values, or int32 pieces
+    starts: np.ndarray  # [texts]: where each text begins in the token blocks
+    lengths: np.ndarray  # int32 [texts]
+    labels: np.ndarray  # int32 [texts], or float32 in regression, or int8 [texts, classes] for several labels
+    weights: np.ndarray  # float32 [texts], with a mean of 1
+    per_token: dict[str, np.ndarray]  # [tokens, ...]
+    per_text: dict[str, np.ndarray]  # [texts, ...]: float32 values, or int32 pieces
     bags: dict[str, Ragged]
 
     @classmethod
     def of(
-        cls, blocks: Sequence[Block], values: Mapping[str, Any], lengths: np.ndarray, labels: np.ndarray | None = None
+        cls,
+        blocks: Sequence[Block],
+        values: Mapping[str, Matrix | Ragged],
+        lengths: np.ndarray,
+        labels: np.ndarray | None = None,
     ) -> Features:
-        def of_kind(*kinds: str) -> dict[str, Any]:
+        """Sorts the blocks' values by kind. Every text gets a weight of 1, and the label 0 if none is given."""
+
+        def of_kind(*kinds: str) -> dict[str, Any]:  # a block's kind decides the type of its values
             return {block.name: values[block.name] for block in blocks if block.kind in kinds}
 
         bags = {
-            name: each if isinstance(each, Ragged) else Ragged(each.indptr.astype(np.int64), each.indices, each.data)
-            for name, each in of_kind("sparse").items()
+            name: rows if isinstance(rows, Ragged) else Ragged(rows.indptr.astype(np.int64), rows.indices, rows.data)
+            for name, rows in of_kind("sparse").items()
         }
         labels = np.zeros(len(lengths), np.int32) if labels is None else labels
         starts = np.cumsum(lengths, dtype=np.int64) - lengths
@@ -57,22 +63,25 @@ class Features(NamedTuple):
         )
 
     @property
-    def pieces(self) -> dict[str, Any]:
+    def pieces(self) -> dict[str, np.ndarray]:
+        """The blocks of subword ids, by name."""
         return {name: array for name, array in self.per_text.items() if array.dtype.kind == "i"}
 
     def spans(self) -> np.ndarray:
-        """[texts]: the length that a batch must have to hold each one's tokens and pieces."""
+        """Returns [texts], the padded length that a batch needs to hold each text's tokens and pieces."""
         return functools.reduce(np.maximum, [(ids >= 0).sum(axis=1) for ids in self.pieces.values()], self.lengths)
 
     def only(self, blocks: Sequence[Block]) -> Features:
-        """Without the blocks that a model does not read. With no token block left, lengths stop mattering."""
+        """Keeps only these blocks. If no token block is left, all lengths become 0, so batches need no padding."""
         names = {block.name for block in blocks}
-        per_token, per_text, bags = ({k: v for k, v in group.items() if k in names} for group in self[4:])
+        per_token = {name: values for name, values in self.per_token.items() if name in names}
+        per_text = {name: values for name, values in self.per_text.items() if name in names}
+        bags = {name: ragged for name, ragged in self.bags.items() if name in names}
         lengths = self.lengths if per_token else np.zeros_like(self.lengths)
         return Features(self.starts, lengths, self.labels, self.weights, per_token, per_text, bags)
 
     def take(self, keep: np.ndarray) -> Features:
-        """The texts where `keep` is true."""
+        """Returns the texts where the boolean array `keep` is true."""
         tokens = np.repeat(keep, self.lengths)
         lengths, bags = self.lengths[keep], {}
         for name, (offsets, ids, values) in self.bags.items():
@@ -84,7 +93,10 @@ class Features(NamedTuple):
         return Features(starts, lengths, self.labels[keep], self.weights[keep], per_token, per_text, bags)
 
     def matrix(self, block: Block) -> Any:
-        """float32 [texts, width], dense or sparse. Over a text's tokens, ids are counted and values averaged."""
+        """Returns a block as float32 [texts, width], which is a CSR array for a sparse block or one of ids.
+
+        Over a text's tokens, ids are counted and values are averaged.
+        """
         if block.kind == "pieces":
             raise UserError(f"The block {block.name} has values only inside a Flax head. Use the extractor `encoder`.")
         if block.kind == "dense":
@@ -100,8 +112,8 @@ class Features(NamedTuple):
         return _csr(offsets, np.arange(len(values)), shares, len(values)) @ values
 
 
-def side_by_side(blocks: Sequence[Any]) -> Any:
-    """One matrix, which is sparse if any of them is."""
+def side_by_side(blocks: Sequence[Matrix]) -> Matrix:
+    """Joins matrices column-wise. The result is sparse if any of them is."""
     if len(blocks) == 1:
         return blocks[0]
     if any(map(sparse.issparse, blocks)):
@@ -115,15 +127,17 @@ def _csr(offsets: np.ndarray, ids: np.ndarray, values: np.ndarray, width: int) -
     return sparse.csr_array((values, ids.astype(index, copy=False), offsets.astype(index)), (len(offsets) - 1, width))
 
 
-def describe_blocks(extractors: Mapping[str, Extractor], values: Mapping[str, Any]) -> list[Block]:
+def describe_blocks(extractors: Mapping[str, Extractor], values: Mapping[str, Matrix]) -> list[Block]:
+    """Describes each extractor's block. A sample of its `values` shows whether a token block holds ids."""
     return [
-        Block(name, "ids" if values[name].ndim == 1 else each.kind, each.width, each.architecture)
-        for name, each in extractors.items()
+        Block(name, "ids" if values[name].ndim == 1 else extractor.kind, extractor.width, extractor.architecture)
+        for name, extractor in extractors.items()
     ]
 
 
-def scaled(values: Any, scaling: dict[str, np.ndarray]) -> Any:
-    if not sparse.issparse(values):
+def scaled(values: Matrix, scaling: Mapping[str, np.ndarray]) -> Matrix:
+    """Returns `(values - shift) * scale`, by column. A sparse matrix is only scaled, so that it stays sparse."""
+    if isinstance(values, np.ndarray) or not sparse.issparse(values):
         return (values - scaling["shift"]) * scaling["scale"]
     if len(values.data) > len(scaling["scale"]) and (scaling["scale"] == 1).all():
         return values  # spares a large block the copy

@@ -1,9 +1,8 @@
 """Words as vectors: ids for the rows of lingCNN's matrix P, and each text's mean vector."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +10,7 @@ from scipy import sparse
 
 from lingtext.core.errors import UserError
 from lingtext.features.extractor import EXTRACTORS, Extractor, need_with
+from lingtext.features.tools import Tools, get_tool
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import hash_strings
@@ -24,31 +24,34 @@ class Words(Extractor):
 
     kind = "token"
     min_count: int = 1  # in the training rows
-    frequent: int = 50_000
+    frequent: int = 50_000  # how many of the vectors' words join the vocabulary
 
     def needs(self) -> list[str]:
         return ["vectors"]
 
-    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
-        seen = sorted(word for word, count in count_words(shards).items() if count >= self.min_count)
+    def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
+        seen = self._frequent_words(shards)
         self.state["lowercase"] = next(iter(shards)).lowercase
-        listed = [word for word in _vector_rows(tools["vectors"], self.state["lowercase"]) if word != UNKNOWN]
+        listed = [word for word in _vector_rows(_config_vectors(tools), self.state["lowercase"]) if word != UNKNOWN]
         self.state["columns"] = list(dict.fromkeys([UNKNOWN, *seen, *listed[: self.frequent]]))
 
     def extend(self, shards: Iterable[Corpus]) -> None:
-        seen = sorted(word for word, count in count_words(shards).items() if count >= self.min_count)
+        seen = self._frequent_words(shards)
         self.state["columns"] = list(dict.fromkeys([*self.columns, *seen]))
         vars(self).pop("_index", None)
 
     def transform(self, corpus: Corpus) -> np.ndarray:
         return np.maximum(self._index.find(corpus.hashes), 0)[corpus.ids]
 
-    def starting_table(self, tools: Mapping[str, Any]) -> np.ndarray | None:
-        if (vectors := tools["vectors"]) is None:
+    def starting_table(self, tools: Tools) -> np.ndarray | None:
+        if (vectors := _config_vectors(tools)) is None:
             return None
         known = _vector_rows(vectors, self.state["lowercase"])
         rows = np.array([known.get(word, -1) for word in self.columns])
         return np.where(rows[:, None] >= 0, vectors.table[rows], np.nan)
+
+    def _frequent_words(self, shards: Iterable[Corpus]) -> list[str]:
+        return sorted(word for word, count in count_words(shards).items() if count >= self.min_count)
 
     @cached_property
     def _index(self) -> HashIndex:
@@ -75,8 +78,8 @@ class MeanVector(Extractor):
     def needs(self) -> list[str]:
         return [need_with("vectors", **dataclasses.asdict(self))]
 
-    def fit(self, shards: Iterable[Corpus], tools: Mapping[str, Any]) -> None:
-        vectors = tools[self.needs()[0]]
+    def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
+        vectors = get_tool(tools, self.needs()[0], Vectors)
         rows = _vector_rows(vectors, next(iter(shards)).lowercase)
         rows.pop(UNKNOWN, None)
         self.state = {
@@ -102,8 +105,13 @@ class MeanVector(Extractor):
         return HashIndex(self.state["keys"])
 
 
+def _config_vectors(tools: Tools) -> Vectors | None:
+    """Returns the vectors that the config's `vectors` group describes, or None if they are random."""
+    return None if tools["vectors"] is None else get_tool(tools, "vectors", Vectors)
+
+
 def _vector_rows(vectors: Vectors | None, lowercase: bool) -> dict[str, int]:
-    """Each word's row. A file may spell one word in several cases: the most frequent stands for all."""
+    """Maps each word to its row of the vectors. If several spellings fold to one word, the most frequent wins."""
     if vectors is None:
         return {}
     # GloVe's Twitter vectors have their own names for two of our placeholders.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-# The products of about so many tokens are held at a time, which keeps them in the processor's cache.
+# The products of about this many tokens are held at a time, which keeps them in the processor's cache.
 _TOKENS_AT_A_TIME = 2048
 
 

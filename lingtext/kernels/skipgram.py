@@ -15,12 +15,12 @@ from lingtext.kernels.lanes import LANES, aligned_rows, load, multiply_add, pref
 _NEGATIVES, _RATE, _SUBSAMPLING, _NOISE_POWER = 5, 0.025, 1e-3, 0.75
 _TARGETS = 1 + _NEGATIVES
 _NOISE_SLOTS = 1 << 20
-# The sigmoid is looked up, at so many steps for each unit of a logit that is clipped to the limit.
+# The sigmoid is looked up, in a table with this many steps per unit. Logits are clipped to the limit.
 _LOGIT_LIMIT, _STEPS_PER_UNIT = 8, 64
 _SIGMOID = 1 / (
     1 + np.exp(-np.linspace(-_LOGIT_LIMIT, _LOGIT_LIMIT, 2 * _LOGIT_LIMIT * _STEPS_PER_UNIT + 1, dtype="f"))
 )
-# A call covers about so many tokens, so that a progress bar moves and Ctrl-C is heard.
+# A call covers about this many tokens, so that a progress bar moves and Ctrl-C takes effect.
 _TOKENS_PER_CALL = 500_000
 
 
@@ -47,11 +47,11 @@ class Skipgram:
 
     @property
     def vectors(self) -> np.ndarray:
-        """float32 [words, size]"""
+        """A copy of the word vectors, float32 [words, size]."""
         return self._inputs[:, : self._size].copy()
 
     def train(self, epochs: int) -> Iterator[int]:
-        """Takes the texts in a new order each epoch, at a rate that falls to zero. Yields counts of texts done."""
+        """Trains on shuffled texts, at a learning rate that falls to zero. Yields the size of each finished chunk."""
         texts, done = len(self._offsets) - 1, 0
         for _ in range(epochs):
             for rows in np.array_split(self._random.permutation(texts), 1 + len(self._ids) // _TOKENS_PER_CALL):

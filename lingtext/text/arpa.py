@@ -29,7 +29,7 @@ class _Section(NamedTuple):
 
 
 class _Reader:
-    """Walks over the lines that are not blank, and knows where it is."""
+    """Parses an ARPA file's lines, skipping blank ones and keeping the line number for error messages."""
 
     def __init__(self, path: Path, lines: Iterator[tuple[int, str]]) -> None:
         self.path, self.lines = path, lines
@@ -39,13 +39,13 @@ class _Reader:
     def error(self, problem: str) -> UserError:
         return UserError(f"{self.path}, line {self.number}: {problem}.")
 
-    def fields(self, if_over: str = "the file is cut off before \\end\\") -> list[str]:
+    def fields(self, problem_at_end: str = "the file is cut off before \\end\\") -> list[str]:
         for number, line in self.lines:
             self.number = number
             # Words may hold any white space but the ASCII kinds, so `str.split()` would cut them.
             if fields := list(filter(None, line.replace("\t", " ").split(" "))):
                 return fields
-        raise self.error(if_over)
+        raise self.error(problem_at_end)
 
     def sections(self) -> list[_Section]:
         no_start = "the file ends with no \\data\\ line, so it is not an ARPA language model"
@@ -96,7 +96,7 @@ class _Reader:
 
 
 def read_arpa(path: Path) -> LanguageModel:
-    """A plain or gzipped ARPA file, pruned or not."""
+    """Reads a plain or gzipped ARPA file, which may be pruned. A fault raises a UserError that names the line."""
     lines = numbered_lines(path)
     reader = _Reader(path, lines)
     sections = reader.sections()
@@ -104,7 +104,7 @@ def read_arpa(path: Path) -> LanguageModel:
         pass  # gzip checks its checksum only at the very end
 
     levels = []
-    # For the n-grams of this order and above, where their first n words are in this level.
+    # For each order from n up, `found` holds the position in level n of every n-gram's first n words.
     keys, found = np.arange(len(reader.word_ids)), [section.ids[:, 0] for section in sections]
     for n, section in enumerate(sections, 1):
         if n > 1:
@@ -124,7 +124,7 @@ def read_arpa(path: Path) -> LanguageModel:
 
 
 def write_arpa(model: LanguageModel, path: Path) -> None:
-    """Reading the file back gives the very same scores."""
+    """Writes a model as an ARPA file, which reads back with exactly the same scores."""
     words = pa.array(model.vocabulary.words, pa.string())
     listed = [np.flatnonzero(~np.isnan(level.scores)) for level in model.levels]
     with path.open("w", encoding="utf-8", newline="\n") as file:
@@ -141,7 +141,7 @@ def write_arpa(model: LanguageModel, path: Path) -> None:
 
 
 def _spell(levels: list[Level], rows: np.ndarray, words: pa.Array) -> pa.Array:
-    """string [rows]: these n-grams of the last level."""
+    """Returns the n-grams at `rows` of the last level, as strings."""
     columns = []
     for level in reversed(levels):
         rows, ids = unpack(level.keys[rows])

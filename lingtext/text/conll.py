@@ -9,7 +9,7 @@ Sentence = list[tuple[str, str]]  # (token, tag)
 
 
 def read_tagged(path: Path, column: str = "xpos") -> list[Sentence]:
-    """Sentences from CoNLL-U if the name says so, or else from `token TAB tag` lines.
+    """Reads sentences from a file named `.conllu`, or else from `token TAB tag` lines.
 
     `column` picks CoNLL-U's language-specific tags (`xpos`), if the file has any, or the universal ones (`upos`).
     """
@@ -21,7 +21,7 @@ def read_tagged(path: Path, column: str = "xpos") -> list[Sentence]:
 
 
 def read_conll(path: Path) -> list[Sentence]:
-    """`token TAB tag` lines, with a blank line between sentences. A leading `#` is a hashtag."""
+    """Reads `token TAB tag` lines, with a blank line between sentences. A `#` starts a hashtag, not a comment."""
     sentences: list[Sentence] = [[]]
     for number, line in numbered_lines(path):
         fields = line.rstrip().split("\t")
@@ -35,7 +35,7 @@ def read_conll(path: Path) -> list[Sentence]:
 
 
 def _read_conllu(path: Path) -> list[list[tuple[str, str, str]]]:
-    """(token, upos, xpos) for each word."""
+    """Returns each sentence as a list of (token, upos, xpos)."""
     sentences: list[list[tuple[str, str, str]]] = [[]]
     for number, line in numbered_lines(path):
         fields = line.rstrip().split("\t")

@@ -22,36 +22,54 @@ T = TypeVar("T")
 
 @dataclasses.dataclass(eq=False)
 class Corpus:
-    """A table of word types, a flat array of type ids, and where each text starts in it.
+    """Tokenised texts: a table of word types (the distinct tokens), and each token's position in that table.
 
-    What depends on spelling alone is a column of the type table, computed once per type:
-    `column[corpus.ids]` spreads it over the tokens.
+    Whatever depends only on spelling is computed once for each type. For such an array, `array[corpus.ids]` gives the
+    value of every token. `len(corpus)` is the number of texts.
+
+    Attributes:
+        types: string [types], the distinct tokens as written.
+        ids: int32 [tokens], the tokens of all texts end to end, as positions in `types`.
+        offsets: int64 [texts + 1], where each text starts in `ids`.
+        placeholders: Whether `forms` replaces user names, addresses and runs of punctuation.
+        lowercase: Whether `words` is in lower case.
+        annotations: What each tool found in the texts, by the name of the need, such as "tags:penn".
+        columns: The data's other columns that extractors asked for, each string [texts].
+        texts: string [texts], the original texts. It is None unless an extractor needs "raw_text".
+        is_training: Whether these are rows that the extractors were fitted on.
+        labels: Set only during `fit`: int32 [texts] of positions among the sorted labels, float32 [texts] in
+            regression, or int8 [texts, classes] if a text can have several labels.
     """
 
-    types: pa.Array  # string [types], as written
-    ids: np.ndarray  # int32 [tokens]
-    offsets: np.ndarray  # int64 [texts + 1]
+    types: pa.Array
+    ids: np.ndarray
+    offsets: np.ndarray
     placeholders: bool = True
     lowercase: bool = True
-    # What each tool found, under the name of the need that it serves, such as "tags:penn".
     annotations: dict[str, Any] = dataclasses.field(default_factory=dict)
-    # The data's other columns that extractors asked for: string [texts] each.
     columns: dict[str, pa.Array] = dataclasses.field(default_factory=dict)
-    # string [texts], as they were given. Only where an extractor needs "raw_text".
-    texts: Any = None
-    # Whether these are rows that the extractors were fitted on.
+    texts: pa.Array | None = None
     is_training: bool = False
-    # Only during `fit`: int32 [texts] of positions among the sorted labels, or float32 in regression.
     labels: np.ndarray | None = None
 
     @classmethod
     def verbatim(cls, types: pa.Array, ids: np.ndarray, offsets: np.ndarray) -> Corpus:
-        """One whose words are its types, unchanged."""
+        """Builds a corpus with no placeholders and no lower-casing, so that its words are its types.
+
+        Args:
+            types: string [types].
+            ids: Integers [tokens], positions in `types`.
+            offsets: int64 [texts + 1], where each text starts in `ids`.
+        """
         return cls(types, ids.astype(np.int32, copy=False), offsets, placeholders=False, lowercase=False)
 
     @classmethod
     def from_tokens(cls, texts: Sequence[Sequence[str]] | pa.ListArray) -> Corpus:
-        """From texts that are already cut into tokens."""
+        """Builds a corpus from texts that are already tokenised.
+
+        Args:
+            texts: A list of tokens for each text.
+        """
         lists = pa.array(texts, pa.list_(pa.string()))
         tokens = lists.flatten().dictionary_encode()
         offsets = lists.offsets.to_numpy().astype(np.int64)
@@ -62,33 +80,33 @@ class Corpus:
 
     @cached_property
     def lengths(self) -> np.ndarray:
-        """[texts]: the number of tokens."""
+        """The number of tokens in each text, int64 [texts]."""
         return np.diff(self.offsets)
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """[tokens]: the text that each token is in."""
+        """The text that each token belongs to, int32 [tokens]."""
         return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths)
 
     @cached_property
     def kinds(self) -> np.ndarray:
-        """[types]: members of Kind."""
+        """Each type's `lingtext.text.patterns.Kind`, such as word, hashtag or emoji, int8 [types]."""
         return kinds_of(self.types)
 
     @cached_property
     def is_run(self) -> np.ndarray:
-        """[types]: a sequence of punctuation marks."""
+        """Whether each type is a run of several punctuation marks, bool [types]."""
         return (self.kinds == Kind.PUNCTUATION) & self.matches("..|…")
 
     @cached_property
     def is_capitals(self) -> np.ndarray:
-        """[types]: a word or hashtag in upper case. One capital alone, as in "I", is not shouting."""
+        """Whether each type is an upper-case word or hashtag with at least two capitals, bool [types]."""
         upper = pc.utf8_is_upper(self.types).to_numpy(zero_copy_only=False)
         return upper & np.isin(self.kinds, (Kind.WORD, Kind.HASHTAG)) & self.matches(r"\p{Lu}.*\p{Lu}")
 
     @cached_property
     def forms(self) -> pa.Array:
-        """[types]: with `<user>`, `<web>` and reduced punctuation, if placeholders are on."""
+        """The types with any placeholders applied (`<user>`, `<web>`, and `[!?]` for `?!!`), string [types]."""
         if not self.placeholders:
             return self.types
         runs = [run.replace("…", ".") for run in self.types.filter(self.is_run).to_pylist()]
@@ -99,79 +117,130 @@ class Corpus:
 
     @cached_property
     def words(self) -> pa.Array:
-        """[types]: the forms that vocabularies hold. Several types can share one."""
+        """The forms after any lower-casing, as vocabularies hold them, string [types]. Several may be equal."""
         return fold(self.forms, self.kinds) if self.lowercase else self.forms
 
     @cached_property
     def hashes(self) -> np.ndarray:
-        """uint64 [types]: of the words."""
+        """The hash of each entry of `words`, uint64 [types]."""
         return hash_strings(self.words)
 
     @cached_property
     def text_hashes(self) -> np.ndarray:
-        """uint64 [texts]: equal for texts with the same words."""
+        """The hash of each text's sequence of words, uint64 [texts]."""
         return hash_runs(self.hashes[self.ids], self.offsets)
 
     def folds(self, count: int) -> np.ndarray:
-        """[texts]: each text's fold, which it shares with its copies."""
+        """Assigns the texts to folds by their hashes, so that copies of a text share a fold.
+
+        Args:
+            count: The number of folds.
+
+        Returns:
+            int64 [texts], each from 0 to `count` - 1.
+        """
         return (self.text_hashes % np.uint64(count)).astype(np.int64)
 
     def stream(self, name: str) -> Corpus:
-        """One of `lingtext.text.streams`."""
+        """Returns the same texts as another sequence of tokens, such as their tags or lemmas.
+
+        Args:
+            name: "words" for this corpus, or a stream among the extractor's needs, such as "tags:penn".
+        """
         return self if name == "words" else self.annotations[name]
 
     def view(self, column: str) -> Corpus:
-        """Another text column of the same rows, or this one for ""."""
+        """Returns the corpus of another text column of the same rows.
+
+        Args:
+            column: A column that some extractor's option `text` names, or "" for this corpus.
+        """
         if not column:
             return self
         return self.annotations[f"text:{column}"].with_(is_training=self.is_training, labels=self.labels)
 
-    def with_(self, **fields: Any) -> Corpus:
-        """A copy that keeps the columns of the type table that were already worked out."""
+    def with_(self, **fields: object) -> Corpus:
+        """Returns a shallow copy with these attributes replaced. Unlike `dataclasses.replace`, it keeps cached ones."""
         changed = copy.copy(self)
         vars(changed).update(fields)
         return changed
 
     def matches(self, pattern: str) -> np.ndarray:
-        """[types]: whether an RE2 pattern is found in the type as written."""
+        """Searches each type, as written, for a regular expression.
+
+        Args:
+            pattern: An expression in RE2's syntax.
+
+        Returns:
+            bool [types].
+        """
         return pc.match_substring_regex(self.types, pattern).to_numpy(zero_copy_only=False)
 
     def sum_by_text(self, values: np.ndarray) -> np.ndarray:
-        """[tokens] -> float32 [texts]."""
+        """Sums a value over the tokens of each text.
+
+        Args:
+            values: Numbers or booleans [tokens].
+
+        Returns:
+            float32 [texts].
+        """
         return np.bincount(self.rows, values, len(self)).astype(np.float32)
 
     def mean_by_text(self, values: np.ndarray) -> np.ndarray:
-        """[tokens] -> float32 [texts], which is 0 for an empty text."""
+        """Averages a value over the tokens of each text.
+
+        Args:
+            values: Numbers or booleans [tokens].
+
+        Returns:
+            float32 [texts], with 0 for an empty text.
+        """
         return (np.bincount(self.rows, values, len(self)) / np.maximum(self.lengths, 1)).astype(np.float32)
 
     def spell(self, column: pa.Array) -> pa.LargeListArray:
-        """Each text as a list of entries from a column of the type table."""
+        """Writes out each text as a list, with one entry for each token.
+
+        Args:
+            column: An entry for each type, such as `corpus.types` or `corpus.words`.
+
+        Returns:
+            An Arrow array of lists, [texts].
+        """
         return pa.LargeListArray.from_arrays(self.offsets, column.take(self.ids))
 
     def select(self, keep: np.ndarray) -> Corpus:
-        """The texts where `keep` is true, without annotations."""
+        """Picks some of the texts.
+
+        Args:
+            keep: bool [texts].
+
+        Returns:
+            A corpus with the same types, but without annotations, columns, original texts or labels.
+        """
         offsets = np.concatenate([[0], np.cumsum(self.lengths[keep])])
         selected = Corpus(self.types, self.ids[keep[self.rows]], offsets, self.placeholders, self.lowercase)
-        return selected.with_(**self._worked_out())
+        return selected.with_(**self._cached())
 
     def state(self) -> State:
-        """Its annotations must all be streams."""
+        """Returns the corpus in the form that `save_state` takes. Its annotations must all be streams."""
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         streams = {need: stream.state() for need, stream in self.annotations.items()}
-        return fields | self._worked_out("text_hashes") | {"annotations": streams}
+        return fields | self._cached("text_hashes") | {"annotations": streams}
 
     @classmethod
     def from_state(cls, state: State) -> Corpus:
         streams = {need: cls.from_state(stream) for need, stream in state["annotations"].items()}
         return cls(state["types"], state["ids"], state["offsets"]).with_(**state | {"annotations": streams})
 
-    def _worked_out(self, *more: str) -> dict[str, Any]:
+    def _cached(self, *more: str) -> State:
+        """Returns those of the costly cached properties that have been computed."""
         return {name: vars(self)[name] for name in ("kinds", "words", "hashes", *more) if name in vars(self)}
 
 
 @dataclasses.dataclass
 class Reiterable(Generic[T]):
-    """`map` over shards, but for more than one pass."""
+    """Applies a function to each shard lazily, as `map` does, but can be iterated more than once."""
 
     function: Callable[[Corpus], T]
     shards: Iterable[Corpus]
@@ -181,7 +250,7 @@ class Reiterable(Generic[T]):
 
 
 def fold(tokens: pa.Array, kinds: np.ndarray) -> pa.Array:
-    """Lower case, plain apostrophes, no variation selectors. Emoticons keep their case: `:D` is not `:d`."""
+    """Lower-cases tokens, but not emoticons (`:D` is not `:d`), and normalises apostrophes and emoji variants."""
     folded = pc.if_else(kinds == Kind.EMOTICON, tokens, pc.utf8_lower(tokens))
     for old, new in (("’", "'"), ("\ufe0f", ""), ("\ufe0e", "")):
         folded = pc.replace_substring(folded, old, new)

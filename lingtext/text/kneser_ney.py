@@ -17,7 +17,7 @@ from lingtext.text.language_model import END, MARKERS, START, LanguageModel, Lev
 
 log = logging.getLogger(__name__)
 
-# What is taken from a count of 0, 1, 2, and 3 or more.
+# The discounts for a count of 0, 1, 2, and 3 or more.
 _FALLBACK_DISCOUNTS = np.array([0.0, 0.5, 1.0, 1.5])
 
 
@@ -30,9 +30,10 @@ class _Counts(NamedTuple):
 
 
 def estimate(shards: Iterable[Corpus], order: int, min_count: int = 1, quiet: bool = False) -> LanguageModel:
-    """The model of KenLM's `lmplz --discount_fallback`. Words rarer than `min_count` become `<unk>`.
+    """Estimates the same model as KenLM's `lmplz --discount_fallback`.
 
-    `shards` is iterated twice.
+    Words rarer than `min_count` become `<unk>`. `shards` is iterated twice. `quiet` drops the note on fallback
+    discounts.
     """
     if order < 1:
         raise UserError(f"The order of a language model must be at least 1, not {order}.")
@@ -55,7 +56,7 @@ def estimate(shards: Iterable[Corpus], order: int, min_count: int = 1, quiet: bo
 
 
 def _frequent_words(shards: Iterable[Corpus], min_count: int) -> list[str]:
-    """In the order in which they first occur, which is lmplz's and does not depend on where shards are cut."""
+    """Returns the vocabulary in order of first occurrence, as lmplz does, whatever the sharding."""
     words, totals = pa.array([], pa.string()), np.zeros(0, np.int64)
     for corpus in shards:
         used = pc.value_counts(corpus.ids)
@@ -70,7 +71,7 @@ def _frequent_words(shards: Iterable[Corpus], min_count: int) -> list[str]:
 
 
 def _count(ids: np.ndarray, size: int, order: int) -> list[_Counts]:
-    """Orders 1 to `order` of texts between START and END. Unigrams cover the `size` words, seen or not."""
+    """Counts orders 1 to `order` in ids from `marked_ids`. Unigrams cover all `size` words, seen or not."""
     tables = [_Counts(np.arange(size), np.bincount(ids, minlength=size), np.zeros(size, np.int32))]
     ends = np.arange(len(ids))
     found = ids.copy()  # at each of `ends`, the position in the last table of the n-gram that ends there
@@ -85,7 +86,7 @@ def _count(ids: np.ndarray, size: int, order: int) -> list[_Counts]:
 
 
 def _merge(parts: list[list[_Counts]]) -> list[_Counts]:
-    """The counts of all the parts together."""
+    """Adds up the counts of several shards."""
     if len(parts) == 1:
         return parts[0]
     unigrams, *higher = zip(*parts, strict=True)
@@ -106,7 +107,7 @@ def _merge(parts: list[list[_Counts]]) -> list[_Counts]:
 
 
 def _smooth(tables: list[_Counts]) -> tuple[list[Level], list[int]]:
-    """The model's levels, and the orders that needed the fallback discounts."""
+    """Returns the model's levels, and the orders that needed the fallback discounts."""
     scores, backoffs, fell_back = [], [], []
     # Below the unigrams is one empty context, in which all words but START are equally likely.
     probabilities = np.array([1 / (len(tables[0].keys) - 1)])
@@ -144,10 +145,10 @@ def _smooth(tables: list[_Counts]) -> tuple[list[Level], list[int]]:
 
 
 def _last_ngrams(tables: list[_Counts]) -> list[int]:
-    """For each order, the position of the n-gram that sorts last when read backwards, until one starts a text.
+    """Returns, by order, the position of the n-gram that sorts last when read backwards, until one starts a text.
 
     When lmplz estimates discounts, it takes the plain count of these in place of the number of words before them.
-    Doing the same matters where n-grams are few: it moves a sentence of tags by up to 0.002.
+    Doing the same matters where n-grams are few: it changes the score of a sentence of tags by up to 0.002.
     """
     last = [len(tables[0].keys) - 1]
     for n, table in enumerate(tables[1:], 1):
@@ -161,11 +162,13 @@ def _last_ngrams(tables: list[_Counts]) -> list[int]:
 
 
 def _discounts(counts: np.ndarray) -> np.ndarray | None:
-    """[4], from how many n-grams occur 1, 2, 3 and 4 times. None if these give no usable estimate."""
-    often = np.bincount(np.minimum(counts, 5), minlength=6)[1:5]
-    if not often[:3].all():
+    """Estimates the discounts for counts of 0, 1, 2, and 3 or more. Returns None if the counts give no estimate."""
+    counts_of_counts = np.bincount(np.minimum(counts, 5), minlength=6)[1:5]
+    if not counts_of_counts[:3].all():
         return None
     times = np.arange(1, 4)
-    discounts = times - (times + 1) * often[0] * often[1:] / ((often[0] + 2 * often[1]) * often[:3])
+    discounts = times - (times + 1) * counts_of_counts[0] * counts_of_counts[1:] / (
+        (counts_of_counts[0] + 2 * counts_of_counts[1]) * counts_of_counts[:3]
+    )
     # KenLM accepts a discount of 0, but that can leave a context nothing for unseen words.
     return np.append(0.0, discounts) if (discounts > 0).all() else None

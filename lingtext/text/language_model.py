@@ -28,18 +28,20 @@ class Level(NamedTuple):
 
 
 class Vocabulary:
+    """Maps words to ids. The first words are the MARKERS."""
+
     def __init__(self, words: list[str]) -> None:
         self.words = words
         # Without the markers, so that a literal `<s>` in a text is an unknown word and not a boundary.
         self._index = HashIndex(hash_strings(pa.array(words[len(MARKERS) :], pa.string())))
 
     def ids(self, corpus: Corpus) -> np.ndarray:
-        """int32 [tokens]: positions in `self.words`."""
+        """Returns int32 [tokens], each token's position in `self.words`, or UNKNOWN."""
         found = self._index.find(corpus.hashes)
         return np.where(found < 0, UNKNOWN, found + len(MARKERS))[corpus.ids]
 
     def marked_ids(self, corpus: Corpus) -> np.ndarray:
-        """int32 [tokens + 2 * texts]: each text between START and END."""
+        """Returns int32 [tokens + 2 * texts], the ids with START before each text and END after it."""
         ids = np.full(len(corpus.ids) + 2 * len(corpus), END, np.int32)
         ids[corpus.offsets[:-1] + 2 * np.arange(len(corpus))] = START
         ids[np.arange(len(corpus.ids)) + 2 * corpus.rows + 1] = self.ids(corpus)
@@ -47,7 +49,7 @@ class Vocabulary:
 
 
 class LanguageModel:
-    """Made by `kneser_ney.estimate` or `arpa.read_arpa`. It never changes, so threads can share it."""
+    """A model from `kneser_ney.estimate` or `arpa.read_arpa`. It is immutable, so threads can share it."""
 
     def __init__(self, state: State) -> None:
         self.order: int = state["order"]
@@ -62,7 +64,7 @@ class LanguageModel:
         return _state(self.vocabulary.words, self.levels)
 
     def score(self, corpus: Corpus) -> np.ndarray:
-        """float32 [tokens + texts]: the log10 probability of each token, and after each text that of its `</s>`."""
+        """Returns float32 [tokens + texts], the log10 probability of each text's tokens and then of its `</s>`."""
         ids = self.vocabulary.marked_ids(corpus)
         scores = self.levels[0].scores[ids]
         # Where the n-grams that the model holds end in `ids`, and their positions in their level.
@@ -74,23 +76,23 @@ class LanguageModel:
             scores[ends] += lower.backoffs[contexts]
             found = _find(level.keys, pack(contexts, ids[ends]))
             ends, found = ends[found >= 0], found[found >= 0]
-            own = level.scores[found]
-            scores[ends] = np.where(np.isnan(own), scores[ends], own)
+            listed = level.scores[found]
+            scores[ends] = np.where(np.isnan(listed), scores[ends], listed)
         return scores[ids != START]
 
 
 def pack(contexts: np.ndarray, words: np.ndarray) -> np.ndarray:
-    """int64 keys, which sort by context and then by word."""
+    """Packs context positions and word ids into int64 keys, which sort by context and then by word."""
     return contexts.astype(np.int64) << 32 | words
 
 
 def unpack(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The inverse of `pack`."""
+    """Returns the context positions and the word ids of keys."""
     return keys >> 32, keys & 0xFFFFFFFF
 
 
 def _find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """[wanted]: positions in the ascending `keys`, -1 where absent."""
+    """Returns the position of each wanted key in the ascending `keys`, or -1."""
     found = np.full(len(wanted), -1)
     if len(keys):
         order = np.argsort(wanted)  # searches in ascending order stay in the processor's cache

@@ -1,4 +1,4 @@
-"""Lemmas from simplemma's dictionaries. They ignore context, so a lemma is a column of the type table."""
+"""Lemmas from simplemma's dictionaries. They ignore context, so each word type is looked up only once."""
 
 import pyarrow as pa
 
@@ -16,7 +16,7 @@ _CODES = {code: codes.split("/")[0] for codes in _LANGUAGES.split() for code in 
 
 
 def check_language(language: str) -> str:
-    """simplemma's code for a language."""
+    """Returns simplemma's code for an ISO 639 language code, or raises a UserError that lists the known ones."""
     if language.lower() not in _CODES:
         known = ", ".join(sorted(set(_CODES.values())))
         raise UserError(f"There are no lemmas for the language {language!r}. Known: {known}.")
@@ -24,7 +24,7 @@ def check_language(language: str) -> str:
 
 
 def lemmatize(words: pa.Array, language: str) -> pa.Array:
-    """string [words]. Pass a table of types: each entry costs a call in Python."""
+    """Returns the lemma of each word. Pass types and not tokens, since each word costs a Python call."""
     import simplemma
 
     code = check_language(language)

@@ -9,14 +9,14 @@ from lingtext.core.errors import UserError
 from lingtext.core.storage import numbered_lines
 from lingtext.text.cells import LARGEST_NUMBER
 
-# A term and its score. A term is a word, words joined by spaces, or two of those that stand apart.
+# A term and its score. A term is a word, words joined by spaces, or a pair of those for a skip-n-gram.
 Entry = tuple[str | tuple[str, str], float]
 
 _POLARITY = {"positive": [1.0], "negative": [-1.0], "weakneg": [-1.0], "both": [1.0, -1.0], "neutral": []}
 
 
 def read_mpqa(path: Path) -> Iterator[Entry]:
-    """`key=value` fields, of which `word1` and `priorpolarity` matter."""
+    """Reads lines of `key=value` fields, of which only `word1` and `priorpolarity` matter."""
     for number, line in numbered_lines(path):
         fields = dict(field.split("=", 1) for field in line.split() if "=" in field)
         if "word1" in fields and fields.get("priorpolarity") in _POLARITY:
@@ -26,7 +26,7 @@ def read_mpqa(path: Path) -> Iterator[Entry]:
 
 
 def read_opinion(path: Path) -> Iterator[Entry]:
-    """A word a line, after a header of `;` lines. The file's name gives the polarity."""
+    """Reads one word a line, after a header of `;` lines. The file's name gives the polarity."""
     polarity = path.name.partition("-")[0]
     if polarity not in ("positive", "negative"):
         raise UserError(f"{path}: the opinion lexicon's files are positive-words.txt and negative-words.txt.")
@@ -36,7 +36,7 @@ def read_opinion(path: Path) -> Iterator[Entry]:
 
 
 def read_nrc_emotion(path: Path) -> Iterator[Entry]:
-    """`word TAB emotion TAB 0|1`, in one edition under a preface."""
+    """Reads `word TAB emotion TAB 0|1` lines, skipping the preface that one edition has."""
     in_preface = True
     for number, line in numbered_lines(path):
         fields = line.strip().split("\t")
@@ -49,7 +49,7 @@ def read_nrc_emotion(path: Path) -> Iterator[Entry]:
 
 
 def read_nrc_scores(path: Path) -> Iterator[Entry]:
-    """`term TAB score TAB counts`. In a file named `pairs...`, a term is `left---right`."""
+    """Reads `term TAB score TAB counts` lines. In a file named `pairs...`, a term is `left---right`."""
     for term, score in _scored_lines(path):
         if not path.name.startswith("pairs"):
             # Entries for negated contexts come from a later method that lingCNN does not use.
@@ -64,13 +64,13 @@ _PAIR = re.compile(r"(.*?[^ ])---([^ ].*)")
 
 
 def read_sentistrength(path: Path) -> Iterator[Entry]:
-    """`emoticon TAB -1|0|1` in Windows-1252."""
+    """Reads `emoticon TAB -1|0|1` lines in Windows-1252."""
     for term, score in _scored_lines(path, "cp1252"):
-        yield ("</3" if term == "</3-1" else term), score  # the published table has this slip
+        yield ("</3" if term == "</3-1" else term), score  # the published table has this typo
 
 
 def read_scores(path: Path) -> Iterator[Entry]:
-    """`term TAB score`, with any further columns ignored: VADER, AFINN and users' own lists."""
+    """Reads `term TAB score` lines, ignoring any further columns: VADER, AFINN and users' own lists."""
     return _scored_lines(path)
 
 
@@ -91,7 +91,7 @@ def _scored_lines(path: Path, encoding: str = "utf-8-sig") -> Iterator[tuple[str
         may_be_header = False
 
 
-# The reader, and whether the lexicon gives polarities and not scores.
+# For each layout: its reader, and whether the lexicon gives polarities and not scores.
 FORMATS: dict[str, tuple[Callable[[Path], Iterator[Entry]], bool]] = {
     "mpqa": (read_mpqa, True),
     "opinion": (read_opinion, True),

@@ -24,7 +24,10 @@ class Negation:
 
 
 def negated(corpus: Corpus) -> np.ndarray:
-    """bool [tokens]. A face ends the scope as a full stop does, so `no seats :(` keeps its frown."""
+    """Returns bool [tokens], true inside a negation's scope.
+
+    An emoticon or emoji ends the scope as a full stop does, so the `:(` of `no seats :(` is not negated.
+    """
     is_cue = pc.match_substring_regex(corpus.types, _CUE, ignore_case=True).to_numpy(zero_copy_only=False)
     is_stop = (corpus.kinds == Kind.PUNCTUATION) & corpus.matches("[.,:;!?…]")
     is_stop |= np.isin(corpus.kinds, (Kind.EMOTICON, Kind.EMOJI))

@@ -75,9 +75,8 @@ def count_ngrams(
     """
     sketch = np.zeros(1 << min(tokens.bit_length() + 1, _SKETCH_BITS) if min_count > 1 else 1, np.uint8)
     for corpus, repeats in shards if min_count > 1 else ():
-        add_to_sketch(
-            sketch, *find_ngrams(corpus, order), np.ones(len(corpus), np.int64) if repeats is None else repeats
-        )
+        repeats = np.ones(len(corpus), np.int64) if repeats is None else repeats
+        add_to_sketch(sketch, *find_ngrams(corpus, order), repeats)
 
     keys, counts, names = np.zeros(0, np.uint64), np.zeros(0, np.int64), [pa.array([], pa.large_string())]
     slots, size = np.zeros(0, np.int32), 0

@@ -12,6 +12,8 @@ import regex
 
 
 class Kind(enum.IntEnum):
+    """The kinds of token. WEB is a web or e-mail address."""
+
     WORD = 0
     USER = 1
     WEB = 2
@@ -86,16 +88,16 @@ _SIGNS = regex.compile(r"[\p{P}\p{S}]+")
 
 
 def is_plain(strings: pa.Array) -> np.ndarray:
-    """Which strings are one ordinary word. Most are, and they skip the patterns."""
+    """Returns bool [strings], true for one ordinary word. Most strings are that, and can skip the patterns."""
     plain = pc.and_not(pc.utf8_is_alnum(strings), pc.is_in(strings, pa.array(LETTER_FACES)))
     return plain.to_numpy(zero_copy_only=False)
 
 
 def kinds_of(tokens: pa.Array) -> np.ndarray:
-    """The Kind of each token, whichever tokenizer cut it."""
+    """Returns int8 [tokens], the Kind of each token, whichever tokenizer produced it."""
     kinds = np.full(len(tokens), Kind.WORD, np.int8)
-    odd = np.flatnonzero(~is_plain(tokens))
-    kinds[odd] = [_kind(token) for token in tokens.take(odd).to_pylist()]
+    unusual = np.flatnonzero(~is_plain(tokens))
+    kinds[unusual] = [_kind(token) for token in tokens.take(unusual).to_pylist()]
     return kinds
 
 

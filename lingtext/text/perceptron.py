@@ -30,6 +30,8 @@ _KEPT_LETTER = "".join(f"\\{group}" for group in range(1, 10))
 
 
 class Perceptron(Tagger):
+    """The built-in tagger, which is trained on tagged sentences and saved with a model."""
+
     def __init__(self, tags: list[str], features: np.ndarray, weights: np.ndarray, transitions: np.ndarray) -> None:
         self.tags = tags
         self.features = HashIndex(features)  # uint64 [features]
@@ -38,7 +40,7 @@ class Perceptron(Tagger):
 
     @classmethod
     def train(cls, sentences: list[list[tuple[str, str]]], epochs: int = 12, margin: float = 60.0) -> Perceptron:
-        """An averaged structured perceptron that wants the right tag to win by `margin`."""
+        """Trains an averaged structured perceptron, which updates until the right tag wins by `margin`."""
         corpus = Corpus.from_tokens([[token for token, _ in sentence] for sentence in sentences])
         tags, gold = np.unique([tag for sentence in sentences for _, tag in sentence], return_inverse=True)
         hashes = _feature_hashes(corpus)
@@ -47,12 +49,14 @@ class Perceptron(Tagger):
 
         # Transitions are the last rows of one matrix, so that both are averaged alike.
         weights = np.zeros((len(features) + len(tags) + 1, len(tags)), np.float32)
-        dated = np.zeros(weights.shape)  # each update times the step at which it came
+        timed_updates = np.zeros(weights.shape)  # the sum of each update times its step, for averaging
         random = np.random.default_rng(0)
         for epoch in progress("Training the tagger", range(epochs), unit="pass"):
             order = random.permutation(len(corpus))
-            _train_pass(rows, corpus.ids, corpus.offsets, gold, order, weights, dated, epoch * len(corpus), margin)
-        weights -= dated / (epochs * len(corpus))
+            _train_pass(
+                rows, corpus.ids, corpus.offsets, gold, order, weights, timed_updates, epoch * len(corpus), margin
+            )
+        weights -= timed_updates / (epochs * len(corpus))
         used = np.flatnonzero(weights[: len(features)].any(axis=1))
         return cls(tags.tolist(), features[used], weights[used], weights[len(features) :].copy())
 
@@ -66,7 +70,7 @@ class Perceptron(Tagger):
 
 
 def _feature_hashes(corpus: Corpus) -> np.ndarray:
-    """uint64 [types + 1, templates]. The last row stands beyond either end of a text."""
+    """Returns uint64 [types + 1, templates]. The last row is for positions beyond either end of a text."""
     # The tagger sees the same words whatever the corpus's own settings are.
     if not (corpus.placeholders and corpus.lowercase):
         corpus = Corpus(corpus.types, corpus.ids, corpus.offsets)
@@ -93,13 +97,14 @@ def _feature_hashes(corpus: Corpus) -> np.ndarray:
 
 @numba.njit(cache=True, nogil=True, inline="always")
 def _row(rows: np.ndarray, ids: np.ndarray, position: int, template: int) -> int:
+    """Returns the row of the weights that a template selects at a token, or -1 for an unknown feature."""
     at = position + _OFFSETS[template]
     return rows[ids[at] if 0 <= at < len(ids) else len(rows) - 1, template]
 
 
 @numba.njit(cache=True, nogil=True)
 def _scores(rows: np.ndarray, ids: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """[tokens, tags] for one text."""
+    """Returns the score of every tag at every token of one text, [tokens, tags]."""
     scores = np.zeros((len(ids), weights.shape[1]), np.float32)
     for position in range(len(ids)):
         for template in range(rows.shape[1]):
@@ -112,7 +117,7 @@ def _scores(rows: np.ndarray, ids: np.ndarray, weights: np.ndarray) -> np.ndarra
 
 @numba.njit(cache=True, nogil=True)
 def _viterbi(scores: np.ndarray, transitions: np.ndarray) -> np.ndarray:
-    """The best tag sequence. Overwrites `scores`."""
+    """Returns the best sequence of tags, and overwrites `scores`."""
     length, tags = scores.shape
     path = np.zeros(length, np.int16)
     if length == 0:
@@ -154,10 +159,11 @@ def _train_pass(
     all_gold: np.ndarray,
     order: np.ndarray,
     weights: np.ndarray,
-    dated: np.ndarray,
+    timed_updates: np.ndarray,
     step: int,
     margin: float,
 ) -> None:
+    """Runs one epoch over the texts in `order`, updating `weights` and `timed_updates` in place."""
     tags = weights.shape[1]
     first_transition = len(weights) - tags - 1
     for text in order:
@@ -171,10 +177,10 @@ def _train_pass(
                 tag = path[position]
                 row = first_transition + (path[position - 1] if position else tags)
                 weights[row, tag] += sign
-                dated[row, tag] += sign * step
+                timed_updates[row, tag] += sign * step
                 if gold[position] != guess[position]:
                     for template in range(rows.shape[1]):
                         row = _row(rows, ids, position, template)
                         weights[row, tag] += sign
-                        dated[row, tag] += sign * step
+                        timed_updates[row, tag] += sign * step
         step += 1

@@ -2,32 +2,41 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lingtext.text.tokenizers import unescape
 
+if TYPE_CHECKING:
+    import tokenizers
+
 _ADDRESS, _USER = re.compile(r"\bhttps?://\S+"), re.compile(r"(?<!\w)@\w+")
-# More than a piece has on average in any real text. The rest of a long text is not even tokenised.
+# No real text averages this many characters a piece, so a long text can be cut to length before it is tokenised.
 _CHARACTERS_PER_PIECE = 25
 
 
 class Pieces:
-    def __init__(self, tokenizer: Any, most: int, prefix: str, placeholders: bool) -> None:
-        """`tokenizer` is from the `tokenizers` library."""
-        self._tokenizer, self._most, self._prefix, self._placeholders = tokenizer, most, prefix, placeholders
+    """Encodes texts with a Hugging Face tokenizer, which it sets to truncate at `max_pieces`."""
+
+    def __init__(self, tokenizer: "tokenizers.Tokenizer", max_pieces: int, prefix: str, placeholders: bool) -> None:
+        self._tokenizer, self._max_pieces, self._prefix, self._placeholders = (
+            tokenizer,
+            max_pieces,
+            prefix,
+            placeholders,
+        )
         tokenizer.no_padding()
-        tokenizer.enable_truncation(most)
+        tokenizer.enable_truncation(max_pieces)
         tokenizer.encode_special_tokens = True  # "[SEP]" in a user's text is only text
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
-        """int32 [texts, most], with the start and end markers, padded with -1."""
-        return self._encode([self._shown(text) for text in texts])
+        """Returns int32 [texts, max_pieces], with the start and end markers, padded with -1."""
+        return self._encode([self._cleaned(text) for text in texts])
 
     def without_each(self, text: str, words: Sequence[str]) -> np.ndarray:
-        """int32 [words, most]: the pieces of the text less that word. One that is not found in it leaves it whole."""
-        text, end, shorter = self._shown(text), 0, {}
+        """Returns int32 [words, max_pieces]: the text encoded with each word left out in turn, where it is found."""
+        text, end, shorter = self._cleaned(text), 0, {}
         for number, word in enumerate(words):
             if (start := text.find(word := word.lstrip("▁"), end)) >= 0:
                 end = start + len(word)
@@ -37,13 +46,13 @@ class Pieces:
         ids[list(shorter)] = self._encode(list(shorter.values()))
         return ids
 
-    def _shown(self, text: str) -> str:
-        return " ".join(unescape(text[: self._most * _CHARACTERS_PER_PIECE]).split())
+    def _cleaned(self, text: str) -> str:
+        return " ".join(unescape(text[: self._max_pieces * _CHARACTERS_PER_PIECE]).split())
 
     def _encode(self, texts: list[str]) -> np.ndarray:
         if self._placeholders:  # an address would take a third of a tweet's pieces
             texts = [_USER.sub("@user", _ADDRESS.sub("http", text)) for text in texts]
-        ids = np.full((len(texts), self._most), -1, np.int32)
+        ids = np.full((len(texts), self._max_pieces), -1, np.int32)
         encodings = self._tokenizer.encode_batch_fast([self._prefix + text for text in texts])
         for row, encoding in zip(ids, encodings, strict=True):
             row[: len(encoding)] = encoding.ids

@@ -53,16 +53,17 @@ _SPECIAL = {*_FUSED, *_ABBREVIATIONS.split("|")}
 
 
 def is_word(pieces: pa.Array) -> np.ndarray:
-    """Which pieces are one plain word."""
+    """Returns bool [pieces], true for one plain word."""
     odd = pc.match_substring_regex(pieces, f"{UNSPACED}|^(?i:{'|'.join(_FUSED)})$")
     return pc.and_not(pc.utf8_is_alnum(pieces), odd).to_numpy(zero_copy_only=False)
 
 
 def split_prose(piece: str) -> list[str]:
-    """The tokens of a string without white space."""
+    """Tokenises a string that has no white space."""
     if piece.isascii():
         return _split_spaced(piece)
-    # Graphemes come out first, or an address would swallow the Chinese sentence after it. They are the odd parts.
+    # Graphemes of unspaced scripts are split off first, or an address would swallow the Chinese sentence after it.
+    # `split` puts them at the odd positions.
     tokens = []
     for number, part in enumerate(_GRAPHEME.split(piece)):
         if number % 2:
@@ -75,5 +76,5 @@ def split_prose(piece: str) -> list[str]:
 def _split_spaced(piece: str) -> list[str]:
     word = piece[:-1]
     if word.isalnum() and piece[-1] in ',.;:!?)"”' and word.lower() not in _SPECIAL:
-        return [word, piece[-1]]  # the commonest case, spared the pattern
+        return [word, piece[-1]]  # the commonest case needs no regular expression
     return TOKEN.findall(piece)

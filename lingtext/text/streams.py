@@ -1,4 +1,4 @@
-"""Other sequences than a text's words, for extractors to count or score. Each is a Corpus of the same texts.
+"""Streams: the sequences of a text that extractors can count or score. Each is a Corpus of the same texts.
 
 words         the tokens themselves
 tags:TAGGER   their parts of speech
@@ -8,7 +8,6 @@ column:NAME   another column of the data, split at white space
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,13 +15,14 @@ import pyarrow as pa
 from lingtext.core.errors import UserError
 from lingtext.text.corpus import Corpus
 from lingtext.text.lemmas import check_language, lemmatize
+from lingtext.text.tagger import Tagger
 from lingtext.text.tokenizers import WhitespaceTokenizer
 
 KINDS = ("tags", "mixed", "lemmas", "column")
 
 
 def needs_of(stream: str) -> list[str]:
-    """The stream, after any that it is made from."""
+    """Returns the needs behind a stream: any stream that it is made from, and then the stream itself."""
     kind, _, name = stream.partition(":")
     if stream == "words":
         return []
@@ -33,12 +33,12 @@ def needs_of(stream: str) -> list[str]:
     return [f"tags:{name}", stream] if kind == "mixed" else [stream]
 
 
-def add_streams(corpus: Corpus, needs: Iterable[str], tools: Mapping[str, Any]) -> Corpus:
-    """Puts the streams among `needs` into the corpus's annotations."""
+def add_streams(corpus: Corpus, needs: Iterable[str], taggers: Mapping[str, Tagger]) -> Corpus:
+    """Computes the streams among `needs`, adds them to the corpus's annotations, and returns the corpus."""
     for need in needs:
         kind, _, name = need.partition(":")
         if kind == "tags":
-            corpus.annotations[need] = tools[need].annotate(corpus)
+            corpus.annotations[need] = taggers[need].annotate(corpus)
         elif kind == "mixed":
             corpus.annotations[need] = _mixed(corpus, corpus.stream(f"tags:{name}"))
         elif kind == "lemmas":
@@ -50,7 +50,7 @@ def add_streams(corpus: Corpus, needs: Iterable[str], tools: Mapping[str, Any]) 
 
 
 def _mixed(corpus: Corpus, tags: Corpus) -> Corpus:
-    # Penn's tags by their first letter, and the universal ones that this would get wrong.
+    # Penn's content tags are known by their first letter. Universal tags that break this rule are listed.
     is_content = tags.matches("^(?:[JNVR]|(?:ADJ|ADV|PROPN)$)") & ~tags.matches("^NUM$")
     ids = np.where(is_content[tags.ids], len(corpus.types) + tags.ids, corpus.ids)
     return Corpus.verbatim(pa.concat_arrays([corpus.words, tags.types]), ids, corpus.offsets)

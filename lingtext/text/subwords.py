@@ -4,16 +4,19 @@ import heapq
 import io
 import random
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from lingtext.core.errors import UserError
+
+if TYPE_CHECKING:
+    from sentencepiece import SentencePieceProcessor
 
 _SAMPLE_CHARACTERS = 4_000_000
 _PASSAGE_CHARACTERS = 1000  # the trainer skips any line of more than 4192 bytes
 
 
 def train_model(texts: Iterable[str], size: int) -> bytes:
-    """A unigram model of at most `size` pieces, as a `.model` file would hold it."""
+    """Trains a unigram model of at most `size` pieces, and returns the bytes of its `.model` file."""
     import sentencepiece
 
     passages = sample(texts, _SAMPLE_CHARACTERS)
@@ -26,7 +29,7 @@ def train_model(texts: Iterable[str], size: int) -> bytes:
             model_writer=model,
             vocab_size=size,
             hard_vocab_limit=False,
-            num_threads=1,  # the model depends on the number
+            num_threads=1,  # the result would depend on the number of threads
             minloglevel=2,
         )
     except (RuntimeError, ValueError) as error:
@@ -39,7 +42,7 @@ def train_model(texts: Iterable[str], size: int) -> bytes:
 
 
 def sample(texts: Iterable[str], characters: int) -> list[str]:
-    """Passages drawn evenly from all the texts, in one pass, with at most this many characters in all."""
+    """Draws passages uniformly from the texts, in one pass, up to a total number of characters."""
     chance = random.Random(0)
     heap: list[tuple[float, str]] = []
     held = 0
@@ -53,8 +56,8 @@ def sample(texts: Iterable[str], characters: int) -> list[str]:
     return [passage for _, passage in heap]
 
 
-def load_model(model: bytes, name: str) -> Any:
-    """A SentencePieceProcessor. `name` says in an error where the bytes came from."""
+def load_model(model: bytes, name: str) -> "SentencePieceProcessor":
+    """Loads the bytes of a `.model` file. `name` says in an error where they came from."""
     import sentencepiece
 
     processor = sentencepiece.SentencePieceProcessor()
@@ -67,8 +70,8 @@ def load_model(model: bytes, name: str) -> Any:
     return processor
 
 
-def works_by_word(processor: Any) -> bool:
-    """Whether a model cuts each word alone as it does within a text. Ours do; one from a file may not."""
+def works_by_word(processor: "SentencePieceProcessor") -> bool:
+    """Returns whether a model splits a word alone as it does within a text. One from a user's file may not."""
     if any("▁" in processor.id_to_piece(i)[1:] for i in range(len(processor))):
         return False
     return processor.normalize(" a  b ") == "▁a▁b" and not processor.is_unknown(processor.piece_to_id("▁"))

@@ -1,4 +1,4 @@
-"""What a part-of-speech tagger is."""
+"""The base class of part-of-speech taggers, and their registry."""
 
 from collections.abc import Sequence
 
@@ -12,16 +12,37 @@ from lingtext.text.corpus import Corpus
 
 
 class Tagger:
-    """A plug-in lists its `tags` and defines `tag`, or for speed `tag_all`."""
+    """A part-of-speech tagger. A subclass sets `tags` and defines `tag`, or `tag_all` for speed.
+
+    Attributes:
+        tags: Every tag that the tagger can give.
+    """
 
     tags: Sequence[str]
 
     def tag(self, tokens: list[str]) -> Sequence[str]:
-        """A tag for each token of one text, as written."""
+        """Tags one text.
+
+        Args:
+            tokens: The text's tokens, as written.
+
+        Returns:
+            One of `tags` for each token.
+        """
         raise NotImplementedError
 
     def tag_all(self, corpus: Corpus) -> np.ndarray:
-        """[tokens]: positions in `self.tags`."""
+        """Tags many texts. By default it calls `tag` on each.
+
+        Args:
+            corpus: The tokenised texts.
+
+        Returns:
+            Integers [tokens], positions in `tags`.
+
+        Raises:
+            UserError: If `tag` returns an unknown tag or the wrong number of tags.
+        """
         positions = {tag: i for i, tag in enumerate(self.tags)}
         found = []
         for tokens in corpus.spell(corpus.types).to_pylist():
@@ -32,11 +53,15 @@ class Tagger:
         return np.array(found, np.int32)
 
     def annotate(self, corpus: Corpus) -> Corpus:
-        """The same texts with tags for tokens."""
+        """Returns a corpus of the same texts whose tokens are the tags.
+
+        Args:
+            corpus: The tokenised texts.
+        """
         return Corpus.verbatim(pa.array(self.tags, pa.string()), self.tag_all(corpus), corpus.offsets)
 
     def state(self) -> State:
-        """Empty for a plug-in, which a saved model finds again by its name."""
+        """Returns what to save with a model. That is empty for a plug-in, which is found again by its name."""
         return {}
 
 

@@ -1,9 +1,8 @@
 """Tokenizers: texts in, a Corpus out."""
 
 import html
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +11,7 @@ import regex
 
 from lingtext.core.errors import UserError
 from lingtext.core.registry import Registry
-from lingtext.core.settings import DEFAULTS, TextSettings
+from lingtext.core.settings import DEFAULTS, Options, TextSettings
 from lingtext.core.storage import State
 from lingtext.text import prose, scanner, subwords
 from lingtext.text.corpus import Corpus
@@ -20,32 +19,63 @@ from lingtext.text.patterns import TOKEN, is_plain
 
 
 class Tokenizer:
-    """Splits on white space, then cuts each *distinct* piece once. Subclasses define `split`.
+    """Splits texts at white space into pieces, and then splits each distinct piece into tokens, only once.
 
-    One that learns also defines `fit`, and keeps what it learnt in `state`, which is saved with a model
-    and assigned back on loading. Calls change nothing, so threads can share a tokenizer.
+    A subclass defines `split`. One that learns from data also defines `fit`. Calling a tokenizer on a sequence of texts
+    returns their `Corpus`. A call must change nothing, because threads share the tokenizer.
+
+    Args:
+        settings: Values from a config's `text` group. Missing keys take their defaults.
+
+    Attributes:
+        settings: The whole `text` group, as a dict.
+        state: What `fit` has learnt, as arrays and JSON values. It is saved with a model, and assigned on loading.
     """
 
-    def __init__(self, settings: Mapping[str, Any] | None = None) -> None:
-        """From a config's `text` group."""
-        self.settings: dict[str, Any] = {**DEFAULTS["text"], **(settings or {})}
+    def __init__(self, settings: Options | None = None) -> None:
+        self.settings = {**DEFAULTS["text"], **(settings or {})}
         self.placeholders = self.settings["placeholders"]
         self.lowercase = self.settings["lowercase"]
         self.state: State = {}
 
     def fit(self, texts: Iterable[str]) -> None:
-        """Learns from the training texts. Most tokenizers leave them unread."""
+        """Learns from the training texts, and keeps the result in `state`. By default it does nothing.
+
+        Args:
+            texts: The training texts.
+        """
 
     def split(self, piece: str) -> list[str]:
-        """The tokens of a piece, which is never empty."""
+        """Splits one piece into tokens.
+
+        Args:
+            piece: A string from `pieces`, which is never empty.
+
+        Returns:
+            The tokens, in order.
+        """
         raise NotImplementedError
 
     def is_whole(self, pieces: pa.Array) -> np.ndarray:
-        """Which pieces are surely one token, so that `split` can be spared them."""
+        """Marks the pieces that are certainly one token, so that `split` is not called on them.
+
+        Args:
+            pieces: The distinct pieces, string [pieces].
+
+        Returns:
+            bool [pieces]. By default all are false.
+        """
         return np.zeros(len(pieces), bool)
 
     def pieces(self, texts: pa.Array) -> pa.ListArray:
-        """Each text as the stretches that can be cut independently."""
+        """Cuts texts into pieces that can be tokenised independently. By default it cuts at white space.
+
+        Args:
+            texts: string [texts].
+
+        Returns:
+            An Arrow array with a list of pieces for each text.
+        """
         return pc.utf8_split_whitespace(texts)
 
     def __call__(self, texts: Sequence[str] | pa.Array) -> Corpus:
@@ -71,7 +101,7 @@ TOKENIZERS: Registry[Tokenizer] = Registry("tokenizer")
 
 
 def tokenizer_for(settings: TextSettings) -> Tokenizer:
-    """The tokenizer that a config's `text` group describes."""
+    """Builds the tokenizer that a config's `text` group describes."""
     return TOKENIZERS[settings.tokenizer](settings.to_dict())
 
 
@@ -80,7 +110,7 @@ _ENTITY = regex.compile(r"&(?:amp;){0,3}(amp|lt|gt|quot|apos|nbsp|#\d{1,6}|#x[0-
 
 
 def unescape(piece: str) -> str:
-    """Twitter's interface and many web pages escape `<3` as `&lt;3`, at times twice over."""
+    """Decodes HTML entities. Twitter's API and many web pages write `<3` as `&lt;3`, at times escaped twice."""
     return _ENTITY.sub(lambda match: html.unescape(f"&{match[1]};"), piece) if "&" in piece else piece
 
 
@@ -108,7 +138,7 @@ class ProseTokenizer(Tokenizer):
 
 @TOKENIZERS.register("simple.v1")
 class SimpleTokenizer(Tokenizer):
-    """The fastest: runs of letters and digits, and each other character alone. It has no placeholders."""
+    """The fastest tokenizer: a token is a run of letters and digits, or one other character. No placeholders."""
 
     def __call__(self, texts: Sequence[str] | pa.Array) -> Corpus:
         corpus = Corpus(*scanner.scan(pa.array(texts, pa.string())), placeholders=False, lowercase=self.lowercase)
@@ -121,7 +151,7 @@ class SimpleTokenizer(Tokenizer):
 
 @TOKENIZERS.register("whitespace.v1")
 class WhitespaceTokenizer(Tokenizer):
-    """For texts that are already tokenised."""
+    """Splits only at white space, for texts that are already tokenised."""
 
     def is_whole(self, pieces: pa.Array) -> np.ndarray:
         return pc.binary_length(pieces).to_numpy() > 0
@@ -134,7 +164,7 @@ class WhitespaceTokenizer(Tokenizer):
 class SentencePieceTokenizer(Tokenizer):
     """Subwords, from the model in `sentencepiece_model` or else from one trained on the texts."""
 
-    def __init__(self, settings: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, settings: Options | None = None) -> None:
         super().__init__(settings)
         self.placeholders = False  # they would take `▁(` for a run of punctuation
 
@@ -145,8 +175,9 @@ class SentencePieceTokenizer(Tokenizer):
     @state.setter
     def state(self, state: State) -> None:
         name = self.settings["sentencepiece_model"] or "The saved tokenizer"
-        self._processor: Any = subwords.load_model(state["model"].tobytes(), name) if state else None
-        self._by_word = bool(state) and subwords.works_by_word(self._processor)
+        if state:
+            self._processor = subwords.load_model(state["model"].tobytes(), name)
+            self._by_word = subwords.works_by_word(self._processor)
         self._state = state
 
     def fit(self, texts: Iterable[str]) -> None:

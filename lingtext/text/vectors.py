@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from lingtext.core.errors import UserError
 from lingtext.core.progress import progress
+from lingtext.core.settings import VectorsSettings
 from lingtext.core.storage import State, open_text
 from lingtext.kernels.skipgram import Skipgram
 from lingtext.text.cells import LARGEST_NUMBER
@@ -23,6 +24,8 @@ UNKNOWN = "<unk>"
 
 @dataclasses.dataclass
 class Vectors:
+    """Words and their vectors."""
+
     words: list[str]  # most frequent first, as vector files list them
     table: np.ndarray  # float32 [words, size]
 
@@ -31,6 +34,7 @@ class Vectors:
 
 
 def count_words(shards: Iterable[Corpus]) -> collections.Counter[str]:
+    """Counts how often each word occurs, leaving out the types that no token uses."""
     counts: collections.Counter[str] = collections.Counter()
     for corpus in shards:
         per_type = np.bincount(corpus.ids, minlength=len(corpus.types))
@@ -39,31 +43,28 @@ def count_words(shards: Iterable[Corpus]) -> collections.Counter[str]:
     return +counts
 
 
-def train_skipgram(
-    shards: Iterable[Corpus], *, trainer: str, size: int, window: int, min_count: int, epochs: int, threads: int
-) -> Vectors:
-    """Trains skip-gram vectors. Words rarer than `min_count` become UNKNOWN, which so gets a vector too."""
+def train_skipgram(shards: Iterable[Corpus], settings: VectorsSettings) -> Vectors:
+    """Trains skip-gram vectors. Words rarer than `min_count` become UNKNOWN, which gets a vector too."""
     shards = list(shards)
-    frequent = [word for word, count in count_words(shards).most_common() if count >= min_count]
+    frequent = [word for word, count in count_words(shards).most_common() if count >= settings.min_count]
     if not frequent:
-        raise UserError(f"No word of the unlabelled text occurs {min_count} times. Lower vectors.min_count.")
-    if trainer == "gensim":
-        return _train_with_gensim(shards, pa.array(frequent), size, window, epochs, threads)
+        raise UserError(f"No word of the unlabelled text occurs {settings.min_count} times. Lower vectors.min_count.")
+    if settings.trainer == "gensim":
+        return _train_with_gensim(shards, pa.array(frequent), settings)
 
     words = list(dict.fromkeys([UNKNOWN, *frequent]))
     vocabulary = pa.array(words)
     ids = [pc.index_in(corpus.words, vocabulary).fill_null(0).to_numpy()[corpus.ids] for corpus in shards]
     offsets = np.concatenate([[0], *(corpus.lengths for corpus in shards)]).cumsum()
-    model = Skipgram(np.concatenate(ids), offsets, size, window)
-    with progress("Training word vectors", total=epochs * (len(offsets) - 1), unit="text", unit_scale=True) as bar:
-        for texts in model.train(epochs):
+    model = Skipgram(np.concatenate(ids), offsets, settings.size, settings.window)
+    total = settings.epochs * (len(offsets) - 1)
+    with progress("Training word vectors", total=total, unit="text", unit_scale=True) as bar:
+        for texts in model.train(settings.epochs):
             bar.update(texts)
     return Vectors(words, model.vectors)
 
 
-def _train_with_gensim(
-    shards: list[Corpus], frequent: pa.Array, size: int, window: int, epochs: int, threads: int
-) -> Vectors:
+def _train_with_gensim(shards: list[Corpus], frequent: pa.Array, settings: VectorsSettings) -> Vectors:
     from gensim.models import Word2Vec
     from gensim.models.callbacks import CallbackAny2Vec
 
@@ -75,7 +76,7 @@ def _train_with_gensim(
                 words = pc.if_else(pc.is_in(corpus.words, frequent), corpus.words, UNKNOWN)
                 file.writelines(line + "\n" for line in pc.binary_join(corpus.spell(words), " ").to_pylist())
 
-        with progress("Training word vectors", total=epochs, unit="pass") as bar:
+        with progress("Training word vectors", total=settings.epochs, unit="pass") as bar:
 
             class Tick(CallbackAny2Vec):
                 def on_epoch_end(self, model: Word2Vec) -> None:
@@ -84,11 +85,11 @@ def _train_with_gensim(
             model = Word2Vec(
                 corpus_file=str(path),
                 sg=1,
-                vector_size=size,
-                window=window,
+                vector_size=settings.size,
+                window=settings.window,
                 min_count=1,
-                epochs=epochs,
-                workers=threads,
+                epochs=settings.epochs,
+                workers=settings.threads,
                 seed=0,
                 callbacks=[Tick()],
             )
@@ -96,7 +97,7 @@ def _train_with_gensim(
 
 
 def read_vectors(path: Path) -> Vectors:
-    """A word2vec file (binary if named `.bin`) or a GloVe file, gzipped or not."""
+    """Reads a word2vec file (binary if named `.bin`) or a GloVe file, gzipped or not."""
     unrecognised = UserError(f"{path}: the format is not recognised as word2vec or GloVe vectors.")
     if path.name.removesuffix(".gz").endswith(".bin"):
         from gensim.models import KeyedVectors
@@ -135,7 +136,7 @@ def _entry(path: Path, number: int, line: str, size: int) -> tuple[str, np.ndarr
         row = np.array(fields, float)
     except ValueError:
         row = np.zeros(0)
-    # GloVe has a few words with spaces, such as ". . .". One that ends in a number is a long line.
+    # GloVe has a few words with spaces, such as ". . .". If the word ends in a number, the line has too many.
     too_long = " " in word and word.rpartition(" ")[2].lstrip("-").replace(".", "", 1).isdecimal()
     if len(row) != size or too_long or not (np.abs(row) < LARGEST_NUMBER).all():
         raise UserError(f"{path}, line {number}: expected a word and {size} finite numbers.")
