@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 from lingtext.features import EXTRACTORS, Extractor
+from lingtext.kernels.hashing import combine
 from lingtext.text.corpus import Corpus
-from lingtext.text.hashing import combine
 
 
 @EXTRACTORS.register("noise.v1")

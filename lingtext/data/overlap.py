@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from lingtext.text.hashing import among, hash_runs
+from lingtext.kernels.hashing import hash_runs
+from lingtext.text.hashing import among
 from lingtext.text.patterns import Kind
 from lingtext.text.tokenizers import TweetTokenizer
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lingtext.text.hashing import among, combine
+from lingtext.kernels.hashing import combine
+from lingtext.text.hashing import among
 
 _TITLES = {"pretrain": "To pretrain on", "distil": "In train, from the teacher"}
 

@@ -30,9 +30,10 @@ from lingtext.extraction.teacher import teacher_digest
 from lingtext.extraction.tools import Toolbox
 from lingtext.features.pipeline import Pipeline
 from lingtext.inference.backend import Backend
+from lingtext.kernels.hashing import hash_runs
 from lingtext.text.cells import parse_number
 from lingtext.text.corpus import Corpus, Reiterable
-from lingtext.text.hashing import hash_runs, hash_strings
+from lingtext.text.hashing import hash_strings
 
 # Part of the key. Raise it when the layout changes, or the features that the same inputs give.
 _VERSION = 6

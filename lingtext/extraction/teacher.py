@@ -15,7 +15,8 @@ from lingtext.evaluation.labels import loosely
 from lingtext.features.memo import Memo
 from lingtext.inference.backend import Backend
 from lingtext.inference.model import Model
-from lingtext.text.hashing import combine, hash_strings
+from lingtext.kernels.hashing import combine
+from lingtext.text.hashing import hash_strings
 
 # Sets of short texts share a few by chance.
 _SHARE_OF_TEST_ALLOWED = 0.01

@@ -15,8 +15,8 @@ import pyarrow as pa
 from lingtext.features.ngrams import NgramBag
 from lingtext.features.pipeline import Pipeline
 from lingtext.inference.forward import Wiring
+from lingtext.kernels.counting import count_buckets
 from lingtext.text import scanner
-from lingtext.text.buckets import count_buckets
 from lingtext.text.hashing import utf8_of
 from lingtext.text.tokenizers import SimpleTokenizer
 

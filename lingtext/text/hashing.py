@@ -3,9 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from lingtext.kernels.hashing import combine as combine
 from lingtext.kernels.hashing import hash_byte_strings
-from lingtext.kernels.hashing import hash_runs as hash_runs
 
 
 def utf8_of(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
