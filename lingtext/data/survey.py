@@ -6,7 +6,8 @@ from typing import TypedDict
 import numpy as np
 
 from lingtext.core.settings import Task
-from lingtext.text.hashing import among, combine
+from lingtext.kernels.hashing import combine
+from lingtext.text.hashing import among
 
 _TITLES = {"pretrain": "To pretrain on", "distil": "In train, from the teacher"}
 

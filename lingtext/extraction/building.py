@@ -22,9 +22,10 @@ from lingtext.extraction.shards import Shards
 from lingtext.extraction.tools import Toolbox
 from lingtext.features.pipeline import Pipeline
 from lingtext.inference.backend import Backend
+from lingtext.kernels.hashing import hash_runs
 from lingtext.text.cells import parse_number
 from lingtext.text.corpus import Corpus, Reiterable
-from lingtext.text.hashing import hash_runs, hash_strings
+from lingtext.text.hashing import hash_strings
 
 
 def build_store(settings: Settings, backend: Backend, folder: Path) -> None:
