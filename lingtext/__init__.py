@@ -32,11 +32,21 @@ __all__ = [
     "sweep",
     "train_and_evaluate",
 ]
-# Where they live. Each is imported on first use, so that importing lingtext stays quick.
-_MODULES = {"Classifier": "classifier", "Explanation": "inference.explaining", "sweep": "sweeps.sweep"}
-_MODULES |= dict.fromkeys(("TextClassifier", "TextFeatures", "TextRegressor"), "estimators")
-_MODULES |= dict.fromkeys(("Scored", "compare"), "report.comparing")
-_MODULES |= dict.fromkeys(("prepare", "train_and_evaluate"), "workflow.run")
+# The module of each name. It is imported on first use, so that importing lingtext stays quick.
+_MODULES = {
+    "Classifier": "classifier",
+    "Explanation": "inference.explaining",
+    "Scored": "report.comparing",
+    "TextClassifier": "estimators",
+    "TextFeatures": "estimators",
+    "TextRegressor": "estimators",
+    "compare": "report.comparing",
+    "prepare": "workflow.run",
+    "sweep": "sweeps.sweep",
+    "train_and_evaluate": "workflow.run",
+}
+# These modules need the whole package, and not only lingtext-predict.
+_TRAINING_MODULES = ("estimators", "sweeps.sweep", "workflow.run")
 
 
 def load(
@@ -46,10 +56,21 @@ def load(
     plugins: Sequence[str] = (),
     encoder_dtype: str = "",
 ) -> Classifier:
-    """Opens the model in a work folder or an export. The head and the checkpoint default to those that did best on dev.
+    """Opens a trained model.
 
-    `plugins` are files to import in place of those that it was trained with, and `encoder_dtype` replaces the
-    `dtype` of its pretrained encoders.
+    Args:
+        path: A run's work folder, or an exported model.
+        step: The checkpoint to open. The default is the one that scored best on dev.
+        head: The name of the head to open. The default is the one that scored best on dev.
+        plugins: Python files to import instead of the plug-ins that the model was trained with.
+        encoder_dtype: "float32" or "bfloat16", to replace the `dtype` of the model's pretrained encoders.
+
+    Returns:
+        The model, ready to predict, evaluate and explain.
+
+    Raises:
+        UserError: If the folder holds no such model, head or checkpoint, if a plug-in is missing or has changed, or
+            if the model needs a package that is not installed.
     """
     from lingtext.classifier import Classifier
 
@@ -59,4 +80,8 @@ def load(
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'lingtext' has no attribute {name!r}")
+    if _MODULES[name] in _TRAINING_MODULES:
+        from lingtext.training.backend import require_jax
+
+        require_jax(f"lingtext.{name}")
     return getattr(importlib.import_module(f"lingtext.{_MODULES[name]}"), name)

@@ -1,4 +1,4 @@
-"""python -m lingtext"""
+"""Lets `python -m lingtext` run the command line."""
 
 from lingtext.main import main
 

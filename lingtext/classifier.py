@@ -12,7 +12,10 @@ from lingtext.training.backend import JaxBackend
 
 
 class Classifier(Model):
-    """A trained model. It needs nothing outside its folder but its plug-ins: no data and no lexicon files."""
+    """A trained model, as `lingtext.load` returns it.
+
+    It needs nothing outside its folder except its plug-ins: no training data and no lexicon files.
+    """
 
     def __init__(
         self,
@@ -22,7 +25,7 @@ class Classifier(Model):
         plugins: Sequence[str] = (),
         encoder_dtype: str = "",
     ) -> None:
-        """Takes the arguments of `lingtext.load`."""
+        """Opens a model. The arguments and errors are those of `lingtext.load`."""
         super().__init__(path, step, head, plugins, encoder_dtype, backend=JaxBackend())
 
     @cached_property
@@ -31,7 +34,16 @@ class Classifier(Model):
         return ConfigDict(self.settings.to_dict()).lock()
 
     def save(self, path: str | Path, prune: float = 0.0, quantize: bool = False) -> None:
-        """Exports this head alone. `prune` is the share of n-gram columns to drop."""
+        """Exports this head as a self-contained model, without checkpoints or paths to other files.
+
+        Args:
+            path: The folder to write. It must be new, empty or an earlier export.
+            prune: The share of n-gram columns to drop, from 0 to below 1. The least influential go first.
+            quantize: Whether to store each weight in one byte.
+
+        Raises:
+            UserError: If `path` holds other files, or if `prune` is out of range or the model cannot be pruned.
+        """
         from lingtext.workflow.export import export
 
         export(self.workdir, self.run, self.head, self.step, Path(path), prune, quantize)

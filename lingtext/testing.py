@@ -10,7 +10,6 @@ import itertools
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -19,17 +18,28 @@ from lingtext import config as configs
 from lingtext.data.sources import Source
 from lingtext.extraction.tools import Toolbox
 from lingtext.features.pipeline import Pipeline
+from lingtext.text.corpus import Corpus
 from lingtext.training.backend import JaxBackend
 
 _ODD_TEXTS = ("", "   ", "ok", "Zxqv jjjkw!!!", "naïve 東京 😡", "not bad, " * 60)
 
 
 def check_extractor(
-    name: str, options: Mapping[str, Any] | None = None, columns: Mapping[str, Sequence[str]] | None = None
+    name: str, options: Mapping[str, object] | None = None, columns: Mapping[str, Sequence[str]] | None = None
 ) -> None:
-    """Fits the extractor on the demo posts, and raises AssertionError or UserError at the first fault.
+    """Fits an extractor on the demo posts, and checks that it keeps the contract.
 
-    For one that reads other columns, `columns` gives a few cells for each, which are repeated.
+    Its columns must have distinct names, and any values by word must add up to the text's. A text's values must not
+    depend on the other texts, on earlier calls, on saving and loading, or on how the training rows are sharded.
+
+    Args:
+        name: The extractor's registered name.
+        options: Its options, as a config would give them.
+        columns: For an extractor that reads columns besides the text, a few cells of each, which are repeated.
+
+    Raises:
+        AssertionError: At the first breach of the contract.
+        UserError: If the name or options are invalid, or the values have the wrong shape or type or are not finite.
     """
     settings = configs.settings_of(
         {"data": {"train": "demo:train"}, "features": {"it": {**(options or {}), "extractor": name}}}
@@ -37,8 +47,8 @@ def check_extractor(
     train, labels = zip(*Source("demo:train").examples(), strict=True)
     texts = [*itertools.islice(Source("demo:test").texts(), 10), *_ODD_TEXTS]
 
-    def read(pipeline: Pipeline, texts: Sequence[str], rows: Sequence[int]) -> Any:
-        cells = {column: [its[row % len(its)] for row in rows] for column, its in (columns or {}).items()}
+    def read(pipeline: Pipeline, texts: Sequence[str], rows: Sequence[int]) -> Corpus:
+        cells = {column: [given[row % len(given)] for row in rows] for column, given in (columns or {}).items()}
         return pipeline.read([texts[row] for row in rows], cells)
 
     def block(pipeline: Pipeline, rows: Sequence[int] = range(len(texts))) -> np.ndarray:
@@ -55,7 +65,7 @@ def check_extractor(
         pipeline.fit(toolbox.train, {need: toolbox.build(need) for need in pipeline.needs})
         return pipeline
 
-    def same(first: np.ndarray, second: np.ndarray, fault: str) -> None:
+    def assert_close(first: np.ndarray, second: np.ndarray, fault: str) -> None:
         np.testing.assert_allclose(first, second, rtol=1e-4, atol=1e-5, err_msg=f"{name} {fault}.")
 
     with tempfile.TemporaryDirectory() as folder:
@@ -63,20 +73,26 @@ def check_extractor(
         extractor, whole = pipeline.extractors["it"], block(pipeline)
         names = list(extractor.columns)
         assert len(set(names)) == len(names) == extractor.width, f"{name} must give each column a name of its own."
-        assert all(isinstance(each, str) and each for each in names), f"{name} must name its columns with strings."
+        assert all(isinstance(column, str) and column for column in names), (
+            f"{name} must name its columns with strings."
+        )
 
         corpus = read(pipeline, texts, range(len(texts)))
         if (parts := extractor.by_word(corpus)) is not None:
             owners = sparse.csr_array(corpus.rows == np.arange(len(texts))[:, None], dtype=float)
-            same(sparse.csr_array(owners @ parts).toarray(), whole, "has parts by word that do not add up to it")
+            assert_close(
+                sparse.csr_array(owners @ parts).toarray(), whole, "has parts by word that do not add up to it"
+            )
 
         alone = np.concatenate([block(pipeline, [row]) for row in range(len(texts))])
-        same(alone, whole, "gives a text other values alone than among others")
-        same(block(pipeline), whole, "changes as it transforms")
+        assert_close(alone, whole, "gives a text other values alone than among others")
+        assert_close(block(pipeline), whole, "changes as it transforms")
 
         pipeline.save(Path(folder, "saved"))
         loaded = Pipeline.load(Path(folder, "saved"), backend=JaxBackend())
-        same(block(loaded), whole, "needs something that is not in its state")
+        assert_close(block(loaded), whole, "needs something that is not in its state")
         assert list(loaded.extractors["it"].columns) == names, f"{name} loses its columns' names when it is saved."
 
-        same(block(fitted(170, Path(folder))), whole, "depends on chance, or on how the training rows are sharded")
+        assert_close(
+            block(fitted(170, Path(folder))), whole, "depends on chance, or on how the training rows are sharded"
+        )

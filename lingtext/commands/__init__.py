@@ -1,1 +1,1 @@
-"""One module for each verb. Its `run` takes the flags that `lingtext.main.VERBS` lists."""
+"""The command line. Each verb has a module whose `run` takes that verb's flags, which `flags.py` declares."""

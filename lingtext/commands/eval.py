@@ -1,13 +1,14 @@
 """lingtext eval: scores a checkpoint on a split or a file, as JSON."""
 
+import dataclasses
 import json
 import logging
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 from lingtext.classifier import Classifier
-from lingtext.commands.flags import DESCRIBING_INPUT, input_for, model_from, required
+from lingtext.commands.arguments import input_for, model_from, required
+from lingtext.commands.flags import EvalFlags
 from lingtext.core.errors import UserError
 from lingtext.core.progress import progress
 from lingtext.data.sources import Source
@@ -18,32 +19,34 @@ from lingtext.inference.workdir import Workdir
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_LOOKS = 1.0
+_POLL_SECONDS = 1.0
 
 
-def run(split: str | None, follow: bool | None, **flags: Any) -> None:
-    input, head, step = flags["input"], flags["head"], flags["step"]
-    if (input and split) or (follow and (step is not None or input == "-")):
+def run(flags: EvalFlags) -> None:
+    if (flags.input and flags.split) or (flags.follow and (flags.step is not None or flags.input == "-")):
         raise UserError("--input does not go with --split, nor --follow with --step or standard input.")
-    if not input and (stray := [name for name in DESCRIBING_INPUT if flags[name] is not None]):
-        raise UserError(f"--{stray[0]} describes --input, which is not given.")
-
-    def scores_at(step: int | None, head: str | None = head) -> dict[str, Any]:
-        model = model_from(flags | {"head": head, "step": step})
-        examples = input_for(model, flags, labelled=True).examples() if input else own_split(model, split)
-        scores = model.evaluate(progress("Scoring", examples, unit="text"))
-        if unseen := list(scores.get("classes", []))[len(model.labels) :]:
-            log.warning("Rows whose labels training never saw count as errors: %s", ", ".join(unseen[:10]))
-        return scores
-
-    if follow:
-        _follow(Workdir(required(flags["workdir"], "workdir")), head, scores_at)
+    if not flags.input and (stray := list(flags.shortcuts())):
+        raise UserError(f"--{stray[0].removeprefix('data.')} describes --input, which is not given.")
+    if flags.follow:
+        _follow(flags)
     else:
-        print(json.dumps(scores_at(step), indent=1))
+        print(json.dumps(_scores(flags), indent=1))
 
 
-def own_split(model: Classifier, name: str | None) -> Iterator[Row]:
-    """One of the run's splits, or another of the corpus that it was trained on. The default is test, or else dev."""
+def _scores(flags: EvalFlags) -> Mapping[str, object]:
+    model = model_from(flags)
+    examples = input_for(model, flags, labelled=True).examples() if flags.input else rows_of_split(model, flags.split)
+    scores = model.evaluate(progress("Scoring", examples, unit="text"))
+    if unseen := list(scores.get("classes", []))[len(model.labels) :]:
+        log.warning("Rows whose labels training never saw count as errors: %s", ", ".join(unseen[:10]))
+    return scores
+
+
+def rows_of_split(model: Classifier, name: str | None) -> Iterator[Row]:
+    """Returns the rows of a split of the model's run, or of the corpus that it was trained on.
+
+    The default is test, or else dev.
+    """
     data = model.settings.data
     if not data.train:
         raise UserError("An exported model does not know its data. Give --input.")
@@ -65,24 +68,26 @@ def own_split(model: Classifier, name: str | None) -> Iterator[Row]:
     return Source(f"{data.train.partition(':')[0]}:{name}", columns=model.data_columns).examples()
 
 
-def _follow(workdir: Workdir, head: str | None, scores_at: Callable[[int | None, str | None], dict[str, Any]]) -> None:
-    """Waits for a job that has yet to start, and ends when the job does."""
+def _follow(flags: EvalFlags) -> None:
+    """Scores each checkpoint of a job once. Waits for a job that has yet to start, and returns when the job ends."""
+    workdir = Workdir(required(flags.workdir, "workdir"))
     done: set[tuple[str, int]] = set()
     if not workdir.run_file.exists():
         log.info("Waiting for a run to start in %s.", workdir.path)
     while True:
         is_over = workdir.run_file.exists() and not workdir.is_in_use()
-        folders = [path for path in workdir.path.glob(f"checkpoints/{head or '*'}/*") if path.name.isdecimal()]
+        folders = [path for path in workdir.path.glob(f"checkpoints/{flags.head or '*'}/*") if path.name.isdecimal()]
         for name, step in sorted({(path.parent.name, int(path.name)) for path in folders} - done):
             done.add((name, step))
             try:
-                print(json.dumps({"head": name, "step": step, **scores_at(step, name)}), flush=True)
+                scores = _scores(dataclasses.replace(flags, head=name, step=step))
+                print(json.dumps({"head": name, "step": step, **scores}), flush=True)
             except UserError:
                 if (workdir.head(name).checkpoints / str(step)).exists():
                     raise
                 log.info("The checkpoint at step %d was replaced before it could be scored.", step)
         if is_over:
             break
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
-    if not done:  # its heads have no epochs
-        print(json.dumps(scores_at(None, head)))
+        time.sleep(_POLL_SECONDS)
+    if not done:  # the run's heads save no checkpoints
+        print(json.dumps(_scores(flags)))

@@ -3,33 +3,35 @@
 import json
 import os
 import sys
-from typing import Any
 
-from lingtext.commands.flags import input_for, model_from, output_for
+from lingtext.commands.arguments import input_for, model_from, output_for
+from lingtext.commands.flags import ExplainFlags
 from lingtext.core.errors import UserError
 from lingtext.core.storage import replacing
 from lingtext.inference.explaining import Explanation
 from lingtext.report.html import write_explanations
 
 
-def run(output: str | None, top_k: int | None, **flags: Any) -> None:
-    if top_k is not None and top_k < 1:
+def run(flags: ExplainFlags) -> None:
+    shown = 8 if flags.top_k is None else flags.top_k
+    if shown < 1:
         raise UserError("--top_k must be at least 1.")
     model = model_from(flags)
     source = input_for(model, flags, labelled=False)
-    target, found = output_for(source, output, (".html", ".jsonl")), model.explain_rows(source.rows())
+    target, explanations = output_for(source, flags.output, (".html", ".jsonl")), model.explain_rows(source.rows())
     if target is None:
-        for each in found:
-            print(as_text(each, top_k or 8, sys.stdout.isatty() and not os.environ.get("NO_COLOR")))
+        for explanation in explanations:
+            print(_as_text(explanation, shown, sys.stdout.isatty() and not os.environ.get("NO_COLOR")))
     elif target.suffix.lower() == ".html":
-        write_explanations(target, found, top_k or 8)
+        write_explanations(target, explanations, shown)
     else:
         with replacing(target) as draft, draft.open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(each.to_dict()) + "\n" for each in found)
+            file.writelines(json.dumps(explanation.to_dict()) + "\n" for explanation in explanations)
 
 
-def as_text(found: Explanation, shown: int, colour: bool) -> str:
-    largest = max((abs(amount) for _, amount in found.words), default=0)
+def _as_text(explanation: Explanation, shown: int, colour: bool) -> str:
+    """Returns the label, the text with its most influential words marked, and the `shown` largest features."""
+    largest = max((abs(amount) for _, amount in explanation.words), default=0)
 
     def word(text: str, amount: float) -> str:
         if not amount or abs(amount) < largest / 5:
@@ -37,18 +39,22 @@ def as_text(found: Explanation, shown: int, colour: bool) -> str:
         marked = f"{_printable(text)}[{amount:+.2f}]"
         return f"\x1b[1;{34 if amount > 0 else 33}m{marked}\x1b[0m" if colour else marked
 
-    rest = found.features[shown:]
+    rest = explanation.features[shown:]
     rows = [
         (amount, _printable(f"{block}: {name!r} = {value:.3g}"))
-        for block, name, value, amount in found.features[:shown]
+        for block, name, value, amount in explanation.features[:shown]
     ]
-    rows += [(sum(each.contribution for each in rest), f"{len(rest)} other features")] * bool(rest)
-    rows += [(found.baseline, "baseline (an input of zeros)"), (found.score, "score")]
-    title = f"{found.score:.4g}" if found.label is None else f"{_printable(found.label)} ({found.probability:.3f})"
-    words = " ".join(word(*each) for each in found.words)
+    if rest:
+        rows.append((sum(feature.contribution for feature in rest), f"{len(rest)} other features"))
+    rows += [(explanation.baseline, "baseline (an input of zeros)"), (explanation.score, "score")]
+    if explanation.label is None:
+        title = f"{explanation.score:.4g}"
+    else:
+        title = f"{_printable(explanation.label)} ({explanation.probability:.3f})"
+    words = " ".join(word(text, amount) for text, amount in explanation.words)
     return "\n".join([title, f"  {words}", *(f"  {amount:+9.3f}  {name}" for amount, name in rows), ""])
 
 
 def _printable(text: str) -> str:
-    """A text must not be able to send the terminal commands."""
+    """Escapes control characters, so that a text cannot send commands to the terminal."""
     return "".join(c if c.isprintable() or c == "\u200d" else repr(c)[1:-1] for c in text)

@@ -4,17 +4,18 @@ import dataclasses
 import inspect
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from lingtext import config as configs
-from lingtext.commands.flags import config_from, listed, required
+from lingtext.commands.arguments import required, settings_from
+from lingtext.commands.flags import FeaturesFlags, listed
 from lingtext.core.errors import UserError
 from lingtext.core.plugins import import_packages
+from lingtext.core.registry import Registry
 from lingtext.core.settings import Settings, Task
 from lingtext.core.storage import replacing
 from lingtext.extraction.store import Store
 from lingtext.features import EXTRACTORS
-from lingtext.features.exports import FORMATS, Table, describe
+from lingtext.features.exports import FORMATS, Format, Table, describe
 from lingtext.features.values import side_by_side
 from lingtext.heads import HEADS
 from lingtext.text.arpa import write_arpa
@@ -23,17 +24,19 @@ from lingtext.text.tokenizers import TOKENIZERS
 from lingtext.workflow.run import prepare
 
 
-def run(
-    config: str | None, overrides: dict[str, Any], format: str | None, output: str | None, **data: str | None
-) -> None:
-    if not (format or output or data["train"]):
-        plugins = {"plugins": data["plugins"]} if data["plugins"] else {}
-        configs.load(config, plugins | overrides) if config else configs.resolve({}, plugins | overrides)
+def run(flags: FeaturesFlags) -> None:
+    if not (flags.format or flags.output or flags.train):
+        overrides = ({"plugins": flags.plugins} if flags.plugins else {}) | flags.overrides
+        # Resolving a config imports its plug-ins, which then appear in the list.
+        if flags.config:
+            configs.load(flags.config, overrides)
+        else:
+            configs.resolve({}, overrides)
         print(_catalogue())
         return
-    prefix, formats = required(output, "output"), listed(format) or ["npz"]
+    prefix, formats = required(flags.output, "output"), listed(flags.format) or ["npz"]
     # Nothing is trained, so no rows need be held out.
-    settings = config_from(config, {"data.dev_share": "0", "heads": {}} | overrides, **data)
+    settings = settings_from(flags, {"data.dev_share": "0", "heads": {}})
     writers = [FORMATS[name]() for name in formats if name != "arpa"]
     if writers and settings.task == Task.MULTILABEL:
         raise UserError("The export formats hold one label for each row, so they do not go with the task multilabel.")
@@ -45,13 +48,13 @@ def run(
         _export_language_models(store, prefix)
 
 
-def _export(settings: Settings, store: Store, writers: Sequence[Any], prefix: str) -> None:
+def _export(settings: Settings, store: Store, writers: Sequence[Format], prefix: str) -> None:
     for writer in writers:
         writer.check(sum(len(split.labels) for split in store.splits.values()), store.blocks, settings.limits.to_dict())
     extractors = store.pipeline().extractors
     columns = [(name, settings.features[name]["extractor"], c) for name in extractors for c in extractors[name].columns]
     names = [f"{block}:{column}" for block, _, column in columns]
-    # One numbering for all the files, even where a test set has labels that train lacks.
+    # The classes have the same numbers in every file, even where a test set has labels that train lacks.
     classes = store.labels + sorted({label for labels in store.unseen.values() for label in labels})
     for split, features in store.splits.items():
         matrix = side_by_side(list(map(features.matrix, store.blocks)))
@@ -66,7 +69,12 @@ def _export(settings: Settings, store: Store, writers: Sequence[Any], prefix: st
 
 def _export_language_models(store: Store, prefix: str) -> None:
     pipeline = store.pipeline()
-    needs = {name: need for name, e in pipeline.extractors.items() for need in e.needs() if "language_model:" in need}
+    needs = {
+        name: need
+        for name, extractor in pipeline.extractors.items()
+        for need in extractor.needs()
+        if "language_model:" in need
+    }
     if not needs:
         raise UserError("The format arpa is for language_model blocks, and this config has none.")
     for name, need in needs.items():
@@ -76,18 +84,21 @@ def _export_language_models(store: Store, prefix: str) -> None:
 
 
 def _catalogue() -> str:
+    """Returns a list of every registered class, with its summary and its options."""
     import_packages()
     lines = []
-    registries: Sequence[Any] = (EXTRACTORS, HEADS, TOKENIZERS, TAGGERS, FORMATS)
+    registries: Sequence[Registry] = (EXTRACTORS, HEADS, TOKENIZERS, TAGGERS, FORMATS)
     for registry in registries:
         lines.append(f"{registry.kind.capitalize()}s")
         if registry is TAGGERS:
             lines.append(f"  {'ark, penn, universal':24}Trained on first use. A file of tagged text will also do.")
         for name, cls in sorted(registry.classes.items()):
             summary = inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
-            summary = "" if summary.startswith(f"{cls.__name__}(") else summary  # what a dataclass makes up
+            summary = "" if summary.startswith(f"{cls.__name__}(") else summary  # a dataclass's generated docstring
             lines.append(f"  {name:23} {f'[{cls.kind}] ' if registry is EXTRACTORS else ''}{summary}")
-            if dataclasses.is_dataclass(cls) and (own := [f.name for f in dataclasses.fields(cls) if not f.kw_only]):
-                lines.append(f"  {'':24}options: {', '.join(own)}")
+            if dataclasses.is_dataclass(cls) and (
+                options := [f.name for f in dataclasses.fields(cls) if not f.kw_only]
+            ):
+                lines.append(f"  {'':24}options: {', '.join(options)}")
         lines.append("")
     return "\n".join(lines[:-1])

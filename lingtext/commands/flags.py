@@ -1,93 +1,253 @@
-"""What the verbs share in turning flags into settings."""
+"""The flags of each verb, as a dataclass that both parsing and `--help` read. A flag that is not given is None.
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, TypeVar
+The docstring of a verb's class is its line in `lingtext --help`. Nothing heavy is imported, so that help is quick.
+"""
 
-from lingtext import config as configs
-from lingtext.classifier import Classifier
-from lingtext.core.errors import UserError
-from lingtext.core.plugins import import_for_model
-from lingtext.core.settings import Settings
-from lingtext.data.sources import Source
-from lingtext.heads import heads_of
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
-T = TypeVar("T")
 
-# The key that each flag is short for, where that is not its own name under `data`.
-_KEYS = {"task": "task", "plugins": "plugins", "start_from": "start_from", "split_column": "data.split"}
-_KEYS |= {
-    "coordinator": "hosts.coordinator",
-    "hosts": "hosts.count",
-    "host_index": "hosts.index",
-    "profile": "log.profile",
+def _flag(placeholder: str, meaning: str, key: str = "") -> Any:
+    """Declares a flag that help shows as `--name=PLACEHOLDER`. `key` is the config key that it is short for."""
+    return dataclasses.field(default=None, metadata={"placeholder": placeholder, "meaning": meaning, "key": key})
+
+
+def listed(value: str | None) -> list[str]:
+    """Splits a flag's value at its commas."""
+    return [item.strip() for item in value.split(",")] if value else []
+
+
+@dataclass(frozen=True)
+class Flags:
+    """What every verb gets from its command line."""
+
+    EXAMPLE: ClassVar[str]
+    FILES: ClassVar[str] = ""  # how help shows the positional arguments; empty for a verb that takes none
+    OVERRIDES: ClassVar[str | None] = "limits."  # the prefix of the keys that --config.KEY may set; None for no keys
+    TRAINS: ClassVar[bool] = False  # whether the verb needs the whole package, and not only lingtext-predict
+
+    files: tuple[str, ...] = ()
+    overrides: dict[str, str] = dataclasses.field(default_factory=dict)  # from --config.KEY=VALUE
+
+    @classmethod
+    def declared(cls) -> dict[str, dataclasses.Field]:
+        """Returns the flags by name, in the order of help: those about reading a file come last."""
+        fields = [field for field in dataclasses.fields(cls) if field.metadata]
+        return {field.name: field for field in sorted(fields, key=lambda field: hasattr(ReadingFlags, field.name))}
+
+    def shortcuts(self) -> dict[str, str | bool]:
+        """Returns the values of the given flags that are short for a config key, by that key."""
+        values = {field.metadata["key"]: getattr(self, name) for name, field in self.declared().items()}
+        return {key: value for key, value in values.items() if key and value is not None}
+
+
+@dataclass(frozen=True)
+class ReadingFlags(Flags):
+    """How to read a file of texts."""
+
+    text: str | None = _flag("COL,COL", "The columns that hold the text. They are joined with a space.", "data.text")
+    encoding: str | None = _flag("NAME", "The file's encoding, if the detected one is wrong.", "data.encoding")
+    delimiter: str | None = _flag("CHAR|tab", "The cell delimiter, if the detected one is wrong.", "data.delimiter")
+    quotes: bool | None = _flag("", "Reads every double quote in a CSV or TSV file as text.", "data.quotes")
+    sheet: str | None = _flag("NAME", "The sheet to read from an xlsx file.", "data.sheet")
+
+
+@dataclass(frozen=True)
+class DataFlags(ReadingFlags):
+    """The config and the data of a verb that fits features."""
+
+    OVERRIDES = ""
+    TRAINS = True
+
+    config: str | None = _flag("FILE|NAME", "The config. With --train alone, the one named `default` is used.")
+    train: str | None = _flag(
+        "FILE", "Training data: a file, a glob or a corpus. The config's dev and test sets are dropped.", "data.train"
+    )
+    dev: str | None = _flag(
+        "FILE", "Data for early stopping and calibration. By default, a tenth of the training rows.", "data.dev"
+    )
+    test: str | None = _flag("FILE", "Held-out data to report scores on.", "data.test")
+    label: str | None = _flag("COL", "The column that holds the label.", "data.label")
+    task: str | None = _flag("TASK", "classification, multilabel or regression.", "task")
+    numbers: str | None = _flag("COL,COL", "Numeric columns to use as features beside the text.")
+    categories: str | None = _flag("COL,COL", "Categorical columns to use as features beside the text.")
+    split_column: str | None = _flag("COL", "A column that assigns each row to train, dev or test.", "data.split")
+    group: str | None = _flag(
+        "COL", "Rows that share this column's value, such as an author, stay in one split.", "data.group"
+    )
+    date: str | None = _flag("COL", "A column of dates. The latest rows are held out.", "data.date")
+    start_from: str | None = _flag(
+        "DIR", "A trained model to continue from. Its config is used unless --config is given.", "start_from"
+    )
+    plugins: str | None = _flag("FILE,FILE", "Python files that register extractors, heads and so on.", "plugins")
+
+
+@dataclass(frozen=True)
+class PrepareFlags(DataFlags):
+    """Downloads the data, extracts its features and trains any teacher, so that training can run offline."""
+
+    EXAMPLE = "lingtext prepare --config=semeval"
+
+    weight: str | None = _flag("COL", "A column with each training row's weight.", "data.weight")
+    folds: str | None = _flag("N", "The number of cross-validation folds that training adds.", "data.folds")
+
+
+@dataclass(frozen=True)
+class TrainFlags(PrepareFlags):
+    """Trains a model, or resumes a run, and prints its scores. This is the default verb."""
+
+    EXAMPLE = "lingtext train --train=reviews.csv --text=title,body --label=stars --workdir=run"
+
+    workdir: str | None = _flag("DIR", "The folder to train in. The default is runs/CONFIG-DIGEST.")
+    profile: bool | None = _flag("", "Writes a profiler trace of the first steps for TensorBoard.", "log.profile")
+    coordinator: str | None = _flag(
+        "HOST:PORT", "For a job on several hosts, an address on the first host.", "hosts.coordinator"
+    )
+    hosts: str | None = _flag("N", "The number of hosts in the job.", "hosts.count")
+    host_index: str | None = _flag("I", "This host's position in the job, from 0.", "hosts.index")
+
+
+@dataclass(frozen=True)
+class SweepFlags(PrepareFlags):
+    """Trains a config with some keys varied, and ranks the trials by their dev scores."""
+
+    EXAMPLE = "lingtext sweep --config=demo --over=train.learning_rate=0.01,0.1 --seeds=3"
+
+    over: list[str] | None = _flag(
+        "KEY=A,B", "A key and its values, or a range: log(A,B), uniform(A,B) or int(A,B). Repeat it for each key."
+    )
+    seeds: str | None = _flag("N", "Trains each setting with N seeds.", "sweep.seeds")
+    trials: str | None = _flag("N", "Searches N settings with Optuna, instead of the whole grid.", "sweep.trials")
+    minutes: str | None = _flag(
+        "M", "Searches with Optuna, and starts no new setting after M minutes.", "sweep.minutes"
+    )
+    workers: str | None = _flag(
+        "N", "How many trials run at once. By default, one for each GPU, or for each core up to 8.", "sweep.workers"
+    )
+    ray: str | None = _flag("ADDRESS|auto", "Runs the trials on a Ray cluster that is already running.", "sweep.ray")
+    shard: str | None = _flag("I/N", "Runs only the I-th of N parts of the sweep, counting from 1.")
+    workdir: str | None = _flag("DIR", "The sweep's folder. The default is runs/CONFIG-sweep-DIGEST.")
+
+
+@dataclass(frozen=True)
+class FeaturesFlags(DataFlags):
+    """Exports a config's feature matrices. Without flags, lists the extractors, heads, tokenizers and formats."""
+
+    EXAMPLE = "lingtext features --train=reviews.csv --format=csv,libsvm --output=out/reviews"
+
+    output: str | None = _flag("PREFIX", "How the names of the written files start, as in PREFIX.train.npz.")
+    format: str | None = _flag("NAME,NAME", "Any of npz (the default), csv, arff, libsvm and arpa.")
+    dev: str | None = _flag("FILE", "A dev set to export as well. No training rows are held out.", "data.dev")
+    test: str | None = _flag("FILE", "A test set to export as well.", "data.test")
+
+
+@dataclass(frozen=True)
+class ModelFlags(ReadingFlags):
+    """Which trained model a verb opens, and the file that it reads."""
+
+    workdir: str | None = _flag("DIR", "A run's folder, or an exported model.")
+    input: str | None = _flag("FILE|-", "A table, or one text a line in a .txt file or on standard input.")
+    head: str | None = _flag("NAME", "The head to use. The default is the one that scored best on dev.")
+    step: int | None = _flag("N", "The checkpoint to use. The default is the one that scored best on dev.")
+    plugins: str | None = _flag("FILE,FILE", "Python files to import instead of the model's own plug-ins.")
+
+
+@dataclass(frozen=True)
+class EvalFlags(ModelFlags):
+    """Scores a trained model on labelled data, and prints the metrics as JSON."""
+
+    EXAMPLE = "lingtext eval --workdir=run --input=labelled.csv"
+
+    input: str | None = _flag("FILE|-", "A table of texts and labels to score.")
+    label: str | None = _flag("COL", "The label column of --input, if it differs from training's.", "data.label")
+    split: str | None = _flag("NAME", "Without --input, a split of the run or its corpus. By default test, or dev.")
+    follow: bool | None = _flag("", "Prints a JSON line for each checkpoint of a running job, until the job ends.")
+
+
+@dataclass(frozen=True)
+class PredictFlags(ModelFlags):
+    """Labels texts with a trained model, and writes one output row for each input row."""
+
+    EXAMPLE = "lingtext predict --workdir=run --input=new.csv --output=labelled.csv"
+
+    output: str | None = _flag("FILE", "A .jsonl, .csv, .tsv or .xlsx file. By default, JSON lines are printed.")
+    keep: str | None = _flag("COL,COL", "Input columns to copy. By default a table gets all, and JSON lines none.")
+    top_k: int | None = _flag("N", "Lists only the N likeliest labels.")
+    threshold: float | None = _flag(
+        "P", "Gives no label below this probability. In a multilabel task, the probability that each label needs."
+    )
+
+
+@dataclass(frozen=True)
+class ExplainFlags(ModelFlags):
+    """Shows how much each word and feature contributes to a prediction."""
+
+    EXAMPLE = "lingtext explain --workdir=run --input=new.csv --output=why.html"
+
+    output: str | None = _flag("FILE", "An .html or .jsonl file. By default, the explanations are printed.")
+    top_k: int | None = _flag("N", "How many features to show for each text. The default is 8.")
+
+
+@dataclass(frozen=True)
+class ExportFlags(ModelFlags):
+    """Saves one head of a run as a self-contained model, optionally made smaller."""
+
+    EXAMPLE = "lingtext export --workdir=run --output=model --prune=0.5 --quantize"
+
+    output: str | None = _flag("DIR", "The folder to write: a new one, or an earlier export.")
+    prune: float | None = _flag("SHARE", "The share of n-grams to drop, from 0 to below 1.")
+    quantize: bool | None = _flag("", "Stores each weight in one byte.")
+    input: str | None = _flag("FILE|-", "Labelled rows for measuring the loss of accuracy. By default test, or dev.")
+    label: str | None = _flag("COL", "The label column of --input, if it differs from training's.", "data.label")
+
+
+@dataclass(frozen=True)
+class CompareFlags(Flags):
+    """Tests whether two finished runs, or two heads, really differ, with a paired bootstrap."""
+
+    EXAMPLE = "lingtext compare runs/old runs/new --format=csv"
+    FILES = "DIR DIR"
+    OVERRIDES = None
+
+    split: str | None = _flag("NAME", "The split to compare on. The default is test if both have it, or else dev.")
+    head: str | None = _flag("NAME[,NAME]", "One head for both runs, or one for each. The default is each run's best.")
+    format: str | None = _flag("NAME", "markdown (the default), csv, latex or json.")
+
+
+@dataclass(frozen=True)
+class TokenizeFlags(ReadingFlags):
+    """Prints the tokens of each text as a JSON array, before lower-casing."""
+
+    EXAMPLE = "lingtext tokenize --input=posts.txt --config.text.tokenizer=prose"
+    OVERRIDES = ""
+
+    input: str | None = _flag("FILE|-", "A table, or one text a line in a .txt file or on standard input.")
+    config: str | None = _flag("FILE|NAME", "The config whose tokenizer to use. The default tokenizer is `tweet`.")
+    plugins: str | None = _flag("FILE,FILE", "Python files that register tokenizers.", "plugins")
+
+
+@dataclass(frozen=True)
+class InfodensFlags(Flags):
+    """Runs the INI files of the INFODENS toolkit, and writes the reports and feature files that they ask for."""
+
+    EXAMPLE = "lingtext infodens features.ini classifiers.ini --workdir=run"
+    FILES = "FILE.ini [FILE.ini ...]"
+    TRAINS = True
+
+    workdir: str | None = _flag("DIR", "A folder to keep the trained models in. By default they are discarded.")
+
+
+FLAGS: dict[str, type[Flags]] = {
+    "train": TrainFlags,
+    "prepare": PrepareFlags,
+    "sweep": SweepFlags,
+    "eval": EvalFlags,
+    "predict": PredictFlags,
+    "compare": CompareFlags,
+    "explain": ExplainFlags,
+    "export": ExportFlags,
+    "tokenize": TokenizeFlags,
+    "features": FeaturesFlags,
+    "infodens": InfodensFlags,
 }
-_KEYS |= {name: f"sweep.{name}" for name in ("seeds", "trials", "minutes", "workers", "ray")}
-DESCRIBING_INPUT = ("text", "label", "encoding", "delimiter", "quotes", "sheet")
-_NO_HELD_OUT: dict[str, Any] = {"data.dev": "", "data.test": "", "data.more_tests": {}, "data.predict": ""}
-
-
-def required(value: T | None, flag: str) -> T:
-    if not value:
-        raise UserError(f"This command needs --{flag}. See lingtext --help.")
-    return value
-
-
-def listed(flag: str | None) -> list[str]:
-    return [item.strip() for item in flag.split(",")] if flag else []
-
-
-def keys_of(flags: dict[str, Any]) -> dict[str, Any]:
-    """The config keys that these flags set."""
-    given = {name: value for name, value in flags.items() if value is not None}
-    blocks = {
-        f"features.{name}": {"names": listed(given.pop(name))} for name in ("numbers", "categories") if name in given
-    }
-    return blocks | {_KEYS.get(name, f"data.{name}"): value for name, value in given.items()}
-
-
-def config_from(config: str | None, overrides: dict[str, Any], **flags: str | None) -> Settings:
-    given = keys_of(flags) | overrides
-    if flags["train"]:  # the config's test sets belong to its own training data
-        given = _NO_HELD_OUT | given
-    if config or not given.get("start_from"):
-        name = config or ("default" if flags["train"] else required(config, "train or --config"))
-        return configs.settings_of(configs.load(name, given))
-    old = Classifier(given["start_from"], plugins=listed(flags["plugins"]))
-    names = (old.head, *getattr(heads_of(old.settings)[old.head], "members", ()))
-    heads = {name: options for name, options in old.settings.heads.items() if name in names}
-    # The old file's layout need not be the new one's, so only the columns that the model reads are remembered.
-    data = {key: getattr(old.settings.data, key) for key in ("text", "label", "merge_labels", "label_separator")}
-    if not (plugins := listed(flags["plugins"])):  # the config would import them unchecked
-        plugins = import_for_model(old.workdir.path, {name: old.run.inputs[name] for name in old.settings.plugins})
-    own = {"heads": heads, "data": data, "plugins": plugins, "pretrain": {}, "distil": {}, "hosts": {}, "sweep": {}}
-    return configs.settings_of(old.settings.to_dict() | own, given)
-
-
-def model_from(flags: dict[str, Any]) -> Classifier:
-    """From the flags of a verb that opens a model."""
-    model = Classifier(required(flags["workdir"], "workdir"), flags["step"], flags["head"], listed(flags["plugins"]))
-    model.config.limits = configs.resolve({"limits": model.config.limits.to_dict()}, flags["overrides"]).limits
-    return model
-
-
-def input_for(model: Classifier, flags: dict[str, Any], labelled: bool) -> Source:
-    """The columns are remembered from training. How the training file was saved says nothing about this one."""
-    remembered = {"data": {key: getattr(model.settings.data, key) for key in ("text", "label")}}
-    given = keys_of({name: flags.get(name) for name in DESCRIBING_INPUT})
-    settings = configs.settings_of(remembered | {"limits": model.config.limits.to_dict()}, given)
-    source = Source.under(settings, required(flags["input"], "input"), model.data_columns, labelled)
-    source.check_exists()
-    return source
-
-
-def output_for(source: Source, output: str | None, suffixes: Sequence[str]) -> Path | None:
-    """None for standard output."""
-    if output is None or output == "-":
-        return None
-    if Path(output).suffix.lower() not in suffixes:
-        raise UserError(f"--output must end in {' or '.join(suffixes)}, unlike {output}.")
-    if any(Path(output).resolve() == path.resolve() for path in source.files().values()):
-        raise UserError("--output would overwrite --input.")
-    Path(output).parent.mkdir(parents=True, exist_ok=True)
-    return Path(output)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
+from lingtext.commands.flags import InfodensFlags
 from lingtext.core.errors import UserError
 from lingtext.core.parallel import at_most
 from lingtext.core.settings import Settings
@@ -23,8 +24,8 @@ from lingtext.training.scaling import fit_scaling
 from lingtext.workflow.run import prepare, train_and_evaluate
 
 
-def run(files: list[str], workdir: str | None, overrides: dict[str, str]) -> None:
-    job = Job([read_ini(Path(name)) for name in files or ["testconfig.txt"]])
+def run(flags: InfodensFlags) -> None:
+    job = Job([read_ini(Path(name)) for name in flags.files or ["testconfig.txt"]])
     labels = {
         split: np.array([float(row[0]) for row in read_rows(f"number:{job.settings[key]}", ["text"], Dialect())])
         for split, key in (("train", "train classes"), ("test", "test classes"))
@@ -32,8 +33,10 @@ def run(files: list[str], workdir: str | None, overrides: dict[str, str]) -> Non
     }
     # Classifiers and regressors read the labels differently, so each kind is a run of its own.
     are_classes = len(set(labels["train"])) > 1 and (labels["train"] % 1 == 0).all()
-    tasks = sorted({each.task for each in job.classifiers}) or ["classification" if are_classes else "regression"]
-    by_task = {task: job.run_settings(task, overrides) for task in tasks}
+    tasks = sorted({classifier.task for classifier in job.classifiers}) or [
+        "classification" if are_classes else "regression"
+    ]
+    by_task = {task: job.run_settings(task, flags.overrides) for task in tasks}
     for name in filter(None, [job.prefix, job.settings.get("classifier report")]):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
 
@@ -43,27 +46,30 @@ def run(files: list[str], workdir: str | None, overrides: dict[str, str]) -> Non
             if feature.save_to:
                 _copy(store.folder / "pipeline/extractors" / name, Path(feature.save_to), "state.json")
         if job.classifiers:
-            labels["predict"] = _classify(job, by_task, Path(workdir or scratch), labels.get("test"))
+            labels["predict"] = _classify(job, by_task, Path(flags.workdir or scratch), labels.get("test"))
         if job.prefix:
             _write_features(job, by_task[tasks[0]], labels)
 
 
 def _classify(job: Job, by_task: dict[str, Settings], folder: Path, gold: np.ndarray | None) -> np.ndarray:
-    """Reports on every classifier, and returns the last one's predictions."""
+    """Trains and reports on every classifier, and returns the last one's predictions."""
     folders = {task: Workdir(folder / task if len(by_task) > 1 else folder) for task in by_task}
     results = {task: train_and_evaluate(settings, folders[task].path) for task, settings in by_task.items()}
     report = ""
-    for each in job.classifiers:
-        workdir = folders[each.task]
-        outputs = np.load(workdir.head(each.head).predictions / f"{job.held_out}.npy").astype(np.float64)
+    for classifier in job.classifiers:
+        workdir = folders[classifier.task]
+        outputs = np.load(workdir.head(classifier.head).predictions / f"{job.held_out}.npy").astype(np.float64)
         classes = np.array(list(map(float, workdir.read().labels)))
         predicted = classes[outputs.argmax(axis=1)] if len(classes) else outputs[:, 0]
-        report += report_block(each, gold, predicted, results[each.task]["heads"][each.head].get("ranking"))
+        report += report_block(
+            classifier, gold, predicted, results[classifier.task]["heads"][classifier.head].get("ranking")
+        )
         if job.predicts:
-            np.savetxt(f"{job.settings['predict file']}_predicted_{each.name}.label", predicted)
-        if each.saved_as and "joblib" not in each.options:  # a Flax head is saved as a work folder that opens on it
-            saved = Workdir(_copy(workdir.path, Path(each.saved_as), "run.json")).results_file
-            write_json(saved, read_json(saved) | {"head": each.head})
+            np.savetxt(f"{job.settings['predict file']}_predicted_{classifier.name}.label", predicted)
+        if classifier.saved_as and "joblib" not in classifier.options:
+            # A Flax head is saved as a copy of the work folder, in which it is the default head.
+            saved = Workdir(_copy(workdir.path, Path(classifier.saved_as), "run.json")).results_file
+            write_json(saved, read_json(saved) | {"head": classifier.head})
     print(report, end="")
     if path := job.settings.get("classifier report"):
         Path(path).write_text(report, "utf-8")
@@ -88,10 +94,10 @@ def _write_features(job: Job, settings: Settings, labels: dict[str, np.ndarray])
     write_descriptions(Path(f"{job.prefix}_trainFeats_feat_descrips.desc"), job, store.pipeline().extractors)
 
 
-def _copy(folder: Path, target: Path, mark: str) -> Path:
-    """Replaces only an earlier copy of the same kind, which has the file `mark`."""
+def _copy(folder: Path, target: Path, marker: str) -> Path:
+    """Copies a folder. An existing target is replaced only if it is an earlier copy, which has the file `marker`."""
     if target.exists():
-        if not (target / mark).is_file():
+        if not (target / marker).is_file():
             raise UserError(f"{target} is in the way, and lingtext did not write it. Move it, or name another place.")
         shutil.rmtree(target)
     return Path(shutil.copytree(folder, target))

@@ -3,13 +3,15 @@
 import itertools
 import json
 import sys
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple, TypedDict
 
 import numpy as np
+import pyarrow as pa
 
 from lingtext.classifier import Classifier
-from lingtext.commands.flags import input_for, listed, model_from, output_for
+from lingtext.commands.arguments import input_for, model_from, output_for
+from lingtext.commands.flags import PredictFlags, listed
 from lingtext.core.errors import UserError
 from lingtext.core.parallel import in_parallel
 from lingtext.core.progress import progress
@@ -21,21 +23,33 @@ from lingtext.files.writers import write_delimited, write_xlsx
 
 
 class _Block(NamedTuple):
+    """The model's outputs for some consecutive input rows."""
+
     names: Sequence[str]  # of the input's columns that are kept
-    cells: list[list[str]]  # for each of them
+    cells: list[list[str]]  # the cells of each kept column
     values: np.ndarray  # [rows, labels] of probabilities, or [rows, 1] of values
 
 
-def run(output: str | None, keep: str | None, top_k: int | None, threshold: float | None, **flags: Any) -> None:
+class _Prediction(TypedDict, total=False):
+    """The prediction in one JSON line. Its keys depend on the task."""
+
+    label: str | None  # None below the threshold
+    labels: list[str]
+    probabilities: dict[str, float]
+    value: float
+
+
+def run(flags: PredictFlags) -> None:
+    top_k, threshold = flags.top_k, flags.threshold
     if (top_k is not None and top_k < 1) or not 0 <= (threshold or 0) <= 1:
         raise UserError("--top_k must be at least 1, and --threshold from 0 to 1.")
     model = model_from(flags)
     if not model.labels and (top_k or threshold is not None):
         raise UserError("--top_k and --threshold are for labels, and this model gives values.")
     source = input_for(model, flags, labelled=False)
-    target = output_for(source, output, (".jsonl", ".csv", ".tsv", ".xlsx"))
+    target = output_for(source, flags.output, (".jsonl", ".csv", ".tsv", ".xlsx"))
     suffix = target.suffix.lower() if target else ".jsonl"
-    blocks = _predicted(model, source, listed(keep) if keep or suffix == ".jsonl" else None)
+    blocks = _predicted(model, source, listed(flags.keep) if flags.keep or suffix == ".jsonl" else None)
     lines = ("".join(_as_json(block, model, top_k, threshold)) for block in blocks)
     if target is None:
         sys.stdout.writelines(lines)
@@ -51,12 +65,15 @@ def run(output: str | None, keep: str | None, top_k: int | None, threshold: floa
 
 
 def _predicted(model: Classifier, source: Source, keep: list[str] | None) -> Iterator[_Block]:
-    """`keep` None is all the first file's columns. There is at least one block, though perhaps without rows."""
+    """Yields the predictions in input order, starting with a block that has no rows.
+
+    `keep` names the input columns to copy. None means all the columns of the first file.
+    """
     blocks = source.blocks()
     first = next(blocks)
     names = list(first[0]) if keep is None else keep
 
-    def predict(block: Any) -> _Block:
+    def predict(block: tuple[Sequence[str], Sequence[pa.Array], pa.Table]) -> _Block:
         header, cells, table = block
         if keep is None and sorted(names) != sorted(header):
             raise UserError(f"The files of {source.name} have different columns. Name those to copy with --keep.")
@@ -75,16 +92,16 @@ def _predicted(model: Classifier, source: Source, keep: list[str] | None) -> Ite
 
 def _predictions(
     block: _Block, model: Classifier, top_k: int | None, threshold: float | None
-) -> Iterator[tuple[Sequence[str], dict[str, Any]]]:
-    """Each row's kept cells, and its own part of a JSON line."""
-    labels, several = model.labels, model.settings.task == Task.MULTILABEL
+) -> Iterator[tuple[Sequence[str], _Prediction]]:
+    """Yields each row's kept cells and its prediction."""
+    labels, is_multilabel = model.labels, model.settings.task == Task.MULTILABEL
     order = np.argsort(-block.values, kind="stable")[:, :top_k].tolist()
     for values, ranked, *cells in zip(block.values.tolist(), order, *block.cells, strict=True):
         if not labels:
             yield cells, {"value": values[0]}
             continue
         probabilities = {labels[i]: values[i] for i in (ranked if top_k else range(len(values)))}
-        if several:
+        if is_multilabel:
             chosen = [i for i in ranked if (values[i] > 0.5 if threshold is None else values[i] >= threshold)]
             yield cells, {"labels": [labels[i] for i in chosen], "probabilities": probabilities}
         else:
@@ -94,8 +111,11 @@ def _predictions(
 
 def _as_json(block: _Block, model: Classifier, top_k: int | None, threshold: float | None) -> Iterator[str]:
     if block.names or top_k or threshold or model.settings.task != Task.CLASSIFICATION:
-        for cells, own in _predictions(block, model, top_k, threshold):
-            yield json.dumps(dict(zip(_apart(block.names, own), cells, strict=True)) | own) + "\n"
+        for cells, prediction in _predictions(block, model, top_k, threshold):
+            yield (
+                json.dumps(dict(zip(_renamed_on_clash(block.names, prediction), cells, strict=True), **prediction))
+                + "\n"
+            )
         return
     # The same lines from a template, since `json.dumps` would take most of a fast model's time.
     quoted = list(map(json.dumps, model.labels))
@@ -104,28 +124,34 @@ def _as_json(block: _Block, model: Classifier, top_k: int | None, threshold: flo
     yield from map(template.__mod__, zip(map(quoted.__getitem__, given), *block.values.T.tolist(), strict=True))
 
 
-def _apart(names: Sequence[str], taken: Any) -> list[str]:
-    """An input's column `label` must not be lost under the prediction's."""
+def _renamed_on_clash(names: Sequence[str], taken: Collection[str]) -> list[str]:
+    """Prefixes `input_` to the input columns whose names the prediction also uses, such as `label`."""
     return [f"input_{name}" if name in taken else name for name in names]
 
 
 def _as_table(
     blocks: Iterator[_Block], model: Classifier, top_k: int | None, threshold: float | None
-) -> Iterator[Sequence[Any]]:
-    """The input's columns, the prediction, and with `top_k` each of the likeliest labels and its probability."""
+) -> Iterator[Sequence[str | float | None]]:
+    """Yields a header, then for each row its kept cells, its prediction and any `top_k` labels and probabilities."""
     names = next(blocks).names
-    own = {"classification": ["predicted_label", "probability"], "multilabel": ["predicted_labels"]}
-    titles = own.get(model.settings.task, ["predicted_value"])
+    titles = {
+        Task.CLASSIFICATION: ["predicted_label", "probability"],
+        Task.MULTILABEL: ["predicted_labels"],
+        Task.REGRESSION: ["predicted_value"],
+    }[model.settings.task]
     titles += [
         f"{part}_{i + 1}" for i in range(min(top_k or 0, len(model.labels))) for part in ("label", "probability")
     ]
-    yield [*_apart(names, titles), *titles]
-    for cells, line in (row for block in blocks for row in _predictions(block, model, top_k, threshold)):
-        if "label" in line:
-            first = [line["label"], round(max(line["probabilities"].values()), 6)]
+    yield [*_renamed_on_clash(names, titles), *titles]
+    for cells, prediction in (row for block in blocks for row in _predictions(block, model, top_k, threshold)):
+        row: list[str | float | None] = list(cells)
+        if "label" in prediction:
+            row += [prediction["label"], round(max(prediction["probabilities"].values()), 6)]
+        elif "labels" in prediction:
+            row.append((model.settings.data.label_separator or "; ").join(prediction["labels"]))
         else:
-            first = [
-                line["value"] if "value" in line else (model.settings.data.label_separator or "; ").join(line["labels"])
-            ]
-        likeliest = line["probabilities"].items() if top_k else ()
-        yield [*cells, *first, *(cell for label, value in likeliest for cell in (label, round(value, 6)))]
+            row.append(prediction["value"])
+        if top_k:
+            for label, probability in prediction["probabilities"].items():
+                row += [label, round(probability, 6)]
+        yield row

@@ -3,19 +3,22 @@
 import json
 
 from lingtext import config as configs
-from lingtext.commands.flags import keys_of, required
+from lingtext.commands.arguments import required
+from lingtext.commands.flags import TokenizeFlags
 from lingtext.data.sources import Source
 from lingtext.data.splits import training_texts
 from lingtext.files.rows import resized
 from lingtext.text.tokenizers import tokenizer_for
 
 
-def run(config: str | None, overrides: dict[str, str], input: str | None, **flags: str | None) -> None:
-    given = keys_of(flags) | overrides
-    settings = configs.settings_of(configs.load(config, given)) if config else configs.settings_of({}, given)
+def run(flags: TokenizeFlags) -> None:
+    overrides = flags.shortcuts() | flags.overrides
+    settings = configs.settings_of(
+        configs.load(flags.config, overrides) if flags.config else configs.resolve({}, overrides)
+    )
     tokenizer = tokenizer_for(settings.text)
     tokenizer.fit(training_texts(settings))
-    source = Source.under(settings, required(input, "input"), labelled=False)
+    source = Source.under(settings, required(flags.input, "input"), labelled=False)
     for table in resized(source.tables(), settings.data.shard_rows):
         corpus = tokenizer(table["text"].combine_chunks())
         for tokens in corpus.spell(corpus.forms).to_pylist():

@@ -1,25 +1,28 @@
 """lingtext train: trains or resumes, then prints the closing table."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lingtext.commands.flags import config_from
+from lingtext.commands.arguments import settings_from
+from lingtext.commands.flags import TrainFlags
 from lingtext.config import default_workdir
 from lingtext.evaluation.metrics import format_score, metrics_in
 from lingtext.workflow.run import train_and_evaluate
 
 
-def run(config: str | None, overrides: dict[str, str], workdir: str | None, **data: str | None) -> None:
-    settings = config_from(config, overrides, **data)
-    workdir = workdir or default_workdir(config or "default", settings)
+def run(flags: TrainFlags) -> None:
+    settings = settings_from(flags)
+    workdir = flags.workdir or default_workdir(flags.config or "default", settings)
     results = train_and_evaluate(settings, workdir)
     if settings.hosts.index == 0:
         print(closing_table(results, workdir))
 
 
-def closing_table(results: dict[str, Any], workdir: str) -> str:
+def closing_table(results: Mapping[str, Any], workdir: str) -> str:
+    """Returns each head's scores on each split, and notes on the run, from what its results.json holds."""
     heads = results["heads"]
-    scored = [(head, split, scores) for head, its in heads.items() for split, scores in its["splits"].items()]
+    scored = [(head, split, scores) for head in heads for split, scores in heads[head]["splits"].items()]
     metrics = metrics_in(scores for *_, scores in scored)
     rows = [["head, split" if len(heads) > 1 else "split", "examples", *metrics]]
     for head, split, scores in scored:
@@ -28,10 +31,12 @@ def closing_table(results: dict[str, Any], workdir: str) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows] + [""]
 
-    for metric, each in results.get("cross_validation", {}).items():
-        mean, deviation = (format_score(each[key], metric) for key in ("mean", "deviation"))
-        lines.append(f"Over {len(each['folds'])} folds, {metric} is {mean} with a standard deviation of {deviation}.")
-    if samples := [split for split, each in results["data"].items() if each["sample"]]:
+    for metric, summary in results.get("cross_validation", {}).items():
+        mean, deviation = (format_score(summary[key], metric) for key in ("mean", "deviation"))
+        lines.append(
+            f"Over {len(summary['folds'])} folds, {metric} is {mean} with a standard deviation of {deviation}."
+        )
+    if samples := [split for split, data in results["data"].items() if data["sample"]]:
         lines.append(f"From a sample of the corpus ({', '.join(samples)}): scores do not compare with published ones.")
     if len(heads) > 1:
         lines.append(f"eval and predict use the head {results['head']}, unless --head names another.")

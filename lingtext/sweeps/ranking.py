@@ -3,27 +3,49 @@
 import math
 import shutil
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from lingtext.core.errors import UserError
 from lingtext.core.storage import read_json, write_json
 from lingtext.evaluation.metrics import PERCENTAGES, merit
 from lingtext.report.charts import dot_plot
 from lingtext.report.html import write_page
+from lingtext.sweeps.space import Setting
 from lingtext.sweeps.trials import Trial
 from lingtext.workflow.run import train_and_evaluate
 
 _MOST_PLOTTED = 40
 
 
-def standings(folder: Path, seeds: Sequence[int], metric: str) -> list[dict[str, Any]]:
-    """Every setting so far, best first. One that lacks a seed comes after those that have them all."""
-    rows = []
+class Standing(TypedDict):
+    """One setting's dev scores, as ranking.json holds them."""
+
+    number: int
+    setting: Setting
+    scores: dict[str, float | None]  # by seed; None where the metric is undefined
+    mean: float | None
+    deviation: float | None
+    merit: float | None  # the mean, signed so that higher is better
+    failures: dict[str, str]  # the reason, by trial name
+
+
+class Ranking(TypedDict):
+    """What a finished sweep's ranking.json holds."""
+
+    metric: str
+    settings: list[Standing]  # best first
+    best: str  # the name of the best trial
+    results: Mapping[str, Any]  # that trial's results.json, with test scores
+
+
+def standings(folder: Path, seeds: Sequence[int], metric: str) -> list[Standing]:
+    """Returns every setting so far, best first. Settings with unfinished seeds come after the complete ones."""
+    rows: list[Standing] = []
     for path in sorted(folder.glob("trials/*/setting.json")):
         trials = [Trial(folder, int(path.parent.name), seed) for seed in seeds]
-        scores = {str(each.seed): dev[metric] for each in trials if (dev := each.dev_scores())}
+        scores = {str(trial.seed): dev[metric] for trial in trials if (dev := trial.dev_scores())}
         values = [value for value in scores.values() if value is not None]
         mean = statistics.mean(values) if values else None
         rows.append(
@@ -34,7 +56,7 @@ def standings(folder: Path, seeds: Sequence[int], metric: str) -> list[dict[str,
                 "mean": mean,
                 "deviation": statistics.stdev(values) if len(values) > 1 else None,
                 "merit": merit({metric: mean}, metric) if values else None,
-                "failures": {each.name: reason for each in trials if (reason := each.failure())},
+                "failures": {trial.name: reason for trial in trials if (reason := trial.failure())},
             }
         )
     return sorted(
@@ -42,12 +64,14 @@ def standings(folder: Path, seeds: Sequence[int], metric: str) -> list[dict[str,
     )
 
 
-def describe(setting: dict[str, Any]) -> str:
+def describe(setting: Setting) -> str:
+    """Returns a setting as `KEY=VALUE` pairs on one line."""
     shown = {key: f"{value:.4g}" if isinstance(value, float) else value for key, value in setting.items()}
     return " ".join(f"{key}={value}" for key, value in shown.items()) or "the config as it is"
 
 
-def conclude(folder: Path, seeds: Sequence[int], metric: str) -> dict[str, Any]:
+def conclude(folder: Path, seeds: Sequence[int], metric: str) -> Ranking:
+    """Ranks the settings, scores the best trial on test, and writes ranking.json and ranking.svg."""
     rows = standings(folder, seeds, metric)
     scored = [row for row in rows if row["mean"] is not None]
     if not scored:
@@ -55,7 +79,7 @@ def conclude(folder: Path, seeds: Sequence[int], metric: str) -> dict[str, Any]:
         raise UserError(f"No trial has a dev {metric}." + "".join(f" The first failed: {r}" for r in reasons[:1]))
     seed = max(scored[0]["scores"], key=lambda seed: merit({metric: scored[0]["scores"][seed]}, metric))
     best = Trial(folder, scored[0]["number"], int(seed))
-    ranking = {"metric": metric, "settings": rows, "best": best.name, "results": score_on_test(best, folder / "best")}
+    ranking = Ranking(metric=metric, settings=rows, best=best.name, results=score_on_test(best, folder / "best"))
     factor = 100 if metric in PERCENTAGES else 1
     dots = {
         f"{row['number']:03} {describe(row['setting'])}": [factor * v for v in row["scores"].values() if v is not None]
@@ -66,8 +90,8 @@ def conclude(folder: Path, seeds: Sequence[int], metric: str) -> dict[str, Any]:
     return ranking
 
 
-def score_on_test(trial: Trial, target: Path) -> dict[str, Any]:
-    """A copy of the trial, without its results, resumes as an ordinary run."""
+def score_on_test(trial: Trial, target: Path) -> Mapping[str, Any]:
+    """Copies a trial to `target` and resumes it there as an ordinary run, which scores it on every split."""
     source = target.with_suffix(".json")
     if not (target.exists() and source.exists() and read_json(source) == trial.name):
         source.unlink(missing_ok=True)

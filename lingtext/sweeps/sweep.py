@@ -7,7 +7,6 @@ import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 from ml_collections import ConfigDict
@@ -19,7 +18,7 @@ from lingtext.core.storage import read_json, read_versioned, write_json
 from lingtext.evaluation.metrics import format_score, metric_of
 from lingtext.extraction.store import input_digests
 from lingtext.inference.workdir import Workdir
-from lingtext.sweeps.ranking import conclude, standings
+from lingtext.sweeps.ranking import Ranking, conclude, standings
 from lingtext.sweeps.ray_workers import RayWorkers
 from lingtext.sweeps.space import Space
 from lingtext.sweeps.trials import Trial
@@ -30,37 +29,65 @@ from lingtext.workflow.run import prepare, ready
 log = logging.getLogger(__name__)
 
 FORMAT = 1
+# A sweep over a key with one of these prefixes has different features in different trials.
 _EXTRACTION = ("data.", "text.", "vectors.", "features.", "start_from", "plugins", "pretrain.", "distil.")
+# JAX and Ray read these only from the environment. This process extracts and scores, and must leave the GPUs' memory
+# to the workers, which inherit the variable and so can share a GPU.
+_ENVIRONMENT = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "RAY_USAGE_STATS_ENABLED": "0"}
 
 
-def sweep(config: ConfigDict | Settings, workdir: str | Path, shard: str = "1/1") -> dict[str, Any] | None:
-    """Runs or resumes the sweep that `config.sweep` describes, or shard I/N of it.
+def sweep(config: ConfigDict | Settings, workdir: str | Path, shard: str = "1/1") -> Ranking | None:
+    """Runs or resumes a sweep: trains a config with some keys varied, and ranks the trials on dev.
 
-    Returns what ranking.json holds, or None while other shards have yet to end.
+    Args:
+        config: A config whose `sweep` group gives the keys to vary and the budget.
+        workdir: The sweep's folder. The best trial is copied to its subfolder `best`, and scored on test there.
+        shard: "I/N" runs only the I-th of N parts, counting from 1. The last part to end ranks all the trials.
+
+    Returns:
+        What ranking.json holds, or None while other shards have yet to end.
+
+    Raises:
+        UserError: If the config or the shard is invalid, if there is no dev set, if the folder holds anything but
+            this sweep, or if every trial fails.
     """
-    settings, folder = ready(config), Path(workdir).absolute()
-    space, (own, shards) = Space(settings), _parse_shard(shard)
+    with _environment_defaults():
+        return _sweep(ready(config), Path(workdir).absolute(), shard)
+
+
+@contextlib.contextmanager
+def _environment_defaults() -> Iterator[None]:
+    """Sets the variables of `_ENVIRONMENT` that the user has not set, and removes them afterwards."""
+    added = {name: value for name, value in _ENVIRONMENT.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+def _sweep(settings: Settings, folder: Path, shard: str) -> Ranking | None:
+    space, (index, shards) = Space(settings), _parse_shard(shard)
     if not (settings.data.dev or settings.data.dev_share or settings.data.split):
         raise UserError("A sweep ranks its trials on dev, and there is no dev set. Set data.dev or data.dev_share.")
     if settings.hosts.count > 1:
         raise UserError("Each trial of a sweep runs on one host. Use --ray or --shard for several machines.")
     _claim(folder, settings, space)
     log.info("Work folder: %s", folder)
-    # This process extracts and scores, and must leave the GPUs' memory to the workers.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-    def note_of(number: int) -> Path:
+    def shard_file(number: int) -> Path:
         return folder / "shards" / f"{number}-of-{shards}" / "shard.json"
 
     budget = [settings.sweep.trials, settings.sweep.minutes, space.seeds]
-    with Workdir(note_of(own).parent).held(), stopping_on_sigterm():
+    with Workdir(shard_file(index).parent).held(), stopping_on_sigterm():
         if not any(key.startswith(_EXTRACTION) for key in space.axes):
             prepare(settings)  # with all the cores; otherwise the first trial to need a store builds it
-        _run_trials(settings, space, folder, range(own - 1, space.size, shards), note_of(own))
-        write_json(note_of(own), read_json(note_of(own)) | {"spent_budget": budget})
+        _run_trials(settings, space, folder, range(index - 1, space.size, shards), shard_file(index))
+        write_json(shard_file(index), read_json(shard_file(index)) | {"spent_budget": budget})
         with FileLock(folder / ".lock"):
-            notes: list[Any] = [read_json(note_of(i)) if note_of(i).exists() else {} for i in range(1, shards + 1)]
-            if any(note.get("spent_budget") != budget for note in notes):
+            records = [shard_file(number) for number in range(1, shards + 1)]
+            if not all(path.exists() and read_json(path).get("spent_budget") == budget for path in records):
                 return None
             return conclude(folder, space.seeds, metric_of(settings))
 
@@ -76,23 +103,23 @@ def _claim(folder: Path, settings: Settings, space: Space) -> None:
     """Refuses a folder that holds anything but this same sweep. Its budget, seeds and limits may grow."""
     plain = configs.settings_of(settings.to_dict() | {"sweep": {}})
     flat = configs.flatten(plain.to_dict() | {"limits": {}})
-    same = {f"the setting {key}": repr(value) for key, value in flat.items()}
-    same |= {f"the content of {name}": value for name, value in input_digests(settings).items()}
-    same |= {"what it is over": repr(space.axes), "being a search or a grid": repr(space.is_search)}
+    identity = {f"the setting {key}": repr(value) for key, value in flat.items()}
+    identity |= {f"the content of {name}": value for name, value in input_digests(settings).items()}
+    identity |= {"what it is over": repr(space.axes), "being a search or a grid": repr(space.is_search)}
     record = folder / "sweep.json"
     if {entry.name for entry in folder.glob("*")} - {".lock", "sweep.json.part"} and not record.exists():
         raise UserError(f"{folder} holds other files. Give --workdir a new or empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
         saved = read_versioned(record, FORMAT)["identity"] if record.exists() else {}
-        if changed := [name for name, value in saved.items() if same.get(name) != value]:
+        if changed := [name for name, value in saved.items() if identity.get(name) != value]:
             raise UserError(f"{folder} belongs to another sweep: {changed[0]} has changed. Give --workdir a new one.")
-        write_json(record, {"format": FORMAT, "config": plain.to_dict(), "identity": same})
+        write_json(record, {"format": FORMAT, "config": plain.to_dict(), "identity": identity})
 
 
-def _run_trials(settings: Settings, space: Space, folder: Path, numbers: range, note: Path) -> None:
-    """Those that have not finished, failed ones too. `note` keeps the time spent, for a sweep that resumes."""
-    started, metric = time.monotonic() - (read_json(note)["seconds"] if note.exists() else 0), metric_of(settings)
+def _run_trials(settings: Settings, space: Space, folder: Path, numbers: range, record: Path) -> None:
+    """Runs the unfinished and failed trials. The file `record` keeps the time spent, for a sweep that resumes."""
+    started, metric = time.monotonic() - (read_json(record)["seconds"] if record.exists() else 0), metric_of(settings)
 
     def unfinished() -> Iterator[Trial]:
         for number in numbers:
@@ -101,7 +128,7 @@ def _run_trials(settings: Settings, space: Space, folder: Path, numbers: range, 
                 if settings.sweep.minutes and time.monotonic() - started > 60 * settings.sweep.minutes:
                     return
                 known = standings(folder, space.seeds, metric) if space.is_search else []
-                setting = space.setting(number, [(each["setting"], each["merit"]) for each in known])
+                setting = space.setting(number, [(row["setting"], row["merit"]) for row in known])
                 if setting is None:
                     return
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -115,9 +142,9 @@ def _run_trials(settings: Settings, space: Space, folder: Path, numbers: range, 
             log.warning("Trial %s failed: %s", trial.name, failure)
         elif scores := trial.dev_scores():
             log.info("Trial %s: dev %s %s", trial.name, metric, format_score(scores[metric], metric))
-        write_json(note, {"seconds": time.monotonic() - started})
+        write_json(record, {"seconds": time.monotonic() - started})
 
-    write_json(note, {"seconds": time.monotonic() - started})
+    write_json(record, {"seconds": time.monotonic() - started})
     asked, running = settings.sweep.workers, 0
     workers: LocalWorkers | RayWorkers
     if settings.sweep.ray:

@@ -1,10 +1,9 @@
-"""A trial is one setting with one seed. All that is known of it lies in its folder, so any process can take it up."""
+"""A trial is one setting with one seed. Its whole state is on disk, so any process can run or resume it."""
 
 import dataclasses
 import logging
 import traceback
 from pathlib import Path
-from typing import Any
 
 from lingtext import config as configs
 from lingtext.core.errors import UserError
@@ -15,8 +14,8 @@ from lingtext.workflow.run import train_and_evaluate
 
 @dataclasses.dataclass(frozen=True)
 class Trial:
-    sweep: Path  # absolute
-    number: int  # of its setting
+    sweep: Path  # the sweep's folder, as an absolute path
+    number: int  # the setting's number in the sweep
     seed: int
 
     @property
@@ -35,8 +34,8 @@ class Trial:
         setting = read_json(self.folder.parent / "setting.json")
         return configs.settings_of(read_json(self.sweep / "sweep.json")["config"], setting | {"seed": self.seed})
 
-    def dev_scores(self) -> dict[str, Any] | None:
-        """None until it has finished."""
+    def dev_scores(self) -> dict[str, float | None] | None:
+        """Returns the dev scores by metric, or None until the trial has finished."""
         path = self.folder / "results.json"
         return read_json(path)["splits"].get("dev") if path.exists() else None
 
@@ -48,7 +47,7 @@ class Trial:
 
 
 def run_trial(trial: Trial) -> str:
-    """In a worker. Returns why it failed, or nothing."""
+    """Trains a trial, in a worker process whose log it redirects. Returns why it failed, or an empty string."""
     if not trial.folder.parent.exists():
         return f"{trial.sweep} must be on a file system that all the workers share."
     logger, handler = logging.getLogger("lingtext"), logging.FileHandler(trial.folder.with_suffix(".log"), "a", "utf-8")
@@ -58,7 +57,7 @@ def run_trial(trial: Trial) -> str:
     try:
         results = train_and_evaluate(trial.settings(), trial.folder, dev_only=True)
         return "" if "dev" in results["splits"] else "There is no dev set to score it on."
-    except Exception as error:  # whatever it is, the other trials go on
+    except Exception as error:  # no failure of one trial may stop the others
         logger.error("%s", traceback.format_exc())
         return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
     finally:

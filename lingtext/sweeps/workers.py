@@ -3,6 +3,8 @@
 Nothing heavy is imported here: a worker must have its GPU and cores before a library starts its threads.
 """
 
+from __future__ import annotations
+
 import contextlib
 import multiprocessing
 import multiprocessing.connection
@@ -10,16 +12,21 @@ import os
 import shutil
 import subprocess
 import threading
-from typing import Any
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from typing import TYPE_CHECKING
 
 from lingtext.core.parallel import cores
 
-# Each worker holds a model and its optimizer, so a large machine gets larger shares and not more of them.
+if TYPE_CHECKING:
+    from lingtext.sweeps.trials import Trial
+
+# Each worker holds a model and its optimizer, so on a large machine each gets more cores instead.
 _MOST_ON_CPU = 8
 
 
 def visible_gpus() -> list[str]:
-    """As CUDA_VISIBLE_DEVICES names them."""
+    """Returns the GPUs that this process may use, by their names in CUDA_VISIBLE_DEVICES."""
     if os.environ.get("JAX_PLATFORMS") == "cpu":
         return []
     if (named := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
@@ -33,7 +40,7 @@ def visible_gpus() -> list[str]:
 
 
 def shares(asked: int, trials: int) -> list[tuple[str | None, list[int]]]:
-    """Each worker's GPU and cores, from those that this process may use."""
+    """Divides this process's GPUs and cores among `asked` workers, or a default number for 0."""
     gpus = visible_gpus()
     allowed = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(cores()))
     count = min(asked or len(gpus) or min(cores(), _MOST_ON_CPU), max(trials, 1))
@@ -45,50 +52,53 @@ def shares(asked: int, trials: int) -> list[tuple[str | None, list[int]]]:
 
 
 class LocalWorkers:
+    """Runs `count` trials at once. Each worker starts with its first trial, and is replaced if it dies."""
+
     def __init__(self, asked: int, trials: int) -> None:
         self._shares = shares(asked, trials)
         self.count = len(self._shares)
-        self._workers: dict[int, tuple[Any, Any]] = {}  # by place: the process, and the pipe to it
-        self._busy: dict[int, Any] = {}  # by place: the trial
+        self._workers: dict[int, tuple[BaseProcess, Connection]] = {}  # by slot
+        self._busy: dict[int, Trial] = {}  # by slot
 
-    def start(self, trial: Any) -> None:
-        place = min(set(range(self.count)) - set(self._busy))
-        if place not in self._workers or not self._workers[place][0].is_alive():
+    def start(self, trial: Trial) -> None:
+        slot = min(set(range(self.count)) - set(self._busy))
+        if slot not in self._workers or not self._workers[slot][0].is_alive():
             context = multiprocessing.get_context("spawn")  # JAX does not survive a fork
-            ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(theirs, *self._shares[place]))
+            parent_end, child_end = context.Pipe()
+            process = context.Process(target=_serve, args=(child_end, *self._shares[slot]))
             process.start()
-            theirs.close()
-            self._workers[place] = process, ours
-        self._workers[place][1].send(trial)
-        self._busy[place] = trial
+            child_end.close()
+            self._workers[slot] = process, parent_end
+        self._workers[slot][1].send(trial)
+        self._busy[slot] = trial
 
-    def wait(self) -> tuple[Any, str]:
-        """The next trial to end, and why it failed if it did."""
-        places = {self._workers[place][1]: place for place in self._busy}
-        pipe: Any = multiprocessing.connection.wait(places)[0]
-        trial = self._busy.pop(places[pipe])
+    def wait(self) -> tuple[Trial, str]:
+        """Waits for a trial to end. Returns it, and why it failed or an empty string."""
+        ready = multiprocessing.connection.wait([self._workers[slot][1] for slot in self._busy])
+        slot = next(slot for slot in self._busy if self._workers[slot][1] in ready)
+        trial = self._busy.pop(slot)
         try:
-            return trial, pipe.recv()
+            return trial, self._workers[slot][1].recv()
         except (EOFError, ConnectionError):
-            process, _ = self._workers.pop(places[pipe])
+            process, _ = self._workers.pop(slot)
             process.join()
             return trial, f"Its worker died with status {process.exitcode}, perhaps for lack of memory."
 
     def close(self) -> None:
-        """A trial that is still training saves a checkpoint first."""
+        """Stops the workers. A trial that is still training saves a checkpoint first."""
         for process, _ in self._workers.values():
             process.terminate()
         for process, _ in self._workers.values():
             process.join()
 
 
-def _serve(pipe: Any, gpu: str | None, own_cores: list[int]) -> None:
-    os.environ |= {"TQDM_DISABLE": "1", "LINGTEXT_THREADS": str(min(len(own_cores), cores()))}
+def _serve(pipe: Connection, gpu: str | None, worker_cores: list[int]) -> None:
+    """A worker's main function: runs each trial that comes through the pipe, and sends back any failure."""
+    os.environ |= {"TQDM_DISABLE": "1", "LINGTEXT_THREADS": str(min(len(worker_cores), cores()))}
     if gpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
     if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, own_cores)
+        os.sched_setaffinity(0, worker_cores)
     threading.Thread(target=_die_with_parent, daemon=True).start()
     with contextlib.suppress(KeyboardInterrupt, EOFError):
         from lingtext.sweeps.trials import run_trial
@@ -98,7 +108,7 @@ def _serve(pipe: Any, gpu: str | None, own_cores: list[int]) -> None:
 
 
 def _die_with_parent() -> None:
-    """An orphan would keep its trial locked when the sweep is started again."""
+    """Ends this worker when the sweep dies. An orphan would keep its trial locked against a restarted sweep."""
     parent = multiprocessing.parent_process()
     assert parent
     parent.join()

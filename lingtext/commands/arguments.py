@@ -1,0 +1,79 @@
+"""Turns flags into the arguments that verbs pass down: settings, an open model, an input and an output file."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from lingtext import config as configs
+from lingtext.classifier import Classifier
+from lingtext.commands.flags import DataFlags, ModelFlags, listed
+from lingtext.core.errors import UserError
+from lingtext.core.plugins import import_for_model
+from lingtext.core.settings import Settings, Tree
+from lingtext.data.sources import Source
+from lingtext.heads import heads_of
+
+_NO_HELD_OUT: Tree = {"data.dev": "", "data.test": "", "data.more_tests": {}, "data.predict": ""}
+
+
+def required(value: str | None, flag: str) -> str:
+    """Returns a flag's value, or raises a UserError if it was not given."""
+    if not value:
+        raise UserError(f"This command needs --{flag}. Add --help to see its flags.")
+    return value
+
+
+def settings_from(flags: DataFlags, verb_overrides: Mapping[str, object] | None = None) -> Settings:
+    """Returns the config's settings, changed by the flags, then by `verb_overrides`, then by `--config.KEY`."""
+    columns = {"numbers": flags.numbers, "categories": flags.categories}
+    overrides: Tree = {
+        f"features.{name}": {"names": listed(names)} for name, names in columns.items() if names is not None
+    }
+    overrides |= {**flags.shortcuts(), **(verb_overrides or {}), **flags.overrides}
+    if flags.train:  # the config's test sets belong to its own training data
+        overrides = _NO_HELD_OUT | overrides
+    if overrides.get("start_from") and not flags.config:
+        return configs.settings_of(_config_to_continue(overrides["start_from"], listed(flags.plugins)), overrides)
+    name = flags.config or ("default" if flags.train else required(None, "train or --config"))
+    return configs.settings_of(configs.load(name, overrides))
+
+
+def _config_to_continue(folder: str, plugins: list[str]) -> Tree:
+    """Returns a trained model's config, with only its best head and without its data or its first stages."""
+    model = Classifier(folder, plugins=plugins)
+    settings = model.settings
+    names = (model.head, *getattr(heads_of(settings)[model.head], "members", ()))
+    heads = {name: options for name, options in settings.heads.items() if name in names}
+    # The new file may be laid out differently, so only the columns that the model reads are remembered.
+    data = {key: getattr(settings.data, key) for key in ("text", "label", "merge_labels", "label_separator")}
+    if not plugins:  # resolving the config would import the model's plug-ins without checking them
+        plugins = import_for_model(model.workdir.path, {name: model.run.inputs[name] for name in settings.plugins})
+    cleared: Tree = {group: {} for group in ("pretrain", "distil", "hosts", "sweep")}
+    return settings.to_dict() | {"heads": heads, "data": data, "plugins": plugins} | cleared
+
+
+def model_from(flags: ModelFlags) -> Classifier:
+    """Opens the model that the flags name, with any `--config.limits.KEY` applied."""
+    model = Classifier(required(flags.workdir, "workdir"), flags.step, flags.head, listed(flags.plugins))
+    model.config.limits = configs.resolve({"limits": model.config.limits.to_dict()}, flags.overrides).limits
+    return model
+
+
+def input_for(model: Classifier, flags: ModelFlags, labelled: bool) -> Source:
+    """Returns the rows of `--input`. Column names default to training's, but the encoding and delimiter do not."""
+    columns = {"text": model.settings.data.text, "label": model.settings.data.label}
+    settings = configs.settings_of({"data": columns, "limits": model.config.limits.to_dict()}, flags.shortcuts())
+    source = Source.under(settings, required(flags.input, "input"), model.data_columns, labelled)
+    source.check_exists()
+    return source
+
+
+def output_for(source: Source, output: str | None, suffixes: Sequence[str]) -> Path | None:
+    """Checks `--output` and makes its folder. Returns its path, or None for standard output."""
+    if output is None or output == "-":
+        return None
+    if Path(output).suffix.lower() not in suffixes:
+        raise UserError(f"--output must end in {' or '.join(suffixes)}, unlike {output}.")
+    if any(Path(output).resolve() == path.resolve() for path in source.files().values()):
+        raise UserError("--output would overwrite --input.")
+    Path(output).parent.mkdir(parents=True, exist_ok=True)
+    return Path(output)
