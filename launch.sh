@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Installs lingtext in an environment beside this file, once, with the versions in constraints.txt, and runs it.
 #
-#   ./launch.sh                   trains the demo
-#   ./launch.sh ARGS              runs `lingtext ARGS`
-#   srun ./launch.sh slurm ARGS   the same, as one job across the step's nodes
-#   ./launch.sh test [ARGS]       runs the tests; ARGS go to pytest
+#   ./launch.sh                    trains the demo
+#   ./launch.sh ARGS               runs `lingtext ARGS`
+#   srun ./launch.sh slurm ARGS    the same, as one job across the step's nodes
+#   ./launch.sh test [ARGS]        runs the tests; ARGS go to pytest
+#   ./launch.sh test quick [ARGS]  runs those that are not marked slow, in two processes
 #
 # PYTHON picks the interpreter, and LINGTEXT_VENV the environment's folder. LINGTEXT_ACCELERATOR is cuda, tpu or none,
 # for a machine that lacks the job's hardware, such as a login node.
@@ -56,6 +57,10 @@ venv="$(cd "$venv" && pwd)"
 if [[ "${1:-}" == test ]]; then
     install tests ".[dev]"
     cd "$root"
+    if [[ "${2:-}" == quick ]]; then
+        # Two workers fill two cores, so further BLAS threads would only spin.
+        OPENBLAS_NUM_THREADS=1 exec "$venv/bin/python" -m pytest -q -m "not slow" -n 2 --dist loadfile "${@:3}"
+    fi
     exec "$venv/bin/python" -m pytest "${@:2}"
 fi
 

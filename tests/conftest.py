@@ -31,6 +31,14 @@ SMALL = {
 }
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects by marks
+def pytest_collection_modifyitems(items):
+    """A test of the published corpora is slow wherever they are present, so it needs no mark of its own."""
+    for item in items:
+        if "real_data" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
     """A cache of the tests' own, and no downloads but from loopback."""

@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[1]
 def run(tmp_path, write):
     programs = {
         "pip": "",
+        "python": "",
         "lingtext": 'exit "${STATUS:-0}"',
         "nvidia-smi": 'echo "${GPUS:-}"',
         "scontrol": r'printf "node3\nnode4\n"',
@@ -29,7 +30,7 @@ def run(tmp_path, write):
         calls = (tmp_path / "calls").read_text().splitlines()
         assert all("--constraint constraints.txt" in call for call in calls if call.startswith("pip"))
         calls = [call.replace(" --constraint constraints.txt", "") for call in calls]
-        return status, [call for call in calls if call.startswith(("pip", "lingtext", "scontrol requeue"))]
+        return status, [call for call in calls if call.startswith(("pip", "python", "lingtext", "scontrol requeue"))]
 
     return run
 
@@ -43,6 +44,11 @@ def test_each_extra_is_installed_once_where_it_is_needed(run):
     assert run("launch.sh", "sweep")[1][0] == "pip install --editable .[sweep]"
     assert run("launch.sh", "--config=accurate")[1][0] == "pip install --editable .[encoder]"
     assert run("launch.sh", LINGTEXT_ACCELERATOR="gpu") == (1, [])
+
+
+def test_only_the_quick_tests_leave_out_the_slow_ones(run):
+    assert run("launch.sh", "test", "-x") == (0, ["pip install --editable .[dev]", "python -m pytest -x"])
+    assert run("launch.sh", "test", "quick", "-x") == (0, ["python -m pytest -q -m not slow -n 2 --dist loadfile -x"])
 
 
 def test_a_gpu_gets_the_cuda_extra(run):
