@@ -71,6 +71,7 @@ def main() -> None:
     # Garbage collection over the libraries' objects would take a second at import, and another at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # a GPU build of TensorFlow must leave JAX the memory
     logger = logging.getLogger("lingtext")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)

@@ -27,9 +27,9 @@ from lingtext.workflow.run import prepare, train_and_evaluate
 def run(flags: InfodensFlags) -> None:
     job = Job([read_ini(Path(name)) for name in flags.files or ["testconfig.txt"]])
     labels = {
-        split: np.array([float(row[0]) for row in read_rows(f"number:{job.settings[key]}", ["text"], Dialect())])
+        split: np.array([float(row[0]) for row in read_rows(f"number:{job.entries[key]}", ["text"], Dialect())])
         for split, key in (("train", "train classes"), ("test", "test classes"))
-        if key in job.settings
+        if key in job.entries
     }
     # Classifiers and regressors read the labels differently, so each kind is a run of its own.
     are_classes = len(set(labels["train"])) > 1 and (labels["train"] % 1 == 0).all()
@@ -37,7 +37,7 @@ def run(flags: InfodensFlags) -> None:
         "classification" if are_classes else "regression"
     ]
     by_task = {task: job.run_settings(task, flags.overrides) for task in tasks}
-    for name in filter(None, [job.prefix, job.settings.get("classifier report")]):
+    for name in filter(None, [job.prefix, job.entries.get("classifier report")]):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
 
     with at_most(job.threads), tempfile.TemporaryDirectory() as scratch:
@@ -65,13 +65,13 @@ def _classify(job: Job, by_task: dict[str, Settings], folder: Path, gold: np.nda
             classifier, gold, predicted, results[classifier.task]["heads"][classifier.head].get("ranking")
         )
         if job.predicts:
-            np.savetxt(f"{job.settings['predict file']}_predicted_{classifier.name}.label", predicted)
+            np.savetxt(f"{job.entries['predict file']}_predicted_{classifier.name}.label", predicted)
         if classifier.saved_as and "joblib" not in classifier.options:
             # A Flax head is saved as a copy of the work folder, in which it is the default head.
             saved = Workdir(_copy(workdir.path, Path(classifier.saved_as), "run.json")).results_file
             write_json(saved, read_json(saved) | {"head": classifier.head})
     print(report, end="")
-    if path := job.settings.get("classifier report"):
+    if path := job.entries.get("classifier report"):
         Path(path).write_text(report, "utf-8")
     return predicted
 

@@ -2,12 +2,13 @@
 
 import collections
 import dataclasses
-import io
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from lingtext.core.errors import UserError, notice
@@ -142,14 +143,21 @@ class Libsvm(Extractor):
         return [f"{self.name} {index}" for index in range(self.state["first"], self.state["end"])]
 
     def _read(self, corpus: Corpus) -> sparse.csr_array:
-        from sklearn.datasets import load_svmlight_file
-
-        lines = []
-        for cell in corpus.columns[self.name].to_pylist():
-            fields = cell.partition("#")[0].split()
-            lines.append(" ".join(["0", *(fields if not fields or ":" in fields[0] else fields[1:])]))
+        # A cell may have a label and a query id before its pairs, and a comment after them.
+        cells = pc.replace_substring_regex(corpus.columns[self.name], r"(?s)#.*", "")
+        cells = pc.replace_substring_regex(cells, r"^\s*([^\s:]+(\s+|$))?(qid\S*)?", "", max_replacements=1)
+        fields = pc.utf8_split_whitespace(cells)
+        is_pair = pc.not_equal(fields.flatten(), "")
+        pairs = pc.split_pattern(fields.flatten().filter(is_pair), ":", max_splits=1)
+        rows = pc.list_parent_indices(fields).filter(is_pair).to_numpy()
         try:
-            matrix, _ = load_svmlight_file(io.BytesIO("\n".join(lines).encode()), dtype=np.float32, zero_based=True)
-        except (ValueError, OverflowError) as error:
-            raise UserError(f"the column {self.name!r} is not in LIBSVM's format: {error}") from None
-        return sparse.csr_array(matrix)
+            indices, values = (pc.list_element(pairs, side) for side in (0, 1))
+            indices, values = indices.cast(pa.int32()).to_numpy(), values.cast(pa.float32()).to_numpy()
+        except pa.ArrowInvalid as error:
+            raise UserError(f"the column {self.name!r} is not in LIBSVM's format, index:value. {error}") from None
+        if (indices < 0).any() or ((np.diff(indices) <= 0) & (np.diff(rows) == 0)).any():
+            raise UserError(f"the column {self.name!r} is not in LIBSVM's format: each row's indices must rise from 0.")
+        offsets = rows.searchsorted(np.arange(len(corpus) + 1)).astype(np.int32)
+        return sparse.csr_array(
+            (values.copy(), indices.copy(), offsets), (len(corpus), int(indices.max(initial=0)) + 1)
+        )

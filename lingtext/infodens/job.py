@@ -60,9 +60,9 @@ class Job:
     """
 
     def __init__(self, inis: Sequence[Ini]) -> None:
-        self.settings = {key: value for ini in inis for key, value in ini.entries.items()}
-        self.predicts = "predict file" in self.settings
-        self.held_out = "predict" if self.predicts else "test" if "test file" in self.settings else None
+        self.entries = {key: value for ini in inis for key, value in ini.entries.items()}
+        self.predicts = "predict file" in self.entries
+        self.held_out = "predict" if self.predicts else "test" if "test file" in self.entries else None
         self.threads, self.count = 0, len(inis)
         self.classifiers: list[IniClassifier] = []
         self._translator = Translator()
@@ -74,13 +74,13 @@ class Job:
         self.features: dict[str, Feature] = {
             f"f{i:04}_{feature.id or 'file'}": feature for i, feature in enumerate(self._translator.features)
         }
-        self.prefix, *self.formats = self.settings.get("output features", "").split() or [""]
+        self.prefix, *self.formats = self.entries.get("output features", "").split() or [""]
 
-        if "train classes" not in self.settings:
+        if "train classes" not in self.entries:
             raise UserError("[Input] needs 'train classes'.")
-        if self.predicts and {"test file", "test classes"} & set(self.settings):
+        if self.predicts and {"test file", "test classes"} & set(self.entries):
             raise UserError("[Input] takes 'predict file', or 'test file' and 'test classes', but not both.")
-        if ("test file" in self.settings) != ("test classes" in self.settings) or (
+        if ("test file" in self.entries) != ("test classes" in self.entries) or (
             self.classifiers and not self.held_out
         ):
             raise UserError("[Input] needs both 'test file' and 'test classes', or else 'predict file'.")
@@ -110,8 +110,8 @@ class Job:
         """Returns the name of a source of parallel files, for train (side 0) or for the held-out split (side 1)."""
         parts = [f"lines:{self._texts[side]}"]
         parts += [f"{column}={files[side]}" for files, column in self._translator.columns.items()]
-        if labels_key in self.settings:
-            parts.append(f"label=number:{self.settings[labels_key]}")
+        if labels_key in self.entries:
+            parts.append(f"label=number:{self.entries[labels_key]}")
         return ",".join(parts)
 
     def _files_of(self, ini: Ini) -> tuple[str, str]:
@@ -160,7 +160,7 @@ class Job:
                 raise UserError("-hidden_layers must be positive sizes, with commas between.")
             given["hidden"] = list(map(int, sizes))
         options = options | {{"cv": "folds", "epochs": "max_epochs"}.get(key, key): given[key] for key in given}
-        suffix = self.settings.get("persist models") or self.settings.get("persist model")
+        suffix = self.entries.get("persist models") or self.entries.get("persist model")
         saved_as = f"{stem}_{suffix}" if suffix else ""
         if name != "Keras_MLP":
             options["joblib"] = saved_as
