@@ -1,10 +1,9 @@
-"""Labels as numbers."""
+"""Turns the labels in a user's data into numbers."""
 
 import ast
 import collections
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,12 +15,15 @@ from lingtext.text.cells import folded, parse_number
 
 
 def loosely(label: str) -> str:
-    """The same for labels that differ only in case, spacing or a `.0`."""
+    """Returns a key that is equal for labels that differ only in case, spacing or a trailing `.0`."""
     return re.sub(r"^(-?\d+)\.0+$", r"\1", folded(label))
 
 
 def class_weights(labels: np.ndarray, names: Sequence[str], method: str) -> np.ndarray:
-    """float32 [classes], by `none`, `balanced` or `name=2,other=0.5`. Balanced, each class has the same total."""
+    """Returns each class's weight in the loss, float32 [classes].
+
+    `method` is `none`, `balanced`, which gives every class the same total weight, or a list like `spam=2,ham=0.5`.
+    """
     counts = np.bincount(labels, minlength=len(names)).clip(1)
     weights = counts.mean() / counts if method == "balanced" else np.ones(len(counts))
     for name, weight in re.findall(r"(.+?)=([\d.]+)(?:,|$)", method):
@@ -35,7 +37,7 @@ def class_weights(labels: np.ndarray, names: Sequence[str], method: str) -> np.n
 
 
 def _as_list(cell: str) -> list[str] | None:
-    """A list as JSON or Python writes it."""
+    """Parses a list written as JSON or Python. Returns None if the cell is not one."""
     if cell.startswith("[") and cell.endswith("]"):
         try:
             with PARSING:
@@ -56,7 +58,10 @@ class Labels:
         self._counts: collections.Counter[str] = collections.Counter()
 
     def encode(self, cells: Sequence[str] | pa.Array) -> np.ndarray:
-        """int32 [rows]; float32 [rows] in regression; int32 [rows, most labels] padded with -1 for several labels."""
+        """Returns provisional ids for `renumber`: int32 [rows], or int32 [rows, most labels] padded with -1.
+
+        In regression it returns the values, float32 [rows].
+        """
         encoded = pa.array(cells, pa.string()).dictionary_encode()  # each distinct cell is read once
         distinct, rows = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
         if self._task == Task.REGRESSION:
@@ -66,11 +71,11 @@ class Labels:
             for label in labels:
                 self._add(label, count)
         width = max(map(len, lists))
-        ids = np.array([[self._ids[x] for x in its] + [-1] * (width - len(its)) for its in lists], np.int32)
+        ids = np.array([[self._ids[x] for x in labels] + [-1] * (width - len(labels)) for labels in lists], np.int32)
         return ids[rows, 0] if self._task == Task.CLASSIFICATION else ids[rows]
 
     def names(self, known: Sequence[str] = ()) -> list[str]:
-        """`known`, and then the other classes in order, each in its commonest spelling."""
+        """Returns the `known` classes followed by the new ones, which are sorted and in their commonest spelling."""
         chosen = {self._key(name): name for name in known}
         merged = []
         for spelling, _ in self._counts.most_common():
@@ -83,17 +88,17 @@ class Labels:
             )
         return [*known, *sorted(set(chosen.values()) - set(known))]
 
-    def renumber(self, encoded: Any, names: Sequence[str]) -> np.ndarray:
-        """As positions in `names`. Several labels a row become int8 [rows, names] of 0 and 1."""
+    def renumber(self, encoded: np.ndarray, names: Sequence[str]) -> np.ndarray:
+        """Turns the ids from `encode` into positions in `names`, or for multilabel into 0 or 1, int8 [rows, names]."""
         if self._task == Task.REGRESSION:
             return encoded
         position = {self._key(name): i for i, name in enumerate(names)}
         ids = np.array([*(position[self._key(spelling)] for spelling in self._ids), len(names)], np.int32)[encoded]
         if self._task == Task.CLASSIFICATION:
             return ids
-        marks = np.zeros((len(ids), len(names) + 1), np.int8)
-        np.put_along_axis(marks, ids, 1, axis=1)
-        return marks[:, :-1]
+        label_matrix = np.zeros((len(ids), len(names) + 1), np.int8)
+        np.put_along_axis(label_matrix, ids, 1, axis=1)
+        return label_matrix[:, :-1]
 
     def _parts(self, cell: str) -> list[str]:
         listed = _as_list(cell)

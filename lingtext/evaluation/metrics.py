@@ -1,73 +1,115 @@
-"""Scores, from 0 to 1 in classification. One that the data leaves undefined is None."""
+"""Metrics. Those of classification run from 0 to 1, and a metric that the data leaves undefined is None."""
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Literal, TypedDict
 
 import numpy as np
 
-from lingtext.core.settings import Settings
+from lingtext.core.settings import Settings, Task
 
-# Those that can choose the best epoch and head, by task. The first is the default.
-METRICS = {
-    "classification": ("macro_f1", "accuracy", "macro_recall", "f1_pos_neg"),
-    "multilabel": ("micro_f1", "macro_f1", "macro_recall", "accuracy"),
-    "regression": ("mse", "mae", "pearson"),
+Metric = Literal["accuracy", "micro_f1", "macro_f1", "macro_recall", "f1_pos_neg", "pearson", "mae", "mse"]
+
+# The metrics that can choose the best epoch and head. Each task's first is its default.
+METRICS: dict[Task, tuple[Metric, ...]] = {
+    Task.CLASSIFICATION: ("macro_f1", "accuracy", "macro_recall", "f1_pos_neg"),
+    Task.MULTILABEL: ("micro_f1", "macro_f1", "macro_recall", "accuracy"),
+    Task.REGRESSION: ("mse", "mae", "pearson"),
 }
-PERCENTAGES = ("accuracy", "micro_f1", "macro_f1", "macro_recall", "f1_pos_neg")
+PERCENTAGES: tuple[Metric, ...] = ("accuracy", "micro_f1", "macro_f1", "macro_recall", "f1_pos_neg")
 _RESAMPLES = 400
-_MOST_CLASSES_FOR_CONFUSION = 500  # its size is their square
+_MOST_CLASSES_FOR_CONFUSION = 500  # the matrix grows with the square of their number
 
 
-def metric_of(settings: Settings) -> str:
-    return METRICS[settings.task][0] if settings.train.metric == "auto" else settings.train.metric
+class ClassScores(TypedDict):
+    precision: float | None
+    recall: float | None
+    f1: float | None
+    examples: int
 
 
-def merit(scores: dict[str, Any], metric: str) -> float:
-    """The metric, turned so that higher is better."""
-    return -np.inf if scores[metric] is None else -scores[metric] if metric in ("mse", "mae") else scores[metric]
+class Confusion(TypedDict):
+    labels: list[str]
+    counts: list[list[int]]  # a row for each gold label, and a column for each predicted one
 
 
-def score_outputs(gold: np.ndarray, outputs: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
-    """From logits [rows, classes], or from values [rows, 1] where there are no `labels`."""
-    if gold.ndim == 2:
-        return score_marks(gold > 0, np.pad(outputs > 0, [(0, 0), (0, gold.shape[1] - outputs.shape[1])]), labels)
-    return score(gold, outputs.argmax(axis=1), labels) if labels else score_values(gold, outputs[:, 0])
+class Scores(TypedDict, total=False):
+    """The scores of one split. It has `examples`, the metrics of its task, and `classes` except in regression."""
+
+    examples: int
+    accuracy: float | None
+    micro_f1: float | None
+    macro_f1: float | None
+    macro_recall: float | None
+    f1_pos_neg: float | None
+    pearson: float | None
+    mae: float | None
+    mse: float | None
+    classes: dict[str, ClassScores]
+    confusion: Confusion
+    intervals: dict[Metric, list[float]]  # the two ends of each 95% bootstrap interval
 
 
-def score_with_intervals(gold: np.ndarray, outputs: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
-    """With each metric's 95% bootstrap interval over the rows."""
-    scores, random = score_outputs(gold, outputs, labels), np.random.default_rng(0)
-    if labels and gold.ndim == 1:  # drawing the confusion matrix's cells is drawing rows, and far quicker
+def metric_of(settings: Settings) -> Metric:
+    """Returns the metric that chooses the best epoch and head. The settings must have been checked."""
+    return next(metric for metric in METRICS[settings.task] if settings.train.metric in (metric, "auto"))
+
+
+def higher_is_better(value: float | None, metric: str) -> float:
+    """Returns a metric's value in a form to maximise: errors are negated, and an undefined value is the worst."""
+    if value is None:
+        return -np.inf
+    return -value if metric in ("mse", "mae") else value
+
+
+def merit(scores: Mapping[str, float | None], metric: str) -> float:
+    """Returns `higher_is_better` of one metric among `scores`."""
+    return higher_is_better(scores[metric], metric)
+
+
+def score_outputs(gold: np.ndarray, outputs: np.ndarray, labels: Sequence[str], task: Task) -> Scores:
+    """Scores logits [rows, classes] or values [rows, 1]. `labels` may end with some that the model never saw."""
+    if task == Task.REGRESSION:
+        return _score_regression(gold, outputs[:, 0])
+    if task == Task.MULTILABEL:
+        predicted = np.pad(outputs > 0, [(0, 0), (0, gold.shape[1] - outputs.shape[1])])
+        return _score_multilabel(gold > 0, predicted, labels)
+    return score(gold, outputs.argmax(axis=1), labels)
+
+
+def score_with_intervals(
+    gold: np.ndarray, outputs: np.ndarray, labels: Sequence[str], task: Task = Task.CLASSIFICATION
+) -> Scores:
+    """Returns `score_outputs` with each metric's 95% bootstrap interval over the rows."""
+    scores, random = score_outputs(gold, outputs, labels, task), np.random.default_rng(0)
+    samples: list[Scores] = []
+    if task == Task.CLASSIFICATION:  # resampling the confusion matrix is the same as resampling rows, and far quicker
         cells, sizes = np.unique(gold.astype(np.int64) * len(labels) + outputs.argmax(axis=1), return_counts=True)
         truths, guesses = np.divmod(cells, len(labels))
-        samples = []
         for counts in random.multinomial(len(gold), sizes / len(gold), _RESAMPLES):
             right = np.bincount(truths, counts * (truths == guesses), len(labels))
-            support, guessed = (np.bincount(by, counts, len(labels)) for by in (truths, guesses))
-            samples.append(_by_class(right, support, guessed, labels) | {"accuracy": right.sum() / len(gold)})
+            support, guessed = (np.bincount(ids, counts, len(labels)) for ids in (truths, guesses))
+            samples.append({**_by_class(right, support, guessed, labels), "accuracy": right.sum() / len(gold)})
     else:
         draws = (random.integers(len(gold), size=len(gold)) for _ in range(_RESAMPLES))
-        samples = [score_outputs(gold[rows], outputs[rows], labels) for rows in draws]
-    defined = {
-        metric: [sample[metric] for sample in samples if sample[metric] is not None]
-        for metric in dict.fromkeys(itertools.chain(*METRICS.values()))
-        if scores.get(metric) is not None
-    }
-    return scores | {
-        "intervals": {m: np.quantile(each, [0.025, 0.975]).tolist() for m, each in defined.items() if each}
-    }
+        samples = [score_outputs(gold[rows], outputs[rows], labels, task) for rows in draws]
+    scores["intervals"] = {}
+    for metric in dict.fromkeys(itertools.chain(*METRICS.values())):
+        values = [value for sample in samples if (value := sample.get(metric)) is not None]
+        if values and scores.get(metric) is not None:
+            scores["intervals"][metric] = np.quantile(values, [0.025, 0.975]).tolist()
+    return scores
 
 
-def score_marks(gold: np.ndarray, predicted: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
-    """Both are bool [rows, labels]. Accuracy is the share of rows whose labels are all right."""
+def _score_multilabel(gold: np.ndarray, predicted: np.ndarray, labels: Sequence[str]) -> Scores:
+    """Scores two bool matrices [rows, labels]. Accuracy is the share of rows whose labels are all right."""
     right, support, guessed = (gold & predicted).sum(axis=0), gold.sum(axis=0), predicted.sum(axis=0)
     accuracy, micro = (gold == predicted).all(axis=1).mean(), _ratio(2 * right.sum(), support.sum() + guessed.sum())
-    by_class = _by_class(right, support, guessed, labels) | {"f1_pos_neg": None}
-    return {"examples": len(gold), "accuracy": float(accuracy), "micro_f1": micro, **by_class}
+    by_class = _by_class(right, support, guessed, labels)
+    return {"examples": len(gold), "accuracy": float(accuracy), "micro_f1": micro, **by_class, "f1_pos_neg": None}
 
 
-def score_values(gold: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+def _score_regression(gold: np.ndarray, predicted: np.ndarray) -> Scores:
     errors = predicted.astype(np.float64) - gold
     varies = np.ptp(gold) > 0 and np.ptp(predicted) > 0
     return {
@@ -78,34 +120,35 @@ def score_values(gold: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
     }
 
 
-def score(gold: np.ndarray, predicted: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
-    """`gold` and `predicted` are positions in `labels`. The confusion matrix has a row per gold label."""
+def score(gold: np.ndarray, predicted: np.ndarray, labels: Sequence[str]) -> Scores:
+    """Scores classification. `gold` and `predicted` hold positions in `labels`."""
     count = len(labels)
     right, support, guessed = (np.bincount(ids, minlength=count) for ids in (gold[gold == predicted], gold, predicted))
-    scores = {"examples": len(gold), "accuracy": _ratio(right.sum(), len(gold))}
+    scores: Scores = {"examples": len(gold), "accuracy": _ratio(right.sum(), len(gold))}
     scores |= _by_class(right, support, guessed, labels)
     if count > _MOST_CLASSES_FOR_CONFUSION:
         return scores
     confusion = np.bincount(gold.astype(np.int64) * count + predicted, minlength=count**2).reshape(count, count)
-    return scores | {"confusion": {"labels": list(labels), "counts": confusion.tolist()}}
+    return {**scores, "confusion": {"labels": list(labels), "counts": confusion.tolist()}}
 
 
-def _by_class(right: Any, support: Any, guessed: Any, labels: Sequence[str]) -> dict[str, Any]:
-    right, support, guessed = right.tolist(), support.tolist(), guessed.tolist()
-    classes = {
+def _by_class(right: np.ndarray, support: np.ndarray, guessed: np.ndarray, labels: Sequence[str]) -> Scores:
+    """Returns the per-class and macro scores, from each class's correct, gold and predicted counts."""
+    counts = zip(labels, right.tolist(), support.tolist(), guessed.tolist(), strict=False)
+    classes: dict[str, ClassScores] = {
         label: {
-            "precision": _ratio(right[i], guessed[i]),
-            "recall": _ratio(right[i], support[i]),
-            "f1": _ratio(2 * right[i], support[i] + guessed[i]),
-            "examples": int(support[i]),
+            "precision": _ratio(correct, predicted),
+            "recall": _ratio(correct, gold),
+            "f1": _ratio(2 * correct, gold + predicted),
+            "examples": int(gold),
         }
-        for i, label in enumerate(labels)
+        for label, correct, gold, predicted in counts
     }
-    # SemEval's official metric leaves out the neutral class's own F1, but not its errors.
-    polar = [each["f1"] for label, each in classes.items() if label.lower() in ("positive", "negative")]
+    # SemEval's official metric leaves out the neutral class's F1, but mistakes on neutral rows still lower it.
+    polar = [scores["f1"] for label, scores in classes.items() if label.lower() in ("positive", "negative")]
     return {
-        "macro_f1": _mean([each["f1"] for each in classes.values()]),
-        "macro_recall": _mean([each["recall"] for each in classes.values()]),
+        "macro_f1": _mean([scores["f1"] for scores in classes.values()]),
+        "macro_recall": _mean([scores["recall"] for scores in classes.values()]),
         "f1_pos_neg": _mean(polar) if len(polar) == 2 and None not in polar else None,
         "classes": classes,
     }
@@ -124,6 +167,8 @@ def format_score(value: float | None, metric: str = "accuracy") -> str:
     return "-" if value is None else f"{100 * value:.2f}" if metric in PERCENTAGES else f"{value:.4g}"
 
 
-def metrics_in(splits: Iterable[Mapping[str, Any]]) -> list[str]:
+def metrics_in(splits: Iterable[Scores]) -> list[Metric]:
+    """Returns the metrics that are defined for any of the splits, in the order in which tables show them."""
     defined = {metric for scores in splits for metric, value in scores.items() if value is not None}
-    return [metric for metric in (*PERCENTAGES, "pearson", "mae", "mse") if metric in defined]
+    order: tuple[Metric, ...] = (*PERCENTAGES, "pearson", "mae", "mse")
+    return [metric for metric in order if metric in defined]

@@ -1,4 +1,4 @@
-"""Heads, which learn labels from blocks. Importing a module registers its own."""
+"""Heads: the classifiers and regressors that learn from blocks of features. Importing this package registers them."""
 
 from lingtext.heads import (
     flax_heads,  # noqa: F401

@@ -13,15 +13,15 @@ class Ensemble(Head):
     """The run's other heads, each with several seeds, weighted on dev and saved as one model."""
 
     tasks = ("classification", "multilabel", "regression")
-    members: tuple[str, ...] = ()  # none means all that can be saved
-    seeds: int = 1  # for each
+    members: tuple[str, ...] = ()  # empty means every head that can be saved
+    seeds: int = 1  # how many times each member is trained
 
     def check(self) -> None:
         if self.seeds < 1 or self.blocks or self.rank or self.seed_offset:
             raise UserError("seeds must be at least 1, and blocks, rank and seed_offset belong to its members.")
 
     def copies(self, member: str) -> list[str]:
-        """The names of a member's heads, one for each seed."""
+        """Returns the names of the heads that train one member, one for each seed."""
         return [member, *(f"{member}_seed{number}" for number in range(1, self.seeds))]
 
     @property
@@ -34,12 +34,12 @@ class Ensemble(Head):
 
 
 def heads_of(settings: Settings) -> dict[str, Head]:
-    """The config's heads by name, in the order of training. With none to train, the plain one for its task."""
+    """Returns the config's heads by name, in training order. If it names none, the task's default head is used."""
     named = {name: HEADS[options.pop("head")](**options) for name, options in settings.to_dict()["heads"].items()}
     ensembles = {name: head for name, head in named.items() if isinstance(head, Ensemble)}
-    plain = "regression" if settings.task == Task.REGRESSION else "softmax"
-    own = {name: head for name, head in named.items() if name not in ensembles} or {plain: HEADS[plain]()}
-    savable, heads = [name for name, head in own.items() if getattr(head, "can_be_saved", True)], dict(own)
+    default = "regression" if settings.task == Task.REGRESSION else "softmax"
+    single = {name: head for name, head in named.items() if name not in ensembles} or {default: HEADS[default]()}
+    savable, heads = [name for name, head in single.items() if getattr(head, "can_be_saved", True)], dict(single)
     for name, ensemble in ensembles.items():
         ensemble.members = tuple(dict.fromkeys(ensemble.members or savable))
         if not ensemble.members or not set(ensemble.members) <= set(savable):
@@ -48,5 +48,5 @@ def heads_of(settings: Settings) -> dict[str, Head]:
             for number, copy in list(enumerate(ensemble.copies(member)))[1:]:
                 if copy in named:
                     raise UserError(f"heads.{name} needs the name {copy} for a seed of {member}. Rename that head.")
-                heads[copy] = dataclasses.replace(own[member], seed_offset=own[member].seed_offset + number)
+                heads[copy] = dataclasses.replace(single[member], seed_offset=single[member].seed_offset + number)
     return heads | ensembles

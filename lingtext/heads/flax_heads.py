@@ -1,14 +1,20 @@
-"""The Flax heads. JAX is imported only when a loss is traced, so that checking a config stays quick."""
+"""The Flax heads. JAX is imported only when a loss is traced, so that checking a config stays quick.
+
+`NetworkHead.loss` is public and takes no task, so these losses recognise multilabel rows by their two dimensions.
+"""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lingtext.core.errors import UserError
 from lingtext.heads.head import HEADS, NetworkHead
 
-# INFODENS's search: ten values from 2^-5 to 2^5.
+if TYPE_CHECKING:
+    from jax import Array
+
+# The values of C that INFODENS searches: ten values from 2^-5 to 2^5.
 PAPER_COSTS = tuple(np.logspace(-5, 5, 10, base=2).round(5).tolist())
 
 
@@ -19,14 +25,14 @@ class Softmax(NetworkHead):
 
     tasks = ("classification", "multilabel")
 
-    def loss(self, outputs: Any, labels: Any) -> Any:
+    def loss(self, outputs: "Array", labels: "Array") -> "Array":
         import optax
 
         if labels.ndim == 2:
             return optax.sigmoid_binary_cross_entropy(outputs, labels.astype(outputs.dtype)).sum(axis=1)
         return optax.softmax_cross_entropy_with_integer_labels(outputs, labels)
 
-    def soft_loss(self, outputs: Any, probabilities: Any) -> Any:
+    def soft_loss(self, outputs: "Array", probabilities: "Array") -> "Array":
         import optax
 
         return optax.softmax_cross_entropy(outputs, probabilities)
@@ -60,8 +66,8 @@ class Svm(NetworkHead):
     def l2(self, examples: int) -> np.ndarray:
         return 1 / (np.array(self.costs) * examples)
 
-    def loss(self, outputs: Any, labels: Any) -> Any:
-        """The squared hinge of each class against the rest."""
+    def loss(self, outputs: "Array", labels: "Array") -> "Array":
+        """Returns the one-versus-rest squared hinge loss, summed over classes."""
         signs = 2.0 * (labels if labels.ndim == 2 else labels[:, None] == np.arange(outputs.shape[1])) - 1
         return ((1 - signs * outputs).clip(0) ** 2).sum(axis=1)
 
@@ -73,5 +79,5 @@ class Regression(NetworkHead):
 
     tasks = ("regression",)
 
-    def loss(self, outputs: Any, labels: Any) -> Any:
+    def loss(self, outputs: "Array", labels: "Array") -> "Array":
         return (outputs[:, 0] - labels) ** 2

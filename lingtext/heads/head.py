@@ -1,46 +1,78 @@
-"""The head protocol. A head is a Flax network that the loop trains, or fits itself to matrices."""
+"""The head protocol. A head either describes a Flax network for the training loop, or fits itself to matrices."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError
 from lingtext.core.registry import Registry
-from lingtext.core.settings import ModelSettings, TrainSettings
+from lingtext.core.settings import ModelSettings, Task, TrainSettings
 from lingtext.core.storage import State
 from lingtext.features.values import side_by_side
 
-_OF_TRAIN = ("optimizer", "learning_rate", "batch_size", "max_epochs", "warmup_epochs", "decay_epochs")
+if TYPE_CHECKING:
+    from jax import Array
+
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
+
+_TRAIN_OVERRIDES = ("optimizer", "learning_rate", "batch_size", "max_epochs", "warmup_epochs", "decay_epochs")
 
 
 @dataclasses.dataclass(kw_only=True)
 class Head:
-    """Subclasses are dataclasses, whose fields are their config options."""
+    """What all heads share. A subclass is a dataclass, whose fields are its options in a config.
+
+    Attributes:
+        tasks: The tasks that the head supports.
+        blocks: The names of the blocks that it reads. Empty means all of them.
+        rank: How many columns to keep, chosen by mutual information. 0 skips the ranking, and -1 keeps every column.
+        seed_offset: Added to the config's seed.
+    """
 
     tasks: ClassVar[tuple[str, ...]] = ("classification",)
 
-    blocks: tuple[str, ...] = ()  # those that it reads; none means all
-    rank: int = 0  # keeps so many columns, by mutual information; -1 ranks and keeps them all
-    seed_offset: int = 0  # added to the config's seed
+    blocks: tuple[str, ...] = ()
+    rank: int = 0
+    seed_offset: int = 0
 
     def check(self) -> None:
-        """Raises UserError for options that cannot work. It runs before any data loads."""
+        """Checks the head's options, before any data is loaded.
+
+        Raises:
+            UserError: An option cannot work.
+        """
 
     def blocks_among(self, blocks: Sequence[Block], model: ModelSettings) -> list[Block]:
+        """Selects the blocks that this head reads.
+
+        Args:
+            blocks: All the blocks of the run.
+            model: The config's `model` group, which can switch whole kinds of block off.
+
+        Returns:
+            The selected blocks, in the order given.
+        """
         return [block for block in blocks if block.is_read_by(model) and block.name in (self.blocks or [block.name])]
 
 
 @dataclasses.dataclass(kw_only=True)
 class NetworkHead(Head):
-    """Shapes the one Flax network, and gives its loss."""
+    """A head that sets the layers and the loss of the Flax network. A subclass implements `loss`.
 
-    hidden: tuple[int, ...] = (0,)  # the sizes of its ReLU layers; 0 is no layer
-    dropout: float = 0.0  # after each of them
-    # Each of these that is set replaces the key of `train`, for this head.
+    The options from `optimizer` on replace the settings of the same name in `train`, unless they are 0 or empty.
+
+    Attributes:
+        hidden: The sizes of the hidden ReLU layers. A size of 0 adds no layer.
+        dropout: The dropout rate after each hidden layer.
+    """
+
+    hidden: tuple[int, ...] = (0,)
+    dropout: float = 0.0
     optimizer: str = ""
     learning_rate: float = 0.0
     batch_size: int = 0
@@ -53,90 +85,155 @@ class NetworkHead(Head):
             raise UserError("hidden must be positive sizes, and dropout at least 0 and below 1.")
 
     def training(self, train: TrainSettings) -> TrainSettings:
-        own = {key: value for key, value in vars(self).items() if key in _OF_TRAIN and value}
-        return dataclasses.replace(train, **own)
+        """Returns the `train` settings with this head's overrides applied."""
+        overrides = {key: value for key, value in vars(self).items() if key in _TRAIN_OVERRIDES and value}
+        return dataclasses.replace(train, **overrides)
 
     @property
     def candidates(self) -> list[dict[str, Any]]:
-        """The settings of each model, for a head that trains several side by side and lets dev choose."""
+        """The hyperparameters of each model that the head trains in the same pass. The best on dev is kept."""
         return [{}]
 
     def l2(self, examples: int) -> np.ndarray | None:
-        """[candidates]: for a linear head whose objective fixes the penalty. None leaves it to `train.l2`."""
+        """Gives the L2 penalty of a linear head whose objective fixes it, as an SVM's C does.
+
+        Args:
+            examples: The number of training rows.
+
+        Returns:
+            One penalty for each candidate, or None to use `train.l2`.
+        """
         return None
 
-    def loss(self, outputs: Any, labels: Any) -> Any:
-        """[rows, classes] and a Batch's labels -> [rows], in JAX. Regression has one output, standardised."""
+    def loss(self, outputs: "Array", labels: "Array") -> "Array":
+        """Computes each row's loss. JAX traces this method.
+
+        Args:
+            outputs: Logits [rows, classes], or in regression standardised values [rows, 1].
+            labels: Class ids [rows] in classification, 0 or 1 [rows, classes] in the multilabel task, or
+                standardised values [rows] in regression.
+
+        Returns:
+            The losses, [rows].
+        """
         raise NotImplementedError
 
-    def soft_loss(self, outputs: Any, probabilities: Any) -> Any:
-        """The same for a teacher's probabilities [rows, classes]."""
+    def soft_loss(self, outputs: "Array", probabilities: "Array") -> "Array":
+        """Computes each row's loss in distillation. By default it is `loss` against the teacher's likeliest class.
+
+        Args:
+            outputs: Logits [rows, classes].
+            probabilities: The teacher's probabilities [rows, classes].
+
+        Returns:
+            The losses, [rows].
+        """
         return self.loss(outputs, probabilities.argmax(axis=1))
 
 
 @dataclasses.dataclass
 class Examples:
-    """Rows as a matrix head sees them."""
+    """The rows that a matrix head learns from or scores.
 
-    blocks: dict[str, Any]  # float32 [rows, width] each, dense or sparse, already scaled
-    classes: int  # 0 in regression
-    labels: Any = None  # as in a Batch; None when predicting
-    weights: Any = None  # float32 [rows]
+    Attributes:
+        blocks: A scaled float32 matrix [rows, width] for each block, dense or sparse.
+        classes: The number of classes, which is 0 in regression.
+        labels: int32 class ids [rows], int8 0 or 1 [rows, classes] in the multilabel task, or float32 values [rows]
+            in regression. None when predicting.
+        weights: Each row's weight in the loss, float32 [rows]. None when predicting.
+        task: What is predicted. If it is left out, `classes` and the shape of `labels` decide it.
+    """
+
+    blocks: dict[str, Matrix]
+    classes: int
+    labels: Any = None
+    weights: Any = None
+    task: Task = Task.CLASSIFICATION
+
+    def __post_init__(self) -> None:
+        # lingtext always passes the task, but a plug-in that builds its own Examples need not.
+        if not self.classes:
+            self.task = Task.REGRESSION
+        elif np.ndim(self.labels) == 2:
+            self.task = Task.MULTILABEL
 
     @cached_property
-    def matrix(self) -> Any:
-        """All the blocks side by side, sparse if any of them is."""
+    def matrix(self) -> Matrix:
+        """All the blocks side by side, [rows, total width]. It is sparse if any block is."""
         return side_by_side(list(self.blocks.values()))
 
     def by_block(self, kernel: np.ndarray) -> dict[str, np.ndarray]:
-        """Cuts a kernel over `matrix` into one for each block."""
+        """Splits a weight matrix by block.
+
+        Args:
+            kernel: Weights with one row for each column of `matrix`.
+
+        Returns:
+            Each block's rows of `kernel`, by the block's name.
+        """
         ends = np.cumsum([block.shape[1] for block in self.blocks.values()])
         return dict(zip(self.blocks, np.split(kernel, ends[:-1]), strict=True))
 
 
+# Takes a function like `MatrixHead.scores`, and returns its score on dev. Higher is better.
+Judge = Callable[[Callable[[Examples], np.ndarray]], float]
+
+
 @dataclasses.dataclass(kw_only=True)
 class MatrixHead(Head):
-    # False for one that is only there to be compared, and whose state is not saved.
-    can_be_saved: ClassVar[bool] = True
+    """A head that fits itself to feature matrices. A subclass implements `fit` and `scores`.
 
-    # Whether a run can afford to fit it twice more, on a few rows, for a learning curve.
+    Attributes:
+        can_be_saved: False for a head that is only trained for comparison, and whose state is not saved.
+        is_quick: Whether a run can afford to fit it twice more, on a few rows, for a learning curve.
+        refit: Whether to fit it again on train and dev together, once it has been scored on dev.
+        state: All that `scores` needs, as arrays and JSON values. `fit` fills it, and lingtext saves it.
+        chosen: The hyperparameters that `fit` selected, for results.json.
+        seed: The seed for `fit` to use.
+    """
+
+    can_be_saved: ClassVar[bool] = True
     is_quick: ClassVar[bool] = False
 
-    refit: bool = False  # once it has been scored on dev, learns from dev too
+    refit: bool = False
 
     def __post_init__(self) -> None:
-        # All that `scores` needs, as arrays and JSON values. It is what gets saved.
         self.state: State = {}
-        # What a search settled on, for results.json.
         self.chosen: dict[str, Any] = {}
         self.seed = 0
 
     def blocks_among(self, blocks: Sequence[Block], model: ModelSettings) -> list[Block]:
-        """A tuned encoder is part of a network, so it is left to the Flax heads."""
+        """Selects blocks as `Head.blocks_among` does, but no fine-tuned encoder, which only a network can train."""
         return [block for block in super().blocks_among(blocks, model) if block.kind != "pieces"]
 
-    def fit(self, train: Examples, judge: Callable[[Callable[[Examples], np.ndarray]], float] | None) -> None:
-        """`judge` tells how well a function like `scores` does on dev, higher being better. None without dev."""
+    def fit(self, train: Examples, judge: Judge | None) -> None:
+        """Learns from the training rows, and leaves the result in `state`.
+
+        Args:
+            train: The training rows.
+            judge: Takes a function like `scores` and returns its score on dev, where higher is better. It is None
+                if there is no dev set.
+        """
         raise NotImplementedError
 
     def fit_again(self, everything: Examples) -> None:
-        """For `refit`: learns from train and dev together, keeping what `fit` chose."""
+        """Learns again for `refit`. A head that searches overrides this to keep the hyperparameters that it chose.
+
+        Args:
+            everything: The rows of train and dev together.
+        """
         self.fit(everything, None)
 
     def scores(self, examples: Examples) -> np.ndarray:
-        """[rows, classes] of logits, or [rows, 1] of values."""
+        """Computes the head's outputs from `state`.
+
+        Args:
+            examples: The rows to score, without labels.
+
+        Returns:
+            Logits [rows, classes], or in regression values [rows, 1].
+        """
         raise NotImplementedError
 
 
 HEADS: Registry[Head] = Registry("head")
-
-
-def linear_scores(state: State, examples: Examples) -> np.ndarray:
-    """From `kernels` by block and a `bias`, then any `layers` of a ReLU, a `kernel` and a `bias`.
-
-    A head whose state has this form can be explained and pruned.
-    """
-    scores = sum((examples.blocks[name] @ kernel for name, kernel in state["kernels"].items()), state["bias"])
-    for layer in state.get("layers", []):
-        scores = np.maximum(scores, 0) @ layer["kernel"] + layer["bias"]
-    return scores

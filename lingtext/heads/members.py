@@ -1,22 +1,21 @@
-"""The linear models that a stack fits to one block: several sets of them, each on its own rows."""
-
-from typing import Any
+"""The members of a stack: the linear models that it fits to one block."""
 
 import numpy as np
 from scipy import sparse
 
 from lingtext.core.parallel import in_parallel
+from lingtext.heads.head import Matrix
 from lingtext.heads.solver import LinearModels
 
 _MODELS_AT_A_TIME = 80  # bounds the memory that many classes take
-_SMOOTHING = 0.1  # of a typical value
+_SMOOTHING = 0.1  # naive Bayes adds this share of the mean non-zero value to every count
 
 
-class Margins:
+class ScaledModels:
     """SVMs or ridge regressions, on columns that are scaled so that C means the same for every block."""
 
-    def __init__(self, values: Any, targets: np.ndarray, weights: np.ndarray, hinge: bool) -> None:
-        """There is a model for each of `weights` [rows, sets] and each of `targets` [rows, outputs]."""
+    def __init__(self, values: Matrix, targets: np.ndarray, weights: np.ndarray, hinge: bool) -> None:
+        """Sets up one model for each column of `weights` [rows, sets] and each column of `targets` [rows, outputs]."""
         self.shift, self.scale = np.zeros(values.shape[1], np.float32), np.ones(values.shape[1], np.float32)
         if not sparse.issparse(values):
             self.shift, spread = values.mean(axis=0, dtype=np.float64), values.std(axis=0, dtype=np.float64)
@@ -24,7 +23,7 @@ class Margins:
             values = ((values - self.shift) * self.scale).astype(np.float32)
         matrix = sparse.csr_array(values)
         length = float(np.sqrt(np.einsum("i,i", matrix.data, matrix.data, dtype=np.float64) / matrix.shape[0])) or 1.0
-        if abs(length - 1) > 0.1:  # TF-IDF is spared the copy
+        if abs(length - 1) > 0.1:  # rows of about unit length, such as TF-IDF, need no scaled copy
             matrix, self.scale = matrix * np.float32(1 / length), self.scale / length
 
         parts = np.array_split(targets, -(-targets.shape[1] // max(1, _MODELS_AT_A_TIME // weights.shape[1])), axis=1)
@@ -37,7 +36,7 @@ class Margins:
         return np.hstack(list(in_parallel(lambda part: part.outputs(sets), self.parts)))
 
     def last_kernel(self) -> np.ndarray:
-        """[columns + 1, outputs] of the last set, for unscaled columns. The last row is the bias."""
+        """Returns the last set's weights for unscaled columns, [columns + 1, outputs]. The last row is the bias."""
         kernel = np.hstack([part.kernel[:, -1] for part in self.parts])
         kernel[:-1] *= self.scale[:, None]
         kernel[-1] -= self.shift @ kernel[:-1]
@@ -45,15 +44,16 @@ class Margins:
 
 
 def naive_bayes(values: sparse.csr_array, targets: np.ndarray, weights: np.ndarray, exclusive: bool) -> np.ndarray:
-    """A kernel [columns + 1, outputs] of log likelihood ratios. `weights` are [rows].
+    """Returns log likelihood ratios as a kernel [columns + 1, outputs], whose last row is a bias of zero.
 
-    It makes other mistakes than an SVM does, above all on rare columns, so the two do better together.
+    `weights` are [rows], and `exclusive` says that each row has exactly one class. Naive Bayes makes different
+    mistakes from an SVM, above all on rare columns, so the two do better together.
     """
-    apart = targets.shape[1] == 1 or not exclusive  # each output against its absence
-    members = np.hstack([targets < 0, targets > 0]) if apart else targets > 0
+    is_binary = targets.shape[1] == 1 or not exclusive
+    members = np.hstack([targets < 0, targets > 0]) if is_binary else targets > 0
     totals = values.T @ (members * weights[:, None]).astype(np.float32)
     seen = totals.any(axis=1, keepdims=True)
     totals += _SMOOTHING * values.data.mean()
     logs = np.log(totals / totals.sum(axis=0))
-    kernel = -np.subtract(*np.hsplit(logs, 2)) if apart else logs - logs.mean(axis=1, keepdims=True)
+    kernel = -np.subtract(*np.hsplit(logs, 2)) if is_binary else logs - logs.mean(axis=1, keepdims=True)
     return np.pad(kernel * seen, [(0, 1), (0, 0)])

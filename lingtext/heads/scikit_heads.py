@@ -4,18 +4,26 @@ import dataclasses
 import itertools
 import logging
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lingtext.core.errors import UserError
 from lingtext.core.parallel import cores
 from lingtext.core.progress import progress
+from lingtext.core.settings import Task
 from lingtext.heads.flax_heads import PAPER_COSTS
-from lingtext.heads.head import HEADS, Examples, MatrixHead, linear_scores
+from lingtext.heads.head import HEADS, Examples, Judge, Matrix, MatrixHead
+from lingtext.heads.linear import linear_scores
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 log = logging.getLogger(__name__)
+
+# The values to try for setting of an estimator's parameters.
+Grid = dict[str, Sequence[float | str]]
 
 _BOTH = ("classification", "regression")
 _VALUES_WORTH_PROCESSES = 1_000_000
@@ -23,25 +31,25 @@ _VALUES_WORTH_PROCESSES = 1_000_000
 
 @dataclasses.dataclass
 class ScikitHead(MatrixHead):
-    """Wraps an estimator. It searches `grid` on dev, or without dev by cross-validation."""
+    """Wraps a scikit-learn estimator. It searches `grid` on dev, or by cross-validation if there is no dev set."""
 
     can_be_saved = False
 
     folds: int = 5
     joblib: str = ""  # a file to dump the fitted estimator to, which lingtext itself never loads
 
-    def estimator(self, regression: bool) -> Any:
+    def estimator(self, regression: bool) -> "BaseEstimator":
         raise NotImplementedError
 
-    def grid(self, regression: bool) -> dict[str, Any]:
+    def grid(self, regression: bool) -> Grid:
         return {}
 
     def check(self) -> None:
         if self.folds < 2 or min(getattr(self, "costs", [1]), default=0) <= 0:
             raise UserError("folds must be at least 2, and any costs above 0.")
 
-    def fit(self, train: Examples, judge: Callable[[Callable[[Examples], np.ndarray]], float] | None) -> None:
-        grid = self.grid(not train.classes)
+    def fit(self, train: Examples, judge: Judge | None) -> None:
+        grid = self.grid(train.task == Task.REGRESSION)
         settings = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
         if len(settings) == 1 or judge is None:
             self.chosen = settings[0] if len(settings) == 1 else self._cross_validated(train, grid)
@@ -50,14 +58,17 @@ class ScikitHead(MatrixHead):
         from sklearn.utils.parallel import Parallel, delayed
 
         jobs = (
-            delayed(_fitted)(self._made(train, each), train.matrix, train.labels, train.weights) for each in settings
+            delayed(_fitted)(self._configured(train, setting), train.matrix, train.labels, train.weights)
+            for setting in settings
         )
         fitted = progress("Searching", Parallel(_processes(train), return_as="generator")(jobs), total=len(settings))
         self.chosen, model = max(zip(settings, fitted, strict=True), key=lambda pair: judge(_scorer(pair[1])))
         self._keep(model, train)
 
     def fit_again(self, everything: Examples) -> None:
-        model = _fitted(self._made(everything, self.chosen), everything.matrix, everything.labels, everything.weights)
+        model = _fitted(
+            self._configured(everything, self.chosen), everything.matrix, everything.labels, everything.weights
+        )
         self._keep(model, everything)
 
     def scores(self, examples: Examples) -> np.ndarray:
@@ -65,20 +76,23 @@ class ScikitHead(MatrixHead):
             return linear_scores(self.state, examples)
         return _scorer(self._model)(examples)
 
-    def _made(self, train: Examples, settings: dict[str, Any]) -> Any:
-        model = self.estimator(not train.classes).set_params(**settings)
+    def _configured(self, train: Examples, settings: dict[str, Any]) -> "BaseEstimator":
+        model = self.estimator(train.task == Task.REGRESSION).set_params(**settings)
         return model.set_params(random_state=self.seed) if "random_state" in model.get_params() else model
 
-    def _cross_validated(self, train: Examples, grid: dict[str, Any]) -> dict[str, Any]:
+    def _cross_validated(self, train: Examples, grid: Grid) -> dict[str, Any]:
         from sklearn.model_selection import GridSearchCV
 
-        folds = min(self.folds, np.bincount(train.labels).max() if train.classes else len(train.labels) // 2)
+        folds = min(
+            self.folds, len(train.labels) // 2 if train.task == Task.REGRESSION else np.bincount(train.labels).max()
+        )
         if folds < 2:
             raise UserError("there are too few rows to search by cross-validation. Give a dev set.")
-        search = GridSearchCV(self._made(train, {}), grid, cv=folds, refit=False, n_jobs=_processes(train))
+        search = GridSearchCV(self._configured(train, {}), grid, cv=folds, refit=False, n_jobs=_processes(train))
         return _fitted(search, train.matrix, train.labels, train.weights).best_params_
 
-    def _keep(self, model: Any, train: Examples) -> None:
+    def _keep(self, model: "BaseEstimator", train: Examples) -> None:
+        """Keeps a fitted estimator, and copies its weights into a linear state if the head can be saved."""
         self._model = model
         if np.max(getattr(model, "n_iter_", 0)) == getattr(model, "max_iter", None):
             log.warning("%s stopped at its limit of %d iterations.", type(model).__name__, model.max_iter)
@@ -102,11 +116,11 @@ class ScikitHead(MatrixHead):
 
 
 def _processes(train: Examples) -> int:
-    """Processes, since LIBLINEAR's threads would share one random generator."""
+    """Returns how many processes a search uses. Threads would share LIBLINEAR's one random generator."""
     return cores() if train.matrix.size > _VALUES_WORTH_PROCESSES else 1
 
 
-def _fitted(model: Any, matrix: Any, labels: np.ndarray, weights: np.ndarray) -> Any:
+def _fitted(model: "BaseEstimator", matrix: Matrix, labels: np.ndarray, weights: np.ndarray) -> "BaseEstimator":
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # a search passes through settings that do not converge
         try:
@@ -115,9 +129,9 @@ def _fitted(model: Any, matrix: Any, labels: np.ndarray, weights: np.ndarray) ->
             raise UserError(f"scikit-learn cannot fit it: {' '.join(str(error).split())[:300]}") from None
 
 
-def _scorer(model: Any) -> Callable[[Examples], np.ndarray]:
+def _scorer(model: "BaseEstimator") -> Callable[[Examples], np.ndarray]:
     def scores(examples: Examples) -> np.ndarray:
-        if not examples.classes:
+        if examples.task == Task.REGRESSION:
             return model.predict(examples.matrix)[:, None]
         if hasattr(model, "predict_proba"):
             return np.log(model.predict_proba(examples.matrix).clip(1e-12))
@@ -134,12 +148,12 @@ class LogisticRegression(ScikitHead):
     can_be_saved = True
     costs: tuple[float, ...] = (1.0,)
 
-    def estimator(self, regression: bool) -> Any:
+    def estimator(self, regression: bool) -> "BaseEstimator":
         from sklearn.linear_model import LogisticRegression
 
         return LogisticRegression()
 
-    def grid(self, regression: bool) -> dict[str, Any]:
+    def grid(self, regression: bool) -> Grid:
         return {"C": self.costs}
 
 
@@ -152,12 +166,12 @@ class Liblinear(ScikitHead):
     can_be_saved = True
     costs: tuple[float, ...] = PAPER_COSTS
 
-    def estimator(self, regression: bool) -> Any:
+    def estimator(self, regression: bool) -> "BaseEstimator":
         from sklearn.svm import LinearSVC, LinearSVR
 
         return LinearSVR() if regression else LinearSVC()
 
-    def grid(self, regression: bool) -> dict[str, Any]:
+    def grid(self, regression: bool) -> Grid:
         return {"C": self.costs}
 
 
@@ -170,7 +184,7 @@ class ScikitMlp(ScikitHead):
     can_be_saved = True
     hidden: tuple[int, ...] = (100,)
 
-    def estimator(self, regression: bool) -> Any:
+    def estimator(self, regression: bool) -> "BaseEstimator":
         from sklearn.neural_network import MLPClassifier, MLPRegressor
 
         return (MLPRegressor if regression else MLPClassifier)(hidden_layer_sizes=self.hidden)
@@ -184,12 +198,12 @@ class RbfSvm(ScikitHead):
     costs: tuple[float, ...] = tuple(10.0**power for power in range(-2, 11))
     gammas: tuple[float, ...] = tuple(10.0**power for power in range(-9, 4))
 
-    def estimator(self, regression: bool) -> Any:
+    def estimator(self, regression: bool) -> "BaseEstimator":
         from sklearn.svm import SVC
 
         return SVC(max_iter=1_000_000)  # with the largest costs it may never converge
 
-    def grid(self, regression: bool) -> dict[str, Any]:
+    def grid(self, regression: bool) -> Grid:
         return {"C": self.costs, "gamma": self.gammas}
 
 
@@ -200,7 +214,7 @@ class DecisionTree(ScikitHead):
 
     tasks = _BOTH
 
-    def estimator(self, regression: bool) -> Any:
+    def estimator(self, regression: bool) -> "BaseEstimator":
         from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
         return DecisionTreeRegressor() if regression else DecisionTreeClassifier()
@@ -215,12 +229,12 @@ class RandomForest(ScikitHead):
     trees: int = 20
     search: bool = True
 
-    def estimator(self, regression: bool) -> Any:
+    def estimator(self, regression: bool) -> "BaseEstimator":
         from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
         return (RandomForestRegressor if regression else RandomForestClassifier)(self.trees)
 
-    def grid(self, regression: bool) -> dict[str, Any]:
+    def grid(self, regression: bool) -> Grid:
         criteria = ["squared_error"] if regression else ["gini", "entropy"]
         return {"bootstrap": [True, False], "criterion": criteria} if self.search else {}
 
@@ -233,7 +247,7 @@ class AdaBoost(ScikitHead):
     tasks = _BOTH
     trees: int = 20
 
-    def estimator(self, regression: bool) -> Any:
+    def estimator(self, regression: bool) -> "BaseEstimator":
         from sklearn.ensemble import AdaBoostClassifier, AdaBoostRegressor
 
         return (AdaBoostRegressor if regression else AdaBoostClassifier)(n_estimators=self.trees)

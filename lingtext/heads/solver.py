@@ -13,17 +13,20 @@ _TOLERANCE = 0.03  # the mean violation of optimality, against targets of size 1
 
 
 class LinearModels:
-    """Each minimises |w|^2 / 2 + C * sum(weight * loss), with a squared hinge or a squared error."""
+    """Linear models that each minimise |w|^2 / 2 + C * sum(weight * loss), with a squared hinge or squared error."""
 
     def __init__(self, matrix: sparse.csr_array, targets: np.ndarray, weights: np.ndarray, hinge: bool) -> None:
-        """A model for each of `weights` [rows, sets] and `targets` [rows, outputs]. It skips rows that weigh 0."""
+        """Sets up one model for each column of `weights` [rows, sets] and each column of `targets` [rows, outputs].
+
+        A set of models skips the rows to which it gives a weight of 0, which is how a fold is held out.
+        """
         self.matrix, self.targets, self.weights, self.hinge = matrix, targets, weights, hinge
         self._duals = np.zeros((len(targets), weights.shape[1] * targets.shape[1]), np.float32)
         # [columns + 1, sets, outputs]: the last row is the bias.
         self.kernel = np.zeros((matrix.shape[1] + 1, weights.shape[1], targets.shape[1]), np.float32)
 
     def solve(self, cost: float, seed: int) -> None:
-        """Starts from the last solution."""
+        """Trains all the models with C = `cost`, starting from the previous solution."""
         random, rows, (_, sets, outputs) = np.random.default_rng(seed), self.matrix, self.kernel.shape
         # [rows, models] each. They are not kept, since thousands of classes would fill the memory with them.
         targets = np.ascontiguousarray(np.tile(self.targets, sets), np.float32)
@@ -36,7 +39,7 @@ class LinearModels:
                 break
 
     def outputs(self, sets: np.ndarray) -> np.ndarray:
-        """[rows, outputs], each row's from the set that `sets` [rows] names."""
+        """Returns [rows, outputs], where row i is scored by the set of models numbered `sets[i]`."""
         return _outputs(self.matrix.indptr, self.matrix.indices, self.matrix.data, self.kernel, sets)
 
 
@@ -45,12 +48,12 @@ def _outputs(
     offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, kernel: np.ndarray, sets: np.ndarray
 ) -> np.ndarray:
     outputs = np.zeros((len(sets), kernel.shape[2]), np.float32)
-    for row, own in enumerate(sets):
+    for row, model_set in enumerate(sets):
         for i in range(offsets[row], offsets[row + 1]):
-            value, weights = values[i], kernel[columns[i], own]
+            value, weights = values[i], kernel[columns[i], model_set]
             for output in range(len(weights)):
                 outputs[row, output] += value * weights[output]
-        outputs[row] += kernel[-1, own]
+        outputs[row] += kernel[-1, model_set]
     return outputs
 
 
@@ -66,7 +69,10 @@ def _descend(
     order: np.ndarray,
     hinge: bool,
 ) -> float:
-    """One pass. The kernel is always the sum of the rows times their duals. Returns the summed violation."""
+    """Makes one pass over the rows, and returns the summed violation of the optimality conditions.
+
+    It keeps the kernel equal to the sum of the rows times their dual variables.
+    """
     models, bias = kernel.shape[1], len(kernel) - 1
     outputs, steps = np.empty(models, np.float32), np.empty(models, np.float32)
     violation = 0.0

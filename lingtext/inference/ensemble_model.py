@@ -4,54 +4,63 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
+from lingtext.core.blocks import Block
 from lingtext.core.storage import State
-from lingtext.evaluation.calibration import Reading
+from lingtext.evaluation.calibration import Calibration
 from lingtext.features.values import Features
-from lingtext.inference.forward import Wiring
+from lingtext.inference.flax_model import FlaxModel
+from lingtext.inference.forward import ForwardPass
+from lingtext.inference.matrix_model import MatrixModel
 
 
 @dataclasses.dataclass
 class Mix:
-    """`reading(sum of weight * a head's outputs)`"""
+    """Takes the weighted sum of several heads' outputs, and calibrates it."""
 
     weights: dict[str, float]  # by head
-    reading: Reading
+    calibration: Calibration
 
     def __call__(self, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
-        return self.reading(np.sum([np.float32(w) * outputs[name] for name, w in self.weights.items()], axis=0))
+        return self.calibration(np.sum([np.float32(w) * outputs[name] for name, w in self.weights.items()], axis=0))
 
     def state(self) -> State:
-        return dataclasses.asdict(self)
+        return {"weights": self.weights, "reading": dataclasses.asdict(self.calibration)}
 
 
 @dataclasses.dataclass
 class EnsembleModel:
     mix: Mix
-    members: dict[str, Any]  # a MatrixModel or FlaxModel each
+    members: dict[str, HeadModel]
     step = None
 
     @property
-    def blocks(self) -> list[Any]:
+    def blocks(self) -> list[Block]:
         return list(dict.fromkeys(block for member in self.members.values() for block in member.blocks))
 
     def outputs(self, features: Features) -> np.ndarray:
         return self.mix({name: member.outputs(features) for name, member in self.members.items()})
 
-    def wirings(self) -> list[Wiring]:
-        """Whose outputs add up to its own. Empty unless every member has one."""
-        found = [member.wirings() for member in self.members.values()]
-        if not all(found):
+    def forward_passes(self) -> list[ForwardPass]:
+        """Returns a pass for each member, scaled so that they sum to the ensemble. Empty if any member has none."""
+        passes = [member.forward_passes() for member in self.members.values()]
+        if not all(passes):
             return []
-        reading, shift = self.mix.reading, np.array(self.mix.reading.shift) / len(found)
+        scale, shift = self.mix.calibration.scale, np.array(self.mix.calibration.shift) / len(passes)
 
-        def weighted(wiring: Wiring, weight: float) -> Wiring:
-            return dataclasses.replace(wiring, reading=lambda raw: wiring.reading(raw) * weight * reading.scale + shift)
+        def weighted(forward: ForwardPass, weight: float) -> ForwardPass:
+            return dataclasses.replace(
+                forward, calibration=lambda raw: forward.calibration(raw) * weight * scale + shift
+            )
 
-        return [weighted(own, self.mix.weights[name]) for name, (own,) in zip(self.members, found, strict=True)]
+        return [
+            weighted(forward, self.mix.weights[name]) for name, (forward,) in zip(self.members, passes, strict=True)
+        ]
 
     def state(self) -> State:
         return self.mix.state()
+
+
+HeadModel = MatrixModel | FlaxModel | EnsembleModel

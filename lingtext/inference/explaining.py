@@ -1,4 +1,4 @@
-"""A prediction, divided among the text's words and among named features."""
+"""Explains a prediction by dividing it among the text's words and among named features."""
 
 from __future__ import annotations
 
@@ -13,17 +13,34 @@ from scipy import sparse
 from lingtext.core.settings import Task
 from lingtext.features.extractor import Extractor
 from lingtext.features.values import Features, scaled
-from lingtext.inference.forward import Wiring
+from lingtext.heads.head import Matrix
+from lingtext.inference.forward import ForwardPass
 from lingtext.kernels.convolution import Pooled
 from lingtext.text.corpus import Corpus
 
 
 class Word(NamedTuple):
+    """One token of an explained text.
+
+    Attributes:
+        word: The token.
+        contribution: What it adds to the score.
+    """
+
     word: str
     contribution: float
 
 
 class Feature(NamedTuple):
+    """One column of a block, for an explained text.
+
+    Attributes:
+        block: The block's name.
+        name: The column's name, such as an n-gram.
+        value: The column's value before scaling.
+        contribution: What it adds to the score.
+    """
+
     block: str
     name: str
     value: float
@@ -32,62 +49,75 @@ class Feature(NamedTuple):
 
 @dataclasses.dataclass
 class Explanation:
-    """The features' contributions add up to `score - baseline`, and so do the words' with `beyond_words`.
+    """Why a model gives a text its score.
 
-    In classification the score is the label's logit less the mean of all the logits. With several labels it is the
-    logit, and in regression the value. The baseline is the score of scaled inputs that are all zero.
+    The features' contributions add up to `score - baseline`. So do the words' contributions plus `beyond_words`.
+
+    Attributes:
+        text: The text that is explained.
+        label: The label that is explained. None in regression.
+        probability: That label's probability. None in regression.
+        score: In classification, the label's logit minus the mean of all the logits. In the multilabel task it is the
+            logit, and in regression the value.
+        baseline: The score when all the scaled inputs are zero.
+        words: The tokens' contributions, in the order of the text.
+        features: The features' contributions, largest in magnitude first.
     """
 
     text: str
-    label: str | None  # None in regression
+    label: str | None
     probability: float | None
     score: float
     baseline: float
-    words: list[Word]  # in the text's order
-    features: list[Feature]  # the largest first
+    words: list[Word]
+    features: list[Feature]
 
     @property
     def beyond_words(self) -> float:
-        """What belongs to no one word, such as the text's length or another column."""
+        """The part of the score that belongs to no single word, such as the text's length or another column."""
         return self.score - self.baseline - sum(word.contribution for word in self.words)
 
     def to_dict(self) -> dict[str, Any]:
-        parts = {key: [each._asdict() for each in getattr(self, key)] for key in ("words", "features")}
+        """Returns the fields and `beyond_words` as plain dicts, lists and numbers, ready for JSON."""
+        parts = {key: [part._asdict() for part in getattr(self, key)] for key in ("words", "features")}
         return vars(self) | parts | {"beyond_words": self.beyond_words}
 
 
 class Trace:
-    """A model's pass over some texts."""
+    """A forward pass over some texts, which `attribute` then divides among the inputs."""
 
-    def __init__(self, wiring: Wiring, features: Features, task: Task) -> None:
-        features = wiring.encoded(features)
-        self.wiring, self.features, self._centred = wiring, features, task == Task.CLASSIFICATION
-        self.pooled: Pooled | None = wiring.convolution.pool(features) if wiring.convolution else None
-        self._injections = wiring.injections(features, self.pooled)
-        self.outputs = wiring.outputs(self._injections)
+    def __init__(self, forward: ForwardPass, features: Features, task: Task) -> None:
+        features = forward.encoded(features)
+        self.forward, self.features, self._centred = forward, features, task == Task.CLASSIFICATION
+        self.pooled: Pooled | None = forward.convolution.pool(features) if forward.convolution else None
+        self._terms = forward.block_terms(features, self.pooled)
+        self.outputs = forward.outputs(self._terms)
 
-    def follow(self, classes: np.ndarray) -> None:
-        """Traces one output of each text back to the inputs."""
+    def attribute(self, classes: np.ndarray) -> None:
+        """Backpropagates one output of each text, `classes` [texts], to the inputs. The methods below need it."""
         count = self.outputs.shape[1]
         target = (classes[:, None] == np.arange(count)) - self._centred / count
         self.scores = (self.outputs * target).sum(axis=1)
-        self.baselines = (self.wiring.outputs(self._injections, 0) * target).sum(axis=1)
-        self.by_unit = self.wiring.slopes(self._injections, target)
-        self._slopes = [inlet.slopes(self.features, self.by_unit[inlet.layer]) for inlet in self.wiring.inlets]
-        convolution = self.wiring.convolution
+        self.baselines = (self.forward.outputs(self._terms, 0) * target).sum(axis=1)
+        self.by_unit = self.forward.slopes(self._terms, target)
+        self._slopes = [
+            block_input.slopes(self.features, self.by_unit[block_input.layer])
+            for block_input in self.forward.block_inputs
+        ]
+        convolution = self.forward.convolution
         self._tokens = (
             convolution.contributions(self.features, self.pooled, self.by_unit[0])
             if convolution and self.pooled
             else {}
         )
 
-    def by_feature(self) -> Iterator[tuple[str, sparse.csr_array, Any]]:
-        """Each block's name, its columns' contributions [texts, width], and their raw values."""
+    def by_feature(self) -> Iterator[tuple[str, sparse.csr_array, Matrix]]:
+        """Yields each block's name, its columns' contributions [texts, width], and their unscaled values."""
         features = self.features
-        for inlet, slopes in zip(self.wiring.inlets, self._slopes, strict=True):
-            values = features.matrix(inlet.block)
-            yield inlet.block.name, sparse.csr_array(scaled(values, inlet.scaling) * slopes), values
-        for block in self.wiring.convolution.blocks if self.wiring.convolution else ():
+        for block_input, slopes in zip(self.forward.block_inputs, self._slopes, strict=True):
+            values = features.matrix(block_input.block)
+            yield block_input.block.name, sparse.csr_array(scaled(values, block_input.scaling) * slopes), values
+        for block in self.forward.convolution.blocks if self.forward.convolution else ():
             parts, texts = self._tokens[block.name], np.repeat(np.arange(len(self.scores)), features.lengths)
             if block.kind == "ids":
                 places = texts, features.per_token[block.name]
@@ -103,22 +133,24 @@ class Trace:
                 yield block.name, sparse.csr_array(sums @ parts), sums @ features.per_token[block.name]
 
     def by_word(self, corpus: Corpus, extractors: Mapping[str, Extractor]) -> np.ndarray:
-        """[tokens]"""
+        """Returns each token's contribution, [tokens]."""
         total = sum((parts.sum(axis=1) for parts in self._tokens.values()), np.zeros(len(corpus.ids)))
-        for inlet, slopes in zip(self.wiring.inlets, self._slopes, strict=True):
-            block, extractor = inlet.block, extractors[inlet.block.name]
+        for block_input, slopes in zip(self.forward.block_inputs, self._slopes, strict=True):
+            block, extractor = block_input.block, extractors[block_input.block.name]
             if block.kind == "ids":
                 ids = self.features.per_token[block.name]
-                parts: Any = sparse.coo_array((np.ones(len(ids)), (np.arange(len(ids)), ids)), (len(ids), block.width))
+                parts: Matrix | None = sparse.coo_array(
+                    (np.ones(len(ids)), (np.arange(len(ids)), ids)), (len(ids), block.width)
+                )
             elif block.kind == "token":
                 parts = self.features.per_token[block.name] / corpus.lengths[corpus.rows, None]
             elif extractor.text:
                 parts = None
             elif (parts := extractor.by_word(corpus)) is None:
-                parts = extractor.by_leaving_out(corpus, self.wiring.encoders.get(block.name))
-            if parts is not None and (parts := sparse.coo_array(parts)).nnz:
-                each = parts.data * inlet.scaling["scale"][parts.col] * slopes[corpus.rows[parts.row], parts.col]
-                total += np.bincount(parts.row, each, len(total))
+                parts = extractor.by_leaving_out(corpus, self.forward.encoders.get(block.name))
+            if parts is not None and (cells := sparse.coo_array(parts)).nnz:
+                values = cells.data * block_input.scaling["scale"][cells.col]
+                total += np.bincount(cells.row, values * slopes[corpus.rows[cells.row], cells.col], len(total))
         return total
 
 
@@ -128,9 +160,9 @@ def explanations(
     corpus: Corpus,
     extractors: Mapping[str, Extractor],
 ) -> list[Explanation]:
-    """From traces that have been followed and that add up to the model, without the labels."""
+    """Sums the attributed traces of a model's parts into one explanation for each text. The caller adds the labels."""
     features: list[list[Feature]] = [[] for _ in texts]
-    summed: dict[str, Any] = {}
+    summed: dict[str, tuple[sparse.csr_array, Matrix]] = {}
     for block, contributions, values in itertools.chain.from_iterable(trace.by_feature() for trace in traces):
         summed[block] = (
             (contributions + summed[block][0], summed[block][1]) if block in summed else (contributions, values)

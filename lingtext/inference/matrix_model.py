@@ -5,58 +5,75 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypedDict
 
 import numpy as np
 
 from lingtext.core.blocks import Block
+from lingtext.core.settings import Task
 from lingtext.core.storage import State, load_state
-from lingtext.evaluation.calibration import Reading
+from lingtext.evaluation.calibration import Calibration
 from lingtext.features.values import Features
 from lingtext.heads import Examples, MatrixHead
-from lingtext.inference.forward import Inlet, Wiring
+from lingtext.heads.linear import layers_of
+from lingtext.inference.forward import BlockInput, ForwardPass, Scaling
+from lingtext.inference.workdir import Run
+
+
+class BlockColumns(TypedDict):
+    scaling: Scaling
+    kept: np.ndarray | None  # the columns that the head reads; None means all
 
 
 class MatrixModel:
-    """A head with the scaling and the choice of columns that it was fitted under."""
+    """A fitted head, with the scaling and the selection of columns that it was trained on."""
 
     step = None
 
-    def __init__(self, head: MatrixHead, blocks: Sequence[Block], classes: int, columns: State) -> None:
-        self.head, self.classes, self.columns = head, classes, columns
-        self.reading = Reading()
+    def __init__(
+        self, head: MatrixHead, blocks: Sequence[Block], task: Task, classes: int, columns: dict[str, BlockColumns]
+    ) -> None:
+        self.head, self.task, self.classes, self.columns = head, task, classes, columns
+        self.calibration = Calibration()
         self.blocks = [block for block in blocks if block.name in columns]
 
     def examples(self, features: Features) -> Examples:
-        inlets = {block.name: Inlet(block, 0, [], **self.columns[block.name]) for block in self.blocks}
-        return Examples({name: inlet.values(features) for name, inlet in inlets.items()}, self.classes)
+        block_inputs = {block.name: BlockInput(block, 0, [], **self.columns[block.name]) for block in self.blocks}
+        return Examples(
+            {name: block_input.values(features) for name, block_input in block_inputs.items()},
+            self.classes,
+            task=self.task,
+        )
 
     def outputs(self, features: Features) -> np.ndarray:
-        """float32 [texts, classes] of logits, or [texts, 1] of values."""
-        return self.reading(np.asarray(self.head.scores(self.examples(features)), np.float32))
+        """Returns float32 logits [texts, classes], or values [texts, 1]."""
+        return self.calibration(np.asarray(self.head.scores(self.examples(features)), np.float32))
 
-    def wirings(self) -> list[Wiring]:
-        """Its one, or none for a head that is not made of linear layers."""
+    def forward_passes(self) -> list[ForwardPass]:
+        """Returns the head's forward pass as a list of one, or an empty list if the head has no linear state."""
         state = self.head.state
         if "kernels" not in state:
             return []
-        inlets = [Inlet(b, 0, [state["kernels"][b.name]], **self.columns[b.name]) for b in self.blocks]
-        layers = [(None, state["bias"]), *((each["kernel"], each["bias"]) for each in state.get("layers", []))]
-        return [Wiring(inlets, layers, self.reading)]
+        block_inputs = [BlockInput(b, 0, [state["kernels"][b.name]], **self.columns[b.name]) for b in self.blocks]
+        return [ForwardPass(block_inputs, layers_of(state), self.calibration)]
 
     def keep_columns(self, block: str, columns: np.ndarray) -> None:
-        """Follows a block that has been cut down to these columns."""
-        its, kernels = self.columns[block], self.head.state["kernels"]
-        its["scaling"] = {key: values[columns] for key, values in its["scaling"].items()}
-        kernels[block] = kernels[block][columns if its["kept"] is None else np.isin(its["kept"], columns)]
-        its["kept"] = None if its["kept"] is None else np.flatnonzero(np.isin(columns, its["kept"]))
+        """Drops the weights of all but these columns of a block, after its vocabulary has been pruned."""
+        selection, kernels = self.columns[block], self.head.state["kernels"]
+        selection["scaling"] = {key: values[columns] for key, values in selection["scaling"].items()}
+        if (kept := selection["kept"]) is None:
+            kernels[block] = kernels[block][columns]
+        else:
+            kernels[block] = kernels[block][np.isin(kept, columns)]
+            selection["kept"] = np.flatnonzero(np.isin(columns, kept))
 
     def state(self) -> State:
-        return {"columns": self.columns, "weights": self.head.state, "reading": dataclasses.asdict(self.reading)}
+        return {"columns": self.columns, "weights": self.head.state, "reading": dataclasses.asdict(self.calibration)}
 
     @classmethod
-    def load(cls, folder: Path, head: MatrixHead, blocks: Sequence[Block], classes: int) -> MatrixModel:
+    def load(cls, folder: Path, head: MatrixHead, run: Run) -> MatrixModel:
         saved = load_state(folder)
         head.state = saved["weights"]
-        model = cls(head, blocks, classes, saved["columns"])
-        model.reading = Reading(**saved["reading"])
+        model = cls(head, run.blocks, run.settings.task, len(run.labels), saved["columns"])
+        model.calibration = Calibration(**saved["reading"])
         return model

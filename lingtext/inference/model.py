@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from scipy import special
 
 from lingtext.core.errors import UserError
@@ -15,7 +16,7 @@ from lingtext.core.parallel import in_parallel
 from lingtext.core.settings import LimitsSettings, Task
 from lingtext.core.storage import read_json
 from lingtext.evaluation.labels import Labels
-from lingtext.evaluation.metrics import score_with_intervals
+from lingtext.evaluation.metrics import Scores, score_with_intervals
 from lingtext.features.encoders import DTYPES, Pretrained, block_in
 from lingtext.features.extractor import check_among
 from lingtext.features.pipeline import Pipeline
@@ -25,13 +26,13 @@ from lingtext.files.table import as_cell
 from lingtext.heads import heads_of
 from lingtext.inference.backend import Backend
 from lingtext.inference.explaining import Explanation, Trace, explanations
-from lingtext.inference.forward import Wiring
+from lingtext.inference.forward import ForwardPass
 from lingtext.inference.saved import open_head
 from lingtext.inference.shortcut import Shortcut
 from lingtext.inference.workdir import Workdir
 from lingtext.text.corpus import Corpus
 
-# For a model that reads other columns besides the text: each one's cells, by name.
+# For a model that reads other columns besides the text: each column's cells, by name. Cells may be of any type.
 Columns = Mapping[str, Sequence[Any]] | None
 
 _ROWS_TO_EXPLAIN_AT_A_TIME = 200
@@ -55,10 +56,10 @@ class Model:
         self.workdir = Workdir(path)
         self.run = self.workdir.read(plugins)
         self.settings, self.labels = self.run.settings, self.run.labels
-        self._shard_rows, self._is_multilabel = self.settings.data.shard_rows, self.settings.task == Task.MULTILABEL
+        self._shard_rows, self._task = self.settings.data.shard_rows, self.settings.task
         if head is None and self.workdir.results_file.exists():
             head = read_json(self.workdir.results_file)["head"]
-        heads = heads_of(self.settings)  # an export has one, or an ensemble after its members
+        heads = heads_of(self.settings)  # an export has no training data, and lists its main head last
         self.head: str = head or list(heads)[0 if self.settings.data.train else -1]
         run = dataclasses.replace(self.run, blocks=[block_in(encoder_dtype, block) for block in self.run.blocks])
         self._model = open_head(self.workdir, run, self.head, backend, step)
@@ -70,27 +71,76 @@ class Model:
 
     @property
     def data_columns(self) -> Sequence[str]:
-        """The columns that it reads besides the text."""
+        """The names of the columns that the model reads besides the text."""
         return self._pipeline.data_columns
 
     def predict(self, texts: Iterable[str], columns: Columns = None) -> list[Any]:
-        """For each text its label, its list of labels, or its value."""
+        """Predicts the label of each text.
+
+        Args:
+            texts: The texts to label.
+            columns: For each of `data_columns`, one cell for each text.
+
+        Returns:
+            For each text: its label, a list of labels in the multilabel task, or a float in regression.
+
+        Raises:
+            TypeError: `texts` is a single string.
+            UserError: A column is missing, or a text is longer than `limits.text_characters`.
+        """
         outputs = self.outputs(self._rows(texts, columns))
-        if self._is_multilabel:
+        if self._task == Task.MULTILABEL:
             return [[self.labels[i] for i in np.flatnonzero(row > 0)] for row in outputs]
-        return [self.labels[i] for i in outputs.argmax(axis=1).tolist()] if self.labels else outputs[:, 0].tolist()
+        if self._task == Task.REGRESSION:
+            return outputs[:, 0].tolist()
+        return [self.labels[i] for i in outputs.argmax(axis=1).tolist()]
 
     def predict_proba(self, texts: Iterable[str], columns: Columns = None) -> np.ndarray:
-        """float64 [texts, labels], in the order of `self.labels`."""
+        """Predicts the probability of every label for each text.
+
+        Args:
+            texts: The texts to label.
+            columns: For each of `data_columns`, one cell for each text.
+
+        Returns:
+            float64 [texts, labels], in the order of `labels`. Rows sum to 1, except in the multilabel task.
+
+        Raises:
+            TypeError: `texts` is a single string.
+            UserError: The model is for regression, a column is missing, or a text is too long.
+        """
         return self.probabilities(self.outputs(self._rows(texts, columns)))
 
     def explain(self, text: str, label: str | None = None, columns: Mapping[str, Any] | None = None) -> Explanation:
-        """Why the text gets its likeliest label, or what speaks for and against another."""
+        """Explains one prediction by the text's words and features.
+
+        Args:
+            text: The text to explain.
+            label: The label whose score is explained. The default is the likeliest.
+            columns: For each of `data_columns`, the text's cell.
+
+        Returns:
+            The score, and what each word and each feature contributes to it.
+
+        Raises:
+            UserError: The head is not made of linear layers, the label is unknown, or a column is missing.
+        """
         cells = {name: [cell] for name, cell in columns.items()} if columns is not None else None
         return next(self.explain_rows(self._rows([text], cells), label))
 
-    def evaluate(self, examples: Iterable[Row]) -> dict[str, Any]:
-        """Scores rows of a text, a label and any `data_columns`. A label that training never saw counts as an error."""
+    def evaluate(self, examples: Iterable[Row]) -> Scores:
+        """Scores the model on labelled examples.
+
+        Args:
+            examples: Tuples of a text, a label, and a cell for each of `data_columns`. Rows with a blank label are
+                skipped. A label that training never saw counts as an error.
+
+        Returns:
+            A dict of the task's metrics and their 95% bootstrap intervals, as results.json has for each split.
+
+        Raises:
+            UserError: No example has a label, or a label or a text cannot be used.
+        """
         labels, gold, outputs = Labels(dataclasses.replace(self.settings, limits=self._limits), "The data"), [], []
         rows = ((as_cell(text), as_cell(label).strip(), *map(as_cell, rest)) for text, label, *rest in examples)
         for shard in in_shards((row for row in rows if row[1]), self._shard_rows):
@@ -100,44 +150,51 @@ class Model:
             raise UserError("There are no examples to score that have a label.")
         names = labels.names(self.labels)
         gold = [labels.renumber(encoded, names) for encoded in gold]
-        return score_with_intervals(np.concatenate(gold), np.concatenate(outputs), names)
+        return score_with_intervals(np.concatenate(gold), np.concatenate(outputs), names, self._task)
 
     def has_seen(self, texts: Sequence[str]) -> np.ndarray | None:
-        """bool [texts]: which have the words of one that it was trained or chosen on. An export does not know."""
+        """Finds the texts that have the same words as one that the model was trained or selected on.
+
+        Args:
+            texts: The texts to look up.
+
+        Returns:
+            bool [texts], or None for an exported model, which keeps no record of its training texts.
+        """
         if not self.workdir.seen.exists():
             return None
         return np.isin(self._pipeline.tokenizer(texts).text_hashes, np.load(self.workdir.seen))
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
-        if not self.labels:
+        if self._task == Task.REGRESSION:
             raise UserError("A regression model gives values and not probabilities. Use predict.")
-        return special.expit(outputs) if self._is_multilabel else special.softmax(outputs, axis=1)
+        return special.expit(outputs) if self._task == Task.MULTILABEL else special.softmax(outputs, axis=1)
 
     def outputs(self, rows: Iterable[Row]) -> np.ndarray:
-        """float64 [rows, labels] of logits, or [rows, 1] of values. The rows' labels are not read."""
+        """Returns float64 logits [rows, labels], or values [rows, 1]. The rows' labels are ignored."""
         shards = (list(zip(*shard, strict=True)) for shard in self._shards(rows, self._shard_rows))
         return np.concatenate([np.zeros((0, len(self.labels) or 1)), *in_parallel(self.shard_outputs, shards)])
 
-    def shard_outputs(self, columns: Sequence[Any]) -> np.ndarray:
-        """float32 `outputs` for at least one row, given as a list or an Arrow array for each part of a Row."""
+    def shard_outputs(self, columns: Sequence[Sequence[str] | pa.Array]) -> np.ndarray:
+        """Returns `outputs` as float32 for one or more rows, given as a list or Arrow array for each field of a Row."""
         return self._shortcut(columns[0]) if self._shortcut else self._model.outputs(self._extract(columns)[1])
 
     def explain_rows(self, rows: Iterable[Row], label: str | None = None) -> Iterator[Explanation]:
-        if not self._wirings:
+        if not self._forward_passes:
             raise UserError(f"The head {self.head} is not made of linear layers, so it cannot be explained.")
         if label is not None and label not in self.labels:
             raise UserError(f"This model has no label {label!r}. It has {', '.join(self.labels[:30]) or 'none'}.")
         for shard in self._shards(rows, _ROWS_TO_EXPLAIN_AT_A_TIME):
             corpus, features = self._extract(list(zip(*shard, strict=True)))
-            traces = [Trace(wiring, features, self.settings.task) for wiring in self._wirings]
+            traces = [Trace(forward, features, self._task) for forward in self._forward_passes]
             outputs = np.sum([trace.outputs for trace in traces], axis=0)
             classes = outputs.argmax(axis=1) if label is None else np.full(len(shard), self.labels.index(label))
             for trace in traces:
-                trace.follow(classes)
+                trace.attribute(classes)
             found = explanations(traces, [row[0] for row in shard], corpus, self._pipeline.extractors)
-            if self.labels:
-                for each, chosen, probabilities in zip(found, classes, self.probabilities(outputs), strict=True):
-                    each.label, each.probability = self.labels[chosen], float(probabilities[chosen])
+            if self._task != Task.REGRESSION:
+                for explanation, chosen, probabilities in zip(found, classes, self.probabilities(outputs), strict=True):
+                    explanation.label, explanation.probability = self.labels[chosen], float(probabilities[chosen])
             yield from found
 
     @property
@@ -145,19 +202,19 @@ class Model:
         return self.settings.limits
 
     @cached_property
-    def _wirings(self) -> list[Wiring]:
-        return self._model.wirings()
+    def _forward_passes(self) -> list[ForwardPass]:
+        return self._model.forward_passes()
 
     @cached_property
     def _shortcut(self) -> Shortcut | None:
-        return Shortcut.of(self._pipeline, self._wirings[0]) if len(self._wirings) == 1 else None
+        return Shortcut.of(self._pipeline, self._forward_passes[0]) if len(self._forward_passes) == 1 else None
 
     def _shards(self, rows: Iterable[Row], size: int) -> Iterator[list[Row]]:
         for shard in in_shards(rows, size):
             check_length("A text", max(len(row[0]) for row in shard), self._limits.text_characters)
             yield shard
 
-    def _extract(self, columns: Sequence[Any]) -> tuple[Corpus, Features]:
+    def _extract(self, columns: Sequence[Sequence[str] | pa.Array]) -> tuple[Corpus, Features]:
         texts, _, *cells = columns
         corpus = self._pipeline.read(texts, dict(zip(self.data_columns, cells, strict=False)))
         return corpus, Features.of(self._model.blocks, self._pipeline.transform(corpus), corpus.lengths)

@@ -1,7 +1,7 @@
-"""From bytes to logits in three compiled loops, for a model like that of the `fast` config.
+"""A fast form of prediction, from bytes to logits in three compiled loops, for models like that of the `fast` config.
 
-It gives what the pipeline and the model would, without the tables and matrices between them. Those take most of the
-time for a single text.
+It gives what the pipeline and `forward` would, and a test holds the two equal. It skips the tables and matrices
+between their stages, which take most of the time for a single text.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from lingtext.features.ngrams import NgramBag
 from lingtext.features.pipeline import Pipeline
-from lingtext.inference.forward import Wiring
+from lingtext.inference.forward import ForwardPass
 from lingtext.text import scanner
 from lingtext.text.buckets import count_buckets
 from lingtext.text.hashing import utf8_of
@@ -22,25 +22,36 @@ from lingtext.text.tokenizers import SimpleTokenizer
 
 
 class Shortcut:
-    def __init__(self, bag: NgramBag, lowercase: bool, wiring: Wiring) -> None:
+    def __init__(self, bag: NgramBag, lowercase: bool, forward: ForwardPass) -> None:
         self._tables, self._layout, self._unit = scanner.tables(lowercase), bag.layout, bag.values == "unit"
-        self._kernel, self._bias, self._reading = wiring.inlets[0].kernels[0], wiring.layers[0][1], wiring.reading
+        self._kernel, self._bias, self._calibration = (
+            forward.block_inputs[0].kernels[0],
+            forward.layers[0].bias,
+            forward.calibration,
+        )
 
     @classmethod
-    def of(cls, pipeline: Pipeline, wiring: Wiring) -> Shortcut | None:
-        """None unless the model is one linear layer over hashed n-grams of `simple` words."""
-        if type(pipeline.tokenizer) is not SimpleTokenizer or (len(wiring.layers), len(wiring.inlets)) != (1, 1):
+    def of(cls, pipeline: Pipeline, forward: ForwardPass) -> Shortcut | None:
+        """Returns the shortcut, or None unless the model is one linear layer over hashed n-grams of `simple` words."""
+        if type(pipeline.tokenizer) is not SimpleTokenizer or (len(forward.layers), len(forward.block_inputs)) != (
+            1,
+            1,
+        ):
             return None
-        inlet, bag = wiring.inlets[0], pipeline.extractors[wiring.inlets[0].block.name]
+        block_input, bag = forward.block_inputs[0], pipeline.extractors[forward.block_inputs[0].block.name]
         if type(bag) is not NgramBag or not bag.is_hashed_plainly or bag.text or bag.of != "words":
             return None
-        is_direct = len(inlet.kernels) == 1 and inlet.kept is None and (inlet.scaling["scale"] == 1).all()
-        return cls(bag, pipeline.tokenizer.lowercase, wiring) if is_direct and bag.values in ("unit", "count") else None
+        is_direct = (
+            len(block_input.kernels) == 1 and block_input.kept is None and (block_input.scaling["scale"] == 1).all()
+        )
+        return (
+            cls(bag, pipeline.tokenizer.lowercase, forward) if is_direct and bag.values in ("unit", "count") else None
+        )
 
     def __call__(self, texts: Sequence[str] | pa.Array) -> np.ndarray:
-        """float32 [texts, outputs]"""
+        """Returns float32 logits or values, [texts, outputs]."""
         hashes, offsets = scanner.word_hashes(*utf8_of(pa.array(texts, pa.string())), *self._tables)
-        return self._reading(
+        return self._calibration(
             _linear(*count_buckets(hashes, offsets, self._layout, self._unit), self._kernel, self._bias)
         )
 

@@ -1,10 +1,9 @@
-"""A run's folder. docs/architecture.md lists what it holds."""
+"""A run's work folder. docs/architecture.md lists what it holds."""
 
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -12,8 +11,9 @@ from lingtext import config as configs
 from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError
 from lingtext.core.plugins import import_files, import_for_model
-from lingtext.core.settings import Settings
+from lingtext.core.settings import Settings, Tree
 from lingtext.core.storage import read_json, read_versioned
+from lingtext.evaluation.results import RunResults
 
 FORMAT = 1
 _LOCK = ".lock"
@@ -21,7 +21,7 @@ _LOCK = ".lock"
 
 @dataclasses.dataclass
 class Run:
-    """What `run.json` says."""
+    """The contents of `run.json`."""
 
     settings: Settings
     labels: list[str]
@@ -30,9 +30,11 @@ class Run:
 
 
 class HeadFolder:
+    """The paths of one head's files in a work folder."""
+
     def __init__(self, workdir: Path, shared: Path, name: str) -> None:
         self._where = workdir, shared, name
-        self.checkpoints = shared / "checkpoints" / name  # a Flax head's
+        self.checkpoints = shared / "checkpoints" / name  # only a Flax head has any
         self.tensorboard = workdir / "tensorboard" / name
         self.model = workdir / "heads" / name / "model"  # the finished head, as arrays
         self.predictions = workdir / "heads" / name / "predictions"
@@ -44,28 +46,28 @@ class HeadFolder:
         workdir, shared, name = self._where
         return HeadFolder(workdir / "pretraining", shared / "pretraining", name)
 
-    def beside(self, name: str) -> "HeadFolder":
-        """Another head of the same run."""
+    def sibling(self, name: str) -> "HeadFolder":
+        """Returns the paths of another head of the same run."""
         return HeadFolder(*self._where[:2], name)
 
 
 class Workdir:
     def __init__(self, path: str | Path, shared: Path | None = None) -> None:
-        """A host other than the first writes only its part of the checkpoints to the job's `shared` folder."""
+        """`shared` is the folder for checkpoints, if it is not `path`. All the hosts of a job write theirs to one."""
         self.path = Path(path)
         self.shared = shared or self.path
         self.run_file = self.path / "run.json"
         self.results_file = self.path / "results.json"
         self.report = self.path / "report.html"
         self.pipeline = self.path / "pipeline"
-        self.gold = self.path / "gold"  # each held-out split's labels, as the predictions number them
+        self.gold = self.path / "gold"  # each held-out split's labels, as numbers
         self.seen = self.path / "seen.npy"
 
     def head(self, name: str) -> HeadFolder:
         return HeadFolder(self.path, self.shared, name)
 
     def read(self, plugins: Sequence[str] = ()) -> Run:
-        """Imports the run's plug-ins, or these in their place."""
+        """Reads `run.json` and imports the run's plug-ins. Any `plugins` that are given are imported instead."""
         saved = self.saved()
         import_files(plugins)
         try:
@@ -80,8 +82,8 @@ class Workdir:
         blocks = [Block(**block) for block in saved["blocks"]]
         return Run(configs.settings_of(saved["config"], import_plugins=False), saved["labels"], blocks, saved["inputs"])
 
-    def saved(self) -> dict[str, Any]:
-        """`run.json` as it is."""
+    def saved(self) -> Tree:
+        """Returns `run.json` as plain dicts, without importing any plug-in."""
         if (self.path / "sweep.json").exists():
             raise UserError(f"{self.path} holds a sweep. Once it has ended, its model is in {self.path / 'best'}.")
         if not self.run_file.is_file():
@@ -96,16 +98,19 @@ class Workdir:
             return
         saved, new = self.saved(), configs.identity(settings)
         old = new | {"plugins": tuple(saved["config"]["plugins"])}
-        if old == new:  # or else its extractors may be unknown here
+        if old == new:  # with other plug-ins, the saved config may name extractors that are not registered
             old = configs.identity(configs.settings_of(saved["config"], import_plugins=False))
         changes = [f"{key} was {old.get(key)!r}, now {new.get(key)!r}" for key in _differing(old, new)]
         changes = changes or [f"the content of {key} has changed" for key in _differing(saved["inputs"], inputs)]
         if changes:
-            listed = "; ".join(changes[:3]) + "; ..." * (len(changes) > 3)
+            listed = "; ".join(changes[:3]) + ("; ..." if len(changes) > 3 else "")
             raise UserError(f"{self.path} belongs to another run: {listed}.\nGive --workdir a new folder.")
 
-    def finished_results(self, settings: Settings) -> dict[str, Any] | None:
-        """The results, unless the run has yet to end, or its epoch limit or what its report may quote has changed."""
+    def finished_results(self, settings: Settings) -> RunResults | None:
+        """Returns the results of a finished run, or None if there is work left to do.
+
+        There is work left after a change to `max_epochs`, `max_examples` or `log.report_texts`.
+        """
         if not self.results_file.exists():
             return None
         limits = [
@@ -119,7 +124,7 @@ class Workdir:
         return read_json(self.results_file) if limits[0] == limits[1] else None
 
     def is_in_use(self) -> bool:
-        """Whether a process is training here."""
+        """Returns whether a process is training in this folder."""
         try:
             with FileLock(self.path / _LOCK, blocking=False):
                 return False
@@ -128,7 +133,7 @@ class Workdir:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """Keeps other processes out. The system lets go of the lock when this one ends, however it ends."""
+        """Locks the folder against other processes. The system releases the lock even if this process is killed."""
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / _LOCK)
         try:
@@ -141,5 +146,5 @@ class Workdir:
             lock.release()
 
 
-def _differing(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+def _differing(old: Tree, new: Tree) -> list[str]:
     return sorted(key for key in old | new if old.get(key) != new.get(key))

@@ -1,1 +1,1 @@
-"""Arrays in, arrays out: the Flax modules, and in `wiring.py` any trained model in NumPy."""
+"""The Flax modules: arrays in, arrays out. `lingtext.inference.forward` runs a trained one in NumPy."""

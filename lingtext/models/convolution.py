@@ -1,4 +1,4 @@
-"""Wide convolution with max-pooling over time, and its gradient.
+"""A fast form, for the CPU, of `forms.reference_convolution` and its gradient.
 
 `lax.conv` is many times slower on the CPU than one matrix product over gathered windows. The gradient
 is written by hand because pooling leaves one window per text and filter: autodiff would spend twice
@@ -8,40 +8,38 @@ Tokens are kept flat, between borders of zeros, so that a window is one contiguo
 """
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
+
+# What the forward pass keeps for the backward pass.
+_Residuals = tuple[Array, Array, Array, list[Array], list[Array]]
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
-def convolve_and_pool(learned: Array, fixed: Array, lengths: Array, kernels: list[Array], dtype: Any) -> list[Array]:
-    """For each kernel, each filter's largest response over the windows that hold part of the text.
-
-    learned  [rows, length, P] and
-    fixed    [rows, length, Q], which gets no gradient. Both are zero past a text's end.
-    lengths  [rows]
-    kernels  each [width, P + Q, filters]
-    dtype    of the factors in the product
-
-    Returns one [rows, filters] per kernel. An empty text responds with zero.
-    """
+def convolve_and_pool(
+    learned: Array, fixed: Array, lengths: Array, kernels: list[Array], dtype: DTypeLike
+) -> list[Array]:
+    """Takes the arguments of `forms.reference_convolution`, and returns the same."""
     return _forward(learned, fixed, lengths, kernels, dtype)[0]
 
 
-def product(left: Array, right: Array, dtype: Any) -> Array:
-    """A matrix product whose factors are rounded to `dtype`, and whose sums stay float32."""
+def product(left: Array, right: Array, dtype: DTypeLike) -> Array:
+    """Multiplies two matrices after rounding them to `dtype`. The sums stay float32."""
     return jnp.dot(left.astype(dtype), right.astype(dtype), preferred_element_type=jnp.float32)
 
 
 def _slices(flat: Array, starts: Array, size: int) -> Array:
-    """[starts, size]"""
+    """Returns the slice of `size` values at each of `starts`, [starts, size]."""
     dimensions = lax.GatherDimensionNumbers(offset_dims=(1,), collapsed_slice_dims=(), start_index_map=(0,))
     return lax.gather(flat, starts.reshape(-1, 1), dimensions, (size,), mode="promise_in_bounds")
 
 
-def _forward(learned: Array, fixed: Array, lengths: Array, kernels: list[Array], dtype: Any) -> tuple[list[Array], Any]:
+def _forward(
+    learned: Array, fixed: Array, lengths: Array, kernels: list[Array], dtype: DTypeLike
+) -> tuple[list[Array], _Residuals]:
     rows, length, _ = learned.shape
     border = max(map(len, kernels)) - 1
     flat = jnp.pad(jnp.concatenate([learned, fixed], axis=-1), [(0, 0), (border, border), (0, 0)]).ravel()
@@ -63,7 +61,7 @@ def _forward(learned: Array, fixed: Array, lengths: Array, kernels: list[Array],
     return pooled, (learned, flat, row_starts, kernels, winners)
 
 
-def _backward(_dtype: Any, saved: Any, gradients: list[Array]) -> tuple[Array, None, None, list[Array]]:
+def _backward(_dtype: DTypeLike, saved: _Residuals, gradients: list[Array]) -> tuple[Array, None, None, list[Array]]:
     learned, flat, row_starts, kernels, winners = saved
     _, length, size = learned.shape
     border = max(map(len, kernels)) - 1
@@ -80,7 +78,7 @@ def _backward(_dtype: Any, saved: Any, gradients: list[Array]) -> tuple[Array, N
 
 
 def _kernel_gradient(flat: Array, shape: tuple[int, ...], winner: Array, gradient: Array) -> Array:
-    """[width, P + Q, filters]: the sum of each filter's winning windows."""
+    """Sums each filter's winning windows, times their gradients, into [width, inputs, filters]."""
     width, size, filters = shape
 
     def add_row(total: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
@@ -91,7 +89,7 @@ def _kernel_gradient(flat: Array, shape: tuple[int, ...], winner: Array, gradien
 
 
 def _token_gradient(kernel: Array, length: int, winner: Array, gradient: Array) -> Array:
-    """[rows, length, P]: each filter's weights, added where it won."""
+    """Adds each filter's weights, times its gradient, at its winning window. Returns [rows, length, learned size]."""
     _, size, filters = kernel.shape
     weights = kernel.reshape(-1, filters).T
     dimensions = lax.ScatterDimensionNumbers((1,), inserted_window_dims=(), scatter_dims_to_operand_dims=(0,))

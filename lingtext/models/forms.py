@@ -1,13 +1,13 @@
-"""The one place where the CPU and accelerators take different ways to the same result.
+"""The reference convolution, and the choice between it and the CPU's fast form.
 
-The convolution has two forms. The row-sparse update has one, made of gathers and scatters that every backend has.
+There are two fast forms, and one test holds both equal to the reference: `models.convolution` trains on the CPU, and
+`kernels.convolution` predicts without JAX. Nothing else in a network differs between the CPU and accelerators.
 """
-
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from lingtext.models import convolution
 
@@ -16,10 +16,22 @@ def platform() -> str:
     return jax.default_backend()
 
 
-def convolve_and_pool(learned: Array, fixed: Array, lengths: Array, kernels: list[Array], dtype: Any) -> list[Array]:
-    """See `convolution.convolve_and_pool`, whose gradient loops over rows and would leave an accelerator idle."""
-    if platform() == "cpu":
-        return convolution.convolve_and_pool(learned, fixed, lengths, kernels, dtype)
+def reference_convolution(
+    learned: Array, fixed: Array, lengths: Array, kernels: list[Array], dtype: DTypeLike
+) -> list[Array]:
+    """Computes a wide convolution with max-pooling over time.
+
+    Args:
+        learned: Word vectors [rows, length, P], which are zero past the end of a text.
+        fixed: Word features [rows, length, Q], padded likewise. They get no gradient.
+        lengths: The number of tokens in each row, [rows].
+        kernels: Each [width, P + Q, filters].
+        dtype: What the factors of the products are rounded to.
+
+    Returns:
+        For each kernel, [rows, filters]: each filter's largest response over the windows that overlap the text.
+        An empty text gives zeros.
+    """
     tokens, pooled = jnp.concatenate([learned, lax.stop_gradient(fixed)], axis=-1).astype(dtype), []
     for kernel in kernels:
         border = len(kernel) - 1
@@ -29,3 +41,11 @@ def convolve_and_pool(learned: Array, fixed: Array, lengths: Array, kernels: lis
         in_text = jnp.arange(responses.shape[1]) < jnp.maximum(lengths + border, 1)[:, None]
         pooled.append(jnp.where(in_text[..., None], responses.astype(jnp.float32), -jnp.inf).max(axis=1))
     return pooled
+
+
+def convolve_and_pool(
+    learned: Array, fixed: Array, lengths: Array, kernels: list[Array], dtype: DTypeLike
+) -> list[Array]:
+    """Runs the reference on accelerators, which the fast form's loop over rows would leave idle."""
+    form = convolution.convolve_and_pool if platform() == "cpu" else reference_convolution
+    return form(learned, fixed, lengths, kernels, dtype)

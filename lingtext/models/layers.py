@@ -1,13 +1,14 @@
-"""The parts that networks are made of. Weights start from NumPy, which has nothing to compile."""
+"""The parts that networks are made of. Weights are initialised in NumPy, which needs no compilation."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
+from jax.typing import DTypeLike
 
 from lingtext.core.blocks import Bag, Block
 from lingtext.models.convolution import product
@@ -15,15 +16,15 @@ from lingtext.models.forms import convolve_and_pool
 
 
 class Training(NamedTuple):
-    """What a training step does otherwise than prediction."""
+    """The inputs that a forward pass has only in training."""
 
-    keys: Array  # [rows], so that a row's dropout is the same on any number of devices
-    dropout: Array  # [2]: its rate after pooling, and after hidden layers
-    dtype: Any  # of the factors in matrix products
+    keys: Array  # a random key for each row, so that a row's dropout is the same on any number of devices
+    dropout: Array  # [2]: the rate after pooling, and the rate after hidden layers
+    dtype: DTypeLike  # what the factors of matrix products are rounded to
 
 
 class Embedding(nnx.Variable):
-    """[ids, size]. Trained, but only in the rows that a step reads."""
+    """A table [ids, size]. A training step updates only the rows that it reads."""
 
 
 class Fixed(nnx.Variable):
@@ -36,7 +37,7 @@ def _glorot(random: np.random.Generator, *shape: int) -> np.ndarray:
 
 
 def random_table(random: np.random.Generator, ids: int, size: int, limit: float, start: np.ndarray | None) -> Embedding:
-    """Rows that `start` lacks are uniform within `limit`."""
+    """Returns a table with the values of `start`, and uniform values within `limit` where `start` is NaN or absent."""
     table = np.zeros((ids, size), np.float32)
     if limit:
         random.random(dtype=np.float32, out=table)
@@ -46,7 +47,7 @@ def random_table(random: np.random.Generator, ids: int, size: int, limit: float,
 
 
 class Scaler(nnx.Module):
-    """Shifts and scales a block's columns as was fitted on train. A sparse block is only scaled."""
+    """Shifts and scales a block's columns by their statistics on train. A sparse block is only scaled."""
 
     def __init__(self, block: Block, fitted: Mapping[str, np.ndarray]) -> None:
         self.scale = Fixed(fitted.get("scale", np.ones(block.width, np.float32)))
@@ -61,11 +62,11 @@ class Scaler(nnx.Module):
 
 class Linear(nnx.Module):
     def __init__(self, random: np.random.Generator, inputs: int, outputs: int) -> None:
-        # Where bags are all that a layer reads, their tables are its kernel.
+        # A layer that reads only sparse blocks has no kernel: their tables do its work.
         self.kernel = nnx.Param(_glorot(random, inputs, outputs)) if inputs else None
         self.bias = nnx.Param(np.zeros(outputs, np.float32))
 
-    def __call__(self, values: Array, dtype: Any) -> Array:
+    def __call__(self, values: Array, dtype: DTypeLike) -> Array:
         return self.bias[...] if self.kernel is None else product(values, self.kernel[...], dtype) + self.bias[...]
 
 
@@ -79,15 +80,15 @@ class PooledConvolution(nnx.Module):
         self.kernels = nnx.Dict({f"width{w}": nnx.Param(scale * _glorot(random, w, size, filters)) for w in widths})
         self.bias = nnx.Param(np.zeros(len(widths) * filters, np.float32))
 
-    def __call__(self, learned: Array, fixed: Array, lengths: Array, dtype: Any) -> Array:
-        """[rows, length, P] and [rows, length, Q] -> [rows, widths * filters], narrowest first."""
+    def __call__(self, learned: Array, fixed: Array, lengths: Array, dtype: DTypeLike) -> Array:
+        """Maps [rows, length, P] and [rows, length, Q] to [rows, widths * filters], with the narrowest width first."""
         kernels = sorted((kernel[...] for kernel in self.kernels.values()), key=len)
         pooled = convolve_and_pool(learned, fixed, lengths, kernels, dtype)
         return jax.nn.relu(jnp.concatenate(pooled, axis=-1) + self.bias[...])
 
 
 def dropout(values: Array, training: Training, layer: int) -> Array:
-    """Before this layer."""
+    """Applies dropout to the inputs of the layer with this number."""
     rate = training.dropout[min(layer, 1)]
     keys = jax.vmap(jax.random.fold_in, (0, None))(training.keys, layer) if layer else training.keys
     kept = jax.vmap(lambda key: jax.random.bernoulli(key, 1 - rate, values.shape[1:]))(keys)

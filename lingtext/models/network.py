@@ -1,30 +1,30 @@
-"""The one model: a convolution over the token blocks, then layers that each other block can join."""
+"""The network of every Flax head: a convolution over the token blocks, then layers that the other blocks join."""
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
+from jax.typing import DTypeLike
 
 from lingtext.core.blocks import Bag, Batch, Block
 from lingtext.core.settings import Settings
+from lingtext.core.storage import State
+from lingtext.inference.backend import Weights
 from lingtext.models.encoder import Architecture, Encoder
 from lingtext.models.layers import Embedding, Linear, PooledConvolution, Scaler, Training, dropout, random_table
 
-# {"tables": ..., "params": ..., "fixed": ...}, as nested dicts of arrays.
-Weights = dict[str, Any]
-
 
 class Entry(NamedTuple):
-    """How a block without tokens joins the layers."""
+    """Where a block with one value per text (dense, sparse or encoded) joins the layers."""
 
     name: str
     layer: int
-    # How many of the layer's inputs it makes. With 0, a sparse block's table is part of the layer's own kernel.
+    # How many of the layer's inputs it provides. With 0, a sparse block's table is added straight to the layer's sums.
     size: int
 
 
@@ -35,12 +35,12 @@ class Network(nnx.Module):
         blocks: Sequence[Block],
         sizes: Sequence[int],
         hidden_dropout: bool = False,
-        start: Mapping[str, Any] | None = None,
+        start: Mapping[str, State] | None = None,
     ) -> None:
-        """`sizes` are the outputs of each layer, and with `hidden_dropout`, dropout follows all but the last.
+        """Builds a network whose layers have these `sizes`. With `hidden_dropout`, dropout follows all but the last.
 
-        `start` has each block's `shift` and `scale`, or the `table` that it starts from. Leave it out where saved
-        weights will replace these.
+        `start` has each block's `shift` and `scale`, or the `table` that it starts from. Leave it out if saved weights
+        will replace the initial ones.
         """
         model, size, random = settings.model, settings.vectors.size, np.random.default_rng(settings.seed)
         self.blocks = tuple(blocks)
@@ -51,27 +51,29 @@ class Network(nnx.Module):
         entries, inputs, bags = [], [pooled, *sizes[:-1]], [0] * len(sizes)
         for block in blocks:
             if block.kind in ("dense", "sparse", "pieces"):
-                own = model.block(block.name)
-                layer = min(own.layer, len(sizes) - 1) if own.layer >= 0 else len(sizes) - 1
-                entries.append(Entry(block.name, layer, own.embedding if block.kind == "sparse" else block.width))
+                options = model.block(block.name)
+                layer = min(options.layer, len(sizes) - 1) if options.layer >= 0 else len(sizes) - 1
+                entries.append(Entry(block.name, layer, options.embedding if block.kind == "sparse" else block.width))
                 inputs[layer] += entries[-1].size
                 bags[layer] += 0 if entries[-1].size else block.width
         self.entries = tuple(entries)
 
         tables, scalers, encoders = {}, {}, {}
         for block in blocks:
-            its = start[block.name] if start else {}
+            initial = start[block.name] if start else {}
             if block.kind != "ids":
-                scalers[block.name] = Scaler(block, its)
+                scalers[block.name] = Scaler(block, initial)
             if block.kind == "pieces":
-                encoders[block.name] = Encoder(Architecture.of(block.architecture), its.get("table"))
+                encoders[block.name] = Encoder(Architecture.of(block.architecture), initial.get("table"))
             if block.kind in ("ids", "sparse"):
                 columns, limit = size, 0.1
                 for _, layer, embedding in (entry for entry in entries if entry.name == block.name):
-                    # Part of a kernel starts as Glorot's does, or from zero where no layer follows.
+                    # A table that acts as part of a kernel starts in Glorot's range, or at zero in the output layer.
                     glorot = np.sqrt(6 / (inputs[layer] + bags[layer] + sizes[layer])) * (layer < len(sizes) - 1)
                     columns, limit = (embedding, limit) if embedding else (sizes[layer], glorot)
-                tables[block.name] = random_table(random, block.width, columns, limit if start else 0, its.get("table"))
+                tables[block.name] = random_table(
+                    random, block.width, columns, limit if start else 0, initial.get("table")
+                )
         self.tables, self.scalers, self.encoders = nnx.Dict(tables), nnx.Dict(scalers), nnx.Dict(encoders)
 
         filters = model.widths, model.filters, model.initial_filter_scale
@@ -79,7 +81,7 @@ class Network(nnx.Module):
         self.layers = nnx.Dict({f"layer{i}": Linear(random, inputs[i], sizes[i]) for i in range(len(sizes))})
 
     def kernel_rows(self) -> dict[str, list[str]]:
-        """For each layer that has a kernel: the block that each of its rows reads, or "" for the layer before."""
+        """Returns, by layer, the block that each row of its kernel reads, or "" for a unit of the previous layer."""
         found = {}
         for number in range(len(self.layers)):
             if (kernel := self.layers[f"layer{number}"].kernel) is not None:
@@ -88,7 +90,7 @@ class Network(nnx.Module):
         return found
 
     def table_ids(self, batch: Batch) -> dict[str, Array]:
-        """For each table, the rows that the batch reads. Padding points past the table's end."""
+        """Returns the rows of each table that the batch reads. Padding points past the table's end."""
         ids = {}
         for name, table in self.tables.items():
             block = batch.blocks[name]
@@ -99,15 +101,15 @@ class Network(nnx.Module):
         return ids
 
     def look_up(self, ids: dict[str, Array]) -> dict[str, Array]:
-        """Those rows from each table, with zeros for padding."""
+        """Gathers the rows from `table_ids` out of each table, with zeros for padding."""
         return {name: jnp.take(self.tables[name][...], ids[name], axis=0, mode="fill", fill_value=0) for name in ids}
 
     def __call__(
         self, batch: Batch, vectors: dict[str, Array] | None = None, training: Training | None = None
     ) -> Array:
-        """[rows, outputs]
+        """Returns the raw outputs, [rows, outputs].
 
-        Training passes in `vectors` from `look_up`, to differentiate by them and not by whole tables.
+        Training passes in `vectors` from `look_up`, to take gradients for those rows alone and not for whole tables.
         """
         vectors = self.look_up(self.table_ids(batch)) if vectors is None else vectors
         dtype = training.dtype if training else jnp.float32
@@ -125,8 +127,8 @@ class Network(nnx.Module):
             )
         return values
 
-    def pooled(self, batch: Batch, vectors: dict[str, Array] | None = None, dtype: Any = jnp.float32) -> Array:
-        """[rows, widths * filters]: what the convolution makes of the token blocks, if there are any."""
+    def pooled(self, batch: Batch, vectors: dict[str, Array] | None = None, dtype: DTypeLike = jnp.float32) -> Array:
+        """Returns the pooled convolution of the token blocks, [rows, widths * filters], or [rows, 0] without any."""
         if self.convolution is None:
             return jnp.zeros((len(batch.rows), 0))
         vectors = self.look_up(self.table_ids(batch)) if vectors is None else vectors
@@ -137,7 +139,7 @@ class Network(nnx.Module):
         return self.convolution(p, q, batch.lengths, dtype)
 
     def _per_text(self, name: str, batch: Batch, vectors: dict[str, Array], training: Training | None) -> Array:
-        """A dense block as it is, a sparse one times its table, or pieces through their encoder."""
+        """Returns a block's scaled values, after its encoder or multiplied by its table if it has one."""
         block = self.encoders[name](batch.blocks[name], training) if name in self.encoders else batch.blocks[name]
         values = self.scalers[name](block)
         if name not in self.tables:
@@ -146,7 +148,7 @@ class Network(nnx.Module):
 
 
 def split(network: Network) -> tuple[nnx.GraphDef, Weights]:
-    """The structure, and the weights as plain dicts, which jit, Optax and Orbax all take as they are."""
+    """Separates a network into its static structure and its weights."""
     structure, tables, params, fixed = nnx.split(network, Embedding, nnx.Param, ...)
     plain_tables = nnx.to_pure_dict(tables).get("tables", {})
     return structure, {"tables": plain_tables, "params": nnx.to_pure_dict(params), "fixed": nnx.to_pure_dict(fixed)}

@@ -1,1 +1,1 @@
-"""Why a model says what it does: explanations of single texts, and each run's report."""
+"""What people read about finished runs: HTML reports, charts, tables and significance tests."""

@@ -1,7 +1,7 @@
 """The geometry of charts. The templates draw them as SVG."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -9,12 +9,39 @@ WIDTH, HEIGHT = 380, 250
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 368, 12, 208
 
 
-def chart(title: str, across: str, x: Sequence[float], y: Sequence[float], diagonal: bool = False) -> dict[str, Any]:
-    """With `diagonal`, both axes have one range and the line of equality is drawn."""
+class Chart(TypedDict):
+    """A line chart. Positions are in pixels."""
+
+    title: str
+    across: str  # the label of the x axis
+    diagonal: bool
+    box: tuple[int, int, int, int]  # left, right, top, bottom
+    points: list[tuple[float, float]]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+
+
+class DotRow(TypedDict):
+    name: str
+    y: int
+    dots: list[float]
+    mean: float
+
+
+class DotPlot(TypedDict):
+    width: int
+    height: int
+    names_at: int  # the x position of the rows' names
+    ticks: list[tuple[float, str]]
+    rows: list[DotRow]
+
+
+def chart(title: str, across: str, x: Sequence[float], y: Sequence[float], diagonal: bool = False) -> Chart:
+    """Lays out a line chart. With `diagonal`, both axes have the same range and the line y = x is drawn."""
     x_ticks, y_ticks = (_ticks([*x, *y]),) * 2 if diagonal else (_ticks(x), _ticks(y))
 
-    def place(values: Any, ticks: np.ndarray, start: int, end: int) -> list[float]:
-        return np.interp(values, ticks[[0, -1]], [start, end]).round(1).tolist()
+    def place(values: Sequence[float] | np.ndarray, ticks: np.ndarray, start: int, end: int) -> list[float]:
+        return np.interp(np.asarray(values), ticks[[0, -1]], [start, end]).round(1).tolist()
 
     def labelled(ticks: np.ndarray, start: int, end: int) -> list[tuple[float, str]]:
         return list(zip(place(ticks, ticks, start, end), (f"{tick:.6g}" for tick in ticks), strict=True))
@@ -31,7 +58,7 @@ def chart(title: str, across: str, x: Sequence[float], y: Sequence[float], diago
 
 
 def _ticks(values: Sequence[float]) -> np.ndarray:
-    """About five round numbers that span the values."""
+    """Returns about five round numbers that span the values."""
     low, high = min(values), max(values)
     if high - low <= 1e-9 * abs(high):
         low, high = low - (abs(low) or 1) / 10, high + (abs(high) or 1) / 10
@@ -41,11 +68,11 @@ def _ticks(values: Sequence[float]) -> np.ndarray:
     return np.arange(np.floor(low / step + 1e-9), np.ceil(high / step - 1e-9) + 1) * step + 0.0
 
 
-def dot_plot(rows: Mapping[str, Sequence[float]]) -> dict[str, Any]:
-    """A line of dots for each name, on one scale."""
+def dot_plot(rows: Mapping[str, Sequence[float]]) -> DotPlot:
+    """Lays out a row of dots for each name, all on one scale."""
     ticks = _ticks([value for values in rows.values() for value in values])
 
-    def place(value: Any) -> float:
+    def place(value: float | np.floating) -> float:
         return round(float(np.interp(value, ticks[[0, -1]], [24, 384])), 1)
 
     return {

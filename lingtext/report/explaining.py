@@ -1,4 +1,4 @@
-"""The parts of an explanation, under the import path that programs know them by."""
+"""The parts of an explanation, under their documented import path."""
 
 from lingtext.inference.explaining import Explanation, Feature, Word
 

@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from lingtext.text.cells import not_a_formula
 
@@ -13,8 +12,8 @@ _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasci
 _LATEX |= {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}"} | {mark: f"\\{mark}" for mark in "&%$#_{}"}
 
 
-def render(header: Sequence[str], rows: Sequence[Sequence[Any]], form: str = "markdown") -> str:
-    """In a `form` of SUFFIXES. Floats get two decimals, and None is an empty cell."""
+def render(header: Sequence[str], rows: Sequence[Sequence[str | float | None]], form: str = "markdown") -> str:
+    """Returns the table as text in one of the forms in SUFFIXES. Floats get two decimals, and None is an empty cell."""
     cells = [[_text(cell) for cell in row] for row in (header, *rows)]
     if form == "csv":
         text = io.StringIO()
@@ -28,5 +27,5 @@ def render(header: Sequence[str], rows: Sequence[Sequence[Any]], form: str = "ma
     return "\n".join([first, "|---" * len(header) + "|", *rest, ""])
 
 
-def _text(cell: Any) -> str:
+def _text(cell: str | float | None) -> str:
     return "" if cell is None else f"{cell:.2f}" if isinstance(cell, float) else " ".join(str(cell).splitlines())

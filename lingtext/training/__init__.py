@@ -1,1 +1,1 @@
-"""The training loop and what it stands on."""
+"""Training: the loop, its compiled steps, optimizers, devices and checkpoints, and the fitting of matrix heads."""

@@ -10,9 +10,10 @@ from collections.abc import Iterable
 from lingtext.core.errors import UserError
 from lingtext.core.settings import Task
 from lingtext.core.storage import State
+from lingtext.evaluation.results import best_epoch
 from lingtext.features.backend import Embed, Recipe, Trained
 from lingtext.heads import NetworkHead
-from lingtext.inference.backend import Forward
+from lingtext.inference.backend import CompiledForward, Weights
 from lingtext.inference.workdir import HeadFolder, Run
 from lingtext.text.corpus import Corpus
 
@@ -46,31 +47,33 @@ class JaxBackend:
 
         return train_block(recipe, shards, self._task)
 
-    def compiled(self, run: Run, head: NetworkHead, weights: State) -> Forward | None:
+    def compiled(self, run: Run, head: NetworkHead, weights: Weights) -> CompiledForward | None:
         if not has_jax():
             return None
         from lingtext.models.network import split
-        from lingtext.training.devices import Devices, cache_compilations
+        from lingtext.training.devices import Devices
         from lingtext.training.objective import build_network
         from lingtext.training.steps import Predictor
 
-        cache_compilations()
         network, devices = build_network(run.settings, head, run.blocks, len(run.labels)), Devices()
         return functools.partial(Predictor(split(network)[0], devices), devices.put(weights))
 
-    def read_checkpoint(self, place: HeadFolder, run: Run, head: NetworkHead, step: int | None) -> State:
+    def read_checkpoint(self, folder: HeadFolder, run: Run, head: NetworkHead, step: int | None) -> State:
         require_jax("Opening a checkpoint, as for a run that has not finished,")
         from lingtext.models.network import split
-        from lingtext.training.checkpoints import best_epoch, latest_sound, weights_at
+        from lingtext.training.checkpoints import SavedWeights, latest_readable, weights_at
         from lingtext.training.objective import build_network
 
         network = build_network(run.settings, head, run.blocks, len(run.labels))
-        like = split(network)[1]
-        _, history, unfinished, _ = latest_sound(place.checkpoints, {"weights": like})
-        if not (records := [*history, *filter(None, [unfinished])]):
-            raise UserError(f"{place.checkpoints} has no checkpoint yet: its first epoch has not ended.")
+        template = split(network)[1]
+        _, history, unfinished, _ = latest_readable(folder.checkpoints, SavedWeights(weights=template))
+        calibrations = {record["step"]: record["reading"] for record in history}
+        if unfinished:
+            calibrations[unfinished["step"]] = unfinished["reading"]
+        if not calibrations:
+            raise UserError(f"{folder.checkpoints} has no checkpoint yet: its first epoch has not ended.")
         if step is None:
-            step = (best_epoch(history) if history else records[0])["step"]
-        weights = weights_at(place.checkpoints, step, like)
-        record = next((record for record in records if record["step"] == step), records[-1])
-        return {"weights": weights, "entries": network.entries, "reading": record["reading"], "step": step}
+            step = best_epoch(history)["step"] if history else max(calibrations)
+        weights = weights_at(folder.checkpoints, step, template)
+        calibration = calibrations.get(step, calibrations[max(calibrations)])
+        return {"weights": weights, "entries": network.entries, "reading": calibration, "step": step}

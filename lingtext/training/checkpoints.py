@@ -1,12 +1,13 @@
-"""All that knows about Orbax. A checkpoint holds the weights, the rest of the training state, and the history."""
+"""The only module that uses Orbax. A checkpoint holds the weights, the rest of the training state, and the history."""
 
 import contextlib
+import copy
 import logging
 import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Generic, NamedTuple, Self, TypedDict, TypeVar
 
 import jax
 import numpy as np
@@ -15,67 +16,84 @@ from etils import epath
 from orbax.checkpoint import checkpoint_managers as policies
 
 from lingtext.core.errors import UserError
-from lingtext.core.storage import read_json
+from lingtext.core.storage import State, read_json
+from lingtext.evaluation.results import History, best_epoch
+from lingtext.inference.backend import Weights
 from lingtext.training import hosts
 
 log = logging.getLogger(__name__)
 
-# One record per finished epoch: "epoch", "step", "loss", "dev" scores, "best" (so far) and "seconds".
-History = list[dict[str, Any]]
+
+class SavedWeights(TypedDict):
+    """The part of a training state that prediction needs."""
+
+    weights: Weights
 
 
-def best_epoch(history: History) -> dict[str, Any]:
-    return [record for record in history if record["best"]][-1]
+_State = TypeVar("_State", bound=SavedWeights)
 
 
-class Progress(NamedTuple):
+class UnfinishedEpoch(TypedDict):
+    """How far an epoch had come, in a checkpoint that was saved in the middle of it."""
+
+    step: int
+    calls: int  # of the compiled step, in this epoch
+    seconds: float
+    reading: State  # the fields of the latest Calibration
+
+
+class Progress(NamedTuple, Generic[_State]):
     """How far training had come at a checkpoint."""
 
-    step: int = 0
-    history: History = []
-    unfinished: dict[str, Any] | None = None  # see `Checkpoints.save`
-    state: dict[str, Any] = {}
+    step: int
+    history: History
+    unfinished: UnfinishedEpoch | None
+    state: _State
 
 
-def latest_sound(folder: Path, like: dict[str, Any]) -> Progress:
-    """The latest checkpoint that can be read, and whose best epoch can too. `like` is a state, or only "weights"."""
+def latest_readable(folder: Path, template: _State) -> Progress[_State]:
+    """Restores the latest checkpoint that can be read, and whose best epoch can be read too.
+
+    `template` gives the structure to restore. If there is no such checkpoint, it is returned as the state at step 0.
+    """
     for step in sorted(_steps(folder), reverse=True):
         try:
             saved = _restore(folder, step, "history", ocp.JsonCheckpointHandler())
-            state = {"weights": weights_at(folder, step, like["weights"])}
-            if rest := {key: value for key, value in like.items() if key != "weights"}:
-                state |= _restore_arrays(folder, step, "state", rest)
+            state = copy.copy(template)
+            state["weights"] = weights_at(folder, step, template["weights"])
+            if rest := {key: value for key, value in template.items() if key != "weights"}:
+                state.update(_restore_arrays(folder, step, "state", rest))
             if saved["epochs"] and (best := best_epoch(saved["epochs"])["step"]) != step:
-                weights_at(folder, best, like["weights"])
+                weights_at(folder, best, template["weights"])
             return Progress(step, saved["epochs"], saved["unfinished"], state)
         except UserError as error:
             log.warning("%s Falling back to before step %d.", error, step)
-    return Progress()
+    return Progress(0, [], None, template)
 
 
-def weights_at(folder: Path, step: int, like: dict[str, Any]) -> dict[str, Any]:
+def weights_at(folder: Path, step: int, template: Weights) -> Weights:
     if step not in _steps(folder):
         raise UserError(f"There is no checkpoint at step {step}. Those kept are at {_steps(folder)}.")
     if _lacks_records(folder, step):
         raise UserError(f"The checkpoint {folder / str(step)} cannot be read: its records are damaged.")
-    return _restore_arrays(folder, step, "weights", like)
+    return _restore_arrays(folder, step, "weights", template)
 
 
 class Checkpoints:
     """Keeps the two latest checkpoints and the two best. Use it in a `with`: saves finish in the background."""
 
     def __init__(self, folder: Path, after: int) -> None:
-        """For training on from the step `after`. Later checkpoints could not be read, and are moved aside.
+        """Prepares to train on from the step `after`.
 
-        So is an earlier one with a damaged record, on which the manager would fail.
+        Any later checkpoint could not be read, so it is moved to the folder `damaged`. So is an earlier one with
+        damaged metadata, on which Orbax's manager would fail.
         """
         with hosts.together():
-            for step in (
-                step for step in _steps(folder) if hosts.index == 0 and (step > after or _lacks_records(folder, step))
-            ):
-                shutil.rmtree(aside := folder / "damaged" / str(step), ignore_errors=True)
-                aside.parent.mkdir(exist_ok=True)
-                (folder / str(step)).rename(aside)
+            for step in _steps(folder) if hosts.index == 0 else ():
+                if step > after or _lacks_records(folder, step):
+                    shutil.rmtree(aside := folder / "damaged" / str(step), ignore_errors=True)
+                    aside.parent.mkdir(exist_ok=True)
+                    (folder / str(step)).rename(aside)
         self.folder = folder.resolve()  # a relative path fails in Orbax's saving thread
         best = policies.BestN(get_metric_fn=lambda metrics: metrics["best_at"], n=2)
         options = ocp.CheckpointManagerOptions(
@@ -94,13 +112,13 @@ class Checkpoints:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._explained():
+        with self._as_user_error():
             self._manager.close()  # waits, and raises what a background save raised
 
-    def save(self, state: dict[str, Any], history: History, unfinished: dict[str, Any] | None = None) -> None:
-        """After the last epoch of `history`, or within the next: `unfinished` has its "step", "calls" and "seconds"."""
-        # As NumPy arrays they name no device. Orbax copies them before it returns, so a step may reuse their memory.
-        # Across hosts they stay as they are, and each host writes a part.
+    def save(self, state: SavedWeights, history: History, unfinished: UnfinishedEpoch | None = None) -> None:
+        """Starts to save the state at the end of the last epoch of `history`, or within the `unfinished` next one."""
+        # NumPy arrays are tied to no device. Orbax copies them before it returns, so a step may reuse their memory.
+        # Arrays that span hosts are not converted, and each host writes its part.
         rest = jax.tree.map(lambda array: np.asarray(array) if array.is_fully_addressable else array, state)
         step, is_best = (unfinished or history[-1])["step"], not unfinished and history[-1]["best"]
         items = ocp.args.Composite(
@@ -108,18 +126,18 @@ class Checkpoints:
             state=ocp.args.PyTreeSave(rest),
             history=ocp.args.JsonSave({"epochs": list(history), "unfinished": unfinished}),
         )
-        with self._explained():
+        with self._as_user_error():
             is_saved = self._manager.save(step, args=items, metrics={"best_at": step if is_best else -1})
         if not is_saved:
             raise UserError(f"{self.folder} already holds a checkpoint past step {step}.")
 
     def wait(self) -> None:
-        """Returns once the last save is whole."""
-        with self._explained():
+        """Blocks until the last save has finished."""
+        with self._as_user_error():
             self._manager.wait_until_finished()
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_user_error(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # Orbax and TensorStore raise many kinds
@@ -127,7 +145,7 @@ class Checkpoints:
 
 
 def _steps(folder: Path) -> list[int]:
-    """Orbax gives a checkpoint its plain name only once it is whole."""
+    """Returns the steps of the complete checkpoints. Orbax names a folder by its step only once it is complete."""
     return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
 
 
@@ -138,14 +156,16 @@ def _lacks_records(folder: Path, step: int) -> bool:
         return True
 
 
-def _restore_arrays(folder: Path, step: int, item: str, like: Any) -> Any:
-    as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), like)
-    arguments = ocp.args.PyTreeRestore(like, restore_args=as_numpy)
+def _restore_arrays(folder: Path, step: int, item: str, template: Weights | State) -> Any:
+    as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), template)
+    arguments = ocp.args.PyTreeRestore(template, restore_args=as_numpy)
     return _restore(folder, step, item, ocp.PyTreeCheckpointHandler(), args=arguments)
 
 
-def _restore(folder: Path, step: int, item: str, handler: Any, **arguments: Any) -> Any:
-    """Without a manager, which would fail on any damaged checkpoint in the folder."""
+def _restore(
+    folder: Path, step: int, item: str, handler: ocp.CheckpointHandler, **arguments: ocp.args.PyTreeRestore
+) -> Any:
+    """Restores one item without a CheckpointManager, which would fail on any damaged checkpoint in the folder."""
     try:
         return handler.restore(epath.Path(folder.resolve(), str(step), item), **arguments)
     except MemoryError:
@@ -155,6 +175,6 @@ def _restore(folder: Path, step: int, item: str, handler: Any, **arguments: Any)
 
 
 def _reason(error: BaseException) -> str:
-    """TensorStore puts the system's own words after several lines of its own."""
+    """Returns the operating system's message, which TensorStore puts after several lines of detail."""
     system = re.search(r": ([^:]+) \[os_error_code", str(error))
     return (system[1] if system else " ".join(str(error).split())[:200]).rstrip(".") + "."

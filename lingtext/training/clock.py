@@ -1,4 +1,4 @@
-"""Where a run's time goes."""
+"""Measures where a run's time goes."""
 
 import collections
 import contextlib
@@ -15,7 +15,7 @@ class Clock:
         self._started: dict[str, float] = {}
 
     def so_far(self, activity: str) -> float:
-        """For one that is still going on."""
+        """Returns the total seconds of an activity that is still running."""
         return self.seconds[activity] + time.perf_counter() - self._started[activity]
 
     @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """Starts a head from a trained one. Columns and labels are matched by name, and new ones start afresh."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -10,23 +10,28 @@ from lingtext.core.settings import Settings
 from lingtext.core.storage import State
 from lingtext.extraction.store import Store
 from lingtext.features.pipeline import Pipeline
-from lingtext.inference.backend import Backend
+from lingtext.inference.backend import Backend, Weights
+from lingtext.inference.flax_model import FlaxModel
+from lingtext.inference.matrix_model import BlockColumns, MatrixModel
 from lingtext.inference.saved import open_head
 from lingtext.inference.workdir import Workdir
 
 
 @dataclasses.dataclass
-class Start:
-    model: Any  # a MatrixModel or FlaxModel
+class WarmStart:
+    """A trained model, and how its columns and outputs map to those of the model that starts from it."""
+
+    model: MatrixModel | FlaxModel
     columns: dict[str, np.ndarray]  # by block: where each old column is now
     labels: np.ndarray  # where each old output is now, or -1 where it is dropped
-    keeps_units: bool = True  # in regression: whether the outputs must mean what they did
+    keeps_units: bool = True  # in regression: whether to standardise labels as the old model did
 
     @classmethod
-    def of(cls, settings: Settings, head: str, store: Store, backend: Backend) -> "Start":
+    def of(cls, settings: Settings, head: str, store: Store, backend: Backend) -> "WarmStart":
         workdir = Workdir(settings.start_from)
         run = workdir.read(settings.plugins)
         model = open_head(workdir, run, head, backend)
+        assert isinstance(model, MatrixModel | FlaxModel)
         old, new = Pipeline.load(workdir.pipeline, list(settings.features)).extractors, store.pipeline().extractors
         columns = {}
         for block in model.blocks:
@@ -40,17 +45,18 @@ class Start:
             )
         return cls(model, columns, np.array([store.labels.index(label) for label in run.labels] or [0]))
 
-    def network_weights(self, fresh: dict[str, Any], candidates: int) -> dict[str, Any]:
-        """`fresh` with the old network's weights written over it."""
+    def network_weights(self, fresh: Weights, candidates: int) -> Weights:
+        """Returns the `fresh` weights with the old network's copied over them."""
         import jax
 
+        assert isinstance(self.model, FlaxModel)
         last = f"layer{len(fresh['params']['layers']) - 1}"
         width = len(fresh["params"]["layers"][last]["bias"])
         outputs = (np.arange(candidates)[:, None] * (width // candidates) + self.labels).ravel()
         kept = np.tile(self.labels >= 0, candidates)
         feeds_last = self.model.tables_of_last_layer
 
-        def copy(path: Any, new: np.ndarray, old: Any) -> np.ndarray:
+        def copy(path: tuple[jax.tree_util.DictKey, ...], new: np.ndarray, old: np.ndarray) -> np.ndarray:
             keys = [key.key for key in path]
             if keys[1] == "encoders" and keys[0] != "tables":
                 return np.array(old)
@@ -65,20 +71,24 @@ class Start:
 
         return jax.tree.map_with_path(copy, fresh, self.model.weights)
 
-    def linear_state(self, columns: State, classes: int) -> State:
-        """The old matrix head's state, widened. The old scaling is written over that in `columns`."""
-        old, reading = self.model.head.state, self.model.reading
+    def linear_state(self, columns: Mapping[str, BlockColumns], classes: int) -> State:
+        """Returns the old head's linear state, widened to the new columns and labels.
+
+        It also copies the old columns' scaling into `columns`, since the old weights depend on it.
+        """
+        assert isinstance(self.model, MatrixModel)
+        old, calibration = self.model.head.state, self.model.calibration
         if "kernels" not in old or old.get("layers"):
             raise UserError("only Flax heads and linear ones can go on from a trained model.")
         kernels = {}
-        for name, its in columns.items():
-            kernels[name] = np.zeros((len(its["scaling"]["scale"]), max(classes, 1)), np.float32)
+        for name, selection in columns.items():
+            kernels[name] = np.zeros((len(selection["scaling"]["scale"]), max(classes, 1)), np.float32)
             if before := self.model.columns.get(name):
                 for key, values in before["scaling"].items():
-                    its["scaling"][key][self.columns[name]] = values
+                    selection["scaling"][key][self.columns[name]] = values
                 rows = self.columns[name] if before["kept"] is None else self.columns[name][before["kept"]]
-                kernels[name][np.ix_(rows, self.labels)] = old["kernels"][name] * reading.scale
-        before = reading(old["bias"][None])[0]
-        bias = np.full(max(classes, 1), before.min(), np.float32)  # a new label starts as the rarest
-        bias[self.labels] = before
+                kernels[name][np.ix_(rows, self.labels)] = old["kernels"][name] * calibration.scale
+        old_bias = calibration(old["bias"][None])[0]
+        bias = np.full(max(classes, 1), old_bias.min(), np.float32)  # a new label starts as the rarest
+        bias[self.labels] = old_bias
         return {"kernels": kernels, "bias": bias}

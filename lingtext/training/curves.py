@@ -3,13 +3,12 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
-from lingtext.training.checkpoints import History
+from lingtext.evaluation.results import EpochRecord, History
 
 
 @contextlib.contextmanager
-def curves(folder: Path, history: History, wanted: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
+def curves(folder: Path, history: History, wanted: bool) -> Iterator[Callable[[EpochRecord], None]]:
     """Yields a function that adds an epoch to the TensorBoard curves."""
     if not wanted:
         yield lambda record: None
@@ -21,7 +20,7 @@ def curves(folder: Path, history: History, wanted: bool) -> Iterator[Callable[[d
         old.unlink()
     with SummaryWriter(str(folder), flush_secs=5) as writer:
 
-        def draw(record: dict[str, Any]) -> None:
+        def draw(record: EpochRecord) -> None:
             writer.add_scalar("train/loss", record["loss"], record["step"])
             for metric, value in record["dev"].items():
                 if value is not None:

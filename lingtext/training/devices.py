@@ -1,53 +1,36 @@
-"""All that knows about devices: how many, how a batch is shared out, and how steps are compiled."""
+"""The only module that deals with devices: how many there are, how they share a batch, and how steps are compiled."""
 
 import collections
-import functools
-import re
-import warnings
 from collections.abc import Callable, Hashable
-from pathlib import Path
-from typing import Any
+from typing import Generic, TypeVar
 
 import jax
 import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.stages import Wrapped
 
 from lingtext.core.blocks import Batch
-from lingtext.core.cache import cache_dir
 from lingtext.core.errors import UserError
 from lingtext.models import forms
 from lingtext.training import hosts
 from lingtext.training.clock import Clock
 
+# Arrays, nested in dicts and tuples.
+_Tree = TypeVar("_Tree")
+_Result = TypeVar("_Result")
+
 _AXIS = "devices"
 _STEPS_KEPT = 16
 
-# Steps that this process has compiled, with the shapes that each has met. A sweep's next trial finds them here.
-_steps: collections.OrderedDict[Hashable, tuple[Any, set]] = collections.OrderedDict()
-
-
-def cache_compilations() -> None:
-    """Keeps compiled steps between runs, unless the user has set JAX's cache up otherwise."""
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-        warnings.showwarning = functools.partial(_mend_cache, warnings.showwarning)
-
-
-def _mend_cache(show: Callable[..., None], message: object, *rest: Any, **named: Any) -> None:
-    """JAX writes entries in place. Of one that was cut short it only warns, in every run, and never writes it anew."""
-    if found := re.match(r"Error \w+ persistent compilation cache entry for '(\w+)'", str(message)):
-        for path in Path(jax.config.values["jax_compilation_cache_dir"]).glob(f"{found[1]}-*"):
-            path.unlink(missing_ok=True)
-    else:
-        show(message, *rest, **named)
+# The steps that this process has compiled, with the input shapes of each. A sweep's next trial reuses them.
+_steps: collections.OrderedDict[Hashable, tuple[Wrapped, set[tuple]]] = collections.OrderedDict()
 
 
 class Devices:
-    """The first `count` devices of this host or of every host, or all for 0.
+    """The first `count` devices of this host or of every host. A count of 0 means all of them.
 
-    Each holds all the weights and a share of a batch.
+    Each device holds all the weights and a share of each batch.
     """
 
     def __init__(self, count: int = 0, clock: Clock | None = None, across_hosts: bool = False) -> None:
@@ -57,35 +40,43 @@ class Devices:
         self.devices = available[: count or None]
         self.host = (hosts.index, hosts.count) if across_hosts else (0, 1)
         if self.host[1] > 1:
-            hosts.agree_on("their number of devices", each := len(self.devices))
-            self.devices = [device for host in range(hosts.count) for device in jax.local_devices(host)[:each]]
+            hosts.agree_on("their number of devices", per_host := len(self.devices))
+            self.devices = [device for host in range(hosts.count) for device in jax.local_devices(host)[:per_host]]
         self.count = len(self.devices)
         self.clock = clock or Clock()
         self._mesh = Mesh(self.devices, _AXIS)
 
     def describe(self) -> str:
-        return f"{self.count} x {self.devices[0].device_kind}" + f" in {self.host[1]} hosts" * (self.host[1] > 1)
+        description = f"{self.count} x {self.devices[0].device_kind}"
+        return f"{description} in {self.host[1]} hosts" if self.host[1] > 1 else description
 
-    def put(self, tree: Any) -> Any:
-        """A copy on every device, so that steps do not transfer it anew."""
+    def put(self, tree: _Tree) -> _Tree:
+        """Copies arrays to every device, so that steps do not transfer them on each call."""
         if self.count == 1:
             return jax.device_put(tree)
         return self._spread(tree, PartitionSpec())
 
-    def sum(self, tree: Any) -> Any:
-        """Inside a step: the sum over devices."""
+    def sum(self, tree: _Tree) -> _Tree:
+        """Sums arrays over the devices. Call it inside a step."""
         return tree if self.count == 1 else lax.psum(tree, _AXIS)
 
-    def concatenate(self, tree: Any) -> Any:
-        """Inside a step: every device's rows, in order."""
+    def concatenate(self, tree: _Tree) -> _Tree:
+        """Concatenates the rows of all the devices, in order. Call it inside a step."""
         return tree if self.count == 1 else lax.all_gather(tree, _AXIS, tiled=True)
 
     def compile(
-        self, step: Callable[[Any, Batch], Any], identity: Hashable, rows_axis: int, donate: bool = False
-    ) -> "Compiled":
-        """`step(state, batch)` gets its device's rows, and must return the same on every device.
+        self, step: Callable[[_Tree, Batch], _Result], identity: Hashable, rows_axis: int, donate: bool = False
+    ) -> "Compiled[_Tree, _Result]":
+        """Compiles a step for these devices.
 
-        Steps with one `identity` must do the same. The result takes this host's rows.
+        Args:
+            step: Takes a state and one device's rows of a batch. It must return the same on every device.
+            identity: A key under which the compiled step is reused. Steps with equal keys must compute the same.
+            rows_axis: The axis of the batch's arrays that is split among the devices.
+            donate: Whether the step may reuse the memory of the state.
+
+        Returns:
+            A function of a state and this host's rows of a batch.
         """
         donated, by_rows = (0,) if donate else (), PartitionSpec(*[None] * rows_axis, _AXIS)
 
@@ -98,38 +89,41 @@ class Devices:
                 lambda a: a.reshape(*a.shape[:rows_axis], self.count, -1, *a.shape[rows_axis + 1 :]), batch
             )
 
-        function: Any
+        function: Wrapped
         if self.host[1] > 1:  # across hosts, pmap loses donated state
-            specs: dict[str, Any] = {"in_specs": (PartitionSpec(), by_rows), "out_specs": PartitionSpec()}
-            function = jax.jit(jax.shard_map(step, mesh=self._mesh, check_vma=False, **specs), donate_argnums=donated)
+            sharded = jax.shard_map(
+                step, mesh=self._mesh, in_specs=(PartitionSpec(), by_rows), out_specs=PartitionSpec(), check_vma=False
+            )
+            function = jax.jit(sharded, donate_argnums=donated)
         elif self.count > 1:  # with None for its axes the state has no device axis, so it is saved as it is
-            axes: dict[str, Any] = {"in_axes": (None, rows_axis), "out_axes": None}
-            function = jax.pmap(step, _AXIS, devices=self.devices, donate_argnums=donated, **axes)
+            function = jax.pmap(
+                step, _AXIS, devices=self.devices, donate_argnums=donated, in_axes=(None, rows_axis), out_axes=None
+            )
         else:
             function = jax.jit(step, donate_argnums=donated)
         key = identity, tuple(self.devices), forms.platform()
-        _steps[key] = known = _steps.pop(key, (function, set()))
+        _steps[key] = function, shapes = _steps.pop(key, (function, set()))
         if len(_steps) > _STEPS_KEPT:
             _steps.popitem(last=False)
-        return Compiled(*known, share, self.clock)
+        return Compiled(function, shapes, share, self.clock)
 
-    def _spread(self, tree: Any, spec: PartitionSpec) -> Any:
+    def _spread(self, tree: _Tree, spec: PartitionSpec) -> _Tree:
         sharding = NamedSharding(self._mesh, spec)
-        return jax.tree.map(lambda own: jax.make_array_from_process_local_data(sharding, np.asarray(own)), tree)
+        return jax.tree.map(lambda local: jax.make_array_from_process_local_data(sharding, np.asarray(local)), tree)
 
 
-class Compiled:
-    """A step that books the compilation of each new shape apart from the time that it runs."""
+class Compiled(Generic[_Tree, _Result]):
+    """A compiled step. The time that it takes to compile each new shape goes on the clock as "compile"."""
 
-    def __init__(self, function: Any, seen: set[tuple], share: Callable[[Batch], Batch], clock: Clock) -> None:
+    def __init__(self, function: Wrapped, seen: set[tuple], share: Callable[[Batch], Batch], clock: Clock) -> None:
         self.function, self._seen, self.share, self._clock = function, seen, share, clock
 
-    def __call__(self, state: Any, batch: Batch) -> Any:
+    def __call__(self, state: _Tree, batch: Batch) -> _Result:
         batch = self.share(batch)
         shapes = tuple(array.shape for array in jax.tree.leaves((state, batch)))
         if shapes not in self._seen:
             self._seen.add(shapes)
-            jax.block_until_ready(state)  # earlier steps must not run on the compiler's time
+            jax.block_until_ready(state)  # so that earlier steps are not timed as compilation
             with self._clock("compile"):
                 self.function.lower(state, batch).compile()
         return self.function(state, batch)

@@ -1,30 +1,29 @@
 """Runs an encoder that is not being trained."""
 
 import functools
-from collections.abc import Mapping
-from typing import Any
 
 import jax
 import numpy as np
 from flax import nnx
 
+from lingtext.core.storage import State
 from lingtext.extraction.batches import padded_length
 from lingtext.models.encoder import Architecture, Encoder
-from lingtext.training.devices import cache_compilations
+from lingtext.training.compilation_cache import compilation_cache
 
-# Each length has these few shapes, so that neither one text nor the last few of many pay for a full batch.
+# Each length has three batch sizes (0 means one text), so that a few texts are not padded to a full batch.
 _PIECES_PER_BATCH = (2048, 256, 0)
 
 
 class Embedder:
-    def __init__(self, architecture: Architecture, weights: Mapping[str, Any]) -> None:
-        cache_compilations()
+    def __init__(self, architecture: Architecture, weights: State) -> None:
         self._size = architecture.size
         self._structure, state = nnx.split(Encoder(architecture._replace(tuned_layers=0, dropout=0.0), weights))
         self._state = jax.device_put(state)
 
+    @compilation_cache()
     def __call__(self, ids: np.ndarray) -> np.ndarray:
-        """int32 [texts, most], padded with -1 -> float32 [texts, size]"""
+        """Maps int32 piece ids [texts, length], padded with -1, to float32 vectors [texts, size]."""
         vectors = np.empty((len(ids), self._size), np.float32)
         lengths = padded_length((ids >= 0).sum(axis=1), 4).clip(max=ids.shape[1])
         for length in np.unique(lengths).tolist():

@@ -1,10 +1,9 @@
-"""The processes of a job that spans hosts. For one that works alone, nothing here needs JAX."""
+"""Coordinates the processes of a job that spans hosts. With a single process, nothing here imports JAX."""
 
 import contextlib
-import functools
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,50 +13,45 @@ from lingtext.core.settings import HostsSettings
 index, count = 0, 1
 
 _LONGEST_MESSAGE = 4096
+_Json = TypeVar("_Json")
 
 
 def join(settings: HostsSettings) -> None:
-    """From a config's `hosts` group. It must come before JAX has looked for devices."""
+    """Connects this process to the other hosts for the rest of its life. Call it before JAX looks for devices."""
     global index, count
     if settings.count == 1 or count > 1:
         return
     import jax
 
-    jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM from `stopping`
     is_local = settings.coordinator.startswith(("127.", "localhost:"))
-    jax.distributed.initialize(
-        settings.coordinator,
-        settings.count,
-        settings.index,
-        cluster_detection_method="deactivate",
-        coordinator_bind_address=settings.coordinator if is_local else None,
-        shutdown_timeout_seconds=60,
-    )
-    if is_local:
-        _keep_collectives_on_loopback()
+    preemption = jax.config.values["jax_enable_preemption_service"]
+    jax.config.update("jax_enable_preemption_service", False)  # it would replace the SIGTERM handler of `stopping`
+    try:
+        jax.distributed.initialize(
+            settings.coordinator,
+            settings.count,
+            settings.index,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=settings.coordinator if is_local else None,
+            shutdown_timeout_seconds=60,
+        )
+    finally:
+        jax.config.update("jax_enable_preemption_service", preemption)
     index, count = settings.index, settings.count
 
 
-def _keep_collectives_on_loopback() -> None:
-    """JAX has no public setting for this, and would listen on the host's outward address."""
-    from jax._src import distributed, xla_bridge
-    from jax._src.lib import _jax
-
-    collectives = _jax.make_gloo_tcp_collectives(distributed.global_state.client, hostname="127.0.0.1")
-    xla_bridge.register_backend_factory("cpu", functools.partial(xla_bridge.make_cpu_client, collectives), priority=0)
-
-
-def from_each(value: Any) -> list[Any]:
-    """Every host's JSON value. All of them must ask at the same point."""
+def from_each(value: _Json) -> list[_Json]:
+    """Gathers a JSON value from every host. All the hosts must call this at the same point."""
     if count == 1:
         return [value]
     from jax.experimental.multihost_utils import process_allgather
 
-    own = np.frombuffer(json.dumps(value).encode().ljust(_LONGEST_MESSAGE), np.uint8)
-    return [json.loads(each.tobytes()) for each in process_allgather(own)]
+    message = np.frombuffer(json.dumps(value).encode().ljust(_LONGEST_MESSAGE), np.uint8)
+    return [json.loads(row.tobytes()) for row in process_allgather(message)]
 
 
-def agree_on(what: str, value: Any) -> None:
+def agree_on(what: str, value: str | int) -> None:
+    """Raises a UserError on every host unless they all have the same value."""
     values = from_each(value)
     for number, other in enumerate(values):
         if other != values[0]:
@@ -66,7 +60,7 @@ def agree_on(what: str, value: Any) -> None:
 
 @contextlib.contextmanager
 def together() -> Iterator[None]:
-    """Waits for the other hosts at its end. A failure on one ends them all, where they would otherwise wait for it."""
+    """Waits for all the hosts at the end of the block. If one fails inside it, all raise and none is left waiting."""
     try:
         yield
     except Exception as error:

@@ -1,23 +1,26 @@
-"""How far Python may run ahead of the device."""
+"""Limits how far Python runs ahead of the device."""
 
 import time
-from typing import Any
 
 import jax
 
 from lingtext.core.blocks import Batch
+from lingtext.training.steps import TrainState
 
 _MOST_SECONDS, _MOST_BYTES = 1.0, 60_000_000
 
 
 class Lead:
-    """JAX would queue dozens of calls. Their batches take memory, and a signal must wait for them all to be done."""
+    """Keeps the calls in flight to about a second of work and 60 MB of batches.
+
+    JAX would queue dozens of calls. Their batches take memory, and a stop signal has to wait for all of them.
+    """
 
     def __init__(self) -> None:
         self._allowed, self._calls, self._bytes, self._since = 1, 0, 0, time.perf_counter()
 
-    def make_room(self, state: Any, batches: Batch) -> None:
-        """Before a call on these. Waits for the calls before it, if they are too many."""
+    def make_room(self, state: TrainState, batches: Batch) -> None:
+        """Blocks until few enough calls are in flight to dispatch one more on `batches`."""
         size = sum(array.nbytes for array in jax.tree.leaves(batches))
         if self._calls and (self._calls >= self._allowed or self._bytes + size > _MOST_BYTES):
             jax.block_until_ready(state)

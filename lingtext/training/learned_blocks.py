@@ -13,7 +13,7 @@ from lingtext.extraction.dataset import Dataset
 from lingtext.extraction.flat_files import open_split, write_split
 from lingtext.features.backend import Recipe, Trained
 from lingtext.heads.flax_heads import Regression, Softmax
-from lingtext.models.network import Weights
+from lingtext.inference.backend import Weights
 from lingtext.text.corpus import Corpus
 from lingtext.training.clock import Clock
 from lingtext.training.loop import Loop
@@ -32,24 +32,23 @@ def train_block(recipe: Recipe, shards: Iterable[Corpus], task: Task) -> Trained
         if task != Task.REGRESSION:
             classes = train.labels.shape[1] if task == Task.MULTILABEL else int(train.labels.max()) + 1
         data = Dataset(blocks, list(map(str, range(classes))), {"train": train}, dict(recipe.tables))
-        settings = settings_of({"task": str(task)}, {"train.devices": 1, **recipe.overrides})
-        loop = Loop(settings, Softmax() if classes else Regression(), data, Clock())
+        settings = settings_of(
+            {"task": str(task)}, {"train.devices": 1, "train.max_epochs": recipe.epochs, **recipe.overrides}
+        )
+        loop = Loop(settings, Regression() if task == Task.REGRESSION else Softmax(), data, Clock())
         folds = np.concatenate([corpus.folds(recipe.folds or 1) for corpus in shards])
-        whole, *by_fold = _train_each(loop, recipe, folds)
+        whole, *by_fold = map(dict, _train_each(loop, recipe, folds))
     return Trained(blocks, classes, whole, by_fold)
 
 
 def _train_each(loop: Loop, recipe: Recipe, folds: np.ndarray) -> list[Weights]:
-    """Returns the weights of the whole model, then of each fold model. Those keep the first's output layer, frozen."""
+    """Returns the weights learned from all the rows, and then those learned without each fold.
 
-    def trained(weights: Weights) -> Weights:
-        state = loop.devices.put(loop.initial_state(jax.tree.map(np.array, weights)))
-        for epoch in range(recipe.epochs):
-            state = loop.train_epoch(state, epoch)
-        return jax.tree.map(np.array, state["weights"])
+    The fold models share the first model's output layer, frozen, so that all their hidden units mean the same.
+    """
 
     start = loop.starting_weights
-    models = [trained(start)]
+    models = [loop.fit_in_memory(start)]
     start["params"]["layers"] = models[0]["params"]["layers"]
     factors = loop.objective["rates"]["factors"]["params"]
     factors["layers"] = jax.tree.map(np.zeros_like, factors["layers"])
@@ -58,5 +57,5 @@ def _train_each(loop: Loop, recipe: Recipe, folds: np.ndarray) -> list[Weights]:
             models.append(start)
         else:
             loop.use_rows(np.flatnonzero(folds != fold))
-            models.append(trained(start))
+            models.append(loop.fit_in_memory(start))
     return models

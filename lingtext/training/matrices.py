@@ -1,4 +1,4 @@
-"""Fits a matrix head: chooses and scales its columns, lets dev judge its settings, and calibrates it."""
+"""Fits a matrix head: selects and scales its columns, searches its hyperparameters on dev, and calibrates it."""
 
 from collections.abc import Callable
 
@@ -6,19 +6,19 @@ import numpy as np
 from scipy import sparse
 
 from lingtext.core.settings import Settings, Task
-from lingtext.core.storage import State
-from lingtext.evaluation.calibration import Reading
+from lingtext.evaluation.calibration import Calibration
 from lingtext.evaluation.labels import class_weights
-from lingtext.evaluation.metrics import merit, metric_of, score_outputs
+from lingtext.evaluation.metrics import higher_is_better, metric_of, score_outputs
 from lingtext.extraction.dataset import Dataset
 from lingtext.heads import Examples, MatrixHead, adapting
-from lingtext.heads.head import linear_scores
+from lingtext.heads.head import Matrix
+from lingtext.heads.linear import linear_scores
 from lingtext.heads.ranking import Ranking
-from lingtext.inference.matrix_model import MatrixModel
-from lingtext.training.continuing import Start
+from lingtext.inference.matrix_model import BlockColumns, MatrixModel
+from lingtext.training.continuing import WarmStart
 from lingtext.training.scaling import fit_scaling
 
-# With many classes, a sparse block keeps only so many of its commonest columns that its weights fit in memory.
+# With many classes, a sparse block keeps only its commonest columns, so that it has at most this many weights.
 _MOST_WEIGHTS = 30_000_000
 
 
@@ -31,11 +31,11 @@ class MatrixFitter:
         head: MatrixHead,
         data: Dataset,
         ranking: Ranking | None = None,
-        start: Start | None = None,
+        start: WarmStart | None = None,
     ) -> None:
         self._settings, self._head, self._data = settings, head, data
         columns = self._choose_columns(ranking, keep_all=start is not None)
-        self.model = MatrixModel(head, data.blocks, len(data.labels), columns)
+        self.model = MatrixModel(head, data.blocks, settings.task, len(data.labels), columns)
         self._old_state = start.linear_state(columns, len(data.labels)) if start else None
 
     def fit(self) -> MatrixModel:
@@ -47,8 +47,9 @@ class MatrixFitter:
 
         def judge(scores: Callable[[Examples], np.ndarray]) -> float:
             assert dev is not None
-            found = score_outputs(data.splits["dev"].labels, scores(dev), data.labels_of("dev"))
-            return merit(found, metric_of(self._settings))
+            gold, metric = data.splits["dev"].labels, metric_of(self._settings)
+            found = score_outputs(gold, scores(dev), data.labels_of("dev"), self._settings.task)
+            return higher_is_better(found[metric], metric)
 
         head.seed = self._settings.seed
         if self._old_state:
@@ -60,7 +61,9 @@ class MatrixFitter:
             head.fit(examples, judge if dev else None)
         if dev:
             outputs = np.asarray(head.scores(dev), np.float32)
-            model.reading = Reading().fitted(outputs, data.splits["dev"].labels, data.labels_of("dev"), self._settings)
+            model.calibration = Calibration().fitted(
+                outputs, data.splits["dev"].labels, data.labels_of("dev"), self._settings
+            )
         return model
 
     def refit(self) -> None:
@@ -85,9 +88,10 @@ class MatrixFitter:
         else:
             self._head.fit_again(everything)
 
-    def _choose_columns(self, ranking: Ranking | None, keep_all: bool) -> dict[str, State]:
+    def _choose_columns(self, ranking: Ranking | None, keep_all: bool) -> dict[str, BlockColumns]:
         """Returns each block's scaling, and the columns that are kept, where that is not all of them."""
-        train, classes, columns = self._data.splits["train"], len(self._data.labels), {}
+        train, classes = self._data.splits["train"], len(self._data.labels)
+        columns: dict[str, BlockColumns] = {}
         for block in self._head.blocks_among(self._data.blocks, self._settings.model):
             values, kept = train.matrix(block), np.flatnonzero(ranking.kept[block.name]) if ranking else None
             if not (ranking or keep_all) and sparse.issparse(values) and block.width * classes > _MOST_WEIGHTS:
@@ -97,7 +101,7 @@ class MatrixFitter:
                 columns[block.name] = {"scaling": fit_scaling(values, block, self._settings.model), "kept": kept}
         return columns
 
-    def _labelled(self, blocks: State, labels: np.ndarray, weights: np.ndarray) -> Examples:
+    def _labelled(self, blocks: dict[str, Matrix], labels: np.ndarray, weights: np.ndarray) -> Examples:
         if self._settings.task == Task.CLASSIFICATION:
             weights = weights * class_weights(labels, self._data.labels, self._settings.train.class_weights)[labels]
-        return Examples(blocks, self.model.classes, labels, weights)
+        return Examples(blocks, self.model.classes, labels, weights, self._settings.task)

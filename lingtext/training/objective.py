@@ -1,27 +1,40 @@
-"""From a Flax head and a data set to its network and its objective."""
-
-from __future__ import annotations
+"""Builds the network and the training objective for a Flax head and a data set."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import jax
 import numpy as np
 
 from lingtext.core.blocks import Block
-from lingtext.core.settings import Settings
+from lingtext.core.settings import Settings, Task
+from lingtext.core.storage import State
 from lingtext.evaluation.labels import class_weights
 from lingtext.extraction.dataset import Dataset
 from lingtext.features.values import Features
 from lingtext.heads import NetworkHead
 from lingtext.heads.ranking import Ranking
 from lingtext.models.network import Network, split
-from lingtext.training.rates import rates_of
-from lingtext.training.scaling import fit_scaling, holders
+from lingtext.training.optimizers import TableL2
+from lingtext.training.rates import Rates, rates_of
+from lingtext.training.scaling import document_frequency, fit_scaling
+
+
+class Objective(TypedDict):
+    """The hyperparameters that a training step takes as inputs, so that changing them compiles nothing."""
+
+    params_l2: State  # the L2 penalty of each of the weights' "params", nested as they are
+    tables_l2: dict[str, TableL2]
+    rates: Rates
+    epsilon: np.float32  # AdaGrad's
+    dropout: np.ndarray  # [2]: the rate after pooling, and the rate after hidden layers
+    class_weights: NotRequired[np.ndarray]  # in classification
+    mean: NotRequired[np.float32]  # in regression: the labels' mean
+    spread: NotRequired[np.float32]  # and their standard deviation
 
 
 def build_network(
-    settings: Settings, head: NetworkHead, blocks: Sequence[Block], classes: int, start: dict[str, Any] | None = None
+    settings: Settings, head: NetworkHead, blocks: Sequence[Block], classes: int, start: dict[str, State] | None = None
 ) -> Network:
     sizes = [*filter(None, head.hidden), len(head.candidates) * max(classes, 1)]
     return Network(settings, head.blocks_among(blocks, settings.model), sizes, head.dropout > 0, start)
@@ -29,9 +42,9 @@ def build_network(
 
 def starting_values(
     settings: Settings, head: NetworkHead, data: Dataset, train: Features, ranking: Ranking | None
-) -> dict[str, Any]:
-    """For `Network`, with scales that are fitted on `train`. A column that the ranking drops gets a scale of 0."""
-    start = dict[str, Any]()
+) -> dict[str, State]:
+    """Returns the `start` of a Network, with scaling fitted on `train`. Columns that the ranking drops get scale 0."""
+    start: dict[str, State] = {}
     for block in head.blocks_among(data.blocks, settings.model):
         start[block.name] = {"table": data.tables.get(block.name)}
         if block.kind not in ("ids", "pieces"):
@@ -41,37 +54,38 @@ def starting_values(
     return start
 
 
-def objective_of(settings: Settings, head: NetworkHead, network: Network, train: Features, labels: list[str]) -> dict:
-    """What a step needs besides weights and a batch: penalties, each weight's rate, and how labels count."""
+def objective_of(
+    settings: Settings, head: NetworkHead, network: Network, train: Features, labels: list[str]
+) -> Objective:
     l2, weights = np.float32(settings.train.l2), split(network)[1]
     # Pretrained weights have no reason to be near zero.
     params_l2 = jax.tree.map_with_path(lambda path, _: l2 * (path[0].key != "encoders"), weights["params"])
-    own = head.l2(len(train.labels))
-    last_l2 = l2 if own is None else np.repeat(own, len(labels) or 1).astype(np.float32)
+    head_l2 = head.l2(len(train.labels))
+    last_l2 = l2 if head_l2 is None else np.repeat(head_l2, len(labels) or 1).astype(np.float32)
 
     def factor(name: str) -> np.float32:
         return np.float32(settings.model.block(name).l2_factor)
 
     for layer, blocks in network.kernel_rows().items():
         params_l2["layers"][layer]["kernel"] = np.array(list(map(factor, blocks)))[:, None] * last_l2
-    tables_l2: dict[str, Any] = {name: {"rows": factor(name), "columns": l2} for name in weights["tables"]}
+    tables_l2: dict[str, TableL2] = {name: {"rows": factor(name), "columns": l2} for name in weights["tables"]}
     for name, _, size in network.entries:
-        if own is not None and not size:
-            # A row pays its penalty only in the steps that read it, so it pays for the others then too.
-            shares = holders(train, name, len(weights["tables"][name])) / len(train.labels)
+        if head_l2 is not None and not size:
+            # A row is decayed only in steps that read it, so its penalty is divided by the chance of being read.
+            shares = document_frequency(train, name, len(weights["tables"][name])) / len(train.labels)
             chance = 1 - (1 - shares.clip(1 / len(train.labels), 1)) ** head.training(settings.train).batch_size
             tables_l2[name] = {"rows": (factor(name) / chance).astype(np.float32), "columns": last_l2}
 
-    objective: dict[str, Any] = {
+    objective: Objective = {
         "params_l2": params_l2,
         "tables_l2": tables_l2,
         "rates": rates_of(head.training(settings.train), network),
+        "epsilon": np.float32(settings.train.adagrad_epsilon),
+        "dropout": np.array([settings.model.dropout, head.dropout], np.float32),
     }
-    objective["epsilon"] = np.float32(settings.train.adagrad_epsilon)
-    objective["dropout"] = np.array([settings.model.dropout, head.dropout], np.float32)
-    if train.labels.ndim == 2:
-        return objective
-    if labels:
-        return objective | {"class_weights": class_weights(train.labels, labels, settings.train.class_weights)}
-    mean, spread = train.labels.mean(dtype=np.float64), train.labels.std(dtype=np.float64)
-    return objective | {"mean": np.float32(mean), "spread": np.float32(spread or 1)}
+    if settings.task == Task.CLASSIFICATION:
+        objective["class_weights"] = class_weights(train.labels, labels, settings.train.class_weights)
+    elif settings.task == Task.REGRESSION:
+        objective["mean"] = np.float32(train.labels.mean(dtype=np.float64))
+        objective["spread"] = np.float32(train.labels.std(dtype=np.float64) or 1)
+    return objective

@@ -1,14 +1,27 @@
 """Optax optimizers, and their row-sparse form for tables."""
 
-from typing import Any
+from typing import TypedDict
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.typing import ArrayLike
 
 
-def make_optimizer(name: str, rate: Any, adagrad_epsilon: Any) -> optax.GradientTransformation:
+class TableL2(TypedDict):
+    """A table's L2 penalty, as the product of two factors. Either may be a scalar."""
+
+    rows: ArrayLike  # [ids]
+    columns: ArrayLike  # [size]
+
+
+class TableState(TypedDict):
+    moments: optax.OptState
+    slots: Array  # int32 [ids]: scratch space for `update_rows`, kept so that no step fills an array this long
+
+
+def make_optimizer(name: str, rate: ArrayLike, adagrad_epsilon: ArrayLike) -> optax.GradientTransformation:
     return {
         # Optax starts the sums at 0.1, which would swamp the gradients of a mean loss.
         "adagrad": lambda: optax.adagrad(rate, initial_accumulator_value=0.0, eps=adagrad_epsilon),
@@ -17,30 +30,33 @@ def make_optimizer(name: str, rate: Any, adagrad_epsilon: Any) -> optax.Gradient
     }[name]()
 
 
-def init_rows(optimizer: optax.GradientTransformation, table: Array) -> dict[str, Any]:
-    """`slots` is scratch space for `update_rows`, kept so that no step fills an array as long as the table."""
+def init_rows(optimizer: optax.GradientTransformation, table: Array) -> TableState:
+    """Returns a table's optimizer state before the first step."""
     return {"moments": optimizer.init(table), "slots": jnp.zeros(len(table), jnp.int32)}
 
 
 def update_rows(
     optimizer: optax.GradientTransformation,
     table: Array,
-    state: dict[str, Any],
+    state: TableState,
     ids: Array,
     gradients: Array,
-    l2: dict[str, Array],
-    factor: Any = 1.0,
-) -> tuple[Array, dict[str, Any]]:
-    """The dense update, applied only to the rows in `ids`.
+    l2: TableL2,
+    factor: ArrayLike = 1.0,
+) -> tuple[Array, TableState]:
+    """Applies the optimizer to the rows of a table that a batch has read, and returns the new table and state.
 
-    table      [ids, size]
-    ids        [n], with repeats; those past the table's end are padding
-    gradients  [n, size]
-    l2         a penalty for the "columns" [size], times one for the "rows" [ids]; either may be a scalar
-    factor     of the optimizer's rate
+    Args:
+        optimizer: The same optimizer that updates dense weights.
+        table: [ids, size]
+        state: From `init_rows` or the previous update.
+        ids: The rows that were read, [n], with repeats. Ids past the table's end are padding.
+        gradients: The gradient of each read, [n, size].
+        l2: The penalty, which also applies only to these rows.
+        factor: Multiplies the learning rate.
     """
     # Repeats must be summed before a non-linear rule sees them. Each id elects one of its positions
-    # by writing them all to one slot and reading back what stayed, which needs no sort.
+    # by writing them all to one slot and calibration back what stayed, which needs no sort.
     positions = jnp.arange(len(ids), dtype=jnp.int32)
     slots = state["slots"].at[ids].set(positions, mode="drop")
     elected = slots.at[ids].get(mode="fill", fill_value=len(ids))
@@ -54,7 +70,7 @@ def update_rows(
         return array.at[targets].set(rows, mode="drop") if array.ndim else rows
 
     rows = read(table)
-    summed += read(l2["rows"])[..., None] * l2["columns"] * rows
+    summed += read(jnp.asarray(l2["rows"]))[..., None] * l2["columns"] * rows
     updates, moments = optimizer.update(summed, jax.tree.map(read, state["moments"]), rows)
     rows = rows + factor * updates
     return write(table, rows), {"moments": jax.tree.map(write, state["moments"], moments), "slots": slots}

@@ -2,36 +2,36 @@
 
 import dataclasses
 import logging
-from typing import Any
 
 import numpy as np
 
 from lingtext import config as configs
 from lingtext.core.settings import Settings
 from lingtext.evaluation.labels import loosely
+from lingtext.evaluation.results import History
 from lingtext.extraction.store import Store
 from lingtext.heads import NetworkHead
 from lingtext.heads.ranking import Ranking
 from lingtext.inference.workdir import HeadFolder
 from lingtext.training.backend import JaxBackend
 from lingtext.training.clock import Clock
-from lingtext.training.continuing import Start
+from lingtext.training.continuing import WarmStart
 from lingtext.training.loop import Loop
 
 log = logging.getLogger(__name__)
 
 
 def pretrain(
-    settings: Settings, head: NetworkHead, store: Store, place: HeadFolder, clock: Clock, ranking: Ranking | None
-) -> tuple[Start, list[dict[str, Any]]]:
-    """Returns where fine-tuning starts, and the history. A label that train has too keeps its weights."""
+    settings: Settings, head: NetworkHead, store: Store, folder: HeadFolder, clock: Clock, ranking: Ranking | None
+) -> tuple[WarmStart, History]:
+    """Returns the starting point for fine-tuning, and the history. Labels that train also has keep their weights."""
     assert store.pretraining
-    asked, train = settings.pretrain, head.training(settings.train)
-    rate, size = asked.learning_rate or train.learning_rate, asked.batch_size or train.batch_size
+    stage, train = settings.pretrain, head.training(settings.train)
+    rate, size = stage.learning_rate or train.learning_rate, stage.batch_size or train.batch_size
     head = dataclasses.replace(
-        head, learning_rate=rate, batch_size=size, max_epochs=asked.epochs, warmup_epochs=0.0, decay_epochs=0.0
+        head, learning_rate=rate, batch_size=size, max_epochs=stage.epochs, warmup_epochs=0.0, decay_epochs=0.0
     )
-    # These are for fine-tuning.
+    # The user's values of these settings apply only to fine-tuning.
     plain = {
         "class_weights": "none",
         "max_examples": 0,
@@ -43,13 +43,13 @@ def pretrain(
     plain_settings = configs.settings_of(settings, {f"train.{key}": value for key, value in plain.items()})
 
     log.info("Pretraining.")
-    # Scaled as on train, or a column that the noisy rows lack would be switched off.
+    # Columns are scaled by their statistics on train. Otherwise one that the noisy rows lack would be switched off.
     loop = Loop(
         plain_settings, head, store.pretraining, clock, ranking, across_hosts=True, scaled_as=store.splits["train"]
     )
-    model, history = loop.fit(place.pretraining, JaxBackend())
+    model, history = loop.fit(folder.pretraining, JaxBackend())
     log.info("Fine-tuning.")
-    places = {loosely(label): i for i, label in enumerate(store.labels)}
-    labels = [places.get(loosely(label), -1) for label in store.pretraining.labels] or [0]
+    positions = {loosely(label): i for i, label in enumerate(store.labels)}
+    labels = [positions.get(loosely(label), -1) for label in store.pretraining.labels] or [0]
     columns = {block.name: np.arange(block.width) for block in model.blocks}
-    return Start(model, columns, np.array(labels), keeps_units=False), history
+    return WarmStart(model, columns, np.array(labels), keeps_units=False), history

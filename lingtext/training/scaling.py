@@ -1,21 +1,20 @@
-"""How a block's columns are scaled, from their statistics on train."""
-
-from typing import Any
+"""Fits the scaling of a block's columns to their statistics on train."""
 
 import numpy as np
-from scipy import sparse
 
 from lingtext.core.blocks import Block
 from lingtext.core.settings import ModelSettings
 from lingtext.extraction.flat_files import release
 from lingtext.features.values import Features
+from lingtext.heads.head import Matrix
+from lingtext.inference.forward import Scaling
 
 _ROWS_AT_A_TIME, _VALUES_AT_A_TIME = 1 << 16, 1 << 23
 _SCALING = {"token": "word_scaling", "dense": "sentence_scaling", "sparse": "sparse_scaling"}
 
 
-def fit_scaling(values: Any, block: Block, model: ModelSettings) -> dict[str, np.ndarray]:
-    """A `shift` and a `scale`, float32 [width] each, from a block's values on train. The store's own stay raw."""
+def fit_scaling(values: Matrix, block: Block, model: ModelSettings) -> Scaling:
+    """Returns a block's scaling, by the method that `model` sets for its kind. The values are not changed."""
     method = getattr(model, _SCALING[block.kind]) if block.kind in _SCALING else "none"
     shift, spread = np.zeros(block.width), np.ones(block.width)
     if method != "none":
@@ -28,12 +27,12 @@ def fit_scaling(values: Any, block: Block, model: ModelSettings) -> dict[str, np
     return {"shift": shift.astype(np.float32), "scale": scale.astype(np.float32)}
 
 
-def column_statistics(values: Any) -> np.ndarray:
-    """[3, width]: each column's mean, mean square and largest size."""
+def column_statistics(values: Matrix) -> np.ndarray:
+    """Returns each column's mean, mean square and largest magnitude, [3, width]."""
     sums, squares, largest = totals = np.zeros((3, values.shape[1]))
     for start in range(0, values.shape[0], _ROWS_AT_A_TIME):
         rows = values[start : start + _ROWS_AT_A_TIME]
-        if sparse.issparse(rows):
+        if not isinstance(rows, np.ndarray):
             data = rows.data.astype(np.float64)
             sums += np.bincount(rows.indices, data, len(sums))
             squares += np.bincount(rows.indices, data**2, len(sums))
@@ -42,13 +41,13 @@ def column_statistics(values: Any) -> np.ndarray:
             sums += rows.sum(axis=0, dtype=np.float64)
             squares += np.einsum("ij,ij->j", rows, rows, dtype=np.float64)
             np.maximum(largest, np.abs(rows).max(axis=0), out=largest)
-        release((values.data, values.indices) if sparse.issparse(values) else values)
+        release(values if isinstance(values, np.ndarray) else (values.data, values.indices))
     totals[:2] /= max(values.shape[0], 1)
     return totals
 
 
-def holders(features: Features, bag: str, width: int) -> np.ndarray:
-    """[width]: how many texts have each column of a sparse block."""
+def document_frequency(features: Features, bag: str, width: int) -> np.ndarray:
+    """Returns the number of texts that have each column of a sparse block, [width]."""
     counts, ids = np.zeros(width, np.int64), features.bags[bag].ids
     for start in range(0, len(ids), _VALUES_AT_A_TIME):
         counts += np.bincount(ids[start : start + _VALUES_AT_A_TIME], minlength=width)

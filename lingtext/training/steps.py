@@ -1,6 +1,6 @@
 """The compiled steps: one that trains, and one that predicts."""
 
-from typing import Any
+from typing import Any, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -10,49 +10,82 @@ from flax import nnx
 from jax import Array, lax
 
 from lingtext.core.blocks import Batch
-from lingtext.core.settings import TrainSettings
+from lingtext.core.settings import Task, TrainSettings
+from lingtext.core.storage import State
 from lingtext.extraction.batches import prediction_batches
 from lingtext.features.values import Features
 from lingtext.heads import NetworkHead
+from lingtext.inference.backend import Weights
 from lingtext.models.layers import Training
-from lingtext.models.network import Weights, merge
+from lingtext.models.network import merge
+from lingtext.training.compilation_cache import compilation_cache
 from lingtext.training.devices import Devices
-from lingtext.training.optimizers import init_rows, make_optimizer, update_rows
+from lingtext.training.objective import Objective
+from lingtext.training.optimizers import TableState, init_rows, make_optimizer, update_rows
 from lingtext.training.rates import rates_at
-
-# "weights", "optimizer", "objective", "key", "step", and two running values that the loop reads once an epoch:
-# "loss", summed over steps, and "diverged", the first step whose loss was out of bounds or else 0.
-TrainState = dict[str, Any]
 
 # A mean loss above this never comes down again.
 _LOSS_LIMIT = 1e6
-# A head's options that reach a step as inputs, or not at all.
+# A head's options that do not change the compiled step.
 _NOT_COMPILED = ("dropout", "learning_rate", "max_epochs", "warmup_epochs", "decay_epochs", "seed_offset")
 
 
+class OptimizerState(TypedDict):
+    params: optax.OptState
+    tables: dict[str, TableState]
+
+
+class TrainState(TypedDict):
+    """All that a training step reads and writes, and that a checkpoint holds."""
+
+    weights: Weights
+    optimizer: OptimizerState
+    objective: Objective
+    key: Array | np.ndarray  # the base random key
+    step: Any  # an int32 scalar; JAX's type for it lacks `is_ready`, which the loop calls
+    loss: Array | np.float32  # summed over the steps of this epoch
+    diverged: Array | np.int32  # the first step whose loss was out of bounds, or 0
+
+
 class Trainer:
-    def __init__(self, structure: nnx.GraphDef, head: NetworkHead, train: TrainSettings, devices: Devices) -> None:
+    def __init__(
+        self,
+        structure: nnx.GraphDef,
+        head: NetworkHead,
+        train: TrainSettings,
+        devices: Devices,
+        task: Task,
+        soft_labels: bool,
+    ) -> None:
+        """Compiles the training step. With `soft_labels`, a batch's labels are a teacher's probabilities."""
         self.structure, self.head, self.devices = structure, head, devices
-        self.rule, self.dtype = train.optimizer, jnp.dtype(train.dtype)
-        # (state, batches [steps_per_call, rows, ...]) -> state. The old state's memory is reused.
-        its_loss: Any = type(head), repr([item for item in vars(head).items() if item[0] not in _NOT_COMPILED])
-        self.run = devices.compile(self._steps, (structure, its_loss, self.rule, self.dtype), rows_axis=1, donate=True)
+        self.rule, self.dtype, self.task, self.soft_labels = train.optimizer, jnp.dtype(train.dtype), task, soft_labels
+        options = repr([item for item in vars(head).items() if item[0] not in _NOT_COMPILED])
+        identity: tuple = structure, type(head), options, self.rule, self.dtype, task, soft_labels
+        # Maps a state and batches [steps_per_call, rows, ...] to the next state, reusing the old state's memory.
+        self.run = devices.compile(self._steps, identity, rows_axis=1, donate=True)
 
-    def initial_state(self, weights: Weights, objective: dict[str, Any], seed: int) -> TrainState:
-        """The seed and the objective are state and not constants, so that all their values share one compiled step."""
+    def initial_state(self, weights: Weights, objective: Objective, seed: int) -> TrainState:
+        """Returns the state at step 0. It holds the seed and the objective, so that one compiled step serves any."""
 
-        def moments(weights: Weights) -> dict[str, Any]:
+        def moments(weights: Weights) -> OptimizerState:
             optimizer = make_optimizer(self.rule, 1.0, 1.0)
             tables = {name: init_rows(optimizer, table) for name, table in weights["tables"].items()}
             return {"params": optimizer.init(weights["params"]), "tables": tables}
 
-        zeros = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), jax.eval_shape(moments, weights))
-        counters = {"step": np.int32(0), "loss": np.float32(0), "diverged": np.int32(0)}
-        key = np.array([0, seed], np.uint32)
-        return {"weights": weights, "optimizer": zeros, "objective": objective, "key": key, **counters}
+        zeros = jax.tree.map(lambda array: np.zeros(array.shape, array.dtype), jax.eval_shape(moments, weights))
+        return {
+            "weights": weights,
+            "optimizer": zeros,
+            "objective": objective,
+            "key": np.array([0, seed], np.uint32),
+            "step": np.int32(0),
+            "loss": np.float32(0),
+            "diverged": np.int32(0),
+        }
 
     def _steps(self, state: TrainState, batches: Batch) -> TrainState:
-        def step(index: Any, state: TrainState) -> TrainState:
+        def step(index: int | Array, state: TrainState) -> TrainState:
             return self._step(state, jax.tree.map(lambda array: array[index], batches))
 
         if len(batches.rows) == 1:
@@ -67,19 +100,14 @@ class Trainer:
         ids = network.table_ids(batch)
         key = jax.random.fold_in(state["key"], state["step"])
         keys = jax.vmap(lambda row: jax.random.fold_in(key, row))(batch.rows)
-        training = Training(keys, objective["dropout"], self.dtype)
+        training = Training(keys, jnp.asarray(objective["dropout"]), self.dtype)
         optimizer = make_optimizer(self.rule, objective["rates"]["rate"], objective["epsilon"])
-        rates, labels, share = rates_at(state["step"], objective["rates"]), batch.labels, batch.weights
-        is_soft = labels.ndim == 2 and labels.dtype == jnp.float32
-        row_loss = self.head.soft_loss if is_soft else self.head.loss
-        if "class_weights" in objective:
-            share *= labels @ objective["class_weights"] if is_soft else objective["class_weights"][labels]
-        elif "mean" in objective:
-            labels = (labels - objective["mean"]) / objective["spread"]
-        share /= devices.sum(share.sum()).clip(1e-30)
+        rates = rates_at(state["step"], objective["rates"])
+        labels, share = self._labels_and_shares(batch, objective)
+        row_loss = self.head.soft_loss if self.soft_labels else self.head.loss
 
-        def loss_here(params: Any, vectors: dict[str, Array]) -> Array:
-            """This device's part of the batch's mean loss, summed over the candidates."""
+        def loss_here(params: State, vectors: dict[str, Array]) -> Array:
+            """Returns this device's part of the batch's mean loss, summed over the candidates."""
             outputs = merge(self.structure, weights | {"params": params})(batch, vectors, training)
             by_candidate = outputs.reshape(len(labels), len(self.head.candidates), -1)
             return (jax.vmap(row_loss, (1, None))(by_candidate, labels) @ share).sum()
@@ -90,14 +118,16 @@ class Trainer:
         ids, row_gradients = devices.concatenate((ids, row_gradients))
 
         # L2 joins the gradient first, as it would if it were a term of the loss.
-        gradients = jax.tree.map(lambda each, l2, old: each + l2 * old, gradients, objective["params_l2"], params)
+        gradients = jax.tree.map(
+            lambda gradient, l2, old: gradient + l2 * old, gradients, objective["params_l2"], params
+        )
         updates, moments = optimizer.update(gradients, state["optimizer"]["params"], params)
         params = optax.apply_updates(params, jax.tree.map(jnp.multiply, updates, rates["params"]))
         tables, table_moments = {}, {}
         for name, table in weights["tables"].items():
             flat = ids[name].ravel(), row_gradients[name].reshape(-1, table.shape[1])
-            own = state["optimizer"]["tables"][name], *flat, objective["tables_l2"][name], rates["tables"][name]
-            tables[name], table_moments[name] = update_rows(optimizer, table, *own)
+            inputs = state["optimizer"]["tables"][name], *flat, objective["tables_l2"][name], rates["tables"][name]
+            tables[name], table_moments[name] = update_rows(optimizer, table, *inputs)
         step = state["step"] + 1
         return state | {
             "weights": weights | {"params": params, "tables": tables},
@@ -106,6 +136,15 @@ class Trainer:
             "loss": state["loss"] + loss,
             "diverged": jnp.where((state["diverged"] == 0) & ~(loss < _LOSS_LIMIT), step, state["diverged"]),
         }
+
+    def _labels_and_shares(self, batch: Batch, objective: Objective) -> tuple[Array, Array]:
+        """Returns the labels as the loss takes them, and each row's share of the loss over all devices."""
+        labels, share = batch.labels, batch.weights
+        if self.task == Task.CLASSIFICATION:
+            share *= labels @ objective["class_weights"] if self.soft_labels else objective["class_weights"][labels]
+        elif self.task == Task.REGRESSION:
+            labels = (labels - objective["mean"]) / objective["spread"]
+        return labels, share / self.devices.sum(share.sum()).clip(1e-30)
 
 
 class Predictor:
@@ -117,8 +156,9 @@ class Predictor:
 
         self.run = devices.compile(step, structure, rows_axis=0)
 
+    @compilation_cache()
     def __call__(self, weights: Weights, features: Features) -> np.ndarray:
-        """float32 [texts, outputs], for at least one text."""
+        """Returns the network's raw outputs for one or more texts, float32 [texts, outputs]."""
         # Results are read only at the end, so the next batch is gathered while the device works.
         pending = [
             self.run(weights, batch) for batch in prediction_batches(features, self.devices.count, self.devices.host)

@@ -5,77 +5,77 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 from lingtext.core.errors import Stopped
 from lingtext.training import hosts
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_CALLS_BETWEEN_ASKING = 10  # since hosts must wait for each other to agree
+_CALLS_BETWEEN_POLLS = 10  # each poll of the other hosts makes them all wait
+
+
+@contextlib.contextmanager
+def _handling(numbers: Sequence[int], handler: Callable[[int], None]) -> Iterator[None]:
+    """Installs a signal handler, and puts the old ones back afterwards. Python allows this only in the main thread."""
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in numbers:
+                previous = signal.signal(number, lambda received, _frame: handler(received))
+                stack.callback(signal.signal, number, previous or signal.SIG_DFL)
+        yield
 
 
 @contextlib.contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Yields a list that gets the number of each signal, and raises Stopped at the end if one came.
+    """Yields a list that collects SIGINT and SIGTERM, and raises Stopped at the end if either came.
 
     A second Ctrl-C stops at once. A second SIGTERM does not, since schedulers and wrappers may each send one.
     """
     received: list[int] = []
 
-    def note(number: int, _: Any) -> None:
+    def note(number: int) -> None:
         if number == signal.SIGINT and number in received:
             raise KeyboardInterrupt
         received.append(number)
 
-    is_main = threading.current_thread() is threading.main_thread()  # no other may set handlers
-    before = {number: signal.signal(number, note) for number in _SIGNALS if is_main}
-    try:
+    with _handling(_SIGNALS, note):
         yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler or signal.SIG_DFL)
     if received:
         raise Stopped(received[0])
 
 
-@contextlib.contextmanager
-def stopping_on_sigterm() -> Iterator[None]:
-    """Makes SIGTERM an exception, for a process that has others to stop before it ends."""
+def stopping_on_sigterm() -> contextlib.AbstractContextManager[None]:
+    """Makes SIGTERM raise Stopped inside a `with`, for a process that must stop its workers before it ends."""
 
-    def stop(number: int, _: Any) -> None:
+    def stop(number: int) -> None:
         signal.signal(number, signal.SIG_IGN)
         raise Stopped(number)
 
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, stop) or signal.SIG_DFL)
-        yield
+    return _handling([signal.SIGTERM], stop)
 
 
-class Pauses:
-    """Says when to save within an epoch: on a signal, and every so many minutes. All hosts get the same answer."""
+class SaveTimer:
+    """Says when to save within an epoch: after a signal, or every `minutes`. All the hosts get the same answer."""
 
     def __init__(self, signals: list[int], minutes: float) -> None:
         self._signals, self._seconds, self._last = signals, 60 * minutes or math.inf, time.monotonic()
-        self._agreed = 0
+        self._stop_signal = 0
 
     def is_due(self, calls: int) -> bool:
-        if hosts.count > 1 and calls % _CALLS_BETWEEN_ASKING:
+        if hosts.count > 1 and calls % _CALLS_BETWEEN_POLLS:
             return False
-        return self._ask() or self._agreed > 0
+        return self._poll() or self._stop_signal > 0
 
     def saved(self) -> None:
-        """Raises Stopped if a signal has come to any host."""
+        """Restarts the timer after a save. Raises Stopped if any host has received a signal."""
         self._last = time.monotonic()
-        self._ask()
-        if self._agreed:
-            raise Stopped(self._agreed)
+        self._poll()
+        if self._stop_signal:
+            raise Stopped(self._stop_signal)
 
-    def _ask(self) -> bool:
-        signals, are_late = zip(
-            *hosts.from_each([max(self._signals, default=0), time.monotonic() - self._last > self._seconds]),
-            strict=True,
-        )
-        self._agreed = max(signals)
-        return any(are_late)
+    def _poll(self) -> bool:
+        """Polls the hosts. Notes any signal that one has received, and returns whether any host's timer has run out."""
+        is_late = time.monotonic() - self._last > self._seconds
+        answers = hosts.from_each([max(self._signals, default=0), is_late])
+        self._stop_signal = max(number for number, _ in answers)
+        return any(late for _, late in answers)

@@ -1,4 +1,4 @@
-"""Judges a config's values, before any data loads. Each message names the key, its value and what would do."""
+"""Checks a config's values before any data is loaded. Each message names the key, its value and what is allowed."""
 
 import fnmatch
 import logging
@@ -25,6 +25,7 @@ from lingtext.inference.workdir import Workdir
 
 log = logging.getLogger(__name__)
 
+# A test of one setting's value, and the words for what it allows.
 Rule = tuple[Callable[[Any], bool], str]
 
 
@@ -87,7 +88,25 @@ _RULES: dict[str, Rule] = {
 }
 
 
+# The settings that shape a model's weights, and so cannot change under `start_from`.
+_SHAPING = (
+    *("task", "text.*", "features.*", "vectors.size", "model.*"),
+    *("heads.*.head", "heads.*.hidden", "heads.*.blocks", "heads.*.costs"),
+)
+
+
 def check(settings: Settings) -> None:
+    """Raises a UserError for the first setting that cannot work, or the first source that does not exist."""
+    _check_values(settings)
+    _check_combinations(settings)
+    _check_blocks(settings)
+    outside = [source for group in outside_sources(settings).values() for source in group]
+    outside += map(Source, () if settings.start_from else settings.vectors.texts)
+    for source in [*sources(settings).values(), *outside]:
+        source.check_exists()
+
+
+def _check_values(settings: Settings) -> None:
     values = flatten(settings.to_dict())
     rules = _RULES | {"train.metric": _one_of("auto", *METRICS[settings.task])}
     for key, value in values.items():
@@ -106,6 +125,8 @@ def check(settings: Settings) -> None:
         if not name.isidentifier() or name in _SPLITS or not isinstance(given, str):
             raise UserError(f"data.more_tests.{name} must name a source, under a plain word that no other split has.")
 
+
+def _check_combinations(settings: Settings) -> None:
     if not 0 <= settings.data.fold <= settings.data.folds or (settings.data.group and settings.data.date):
         raise UserError("data.fold must be from 0 to data.folds, and only one of data.group and data.date can be set.")
     if settings.task != Task.CLASSIFICATION and settings.train.class_weights != "none":
@@ -124,22 +145,20 @@ def check(settings: Settings) -> None:
         if group not in (groups := (*settings.features, "convolution", "layers")):
             raise UserError(f"train.rates or train.freeze names {group!r}, but the groups are {', '.join(groups)}.")
 
+
+def _check_blocks(settings: Settings) -> None:
     # Whether a token block holds ids or values shows only once it is extracted, so here it may be either.
     kinds = {name: extractor.kind for name, extractor in Pipeline(settings.text, settings.features).extractors.items()}
     blocks = [Block(name, kind, 0) for name, kind in kinds.items()]
     _check_heads(settings, blocks + [Block(block.name, "ids", 0) for block in blocks if block.kind == "token"])
-    for name, own in settings.model.blocks.items():
+    for name, options in settings.model.blocks.items():
         _check_is_block(f"model.blocks.{name}", name, settings)
-        if (own.embedding and kinds[name] != "sparse") or (own.layer and kinds[name] == "token"):
+        if (options.embedding and kinds[name] != "sparse") or (options.layer and kinds[name] == "token"):
             raise UserError(f"model.blocks.{name}: only sparse blocks have an embedding, and token blocks no layer.")
-    outside = [source for its in outside_sources(settings).values() for source in its]
-    outside += map(Source, () if settings.start_from else settings.vectors.texts)
-    for source in [*sources(settings).values(), *outside]:
-        source.check_exists()
 
 
 def check_against_store(settings: Settings, store: Store) -> None:
-    """What only the data can show."""
+    """Makes the checks that need the extracted data, and warns about labels that look wrong."""
     _check_heads(settings, store.blocks)
     if settings.train.metric == "f1_pos_neg" and not {"positive", "negative"} <= set(map(str.lower, store.labels)):
         raise UserError("train.metric is f1_pos_neg, which needs the labels positive and negative. Try macro_f1.")
@@ -168,21 +187,10 @@ def _check_start(settings: Settings) -> None:
         raise UserError("pretrain.data is for a model that starts afresh, and does not go with start_from.")
     old = Workdir(settings.start_from).read(settings.plugins).settings
     before, now = flatten(old.to_dict()), flatten(settings.to_dict())
-    shaping = (
-        "task",
-        "text.*",
-        "features.*",
-        "vectors.size",
-        "model.*",
-        "heads.*.head",
-        "heads.*.hidden",
-        "heads.*.blocks",
-        "heads.*.costs",
-    )
     for key in [*now, *(key for key in before if not key.startswith("heads."))]:
         if (
             key != "model.dropout"
-            and any(fnmatch.fnmatchcase(key, each) for each in shaping)
+            and any(fnmatch.fnmatchcase(key, pattern) for pattern in _SHAPING)
             and before.get(key) != now.get(key)
         ):
             raise UserError(

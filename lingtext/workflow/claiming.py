@@ -19,9 +19,10 @@ from lingtext.training import hosts
 
 @contextlib.contextmanager
 def claimed(folder: Workdir, settings: Settings, inputs: dict[str, str], store: Store) -> Iterator[Workdir]:
-    """Keeps other processes out of the folder, and yields the one that this host is to write to.
+    """Locks the work folder, and yields the folder that this host is to write to.
 
-    Every host does the same work, so all but the first write only their checkpoints to the shared folder.
+    Every host computes the same results, so all but the first write them to a temporary folder. Only checkpoints go
+    to the shared folder from every host.
     """
     with contextlib.ExitStack() as stack:
         with hosts.together():
@@ -35,7 +36,7 @@ def claimed(folder: Workdir, settings: Settings, inputs: dict[str, str], store: 
 
 
 def _write_run(folder: Workdir, settings: Settings, inputs: dict[str, str], store: Store) -> None:
-    folder.check_free_for(settings, inputs)  # again, since building the store may have taken minutes
+    folder.check_free_for(settings, inputs)  # a second time, since building the store may have taken minutes
     if folder.pipeline.exists() and not store.pipeline().is_like(Pipeline.load(folder.pipeline)):
         raise UserError(
             f"{folder.path} cannot go on: its features were extracted again, and came out otherwise than those "

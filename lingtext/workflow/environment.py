@@ -5,19 +5,19 @@ import platform
 import re
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 from lingtext.core.parallel import cores
 from lingtext.core.version import __version__
+from lingtext.evaluation.results import Environment
 
-# Those that can move a result.
+# The packages whose version can change a result.
 _PACKAGES = (
     *("flax", "gensim", "jax", "jaxlib", "numba", "numpy", "optax", "orbax-checkpoint", "pyarrow", "regex"),
     *("scikit-learn", "scipy", "sentencepiece", "simplemma", "tokenizers", "vaderSentiment"),
 )
 
 
-def environment() -> dict[str, Any]:
+def environment() -> Environment:
     packages = {"lingtext": __version__}
     for name in _PACKAGES:
         with contextlib.suppress(metadata.PackageNotFoundError):

@@ -1,11 +1,10 @@
-"""One head as a folder of its own: no pickle, no optimizer state, and no path to the outside."""
+"""Exports one head to a self-contained folder, with no pickle, no optimizer state and no paths to other files."""
 
 import dataclasses
 import logging
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,29 +12,28 @@ import numpy as np
 
 from lingtext import config as configs
 from lingtext.core.errors import UserError
-from lingtext.core.settings import Tree
+from lingtext.core.settings import Options, Tree
 from lingtext.core.storage import digest, quantized, save_state, write_json
 from lingtext.data.tool_files import terms_of
 from lingtext.features.ngrams import NgramBag
 from lingtext.features.pipeline import Pipeline
 from lingtext.heads import HEADS, heads_of
+from lingtext.inference.ensemble_model import EnsembleModel, HeadModel
 from lingtext.inference.saved import open_head
 from lingtext.inference.workdir import FORMAT, Run, Workdir
 from lingtext.training.backend import JaxBackend
 
 log = logging.getLogger(__name__)
 
-# The options that may name a file. What was read from it is in the pipeline by now.
+# The extractors' options that may name a file. The saved pipeline already holds what was read from it.
 _FILE_OPTIONS = ("lexicons", "emoticons", "tagger", "of", "texts_of", "arpa", "texts", "source", "load", "model")
 
 
 def export(workdir: Workdir, run: Run, head: str, step: int | None, target: Path, prune: float, quantize: bool) -> None:
+    """Writes the head to `target`, which is replaced only once the export is complete."""
     if not 0 <= prune < 1:
         raise UserError(f"prune is {prune}, but must be a share from 0 to below 1.")
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        is_export = (target / "TERMS.txt").is_file() and (target / "run.json").is_file()
-        if not is_export or {path.name for path in target.iterdir()} - {"TERMS.txt", "run.json", "pipeline", "heads"}:
-            raise UserError(f"{target} holds other files. Export to a new folder, or over an earlier export.")
+    _check_target(target)
     model = open_head(workdir, run, head, JaxBackend(), step if workdir.head(head).checkpoints.is_dir() else None)
     pipeline = Pipeline.load(workdir.pipeline, [block.name for block in model.blocks])
     if prune:
@@ -43,32 +41,12 @@ def export(workdir: Workdir, run: Run, head: str, step: int | None, target: Path
     terms = {need: text for need in pipeline.annotators if (text := terms_of(need))}
     terms |= {need: "See its model card." for need in pipeline.needs if need.startswith("encoder:")}
     pipeline = _without_paths(pipeline)
-
-    settings: Tree = run.settings.to_dict() | pipeline.settings | {"start_from": "", "pretrain": {}, "distil": {}}
-    settings["plugins"] = [Path(name).name for name in run.settings.plugins]
-    settings["data"] |= {"train": "", "dev": "", "test": "", "predict": "", "more_tests": {}}
-    settings["vectors"] |= {"source": "random", "texts": []}
-    settings["model"]["blocks"] = {k: v for k, v in settings["model"]["blocks"].items() if k in pipeline.extractors}
-    settings["train"] |= {"rates": {}, "freeze": ()}
-    settings["heads"] = _heads_for(run, head, list(pipeline.extractors))
-    description = {
-        "format": FORMAT,
-        "config": configs.resolve(settings, import_plugins=False).to_dict(),
-        "inputs": {Path(name).name: run.inputs[name] for name in run.settings.plugins},
-        "labels": run.labels,
-        "blocks": [dataclasses.asdict(b) | {"width": pipeline.extractors[b.name].width} for b in model.blocks],
-    }
+    description = _describe(run, head, model, pipeline)
 
     target.absolute().parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.absolute().parent) as scratch:
         draft = Workdir(Path(scratch, "model"))
-        for name, each in {head: model, **getattr(model, "members", {})}.items():
-            state = each.state()
-            save_state(draft.head(name).model, state | {"weights": quantized(state["weights"])} if quantize else state)
-        if quantize:
-            for extractor in pipeline.extractors.values():
-                extractor.state = quantized(extractor.state)
-        pipeline.save(draft.pipeline)
+        _save(draft, head, model, pipeline, quantize)
         write_json(draft.run_file, description)
         lines = [
             f"{need.partition(':')[0]} {Path(need.partition(':')[2]).name}: {text}\n" for need, text in terms.items()
@@ -80,50 +58,94 @@ def export(workdir: Workdir, run: Run, head: str, step: int | None, target: Path
         log.warning("This model embeds %s, which may not be redistributed. See its TERMS.txt.", ", ".join(restricted))
 
 
-def _heads_for(run: Run, head: str, blocks: list[str]) -> dict[str, Any]:
-    """The config's `heads` for this one and any members, with the `blocks` that are left."""
-    heads, options = heads_of(run.settings), {}
+def _check_target(target: Path) -> None:
+    """Refuses to replace anything but an empty folder or an earlier export."""
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        is_export = (target / "TERMS.txt").is_file() and (target / "run.json").is_file()
+        if not is_export or {path.name for path in target.iterdir()} - {"TERMS.txt", "run.json", "pipeline", "heads"}:
+            raise UserError(f"{target} holds other files. Export to a new folder, or over an earlier export.")
+
+
+def _describe(run: Run, head: str, model: HeadModel, pipeline: Pipeline) -> Tree:
+    """Returns the export's run.json, whose config names no data and no other head."""
+    settings: Tree = run.settings.to_dict() | pipeline.settings | {"start_from": "", "pretrain": {}, "distil": {}}
+    settings["plugins"] = [Path(name).name for name in run.settings.plugins]
+    settings["data"] |= {"train": "", "dev": "", "test": "", "predict": "", "more_tests": {}}
+    settings["vectors"] |= {"source": "random", "texts": []}
+    settings["model"]["blocks"] = {k: v for k, v in settings["model"]["blocks"].items() if k in pipeline.extractors}
+    settings["train"] |= {"rates": {}, "freeze": ()}
+    settings["heads"] = _heads_for(run, head, list(pipeline.extractors))
+    return {
+        "format": FORMAT,
+        "config": configs.resolve(settings, import_plugins=False).to_dict(),
+        "inputs": {Path(name).name: run.inputs[name] for name in run.settings.plugins},
+        "labels": run.labels,
+        "blocks": [dataclasses.asdict(b) | {"width": pipeline.extractors[b.name].width} for b in model.blocks],
+    }
+
+
+def _save(draft: Workdir, head: str, model: HeadModel, pipeline: Pipeline, quantize: bool) -> None:
+    members = model.members if isinstance(model, EnsembleModel) else {}
+    for name, part in {head: model, **members}.items():
+        state = part.state()
+        save_state(draft.head(name).model, state | {"weights": quantized(state["weights"])} if quantize else state)
+    if quantize:
+        for extractor in pipeline.extractors.values():
+            extractor.state = quantized(extractor.state)
+    pipeline.save(draft.pipeline)
+
+
+def _heads_for(run: Run, head: str, blocks: list[str]) -> dict[str, Options]:
+    """Returns the config's `heads` group for this head and any members. They name only the exported `blocks`."""
+    heads = heads_of(run.settings)
+    group: dict[str, Options] = {}
     for name in (head, *getattr(heads[head], "members", ())):
-        own = dataclasses.asdict(heads[name]) | {"head": HEADS.name_of(type(heads[name]))}
-        own["blocks"] = [block for block in own["blocks"] if block in blocks]
-        options[name] = own | ({"joblib": ""} if "joblib" in own else {})
-    return options
+        options = dataclasses.asdict(heads[name]) | {"head": HEADS.name_of(type(heads[name]))}
+        options["blocks"] = [block for block in options["blocks"] if block in blocks]
+        group[name] = options | ({"joblib": ""} if "joblib" in options else {})
+    return group
 
 
-def _prune(model: Any, pipeline: Pipeline, share: float) -> None:
+def _prune(model: HeadModel, pipeline: Pipeline, share: float) -> None:
     """Drops the n-grams that move the outputs least."""
-    if len(wirings := model.wirings()) > 1:
+    forward_passes = model.forward_passes()
+    if isinstance(model, EnsembleModel):
         raise UserError("An ensemble cannot be pruned. Export one of its members with --head, or leave out --prune.")
     bags = {name: e for name, e in pipeline.extractors.items() if isinstance(e, NgramBag) and "names" in e.state}
-    if not (wirings and bags):
+    if not (forward_passes and bags):
         raise UserError("Pruning drops n-grams from a vocabulary, and this model has none to drop.")
-    for inlet in (inlet for inlet in wirings[0].inlets if inlet.block.name in bags):
-        bag, sizes = bags[inlet.block.name], np.zeros(inlet.block.width)
-        sizes[slice(None) if inlet.kept is None else inlet.kept] = np.linalg.norm(inlet.kernels[0], axis=1)
-        # A column's values grow with its IDF, and the share of texts that have it is about e to the minus that.
+    for block_input in (
+        block_input for block_input in forward_passes[0].block_inputs if block_input.block.name in bags
+    ):
+        bag, sizes = bags[block_input.block.name], np.zeros(block_input.block.width)
+        sizes[slice(None) if block_input.kept is None else block_input.kept] = np.linalg.norm(
+            block_input.kernels[0], axis=1
+        )
+        # A column's values grow with its IDF, and about exp(-IDF) of the texts have it.
         idf = bag.state.get("idf", 1)
-        worth = sizes * inlet.scaling["scale"] * idf * np.exp(-idf / 2)
-        columns = np.sort(np.argsort(-worth, kind="stable")[: max(1, round(len(worth) * (1 - share)))])
+        importance = sizes * block_input.scaling["scale"] * idf * np.exp(-idf / 2)
+        columns = np.sort(np.argsort(-importance, kind="stable")[: max(1, round(len(importance) * (1 - share)))])
         bag.keep_columns(columns)
-        model.keep_columns(inlet.block.name, columns)
+        model.keep_columns(block_input.block.name, columns)
 
 
 def _without_paths(pipeline: Pipeline) -> Pipeline:
-    def plain(value: Any) -> Any:
-        if not isinstance(value, str):
-            return [plain(item) for item in value]
-        name = re.sub(r"^((?:\w\w+:)*).*[/\\]", r"\1", value)
-        return (
-            value if name == value else f"{name}#{digest(value.rpartition(':')[2])[:4]}"
-        )  # two files may share a name
+    """Returns a copy of the pipeline in which each path is replaced by its file name and a short digest."""
 
-    def options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    def without_path(value: Any) -> Any:
+        if not isinstance(value, str):
+            return [without_path(item) for item in value]
+        name = re.sub(r"^((?:\w\w+:)*).*[/\\]", r"\1", value)
+        # The digest tells apart two files with the same name.
+        return value if name == value else f"{name}#{digest(value.rpartition(':')[2])[:4]}"
+
+    def options(name: str, given: Options) -> Options:
         extractor = pipeline.extractors[name]
         ours = type(extractor).__module__.startswith("lingtext.")
         files = [key for key, value in given.items() if (key in _FILE_OPTIONS if ours else value in extractor.files())]
-        return {**given, **{key: plain(given[key]) for key in files}}
+        return {**given, **{key: without_path(given[key]) for key in files}}
 
-    text = dataclasses.replace(pipeline.text, sentencepiece_model=plain(pipeline.text.sentencepiece_model))
+    text = dataclasses.replace(pipeline.text, sentencepiece_model=without_path(pipeline.text.sentencepiece_model))
     renamed = Pipeline(text, {name: options(name, given) for name, given in pipeline.settings["features"].items()})
     renamed.tokenizer.state = pipeline.tokenizer.state
     for name, extractor in renamed.extractors.items():

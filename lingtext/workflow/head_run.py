@@ -3,13 +3,13 @@
 import dataclasses
 import shutil
 import time
-from typing import Any
 
 import numpy as np
 
 from lingtext.core.settings import Settings
 from lingtext.core.storage import read_json, save_state, write_json
 from lingtext.evaluation.metrics import metric_of, score_outputs, score_with_intervals
+from lingtext.evaluation.results import HeadResults, best_epoch
 from lingtext.extraction.dataset import Dataset
 from lingtext.extraction.store import Store
 from lingtext.heads import Ensemble, Head, MatrixHead, NetworkHead
@@ -20,7 +20,7 @@ from lingtext.inference.workdir import HeadFolder
 from lingtext.report.analysis import analyse
 from lingtext.training.backend import JaxBackend
 from lingtext.training.clock import Clock
-from lingtext.training.continuing import Start
+from lingtext.training.continuing import WarmStart
 from lingtext.training.ensembles import fit_mix
 from lingtext.training.matrices import MatrixFitter
 
@@ -33,31 +33,31 @@ def reported_split(data: Dataset) -> str | None:
 
 
 def train_head(
-    settings: Settings, name: str, head: Head, store: Store, place: HeadFolder, clock: Clock
-) -> dict[str, Any]:
+    settings: Settings, name: str, head: Head, store: Store, folder: HeadFolder, clock: Clock
+) -> HeadResults:
     """Returns the head's results, and leaves its model and its outputs for each held-out split in its folder."""
-    if isinstance(head, MatrixHead) and place.results_file.exists():
-        return read_json(place.results_file)
-    place.predictions.mkdir(parents=True, exist_ok=True)
-    run = _HeadRun(dataclasses.replace(settings, seed=settings.seed + head.seed_offset), store, place, clock)
+    if isinstance(head, MatrixHead) and folder.results_file.exists():
+        return read_json(folder.results_file)
+    folder.predictions.mkdir(parents=True, exist_ok=True)
+    run = _HeadRun(dataclasses.replace(settings, seed=settings.seed + head.seed_offset), store, folder, clock)
     if isinstance(head, Ensemble):
         run.mix_members(head)
     else:
         run.train(name, head)
-    write_json(place.results_file, run.results)
-    return read_json(place.results_file)
+    write_json(folder.results_file, run.results)
+    return read_json(folder.results_file)
 
 
 class _HeadRun:
     """The steps of one head's training. Each adds what it finds to `results`."""
 
-    def __init__(self, settings: Settings, store: Store, place: HeadFolder, clock: Clock) -> None:
-        self.settings, self.store, self.place, self.clock = settings, store, place, clock
-        self.results: dict[str, Any] = {"splits": {}}
+    def __init__(self, settings: Settings, store: Store, folder: HeadFolder, clock: Clock) -> None:
+        self.settings, self.store, self.folder, self.clock = settings, store, folder, clock
+        self.results: HeadResults = {"splits": {}}
         self._started = time.perf_counter()
 
     def train(self, name: str, head: Head) -> None:
-        start = Start.of(self.settings, name, self.store, JaxBackend()) if self.settings.start_from else None
+        start = WarmStart.of(self.settings, name, self.store, JaxBackend()) if self.settings.start_from else None
         ranking = self._rank_columns(head) if head.rank else None
         model: FlaxModel | MatrixModel
         if isinstance(head, NetworkHead):
@@ -74,57 +74,58 @@ class _HeadRun:
         """Works from the outputs that the members have left in their folders, so that none of them runs again."""
 
         def outputs_on(split: str) -> dict[str, np.ndarray]:
-            return {name: np.load(self.place.beside(name).predictions / f"{split}.npy") for name in head.heads}
+            return {name: np.load(self.folder.sibling(name).predictions / f"{split}.npy") for name in head.heads}
 
         mix = fit_mix(self.settings, head, self.store, outputs_on("dev") if "dev" in self.store.splits else {})
         for split in (split for split in self.store.splits if split != "train"):
             self._keep_outputs(split, mix(outputs_on(split)))
-        save_state(self.place.model, mix.state())
-        members = [read_json(self.place.beside(name).results_file) for name in head.heads]
+        save_state(self.folder.model, mix.state())
+        members = [read_json(self.folder.sibling(name).results_file) for name in head.heads]
         self.results |= {
             "chosen": mix.weights,
             "devices": members[0]["devices"],
-            "examples_per_second": 1 / sum(1 / each["examples_per_second"] for each in members),
-            "seconds": {"total": sum(each["seconds"]["total"] for each in members)},
+            "examples_per_second": 1 / sum(1 / member["examples_per_second"] for member in members),
+            "seconds": {"total": sum(member["seconds"]["total"] for member in members)},
         }
 
     def _rank_columns(self, head: Head) -> Ranking:
         with self.clock("rank"):
             blocks = head.blocks_among(self.store.blocks, self.settings.model)
-            ranking = rank_columns(self.store.splits["train"], blocks, head.rank, self.settings.seed)
+            ranking = rank_columns(
+                self.store.splits["train"], blocks, self.settings.task, head.rank, self.settings.seed
+            )
         self.results["ranking"] = list(zip(ranking.columns.tolist(), ranking.scores.tolist(), strict=True))
         return ranking
 
-    def _train_network(self, head: NetworkHead, ranking: Ranking | None, start: Start | None) -> FlaxModel:
+    def _train_network(self, head: NetworkHead, ranking: Ranking | None, start: WarmStart | None) -> FlaxModel:
         # JAX, Flax and Orbax take seconds to import, which a refusal or a matrix head should not wait for.
-        from lingtext.training.checkpoints import best_epoch
         from lingtext.training.loop import Loop
         from lingtext.training.pretraining import pretrain
 
-        settings, store, place, clock = self.settings, self.store, self.place, self.clock
+        settings, store, folder, clock = self.settings, self.store, self.folder, self.clock
         if store.pretraining:
-            start, self.results["pretraining"] = pretrain(settings, head, store, place, clock, ranking)
+            start, self.results["pretraining"] = pretrain(settings, head, store, folder, clock, ranking)
         loop = Loop(settings, head, store, clock, ranking, across_hosts=True)
         if start:
             loop.start_from(start)
-        shutil.rmtree(place.model, ignore_errors=True)  # from before the epoch limit was raised
-        model, history = loop.fit(place, JaxBackend())
+        shutil.rmtree(folder.model, ignore_errors=True)  # an earlier run with a lower epoch limit may have left one
+        model, history = loop.fit(folder, JaxBackend())
         with clock("checkpoint"):
-            save_state(place.model, model.state())
+            save_state(folder.model, model.state())
         if "dev" in store.splits:
             self._evaluate(model, "dev", loop.best_on_dev)
         best = best_epoch(history)
         self.results |= {
             "best": {"epoch": best["epoch"], "step": best["step"], "metric": metric_of(settings)},
-            "chosen": head.candidates[model.reading.candidate],
-            "examples_per_second": loop.schedule.examples * len(history) / sum(each["seconds"] for each in history),
+            "chosen": head.candidates[model.calibration.candidate],
+            "examples_per_second": loop.schedule.examples * len(history) / sum(record["seconds"] for record in history),
             "devices": loop.devices.describe(),
             "seconds_for_input": loop.seconds_for_input,
             "history": history,
         }
         return model
 
-    def _fit_matrix_head(self, head: MatrixHead, ranking: Ranking | None, start: Start | None) -> MatrixModel:
+    def _fit_matrix_head(self, head: MatrixHead, ranking: Ranking | None, start: WarmStart | None) -> MatrixModel:
         with self.clock("train"):
             fitter = MatrixFitter(self.settings, head, self.store, ranking, start)
             model = fitter.fit()
@@ -139,7 +140,7 @@ class _HeadRun:
                     fitter.refit()
         self.results |= {"chosen": head.chosen, "examples_per_second": speed, "devices": "the CPU"}
         if head.can_be_saved:
-            save_state(self.place.model, model.state())
+            save_state(self.folder.model, model.state())
         return model
 
     def _learning_curve(self, head: MatrixHead) -> list[list[float]]:
@@ -151,7 +152,9 @@ class _HeadRun:
         for rows in (size for size in (most // 4, most) if size >= 10):
             part = Dataset(data.blocks, data.labels, {"train": train.take(ranks < rows)})
             outputs = MatrixFitter(self.settings, dataclasses.replace(head), part).fit().outputs(dev)
-            curve.append([rows, score_outputs(dev.labels, outputs, data.labels_of("dev"))[metric] or 0.0])
+            curve.append(
+                [rows, score_outputs(dev.labels, outputs, data.labels_of("dev"), self.settings.task)[metric] or 0.0]
+            )
         return [*curve, [len(train.labels), self.results["splits"]["dev"][metric] or 0.0]]
 
     def _evaluate(self, model: FlaxModel | MatrixModel, split: str, outputs: np.ndarray | None = None) -> None:
@@ -160,16 +163,24 @@ class _HeadRun:
             outputs = model.outputs(self.store.splits[split]) if outputs is None else outputs
         with self.clock("report"):
             self._keep_outputs(split, outputs)
-            if self.settings.log.report and split == reported_split(self.store) and (wirings := model.wirings()):
+            if (
+                self.settings.log.report
+                and split == reported_split(self.store)
+                and (forward_passes := model.forward_passes())
+            ):
                 labels, metric = self.store.labels_of(split), metric_of(self.settings)
 
                 def score(gold: np.ndarray, outputs: np.ndarray) -> float | None:
-                    return score_outputs(gold, outputs, labels)[metric]
+                    return score_outputs(gold, outputs, labels, self.settings.task)[metric]
 
-                write_json(self.place.analysis_file, analyse(wirings[0], self.store, split, self.settings.task, score))
+                write_json(
+                    self.folder.analysis_file, analyse(forward_passes[0], self.store, split, self.settings.task, score)
+                )
 
     def _keep_outputs(self, split: str, outputs: np.ndarray) -> None:
-        np.save(self.place.predictions / f"{split}.npy", outputs)
+        np.save(self.folder.predictions / f"{split}.npy", outputs)
         if split != "predict":
             gold = self.store.splits[split].labels
-            self.results["splits"][split] = score_with_intervals(gold, outputs, self.store.labels_of(split))
+            self.results["splits"][split] = score_with_intervals(
+                gold, outputs, self.store.labels_of(split), self.settings.task
+            )

@@ -6,7 +6,6 @@ import statistics
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -17,7 +16,8 @@ from lingtext.core.settings import HostsSettings, Settings, Task
 from lingtext.core.storage import digest, read_json, write_json
 from lingtext.data import survey
 from lingtext.data.splits import sources
-from lingtext.evaluation.metrics import METRICS, merit, metric_of
+from lingtext.evaluation.metrics import METRICS, Metric, higher_is_better, metric_of
+from lingtext.evaluation.results import FoldScores, HeadResults, RunResults, SplitInfo
 from lingtext.extraction.store import Store, input_digests, open_store
 from lingtext.heads import Ensemble, heads_of
 from lingtext.inference.workdir import Workdir
@@ -35,7 +35,17 @@ log = logging.getLogger(__name__)
 
 
 def prepare(config: ConfigDict | Settings) -> Store:
-    """Downloads and extracts all that training will read."""
+    """Downloads and extracts all that training will read, and trains any teacher.
+
+    Args:
+        config: A config, such as `lingtext.config.load` returns.
+
+    Returns:
+        The extracted features of every split. They stay in the cache, where training finds them.
+
+    Raises:
+        UserError: The config or the data cannot be used.
+    """
     settings = ready(config)
     return open_store(settings, input_digests(settings), JaxBackend(settings.task))
 
@@ -50,11 +60,20 @@ def ready(config: ConfigDict | Settings) -> Settings:
 
 def train_and_evaluate(
     config: ConfigDict | Settings, workdir: str | Path, store_folder: Path | None = None, dev_only: bool = False
-) -> dict[str, Any]:
-    """Trains or resumes each head, scores it on every held-out split, and returns what results.json holds.
+) -> RunResults:
+    """Trains or resumes each head, scores it on every held-out split, and saves it.
 
-    With a `store_folder`, the features are extracted there and not into the cache.
-    `dev_only` is for a sweep: no test scores, cross-validation or report.
+    Args:
+        config: A config, such as `lingtext.config.load` returns.
+        workdir: The run's folder. If it holds the same run already, that run is resumed or its results are returned.
+        store_folder: A folder to extract the features into, instead of the cache.
+        dev_only: Skips the test scores, cross-validation and the report, as a sweep's trials do.
+
+    Returns:
+        A dict of what results.json holds.
+
+    Raises:
+        UserError: The config or the data cannot be used, the folder holds another run, or training diverges.
     """
     started, clock, folder = time.perf_counter(), Clock(), Workdir(workdir)
     teacher = config.distil.teacher  # as it was named, since `ready` replaces a config with its trained folder
@@ -91,7 +110,7 @@ def _join_hosts(settings: Settings, folder: Workdir) -> Settings:
     return dataclasses.replace(settings, hosts=HostsSettings())
 
 
-def _inspect_folder(settings: Settings, folder: Workdir) -> tuple[dict[str, str], dict[str, Any] | None]:
+def _inspect_folder(settings: Settings, folder: Workdir) -> tuple[dict[str, str], RunResults | None]:
     """Refuses a folder that holds another run. Returns the digests of the inputs, and any finished results."""
     with hosts.together():
         inputs = input_digests(settings)
@@ -111,7 +130,7 @@ def _extract(settings: Settings, inputs: dict[str, str], store_folder: Path | No
     return store
 
 
-def _train_heads(settings: Settings, store: Store, folder: Workdir, clock: Clock) -> dict[str, dict[str, Any]]:
+def _train_heads(settings: Settings, store: Store, folder: Workdir, clock: Clock) -> dict[str, HeadResults]:
     heads, by_head = heads_of(settings), {}
     for name, head in heads.items():
         if len(heads) > 1:
@@ -122,15 +141,18 @@ def _train_heads(settings: Settings, store: Store, folder: Workdir, clock: Clock
 
 
 def _summarise(
-    settings: Settings, by_head: dict[str, dict[str, Any]], store: Store, inputs: Mapping[str, str]
-) -> dict[str, Any]:
+    settings: Settings, by_head: dict[str, HeadResults], store: Store, inputs: Mapping[str, str]
+) -> RunResults:
     """Returns the run's results: those of its best head, with every head's and a description of the data."""
-    best, named, data = _best_head(settings, by_head), sources(settings), {}
+    best, named = _best_head(settings, by_head), sources(settings)
+    data: dict[str, SplitInfo] = {}
     for split, features in store.splits.items():
         origin = split if split in named else "train"  # a split without a source was drawn from train
         data[split] = {"rows": len(features.labels), "digest": inputs[origin], "sample": named[origin].is_sample}
-        data[split] |= {"texts": store.text_digests[split]} if split != "train" else {}
-    return by_head[best] | {
+        if split != "train":
+            data[split]["texts"] = store.text_digests[split]
+    return {
+        **by_head[best],
         "head": best,
         "metric": metric_of(settings),
         "data": data,
@@ -140,7 +162,7 @@ def _summarise(
     }
 
 
-def _best_head(settings: Settings, by_head: dict[str, dict[str, Any]]) -> str:
+def _best_head(settings: Settings, by_head: dict[str, HeadResults]) -> str:
     """Returns the best on dev among the heads that the config names and that can be loaded, or else the first."""
     heads = heads_of(settings)
     seeds = {name for head in heads.values() if isinstance(head, Ensemble) for name in head.further_seeds}
@@ -148,33 +170,38 @@ def _best_head(settings: Settings, by_head: dict[str, dict[str, Any]]) -> str:
     candidates = [name for name in named if getattr(heads[name], "can_be_saved", True)] or named
     if "dev" not in by_head[candidates[0]]["splits"]:
         return candidates[0]
-    return max(candidates, key=lambda name: merit(by_head[name]["splits"]["dev"], metric_of(settings)))
+    metric = metric_of(settings)
+    return max(candidates, key=lambda name: higher_is_better(by_head[name]["splits"]["dev"][metric], metric))
 
 
-def _cross_validate(settings: Settings, teacher: str, folder: Workdir) -> dict[str, Any]:
-    """Each fold is a whole run of its own, so that its features and any teacher are fitted without its test rows."""
+def _cross_validate(settings: Settings, teacher: str, folder: Workdir) -> dict[Metric, FoldScores]:
+    """Runs each fold as a separate run, so that its features and any teacher are fitted without its test rows."""
     scores = []
     for fold in range(1, settings.data.folds + 1):
         data = {"data.fold": fold, "data.test": "", "data.more_tests": {}, "data.predict": ""}
-        own = settings_of(settings, data | {"distil.teacher": teacher, "log.report": False, "log.tensorboard": False})
-        scores.append(train_and_evaluate(own, folder.shared / "folds" / str(fold))["splits"]["test"])
-    by_metric = {metric: [each[metric] for each in scores] for metric in METRICS[settings.task]}
+        of_fold = settings_of(
+            settings, data | {"distil.teacher": teacher, "log.report": False, "log.tensorboard": False}
+        )
+        scores.append(train_and_evaluate(of_fold, folder.shared / "folds" / str(fold))["splits"]["test"])
+    by_metric = {
+        metric: [value for fold in scores if (value := fold[metric]) is not None] for metric in METRICS[settings.task]
+    }
     return {
         metric: {"mean": statistics.mean(values), "deviation": statistics.stdev(values), "folds": values}
         for metric, values in by_metric.items()
-        if None not in values
+        if len(values) == len(scores)
     }
 
 
-def _report(settings: Settings, results: dict[str, Any], store: Store, folder: Workdir) -> None:
-    place, split = folder.head(results["head"]), reported_split(store)
-    outputs = np.load(place.predictions / f"{split}.npy") if split else None
-    analysis = read_json(place.analysis_file) if place.analysis_file.exists() else None
+def _report(settings: Settings, results: RunResults, store: Store, folder: Workdir) -> None:
+    head, split = folder.head(results["head"]), reported_split(store)
+    outputs = np.load(head.predictions / f"{split}.npy") if split else None
+    analysis = read_json(head.analysis_file) if head.analysis_file.exists() else None
     write_report(folder.report, settings, results, store, split, outputs, analysis)
 
 
-def _warn_if_no_better_than_majority(task: Task, results: dict[str, Any]) -> None:
+def _warn_if_no_better_than_majority(task: Task, results: RunResults) -> None:
     if task == Task.CLASSIFICATION and (dev := results["splits"].get("dev")):
-        majority = max(each["examples"] for each in dev["classes"].values()) / dev["examples"]
-        if dev["accuracy"] <= majority:
+        majority = max(scores["examples"] for scores in dev["classes"].values()) / dev["examples"]
+        if (dev["accuracy"] or 0) <= majority:
             log.warning("On dev, this model is no more accurate than always giving the majority class.")

@@ -14,22 +14,22 @@ log = logging.getLogger(__name__)
 
 
 def with_teacher(settings: Settings, train: Callable[[Settings, str], object]) -> Settings:
-    """With `distil.teacher` as a folder. One that is a config first learns from this run's data, once."""
+    """Returns the settings with `distil.teacher` as a folder. A config that it names is first trained on this data."""
     name = settings.distil.teacher
     if not name or Path(name).is_dir():
         return settings
     if settings.hosts.count > 1:
         raise UserError("With several hosts, distil.teacher must be the folder of a model that is already trained.")
     with naming("distil.teacher is not a folder"):
-        own = configs.load(name).to_dict()
-    if own["distil"]["teacher"]:
+        tree = configs.load(name).to_dict()
+    if tree["distil"]["teacher"]:
         raise UserError(f"The teacher {name} has a teacher of its own. Train it first, and give its folder.")
     data = settings.data.to_dict() | {"predict": "", "folds": settings.data.folds if settings.data.fold else 0}
-    teacher = configs.settings_of(own | {"data": data, "task": settings.task, "limits": settings.limits.to_dict()})
+    teacher = configs.settings_of(tree | {"data": data, "task": settings.task, "limits": settings.limits.to_dict()})
     log.info("The teacher: %s", name)
     folder = configs.default_workdir(name, teacher)
     if not Workdir(folder).results_file.exists():
-        fetch_inputs(settings)  # a file that only the student needs must not be missed after hours of teaching
+        fetch_inputs(settings)  # so that a missing file of the student's shows before the teacher's training
     train(teacher, folder)
     log.info("The student.")
     return configs.settings_of(settings, {"distil.teacher": str(Path(folder).absolute())})

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import softmax
 
 from lingtext import config as configs
-from lingtext.evaluation.calibration import Reading
+from lingtext.evaluation.calibration import Calibration
 from lingtext.evaluation.metrics import score_outputs
 
 
@@ -17,20 +17,22 @@ def drawn(rows=5000, prior=(0, 0, 0)):
 @pytest.mark.parametrize("factor", [0.01, 1, 30])
 def test_calibration_undoes_a_wrong_temperature(factor):
     logits, gold = drawn()
-    reading = Reading().fitted(logits * factor, gold, "abc", configs.settings_of({}))
-    assert reading.scale * factor == pytest.approx(1, abs=0.05)
+    calibration = Calibration().fitted(logits * factor, gold, "abc", configs.settings_of({}))
+    assert calibration.scale * factor == pytest.approx(1, abs=0.05)
 
 
 def test_a_small_dev_set_without_mistakes_leaves_some_doubt():
     logits, gold = np.float32([[1, 0], [0, 1]] * 3), np.array([0, 1] * 3)
-    reading = Reading().fitted(logits, gold, "ab", configs.settings_of({}))
-    assert softmax(reading(logits)[0])[0] == pytest.approx(7 / 8, abs=0.005)
+    calibration = Calibration().fitted(logits, gold, "ab", configs.settings_of({}))
+    assert softmax(calibration(logits)[0])[0] == pytest.approx(7 / 8, abs=0.005)
 
 
 def test_offsets_favour_a_rare_class_when_the_metric_does():
     logits, gold = drawn(prior=(-1.5, 0, 0))
     config = configs.settings_of({"train": {"tune_offsets": True, "metric": "macro_recall"}})
-    reading = Reading().fitted(logits, gold, "abc", config)
-    assert reading.shift[0] > max(reading.shift[1:]) + 0.7
-    before, after = (score_outputs(gold, each, "abc")["macro_recall"] for each in (logits, reading(logits)))
+    calibration = Calibration().fitted(logits, gold, "abc", config)
+    assert calibration.shift[0] > max(calibration.shift[1:]) + 0.7
+    before, after = (
+        score_outputs(gold, each, "abc", config.task)["macro_recall"] for each in (logits, calibration(logits))
+    )
     assert after > before + 0.03

@@ -10,6 +10,7 @@ from sklearn.svm import LinearSVC
 import lingtext
 from lingtext import UserError
 from lingtext import config as configs
+from lingtext.core.settings import Task
 from lingtext.data.sources import Source
 from lingtext.heads import HEADS, Examples, solver
 from lingtext.heads.ranking import mutual_information
@@ -177,7 +178,7 @@ def test_sparse_mutual_information_is_scikit_learns_on_presence():
     random = np.random.default_rng(0)
     matrix, labels = sparse.random_array((200, 9), density=0.3, format="csr", rng=random), random.integers(3, size=200)
     expected = mutual_info_classif(matrix.toarray() != 0, labels, discrete_features=True)
-    np.testing.assert_allclose(mutual_information(matrix, labels), expected, atol=1e-12)
+    np.testing.assert_allclose(mutual_information(matrix, labels, Task.CLASSIFICATION), expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("head", ["liblinear", "softmax"])
@@ -223,3 +224,11 @@ def test_scikit_learns_mlp_fits_values(write, tmp_path):
     train_and_evaluate(config_of({"scikit_mlp": {}}, {"train": str(path)}, task="regression"), tmp_path / "run")
     gold, tin = lingtext.load(tmp_path / "run").predict(["gold", "tin"])
     assert gold > 0.5 and tin < -0.5
+
+
+@pytest.mark.parametrize(
+    ("classes", "labels", "task"),
+    [(2, np.arange(2), Task.CLASSIFICATION), (2, np.eye(2), Task.MULTILABEL), (0, np.ones(2), Task.REGRESSION)],
+)
+def test_a_plug_in_may_build_examples_without_naming_the_task(classes, labels, task):
+    assert Examples({"x": np.eye(2)}, classes, labels, np.ones(2)).task == task

@@ -50,7 +50,7 @@ def test_contributions_add_up_to_the_models_own_logit_less_the_baseline(models, 
 
 def test_a_deep_networks_contributions_are_its_integrated_gradients(models, monkeypatch):
     coarse = models["deep"].explain(TEXTS[0]).words
-    monkeypatch.setattr(forward, "_STRETCHES", 2000)
+    monkeypatch.setattr(forward, "_SEGMENTS", 2000)
     fine = [word.contribution for word in models["deep"].explain(TEXTS[0]).words]
     assert [word.contribution for word in coarse] == pytest.approx(fine, abs=0.01 * np.abs(fine).max())
 

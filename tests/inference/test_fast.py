@@ -58,7 +58,7 @@ def test_prediction_equals_the_trained_network_and_its_explanation(name, has_sho
 def test_a_text_of_a_new_length_compiles_nothing(trained):
     model = lingtext.load(trained)
     texts, compiled = ["I love it " * times for times in (1, 30, 400)], model._model.compiled
-    expected = model._model.reading(compiled(model._extract([texts, texts])[1].only(model._model.blocks)))
+    expected = model._model.calibration(compiled(model._extract([texts, texts])[1].only(model._model.blocks)))
     model._model.compiled = None
     np.testing.assert_allclose([model.outputs([(text, "")])[0] for text in texts], expected, rtol=1e-4, atol=1e-4)
 

@@ -23,13 +23,23 @@ MIXED = {
 
 # Sends itself SIGTERM in the middle of the second epoch.
 PRE_EMPTED = """import os, signal
-from lingtext.data.batches import Schedule
+from lingtext.extraction.batches import Schedule
 batches = Schedule.batches
 def interrupted(self, epoch, call):
     if (epoch, call) == (1, 4):
         os.kill(os.getpid(), signal.SIGTERM)
     return batches(self, epoch, call)
 Schedule.batches = interrupted
+"""
+
+
+# Gloo listens on the address of the host's name, and JAX has no public setting for that. Tests stay on loopback.
+ON_LOOPBACK = """from jax._src import distributed, xla_bridge
+from jax._src.lib import _jax
+def cpu_client():
+    collectives = _jax.make_gloo_tcp_collectives(distributed.global_state.client, hostname="127.0.0.1")
+    return xla_bridge.make_cpu_client(collectives)
+xla_bridge.register_backend_factory("cpu", cpu_client, priority=0)
 """
 
 
@@ -40,7 +50,7 @@ def two_hosts(flags, second_flags=(), second_code=""):
     run = "from lingtext.main import main; main()"
     processes = [
         subprocess.Popen(
-            [sys.executable, "-c", code + run, *flags, *job, *more, f"--host_index={index}"],
+            [sys.executable, "-c", ON_LOOPBACK + code + run, *flags, *job, *more, f"--host_index={index}"],
             env=os.environ | {"JAX_NUM_CPU_DEVICES": "2"},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

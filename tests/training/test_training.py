@@ -1,5 +1,7 @@
 import json
 import shutil
+import signal
+import warnings
 
 import jax
 import numpy as np
@@ -8,6 +10,7 @@ from filelock import FileLock
 
 import lingtext
 from lingtext import UserError
+from lingtext.core.cache import cache_dir
 from lingtext.training import loop
 from lingtext.training.checkpoints import Checkpoints
 from lingtext.workflow.run import train_and_evaluate
@@ -110,14 +113,14 @@ def test_a_folder_in_use_is_refused(small, tmp_path):
 
 def test_divergence_is_named_and_the_last_good_checkpoint_survives(trained, small, tmp_path, monkeypatch):
     folder = shutil.copytree(trained, tmp_path / "run")
-    latest = loop.latest_sound
+    latest = loop.latest_readable
 
     def with_a_wild_rate(*arguments):
         progress = latest(*arguments)
         progress.state["objective"]["rates"]["rate"] = np.float32(1e30)
         return progress
 
-    monkeypatch.setattr(loop, "latest_sound", with_a_wild_rate)
+    monkeypatch.setattr(loop, "latest_readable", with_a_wild_rate)
     with pytest.raises(UserError, match="diverged at step 50.*learning_rate lower"):
         train_and_evaluate(small({"train.max_epochs": 5}), folder)
     np.testing.assert_equal(latest_weights(folder), latest_weights(trained))
@@ -180,3 +183,20 @@ def test_a_flag_writes_a_profiler_trace(cli, small_flags, tmp_path):
     assert cli(*small_flags, "--config.train.max_epochs=1", "--profile", f"--workdir={tmp_path}")[0] == 0
     (trace,) = tmp_path.glob("tensorboard/softmax/plugins/profile/*/*.xplane.pb")
     assert b"_steps" in trace.read_bytes()
+
+
+def test_training_and_predicting_leave_the_process_as_they_found_it(small, tmp_path):
+    def process_state():
+        handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+        return (
+            handlers,
+            warnings.showwarning,
+            {key: value for key, value in jax.config.values.items() if "cache" in key},
+        )
+
+    before = process_state()
+    train_and_evaluate(small({"train.max_epochs": 1}), tmp_path)
+    lingtext.load(tmp_path).predict(["a good day"] * 600)  # enough for the compiled pass
+    assert process_state() == before
+    assert jax.config.values["jax_compilation_cache_dir"] is None
+    assert list((cache_dir() / "compiled").iterdir())

@@ -78,7 +78,11 @@ def test_a_damaged_store_is_built_again(small, caplog, damage):
 
 
 def test_a_compiled_step_that_was_cut_short_is_compiled_again(tmp_path):
-    code = "import jax, lingtext.training.devices as d; d.cache_compilations(); print(jax.jit(lambda x: x + 1)(1))"
+    code = """import jax
+from lingtext.training.compilation_cache import compilation_cache
+with compilation_cache():
+    print(jax.jit(lambda x: x + 1)(1))
+"""
 
     def run():
         environment = os.environ | {"LINGTEXT_CACHE_DIR": str(tmp_path)}

@@ -1,0 +1,83 @@
+"""The types of a run's results. They are plain dicts at run time, and results.json holds them as they are."""
+
+from typing import TypedDict
+
+from lingtext.core.storage import State
+from lingtext.evaluation.metrics import Metric, Scores
+
+
+class EpochRecord(TypedDict):
+    """One finished epoch of a Flax head."""
+
+    epoch: int  # from 1
+    step: int
+    loss: float  # the mean over the epoch's steps
+    dev: dict[Metric, float | None]  # empty without a dev set
+    best: bool  # whether it beat all the earlier epochs
+    seconds: float
+    reading: State  # the fields of its Calibration
+
+
+History = list[EpochRecord]
+
+
+def best_epoch(history: History) -> EpochRecord:
+    return [record for record in history if record["best"]][-1]
+
+
+class BestEpoch(TypedDict):
+    epoch: int
+    step: int
+    metric: Metric
+
+
+class HeadResults(TypedDict, total=False):
+    """What training one head gave. The first five keys are always there."""
+
+    splits: dict[str, Scores]  # for each held-out split that has labels
+    chosen: State  # the hyperparameters that a search selected, or an ensemble's weights
+    devices: str
+    examples_per_second: float
+    seconds: dict[str, float]  # by activity, and the "total"
+    ranking: list[tuple[int, float]]  # with `rank`: each kept column and its mutual information
+    learning_curve: list[list[float]]  # for a quick matrix head: pairs of training rows and dev score
+    # The rest are for Flax heads.
+    best: BestEpoch
+    history: History
+    pretraining: History
+    seconds_for_input: float
+
+
+class SplitInfo(TypedDict, total=False):
+    rows: int
+    digest: str  # of its source
+    sample: bool  # whether the source is only a sample of its corpus
+    texts: str  # for a held-out split: the digest of its texts
+
+
+class FoldScores(TypedDict):
+    """One metric over the folds of a cross-validation."""
+
+    mean: float
+    deviation: float
+    folds: list[float]
+
+
+class Environment(TypedDict):
+    python: str
+    packages: dict[str, str]  # versions, by name
+    system: str
+    processor: str
+    cores: int
+
+
+class RunResults(HeadResults, total=False):
+    """The results of the run's best head, and those of the run as a whole. `seconds` covers the whole run."""
+
+    head: str  # the best head's name
+    metric: Metric  # that chose it
+    data: dict[str, SplitInfo]
+    check: State  # the survey of the data: class counts, duplicates and overlap between splits
+    heads: dict[str, HeadResults]
+    environment: Environment
+    cross_validation: dict[Metric, FoldScores]  # only with `data.folds`
