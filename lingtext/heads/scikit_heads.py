@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# The values to try for setting of an estimator's parameters.
+# The values to try for each of an estimator's parameters.
 Grid = dict[str, Sequence[float | str]]
 
 _BOTH = ("classification", "regression")

@@ -85,8 +85,8 @@ class Checkpoints:
     def __init__(self, folder: Path, after: int) -> None:
         """Prepares to train on from the step `after`.
 
-        Any later checkpoint could not be read, so it is moved to the folder `damaged`. So is an earlier one with
-        damaged metadata, on which Orbax's manager would fail.
+        A later checkpoint is one that could not be read, and is moved to the folder `damaged`. So is an earlier
+        one with damaged metadata, on which Orbax's manager would fail.
         """
         with hosts.together():
             for step in _steps(folder) if hosts.index == 0 else ():
