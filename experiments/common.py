@@ -15,6 +15,7 @@ from typing import Any
 from absl.logging import get_absl_handler
 
 from lingtext import config as configs
+from lingtext.evaluation.results import RunResults
 from lingtext.report.tables import SUFFIXES, render
 from lingtext.workflow.run import train_and_evaluate
 
@@ -44,7 +45,7 @@ def run_command(*arguments: str, empty_cache: bool = False) -> tuple[dict[str, A
         return json.loads(Path(folder, "run/results.json").read_text("utf-8")), seconds
 
 
-def kept_run(name: str, overrides: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+def kept_run(name: str, overrides: dict[str, Any]) -> tuple[str, RunResults]:
     """The default work folder of a config, and its results. It is trained only if it has not been."""
     config = configs.load(name, overrides)
     folder = configs.default_workdir(name, config)

@@ -60,7 +60,7 @@ def accuracies(corpus: str, name: str, heads: list[dict[str, Any]], **blocks: An
     named = {f"head{i:02}": head for i, head in enumerate(heads)}
     config = configs.load(corpus, {"heads": named} | {f"features.{key}": block for key, block in blocks.items()})
     results = train_and_evaluate(config, Path(WORKDIR.value, name))
-    return [100 * results["heads"][name]["splits"]["test"]["accuracy"] for name in named]
+    return [100 * (results["heads"][name]["splits"]["test"]["accuracy"] or 0) for name in named]
 
 
 def feature_rows() -> Iterator[list[Any]]:

@@ -7,7 +7,7 @@ Each setting is a sweep over seeds, which resumes, and which the two tables shar
 
 import functools
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 from absl import app, flags
@@ -24,7 +24,8 @@ TABLE = flags.DEFINE_enum("table", "ablation", ["ablation", "size"], "The paper'
 SEEDS = flags.DEFINE_integer("seeds", 5, "For each setting.", lower_bound=2)
 WORKDIR = flags.DEFINE_string("workdir", "runs/lingcnn", "For the sweeps, the tables and the plot.")
 
-_METRIC, _PLAIN, _FULL = "f1_pos_neg", "emb", "emb+word+sent"
+_METRIC: Final = "f1_pos_neg"
+_PLAIN, _FULL = "emb", "emb+word+sent"
 _SWITCHES = {"emb": "embeddings", "word": "word_features", "sent": "sentence_features"}
 _TESTS = {"test": "2015", "sentiment140": "Sentiment140"}
 # From Ebert, Vu and Schütze (2015): on each test set, and on the 2015 test by training rows, where 0 is all.
@@ -61,7 +62,7 @@ def scored(inputs: str, rows: int = 0, split: str = "test") -> list[Scored]:
 
 
 def percents(seeds: list[Scored]) -> list[float]:
-    return [100 * each.scores(slice(None))[_METRIC] for each in seeds]
+    return [100 * (each.scores(slice(None))[_METRIC] or 0) for each in seeds]
 
 
 def claim(title: str, found: Any, published: float) -> list[Any]:

@@ -21,6 +21,7 @@ from experiments.speed.timing import in_turn
 from lingtext import config as configs
 from lingtext.data.sources import Source
 from lingtext.extraction.tools import Toolbox
+from lingtext.text.vectors import Vectors
 
 _PEERS = _FASTTEXT, _LINEAR, _LINEAR_WITH_LEXICONS = "fastText", "LinearSVC", "LinearSVC with lexicons"
 _ALL = ["fast", "default", "accurate", "semeval", "semeval_distilled", "semeval_best"]
@@ -62,8 +63,10 @@ def tuned_peers() -> dict[str, peers.Predict]:
     train, dev = (list(Source(f"semeval:{split}").examples()) for split in ("train", "dev"))
     task, config = peers.Task(train, dev, f1_pos_neg, may_balance=True), configs.settings_of(configs.load("semeval"))
     lingtext.prepare(config)  # leaves the vectors in the cache
+    vectors = Toolbox(config).build("vectors")
+    assert isinstance(vectors, Vectors)
     return {
-        _FASTTEXT: peers.fasttext(task, Toolbox(config).build("vectors")),
+        _FASTTEXT: peers.fasttext(task, vectors),
         _LINEAR: peers.scikit_learn(task),
         _LINEAR_WITH_LEXICONS: peers.scikit_learn(task, config.features["sentence_sentiment"]["lexicons"]),
     }

@@ -9,7 +9,7 @@ import threading
 
 from lingtext import main
 from lingtext.data import resources, tool_files
-from lingtext.training.lead import Lead
+from lingtext.training.in_flight import InFlightLimit
 
 # What the events of each stage mention.
 STAGES = {
@@ -34,7 +34,7 @@ def count(event, arguments):
                 threading.Timer(MOMENT["delay"], os.killpg, (0, signal.SIGKILL)).start()
 
 
-def counted_step(*arguments, make_room=Lead.make_room):
+def counted_step(*arguments, make_room=InFlightLimit.make_room):
     sys.audit("step", "step")
     make_room(*arguments)
 
@@ -42,7 +42,7 @@ def counted_step(*arguments, make_room=Lead.make_room):
 tallies = {stage: os.open(f"{MOMENT['tallies']}/{stage}", os.O_WRONLY | os.O_APPEND | os.O_CREAT) for stage in STAGES}
 resources.catalogue()["lexicons/served/words.txt"] = resources.Resource("lexicons/served/words.txt", *MOMENT["lexicon"])
 tool_files.LEXICONS["served"] = ("scores", ["served"])
-Lead.make_room = counted_step
+InFlightLimit.make_room = counted_step
 sys.addaudithook(count)
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ from lingtext.features import (
 from lingtext.heads import HEADS, heads_of
 from lingtext.inference.workdir import FORMAT
 from lingtext.sweeps.sweep import sweep
-from lingtext.training.lead import Lead
+from lingtext.training.in_flight import InFlightLimit
 from lingtext.workflow.run import train_and_evaluate
 
 TEXTS = ["what a lovely morning :)", "@ann the train is NOT on time!!! #fail", "naïve 東京 😡 http://a.org", ""]
@@ -108,7 +108,7 @@ def stopped_run(config, folder):
         if next(calls) == 16:
             signal.raise_signal(signal.SIGTERM)
 
-    with mock.patch.object(Lead, "make_room", step), contextlib.suppress(Stopped):
+    with mock.patch.object(InFlightLimit, "make_room", step), contextlib.suppress(Stopped):
         train_and_evaluate(config, folder)
 
 

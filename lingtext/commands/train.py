@@ -1,13 +1,12 @@
 """lingtext train: trains or resumes, then prints the closing table."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from lingtext.commands.arguments import settings_from
 from lingtext.commands.flags import TrainFlags
 from lingtext.config import default_workdir
 from lingtext.evaluation.metrics import format_score, metrics_in
+from lingtext.evaluation.results import RunResults
 from lingtext.workflow.run import train_and_evaluate
 
 
@@ -19,7 +18,7 @@ def run(flags: TrainFlags) -> None:
         print(closing_table(results, workdir))
 
 
-def closing_table(results: Mapping[str, Any], workdir: str) -> str:
+def closing_table(results: RunResults, workdir: str) -> str:
     """Returns each head's scores on each split, and notes on the run, from what its results.json holds."""
     heads = results["heads"]
     scored = [(head, split, scores) for head in heads for split, scores in heads[head]["splits"].items()]

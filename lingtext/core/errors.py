@@ -39,4 +39,6 @@ def import_extra(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError:
-        raise UserError(f"An encoder needs {name}. Install the extra: pip install '.[encoder]'") from None
+        raise UserError(
+            f"An encoder needs {name}. Install the whole lingtext package with its extra: pip install '.[encoder]'"
+        ) from None

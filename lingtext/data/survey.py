@@ -1,28 +1,15 @@
 """Counts rows, classes, duplicates and overlap between splits, for the summary that is shown before training."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypedDict
 
 import numpy as np
 
 from lingtext.core.settings import Task
+from lingtext.evaluation.results import Survey
 from lingtext.kernels.hashing import combine
 from lingtext.text.hashing import among
 
 _TITLES = {"pretrain": "To pretrain on", "distil": "In train, from the teacher"}
-
-
-class Survey(TypedDict):
-    """What `survey` finds. It is saved as JSON in the store and in results.json."""
-
-    rows: dict[str, int]  # by split
-    classes: dict[str, int]  # training rows, by class
-    empty_texts: int  # training rows without a token
-    duplicates: int  # training rows that repeat an earlier text
-    conflicts: int  # training texts whose copies have different labels
-    also_in_train: dict[str, int]  # by held-out split, its rows whose text is in train
-    # For "pretrain" and "distil": the "rows" used, the "held_out" texts and "copies" left out, and "held_out_left".
-    outside: dict[str, dict[str, int]]
 
 
 def survey(

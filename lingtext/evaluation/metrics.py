@@ -1,7 +1,7 @@
 """Metrics. Those of classification run from 0 to 1, and a metric that the data leaves undefined is None."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, TypedDict
 
 import numpy as np
@@ -62,11 +62,6 @@ def higher_is_better(value: float | None, metric: str) -> float:
     return -value if metric in ("mse", "mae") else value
 
 
-def merit(scores: Mapping[str, float | None], metric: str) -> float:
-    """Returns `higher_is_better` of one metric among `scores`."""
-    return higher_is_better(scores[metric], metric)
-
-
 def score_outputs(gold: np.ndarray, outputs: np.ndarray, labels: Sequence[str], task: Task) -> Scores:
     """Scores logits [rows, classes] or values [rows, 1]. `labels` may end with some that the model never saw."""
     if task == Task.REGRESSION:
@@ -77,9 +72,7 @@ def score_outputs(gold: np.ndarray, outputs: np.ndarray, labels: Sequence[str], 
     return score(gold, outputs.argmax(axis=1), labels)
 
 
-def score_with_intervals(
-    gold: np.ndarray, outputs: np.ndarray, labels: Sequence[str], task: Task = Task.CLASSIFICATION
-) -> Scores:
+def score_with_intervals(gold: np.ndarray, outputs: np.ndarray, labels: Sequence[str], task: Task) -> Scores:
     """Returns `score_outputs` with each metric's 95% bootstrap interval over the rows."""
     scores, random = score_outputs(gold, outputs, labels, task), np.random.default_rng(0)
     samples: list[Scores] = []

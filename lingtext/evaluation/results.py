@@ -71,13 +71,26 @@ class Environment(TypedDict):
     cores: int
 
 
+class Survey(TypedDict):
+    """The counts that a run shows before it trains. The store and results.json keep them."""
+
+    rows: dict[str, int]  # by split
+    classes: dict[str, int]  # training rows, by class
+    empty_texts: int  # training rows without a token
+    duplicates: int  # training rows that repeat an earlier text
+    conflicts: int  # training texts whose copies have different labels
+    also_in_train: dict[str, int]  # by held-out split, its rows whose text is in train
+    # For "pretrain" and "distil": the "rows" used, the "held_out" texts and "copies" left out, and "held_out_left".
+    outside: dict[str, dict[str, int]]
+
+
 class RunResults(HeadResults, total=False):
     """The results of the run's best head, and those of the run as a whole. `seconds` covers the whole run."""
 
     head: str  # the best head's name
     metric: Metric  # that chose it
     data: dict[str, SplitInfo]
-    check: State  # the survey of the data: class counts, duplicates and overlap between splits
+    check: Survey
     heads: dict[str, HeadResults]
     environment: Environment
     cross_validation: dict[Metric, FoldScores]  # only with `data.folds`

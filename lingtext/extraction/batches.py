@@ -67,7 +67,8 @@ def gather(features: Features, rows: np.ndarray, shape: Shape, xp: ModuleType = 
             filled = owners < groups.shape[1]
             bag = take(ragged.ids, sources, filled), take(ragged.values, sources, filled), owners
         blocks[name] = Bag(*(array.reshape(*rows.shape[:-1], -1) for array in bag))
-    return Batch(rows, lengths, take(features.labels, rows, real), take(features.weights, rows, real), blocks)
+    labels, weights = take(features.labels, rows, real), take(features.weights, rows, real)
+    return Batch._make([rows, lengths, labels, weights, blocks])
 
 
 @numba.njit(cache=True, nogil=True)

@@ -111,6 +111,7 @@ class _Split:
         """Returns the shards, with their labels renumbered as positions in `label_names`."""
 
         def renumber(corpus: Corpus) -> Corpus:
+            assert corpus.labels is not None
             labels = self.labels.renumber(corpus.labels, label_names)
             return corpus.with_(labels=labels, is_training=self._name == "train")
 

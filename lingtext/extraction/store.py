@@ -13,7 +13,7 @@ from lingtext.core.plugins import code_digest
 from lingtext.core.settings import DistilSettings, Settings
 from lingtext.core.storage import digest, file_digest, folder_digest, load_state
 from lingtext.data.splits import DRAWING, sources
-from lingtext.data.survey import Survey
+from lingtext.evaluation.results import Survey
 from lingtext.extraction.building import build_store
 from lingtext.extraction.dataset import Dataset
 from lingtext.extraction.flat_files import open_split

@@ -32,11 +32,7 @@ def _by_class(outputs: np.ndarray, classes: int) -> np.ndarray:
 
 
 def fit_blend(
-    outputs: np.ndarray,
-    labels: np.ndarray,
-    weights: np.ndarray,
-    task: Task = Task.CLASSIFICATION,
-    may_cross: bool = True,
+    outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, task: Task, may_cross: bool = True
 ) -> Blend:
     """Fits a blend to the members' `outputs` [rows, members, outputs]. Regression labels must be standardised.
 

@@ -3,22 +3,20 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from scipy import sparse
 
 from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError
 from lingtext.core.registry import Registry
 from lingtext.core.settings import ModelSettings, Task, TrainSettings
 from lingtext.core.storage import State
+from lingtext.features.extractor import Matrix
 from lingtext.features.values import side_by_side
 
 if TYPE_CHECKING:
     from jax import Array
-
-Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
 _TRAIN_OVERRIDES = ("optimizer", "learning_rate", "batch_size", "max_epochs", "warmup_epochs", "decay_epochs")
 

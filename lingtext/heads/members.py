@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from lingtext.core.parallel import in_parallel
-from lingtext.heads.head import Matrix
+from lingtext.features.extractor import Matrix
 from lingtext.heads.solver import LinearModels
 
 _MODELS_AT_A_TIME = 80  # bounds the memory that many classes take

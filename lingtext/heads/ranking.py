@@ -8,8 +8,8 @@ from scipy import sparse, special
 
 from lingtext.core.blocks import Block
 from lingtext.core.settings import Task
+from lingtext.features.extractor import Matrix
 from lingtext.features.values import Features
-from lingtext.heads.head import Matrix
 
 _DENSE_ROWS = 10_000
 

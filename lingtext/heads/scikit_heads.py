@@ -13,8 +13,9 @@ from lingtext.core.errors import UserError
 from lingtext.core.parallel import cores
 from lingtext.core.progress import progress
 from lingtext.core.settings import Task
+from lingtext.features.extractor import Matrix
 from lingtext.heads.flax_heads import PAPER_COSTS
-from lingtext.heads.head import HEADS, Examples, Judge, Matrix, MatrixHead
+from lingtext.heads.head import HEADS, Examples, Judge, MatrixHead
 from lingtext.heads.linear import linear_scores
 
 if TYPE_CHECKING:

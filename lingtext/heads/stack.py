@@ -14,8 +14,9 @@ from lingtext.core.errors import UserError
 from lingtext.core.parallel import in_parallel
 from lingtext.core.progress import progress
 from lingtext.core.settings import Task
+from lingtext.features.extractor import Matrix
 from lingtext.heads.blend import Blend, fit_blend, held_out_loss
-from lingtext.heads.head import HEADS, Examples, Judge, Matrix, MatrixHead
+from lingtext.heads.head import HEADS, Examples, Judge, MatrixHead
 from lingtext.heads.linear import linear_scores
 from lingtext.heads.members import ScaledModels, naive_bayes
 

@@ -11,9 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from lingtext.core.settings import Task
-from lingtext.features.extractor import Extractor
+from lingtext.features.extractor import Extractor, Matrix
 from lingtext.features.values import Features, scaled
-from lingtext.heads.head import Matrix
 from lingtext.inference.forward import ForwardPass
 from lingtext.kernels.convolution import Pooled
 from lingtext.text.corpus import Corpus

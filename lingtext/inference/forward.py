@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse
 
 from lingtext.core.blocks import Block
+from lingtext.features.extractor import Matrix
 from lingtext.features.values import Features, scaled
-from lingtext.heads.head import Matrix
 from lingtext.heads.linear import Layer, pre_activations
 from lingtext.kernels.convolution import Pooled, convolve_and_pool
 

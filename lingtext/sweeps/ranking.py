@@ -3,13 +3,14 @@
 import math
 import shutil
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from lingtext.core.errors import UserError
 from lingtext.core.storage import read_json, write_json
-from lingtext.evaluation.metrics import PERCENTAGES, merit
+from lingtext.evaluation.metrics import PERCENTAGES, Metric, higher_is_better
+from lingtext.evaluation.results import RunResults
 from lingtext.report.charts import dot_plot
 from lingtext.report.html import write_page
 from lingtext.sweeps.space import Setting
@@ -34,13 +35,13 @@ class Standing(TypedDict):
 class Ranking(TypedDict):
     """What a finished sweep's ranking.json holds."""
 
-    metric: str
+    metric: Metric
     settings: list[Standing]  # best first
     best: str  # the name of the best trial
-    results: Mapping[str, Any]  # that trial's results.json, with test scores
+    results: RunResults  # that trial's results.json, with test scores
 
 
-def standings(folder: Path, seeds: Sequence[int], metric: str) -> list[Standing]:
+def standings(folder: Path, seeds: Sequence[int], metric: Metric) -> list[Standing]:
     """Returns every setting so far, best first. Settings with unfinished seeds come after the complete ones."""
     rows: list[Standing] = []
     for path in sorted(folder.glob("trials/*/setting.json")):
@@ -55,7 +56,7 @@ def standings(folder: Path, seeds: Sequence[int], metric: str) -> list[Standing]
                 "scores": scores,
                 "mean": mean,
                 "deviation": statistics.stdev(values) if len(values) > 1 else None,
-                "merit": merit({metric: mean}, metric) if values else None,
+                "merit": higher_is_better(mean, metric) if values else None,
                 "failures": {trial.name: reason for trial in trials if (reason := trial.failure())},
             }
         )
@@ -70,14 +71,14 @@ def describe(setting: Setting) -> str:
     return " ".join(f"{key}={value}" for key, value in shown.items()) or "the config as it is"
 
 
-def conclude(folder: Path, seeds: Sequence[int], metric: str) -> Ranking:
+def conclude(folder: Path, seeds: Sequence[int], metric: Metric) -> Ranking:
     """Ranks the settings, scores the best trial on test, and writes ranking.json and ranking.svg."""
     rows = standings(folder, seeds, metric)
     scored = [row for row in rows if row["mean"] is not None]
     if not scored:
         reasons = [reason for row in rows for reason in row["failures"].values()]
         raise UserError(f"No trial has a dev {metric}." + "".join(f" The first failed: {r}" for r in reasons[:1]))
-    seed = max(scored[0]["scores"], key=lambda seed: merit({metric: scored[0]["scores"][seed]}, metric))
+    seed = max(scored[0]["scores"], key=lambda seed: higher_is_better(scored[0]["scores"][seed], metric))
     best = Trial(folder, scored[0]["number"], int(seed))
     ranking = Ranking(metric=metric, settings=rows, best=best.name, results=score_on_test(best, folder / "best"))
     factor = 100 if metric in PERCENTAGES else 1
@@ -90,7 +91,7 @@ def conclude(folder: Path, seeds: Sequence[int], metric: str) -> Ranking:
     return ranking
 
 
-def score_on_test(trial: Trial, target: Path) -> Mapping[str, Any]:
+def score_on_test(trial: Trial, target: Path) -> RunResults:
     """Copies a trial to `target` and resumes it there as an ordinary run, which scores it on every split."""
     source = target.with_suffix(".json")
     if not (target.exists() and source.exists() and read_json(source) == trial.name):

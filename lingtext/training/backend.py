@@ -19,7 +19,7 @@ from lingtext.text.corpus import Corpus
 
 
 def has_jax() -> bool:
-    return importlib.util.find_spec("jax") is not None
+    return all(map(importlib.util.find_spec, ("jax", "flax", "optax", "orbax")))
 
 
 def require_jax(purpose: str) -> None:

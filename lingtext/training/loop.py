@@ -35,7 +35,7 @@ from lingtext.training.compilation_cache import compilation_cache
 from lingtext.training.continuing import WarmStart
 from lingtext.training.curves import curves
 from lingtext.training.devices import Devices
-from lingtext.training.lead import Lead
+from lingtext.training.in_flight import InFlightLimit
 from lingtext.training.objective import build_network, objective_of, starting_values
 from lingtext.training.steps import Predictor, Trainer, TrainState
 from lingtext.training.stopping import SaveTimer, deferred_signals
@@ -200,7 +200,7 @@ class Loop:
         with self.clock("train"):
             if not first:
                 state = {**state, "loss": self.devices.put(np.float32(0))}
-            total, asked, in_flight = self.schedule.calls_per_epoch, time.perf_counter(), Lead()
+            total, asked, in_flight = self.schedule.calls_per_epoch, time.perf_counter(), InFlightLimit()
             bar = progress(f"Epoch {epoch + 1}", self.feed(epoch, first), total=total, initial=first, unit="call")
             for calls, batches in enumerate(bar, first + 1):
                 if state["step"].is_ready():

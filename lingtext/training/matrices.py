@@ -10,8 +10,8 @@ from lingtext.evaluation.calibration import Calibration
 from lingtext.evaluation.labels import class_weights
 from lingtext.evaluation.metrics import higher_is_better, metric_of, score_outputs
 from lingtext.extraction.dataset import Dataset
+from lingtext.features.extractor import Matrix
 from lingtext.heads import Examples, MatrixHead, adapting
-from lingtext.heads.head import Matrix
 from lingtext.heads.linear import linear_scores
 from lingtext.heads.ranking import Ranking
 from lingtext.inference.matrix_model import BlockColumns, MatrixModel

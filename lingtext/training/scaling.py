@@ -5,8 +5,8 @@ import numpy as np
 from lingtext.core.blocks import Block
 from lingtext.core.settings import ModelSettings
 from lingtext.extraction.flat_files import release
+from lingtext.features.extractor import Matrix
 from lingtext.features.values import Features
-from lingtext.heads.head import Matrix
 from lingtext.inference.forward import Scaling
 
 _ROWS_AT_A_TIME, _VALUES_AT_A_TIME = 1 << 16, 1 << 23

@@ -11,6 +11,7 @@ from pyarrow import parquet
 import lingtext
 from lingtext import config as configs
 from lingtext.core.errors import UserError
+from lingtext.core.settings import Task
 from lingtext.data.sources import Source
 from lingtext.evaluation.metrics import score_with_intervals
 from lingtext.files import rows as shards
@@ -60,7 +61,7 @@ def test_ids_as_labels_are_refused_before_the_file_is_read_to_its_end(write):
 
 def test_scores_of_many_classes_do_not_grow_with_their_square():
     gold, labels = np.arange(600), list(map(str, range(600)))
-    scores = score_with_intervals(gold, np.eye(600)[gold // 2 * 2], labels)
+    scores = score_with_intervals(gold, np.eye(600)[gold // 2 * 2], labels, Task.CLASSIFICATION)
     assert "confusion" not in scores and scores["accuracy"] == 0.5
     np.testing.assert_allclose(scores["intervals"]["accuracy"], [0.46, 0.54], atol=0.01)
 
@@ -70,7 +71,7 @@ def test_blending_many_classes_does_not_take_their_square():
     outputs = np.random.default_rng(0).normal(size=(30, 2, classes)).astype(np.float32)
     outputs[labels, 1, labels] += 5
     tracemalloc.start()
-    blend = fit_blend(outputs, labels, np.ones(30))
+    blend = fit_blend(outputs, labels, np.ones(30), Task.CLASSIFICATION)
     logits = blend.part(0, outputs[:, 0]) + blend.part(1, outputs[:, 1])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

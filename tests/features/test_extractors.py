@@ -236,3 +236,9 @@ def test_a_libsvm_index_past_the_limit_is_refused(extract):
     with pytest.raises(UserError, match="index 2,000,000,000.*max_index"):
         extract({"extractor": "libsvm"}, ["t\t1:1", "t\t2000000000:1"], header=header)
     assert len(extract({"extractor": "libsvm", "max_index": 9}, ["t\t1:1", "t\t9:1"], header=header)[0]) == 9
+
+
+@pytest.mark.parametrize("cell", ["1 2", "1 2:x", "3:1 2:1", "1 -1:2", "1 99999999999:1"])
+def test_a_cell_that_is_not_libsvm_is_refused(extract, cell):
+    with pytest.raises(UserError, match="'libsvm' is not in LIBSVM's format"):
+        extract({"extractor": "libsvm"}, ["t\t1 qid:3 1:1", f"t\t{cell}"], header="text\tlibsvm")

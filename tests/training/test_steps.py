@@ -9,7 +9,7 @@ import pytest
 from lingtext.extraction.batches import Shape, gather
 from lingtext.heads import heads_of
 from lingtext.models import forms
-from lingtext.training import lead
+from lingtext.training import in_flight
 from lingtext.training.clock import Clock
 from lingtext.training.loop import Loop
 from lingtext.workflow.run import prepare
@@ -144,9 +144,9 @@ def test_bfloat16_rounds_the_products_and_keeps_float32_weights(small, four_rows
 @pytest.mark.parametrize(("seconds", "megabytes", "waits"), [(5, 0, 19), (0.125, 0, 3), (0.001, 0, 1), (0.001, 25, 10)])
 def test_python_leads_the_device_by_a_second_or_a_few_batches(monkeypatch, seconds, megabytes, waits):
     done = [0]  # the calls that had been made at each wait
-    monkeypatch.setattr(lead.jax, "block_until_ready", done.append)
-    monkeypatch.setattr(lead, "time", types.SimpleNamespace(perf_counter=lambda: seconds * done[-1]))
-    gate, batches = lead.Lead(), np.empty(megabytes * 10**6, np.uint8)
+    monkeypatch.setattr(in_flight.jax, "block_until_ready", done.append)
+    monkeypatch.setattr(in_flight, "time", types.SimpleNamespace(perf_counter=lambda: seconds * done[-1]))
+    gate, batches = in_flight.InFlightLimit(), np.empty(megabytes * 10**6, np.uint8)
     for made in range(20):
         gate.make_room(made, batches)
     assert len(done) - 1 == waits

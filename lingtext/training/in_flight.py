@@ -10,7 +10,7 @@ from lingtext.training.steps import TrainState
 _MOST_SECONDS, _MOST_BYTES = 1.0, 60_000_000
 
 
-class Lead:
+class InFlightLimit:
     """Keeps the calls in flight to about a second of work and 60 MB of batches.
 
     JAX would queue dozens of calls. Their batches take memory, and a stop signal has to wait for all of them.
