@@ -22,7 +22,7 @@ def rows() -> Iterator[list[Any]]:
     found = []
     for corpus in CHOSEN.value:
         data = {f"data.{split}": f"{corpus}:{split}" for split in ("train", "test")}
-        ours = 100 * kept_run("accurate", data)[1]["splits"]["test"]["accuracy"]
+        ours = 100 * (kept_run("accurate", data)[1]["splits"]["test"]["accuracy"] or 0)
         train, test = (list(Source(name).examples()) for name in data.values())
         task = peers.Task(train)
         best = max(task.percent(predict, test) for predict in (peers.fasttext(task), peers.scikit_learn(task)))

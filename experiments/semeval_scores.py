@@ -18,7 +18,7 @@ def main(_: list[str]) -> None:
     metric, splits = runs[0]["metric"], list(runs[0]["splits"])
 
     def cell(head: str, split: str) -> str:
-        return mean_and_spread([100 * run["heads"][head]["splits"][split][metric] for run in runs])
+        return mean_and_spread([100 * (run["heads"][head]["splits"][split][metric] or 0) for run in runs])
 
     print_table([metric, *splits], [[head, *(cell(head, split) for split in splits)] for head in runs[0]["heads"]])
 
