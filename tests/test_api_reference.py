@@ -4,9 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 DOCS = Path(__file__).parents[1] / "docs"
 
 
+@pytest.mark.slow
 def test_the_committed_page_is_what_the_script_writes(tmp_path):
     subprocess.run([sys.executable, DOCS / "make_api.py", tmp_path / "api.md"], check=True)
     written, committed = ((folder / "api.md").read_text("utf-8") for folder in (tmp_path, DOCS))

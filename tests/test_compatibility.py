@@ -40,6 +40,7 @@ def outputs_of(model, saved):
     return (model.predict_proba if model.labels else model.predict)(saved["texts"], saved["columns"])
 
 
+@pytest.mark.slow
 def test_every_kind_of_model_predicts_as_it_did(saved, tmp_path):
     assert len(saved["outputs"]) >= 14
     for name, expected in saved["outputs"].items():
@@ -56,6 +57,7 @@ def test_a_work_folder_is_still_compared_and_exported(saved, tmp_path, cli):
     np.testing.assert_allclose(found, saved["outputs"]["everything stack"], rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_stopped_run_goes_on_to_the_same_end(saved, tmp_path, caplog):
     folder = tmp_path / "stopped"
     train_and_evaluate(configs.resolve(read_json(folder / "run.json")["config"], {"train.devices": 1}), folder)

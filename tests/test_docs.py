@@ -4,10 +4,12 @@ import subprocess
 from pathlib import Path
 
 import openpyxl
+import pytest
 
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs(cli, tmp_path, monkeypatch, capsys):
     (tmp_path / "lingtext").symlink_to(ROOT / "lingtext")
     monkeypatch.chdir(tmp_path)

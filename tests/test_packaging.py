@@ -22,6 +22,7 @@ def test_setup_cfg_ships_every_package():
     assert set(setup["options"]["packages"].split()) == packages | {"lingtext.configs"}
 
 
+@pytest.mark.slow
 def test_loading_and_predicting_import_only_the_lower_layers(trained):
     code = "import json, sys, lingtext; lingtext.load(sys.argv[1]).predict(['good']); print(json.dumps([*sys.modules]))"
     modules = json.loads(subprocess.run([sys.executable, "-c", code, trained], capture_output=True, check=True).stdout)

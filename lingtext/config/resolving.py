@@ -14,7 +14,7 @@ from lingtext.config.shipped import shipped_paths
 from lingtext.core.errors import UserError
 from lingtext.core.plugins import import_files
 from lingtext.core.registry import Registry
-from lingtext.core.settings import BLOCK_SETTINGS, DEFAULTS, OPEN, Settings, Tree
+from lingtext.core.settings import BLOCK_SETTINGS, DEFAULTS, OPEN, Settings, Task, Tree
 from lingtext.features import EXTRACTORS
 from lingtext.heads import HEADS
 from lingtext.text.tokenizers import TOKENIZERS
@@ -157,6 +157,8 @@ def _typed(key: str, value: _Value, default: _Value) -> _Value:
     if isinstance(default, tuple):
         items = value if isinstance(value, tuple | list) else [value]
         return tuple(_typed(key, item, default[0] if default else "") for item in items)
+    if isinstance(value, Task):
+        value = str(value)
     if isinstance(default, float) and type(value) is int:
         return float(value)
     if type(value) is not type(default):

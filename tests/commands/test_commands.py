@@ -23,6 +23,7 @@ def test_train_prints_a_table_into_a_default_folder(cli, small_flags, tmp_path, 
     assert cli("train", *small_flags)[1] == out
 
 
+@pytest.mark.slow
 def test_own_files_replace_the_configs_data(cli, small_flags, write, tmp_path):
     path = write("rows.csv", (DEMO / "train.tsv").read_text("utf-8").replace(",", "").replace("\t", ","))
     assert cli(*small_flags, f"--train={path}", f"--workdir={tmp_path}/run")[0] == 0
@@ -117,6 +118,7 @@ def test_help_and_version_need_no_jax():
     assert in_a_process("--version", without=("jax", "numpy")).stdout == f"lingtext {lingtext.__version__}\n"
 
 
+@pytest.mark.slow
 def test_training_and_prediction_work_without_tensorflow(small_flags, tmp_path):
     absent = ("tensorflow", "tensorflow_datasets", "gensim")
     trained = in_a_process(*small_flags, f"--workdir={tmp_path}", without=absent)
@@ -125,6 +127,7 @@ def test_training_and_prediction_work_without_tensorflow(small_flags, tmp_path):
     assert json.loads(predicted.stdout)["label"] == "negative"
 
 
+@pytest.mark.slow
 def test_a_run_through_tfdata_prints_only_its_own_lines(small_flags, tmp_path, monkeypatch):
     monkeypatch.setenv("TQDM_DISABLE", "1")
     done = in_a_process(*small_flags, "--config.train.feed=tfdata", f"--workdir={tmp_path}")
@@ -149,7 +152,7 @@ def test_the_full_lingcnn_on_semeval(real_data, cli, tmp_path):
     assert cli("--config=semeval", *vectors, *short, f"--workdir={tmp_path}")[0] == 0
     splits = json.loads((tmp_path / "results.json").read_text())["splits"]
     assert {name: split["examples"] for name, split in splits.items()} == {
-        "dev": 3813,
+        "dev": 3813 + 1853 + 1999,
         "test": 2390,
         "sentiment140": 498,
     }

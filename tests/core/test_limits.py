@@ -59,6 +59,7 @@ def test_ids_as_labels_are_refused_before_the_file_is_read_to_its_end(write):
         prepare(configs.load("fast", {"data.train": str(write("rows.csv", f"text,label\n{rows}a,bad,row\n"))}))
 
 
+@pytest.mark.slow
 def test_scores_of_many_classes_do_not_grow_with_their_square():
     gold, labels = np.arange(600), list(map(str, range(600)))
     scores = score_with_intervals(gold, np.eye(600)[gold // 2 * 2], labels, Task.CLASSIFICATION)
@@ -94,12 +95,14 @@ def bomb(path):
     return Source(str(path), label="")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["rows.txt.gz", "rows.parquet.gz", "rows.xlsx", "rows.parquet"])
 def test_a_file_that_unpacks_too_far_is_refused(tmp_path, name):
     with pytest.raises(UserError, match=rf"{name} unpacks to over 250 times.*\$LINGTEXT_MAX_EXPANSION"):
         list(bomb(tmp_path / name).tables())
 
 
+@pytest.mark.slow
 def test_the_limit_on_unpacking_can_be_raised(tmp_path, monkeypatch):
     source = bomb(tmp_path / "rows.txt.gz")
     with pytest.raises(UserError, match="unpacks"):

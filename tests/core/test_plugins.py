@@ -88,12 +88,14 @@ def project(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", ["centroid", "softmax"])
 def test_a_model_finds_its_plugins_again(project, head):
     done = in_a_process("predict", f"--workdir={project}/run", "--input=-", f"--head={head}", stdin="x-y-z\nlonger-9\n")
     assert [json.loads(line)["label"] for line in done.stdout.splitlines()] == ["s", "l"], done.stderr
 
 
+@pytest.mark.slow
 def test_plugins_are_listed_and_export(project):
     listed = in_a_process("features", f"--config={project}/config.py").stdout
     assert all(name in listed for name in ("hyphens.v1", "sizes.v1", "centroid.v1", "shape.v1", "Marks long words."))
@@ -109,6 +111,7 @@ def with_plugin_at(project, folder, path):
     return folder
 
 
+@pytest.mark.slow
 def test_a_model_never_imports_code_from_its_own_folder(project, tmp_path):
     folder = with_plugin_at(project, tmp_path / "run", tmp_path / "run/mine.py")
     (folder / "mine.py").write_text(PLUGIN)
@@ -129,6 +132,7 @@ def test_a_model_cannot_bring_code_beside_its_folder(trained, tmp_path, write, c
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_a_changed_or_missing_plugin_must_be_named(project, tmp_path):
     folder = with_plugin_at(project, tmp_path / "run", tmp_path / "moved.py")
     with pytest.raises(UserError, match="moved.py is missing. Name the file to use with --plugins"):
@@ -140,6 +144,7 @@ def test_a_changed_or_missing_plugin_must_be_named(project, tmp_path):
     assert json.loads(in_a_process("predict", *flags, stdin="x-y\n").stdout)["label"] == "s"
 
 
+@pytest.mark.slow
 def test_a_package_registers_through_its_entry_point(write, tmp_path):
     write("their_package.py", PLUGIN)
     write("theirs-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: theirs\nVersion: 1.0\n")

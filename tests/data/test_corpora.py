@@ -42,6 +42,7 @@ def test_semeval_escapes_and_quotes_are_undone():
     assert semeval.clean('"Tea\\u002c it\\u2019s \\""fine\\"" and """"hot"""""\t') == 'Tea, it’s "fine" and "hot"'
 
 
+@pytest.mark.slow
 def test_semeval_through_tfds(publish, tmp_path):
     for path in [path for path in resources.catalogue() if path.startswith("semeval/") and "task9" not in path]:
         publish(path, f'1\tpositive\t"open {path}\n1\tnegative\tshut"\t\n')

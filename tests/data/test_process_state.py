@@ -17,6 +17,7 @@ from lingtext.data.sources import Source
 LONG = "word " * 40_000 + "end"
 
 
+@pytest.mark.slow
 def test_importing_leaves_the_csv_limit_and_the_environment_alone():
     code = """
 import csv, os, pyarrow.compute, scipy.sparse, numba

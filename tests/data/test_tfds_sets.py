@@ -63,6 +63,7 @@ def test_text_and_label_fall_back_on_the_supervised_keys(tiny, capsys):
     assert capsys.readouterr().out == ""
 
 
+@pytest.mark.slow
 def test_nested_numbers_come_in_the_stored_order(tiny):
     expected = [[repr(row), repr(row / 10)] for row in range(ROWS)]
     assert read("tfds:tiny_notes:train", "about/row", "about/score") == expected

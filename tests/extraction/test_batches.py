@@ -16,6 +16,7 @@ def train(small):
     return prepare(small(bags)).splits["train"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("feed", ["tfdata", "resident"])
 def test_all_feeds_give_the_same_batches(train, feed):
     schedule = Schedule(train, batch_size=50, steps_per_call=3, devices=4, seed=1)
@@ -48,6 +49,7 @@ def test_the_order_is_a_function_of_seed_and_epoch_alone(train):
     assert order(0, 3) != order(1, 3)
 
 
+@pytest.mark.slow
 def test_each_device_gets_its_own_stretch_of_a_bag():
     matrix = sparse.csr_array(np.float32([[0, 1, 2], [0, 0, 0], [3, 0, 0]]))
     features = Features.of([Block("bag", "sparse", 3)], {"bag": matrix}, np.zeros(3, int))
@@ -82,6 +84,7 @@ def test_windows_hold_every_row_once_and_mix_a_sorted_file():
         assert len(set(window // 40)) < 500  # of 1,000 stretches, nearly all of which a plain shuffle would touch
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("feed", ["direct", "tfdata", "resident"])
 def test_a_long_text_pads_no_others_and_loses_no_token(feed):
     lengths = np.array([20] * 297 + [5000, 300, 310])

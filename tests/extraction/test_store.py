@@ -32,6 +32,7 @@ def test_changed_data_or_lexicons_get_a_new_store(small, write):
     assert prepare(config).splits["train"].per_token["word_sentiment"][:, 0].tolist() == [0, 2]
 
 
+@pytest.mark.slow
 def test_the_shard_size_changes_nothing(small, tmp_path, monkeypatch):
     more = {f"features.{name}": {} for name in ("ngrams", "character_ngrams", "quantiles", "language_model")}
     whole = prepare(small(more))
@@ -75,6 +76,7 @@ def test_a_failed_build_leaves_no_entry():
     assert {path.name for path in folder.iterdir()} == {"whole", "checksum"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", ["read", "transform"])
 def test_an_interrupted_build_goes_on_at_its_shard(small, tmp_path, monkeypatch, stage):
     config, calls, method = small({"data.shard_rows": 60, "features.ngrams": {}}), [], getattr(Pipeline, stage)

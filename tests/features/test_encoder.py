@@ -32,6 +32,7 @@ def pieces_of(found, most, placeholders=False):
     return Pieces(tokenizers.Tokenizer.from_str(found["tokenizer"]), most, "", placeholders)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["sentence-transformers/all-MiniLM-L6-v2", "FacebookAI/roberta-base"])
 def test_outputs_match_the_reference_implementation(name):
     try:
@@ -50,12 +51,14 @@ def test_outputs_match_the_reference_implementation(name):
     np.testing.assert_allclose(means, reference[f"{name} means"], atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 def test_a_vector_does_not_depend_on_the_texts_beside_it(tiny_encoder):
     found = read_encoder(str(tiny_encoder))
     embed, ids = Embedder(Architecture(**found["architecture"]), found["weights"]), pieces_of(found, 16)(TEXTS)
     np.testing.assert_allclose(embed(ids)[:3], np.vstack([embed(ids[i : i + 1]) for i in range(3)]), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_bfloat16_rounds_the_vectors_only_a_little(tiny_encoder):
     found = read_encoder(str(tiny_encoder))
     exact, rounded = (
@@ -89,6 +92,7 @@ def test_a_memo_computes_each_row_once():
     assert asked == [5, 3, 9, 1]
 
 
+@pytest.mark.slow
 def test_a_frozen_encoder_is_cached_and_travels_with_its_model(tiny_encoder, tmp_path, monkeypatch):
     shutil.copytree(tiny_encoder, tmp_path / "bert")
     own = DEMO | {"features.encoder": {"model": str(tmp_path / "bert"), "max_pieces": 16}}
@@ -124,6 +128,7 @@ def tuned(tuning, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_tuning_moves_only_the_upper_layers(tuned, tiny_encoder):
     weights, start = load_state(tuned / "heads/softmax/model")["weights"], read_encoder(str(tiny_encoder))["weights"]
     fixed, moved = (weights[kind]["encoders"]["encoder"] for kind in ("fixed", "params"))
@@ -134,6 +139,7 @@ def test_tuning_moves_only_the_upper_layers(tuned, tiny_encoder):
     assert losses[-1] < 0.8 * losses[0]
 
 
+@pytest.mark.slow
 def test_a_tuned_model_predicts_and_explains_as_it_was_scored(tuned, tmp_path):
     lingtext.load(tuned).save(tmp_path / "model")
     model = lingtext.load(tmp_path / "model")
@@ -148,6 +154,7 @@ def test_a_tuned_model_predicts_and_explains_as_it_was_scored(tuned, tmp_path):
     assert sum(each.contribution for each in why.features) == pytest.approx(why.score - why.baseline, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["tuned", "frozen"])
 def test_a_teacher_labels_in_the_dtype_that_is_asked_for(tuned, tiny_encoder, small, write, tmp_path, kind):
     teacher = tuned if kind == "tuned" else tmp_path / "run"
@@ -165,6 +172,7 @@ def test_a_teacher_labels_in_the_dtype_that_is_asked_for(tuned, tiny_encoder, sm
         lingtext.load(teacher, encoder_dtype="half")
 
 
+@pytest.mark.slow
 def test_tuning_on_four_devices_gives_the_same_loss(tuning, tuned, tmp_path):
     four = train_and_evaluate(
         tuning({"train.devices": 4, "train.max_epochs": 1, "train.feed": "resident", "log.report": False}), tmp_path
@@ -174,6 +182,7 @@ def test_tuning_on_four_devices_gives_the_same_loss(tuning, tuned, tmp_path):
     assert four["history"][0]["loss"] == pytest.approx(one["history"][0]["loss"], rel=1e-3)
 
 
+@pytest.mark.slow
 def test_prediction_needs_neither_pytorch_nor_the_hub(tuned):
     code = f"""import sys, lingtext
 lingtext.load({str(tuned)!r}).predict(["good"])
@@ -182,6 +191,7 @@ print(sorted({{"torch", "transformers", "huggingface_hub"}} & set(sys.modules)))
     assert done.stdout == "[]\n"
 
 
+@pytest.mark.slow
 def test_the_hub_is_asked_for_the_encoder_and_nothing_else(tmp_path):
     asked = set()
 
@@ -203,6 +213,7 @@ def test_the_hub_is_asked_for_the_encoder_and_nothing_else(tmp_path):
     assert asked == {"/some/encoder/resolve/main/config.json"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "content", "options", "message"),
     [
@@ -222,6 +233,7 @@ def test_a_faulty_encoder_is_named(tiny_encoder, small, tmp_path, file, content,
         prepare(small({"features.encoder": {"model": str(folder), "max_pieces": 16} | options}))
 
 
+@pytest.mark.slow
 def test_only_a_flax_head_tunes(tuning):
     with pytest.raises(UserError, match="only a Flax head can tune encoder"):
         prepare(tuning({"heads.stack": {"blocks": ("encoder",)}}))

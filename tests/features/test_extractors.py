@@ -54,6 +54,7 @@ def builtin_extractors():
     return [name for name, cls in EXTRACTORS.classes.items() if cls.__module__.startswith("lingtext.")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", builtin_extractors())
 def test_every_extractor_meets_the_contract(name, tagger, tiny_encoder):
     options, columns = {
@@ -72,6 +73,7 @@ def test_every_extractor_meets_the_contract(name, tagger, tiny_encoder):
     check_extractor(name, options, columns)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("values", ["count", "binary", "tfidf"])
 @pytest.mark.parametrize("unit", ["word", "char_wb"])
 def test_ngrams_agree_with_scikit_learn(extract, values, unit):
@@ -110,6 +112,7 @@ def test_cutoffs_limits_and_shares(extract):
     assert extract(scaled | {"min_count_rows": 2000}, train)[0] == ["a", "b", "d"]
 
 
+@pytest.mark.slow
 def test_hashing_keeps_each_order_apart_and_heeds_cutoffs(extract):
     options = {"extractor": "ngrams", "buckets": (100, 50), "values": "count"}
     columns, _, rows = extract(options, ["a b", "a"], ["x y z x"])
@@ -119,6 +122,7 @@ def test_hashing_keeps_each_order_apart_and_heeds_cutoffs(extract):
     assert set(signed[0]) == {-1, 0, 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("of", "expected"),
     [
@@ -200,6 +204,7 @@ def test_the_mean_vector_skips_unknown_words(extract, write):
     assert extract(options, ["tea tea new pot", "new"])[1].tolist() == [[2, 4], [0, 0]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{"extractor": "fasttext"}, {"extractor": "cnn", "widths": 1, "filters": 8, "epochs": 12}], ids=str
 )

@@ -93,6 +93,7 @@ FOUND = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "content"), FOUND, ids=range(len(FOUND)))
 def test_a_finding_gets_a_message(name, content, write, monkeypatch):
     monkeypatch.chdir(write("a", "1\n").parent)
@@ -109,6 +110,7 @@ def mangled(content, chance):
     return b"".join(parts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PARSERS)
 def test_a_mangled_file_gives_numbers_or_a_message(name, write, monkeypatch):
     monkeypatch.chdir(write("a", "1\n").parent)

@@ -28,6 +28,7 @@ def on_test(folder, head):
     return np.load(folder / f"heads/{head}/predictions/test.npy")
 
 
+@pytest.mark.slow
 def test_each_seed_is_a_model_of_its_own(mixed, trained):
     np.testing.assert_array_equal(on_test(mixed, "softmax"), on_test(trained, "softmax"))
     assert np.abs(on_test(mixed, "softmax") - on_test(mixed, "softmax_seed1")).max() > 0.1
@@ -36,6 +37,7 @@ def test_each_seed_is_a_model_of_its_own(mixed, trained):
     assert sum(weights.values()) == pytest.approx(1) and weights["softmax"] == weights["softmax_seed1"]
 
 
+@pytest.mark.slow
 def test_an_ensemble_is_saved_used_and_explained_as_one_model(mixed, tmp_path):
     lingtext.load(mixed, head="all").save(tmp_path / "model")
     model = lingtext.load(tmp_path / "model", head="all")
@@ -50,6 +52,7 @@ def test_an_ensemble_is_saved_used_and_explained_as_one_model(mixed, tmp_path):
         model.save(tmp_path / "small", prune=0.5)
 
 
+@pytest.mark.slow
 def test_an_ensemble_goes_on_to_new_rows(mixed, cli, tmp_path):
     lingtext.load(mixed, head="all").save(tmp_path / "model")
     status, _, errors = cli(f"--start_from={tmp_path / 'model'}", "--train=demo:train", f"--workdir={tmp_path / 'run'}")
@@ -82,6 +85,7 @@ def test_members_default_to_the_plain_head_and_must_be_savable():
         heads_of(configs.load("default", {"heads.rbf_svm": {}, "heads.ensemble": {"members": ("rbf_svm",)}}))
 
 
+@pytest.mark.slow
 def test_a_lucky_seed_does_not_become_the_runs_head(tmp_path, monkeypatch):
     train_head = run.train_head
 

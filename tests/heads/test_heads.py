@@ -56,6 +56,7 @@ def prices(tmp_path_factory):
     return folder, train_and_evaluate(config, folder / "run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", heads_for("classification"))
 def test_every_head_learns_and_repeats_its_outputs_when_loaded(compared, name):
     folder, results = compared
@@ -68,6 +69,7 @@ def test_every_head_learns_and_repeats_its_outputs_when_loaded(compared, name):
     np.testing.assert_allclose(outputs, np.load(folder / "heads" / name / "predictions/test.npy"), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_run_stands_for_its_best_saved_head_on_dev(compared):
     folder, results = compared
     saved = [its for name, its in results["heads"].items() if getattr(HEADS[name], "can_be_saved", True)]
@@ -75,6 +77,7 @@ def test_the_run_stands_for_its_best_saved_head_on_dev(compared):
     assert lingtext.load(folder).evaluate(Source("demo:test").examples()) == results["splits"]["test"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["regression", "deep", "stack", "liblinear", "decision_tree", "random_forest", "ada_boost"]
 )
@@ -82,6 +85,7 @@ def test_regression(prices, name):
     assert prices[1]["heads"][name]["splits"]["dev"]["pearson"] > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["regression", "stack"])
 def test_regression_gives_values_in_the_labels_own_units(prices, name, cli, write):
     model = lingtext.load(prices[0] / "run", head=name)
@@ -98,6 +102,7 @@ def test_a_regression_label_must_be_a_number(tmp_path):
         prepare(config_of({}, task="regression"))
 
 
+@pytest.mark.slow
 def test_the_flax_svm_reaches_liblinears_solution(tmp_path):
     heads = {"svm": {"costs": 0.1, "optimizer": "adagrad", "learning_rate": 0.1, "max_epochs": 40}}
     config = config_of(heads, {"train": "demo:train", "test": "demo:test", "dev_share": 0}, features={"ngrams": {}})
@@ -109,6 +114,7 @@ def test_the_flax_svm_reaches_liblinears_solution(tmp_path):
     assert np.abs(np.load(tmp_path / "heads/svm/predictions/test.npy") - expected).mean() < 0.1 * expected.std()
 
 
+@pytest.mark.slow
 def test_the_flax_svm_chooses_c_on_dev(tmp_path):
     results = train_and_evaluate(config_of({"svm": {"costs": (1e-7, 1.0, 1e-6)}}), tmp_path)
     assert results["chosen"] == {"C": 1.0}
@@ -181,6 +187,7 @@ def test_sparse_mutual_information_is_scikit_learns_on_presence():
     np.testing.assert_allclose(mutual_information(matrix, labels, Task.CLASSIFICATION), expected, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", ["liblinear", "softmax"])
 def test_a_ranked_head_reads_only_its_best_columns(head, write, tmp_path):
     rows = write("rows.csv", "text,label\n" + "".join(f"tea x{i % 3},drink\npie x{i % 5},food\n" for i in range(30)))
@@ -192,6 +199,7 @@ def test_a_ranked_head_reads_only_its_best_columns(head, write, tmp_path):
     assert model.predict(["tea", "pie"]) == ["drink", "food"]
 
 
+@pytest.mark.slow
 def test_any_block_feeds_any_head(small, tmp_path):
     heads = {"cnn": {"head": "mlp", "hidden": 8}, "tokens": {"head": "stack", "blocks": ("words", "word_sentiment")}}
     results = train_and_evaluate(
@@ -201,6 +209,7 @@ def test_any_block_feeds_any_head(small, tmp_path):
     assert lingtext.load(tmp_path, head="cnn")._model.weights["tables"]["ngrams"].shape[1] == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rows", [["grade A,pass", "grade F,fail"], ["猫が好き,猫", "犬が好き,犬"], ["a,x", "b,y", "c,z"]], ids=str
 )
@@ -211,6 +220,7 @@ def test_the_default_config_fits_the_smallest_data_in_any_script(rows, write, cl
     assert lingtext.load(tmp_path / "run").predict(texts) == list(labels)
 
 
+@pytest.mark.slow
 def test_sentencepiece_is_trained_and_saved_with_the_model(tmp_path):
     text = {"tokenizer": "sentencepiece", "sentencepiece_size": 400}
     configs = [config_of({"stack": {}}, text=text, features={"ngrams": {}}, seed=seed) for seed in range(4)]

@@ -34,6 +34,7 @@ def models(trained, linear, small, tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["lingcnn", "stack", "mlp", "deep", "scikit_mlp", "svm", "liblinear"])
 def test_contributions_add_up_to_the_models_own_logit_less_the_baseline(models, name):
     model = models[name]
@@ -48,6 +49,7 @@ def test_contributions_add_up_to_the_models_own_logit_less_the_baseline(models, 
                 assert found.baseline == pytest.approx(model.explain("", found.label).score, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_deep_networks_contributions_are_its_integrated_gradients(models, monkeypatch):
     coarse = models["deep"].explain(TEXTS[0]).words
     monkeypatch.setattr(forward, "_SEGMENTS", 2000)
@@ -55,6 +57,7 @@ def test_a_deep_networks_contributions_are_its_integrated_gradients(models, monk
     assert [word.contribution for word in coarse] == pytest.approx(fine, abs=0.01 * np.abs(fine).max())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["lingcnn", "stack", "mlp"])
 def test_deleting_the_top_words_moves_the_prediction_more_than_deleting_random_ones(models, name):
     model, random, drops = models[name], np.random.default_rng(0), []
@@ -68,6 +71,7 @@ def test_deleting_the_top_words_moves_the_prediction_more_than_deleting_random_o
     assert top > 2 * abs(chance)
 
 
+@pytest.mark.slow
 def test_engineered_features_are_named_with_their_values(models):
     values = {(each.block, each.name): each.value for each in models["lingcnn"].explain(TEXTS[0]).features}
     assert values["sentence_counts", "negated words"] == values["word_sentiment", "negated"] == 4

@@ -25,6 +25,7 @@ HARD = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "tokens"),
     [
@@ -40,6 +41,7 @@ def test_the_simple_tokenizer(text, tokens):
     assert types.take(ids[offsets[1] : offsets[2]]).to_pylist() == tokens
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "has_shortcut"), [("fast", True), ("hashed_mlp", False)])
 def test_prediction_equals_the_trained_network_and_its_explanation(name, has_shortcut, tmp_path):
     data = {f"data.{split}": f"demo:{split}" for split in ("train", "dev", "test")}
@@ -57,7 +59,7 @@ def test_prediction_equals_the_trained_network_and_its_explanation(name, has_sho
 
 def test_a_text_of_a_new_length_compiles_nothing(trained):
     model = lingtext.load(trained)
-    texts, compiled = ["I love it " * times for times in (1, 30, 400)], model._model.compiled
+    texts, compiled = ["I love it " * times for times in (1, 30, 400)], model._model.compiled()
     expected = model._model.calibration(compiled(model._extract([texts, texts])[1].only(model._model.blocks)))
     model._model.compiled = None
     np.testing.assert_allclose([model.outputs([(text, "")])[0] for text in texts], expected, rtol=1e-4, atol=1e-4)
@@ -79,6 +81,7 @@ def test_arrow_and_the_careful_reader_agree(write, monkeypatch, delimiter):
     assert quick == list(source.rows()) == rows and sum(sizes) > 0
 
 
+@pytest.mark.slow
 def test_a_convolution_over_simple_words_takes_the_general_way(small, tmp_path):
     results = train_and_evaluate(small({"text.tokenizer": "simple", "features": {"words": {}}}), tmp_path)
     scores = lingtext.load(tmp_path).evaluate(Source("demo:test").examples())

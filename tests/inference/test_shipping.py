@@ -23,6 +23,7 @@ def files(folder):
     return [path for path in folder.rglob("*") if path.is_file()]
 
 
+@pytest.mark.slow
 def test_an_export_is_small_self_contained_and_predicts_the_same(small, write, cli, tmp_path, monkeypatch):
     lexicon, tags = write("own/mine.tsv", "love\t3\nawful\t-2\n"), write("own/tags.conll", "love\tV\nit\tO\n")
     settings = {
@@ -57,6 +58,7 @@ def test_a_lexicon_that_forbids_redistribution_is_warned_of(trained, tmp_path, m
     assert "embeds vader, which may not be redistributed" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", ["stack", "mlp"])
 def test_pruning_and_quantising_shrink_a_model_and_print_their_cost(linear, head, cli, tmp_path):
     flags = ["export", f"--workdir={linear}", f"--head={head}"]
@@ -112,6 +114,7 @@ def test_prediction_streams(linear, cli, write, monkeypatch):
     assert (status, len(out.splitlines())) == (1, 3)
 
 
+@pytest.mark.slow
 def test_eval_follows_a_running_job(small, cli, tmp_path, monkeypatch):
     """Each epoch waits until the one before has been scored."""
     scored, evaluate, train_epoch = (

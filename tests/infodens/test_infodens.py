@@ -83,6 +83,7 @@ TAGS = "-pos_train tags.train -pos_test tags.test"
 PROCESSED = TAGS.replace("pos_", "proc_")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("lines", "more", "width"),
     [
@@ -105,6 +106,7 @@ def test_every_feature_id(run, lines, more, width):
     assert np.abs(table("train")[:, :-1]).max() == 1
 
 
+@pytest.mark.slow
 def test_fasttext_is_saved_and_loaded(run):
     run(features("801: -dim 4 -epochs 1 -wordNgrams 2 -save vectors"))
     first = table("test")
@@ -122,6 +124,7 @@ def test_configs_side_by_side_each_with_its_own_test_file_and_matrices(run, writ
     np.testing.assert_allclose(table("test")[:, 1:5], [[0.5, 0, 0, 0.5], [0.5, 0, 0, 1.5], [0.5, 0, 0, 0]])
 
 
+@pytest.mark.slow
 def test_every_classifier_reports_and_is_persisted(run, monkeypatch):
     monkeypatch.setitem(_CLASSIFIERS["SVC_rbf"][0], "costs", (1.0, 10.0))  # the whole grid is slow
     arguments = {

@@ -6,6 +6,7 @@ from lingtext.kernels.lanes import aligned_rows
 from lingtext.kernels.skipgram import Skipgram, train_window
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("targets", [[0, 1, 2, 3, 4, 5], [0, 1, 0, 3, 4, 5]], ids=["distinct", "centre drawn again"])
 def test_a_window_takes_the_gradient_step_of_negative_sampling(targets):
     random, rate = np.random.default_rng(0), 0.1

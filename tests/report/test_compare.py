@@ -25,6 +25,7 @@ def test_the_bootstrap_agrees_with_a_paired_t_test():
     assert compare([scored(first)], [scored(first)])["accuracy"].p == 1
 
 
+@pytest.mark.slow
 def test_seeds_that_disagree_widen_the_interval():
     base, lucky, unlucky, steady = (scored(1 * (np.arange(1000) < right)) for right in (700, 900, 560, 730))
     assert compare([base], [steady, steady])["accuracy"].p < 0.01

@@ -96,6 +96,7 @@ def test_workers_keep_to_the_visible_gpus_and_the_allowed_cores(monkeypatch):
     assert workers.visible_gpus() == []
 
 
+@pytest.mark.slow
 def test_a_grid_is_ranked_on_dev_and_only_its_best_is_scored_on_test(cli, small, small_flags, tmp_path):
     flags = [*small_flags, "--over=train.learning_rate=1e-5,0.05,1e30", "--seeds=2", "--workers=1"]
     status, out, _ = cli("sweep", *flags, f"--workdir={tmp_path}/s")
@@ -126,6 +127,7 @@ def unbroken(tmp_path_factory):
     return read(folder / "ranking.json")["settings"]
 
 
+@pytest.mark.slow
 def test_the_last_shard_to_end_ranks_them_all(cli, unbroken, tmp_path):
     assert "Shard 2/2 has ended" in cli(*GRID, f"--workdir={tmp_path}", "--shard=2/2")[1]
     assert [path.name for path in (tmp_path / "trials").iterdir()] == ["001"]
@@ -134,6 +136,7 @@ def test_the_last_shard_to_end_ranks_them_all(cli, unbroken, tmp_path):
     assert "from 1 to N" in cli(*GRID, f"--workdir={tmp_path}", "--shard=0/2")[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143)])
 def test_a_killed_sweep_resumes(cli, unbroken, tmp_path, number, status):
     flags, first = [*GRID, f"--workdir={tmp_path}", "--workers=1"], tmp_path / "trials/000/seed-0/results.json"
@@ -147,6 +150,7 @@ def test_a_killed_sweep_resumes(cli, unbroken, tmp_path, number, status):
     assert read(tmp_path / "ranking.json")["settings"] == unbroken
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_fails_its_trial_alone(cli, write, tmp_path):
     code = """import dataclasses, os
 from lingtext.heads import HEADS
@@ -163,6 +167,7 @@ class Fragile(Stack):
     assert "000/seed-0 failed: Its worker died with status 9" in out and "The best is 001/seed-0" in out
 
 
+@pytest.mark.slow
 def test_a_search_ends_with_its_budget_and_goes_on_with_a_larger_one(cli, tmp_path):
     flags = [*QUICK, "--over=data.train_rows=int(30,400)", f"--workdir={tmp_path}", "--workers=1"]
     assert cli(*flags, "--minutes=0.002")[0] == 0
@@ -171,6 +176,7 @@ def test_a_search_ends_with_its_budget_and_goes_on_with_a_larger_one(cli, tmp_pa
     assert len(read(tmp_path / "ranking.json")["settings"]) == 3
 
 
+@pytest.mark.slow
 def test_a_ray_cluster_gives_the_same_ranking(unbroken, tmp_path, request):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

@@ -91,6 +91,7 @@ def queries():
     return corpus_of(random_texts(1, 100))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [1, 2, 3, 4, 5, 6])
 @pytest.mark.parametrize(("count", "min_count"), [(4, 1), (300, 1), (300, 3)])
 def test_scores_match_the_slow_reference(order, count, min_count):

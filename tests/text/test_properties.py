@@ -49,6 +49,7 @@ def tokenizer(request):
     return made
 
 
+@pytest.mark.slow
 @seeded
 @given(st.lists(texts, max_size=5))
 def test_a_text_has_the_same_tokens_alone_and_among_others(tokenizer, some):
@@ -66,6 +67,7 @@ def test_tokens_keep_every_letter_and_digit_in_order(name, text):
     assert not any(" " in token or "\n" in token for token in tokens)
 
 
+@pytest.mark.slow
 @seeded
 @given(st.lists(texts, min_size=1, max_size=5), st.booleans())
 def test_the_shortcut_hashes_words_as_the_pipeline_does(some, lowercase):
@@ -98,6 +100,7 @@ def test_kneser_ney_sums_to_one_in_any_context(some, order, min_count, context):
     assert (10 ** np.array(scores, float)).sum() == pytest.approx(1, abs=1e-5)
 
 
+@pytest.mark.slow
 @seeded
 @given(sentences, sentences, st.integers(1, 4))
 def test_a_language_model_is_the_same_from_shards_and_through_arpa(first, second, order):
@@ -109,6 +112,7 @@ def test_a_language_model_is_the_same_from_shards_and_through_arpa(first, second
     np.testing.assert_array_equal(found, estimate([whole], order, quiet=True).score(whole))
 
 
+@pytest.mark.slow
 @seeded
 @given(st.lists(st.lists(texts, min_size=1, max_size=4), min_size=1, max_size=4), st.integers(0, 4))
 def test_the_store_gives_back_what_went_in_wherever_it_was_interrupted(shards, written):
@@ -141,6 +145,7 @@ def read_back(name, path, width):
     return np.array([row[:-1] for row in rows], float), [row[-1] for row in rows]
 
 
+@pytest.mark.slow
 @seeded
 @given(st.data(), st.sampled_from(["csv", "arff", "libsvm", "npz"]), st.integers(1, 4), st.integers(1, 4))
 def test_an_export_reads_back_the_same(data, name, rows, width):

@@ -49,6 +49,7 @@ def test_cuts(text, expected):
     assert tokens([text]) == [expected.split(" ")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "unit",
     ["a.", "a-", "a'", "n't", "l'", "1-", "1,", "e-", "a@", "www.", "(", ":-", "_", "🇮", "日", "\u0e49", "\u0301"],

@@ -112,6 +112,7 @@ def test_other_mistakes_are_explained(tmp_path):
         SentencePieceTokenizer()(["tea"])
 
 
+@pytest.mark.slow
 def test_libraries_are_imported_only_when_used():
     code = (
         "import sys, lingtext.text.lemmas, lingtext.text.tokenizers as t;"

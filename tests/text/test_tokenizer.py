@@ -62,6 +62,7 @@ def test_long_runs_stay_whole():
     assert tokens("#" + "yum" * 2000) == ["#" + "yum" * 2000]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "unit", ["a.", "a-", "-=", "<", "(", "_", "a@", ":-", "www.", "1,", "o_", "a*", "🇮", "^_", "<-"]
 )

@@ -58,6 +58,7 @@ def test_a_size_that_differs_from_the_files_is_refused(write, small, tmp_path):
         train_and_evaluate(small({"vectors.source": str(write("vectors.txt", LINES))}), tmp_path / "run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trainer", ["gensim", "lingtext"])
 def test_skipgram_skips_test_texts_and_is_cached(write, small, monkeypatch, trainer):
     test = write("test.csv", "text,label\n@one Secret words!!!,positive\n")

@@ -85,6 +85,7 @@ def flags(small_flags, tmp_path):
     return [*small_flags, *(f"--config.{key}={value}" for key, value in MIXED.items()), f"--workdir={tmp_path}"]
 
 
+@pytest.mark.slow
 def test_two_hosts_train_as_one_device_does(alone, flags, tmp_path):
     first, second = two_hosts(flags)
     assert (first[0], second[0]) == (0, 0), first[2] + second[2]
@@ -96,6 +97,7 @@ def test_two_hosts_train_as_one_device_does(alone, flags, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_host_saves_both_and_one_device_goes_on(alone, flags, cli, tmp_path):
     first, second = two_hosts(flags, second_code=PRE_EMPTED)
     assert (first[0], second[0]) == (143, 143), first[2] + second[2]
@@ -104,11 +106,13 @@ def test_a_signal_to_one_host_saves_both_and_one_device_goes_on(alone, flags, cl
     assert_same_run(tmp_path, alone)
 
 
+@pytest.mark.slow
 def test_hosts_that_differ_all_say_so(flags):
     for status, _, errors in two_hosts(flags, second_flags=["--config.seed=1"]):
         assert status == 1 and "The hosts differ in the digest of their settings" in errors
 
 
+@pytest.mark.slow
 def test_sigterm_saves_within_an_epoch_and_loses_no_step(alone, flags, cli, tmp_path, caplog):
     command = [sys.executable, "-c", PRE_EMPTED + "from lingtext.main import main; main()", *flags]
     assert subprocess.run(command).returncode == 143

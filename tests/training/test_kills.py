@@ -77,6 +77,7 @@ def outcome(folder, is_sweep):
     return [ranking, results["splits"], history, has_report, load_state(model / "heads/softmax/model")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", range(int(os.environ.get("KILLS", len(STAGES)))))
 def test_the_same_command_ends_as_an_unbroken_run(run, unbroken, tmp_path, number):
     stage, chance = STAGES[number % len(STAGES)], random.Random(number)

@@ -7,6 +7,7 @@ import pytest
 from lingtext.training.optimizers import init_rows, make_optimizer, update_rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["sgd", "adagrad", "adam"])
 def test_sparse_updates_are_the_dense_ones_masked_to_the_touched_rows(rule):
     optimizer = make_optimizer(rule, 0.01, 1e-12)
@@ -30,6 +31,7 @@ def test_sparse_updates_are_the_dense_ones_masked_to_the_touched_rows(rule):
     np.testing.assert_array_equal(np.asarray(sparse)[[0, 4, 6]], start[[0, 4, 6]])
 
 
+@pytest.mark.slow
 def test_adagrad_follows_the_formula():
     optimizer = make_optimizer("adagrad", 0.01, 1e-12)
     first, state = optimizer.update(np.float32([3.0]), optimizer.init(np.float32([2.0])))

@@ -35,6 +35,7 @@ def test_pretraining_leaves_out_held_out_texts_and_copies(small, noisy):
     assert len(sample) == 100 and 30 < sample.sum() < 70
 
 
+@pytest.mark.slow
 def test_what_pretraining_taught_outlives_fine_tuning(small, noisy, tmp_path):
     own = {"pretrain.data": str(noisy), "pretrain.epochs": 3, "train.freeze": "words", "train.max_epochs": 1}
     results = train_and_evaluate(small(own), tmp_path / "run")
@@ -76,6 +77,7 @@ def test_the_rate_warms_up_decays_and_thaws():
     assert rates_at(99, rates | {"epochs": np.zeros(3)}) == {"a": 2, "b": 0}
 
 
+@pytest.mark.slow
 def test_deduplication_keeps_the_first_copy_and_no_held_out_text(write, small):
     rows = [("good :)", "a"), ("GOOD  :)", "b"), ("good :(", "b"), (TEST[0][0], "a"), ("fine", "a")]
     own = {"data.train": str(write("train.tsv", table(rows))), "data.deduplicate": True, "data.shard_rows": 2}

@@ -41,6 +41,7 @@ def four_rows(small):
     return after(small(SGD), [[0, 1, 2, 3]])
 
 
+@pytest.mark.slow
 def test_a_step_moves_all_that_is_trained_and_nothing_else(four_rows):
     state, before = four_rows
     moved = jax.tree.map(lambda a, b: bool((a != b).any()), state["weights"], before)
@@ -49,6 +50,7 @@ def test_a_step_moves_all_that_is_trained_and_nothing_else(four_rows):
     np.testing.assert_array_equal(state["weights"]["tables"]["words"][0], before["tables"]["words"][0])  # padding's id
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "length", "devices"),
     [([0, 1, 2, 3] * 2, 32, 1), ([0, 1, 2, 3], 32, 4), ([0, 1, 2, 3, -1, -1, -1, -1], 32, 4), ([0, 1, 2, 3], 64, 1)],
@@ -58,6 +60,7 @@ def test_the_same_rows_give_the_same_loss_and_gradient(small, four_rows, rows, l
     assert_same(after(small(SGD | {"train.devices": devices}), [rows], length)[0], four_rows[0])
 
 
+@pytest.mark.slow
 def test_one_device_against_four_with_dropout_class_weights_and_several_steps(small):
     settings = SGD | {"model.dropout": 0.5, "train.class_weights": "balanced", "data.train_rows": 20}
     rows = [list(range(8)), [8, 9, 10, -1, -1, -1, -1, -1], [-1] * 8]
@@ -66,6 +69,7 @@ def test_one_device_against_four_with_dropout_class_weights_and_several_steps(sm
     assert_same(one, four)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "head", [{"head": "mlp", "hidden": (6, 5)}, {"head": "svm", "costs": (0.1, 1.0)}], ids=["mlp", "svm"]
 )
@@ -89,6 +93,7 @@ def test_a_bag_is_its_dense_matrix_times_the_table(small):
     np.testing.assert_allclose(loop.predictor(weights, train), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_blocks_l2_factor_multiplies_its_penalty_alone(small):
     settings = SGD | {"features": {"ngrams": {}, "surface": {}, "sentence_counts": {"emoticons": ""}}}
     settings |= {"heads": {"mlp": {"hidden": 4, "dropout": 0.0}}, "train.l2": 0.1}
@@ -110,6 +115,7 @@ def test_balanced_weights_give_each_class_the_same_total(small):
     np.testing.assert_allclose(counts * loop.objective["class_weights"], 20 / 3, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_one_device_against_four_in_regression(small, write):
     data = write("values.csv", "text,label\n" + "".join(f"good {'very ' * i}day,{i}\n" for i in range(8)))
     settings = SGD | {"task": "regression", "data.train": str(data), "data.dev": str(data), "data.test": ""}
@@ -117,11 +123,13 @@ def test_one_device_against_four_in_regression(small, write):
     assert_same(one, four)
 
 
+@pytest.mark.slow
 def test_the_accelerators_form_gives_the_same_step(small, four_rows, monkeypatch):
     monkeypatch.setattr(forms, "platform", lambda: "gpu")
     assert_same(after(small(SGD), [[0, 1, 2, 3]])[0], four_rows[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("platform", "dtype"), [("cuda", "float32"), ("tpu", "bfloat16")])
 def test_the_steps_lower_for_accelerators(small, monkeypatch, platform, dtype):
     monkeypatch.setattr(forms, "platform", lambda: platform)
@@ -135,6 +143,7 @@ def test_the_steps_lower_for_accelerators(small, monkeypatch, platform, dtype):
         assert "stablehlo.convolution" in text and "callback" not in text
 
 
+@pytest.mark.slow
 def test_bfloat16_rounds_the_products_and_keeps_float32_weights(small, four_rows):
     state, _ = after(small(SGD | {"train.dtype": "bfloat16"}), [[0, 1, 2, 3]])
     assert 0 < abs(state["loss"] / four_rows[0]["loss"] - 1) < 2**-7

@@ -37,6 +37,7 @@ def test_results(trained):
     assert b"dev/macro_f1" in next((trained / "tensorboard/softmax").glob("events.*")).read_bytes()
 
 
+@pytest.mark.slow
 def test_resumed_equals_unbroken(trained, small, tmp_path, monkeypatch):
     train_epoch = loop.Loop.train_epoch
 
@@ -55,12 +56,14 @@ def test_resumed_equals_unbroken(trained, small, tmp_path, monkeypatch):
     assert results["splits"] == json.loads((trained / "results.json").read_text())["splits"]
 
 
+@pytest.mark.slow
 def test_a_higher_epoch_limit_trains_on(trained, small, tmp_path):
     train_and_evaluate(small({"train.max_epochs": 1}), tmp_path)
     train_and_evaluate(small(), tmp_path)
     np.testing.assert_equal(latest_weights(tmp_path), latest_weights(trained))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("feed", ["direct", "resident"])
 def test_a_run_moves_between_one_device_and_four(small, tmp_path, feed):
     sgd = {"train.optimizer": "sgd", "train.learning_rate": 0.1}
@@ -72,6 +75,7 @@ def test_a_run_moves_between_one_device_and_four(small, tmp_path, feed):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), one, mixed)
 
 
+@pytest.mark.slow
 def test_early_stopping_keeps_the_two_best_and_the_two_latest(small, tmp_path, monkeypatch):
     values, score_dev = iter([0.5, 0.4, 0.7, 0.6, 0.7, 0.65]), loop.Loop.score_dev
 
@@ -140,6 +144,7 @@ def test_a_failed_save_fails_the_run_and_keeps_the_first(small, tmp_path, monkey
     assert lingtext.load(tmp_path).step == 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "off", [["embeddings"], ["word_features", "sentence_features"], ["embeddings", "word_features"]], ids=str
 )
@@ -152,6 +157,7 @@ def test_parts_switch_off(small, tmp_path, off):
     assert weights["params"]["layers"]["layer0"]["kernel"].shape == (inputs, 3)
 
 
+@pytest.mark.slow
 def test_two_rows_that_differ_in_one_letter_are_both_learnt(small, write, tmp_path):
     rows = str(write("grades.csv", "text,label\ngrade A,pass\ngrade F,fail\n"))
     settings = {"data.train": rows, "data.dev": rows, "data.test": "", "model.dropout": 0.0, "train.max_epochs": 8}
@@ -166,6 +172,7 @@ def test_two_rows_that_differ_in_one_letter_are_both_learnt(small, write, tmp_pa
         train_and_evaluate(small(settings), tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_sixty_separable_rows_are_fitted(write, tmp_path):
     rows = [f"order {i} {word},{label}" for i in range(30) for word, label in (("refund", "money"), ("crash", "bug"))]
     path = write("rows.csv", "\n".join(["text,label", *rows]))
@@ -173,12 +180,14 @@ def test_sixty_separable_rows_are_fitted(write, tmp_path):
     assert train_and_evaluate(config, tmp_path / "run")["splits"]["dev"]["accuracy"] == 1
 
 
+@pytest.mark.slow
 def test_a_model_no_better_than_the_majority_warns(small, write, tmp_path, caplog):
     rows = str(write("rows.csv", "text,label\n,a\n,a\n,b\n"))
     train_and_evaluate(small({"data.train": rows, "data.dev": rows, "data.test": ""}), tmp_path / "run")
     assert "majority class" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_flag_writes_a_profiler_trace(cli, small_flags, tmp_path):
     assert cli(*small_flags, "--config.train.max_epochs=1", "--profile", f"--workdir={tmp_path}")[0] == 0
     (trace,) = tmp_path.glob("tensorboard/softmax/plugins/profile/*/*.xplane.pb")

@@ -99,6 +99,7 @@ def places(path):
     return [served_at(address) for address in Address.all_of(catalogue()[path])]
 
 
+@pytest.mark.slow
 def test_each_address_alone_gives_its_file(published, mirror):
     fetched = 0
     for resource in (catalogue()[path] for path in published[0]):
@@ -134,6 +135,7 @@ def test_a_file_that_only_the_student_needs_is_missed_before_its_teacher_trains(
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_the_main_job_gets_past_failing_publishers(mirror, cli, write, tmp_path):
     semeval, (stanford, second_archive) = places("semeval/twitter-2013train-A.txt")[0], places(TWEET_ARCHIVE)
     tagged, ark_release = places("pos/ark-twpos/oct27.train")

@@ -34,6 +34,7 @@ def test_the_teachers_probabilities_become_the_targets(linear, small, unlabelled
     assert len(prepare(small(own | {"distil.rows": 100})).splits["train"].labels) == 130
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("student", ["default", "fast"])
 def test_a_student_gains_and_then_needs_no_teacher(linear, unlabelled, tmp_path, student):
     teacher = shutil.copytree(linear, tmp_path / "teacher")

@@ -33,6 +33,7 @@ def unfinished(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "run", ignore=shutil.ignore_patterns("results.json", "heads"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("damaged", "resumes"), [("48", 32), ("48/state", 32), ("48/history", 32), (".", 0)])
 def test_a_truncated_checkpoint_falls_back_to_the_one_before(trained, unfinished, small, caplog, damaged, resumes):
     truncate(unfinished / "checkpoints/softmax" / damaged)
@@ -77,6 +78,7 @@ def test_a_damaged_store_is_built_again(small, caplog, damage):
     assert "is damaged, so it is built again" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_compiled_step_that_was_cut_short_is_compiled_again(tmp_path):
     code = """import jax
 from lingtext.training.compilation_cache import compilation_cache
@@ -117,6 +119,7 @@ def test_loading_refuses_a_pickle(trained, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_two_runs_share_a_cache(tmp_path):
     command = [sys.executable, "-m", "lingtext", "--train=demo:train"]
     environment = os.environ | {"LINGTEXT_CACHE_DIR": str(tmp_path / "cache")}
@@ -141,6 +144,7 @@ class Stuck(Extractor):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -signal.SIGTERM)])
 def test_a_signal_does_not_wait_for_extraction(write, tmp_path, sent, status):
     flags = ["--train=demo:train", f"--plugins={write('stuck.py', STUCK)}", "--config.features.stuck={}"]
@@ -159,6 +163,7 @@ def test_a_sound_entry_is_not_built_again():
     assert [cached_state("test", "once", lambda n=n: {"n": n})["n"] for n in (1, 2)] == [1, 1]
 
 
+@pytest.mark.slow
 def test_a_full_disk_fails_the_run_and_keeps_the_last_checkpoint(trained, unfinished, small_flags):
     """No file may grow past a size that only the weights reach."""
     size = max(path.stat().st_size for path in (unfinished / "checkpoints/softmax/48").rglob("*"))

@@ -35,6 +35,7 @@ def test_every_form_of_several_labels(write, cell):
     assert store.splits["train"].labels[:3].tolist() == [[1, 0, 0], [0, 1, 0], [1, 1, 0]]
 
 
+@pytest.mark.slow
 def test_several_labels_from_training_to_prediction(write, tmp_path, cli):
     path, heads = mixtures(write, list), {"stack": {"refit": True}, "softmax": FLAX, "svm": FLAX | {"costs": 1.0}}
     results = train_and_evaluate(config_of(path, heads, task="multilabel"), tmp_path / "run")
@@ -49,6 +50,7 @@ def test_several_labels_from_training_to_prediction(write, tmp_path, cli):
     assert "Use --task=multilabel" in cli(f"--train={path}", f"--workdir={tmp_path}/other")[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", [{"stack": {}}, {"softmax": FLAX}, {"liblinear": {"costs": 1.0}}], ids=str)
 @pytest.mark.parametrize("weights", [{"data.weight": "w"}, {"train.class_weights": "Rare=9"}], ids=str)
 def test_weights_outvote_numbers(write, tmp_path, head, weights):
@@ -58,6 +60,7 @@ def test_weights_outvote_numbers(write, tmp_path, head, weights):
     assert lingtext.load(tmp_path / "run").predict(["torn"]) == ["rare"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [[], ["--config=demo", "--config.model.filters=8", "--config.train.devices=1", "--config.features.ngrams={}"]],
