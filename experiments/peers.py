@@ -139,8 +139,14 @@ def fasttext(task: Task, vectors: Vectors | None = None) -> Predict:
             model = library.train_supervised(str(path), wordNgrams=2, thread=cores(), verbose=0, **options)
             return lambda texts: [names[labels[0]] for labels in model.predict(list(map(_normalised, texts)))[0]]
 
+        def on_dev(setting: dict[str, Any]) -> float:
+            try:
+                return task.percent(fitted(fit, **setting), dev)
+            except RuntimeError:  # fastText raises this when a high rate makes it diverge
+                return 0.0
+
         def best_of(settings: list[dict[str, Any]]) -> tuple[float, dict[str, Any]]:
-            return max(((task.percent(fitted(fit, **each), dev), each) for each in settings), key=lambda pair: pair[0])
+            return max(((on_dev(each), each) for each in settings), key=lambda pair: pair[0])
 
         extras: list[dict[str, Any]] = [{"balance": True}] * task.may_balance
         if vectors:
