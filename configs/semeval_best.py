@@ -1,4 +1,7 @@
-"""For accuracy on SemEval: a fine-tuned RoBERTa and lingCNN as one ensemble. Up to an hour on two cores."""
+"""For accuracy on SemEval: a fine-tuned RoBERTa. It takes up to an hour on two cores.
+
+The lingCNN of `semeval` trains beside it for comparison. An ensemble of the two is no better on dev than RoBERTa alone.
+"""
 
 from ml_collections import ConfigDict
 
@@ -15,7 +18,6 @@ def get_config() -> ConfigDict:
         config.heads = {
             "encoder": {"head": "softmax", "blocks": ("encoder",), **tuning},
             "lingcnn": {"head": "softmax", "blocks": tuple(name for name in config.features if name != "encoder")},
-            "ensemble": {},
         }
     config.train.feed = "direct"
     return config

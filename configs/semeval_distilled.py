@@ -1,10 +1,10 @@
-"""One lingCNN that learns from `semeval_best`, which is trained first unless it has been."""
+"""One lingCNN that learns from the RoBERTa of `semeval_best`. That teacher is trained first, unless it has been."""
 
 from ml_collections import ConfigDict
 
 from lingtext.config import load
 
-# Only their texts are read. The first are collected as the task's own were, and so come before the general ones.
+# The teacher labels these texts. SemEval's come first, because they were collected in the same way as the task's own.
 _TWEETS = (
     "semeval:2016train+2016devtest+2016test+2017test",
     "sentiment140:train",
@@ -17,6 +17,6 @@ def get_config() -> ConfigDict:
     config.distil.texts = _TWEETS
     config.distil.rows = 60_000
     config.distil.dtype = "bfloat16"
-    config.train.class_weights = "none"  # the teacher has evened the classes out
+    config.train.class_weights = "none"  # the teacher's probabilities already favour the rare class
     config.train.feed = "direct"
     return config
