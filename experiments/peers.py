@@ -66,13 +66,14 @@ class Task:
 def scikit_learn(task: Task, lexicons: Sequence[str] = ()) -> Predict:
     """Returns LinearSVC, or ridge regression, over the word 1-2-grams and character 3-5-grams that `default` has.
 
-    Dev chooses C, the class weights, and whether the characters help. With `lexicons`, it also gets lingCNN's sentence
-    features, and dev chooses their weight.
+    Dev chooses C, the class weights, and whether the characters help. With `lexicons`, it always has the characters,
+    also gets lingCNN's sentence features, and dev chooses their weight.
     """
     fit, dev = task.tuning_rows()
     weights = [{"words": 1.0, "characters": characters} for characters in (0.0, 1.0)]
-    if lexicons:
-        weights = [each | {"lexicons": weight} for each in weights for weight in (0.3, 1.0, 3.0)]
+    costs: Sequence[float] = _COSTS
+    if lexicons:  # LIBLINEAR converges very slowly on these dense columns with a larger weight or C
+        weights, costs = [weights[-1] | {"lexicons": weight} for weight in (0.3, 1.0)], _COSTS[:3]
     extractors = {name: _extractor(name, lexicons) for name in weights[0]}
     known = {name: each.fit_transform(_texts(fit)) for name, each in extractors.items()}
     new = {name: each.transform(_texts(dev)) for name, each in extractors.items()}
@@ -85,7 +86,7 @@ def scikit_learn(task: Task, lexicons: Sequence[str] = ()) -> Predict:
         x_fit, x_dev = (sparse.hstack([w * each[name] for name, w in weight.items() if w], "csr") for each in blocks)
         return score(new_labels, head(cost, balance).fit(x_fit, known_labels).predict(x_dev))
 
-    settings = list(itertools.product(weights, _COSTS, [None, "balanced"] if task.may_balance else [None]))
+    settings = list(itertools.product(weights, costs, [None, "balanced"] if task.may_balance else [None]))
     scores = Parallel(cores())(delayed(dev_score)(*setting, known, new) for setting in settings)
     weight, cost, balance = settings[np.argmax(scores)]
     chosen = {name: value for name, value in weight.items() if value}
