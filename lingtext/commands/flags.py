@@ -51,6 +51,9 @@ class ReadingFlags(Flags):
     delimiter: str | None = _flag("CHAR|tab", "The cell delimiter, if the detected one is wrong.", "data.delimiter")
     quotes: bool | None = _flag("", "Reads every double quote in a CSV or TSV file as text.", "data.quotes")
     sheet: str | None = _flag("NAME", "The sheet to read from an xlsx file.", "data.sheet")
+    columns: str | None = _flag(
+        "COL,COL", "The names of the columns, in order, of a file with no header.", "data.columns"
+    )
 
 
 @dataclass(frozen=True)
@@ -190,6 +193,20 @@ class ExplainFlags(ModelFlags):
 
 
 @dataclass(frozen=True)
+class ServeFlags(Flags):
+    """Answers HTTP requests with a trained model's predictions and explanations."""
+
+    EXAMPLE = "lingtext serve --workdir=run --port=8000"
+
+    workdir: str | None = _flag("DIR|FILE", "A run's folder, an exported model, or a fastText .bin or .ftz file.")
+    host: str | None = _flag("HOST", "The address to listen on. The default is 127.0.0.1, which is this machine only.")
+    port: int | None = _flag("N", "The port to listen on. The default is 8000, and 0 takes any free port.")
+    workers: int | None = _flag("N", "How many processes answer requests. They share the weights. The default is 1.")
+    head: str | None = _flag("NAME", "The head to use. The default is the one that scored best on dev.")
+    plugins: str | None = _flag("FILE,FILE", "Python files to import instead of the model's own plug-ins.")
+
+
+@dataclass(frozen=True)
 class ExportFlags(ModelFlags):
     """Saves one head of a run as a self-contained model, optionally made smaller."""
 
@@ -244,6 +261,7 @@ FLAGS: dict[str, type[Flags]] = {
     "sweep": SweepFlags,
     "eval": EvalFlags,
     "predict": PredictFlags,
+    "serve": ServeFlags,
     "compare": CompareFlags,
     "explain": ExplainFlags,
     "export": ExportFlags,

@@ -76,6 +76,7 @@ class DataSettings(Group):
     delimiter: str = ""
     quotes: bool = True
     sheet: str = ""
+    columns: tuple[str, ...] = ()
     split: str = ""
     group: str = ""
     date: str = ""
