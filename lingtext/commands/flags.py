@@ -83,6 +83,7 @@ class DataFlags(ReadingFlags):
     start_from: str | None = _flag(
         "DIR", "A trained model to continue from. Its config is used unless --config is given.", "start_from"
     )
+    seed: str | None = _flag("N", "The seed of the initial weights and of the order of the rows.", "seed")
     plugins: str | None = _flag("FILE,FILE", "Python files that register extractors, heads and so on.", "plugins")
 
 

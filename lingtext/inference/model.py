@@ -27,6 +27,7 @@ from lingtext.heads import heads_of
 from lingtext.inference.backend import Backend
 from lingtext.inference.explaining import Explanation, Trace, explanations
 from lingtext.inference.forward import ForwardPass
+from lingtext.inference.readout import Prediction, Readout
 from lingtext.inference.saved import open_head
 from lingtext.inference.shortcut import Shortcut
 from lingtext.inference.workdir import Workdir
@@ -74,26 +75,68 @@ class Model:
         """The names of the columns that the model reads besides the text."""
         return self._pipeline.data_columns
 
-    def predict(self, texts: Iterable[str], columns: Columns = None) -> list[Any]:
+    def predict(
+        self,
+        texts: Iterable[str | None],
+        columns: Columns = None,
+        top_k: int | None = None,
+        threshold: float | None = None,
+    ) -> list[Any]:
         """Predicts the label of each text.
 
         Args:
             texts: The texts to label.
             columns: For each of `data_columns`, one cell for each text.
+            top_k: Gives each text a list of up to this many labels, likeliest first, in place of one label. It never
+                shortens a multilabel answer.
+            threshold: The probability that a label needs. In the multilabel task it takes the place of 0.5.
 
         Returns:
-            For each text: its label, a list of labels in the multilabel task, or a float in regression.
+            For each text: its label, a list of labels in the multilabel task, or a float in regression. A null text
+            (None or NaN) gets None, and so does a text whose one label is below the threshold.
 
         Raises:
             TypeError: `texts` is a single string.
-            UserError: A column is missing, or a text is longer than `limits.text_characters`.
+            UserError: A column is missing, a text is longer than `limits.text_characters`, or `top_k` or `threshold`
+                is out of range.
         """
-        outputs = self.outputs(self._rows(texts, columns))
+        if top_k is not None or threshold is not None:
+            lines = self.predictions(texts, columns, top_k, threshold)
+            if self._task == Task.MULTILABEL:
+                return [line["labels"] for line in lines]
+            if top_k is None:
+                return [line["label"] for line in lines]
+            ranked = (line["probabilities"] for line in lines)
+            return [[label for label, p in row.items() if p >= (threshold or 0)] if row else None for row in ranked]
+        outputs, nulls = self._outputs_and_nulls(texts, columns)
+        answers: list[Any]
         if self._task == Task.MULTILABEL:
-            return [[self.labels[i] for i in np.flatnonzero(row > 0)] for row in outputs]
-        if self._task == Task.REGRESSION:
-            return outputs[:, 0].tolist()
-        return [self.labels[i] for i in outputs.argmax(axis=1).tolist()]
+            answers = [[self.labels[i] for i in np.flatnonzero(row > 0)] for row in outputs]
+        elif self._task == Task.REGRESSION:
+            answers = outputs[:, 0].tolist()
+        else:
+            answers = [self.labels[i] for i in outputs.argmax(axis=1).tolist()]
+        for row in nulls:
+            answers[row] = None
+        return answers
+
+    def predictions(
+        self,
+        texts: Iterable[str | None],
+        columns: Columns = None,
+        top_k: int | None = None,
+        threshold: float | None = None,
+    ) -> list[Prediction]:
+        """Predicts labels together with their probabilities. The arguments and errors are those of `predict`.
+
+        Returns:
+            For each text, the dict that `lingtext predict` writes on a line.
+        """
+        readout = Readout(self.labels, self._task, top_k, threshold)
+        outputs, nulls = self._outputs_and_nulls(texts, columns)
+        values = self.probabilities(outputs) if self.labels else outputs
+        values[nulls] = np.nan
+        return readout.lines(values)
 
     def predict_proba(self, texts: Iterable[str], columns: Columns = None) -> np.ndarray:
         """Predicts the probability of every label for each text.
@@ -219,7 +262,13 @@ class Model:
         corpus = self._pipeline.read(texts, dict(zip(self.data_columns, cells, strict=False)))
         return corpus, Features.of(self._model.blocks, self._pipeline.transform(corpus), corpus.lengths)
 
-    def _rows(self, texts: Iterable[str], columns: Columns) -> Iterable[Row]:
+    def _outputs_and_nulls(self, texts: Iterable[str | None], columns: Columns) -> tuple[np.ndarray, list[int]]:
+        """Returns the `outputs` of the texts, and the positions of the null ones."""
+        texts = texts if isinstance(texts, str) else list(texts)  # `_rows` refuses a string
+        nulls = [row for row, text in enumerate(texts) if not isinstance(text, str) and not as_cell(text)]
+        return self.outputs(self._rows(texts, columns)), nulls
+
+    def _rows(self, texts: Iterable[str | None], columns: Columns) -> Iterable[Row]:
         if isinstance(texts, str):
             raise TypeError("Expected several texts. Put a single one in a list.")
         if missing := [name for name in self.data_columns if columns is None or name not in columns]:

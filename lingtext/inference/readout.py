@@ -1,0 +1,106 @@
+"""Turns a model's probabilities into the answers that `predict` writes and the server sends."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import TypedDict
+
+import numpy as np
+import pyarrow as pa
+
+from lingtext.core.errors import UserError
+from lingtext.core.settings import Task
+
+_DECIMALS = 6  # of a probability in a table
+
+
+class Prediction(TypedDict, total=False):
+    """The prediction in one JSON line. Its keys depend on the task."""
+
+    label: str | None  # None below the threshold, and for a null text
+    labels: list[str] | None  # likeliest first
+    probabilities: dict[str, float]
+    value: float | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Readout:
+    """How a model's values are reported. The constructor raises a UserError for a bad `top_k` or `threshold`.
+
+    The methods take `values`: float64 probabilities [rows, labels], or [rows, 1] in regression. A row of NaN stands
+    for a null text, which gets no answer.
+    """
+
+    labels: Sequence[str]
+    task: Task
+    top_k: int | None = None  # how many labels to list with their probabilities; None lists all
+    threshold: float | None = None  # the probability that a label needs
+
+    def __post_init__(self) -> None:
+        if self.top_k is not None and self.top_k < 1:
+            raise UserError(f"top_k is {self.top_k}, but must be at least 1.")
+        if not 0 <= (self.threshold or 0) <= 1:
+            raise UserError(f"threshold is {self.threshold}, but must be from 0 to 1.")
+        if self.task == Task.REGRESSION and (self.top_k or self.threshold is not None):
+            raise UserError("top_k and threshold are for labels, and this model gives values.")
+
+    def given(self, values: np.ndarray) -> np.ndarray:
+        """Returns which labels each row gets, bool [rows, labels]."""
+        if self.task == Task.MULTILABEL:
+            return values > 0.5 if self.threshold is None else values >= self.threshold
+        return (np.arange(values.shape[1]) == values.argmax(axis=1)[:, None]) & (values >= (self.threshold or 0))
+
+    def lines(self, values: np.ndarray) -> list[Prediction]:
+        """Returns each row's prediction, as `predict` writes it on a line."""
+        if self.task == Task.REGRESSION:
+            return [{"value": value} for value in pa.array(values[:, 0], from_pandas=True).to_pylist()]
+        labels, lines = self.labels, list[Prediction]()
+        # The labels that a row gets are its likeliest, so their number says which they are.
+        counts, is_null = self.given(values).sum(axis=1).tolist(), np.isnan(values[:, 0]).tolist()
+        for row, ranked, count, null in zip(values.tolist(), _ranked(values).tolist(), counts, is_null, strict=True):
+            listed = () if null else ranked[: max(self.top_k, count)] if self.top_k else range(len(row))
+            probabilities = {labels[i]: row[i] for i in listed}
+            if self.task == Task.MULTILABEL:
+                given = None if null else [labels[i] for i in ranked[:count]]
+                lines.append({"labels": given, "probabilities": probabilities})
+            else:
+                lines.append({"label": labels[ranked[0]] if count else None, "probabilities": probabilities})
+        return lines
+
+    def json_lines(self, values: np.ndarray) -> list[str]:
+        """Returns `lines` as JSON, without line ends."""
+        if self.top_k or self.threshold or self.task != Task.CLASSIFICATION or np.isnan(values).any():
+            return list(map(json.dumps, self.lines(values)))
+        # The same lines from a template, since `json.dumps` would take most of a fast model's time.
+        quoted = list(map(json.dumps, self.labels))
+        pairs = ", ".join(f"{label.replace('%', '%%')}: %r" for label in quoted)
+        template, given = f'{{"label": %s, "probabilities": {{{pairs}}}}}', values.argmax(axis=1).tolist()
+        return list(map(template.__mod__, zip(map(quoted.__getitem__, given), *values.T.tolist(), strict=True)))
+
+    def table(self, values: np.ndarray) -> pa.Table:
+        """Returns the columns that `predict` adds to a table. They are all null for a null text."""
+        is_null, names = np.isnan(values[:, 0]), pa.array(self.labels, pa.string())
+        if self.task == Task.REGRESSION:
+            return pa.table({"predicted_value": pa.array(values[:, 0], mask=is_null)})
+        counts, ranked = self.given(values).sum(axis=1), _ranked(values)
+
+        def label(rank: int, is_blank: np.ndarray) -> pa.Array:
+            return names.take(pa.array(ranked[:, rank], mask=is_blank))
+
+        def probability(rank: int) -> pa.Array:
+            return pa.array(values[np.arange(len(values)), ranked[:, rank]].round(_DECIMALS), mask=is_null)
+
+        if self.task == Task.MULTILABEL:
+            given = names.take(ranked[np.arange(len(names)) < counts[:, None]])
+            offsets = pa.array(np.append(0, counts.cumsum()), pa.int32())
+            columns = {"predicted_labels": pa.ListArray.from_arrays(offsets, given, mask=pa.array(is_null))}
+        else:
+            columns = {"predicted_label": label(0, counts == 0), "probability": probability(0)}
+        for rank in range(min(self.top_k or 0, len(names))):
+            columns |= {f"label_{rank + 1}": label(rank, is_null), f"probability_{rank + 1}": probability(rank)}
+        return pa.table(columns)
+
+
+def _ranked(values: np.ndarray) -> np.ndarray:
+    """Returns each row's label indices, likeliest first, [rows, labels]."""
+    return np.argsort(-values, kind="stable")
