@@ -15,7 +15,7 @@ from lingtext.core.errors import UserError
 # These may change when a run resumes: they do not alter the weights that a given step reaches.
 RESUMABLE = (
     *("train.max_epochs", "heads.*.max_epochs", "train.max_examples", "train.devices", "train.feed"),
-    *("train.save_minutes", "hosts.*", "sweep.*"),
+    *("train.save_minutes", "train.precision", "hosts.*", "sweep.*"),
     *("log.*", "limits.*", "data.shard_rows", "vectors.threads"),
 )
 
@@ -159,6 +159,7 @@ class TrainSettings(Group):
     metric: str = "auto"
     class_weights: str = "none"
     tune_offsets: bool = False
+    precision: float = 0.0
     feed: str = "direct"
     steps_per_call: int = 1
     devices: int = 0

@@ -1,0 +1,1 @@
+"""Help with the labels themselves: which of them are probably wrong, and which rows to label next."""
