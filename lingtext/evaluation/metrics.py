@@ -33,6 +33,15 @@ class Confusion(TypedDict):
     counts: list[list[int]]  # a row for each gold label, and a column for each predicted one
 
 
+class AtThreshold(TypedDict):
+    """The scores of a model that gives only the labels whose probability reaches a threshold."""
+
+    threshold: float
+    precision: float | None  # the share of the given labels that are right
+    recall: float | None  # the share of the true labels that are given
+    coverage: float  # the share of the texts that get a label
+
+
 class Scores(TypedDict, total=False):
     """The scores of one split. It has `examples`, the metrics of its task, and `classes` except in regression."""
 
@@ -48,6 +57,7 @@ class Scores(TypedDict, total=False):
     classes: dict[str, ClassScores]
     confusion: Confusion
     intervals: dict[Metric, list[float]]  # the two ends of each 95% bootstrap interval
+    at_threshold: AtThreshold  # only with a threshold, which the other scores ignore
 
 
 def metric_of(settings: Settings) -> Metric:

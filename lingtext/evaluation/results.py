@@ -3,7 +3,7 @@
 from typing import TypedDict
 
 from lingtext.core.storage import State
-from lingtext.evaluation.metrics import Metric, Scores
+from lingtext.evaluation.metrics import AtThreshold, Metric, Scores
 
 
 class EpochRecord(TypedDict):
@@ -31,6 +31,14 @@ class BestEpoch(TypedDict):
     metric: Metric
 
 
+class ChosenThreshold(AtThreshold):
+    """The threshold that `train.precision` led to, and its scores on the rows that chose it."""
+
+    wanted: float  # the precision that was asked for
+    chosen_on: str  # "dev", or "folds" for cross-validation
+    examples: int
+
+
 class HeadResults(TypedDict, total=False):
     """What training one head gave. The first five keys are always there."""
 
@@ -41,6 +49,7 @@ class HeadResults(TypedDict, total=False):
     seconds: dict[str, float]  # by activity, and the "total"
     ranking: list[tuple[int, float]]  # with `rank`: each kept column and its mutual information
     learning_curve: list[list[float]]  # for a quick matrix head: pairs of training rows and dev score
+    threshold: ChosenThreshold  # only with `train.precision`
     # The rest are for Flax heads.
     best: BestEpoch
     history: History

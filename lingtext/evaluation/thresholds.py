@@ -1,0 +1,63 @@
+"""The probability that a label needs before a model gives it: choosing, scoring and saving that threshold.
+
+The functions take `gold` as the metrics do, and `logits` [rows, labels]. They are not for regression.
+"""
+
+from pathlib import Path
+
+import numpy as np
+from scipy import special
+
+from lingtext.core.settings import Task
+from lingtext.core.storage import read_json, write_json
+from lingtext.evaluation.metrics import AtThreshold
+
+# In a head's model folder. Only a model that was trained with `train.precision` has it.
+FILE = "threshold.json"
+
+
+def _offered(gold: np.ndarray, logits: np.ndarray, task: Task) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the probability of each label that a row could get, and whether it is right, both [rows, offers].
+
+    In classification the only offer is the likeliest label. In the multilabel task every label is one.
+    """
+    if task == Task.MULTILABEL:
+        return special.expit(logits.astype(np.float64)), gold[:, : logits.shape[1]] > 0
+    probabilities = special.softmax(logits.astype(np.float64), axis=1)
+    return probabilities.max(axis=1, keepdims=True), (logits.argmax(axis=1) == gold)[:, None]
+
+
+def score_at(threshold: float, gold: np.ndarray, logits: np.ndarray, task: Task) -> AtThreshold:
+    """Scores the labels that reach the threshold."""
+    probabilities, is_right = _offered(gold, logits, task)
+    given = probabilities >= threshold
+    right, wanted = (given & is_right).sum(), gold.sum() if task == Task.MULTILABEL else len(gold)
+    return {
+        "threshold": threshold,
+        "precision": float(right / given.sum()) if given.any() else None,
+        "recall": float(right / wanted) if wanted else None,
+        "coverage": float(given.any(axis=1).mean()),
+    }
+
+
+def precision_bounds(gold: np.ndarray, logits: np.ndarray, task: Task) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each threshold that gives different answers, highest first, and a cautious estimate of its precision.
+
+    The estimate is the lower end of Wilson's interval at one standard error. The lowest threshold that just reaches a
+    precision on these rows has usually been lucky with them, and would fall short on new rows.
+    """
+    probabilities, is_right = _offered(gold, logits, task)
+    negated, places, sizes = np.unique(-probabilities.ravel(), return_inverse=True, return_counts=True)
+    given, right = sizes.cumsum(), np.bincount(places, is_right.ravel()).cumsum()
+    bounds = (right + 0.5 - np.sqrt(right * (given - right) / given + 0.25)) / (given + 1)
+    # A threshold lies halfway to the next probability, so that rounding cannot move a row across it.
+    return -(negated + np.append(negated[1:], 0)) / 2, bounds
+
+
+def save_threshold(model_folder: Path, threshold: float) -> None:
+    write_json(model_folder / FILE, {"threshold": threshold})
+
+
+def saved_threshold(model_folder: Path) -> float | None:
+    """Returns the threshold that is saved with a head, or None if the head always answers."""
+    return read_json(model_folder / FILE)["threshold"] if (model_folder / FILE).exists() else None
