@@ -35,6 +35,8 @@ def closing_table(results: RunResults, workdir: str) -> str:
         lines.append(
             f"Over {len(summary['folds'])} folds, {metric} is {mean} with a standard deviation of {deviation}."
         )
+    if "threshold" in results:
+        lines += _threshold_notes(results)
     if samples := [split for split, data in results["data"].items() if data["sample"]]:
         lines.append(f"From a sample of the corpus ({', '.join(samples)}): scores do not compare with published ones.")
     if len(heads) > 1:
@@ -45,3 +47,19 @@ def closing_table(results: RunResults, workdir: str) -> str:
         speed = f"Best epoch by dev {best['metric']}: {best['epoch']} of {len(results['history'])}. {speed}"
     files = [path for path in (Path(workdir, "report.html"), Path(workdir, "results.json")) if path.exists()]
     return "\n".join([*lines[0 if scored else 2 :], speed, f"More in {' and '.join(map(str, files))}"])
+
+
+def _threshold_notes(results: RunResults) -> list[str]:
+    """Returns the saved threshold, and its precision and coverage on the rows that chose it and on each other split."""
+    chosen = results["threshold"]
+    origin = "dev" if chosen["chosen_on"] == "dev" else f"{chosen['examples']:,} cross-validated rows"
+    by_split = {origin: chosen, **{name: scores["at_threshold"] for name, scores in results["splits"].items()}}
+    return [
+        f"For a precision of {chosen['wanted']:g}, a label needs a probability of {chosen['threshold']:.4f}, "
+        f"chosen on {origin}.",
+        *(
+            f"  On {name}, precision is {format_score(scores['precision'])} and coverage "
+            f"{format_score(scores['coverage'])}."
+            for name, scores in by_split.items()
+        ),
+    ]

@@ -29,9 +29,19 @@ def _offered(gold: np.ndarray, logits: np.ndarray, task: Task) -> tuple[np.ndarr
 
 def score_at(threshold: float, gold: np.ndarray, logits: np.ndarray, task: Task) -> AtThreshold:
     """Scores the labels that reach the threshold."""
+    return _score(threshold, gold, *_offered(gold, logits, task))
+
+
+def threshold_curve(gold: np.ndarray, logits: np.ndarray, task: Task) -> list[AtThreshold]:
+    """Scores thresholds from 0 to 0.99, up to the last that some label reaches."""
     probabilities, is_right = _offered(gold, logits, task)
+    thresholds = [threshold for threshold in (*np.arange(20) / 20, 0.99) if threshold <= probabilities.max()]
+    return [_score(float(threshold), gold, probabilities, is_right) for threshold in thresholds]
+
+
+def _score(threshold: float, gold: np.ndarray, probabilities: np.ndarray, is_right: np.ndarray) -> AtThreshold:
     given = probabilities >= threshold
-    right, wanted = (given & is_right).sum(), gold.sum() if task == Task.MULTILABEL else len(gold)
+    right, wanted = (given & is_right).sum(), gold.sum() if gold.ndim == 2 else len(gold)
     return {
         "threshold": threshold,
         "precision": float(right / given.sum()) if given.any() else None,
