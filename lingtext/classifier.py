@@ -49,5 +49,6 @@ class Classifier(Model):
         export(self.workdir, self.run, self.head, self.step, Path(path), prune, quantize)
 
     @property
-    def _limits(self) -> LimitsSettings:
+    def limits(self) -> LimitsSettings:
+        """The sizes past which input is refused. Change them in `config.limits`."""
         return LimitsSettings(**self.config.limits)

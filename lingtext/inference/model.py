@@ -75,6 +75,16 @@ class Model:
         """The names of the columns that the model reads besides the text."""
         return self._pipeline.data_columns
 
+    @property
+    def can_explain(self) -> bool:
+        """Whether `explain` works, as it does for every head that is made of linear layers."""
+        return bool(self._forward_passes)
+
+    @property
+    def has_encoder(self) -> bool:
+        """Whether the model runs a pretrained encoder."""
+        return any(isinstance(extractor, Pretrained) for extractor in self._pipeline.extractors.values())
+
     def predict(
         self,
         texts: Iterable[str | None],
@@ -184,7 +194,7 @@ class Model:
         Raises:
             UserError: No example has a label, or a label or a text cannot be used.
         """
-        labels, gold, outputs = Labels(dataclasses.replace(self.settings, limits=self._limits), "The data"), [], []
+        labels, gold, outputs = Labels(dataclasses.replace(self.settings, limits=self.limits), "The data"), [], []
         rows = ((as_cell(text), as_cell(label).strip(), *map(as_cell, rest)) for text, label, *rest in examples)
         for shard in in_shards((row for row in rows if row[1]), self._shard_rows):
             gold.append(labels.encode([row[1] for row in shard]))
@@ -223,7 +233,7 @@ class Model:
         return self._shortcut(columns[0]) if self._shortcut else self._model.outputs(self._extract(columns)[1])
 
     def explain_rows(self, rows: Iterable[Row], label: str | None = None) -> Iterator[Explanation]:
-        if not self._forward_passes:
+        if not self.can_explain:
             raise UserError(f"The head {self.head} is not made of linear layers, so it cannot be explained.")
         if label is not None and label not in self.labels:
             raise UserError(f"This model has no label {label!r}. It has {', '.join(self.labels[:30]) or 'none'}.")
@@ -241,7 +251,8 @@ class Model:
             yield from found
 
     @property
-    def _limits(self) -> LimitsSettings:
+    def limits(self) -> LimitsSettings:
+        """The sizes past which input is refused."""
         return self.settings.limits
 
     @cached_property
@@ -254,7 +265,7 @@ class Model:
 
     def _shards(self, rows: Iterable[Row], size: int) -> Iterator[list[Row]]:
         for shard in in_shards(rows, size):
-            check_length("A text", max(len(row[0]) for row in shard), self._limits.text_characters)
+            check_length("A text", max(len(row[0]) for row in shard), self.limits.text_characters)
             yield shard
 
     def _extract(self, columns: Sequence[Sequence[str] | pa.Array]) -> tuple[Corpus, Features]:
