@@ -1,9 +1,12 @@
 """How lingtext tells users what they can fix, and what it has decided for them."""
 
 import contextlib
+import errno
 import functools
 import importlib
 import logging
+import os
+import re
 from collections.abc import Iterator
 from types import ModuleType
 
@@ -32,6 +35,23 @@ def naming(place: str) -> Iterator[None]:
         yield
     except UserError as error:
         raise UserError(f"{place}: {error}" if place else str(error)) from None
+
+
+@contextlib.contextmanager
+def writing(target: str | os.PathLike[str], draft: os.PathLike[str] | None = None) -> Iterator[None]:
+    """Makes a write that fails in the block name `target` and the cause. `draft` is a temporary file written for it.
+
+    The system names a file that it cannot open, but not one that fills the disk.
+    """
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None and re.search(r"\d+ requested and \d+ written", str(error)):  # NumPy drops the cause
+            raise OSError(errno.ENOSPC, "The disk is full, or the file is too large", os.fspath(target)) from None
+        is_unnamed = error.filename is None and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        if error.errno and (is_unnamed or (draft and str(error.filename) == os.fspath(draft))):
+            raise OSError(error.errno, os.strerror(error.errno), os.fspath(target)) from None
+        raise
 
 
 def import_extra(name: str) -> ModuleType:

@@ -1,14 +1,26 @@
-"""Progress bars, on stderr."""
+"""Progress on stderr: a bar on a terminal, and a plain line now and then where stderr is redirected."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 
 import pyarrow as pa
 from tqdm.std import TqdmDefaultWriteLock, tqdm
 
+_SECONDS_BETWEEN_LINES = 10.0
+
 
 class _Bar(tqdm):
     """A subclass, so that setting its lock does not affect the bars of a program that imports lingtext."""
+
+    monitor_interval = 0  # no thread of tqdm's, which could hold the lock while the program forks
+
+
+class _Lines:
+    """Stands in for a terminal, and prints each state of a bar on a line of its own."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            print(text.strip(), file=sys.stderr, flush=True)
 
 
 # tqdm's default lock is a thread lock and a semaphore between processes. A worker that is terminated would leak the
@@ -17,14 +29,25 @@ _Bar.set_lock(TqdmDefaultWriteLock.th_lock)
 
 
 def progress(title: str, items: Iterable[object] | None = None, **options: int | str | None) -> tqdm:
-    """Returns a bar that appears after a second, and redraws seldom if stderr is a file. `options` go to tqdm."""
-    interval = 0.2 if sys.stderr.isatty() else 10.0
-    return _Bar(items, desc=title, delay=1.0, mininterval=interval, leave=False, **options)
+    """Returns a bar that appears after a second. Given a total, it shows the time left. `options` go to tqdm."""
+    if sys.stderr.isatty():
+        return _Bar(items, desc=title, delay=1.0, mininterval=0.2, miniters=1, leave=False, **options)
+    line = "{desc}: {n_fmt} in {elapsed}, {rate_fmt}"
+    if options.get("total") or isinstance(items, Sized):
+        line = "{desc}: {percentage:.0f}%, {n_fmt} of {total_fmt} in {elapsed}, {remaining} left"
+    timing = {"delay": _SECONDS_BETWEEN_LINES, "mininterval": _SECONDS_BETWEEN_LINES, "miniters": 1}
+    return _Bar(items, desc=title, file=_Lines(), bar_format=line, leave=False, **timing, **options)
 
 
-def rows_progress(title: str, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Yields the tables, while a bar counts their rows."""
-    with progress(title, unit="text") as bar:
+def advance(bar: tqdm, count: int) -> None:
+    """Moves a bar whose total is an estimate, and raises the total if the count passes it."""
+    bar.total = bar.total and max(bar.total, bar.n + count)
+    bar.update(count)
+
+
+def rows_progress(title: str, tables: Iterable[pa.Table], total: int | None = None) -> Iterator[pa.Table]:
+    """Yields the tables, while a bar counts their rows. `total` may be an estimate."""
+    with progress(title, total=total, unit="text", unit_scale=True) as bar:
         for table in tables:
             yield table
-            bar.update(len(table))
+            advance(bar, len(table))

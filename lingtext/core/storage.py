@@ -6,20 +6,32 @@ import hashlib
 import io
 import itertools
 import json
+import os
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from types import SimpleNamespace
+from typing import IO, Any, cast
 
 import numpy as np
 import pyarrow as pa
 
-from lingtext.core.errors import UserError
+from lingtext.core.errors import UserError, writing
 from lingtext.core.limits import Unpacking
 from lingtext.core.parallel import PARSING
 
 # NumPy arrays, Arrow arrays and JSON values, by name, nested as need be.
 State = dict[str, Any]
+
+# The codec of each suffix that means compression.
+CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd"}
+_LONGEST_NAME = 255  # in bytes, on the usual file systems
+
+
+def format_suffix(name: str | Path) -> str:
+    """Returns the lower-case suffix that gives a file's format, which is `.csv` for both a.CSV and a.csv.gz."""
+    path = Path(str(name).lower())
+    return path.with_suffix("").suffix if path.suffix in CODECS else path.suffix
 
 
 def gunzipped(name: str | Path, file: IO[bytes]) -> io.BufferedReader:
@@ -27,19 +39,60 @@ def gunzipped(name: str | Path, file: IO[bytes]) -> io.BufferedReader:
     return io.BufferedReader(Unpacking(name, gzip.GzipFile(fileobj=file), file.tell), 1 << 16)
 
 
+class _Zstd(io.RawIOBase):
+    """Decompresses a zstd file with Arrow, whose streams cannot seek. Seeking back starts again from the top."""
+
+    def __init__(self, name: str | Path, file: IO[bytes]) -> None:
+        self._name, self._file = name, file
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self._file.seek(0)
+        borrowed = SimpleNamespace(read=self._file.read, close=lambda: None, closed=False)  # Arrow closes what it wraps
+        self._stream, self._position = pa.CompressedInputStream(pa.PythonFile(borrowed, "r"), "zstd"), 0
+
+    def read(self, size: int = -1) -> bytes:
+        try:
+            data = self._stream.read(size if size >= 0 else None)
+        except OSError as error:
+            raise UserError(f"{self._name} is a damaged zstd file: {error}.") from None
+        self._position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if offset < self._position:
+            self._rewind()
+        while self._position < offset and self.read(min(offset - self._position, 1 << 20)):
+            pass
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+
+@contextlib.contextmanager
+def unpacked(path: Path, file: io.BufferedReader) -> Iterator[io.BufferedReader]:
+    """Yields the content of the open file at `path`, decompressed if its suffix is among CODECS."""
+    codec = CODECS.get(path.suffix.lower())
+    try:
+        if codec == "zstd":
+            yield io.BufferedReader(Unpacking(path, cast(IO[bytes], _Zstd(path, file)), file.tell), 1 << 16)
+        else:
+            yield gunzipped(path, file) if codec else file
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise UserError(f"{path} is a damaged gzip file: {error}.") from None
+
+
 @contextlib.contextmanager
 def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
-    """Opens a file for reading, and decompresses it if its name ends in `.gz`."""
-    with path.open("rb") as file:
-        try:
-            yield gunzipped(path, file) if path.suffix.lower() == ".gz" else file
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise UserError(f"{path} is a damaged gzip file: {error}.") from None
+    """Opens a file for reading, and decompresses it if it is gzip or zstd."""
+    with path.open("rb") as file, unpacked(path, file) as content:
+        yield content
 
 
 @contextlib.contextmanager
 def open_text(path: Path, encoding: str = "utf-8-sig", newline: str | None = None) -> Iterator[IO[str]]:
-    """Opens a plain or gzipped text file, and names the file in any failure to read it."""
+    """Opens a plain or compressed text file, and names the file in any failure to read it."""
     try:
         with open_bytes(path) as file:
             yield io.TextIOWrapper(file, encoding, newline=newline)
@@ -60,7 +113,7 @@ def digest(value: object) -> str:
 
 
 def file_digest(path: Path) -> str:
-    """Returns the SHA-256 of a file's content, after decompressing it if it is gzipped."""
+    """Returns the SHA-256 of a file's content, after decompressing it if need be."""
     with open_bytes(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -91,14 +144,17 @@ def read_versioned(path: Path, newest: int) -> State:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a temporary path to write, which replaces `path` only if the block succeeds."""
-    draft = path.with_name(path.name + ".part")
+def replacing(path: Path, draft: Path | None = None) -> Iterator[Path]:
+    """Yields a temporary path to write, which replaces `path` only if the block succeeds. A failure names `path`."""
+    name = f"{path.name}.part"
+    draft = draft or path.with_name(name if len(os.fsencode(name)) <= _LONGEST_NAME else f"{digest(name)}.part")
     try:
-        yield draft
-        draft.replace(path)
+        with writing(path, draft):
+            yield draft
+            draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            draft.unlink()
 
 
 def write_json(
@@ -121,11 +177,12 @@ def save_state(folder: Path, state: State) -> None:
         if not isinstance(value, np.ndarray | pa.Array):
             raise UserError(f"State can hold arrays and JSON values, but not a {type(value).__name__}.")
         path = folder / f"{next(numbers)}.{'npy' if isinstance(value, np.ndarray) else 'arrow'}"
-        if isinstance(value, np.ndarray):
-            np.save(path, value, allow_pickle=False)
-        else:
-            with pa.ipc.new_file(str(path), pa.schema({"values": value.type})) as file:
-                file.write(pa.record_batch({"values": value}))
+        with writing(path):
+            if isinstance(value, np.ndarray):
+                np.save(path, value, allow_pickle=False)
+            else:
+                with pa.ipc.new_file(str(path), pa.schema({"values": value.type})) as file:
+                    file.write(pa.record_batch({"values": value}))
         return {"$file": path.name}
 
     write_json(folder / "state.json", state, default=save_array, indent=None)

@@ -1,0 +1,37 @@
+"""Estimates how many rows files have, so that a progress bar can show the time left."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import pyarrow as pa
+
+from lingtext.core.errors import UserError
+from lingtext.core.storage import format_suffix, unpacked
+
+_SAMPLED_FILES, _SAMPLED_BYTES = 3, 1 << 21
+
+
+def estimated_rows(paths: Iterable[Path]) -> int | None:
+    """Scales the rows at the start of the largest few files to the size of all. None if that tells nothing."""
+    try:
+        sizes = {path: path.stat().st_size for path in paths if path.is_file()}  # a sample would drain a pipe
+        samples = [_sample(path) for path in sorted(sizes, key=sizes.__getitem__)[-_SAMPLED_FILES:]]
+    except (UserError, OSError, pa.ArrowException):  # the file's reader will report it
+        return None
+    rows, size = sum(rows for rows, _ in samples), sum(size for _, size in samples)
+    return round(rows * sum(sizes.values()) / size) if rows else None
+
+
+def _sample(path: Path) -> tuple[int, int]:
+    """Returns the number of rows in the start of a file, and the bytes that they take on disk."""
+    suffix = format_suffix(path)
+    if suffix == ".parquet":
+        from pyarrow import parquet
+
+        return parquet.read_metadata(path).num_rows, path.stat().st_size
+    if suffix == ".xlsx":
+        return 0, 0
+    with path.open("rb") as file, unpacked(path, file) as content:
+        data = content.read(_SAMPLED_BYTES)
+        outside_quotes = b"".join(data.split(b'"')[::2]) if suffix == ".csv" else data
+        return outside_quotes.count(b"\n"), file.tell()
