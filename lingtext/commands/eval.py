@@ -1,19 +1,24 @@
-"""lingtext eval: scores a checkpoint on a split or a file, as JSON."""
+"""lingtext eval: scores a checkpoint on a split or a file, as a table on a terminal and as JSON otherwise."""
 
 import dataclasses
 import json
 import logging
+import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from lingtext.classifier import Classifier
 from lingtext.commands.arguments import input_for, model_from, required
 from lingtext.commands.flags import EvalFlags
+from lingtext.commands.terminal import score_tables
 from lingtext.core.errors import UserError
 from lingtext.core.progress import progress
+from lingtext.core.storage import read_json
 from lingtext.data.sources import Source
 from lingtext.data.splits import read_splits, sources
+from lingtext.evaluation.metrics import Scores
 from lingtext.files.rows import Row, rows_of
+from lingtext.files.sizes import estimated_rows
 from lingtext.heads import heads_of
 from lingtext.inference.workdir import Workdir
 
@@ -27,19 +32,33 @@ def run(flags: EvalFlags) -> None:
         raise UserError("--input does not go with --split, nor --follow with --step or standard input.")
     if not flags.input and (stray := list(flags.shortcuts())):
         raise UserError(f"--{stray[0].removeprefix('data.')} describes --input, which is not given.")
+    if flags.format not in (None, "json", "table") or (flags.follow and flags.format == "table"):
+        raise UserError("--format must be json or table, and --follow prints only JSON.")
     if flags.follow:
         _follow(flags)
+    elif flags.format == "table" or (flags.format is None and sys.stdout.isatty()):
+        print(score_tables(_scores(flags)))
     else:
         print(json.dumps(_scores(flags), indent=1))
 
 
-def _scores(flags: EvalFlags) -> Mapping[str, object]:
+def _scores(flags: EvalFlags) -> Scores:
     model = model_from(flags)
-    examples = input_for(model, flags, labelled=True).examples() if flags.input else rows_of_split(model, flags.split)
-    scores = model.evaluate(progress("Scoring", examples, unit="text"))
+    if flags.input:
+        source = input_for(model, flags, labelled=True)
+        examples, total = source.examples(), estimated_rows(source.files().values())
+    else:
+        examples, total = rows_of_split(model, flags.split), _rows_in_split(model, flags.split)
+    scores = model.evaluate(progress("Scoring", examples, total=total, unit="text", unit_scale=True))
     if unseen := list(scores.get("classes", []))[len(model.labels) :]:
         log.warning("Rows whose labels training never saw count as errors: %s", ", ".join(unseen[:10]))
     return scores
+
+
+def _rows_in_split(model: Classifier, name: str | None) -> int | None:
+    """Returns the size of one of the run's own splits, if the run has finished."""
+    splits = read_json(model.workdir.results_file).get("data", {}) if model.workdir.results_file.exists() else {}
+    return splits.get(name or ("test" if "test" in splits else "dev"), {}).get("rows")
 
 
 def rows_of_split(model: Classifier, name: str | None) -> Iterator[Row]:

@@ -6,6 +6,7 @@ import sys
 
 from lingtext.commands.arguments import input_for, model_from, output_for
 from lingtext.commands.flags import ExplainFlags
+from lingtext.commands.terminal import printable
 from lingtext.core.errors import UserError
 from lingtext.core.storage import replacing
 from lingtext.inference.explaining import Explanation
@@ -35,13 +36,13 @@ def _as_text(explanation: Explanation, shown: int, colour: bool) -> str:
 
     def word(text: str, amount: float) -> str:
         if not amount or abs(amount) < largest / 5:
-            return _printable(text)
-        marked = f"{_printable(text)}[{amount:+.2f}]"
+            return printable(text)
+        marked = f"{printable(text)}[{amount:+.2f}]"
         return f"\x1b[1;{34 if amount > 0 else 33}m{marked}\x1b[0m" if colour else marked
 
     rest = explanation.features[shown:]
     rows = [
-        (amount, _printable(f"{block}: {name!r} = {value:.3g}"))
+        (amount, printable(f"{block}: {name!r} = {value:.3g}"))
         for block, name, value, amount in explanation.features[:shown]
     ]
     if rest:
@@ -50,11 +51,6 @@ def _as_text(explanation: Explanation, shown: int, colour: bool) -> str:
     if explanation.label is None:
         title = f"{explanation.score:.4g}"
     else:
-        title = f"{_printable(explanation.label)} ({explanation.probability:.3f})"
+        title = f"{printable(explanation.label)} ({explanation.probability:.3f})"
     words = " ".join(word(text, amount) for text, amount in explanation.words)
     return "\n".join([title, f"  {words}", *(f"  {amount:+9.3f}  {name}" for amount, name in rows), ""])
-
-
-def _printable(text: str) -> str:
-    """Escapes control characters, so that a text cannot send commands to the terminal."""
-    return "".join(c if c.isprintable() or c == "\u200d" else repr(c)[1:-1] for c in text)

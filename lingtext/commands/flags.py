@@ -36,7 +36,7 @@ class Flags:
         fields = [field for field in dataclasses.fields(cls) if field.metadata]
         return {field.name: field for field in sorted(fields, key=lambda field: hasattr(ReadingFlags, field.name))}
 
-    def shortcuts(self) -> dict[str, str | bool]:
+    def shortcuts(self) -> dict[str, str | int]:
         """Returns the values of the given flags that are short for a config key, by that key."""
         values = {field.metadata["key"]: getattr(self, name) for name, field in self.declared().items()}
         return {key: value for key, value in values.items() if key and value is not None}
@@ -126,7 +126,7 @@ class SweepFlags(PrepareFlags):
     minutes: str | None = _flag(
         "M", "Searches with Optuna, and starts no new setting after M minutes.", "sweep.minutes"
     )
-    workers: str | None = _flag(
+    workers: int | None = _flag(
         "N", "How many trials run at once. By default, one for each GPU, or for each core up to 8.", "sweep.workers"
     )
     ray: str | None = _flag("ADDRESS|auto", "Runs the trials on a Ray cluster that is already running.", "sweep.ray")
@@ -159,7 +159,7 @@ class ModelFlags(ReadingFlags):
 
 @dataclass(frozen=True)
 class EvalFlags(ModelFlags):
-    """Scores a trained model on labelled data, and prints the metrics as JSON."""
+    """Scores a trained model on labelled data, and prints a table on a terminal and JSON otherwise."""
 
     EXAMPLE = "lingtext eval --workdir=run --input=labelled.csv"
 
@@ -167,6 +167,7 @@ class EvalFlags(ModelFlags):
     label: str | None = _flag("COL", "The label column of --input, if it differs from training's.", "data.label")
     split: str | None = _flag("NAME", "Without --input, a split of the run or its corpus. By default test, or dev.")
     follow: bool | None = _flag("", "Prints a JSON line for each checkpoint of a running job, until the job ends.")
+    format: str | None = _flag("NAME", "table or json, whatever the output is.")
 
 
 @dataclass(frozen=True)
@@ -237,11 +238,11 @@ class CompareFlags(Flags):
 class TokenizeFlags(ReadingFlags):
     """Prints the tokens of each text as a JSON array, before lower-casing."""
 
-    EXAMPLE = "lingtext tokenize --input=posts.txt --config.text.tokenizer=prose"
+    EXAMPLE = "lingtext tokenize --input=posts.txt --config.text.tokenizer=tweet"
     OVERRIDES = ""
 
     input: str | None = _flag("FILE|-", "A table, or one text a line in a .txt file or on standard input.")
-    config: str | None = _flag("FILE|NAME", "The config whose tokenizer to use. The default tokenizer is `tweet`.")
+    config: str | None = _flag("FILE|NAME", "The config whose tokenizer to use. By default, the one named `default`.")
     plugins: str | None = _flag("FILE,FILE", "Python files that register tokenizers.", "plugins")
 
 

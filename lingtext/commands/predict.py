@@ -66,7 +66,7 @@ def _predicted(model: Classifier, source: Source, keep: list[str] | None) -> Ite
         if keep is None and sorted(names) != sorted(header):
             raise UserError(f"The files of {source.name} have different columns. Name those to copy with --keep.")
         found = range(len(names)) if names == list(header) else positions(source.name, header, names)
-        columns = [column.combine_chunks() for column in table.columns]
+        columns = [column.combine_chunks().fill_null("") for column in table.columns]
         outputs = model.shard_outputs(columns).astype(np.float64) if len(table) else model.outputs([])
         return _Block(
             names, [cells[i].to_pylist() for i in found], model.probabilities(outputs) if model.labels else outputs

@@ -13,9 +13,7 @@ from lingtext.text.tokenizers import tokenizer_for
 
 def run(flags: TokenizeFlags) -> None:
     overrides = flags.shortcuts() | flags.overrides
-    settings = configs.settings_of(
-        configs.load(flags.config, overrides) if flags.config else configs.resolve({}, overrides)
-    )
+    settings = configs.settings_of(configs.load(flags.config or "default", overrides))
     tokenizer = tokenizer_for(settings.text)
     tokenizer.fit(training_texts(settings))
     source = Source.under(settings, required(flags.input, "input"), labelled=False)

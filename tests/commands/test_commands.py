@@ -55,10 +55,11 @@ def test_predict_gives_a_line_for_each_row(cli, trained, write, tmp_path):
 
 def test_tokenize(cli, write):
     path = write("texts.txt", "@desk Wow!?!? 😡\n\n")
-    assert cli("tokenize", f"--input={path}")[1] == '["<user>", "Wow", "[!?]", "😡"]\n[]\n'
-    assert cli("tokenize", f"--input={path}", "--config.text.placeholders=false")[1].startswith(
-        '["@desk", "Wow", "!?!?"'
-    )
+    tweet = "tokenize", f"--input={path}", "--config.text.tokenizer=tweet"
+    assert cli(*tweet)[1] == '["<user>", "Wow", "[!?]", "😡"]\n[]\n'
+    assert cli(*tweet, "--config.text.placeholders=false")[1].startswith('["@desk", "Wow", "!?!?"')
+    write("texts.txt", "我爱北京 #BigNews sooooo good\n")
+    assert cli(*tweet[:2])[1] == cli(*tweet[:2], "--config=default")[1] != cli(*tweet)[1]
 
 
 def test_exported_features_are_the_stores(cli, write, tmp_path):

@@ -1,0 +1,56 @@
+"""Text for a person at a terminal: aligned tables, and users' words made safe to print."""
+
+import heapq
+import unicodedata
+from collections.abc import Sequence
+
+from lingtext.evaluation.metrics import Scores, format_score, metrics_in
+
+_CONFUSIONS_SHOWN = 10
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that a text cannot send commands to the terminal."""
+    return "".join(c if c.isprintable() or c == "\u200d" else repr(c)[1:-1] for c in text)
+
+
+def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> str:
+    """Returns a table whose first `left` columns are aligned to the left, and the others to the right."""
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+
+    def padded(place: int, cell: str) -> str:
+        gap = " " * (widths[place] - _width(cell))
+        return cell + gap if place < left else gap + cell
+
+    return "\n".join("  ".join(padded(*pair) for pair in enumerate(row)).rstrip() for row in cells)
+
+
+def _width(text: str) -> int:
+    """Returns the columns that a text takes in a terminal, where a Chinese character or an emoji takes two."""
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def score_tables(scores: Scores) -> str:
+    """Returns the overall scores with their intervals, the scores of each class, and the commonest confusions."""
+    overall = [[f"{scores['examples']:,} examples", "score", "95% interval"]]
+    for metric in metrics_in([scores]):
+        interval = " to ".join(format_score(end, metric) for end in scores["intervals"].get(metric, ()))
+        overall.append([metric, format_score(scores[metric], metric), interval])
+    tables = [aligned(overall)]
+    if "classes" in scores:
+        rows = [
+            [label, *map(format_score, (own["precision"], own["recall"], own["f1"])), f"{own['examples']:,}"]
+            for label, own in scores["classes"].items()
+        ]
+        tables.append(aligned([["class", "precision", "recall", "f1", "examples"], *rows]))
+    if "confusion" in scores:
+        labels, counts = scores["confusion"]["labels"], scores["confusion"]["counts"]
+        mistakes = [(i, j) for i, row in enumerate(counts) for j, count in enumerate(row) if count and i != j]
+        rows = [
+            [labels[i], labels[j], f"{counts[i][j]:,}", f"{counts[i][j] / sum(counts[i]):.0%}"]
+            for i, j in heapq.nlargest(_CONFUSIONS_SHOWN, mistakes, key=lambda pair: counts[pair[0]][pair[1]])
+        ]
+        if rows:
+            tables.append(aligned([["true class", "predicted as", "examples", "of the class"], *rows], left=2))
+    return "\n\n".join(tables)
