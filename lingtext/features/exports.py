@@ -31,7 +31,8 @@ class Table:
     Attributes:
         matrix: float32 [rows, columns]. Its indices may be unsorted, and its arrays may be read-only.
         columns: The name of each column.
-        labels: [rows], positions in `classes`, or the target values in regression.
+        labels: [rows], positions in `classes`, or the target values in regression. In the multilabel task it is 0 or 1,
+            [rows, classes].
         classes: The names of the classes, or None in regression.
     """
 
@@ -47,7 +48,12 @@ class Table:
         """Builds a table from a dense or sparse matrix, and renumbers labels from positions in `names`."""
         if classes is not None:
             position = {name: i for i, name in enumerate(classes)}
-            labels = np.array([position[name] for name in names], np.int32)[labels]
+            moves, given = np.array([position[name] for name in names], np.int32), labels
+            if given.ndim == 1:
+                labels = moves[given]
+            else:
+                labels = np.zeros((len(given), len(classes)), np.int8)
+                labels[:, moves] = given
         return cls(csr_array(matrix), columns, labels, classes)
 
 
@@ -57,10 +63,12 @@ class Format:
     Attributes:
         suffix: The ending of the file's name, with its dot.
         is_dense: Whether the format writes out zeros, so that a wide matrix makes a huge file.
+        takes_multilabel: Whether `write` takes labels that are a matrix.
     """
 
     suffix: ClassVar[str]
     is_dense: ClassVar[bool] = False
+    takes_multilabel: ClassVar[bool] = False
 
     def check(self, rows: int, blocks: Sequence[Block], limits: Mapping[str, int]) -> None:
         """Checks, before anything is written, that the export is of a reasonable size.
@@ -95,20 +103,20 @@ FORMATS: Registry[Format] = Registry("export format")
 
 @FORMATS.register("csv.v1")
 class Csv(Format):
-    """Dense, with a header and the label last.
+    """Dense, with a header and the label last, or in the multilabel task a 0/1 column for each label.
 
     A class that a spreadsheet would run as a formula gets a `'` in front: one that starts with `=`, `+`, `-`, `@`,
     a tab or a return, and is not a plain number. So does such a class after any `'`s, so that no two become one.
     """
 
     suffix = ".csv"
-    is_dense = True
+    is_dense = takes_multilabel = True
 
     def write(self, path: Path, table: Table) -> None:
         width = len(table.columns)
         endings = [_csv_line([not_a_formula(name)]) for name in table.classes or ()]
         with path.open("w", encoding="utf-8", newline="") as file:
-            file.write(_csv_line([*table.columns, _label_column(table)]))
+            file.write(_csv_line([*table.columns, *_label_columns(table)]))
             for rows, labels in in_chunks(table, width):
                 # Only the non-zeros are formatted, each after the run of zeros that leads up to it.
                 filled = np.diff(rows.indptr) > 0
@@ -118,34 +126,52 @@ class Csv(Format):
                 last[filled] = rows.indices[rows.indptr[1:][filled] - 1]
                 zeros = pc.binary_repeat("0,", rows.indices - previous - 1)
                 for cells, end, label in zip(_lines(rows, zeros), last.tolist(), labels.tolist(), strict=True):
-                    ending = f"{label!r}\r\n" if table.classes is None else endings[label]
+                    ending = endings[label] if isinstance(label, int) and endings else _csv_line(np.ravel(label))
                     file.write(cells + "0," * (width - 1 - end) + ending)
 
 
 @FORMATS.register("arff.v1")
 class Arff(Format):
-    """Weka's format, with sparse rows. Every row states its label, since an omitted one would mean the first class."""
+    """Weka's format, with sparse rows. Every row states its label, since an omitted one would mean the first class.
+
+    In the multilabel task each label is a {0,1} attribute, and the relation's name tells MEKA that they come last.
+    """
 
     suffix = ".arff"
+    takes_multilabel = True
 
     def write(self, path: Path, table: Table) -> None:
         classes = [_arff_quoted(name) for name in table.classes or ()]
         kind = "numeric" if table.classes is None else "{" + ",".join(classes) + "}"
+        width, relation, attributes = len(table.columns), "lingtext", [f"{_label_columns(table)[0]} {kind}"]
+        if table.labels.ndim == 2:
+            relation = f"'lingtext: -C -{len(classes)}'"
+            attributes = [f"{_arff_quoted(name)} {{0,1}}" for name in _label_columns(table)]
+
+        def ending(label: int | list[int]) -> str:
+            if isinstance(label, list):
+                return ",".join(f"{width + i} 1" for i, is_on in enumerate(label) if is_on) or f"{width} 0"
+            return f"{width} {classes[label] if classes else label}"
+
         with path.open("w", encoding="utf-8", newline="") as file:
-            file.write("@relation lingtext\n\n")
+            file.write(f"@relation {relation}\n\n")
             file.writelines(f"@attribute {_arff_quoted(name)} numeric\n" for name in table.columns)
-            file.write(f"@attribute {_label_column(table)} {kind}\n\n@data\n")
+            file.writelines([*(f"@attribute {attribute}\n" for attribute in attributes), "\n@data\n"])
             for rows, labels in in_chunks(table):
                 indices = pc.binary_join_element_wise(pc.cast(rows.indices, pa.string()), " ", "")
                 for cells, label in zip(_lines(rows, indices), labels.tolist(), strict=True):
-                    file.write(f"{{{cells}{len(table.columns)} {classes[label] if classes else label}}}\n")
+                    file.write(f"{{{cells}{ending(label)}}}\n")
 
 
 @FORMATS.register("libsvm.v1")
 class Libsvm(Format):
-    """LIBSVM's format, with indices from 1. The label is the class's position, from 0, or the target value."""
+    """LIBSVM's format, with indices from 1. The label is the class's position, from 0, or the target value.
+
+    In the multilabel task it is the positions of the row's labels, with commas between.
+    """
 
     suffix = ".libsvm"
+    takes_multilabel = True
 
     def write(self, path: Path, table: Table) -> None:
         from sklearn.datasets import dump_svmlight_file
@@ -154,7 +180,9 @@ class Libsvm(Format):
             for rows, labels in in_chunks(table):
                 # scikit-learn takes 32-bit indices only.
                 rows.indices, rows.indptr = rows.indices.astype(np.int32), rows.indptr.astype(np.int32)
-                dump_svmlight_file(rows, labels, file, zero_based=False)
+                dump_svmlight_file(rows, labels, text := io.BytesIO(), zero_based=False, multilabel=labels.ndim == 2)
+                # Readers skip a blank line, so a row with no label and no feature states a zero.
+                file.write(re.sub(rb"(?m)^ *\n", b" 1:0\n", text.getvalue()))
 
 
 @FORMATS.register("npz.v1")
@@ -165,6 +193,7 @@ class Npz(Format):
     """
 
     suffix = ".npz"
+    takes_multilabel = True
 
     def write(self, path: Path, table: Table) -> None:
         with path.open("wb") as file:
@@ -211,14 +240,15 @@ def _lines(rows: csr_array, prefixes: pa.Array) -> list[str]:
     return pc.binary_join(pa.ListArray.from_arrays(rows.indptr.astype(np.int32), cells), "").to_pylist()
 
 
-def _label_column(table: Table) -> str:
-    name = "label"
-    while name in table.columns:
-        name += "_"
-    return name
+def _label_columns(table: Table) -> list[str]:
+    """Returns `label`, or `label:CLASS` for each class in the multilabel task, with `_` added to avoid a clash."""
+    stem, endings = "label", [f":{name}" for name in table.classes or ()] if table.labels.ndim == 2 else [""]
+    while not {stem + ending for ending in endings}.isdisjoint(table.columns):
+        stem += "_"
+    return [stem + ending for ending in endings]
 
 
-def _csv_line(cells: Sequence[str]) -> str:
+def _csv_line(cells: Iterable[object]) -> str:
     line = io.StringIO()
     csv.writer(line).writerow(cells)
     return line.getvalue()
