@@ -1,6 +1,6 @@
 """Configs as users write them, and their conversion to the typed settings that the rest of lingtext reads."""
 
-from lingtext.config.resolving import block_settings, defaults, flatten, load, resolve, settings_of
+from lingtext.config.resolving import block_settings, defaults, flatten, load, matches, resolve, settings_of
 from lingtext.config.run_identity import default_workdir, identity
 from lingtext.config.shipped import shipped_configs
 
@@ -11,6 +11,7 @@ __all__ = [
     "flatten",
     "identity",
     "load",
+    "matches",
     "resolve",
     "settings_of",
     "shipped_configs",

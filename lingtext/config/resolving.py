@@ -3,8 +3,10 @@
 import ast
 import dataclasses
 import difflib
+import fnmatch
+import os
 import runpy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -48,7 +50,9 @@ def load(name: str, overrides: Values | None = None) -> ConfigDict:
     Raises:
         UserError: The config is not found or fails to run, a key is unknown, or a value has the wrong type.
     """
-    path = _find(name)
+    path = Path(name) if os.path.isfile(name) else shipped_paths().get(name)
+    if not path:
+        raise UserError(f"The config {name!r:.200} is neither a file nor one of {', '.join(shipped_paths())}.")
     try:
         config = runpy.run_path(str(path))["get_config"]()
     except UserError:
@@ -59,11 +63,9 @@ def load(name: str, overrides: Values | None = None) -> ConfigDict:
     if not isinstance(config, ConfigDict | dict):
         raise UserError(f"{path}: get_config() must return the config.")
     values = ConfigDict(config).to_dict()
-    values["plugins"] = _typed("plugins", values.get("plugins", ()), ())
     # A plug-in's path is relative to the config's folder if it exists there, and otherwise to the current folder.
-    values["plugins"] = [
-        str(path.parent / file) if (path.parent / file).exists() else file for file in values["plugins"]
-    ]
+    beside = {file: str(path.parent / file) for file in _typed("plugins", values.get("plugins", ()), ())}
+    values["plugins"] = [near if os.path.exists(near) else file for file, near in beside.items()]
     return resolve(values, overrides)
 
 
@@ -104,18 +106,14 @@ def flatten(values: Values, prefix: str = "") -> Tree:
     return flat
 
 
+def matches(key: str, patterns: Iterable[str]) -> bool:
+    """Returns whether a dotted key fits any of the patterns, such as "heads.*.hidden"."""
+    return any(fnmatch.fnmatchcase(key, pattern) for pattern in patterns)
+
+
 def block_settings(model: ConfigDict, block: str) -> Tree:
     """Returns one block's settings from a config's `model` group, with defaults for any that it does not give."""
     return BLOCK_SETTINGS | dict(model.blocks.get(block, {}))
-
-
-def _find(name: str) -> Path:
-    if Path(name).is_file():
-        return Path(name)
-    shipped = shipped_paths()
-    if name not in shipped:
-        raise UserError(f"The config {name!r} is neither a file nor one of {', '.join(shipped)}.")
-    return shipped[name]
 
 
 def _complete(tree: Tree) -> None:
@@ -163,7 +161,7 @@ def _typed(key: str, value: _Value, default: _Value) -> _Value:
         return float(value)
     if type(value) is not type(default):
         wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "a string"}
-        raise UserError(f"{key} is {value!r}, but must be {wanted.get(type(default), 'a group of settings')}.")
+        raise UserError(f"{key} is {value!r:.200}, but must be {wanted.get(type(default), 'a group of settings')}.")
     return value
 
 
@@ -210,4 +208,4 @@ def _parse(value: _Value, default: _Value) -> _Value:
 def _unknown_key(prefix: str, key: str, known: Values) -> UserError:
     close = [name for name in difflib.get_close_matches(key, list(known), 2) if name != key]
     advice = f"Did you mean {prefix}{close[0]}?" if close else f"Known here: {', '.join(known)}."
-    return UserError(f"There is no config key {prefix}{key}. {advice}")
+    return UserError(f"There is no config key {prefix}{key!s:.200}. {advice}")

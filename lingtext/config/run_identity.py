@@ -1,19 +1,18 @@
 """Which settings identify a run, and the default work folder that is named after them."""
 
-import fnmatch
 from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from lingtext.config.resolving import flatten, settings_of
+from lingtext.config.resolving import flatten, matches, settings_of
+from lingtext.core.names import LONGEST_NAME
 from lingtext.core.settings import RESUMABLE, Settings, Tree
 from lingtext.core.storage import digest
 
 
 def identity(config: ConfigDict | Settings) -> Tree:
     """Returns the settings that must not change when a run resumes, by dotted key."""
-    flat = flatten(config.to_dict())
-    return {key: flat[key] for key in flat if not any(fnmatch.fnmatchcase(key, pattern) for pattern in RESUMABLE)}
+    return {key: value for key, value in flatten(config.to_dict()).items() if not matches(key, RESUMABLE)}
 
 
 def default_workdir(name: str, config: ConfigDict | Settings) -> str:
@@ -29,4 +28,5 @@ def default_workdir(name: str, config: ConfigDict | Settings) -> str:
     blocks: Tree = {block: {} for block in settings.model.blocks}
     defaults = identity(settings_of(classes | {"model": {"blocks": blocks}}))
     changed = {key: value for key, value in identity(settings).items() if defaults.get(key) != value}
-    return f"runs/{Path(name).stem}-{digest([classes, changed])[:8]}"
+    stem = Path(name).stem.encode(errors="replace")[:LONGEST_NAME].decode(errors="ignore")
+    return f"runs/{stem}-{digest([classes, changed])[:8]}"

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import importlib.metadata
 import importlib.util
+import os
 import sys
 import traceback
 from collections.abc import Iterable, Mapping
@@ -21,8 +22,8 @@ def import_files(names: Iterable[str | Path]) -> None:
     """Imports each plug-in file once, and records in the cache that the user has chosen to run it."""
     for name in names:
         path = Path(name).resolve()
-        if not path.is_file() or path.suffix != ".py":
-            raise UserError(f"The plug-in {name} is not a .py file.")
+        if not os.path.isfile(path) or path.suffix != ".py":
+            raise UserError(f"The plug-in {name!s:.300} is not a .py file.")
         with contextlib.suppress(OSError):  # with a read-only cache, the user must name the file each time
             _consent_marker(path).mkdir(parents=True, exist_ok=True)
         module_name = f"lingtext_plugin_{file_digest(path)[:16]}"

@@ -1,5 +1,6 @@
 """Fetches every published file that extraction will read, so that a missing one is reported before any long work."""
 
+import itertools
 import json
 from collections.abc import Iterable
 
@@ -18,19 +19,19 @@ def fetch_inputs(settings: Settings) -> None:
     fetch_all(published_inputs(settings))
 
 
+def row_sources(settings: Settings) -> list[Source]:
+    """Returns the source of each split, and those of the rows for pretraining and distillation."""
+    return [*sources(settings).values(), *itertools.chain(*outside_sources(settings).values())]
+
+
 def published_inputs(settings: Settings) -> list[Resource]:
     """Returns the published files behind a config's rows, and behind those of its tools that are not yet cached."""
-    rows = [*sources(settings).values(), *(source for group in outside_sources(settings).values() for source in group)]
-    files = _files_of_sources(rows)
+    files = [file for source in row_sources(settings) for file in source.resources()]
     if not settings.start_from:  # an earlier model brings its own tools
         for need in Pipeline(settings.text, settings.features).needs:
             if (tool_files := _files_of_tool(settings, need)) and not Toolbox(settings).is_cached(need):
                 files += tool_files
     return list({file.path: file for file in files}.values())
-
-
-def _files_of_sources(named: Iterable[Source]) -> list[Resource]:
-    return [file for source in named for file in source.resources()]
 
 
 def _files_of_tool(settings: Settings, need: str) -> list[Resource]:
@@ -45,4 +46,4 @@ def _files_of_tool(settings: Settings, need: str) -> list[Resource]:
     elif kind in ("language_model", "texts"):
         options = json.loads(name)
         texts = () if options.get("arpa") else options["texts"]
-    return _files_of_sources(Source.under(settings, text, labelled=False) for text in texts)
+    return [file for text in texts for file in Source(text).resources()]

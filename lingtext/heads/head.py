@@ -18,7 +18,8 @@ from lingtext.features.values import side_by_side
 if TYPE_CHECKING:
     from jax import Array
 
-_TRAIN_OVERRIDES = ("optimizer", "learning_rate", "batch_size", "max_epochs", "warmup_epochs", "decay_epochs")
+# The settings in `train` that a Flax head can replace with its own.
+TRAIN_OVERRIDES = ("optimizer", "learning_rate", "batch_size", "max_epochs", "warmup_epochs", "decay_epochs")
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -84,7 +85,7 @@ class NetworkHead(Head):
 
     def training(self, train: TrainSettings) -> TrainSettings:
         """Returns the `train` settings with this head's overrides applied."""
-        overrides = {key: value for key, value in vars(self).items() if key in _TRAIN_OVERRIDES and value}
+        overrides = {key: value for key, value in vars(self).items() if key in TRAIN_OVERRIDES and value}
         return dataclasses.replace(train, **overrides)
 
     @property

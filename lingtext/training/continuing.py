@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from lingtext.core.errors import UserError, notice
+from lingtext.core.names import some_of
 from lingtext.core.settings import Settings
 from lingtext.core.storage import State
 from lingtext.extraction.store import Store
@@ -41,7 +42,8 @@ class WarmStart:
                 columns[block.name] = np.array([positions[name] for name in old[block.name].columns], int)
         if absent := [label for label in run.labels if not store.survey["classes"][label]]:
             notice(
-                f"The new rows lack {', '.join(absent[:5])}. Add some of the old ones, or the model may forget them."
+                f"The new rows lack {len(absent):,} of the {len(run.labels):,} old labels: {some_of(absent)}. "
+                "Add some rows of each, or the model may forget them."
             )
         return cls(model, columns, np.array([store.labels.index(label) for label in run.labels] or [0]))
 

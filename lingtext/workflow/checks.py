@@ -1,23 +1,22 @@
 """Checks a config's values before any data is loaded. Each message names the key, its value and what is allowed."""
 
-import fnmatch
 import logging
 import math
+import os
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lingtext.config import flatten
+from lingtext.config import flatten, matches
 from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError, naming
+from lingtext.core.names import LONGEST_NAME, check_file_name, some_of
 from lingtext.core.settings import DEFAULTS, Settings, Task
 from lingtext.data.sources import Source
-from lingtext.data.splits import sources
 from lingtext.evaluation.metrics import METRICS
-from lingtext.extraction.outside import outside_sources
+from lingtext.extraction.preflight import row_sources
 from lingtext.extraction.store import Store
 from lingtext.features.pipeline import Pipeline
 from lingtext.heads import MatrixHead, NetworkHead, heads_of
@@ -38,31 +37,29 @@ def _at_least(least: int) -> Rule:
 
 
 _SPLITS = ("train", "dev", "test", "predict", "pretrain")
-_POSITIVE = (
+_COUNTS = (
     *("data.shard_rows", "text.skip_window", "text.sentencepiece_size", "model.filters"),
     *("train.batch_size", "train.max_epochs", "train.steps_per_call", "hosts.count", "sweep.seeds", "pretrain.epochs"),
     *(f"limits.{key}" for key in DEFAULTS["limits"]),
-    *(f"vectors.{key}" for key in ("size", "window", "min_count", "epochs", "threads")),
+    *("vectors.size", "vectors.window", "vectors.min_count", "vectors.epochs", "vectors.threads"),
 )
+_POSITIVE = (
+    *("distil.weight", "distil.temperature", "model.initial_filter_scale", "train.learning_rate"),
+    "train.adagrad_epsilon",
+)
+_SHARES = ("data.dev_share", "data.test_share", "model.dropout")
+_WEIGHTS = re.compile(r"none|balanced|([^=]+=\d*\.?\d+(,|$))+")
+# A number that has no rule here must be at least 0.
 _RULES: dict[str, Rule] = {
-    **dict.fromkeys(_POSITIVE, _at_least(1)),
-    **dict.fromkeys(
-        ("data.train_rows", "data.split_seed", "train.l2", "train.patience", "train.devices"), _at_least(0)
-    ),
-    **dict.fromkeys(("train.min_steps", "train.max_examples", "train.save_minutes"), _at_least(0)),
-    **dict.fromkeys(("sweep.trials", "sweep.minutes", "sweep.workers"), _at_least(0)),
-    **dict.fromkeys(("train.warmup_epochs", "train.decay_epochs", "train.freeze_epochs"), _at_least(0)),
-    **dict.fromkeys(("pretrain.rows", "pretrain.learning_rate", "pretrain.batch_size", "distil.rows"), _at_least(0)),
-    **dict.fromkeys(("distil.weight", "distil.temperature"), (lambda value: 0 < value < math.inf, "above 0")),
-    "train.window_mb": (lambda size: size > 0, "above 0"),
-    "train.dtype": _one_of("float32", "bfloat16"),
-    "distil.dtype": (lambda dtype: dtype in ("", "float32", "bfloat16"), "float32, bfloat16 or blank"),
+    **dict.fromkeys(_COUNTS, _at_least(1)),
+    **dict.fromkeys(_POSITIVE, (lambda value: 0 < value < math.inf, "above 0")),
+    **dict.fromkeys(_SHARES, (lambda share: 0 <= share < 1, "at least 0 and below 1")),
     "seed": (lambda seed: 0 <= seed < 2**31, "from 0 to 2^31 - 1"),
     "data.train": (bool, "a file or a corpus's split"),
     "data.text": (bool, "one or more columns"),
-    "data.dev_share": (lambda share: 0 <= share < 1, "at least 0 and below 1"),
+    "data.folds": (lambda folds: folds == 0 or folds >= 2, "0, or at least 2"),
     "vectors.source": (
-        lambda name: name in ("random", "skipgram") or Path(name).is_file(),
+        lambda name: name in ("random", "skipgram") or os.path.isfile(name),
         "random, skipgram or a file",
     ),
     "vectors.trainer": _one_of("gensim", "lingtext"),
@@ -70,24 +67,21 @@ _RULES: dict[str, Rule] = {
         lambda sizes: min(sizes, default=0) > 0 and len(set(sizes)) == len(sizes),
         "distinct and positive",
     ),
-    "model.initial_filter_scale": (lambda scale: 0 < scale < math.inf, "above 0"),
-    "model.dropout": (lambda rate: 0 <= rate < 1, "at least 0 and below 1"),
     "model.word_scaling": _one_of("none", "maxabs", "rms"),
     "model.sentence_scaling": _one_of("none", "maxabs", "rms", "standard"),
     "model.sparse_scaling": _one_of("none", "maxabs", "rms"),
     "train.optimizer": _one_of("adagrad", "adam", "sgd"),
-    "train.learning_rate": (lambda rate: 0 < rate < math.inf, "above 0"),
-    "train.adagrad_epsilon": (lambda epsilon: 0 < epsilon < math.inf, "above 0"),
-    "train.class_weights": (
-        lambda value: bool(re.fullmatch(r"none|balanced|([^=]+=\d*\.?\d+(,|$))+", value)),
-        "none, balanced, or as in spam=3,ham=1",
-    ),
-    "data.test_share": (lambda share: 0 <= share < 1, "at least 0 and below 1"),
-    "data.folds": (lambda folds: folds == 0 or folds >= 2, "0, or at least 2"),
+    "train.class_weights": (lambda value: bool(_WEIGHTS.fullmatch(value)), "none, balanced, or as in spam=3,ham=1"),
+    "train.window_mb": (lambda size: size > 0, "above 0"),
+    "train.dtype": _one_of("float32", "bfloat16"),
     "train.feed": _one_of("direct", "tfdata", "resident"),
+    "distil.dtype": (lambda dtype: dtype in ("", "float32", "bfloat16"), "float32, bfloat16 or blank"),
 }
-
-
+# The settings that may hold the name of a file.
+_PATHS = (
+    *("start_from", "distil.teacher", "text.sentencepiece_model", "heads.*.joblib"),
+    *(f"features.*.{key}" for key in ("lexicons", "emoticons", "tagger", "arpa", "source", "load", "model")),
+)
 # The settings that shape a model's weights, and so cannot change under `start_from`.
 _SHAPING = (
     *("task", "text.*", "features.*", "vectors.size", "model.*"),
@@ -98,32 +92,39 @@ _SHAPING = (
 def check(settings: Settings) -> None:
     """Raises a UserError for the first setting that cannot work, or the first source that does not exist."""
     _check_values(settings)
+    _check_names(settings)
     _check_combinations(settings)
     _check_blocks(settings)
-    outside = [source for group in outside_sources(settings).values() for source in group]
-    outside += map(Source, () if settings.start_from else settings.vectors.texts)
-    for source in [*sources(settings).values(), *outside]:
+    for source in [*row_sources(settings), *map(Source, () if settings.start_from else settings.vectors.texts)]:
         source.check_exists()
 
 
 def _check_values(settings: Settings) -> None:
-    values = flatten(settings.to_dict())
     rules = _RULES | {"train.metric": _one_of("auto", *METRICS[settings.task])}
-    for key, value in values.items():
+    for key, value in flatten(settings.to_dict()).items():
         group, option = key.partition(".")[0], key.rpartition(".")[2]
-        if key.startswith(("model.blocks.", "train.rates.")) or (
-            group in ("features", "heads") and type(value) in (int, float)
-        ):
-            if type(value) is int or group != "features":
-                rules[key] = _at_least(-1 if option in ("layer", "rank") else 0)
-        elif group == "heads" and option == "optimizer" and value:
-            rules[key] = _RULES["train.optimizer"]
-    for key, (holds, wanted) in rules.items():
-        if not holds(values[key]):
-            raise UserError(f"{key} is {values[key]!r}, but must be {wanted}.")
+        is_number = type(value) is int or (type(value) is float and group != "features")
+        if group == "heads" and option == "optimizer" and value:
+            rules[key] = rules["train.optimizer"]
+        elif is_number and not key.startswith("sweep.over."):
+            rules.setdefault(key, _at_least(-1 if option in ("layer", "rank") else 0))
+        if key in rules and not rules[key][0](value):
+            raise UserError(f"{key} is {value!r:.200}, but must be {rules[key][1]}.")
+
+
+def _check_names(settings: Settings) -> None:
+    """Checks every name that a file will get, so that none fails after training."""
+    for group, names in (("features", settings.features), ("heads", settings.heads)):
+        for name in names:
+            check_file_name(group, name, LONGEST_NAME)
     for name, given in settings.data.more_tests.items():
+        check_file_name("data.more_tests", name, LONGEST_NAME)
         if not name.isidentifier() or name in _SPLITS or not isinstance(given, str):
             raise UserError(f"data.more_tests.{name} must name a source, under a plain word that no other split has.")
+    for key, value in flatten(settings.to_dict()).items():
+        if matches(key, _PATHS):
+            for path in value if isinstance(value, tuple) else [value]:
+                check_file_name(key, str(path))
 
 
 def _check_combinations(settings: Settings) -> None:
@@ -147,14 +148,19 @@ def _check_combinations(settings: Settings) -> None:
 
 
 def _check_blocks(settings: Settings) -> None:
-    # Whether a token block holds ids or values shows only once it is extracted, so here it may be either.
-    kinds = {name: extractor.kind for name, extractor in Pipeline(settings.text, settings.features).extractors.items()}
-    blocks = [Block(name, kind, 0) for name, kind in kinds.items()]
-    _check_heads(settings, blocks + [Block(block.name, "ids", 0) for block in blocks if block.kind == "token"])
+    blocks = expected_blocks(Pipeline(settings.text, settings.features))
+    kinds = {block.name: block.kind for block in blocks}
+    _check_heads(settings, blocks)
     for name, options in settings.model.blocks.items():
         _check_is_block(f"model.blocks.{name}", name, settings)
         if (options.embedding and kinds[name] != "sparse") or (options.layer and kinds[name] == "token"):
             raise UserError(f"model.blocks.{name}: only sparse blocks have an embedding, and token blocks no layer.")
+
+
+def expected_blocks(pipeline: Pipeline) -> list[Block]:
+    """Describes the blocks before extraction. A token block is listed twice, since it may hold ids or values."""
+    blocks = [Block(name, extractor.kind, 0) for name, extractor in pipeline.extractors.items()]
+    return [Block(block.name, "ids", 0) for block in blocks if block.kind == "token"] + blocks
 
 
 def check_against_store(settings: Settings, store: Store) -> None:
@@ -162,24 +168,18 @@ def check_against_store(settings: Settings, store: Store) -> None:
     _check_heads(settings, store.blocks)
     if settings.train.metric == "f1_pos_neg" and not {"positive", "negative"} <= set(map(str.lower, store.labels)):
         raise UserError("train.metric is f1_pos_neg, which needs the labels positive and negative. Try macro_f1.")
-    for table in store.tables.values():
-        if isinstance(table, np.ndarray) and table.shape[1] != settings.vectors.size:
-            raise UserError(
-                f"vectors.size is {settings.vectors.size}, but {settings.vectors.source} has {table.shape[1]}."
-            )
-    counts = store.survey["classes"]
-    if settings.task == Task.CLASSIFICATION and len(counts) > max(30, store.survey["rows"]["train"] * 0.8):
+    for size in (table.shape[1] for table in store.tables.values() if isinstance(table, np.ndarray)):
+        if size != settings.vectors.size:
+            raise UserError(f"vectors.size is {settings.vectors.size}, but {settings.vectors.source} has {size}.")
+    # An old model's labels are left out where the new rows lack them.
+    classes = [name for name, count in store.survey["classes"].items() if count and settings.task != Task.MULTILABEL]
+    if len(classes) > max(30, store.survey["rows"]["train"] * 0.8):
         raise UserError("Nearly every row has a label of its own. Is --label an id, or a number for --task=regression?")
-    if (
-        settings.task == Task.CLASSIFICATION
-        and len(counts) > 20
-        and all(re.fullmatch(r"-?\d*\.?\d+", name) for name in counts)
-        and any("." in name for name in counts)
-    ):
+    if len(classes) > 20 and all(re.fullmatch(r"-?\d*\.?\d+", name) for name in classes) and "." in "".join(classes):
         log.warning("The labels are numbers with decimals, each taken as a class. Did you mean --task=regression?")
     for split in store.splits:
         if split != "predict" and (unseen := store.unseen[split]):
-            log.warning("%s has labels that train lacks, whose rows count as errors: %s", split, ", ".join(unseen[:10]))
+            log.warning("%s has labels that train lacks, whose rows count as errors: %s", split, some_of(unseen, 10))
 
 
 def _check_start(settings: Settings) -> None:
@@ -188,14 +188,9 @@ def _check_start(settings: Settings) -> None:
     old = Workdir(settings.start_from).read(settings.plugins).settings
     before, now = flatten(old.to_dict()), flatten(settings.to_dict())
     for key in [*now, *(key for key in before if not key.startswith("heads."))]:
-        if (
-            key != "model.dropout"
-            and any(fnmatch.fnmatchcase(key, pattern) for pattern in _SHAPING)
-            and before.get(key) != now.get(key)
-        ):
-            raise UserError(
-                f"{key} is {now.get(key)!r}, but must stay {before.get(key)!r} as in {settings.start_from}."
-            )
+        new, kept = now.get(key), before.get(key)
+        if new != kept and key != "model.dropout" and matches(key, _SHAPING):
+            raise UserError(f"{key} is {new!r}, but must stay {kept!r} as in {settings.start_from}.")
 
 
 def _check_heads(settings: Settings, blocks: list[Block]) -> None:
@@ -204,14 +199,13 @@ def _check_heads(settings: Settings, blocks: list[Block]) -> None:
             head.check()
             if settings.task not in head.tasks:
                 raise UserError(f"it is for {' and '.join(head.tasks)}, but task is {settings.task}.")
-            if settings.hosts.count > 1 and isinstance(head, MatrixHead):
-                raise UserError("only Flax heads train across hosts.")
-            if settings.pretrain.data and isinstance(head, MatrixHead):
-                raise UserError("only Flax heads can be pretrained. Try --config=fast.")
-            if isinstance(head, MatrixHead) and (
-                tuned := [b.name for b in blocks if b.kind == "pieces" and b.name in head.blocks]
-            ):
-                raise UserError(f"only a Flax head can tune {tuned[0]}. The extractor `encoder` is for any head.")
+            if isinstance(head, MatrixHead):
+                if settings.hosts.count > 1:
+                    raise UserError("only Flax heads train across hosts.")
+                if settings.pretrain.data:
+                    raise UserError("only Flax heads can be pretrained. Try --config=fast.")
+                if tuned := [block.name for block in blocks if block.kind == "pieces" and block.name in head.blocks]:
+                    raise UserError(f"only a Flax head can tune {tuned[0]}. The extractor `encoder` is for any head.")
             if head.rank and (settings.task == Task.MULTILABEL or settings.start_from):
                 raise UserError("rank needs one label for each row, and a model that starts afresh.")
             for block in head.blocks:
@@ -221,11 +215,8 @@ def _check_heads(settings: Settings, blocks: list[Block]) -> None:
                     "The model has no input. Switch on model.embeddings, model.word_features or "
                     "model.sentence_features for a block that is in features."
                 )
-            if (
-                isinstance(head, NetworkHead)
-                and len(head.candidates) > 1
-                and not (settings.data.dev or settings.data.dev_share)
-            ):
+            has_dev = settings.data.dev or settings.data.dev_share
+            if isinstance(head, NetworkHead) and len(head.candidates) > 1 and not has_dev:
                 raise UserError("it chooses among its settings on dev, and there is no dev set. Give it one setting.")
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from lingtext import config as configs
 from lingtext.core.errors import UserError
+from lingtext.core.names import check_file_name
 from lingtext.core.settings import Options, Tree
 from lingtext.core.storage import digest, quantized, save_state, write_json
 from lingtext.data.tool_files import terms_of
@@ -33,6 +34,7 @@ def export(workdir: Workdir, run: Run, head: str, step: int | None, target: Path
     """Writes the head to `target`, which is replaced only once the export is complete."""
     if not 0 <= prune < 1:
         raise UserError(f"prune is {prune}, but must be a share from 0 to below 1.")
+    check_file_name("The export", target)
     _check_target(target)
     model = open_head(workdir, run, head, JaxBackend(), step if workdir.head(head).checkpoints.is_dir() else None)
     pipeline = Pipeline.load(workdir.pipeline, [block.name for block in model.blocks])

@@ -12,9 +12,11 @@ from ml_collections import ConfigDict
 
 from lingtext.config import settings_of
 from lingtext.core.errors import naming
-from lingtext.core.settings import HostsSettings, Settings, Task
+from lingtext.core.names import check_file_name
+from lingtext.core.settings import HostsSettings, Settings
 from lingtext.core.storage import digest, read_json, write_json
 from lingtext.data import survey
+from lingtext.data.seen import seen_before
 from lingtext.data.splits import sources
 from lingtext.evaluation.metrics import METRICS, Metric, higher_is_better, metric_of
 from lingtext.evaluation.results import FoldScores, HeadResults, RunResults, SplitInfo
@@ -29,6 +31,7 @@ from lingtext.workflow.checks import check, check_against_store
 from lingtext.workflow.claiming import claimed
 from lingtext.workflow.environment import environment
 from lingtext.workflow.head_run import reported_split, train_head
+from lingtext.workflow.notices import warn_about_scores, warn_of_ignored_settings
 from lingtext.workflow.teaching import with_teacher
 
 log = logging.getLogger(__name__)
@@ -55,7 +58,7 @@ def ready(config: ConfigDict | Settings) -> Settings:
     require_jax("Training")
     settings = settings_of(config)
     check(settings)
-    return with_teacher(settings, train_and_evaluate)
+    return with_teacher(settings, run)
 
 
 def train_and_evaluate(
@@ -75,6 +78,17 @@ def train_and_evaluate(
     Raises:
         UserError: The config or the data cannot be used, the folder holds another run, or training diverges.
     """
+    settings = settings_of(config)
+    check(settings)
+    warn_of_ignored_settings(settings)
+    return run(settings, workdir, store_folder, dev_only)
+
+
+def run(
+    config: ConfigDict | Settings, workdir: str | Path, store_folder: Path | None = None, dev_only: bool = False
+) -> RunResults:
+    """Does `train_and_evaluate` for settings that lingtext derived, which get no notice of those that go unread."""
+    check_file_name("The work folder", workdir)
     started, clock, folder = time.perf_counter(), Clock(), Workdir(workdir)
     teacher = config.distil.teacher  # as it was named, since `ready` replaces a config with its trained folder
     settings = _join_hosts(ready(config), folder)
@@ -82,6 +96,7 @@ def train_and_evaluate(
         inputs, finished = _inspect_folder(settings, folder)
         if finished:
             log.info("This run has already finished.")
+            warn_about_scores(settings, finished)
             return finished
         store = _extract(settings, inputs, store_folder)
     if dev_only:
@@ -99,7 +114,7 @@ def train_and_evaluate(
                 _report(settings, results, store, folder)
         results["seconds"] = {**clock.seconds, "total": time.perf_counter() - started}
         write_json(folder.results_file, results)
-    _warn_if_no_better_than_majority(settings.task, results)
+    warn_about_scores(settings, results)
     return results
 
 
@@ -151,6 +166,10 @@ def _summarise(
         data[split] = {"rows": len(features.labels), "digest": inputs[origin], "sample": named[origin].is_sample}
         if split != "train":
             data[split]["texts"] = store.text_digests[split]
+        if settings.start_from and split not in ("train", "predict"):
+            seen = seen_before(settings, store.cells(split, np.arange(len(features.labels)))[:1])
+            if seen is not None:
+                data[split]["seen"] = int(seen.sum())
     return {
         **by_head[best],
         "head": best,
@@ -182,7 +201,7 @@ def _cross_validate(settings: Settings, teacher: str, folder: Workdir) -> dict[M
         of_fold = settings_of(
             settings, data | {"distil.teacher": teacher, "log.report": False, "log.tensorboard": False}
         )
-        scores.append(train_and_evaluate(of_fold, folder.shared / "folds" / str(fold))["splits"]["test"])
+        scores.append(run(of_fold, folder.shared / "folds" / str(fold))["splits"]["test"])
     by_metric = {
         metric: [value for fold in scores if (value := fold[metric]) is not None] for metric in METRICS[settings.task]
     }
@@ -198,10 +217,3 @@ def _report(settings: Settings, results: RunResults, store: Store, folder: Workd
     outputs = np.load(head.predictions / f"{split}.npy") if split else None
     analysis = read_json(head.analysis_file) if head.analysis_file.exists() else None
     write_report(folder.report, settings, results, store, split, outputs, analysis)
-
-
-def _warn_if_no_better_than_majority(task: Task, results: RunResults) -> None:
-    if task == Task.CLASSIFICATION and (dev := results["splits"].get("dev")):
-        majority = max(scores["examples"] for scores in dev["classes"].values()) / dev["examples"]
-        if (dev["accuracy"] or 0) <= majority:
-            log.warning("On dev, this model is no more accurate than always giving the majority class.")
