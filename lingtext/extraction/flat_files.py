@@ -86,5 +86,5 @@ def release(arrays: object) -> None:
             release(member)
     elif isinstance(arrays, np.ndarray):
         release(arrays.base)
-    elif isinstance(arrays, mmap.mmap):
+    elif isinstance(arrays, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):  # Windows has no such call
         arrays.madvise(mmap.MADV_DONTNEED)
