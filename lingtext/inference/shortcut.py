@@ -1,70 +1,39 @@
-"""A fast form of prediction, from bytes to logits in three compiled loops, for models like that of the `fast` config.
+"""Finds a model's shortcut: a fused path from raw texts to logits, which some kinds of model have.
 
-It gives what the pipeline and `forward` would, and a test holds the two equal. It skips the tables and matrices
-between their stages, which take most of the time for a single text.
+A shortcut gives what the pipeline and the forward pass would, and a test holds the two equal. It skips the tables and
+matrices between their stages, which take most of the time for a single text.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
+from typing import Protocol
 
-import numba
 import numpy as np
 import pyarrow as pa
 
-from lingtext.features.ngrams import NgramBag
 from lingtext.features.pipeline import Pipeline
 from lingtext.inference.forward import ForwardPass
-from lingtext.kernels.counting import count_buckets
-from lingtext.text import scanner
-from lingtext.text.hashing import utf8_of
-from lingtext.text.tokenizers import SimpleTokenizer
+from lingtext.inference.hashed_linear import HashedLinear
+
+# Each has a class method `of(pipeline, forward)`, which returns a Shortcut, or None for a model of another kind.
+_KINDS = (HashedLinear,)
 
 
-class Shortcut:
-    def __init__(self, bag: NgramBag, lowercase: bool, forward: ForwardPass) -> None:
-        self._tables, self._layout, self._unit = scanner.tables(lowercase), bag.layout, bag.values == "unit"
-        self._kernel, self._bias, self._calibration = (
-            forward.block_inputs[0].kernels[0],
-            forward.layers[0].bias,
-            forward.calibration,
-        )
-
-    @classmethod
-    def of(cls, pipeline: Pipeline, forward: ForwardPass) -> Shortcut | None:
-        """Returns the shortcut, or None unless the model is one linear layer over hashed n-grams of `simple` words."""
-        if type(pipeline.tokenizer) is not SimpleTokenizer or (len(forward.layers), len(forward.block_inputs)) != (
-            1,
-            1,
-        ):
-            return None
-        block_input, bag = forward.block_inputs[0], pipeline.extractors[forward.block_inputs[0].block.name]
-        if type(bag) is not NgramBag or not bag.is_hashed_plainly or bag.text or bag.of != "words":
-            return None
-        is_direct = (
-            len(block_input.kernels) == 1 and block_input.kept is None and (block_input.scaling["scale"] == 1).all()
-        )
-        return (
-            cls(bag, pipeline.tokenizer.lowercase, forward) if is_direct and bag.values in ("unit", "count") else None
-        )
+class Shortcut(Protocol):
+    """Scores texts that are valid Unicode. Several threads may call it at once."""
 
     def __call__(self, texts: Sequence[str] | pa.Array) -> np.ndarray:
-        """Returns float32 logits or values, [texts, outputs]."""
-        hashes, offsets = scanner.word_hashes(*utf8_of(pa.array(texts, pa.string())), *self._tables)
-        return self._calibration(
-            _linear(*count_buckets(hashes, offsets, self._layout, self._unit), self._kernel, self._bias)
-        )
+        """Returns calibrated logits or values, float32 [texts, outputs], for one or more texts."""
+
+    def one(self, text: str) -> np.ndarray:
+        """Returns calibrated logits or values, float32 [outputs], with as little Python on the way as can be."""
+
+    @staticmethod
+    def of(pipeline: Pipeline, forward: ForwardPass) -> "Shortcut | None":
+        return find_shortcut(pipeline, [forward])
 
 
-@numba.njit(cache=True, nogil=True)
-def _linear(
-    values: np.ndarray, columns: np.ndarray, ends: np.ndarray, kernel: np.ndarray, bias: np.ndarray
-) -> np.ndarray:
-    outputs = np.empty((len(ends) - 1, len(bias)), np.float32)
-    for text in range(len(outputs)):
-        for unit in range(len(bias)):
-            total = np.float64(bias[unit])
-            for at in range(ends[text], ends[text + 1]):
-                total += values[at] * kernel[columns[at], unit]
-            outputs[text, unit] = total
-    return outputs
+def find_shortcut(pipeline: Pipeline, forward_passes: Sequence[ForwardPass]) -> Shortcut | None:
+    """Returns the shortcut of the first kind that suits a model. An ensemble has none, nor has a reader of columns."""
+    if len(forward_passes) != 1 or pipeline.data_columns:
+        return None
+    return next(filter(None, (kind.of(pipeline, forward_passes[0]) for kind in _KINDS)), None)

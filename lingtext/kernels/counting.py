@@ -3,8 +3,15 @@
 import numba
 import numpy as np
 
-from lingtext.kernels.hash_table import find_slot, probe
+from lingtext.kernels.hash_table import find_slot
 from lingtext.kernels.hashing import hash_ngram
+from lingtext.kernels.lanes import prefetch
+
+# 1 + log(count), for the counts that are common. Nothing reads the entry for 0.
+_DAMPED = 1 + np.log(np.arange(64, dtype=np.float32).clip(1))
+# A text's hash table has at least this many slots for each n-gram, so that few probes meet another column.
+_SLOTS_FOR_EACH = 8
+_EMPTY = np.uint32(2**32 - 1)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -21,39 +28,82 @@ def count_buckets(hashes: np.ndarray, offsets: np.ndarray, layout: np.ndarray, u
         The data, indices and indptr of a CSR matrix. A text's columns are distinct, in order of first occurrence.
     """
     columns, values = np.empty(len(layout) * len(hashes), np.int32), np.empty(len(layout) * len(hashes), np.float32)
-    ends, size, longest = np.zeros(len(offsets), np.int32), 0, 0
+    ends, size, slots = np.zeros(len(offsets), np.int32), 0, new_slots(len(layout) * longest_span(offsets))
     for text in range(len(offsets) - 1):
-        longest = max(longest, offsets[text + 1] - offsets[text])
-    capacity = 4096
-    while capacity < 2 * len(layout) * longest:
-        capacity *= 2
-    # One hash table over `columns` serves every text, since the entries of earlier texts count as expired.
-    slots = np.zeros(capacity, np.int32)
-    for text in range(len(offsets) - 1):
-        first = size
-        for i in range(len(layout)):
-            order, base, buckets = layout[i, 0], layout[i, 1], np.uint64(layout[i, 2])
-            mask = buckets - np.uint64(1)
-            for start in range(offsets[text], offsets[text + 1] - order + 1):
-                key = hash_ngram(hashes, start, order)
-                column = base + np.int64(key % buckets if buckets & mask else key & mask)
-                slot = probe(columns, slots, column, column * 0x9E3779B1 >> 12, first)
-                if slots[slot] > first:
-                    values[slots[slot] - 1] += 1
-                else:
-                    slots[slot], columns[size], values[size] = size + 1, column, 1
-                    size += 1
-        if unit:
-            squares = 0.0
-            for at in range(first, size):
-                if values[at] > 1:
-                    values[at] = 1 + np.log(values[at])
-                squares += values[at] ** 2
-            scale = np.float32(1 / np.sqrt(max(squares, 1)))
-            for at in range(first, size):
-                values[at] *= scale
+        tokens = hashes[offsets[text] : offsets[text + 1]]
+        size += count_text(tokens, layout, unit, slots, columns[size:], values[size:], None)
         ends[text + 1] = size
     return values[:size], columns[:size], ends
+
+
+@numba.njit(cache=True, nogil=True)
+def longest_span(offsets: np.ndarray) -> int:
+    """Returns the largest difference between neighbouring offsets, or 0 if there is only one."""
+    longest = 0
+    for i in range(1, len(offsets)):
+        longest = max(longest, offsets[i] - offsets[i - 1])
+    return longest
+
+
+@numba.njit(cache=True, nogil=True)
+def _slots_for(ngrams: int) -> int:
+    slots = 256
+    while slots < _SLOTS_FOR_EACH * ngrams:
+        slots *= 2
+    return slots
+
+
+@numba.njit(cache=True, nogil=True)
+def new_slots(ngrams: int) -> np.ndarray:
+    """Returns the scratch space that `count_text` needs for a text of up to this many n-grams."""
+    return np.empty(_slots_for(ngrams), np.uint32)
+
+
+@numba.njit(cache=True, nogil=True)
+def count_text(
+    hashes: np.ndarray,
+    layout: np.ndarray,
+    unit: bool,
+    slots: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    table: np.ndarray | None,
+) -> int:
+    """Does the work of `count_buckets` for one text, into the start of `columns` and `values`. Returns their length.
+
+    If there is a `table`, float32 [buckets, size], the rows that the text needs are fetched while it is counted.
+    """
+    size, mask = np.uint64(0), np.uint64(_slots_for(len(layout) * len(hashes)) - 1)
+    for slot in range(mask + np.uint64(1)):
+        slots[slot] = _EMPTY
+    for i in range(len(layout)):
+        order, base, buckets = layout[i, 0], np.uint64(layout[i, 1]), np.uint64(layout[i, 2])
+        low_bits = buckets - np.uint64(1)
+        for start in range(len(hashes) - order + 1):
+            key = hash_ngram(hashes, start, order)
+            column = base + (key % buckets if buckets & low_bits else key & low_bits)
+            if table is not None:
+                prefetch(table, column, 0)
+            # The column is written past the end, where an empty slot then leads. So a new column and a repeated one
+            # take the same path, and the processor has no branch to guess.
+            columns[size], values[size], slot = column, 0, column & mask
+            place = min(np.uint64(slots[slot]), size)
+            while columns[place] != np.int32(column):
+                slot = (slot + np.uint64(1)) & mask
+                place = min(np.uint64(slots[slot]), size)
+            slots[slot] = place
+            values[place] += np.float32(1)
+            size += np.uint64(place == size)
+    if unit:
+        squares = 0.0
+        for at in range(size):
+            count = values[at]
+            values[at] = _DAMPED[np.uint32(count)] if count < len(_DAMPED) else 1 + np.log(count)
+            squares += values[at] * values[at]
+        scale = np.float32(1 / np.sqrt(max(squares, 1.0)))
+        for at in range(size):
+            values[at] *= scale
+    return np.int64(size)
 
 
 @numba.njit(cache=True, nogil=True, inline="always")

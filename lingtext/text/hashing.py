@@ -7,12 +7,16 @@ from lingtext.kernels.hashing import hash_byte_strings
 
 
 def utf8_of(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the strings' bytes without copying them, and int64 [strings + 1] of where each string starts."""
+    """Returns the strings' bytes without copying them, and int64 [strings + 1] of where each string starts.
+
+    The bytes are always read-only, since Numba would compile a kernel a second time for writable ones.
+    """
     if len(strings) == 0:
-        return np.zeros(0, np.uint8), np.zeros(1, np.int64)
+        return np.frombuffer(b"", np.uint8), np.zeros(1, np.int64)
     _, offsets, data = strings.buffers()
     bounds = np.frombuffer(offsets, np.int64 if strings.type == pa.large_string() else np.int32)
-    return np.frombuffer(data, np.uint8), bounds[strings.offset : strings.offset + len(strings) + 1].astype(np.int64)
+    bounds = bounds[strings.offset : strings.offset + len(strings) + 1].astype(np.int64)
+    return np.frombuffer(memoryview(data).toreadonly(), np.uint8), bounds
 
 
 def hash_strings(strings: pa.Array) -> np.ndarray:

@@ -10,6 +10,7 @@ import arff
 import numpy as np
 import pyarrow as pa
 import pytest
+import regex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
@@ -22,12 +23,14 @@ from lingtext.features.exports import FORMATS, Table
 from lingtext.features.ngrams import NgramBag
 from lingtext.features.pipeline import Pipeline
 from lingtext.features.values import Features
+from lingtext.kernels.scanning import scan_text
 from lingtext.text import scanner
 from lingtext.text.arpa import read_arpa, write_arpa
 from lingtext.text.cells import not_a_formula
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import utf8_of
 from lingtext.text.kneser_ney import estimate
+from lingtext.text.prose import UNSPACED
 from lingtext.text.tokenizers import TOKENIZERS
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
@@ -72,8 +75,22 @@ def test_tokens_keep_every_letter_and_digit_in_order(name, text):
 @given(st.lists(texts, min_size=1, max_size=5), st.booleans())
 def test_the_shortcut_hashes_words_as_the_pipeline_does(some, lowercase):
     corpus = TOKENIZERS["simple"]({"lowercase": lowercase})(some)
-    found = scanner.word_hashes(*utf8_of(pa.array(some)), *scanner.tables(lowercase))
-    np.testing.assert_equal(found, (corpus.hashes[corpus.ids], corpus.offsets))
+    data, bounds = utf8_of(pa.array(some))
+    hashes, starts = np.empty(len(data) + 2, np.uint64), np.empty(len(data) + 2, np.int64)
+    for text, expected in enumerate(np.split(corpus.hashes[corpus.ids], corpus.offsets[1:-1])):
+        tokens = scan_text(data, bounds[text], bounds[text + 1], scanner.character_table(lowercase), hashes, starts)
+        assert hashes[1 : tokens + 1].tolist() == expected.tolist()
+
+
+@pytest.mark.slow
+@settings(seeded, max_examples=300)
+@given(texts)
+def test_the_simple_tokenizer_follows_its_regular_expression(text):
+    mark, space = r"[\p{M}\u200c\u200d\xad]", r"[\s\p{Cc}\p{Cf}]"
+    letter = rf"(?:(?!{UNSPACED})[\p{{L}}\p{{N}}_])"
+    token = rf"{letter}(?:{letter}|{mark}|['’](?={letter}))*|(?!{space}|{mark}).{mark}*"
+    text = regex.sub("[\U00020000-\U0010ffff]", "東", text)  # the tokenizer takes all of these for ideographs
+    assert tokens_of(TOKENIZERS["simple"]()([text])) == [regex.findall(token, text, regex.DOTALL)]
 
 
 @seeded

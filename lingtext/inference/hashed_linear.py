@@ -1,0 +1,54 @@
+"""The shortcut of models like that of the `fast` config: one linear layer over hashed n-grams of `simple` words."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from lingtext.evaluation.calibration import Calibration
+from lingtext.features.ngrams import NgramBag
+from lingtext.features.pipeline import Pipeline
+from lingtext.inference.forward import ForwardPass
+from lingtext.kernels.hashed_linear import score_texts
+from lingtext.text import scanner
+from lingtext.text.hashing import utf8_of
+from lingtext.text.tokenizers import SimpleTokenizer
+
+
+class HashedLinear:
+    """Goes from bytes to calibrated logits in one compiled call. See `lingtext.inference.shortcut.Shortcut`."""
+
+    def __init__(
+        self, bag: NgramBag, lowercase: bool, table: np.ndarray, bias: np.ndarray, calibration: Calibration
+    ) -> None:
+        chosen = np.ascontiguousarray(np.hsplit(table, calibration.candidates)[calibration.candidate], np.float32)
+        shift = calibration(bias[None])[0].astype(np.float32)
+        weights = chosen, float(calibration.scale), shift
+        self._model = scanner.character_table(lowercase), bag.layout, bag.values == "unit", *weights
+
+    @classmethod
+    def of(cls, pipeline: Pipeline, forward: ForwardPass) -> Self | None:
+        """Returns the shortcut, or None for a model of another kind."""
+        if type(pipeline.tokenizer) is not SimpleTokenizer or forward.convolution:
+            return None
+        if len(forward.layers) != 1 or len(forward.block_inputs) != 1:
+            return None
+        block_input = forward.block_inputs[0]
+        bag = pipeline.extractors[block_input.block.name]
+        if type(bag) is not NgramBag or not bag.is_hashed_plainly or bag.of != "words":
+            return None
+        if bag.values not in ("unit", "count") or not isinstance(forward.calibration, Calibration):
+            return None
+        if len(block_input.kernels) != 1 or block_input.kept is not None or (block_input.scaling["scale"] != 1).any():
+            return None
+        table, bias = block_input.kernels[0], forward.layers[0].bias
+        return cls(bag, pipeline.tokenizer.lowercase, table, bias, forward.calibration)
+
+    def __call__(self, texts: Sequence[str] | pa.Array) -> np.ndarray:
+        data, bounds = utf8_of(pa.array(texts, pa.string()))
+        return score_texts(data, bounds, *self._model)
+
+    def one(self, text: str) -> np.ndarray:
+        data = text.encode()
+        return score_texts(np.frombuffer(data, np.uint8), np.array((0, len(data))), *self._model)[0]
