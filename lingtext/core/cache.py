@@ -10,6 +10,7 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
+from lingtext.core.errors import writing
 from lingtext.core.storage import State, load_state, save_state
 
 log = logging.getLogger(__name__)
@@ -41,7 +42,8 @@ def cached_folder(kind: str, key: str, build: Callable[[Path], None], resumes: b
             shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(exist_ok=True)
         try:
-            build(draft)
+            with writing(draft):
+                build(draft)
         except Exception:
             shutil.rmtree(draft, ignore_errors=True)
             raise

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lingtext.core.errors import UserError
+from lingtext.core.errors import UserError, writing
 from lingtext.core.settings import Settings
 from lingtext.core.storage import write_json
 from lingtext.extraction.store import Store
@@ -25,6 +25,7 @@ def claimed(folder: Workdir, settings: Settings, inputs: dict[str, str], store: 
     to the shared folder from every host.
     """
     with contextlib.ExitStack() as stack:
+        stack.enter_context(writing(folder.path))
         with hosts.together():
             if hosts.index == 0:
                 stack.enter_context(folder.held())
