@@ -73,6 +73,7 @@ _RULES: dict[str, Rule] = {
     "train.optimizer": _one_of("adagrad", "adam", "sgd"),
     "train.class_weights": (lambda value: bool(_WEIGHTS.fullmatch(value)), "none, balanced, or as in spam=3,ham=1"),
     "train.window_mb": (lambda size: size > 0, "above 0"),
+    "train.precision": (lambda share: 0 <= share < 1, "a share from 0 to below 1, such as 0.95"),
     "train.dtype": _one_of("float32", "bfloat16"),
     "train.feed": _one_of("direct", "tfdata", "resident"),
     "distil.dtype": (lambda dtype: dtype in ("", "float32", "bfloat16"), "float32, bfloat16 or blank"),
@@ -132,6 +133,8 @@ def _check_combinations(settings: Settings) -> None:
         raise UserError("data.fold must be from 0 to data.folds, and only one of data.group and data.date can be set.")
     if settings.task != Task.CLASSIFICATION and settings.train.class_weights != "none":
         raise UserError(f"train.class_weights is for classification. In {settings.task}, weigh rows with data.weight.")
+    if settings.task == Task.REGRESSION and settings.train.precision:
+        raise UserError("train.precision is for labels, and a regression model gives values.")
     if settings.data.label in settings.data.text:
         raise UserError(f"The column {settings.data.label!r} cannot be both the text and the label.")
     if not 0 <= settings.hosts.index < settings.hosts.count:

@@ -16,6 +16,7 @@ from lingtext.core.names import check_file_name
 from lingtext.core.settings import Options, Tree
 from lingtext.core.storage import digest, quantized, save_state, write_json
 from lingtext.data.tool_files import terms_of
+from lingtext.evaluation.thresholds import save_threshold, saved_threshold
 from lingtext.features.ngrams import NgramBag
 from lingtext.features.pipeline import Pipeline
 from lingtext.heads import HEADS, heads_of
@@ -49,6 +50,8 @@ def export(workdir: Workdir, run: Run, head: str, step: int | None, target: Path
     with tempfile.TemporaryDirectory(dir=target.absolute().parent) as scratch:
         draft = Workdir(Path(scratch, "model"))
         _save(draft, head, model, pipeline, quantize)
+        if (threshold := saved_threshold(workdir.head(head).model)) is not None:
+            save_threshold(draft.head(head).model, threshold)
         write_json(draft.run_file, description)
         lines = [
             f"{need.partition(':')[0]} {Path(need.partition(':')[2]).name}: {text}\n" for need, text in terms.items()

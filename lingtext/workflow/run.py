@@ -27,6 +27,7 @@ from lingtext.report.run_report import write_report
 from lingtext.training import hosts
 from lingtext.training.backend import JaxBackend, require_jax
 from lingtext.training.clock import Clock
+from lingtext.workflow.abstaining import add_thresholds
 from lingtext.workflow.checks import check, check_against_store
 from lingtext.workflow.claiming import claimed
 from lingtext.workflow.environment import environment
@@ -70,7 +71,7 @@ def train_and_evaluate(
         config: A config, such as `lingtext.config.load` returns.
         workdir: The run's folder. If it holds the same run already, that run is resumed or its results are returned.
         store_folder: A folder to extract the features into, instead of the cache.
-        dev_only: Skips the test scores, cross-validation and the report, as a sweep's trials do.
+        dev_only: Skips the test scores, cross-validation, any threshold and the report, as a sweep's trials do.
 
     Returns:
         A dict of what results.json holds.
@@ -105,7 +106,10 @@ def run(
     with claimed(folder, settings, inputs, store) as folder:
         if dev_only:
             store.splits = {name: store.splits[name] for name in ("train", "dev") if name in store.splits}
-        results = _summarise(settings, _train_heads(settings, store, folder, clock), store, inputs)
+        by_head = _train_heads(settings, store, folder, clock)
+        if not dev_only:
+            add_thresholds(settings, by_head, store, folder, run)
+        results = _summarise(settings, by_head, store, inputs)
         if settings.data.folds and not (settings.data.fold or dev_only):
             with clock("cross_validation"):
                 results["cross_validation"] = _cross_validate(settings, teacher, folder)
@@ -197,7 +201,7 @@ def _cross_validate(settings: Settings, teacher: str, folder: Workdir) -> dict[M
     """Runs each fold as a separate run, so that its features and any teacher are fitted without its test rows."""
     scores = []
     for fold in range(1, settings.data.folds + 1):
-        data = {"data.fold": fold, "data.test": "", "data.more_tests": {}, "data.predict": ""}
+        data = {"data.fold": fold, "data.test": "", "data.more_tests": {}, "data.predict": "", "train.precision": 0}
         of_fold = settings_of(
             settings, data | {"distil.teacher": teacher, "log.report": False, "log.tensorboard": False}
         )
