@@ -109,17 +109,18 @@ class Workdir:
     def finished_results(self, settings: Settings) -> RunResults | None:
         """Returns the results of a finished run, or None if there is work left to do.
 
-        There is work left after a change to `max_epochs`, `max_examples` or `log.report_texts`.
+        There is work left after a change to `max_epochs`, `max_examples`, `log.report_texts` or `train.precision`.
         """
         if not self.results_file.exists():
             return None
+        saved = configs.settings_of(self.saved()["config"], import_plugins=False)  # with any keys added since
         limits = [
             {
                 key: value
                 for key, value in configs.flatten(settings).items()
-                if key.endswith((".max_epochs", ".max_examples", "log.report_texts"))
+                if key.endswith((".max_epochs", ".max_examples", "log.report_texts", "train.precision"))
             }
-            for settings in (self.saved()["config"], settings.to_dict())
+            for settings in (saved.to_dict(), settings.to_dict())
         ]
         return read_json(self.results_file) if limits[0] == limits[1] else None
 
