@@ -1,20 +1,29 @@
 """A trained model, as programs use it."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from ml_collections import ConfigDict
 
+from lingtext.core.forks import ForkSafe
 from lingtext.core.settings import LimitsSettings
+from lingtext.core.storage import State
+from lingtext.features.extractor import Embed
 from lingtext.inference.model import Model
 from lingtext.training.backend import JaxBackend
+
+
+class _ForkSafeBackend(JaxBackend):
+    def embedder(self, architecture: State, weights: State) -> Embed:
+        return ForkSafe(partial(JaxBackend().embedder, architecture, weights))
 
 
 class Classifier(Model):
     """A trained model, as `lingtext.load` returns it.
 
-    It needs nothing outside its folder except its plug-ins: no training data and no lexicon files.
+    It needs nothing outside its folder except its plug-ins: no training data and no lexicon files. Several threads
+    may use it at once, it works after a fork, and a pickle of it holds its weights.
     """
 
     def __init__(
@@ -26,7 +35,7 @@ class Classifier(Model):
         encoder_dtype: str = "",
     ) -> None:
         """Opens a model. The arguments and errors are those of `lingtext.load`."""
-        super().__init__(path, step, head, plugins, encoder_dtype, backend=JaxBackend())
+        super().__init__(path, step, head, plugins, encoder_dtype, backend=_ForkSafeBackend())
 
     @cached_property
     def config(self) -> ConfigDict:

@@ -27,6 +27,7 @@ from lingtext.heads import heads_of
 from lingtext.inference.backend import Backend
 from lingtext.inference.explaining import Explanation, Trace, explanations
 from lingtext.inference.forward import ForwardPass
+from lingtext.inference.pickling import reduced
 from lingtext.inference.readout import Prediction, Readout
 from lingtext.inference.saved import open_head
 from lingtext.inference.shortcut import Shortcut
@@ -69,6 +70,9 @@ class Model:
         for extractor in self._pipeline.extractors.values():
             if encoder_dtype and isinstance(extractor, Pretrained):
                 extractor.dtype = encoder_dtype
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced(self, kept=("config",))
 
     @property
     def data_columns(self) -> Sequence[str]:
