@@ -22,8 +22,8 @@ def required(value: str | None, flag: str) -> str:
     return value
 
 
-def settings_from(flags: DataFlags, verb_overrides: Mapping[str, object] | None = None) -> Settings:
-    """Returns the config's settings, changed by the flags, then by `verb_overrides`, then by `--config.KEY`."""
+def overrides_from(flags: DataFlags, verb_overrides: Mapping[str, object] | None = None) -> Tree:
+    """Returns changes to a config by dotted key: those of the flags, then `verb_overrides`, then `--config.KEY`."""
     columns = {"numbers": flags.numbers, "categories": flags.categories}
     overrides: Tree = {
         f"features.{name}": {"names": listed(names)} for name, names in columns.items() if names is not None
@@ -31,6 +31,12 @@ def settings_from(flags: DataFlags, verb_overrides: Mapping[str, object] | None 
     overrides |= {**flags.shortcuts(), **(verb_overrides or {}), **flags.overrides}
     if flags.train:  # the config's test sets belong to its own training data
         overrides = _NO_HELD_OUT | overrides
+    return overrides
+
+
+def settings_from(flags: DataFlags, verb_overrides: Mapping[str, object] | None = None) -> Settings:
+    """Returns the config's settings, with the changes of `overrides_from`."""
+    overrides = overrides_from(flags, verb_overrides)
     if overrides.get("start_from") and not flags.config:
         return configs.settings_of(_config_to_continue(overrides["start_from"], listed(flags.plugins)), overrides)
     name = flags.config or ("default" if flags.train else required(None, "train or --config"))

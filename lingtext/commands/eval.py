@@ -49,7 +49,7 @@ def _scores(flags: EvalFlags) -> Scores:
         examples, total = source.examples(), estimated_rows(source.files().values())
     else:
         examples, total = rows_of_split(model, flags.split), _rows_in_split(model, flags.split)
-    scores = model.evaluate(progress("Scoring", examples, total=total, unit="text", unit_scale=True))
+    scores = model.evaluate(progress("Scoring", examples, total=total, unit="text", unit_scale=True), flags.threshold)
     if unseen := list(scores.get("classes", []))[len(model.labels) :]:
         log.warning("Rows whose labels training never saw count as errors: %s", ", ".join(unseen[:10]))
     return scores

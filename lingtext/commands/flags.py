@@ -104,6 +104,11 @@ class TrainFlags(PrepareFlags):
     EXAMPLE = "lingtext train --train=reviews.csv --text=title,body --label=stars --workdir=run"
 
     workdir: str | None = _flag("DIR", "The folder to train in. The default is runs/CONFIG-DIGEST.")
+    precision: str | None = _flag(
+        "SHARE", "Gives a label only where this share of such labels is right, as in 0.95.", "train.precision"
+    )
+    time: str | None = _flag("90s|5m|2h", "The budget of --config=auto, which tries configs. The default is 5m.")
+    min_speed: float | None = _flag("N", "With --config=auto, how many texts a second the model must predict.")
     profile: bool | None = _flag("", "Writes a profiler trace of the first steps for TensorBoard.", "log.profile")
     coordinator: str | None = _flag(
         "HOST:PORT", "For a job on several hosts, an address on the first host.", "hosts.coordinator"
@@ -166,6 +171,7 @@ class EvalFlags(ModelFlags):
     input: str | None = _flag("FILE|-", "A table of texts and labels to score.")
     label: str | None = _flag("COL", "The label column of --input, if it differs from training's.", "data.label")
     split: str | None = _flag("NAME", "Without --input, a split of the run or its corpus. By default test, or dev.")
+    threshold: float | None = _flag("P", "Also scores only the labels with this probability, and their coverage.")
     follow: bool | None = _flag("", "Prints a JSON line for each checkpoint of a running job, until the job ends.")
     format: str | None = _flag("NAME", "table or json, whatever the output is.")
 
@@ -192,6 +198,35 @@ class ExplainFlags(ModelFlags):
 
     output: str | None = _flag("FILE", "An .html or .jsonl file. By default, the explanations are printed.")
     top_k: int | None = _flag("N", "How many features to show for each text. The default is 8.")
+
+
+@dataclass(frozen=True)
+class AuditFlags(DataFlags):
+    """Lists the rows of a training file whose labels are probably wrong, most doubtful first."""
+
+    EXAMPLE = "lingtext audit --train=tickets.csv --output=checked.xlsx"
+
+    # Every row is audited, so the flags that hold rows out are withdrawn.
+    dev: None = None
+    test: None = None
+    split_column: None = None
+    date: None = None
+    start_from: None = None
+    output: str | None = _flag(
+        "FILE", "A .csv, .tsv or .xlsx sheet of all the rows to correct, or .jsonl. By default, JSON lines are printed."
+    )
+
+
+@dataclass(frozen=True)
+class SuggestFlags(ModelFlags):
+    """Picks the unlabelled rows that are most worth labelling next: uncertain, and unlike each other."""
+
+    EXAMPLE = "lingtext suggest --workdir=run --input=unlabelled.csv --count=100 --output=next.xlsx"
+
+    count: int | None = _flag("N", "How many rows to pick. The default is 100.")
+    output: str | None = _flag(
+        "FILE", "A .csv, .tsv or .xlsx sheet to fill in, or .jsonl. By default, JSON lines are printed."
+    )
 
 
 @dataclass(frozen=True)
@@ -266,6 +301,8 @@ FLAGS: dict[str, type[Flags]] = {
     "serve": ServeFlags,
     "compare": CompareFlags,
     "explain": ExplainFlags,
+    "audit": AuditFlags,
+    "suggest": SuggestFlags,
     "export": ExportFlags,
     "tokenize": TokenizeFlags,
     "features": FeaturesFlags,

@@ -32,7 +32,7 @@ class _Block(NamedTuple):
 
 def run(flags: PredictFlags) -> None:
     model = model_from(flags)
-    readout = Readout(model.labels, model.settings.task, flags.top_k, flags.threshold)
+    readout = model.readout(flags.top_k, flags.threshold)
     separator = model.settings.data.label_separator or "; "
     source = input_for(model, flags, labelled=False)
     target = output_for(source, flags.output, (".jsonl", ".csv", ".tsv", ".xlsx"))

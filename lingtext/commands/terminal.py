@@ -38,6 +38,9 @@ def score_tables(scores: Scores) -> str:
         interval = " to ".join(format_score(end, metric) for end in scores["intervals"].get(metric, ()))
         overall.append([metric, format_score(scores[metric], metric), interval])
     tables = [aligned(overall)]
+    if sure := scores.get("at_threshold"):
+        shown = map(format_score, (sure["precision"], sure["recall"], sure["coverage"]))
+        tables.append(aligned([["threshold", "precision", "recall", "coverage"], [f"{sure['threshold']:.4g}", *shown]]))
     if "classes" in scores:
         rows = [
             [label, *map(format_score, (own["precision"], own["recall"], own["f1"])), f"{own['examples']:,}"]

@@ -17,6 +17,7 @@ from lingtext.core.settings import LimitsSettings, Task
 from lingtext.core.storage import read_json
 from lingtext.evaluation.labels import Labels
 from lingtext.evaluation.metrics import Scores, score_with_intervals
+from lingtext.evaluation.thresholds import saved_threshold, score_at
 from lingtext.features.encoders import DTYPES, Pretrained, block_in
 from lingtext.features.extractor import check_among
 from lingtext.features.pipeline import Pipeline
@@ -66,6 +67,8 @@ class Model:
         run = dataclasses.replace(self.run, blocks=[block_in(encoder_dtype, block) for block in self.run.blocks])
         self._model = open_head(self.workdir, run, self.head, backend, step)
         self.step: int | None = self._model.step
+        # The probability that a label needs unless a call names another. `train.precision` chooses it.
+        self.threshold: float | None = saved_threshold(self.workdir.head(self.head).model)
         self._pipeline = Pipeline.load(self.workdir.pipeline, [block.name for block in self._model.blocks], backend)
         for extractor in self._pipeline.extractors.values():
             if encoder_dtype and isinstance(extractor, Pretrained):
@@ -103,7 +106,8 @@ class Model:
             columns: For each of `data_columns`, one cell for each text.
             top_k: Gives each text a list of up to this many labels, likeliest first, in place of one label. It never
                 shortens a multilabel answer.
-            threshold: The probability that a label needs. In the multilabel task it takes the place of 0.5.
+            threshold: The probability that a label needs. In the multilabel task it takes the place of 0.5. The
+                default is the model's own `threshold`, if it was trained with `train.precision`.
 
         Returns:
             For each text: its label, a list of labels in the multilabel task, or a float in regression. A null text
@@ -114,6 +118,7 @@ class Model:
             UserError: A column is missing, a text is longer than `limits.text_characters`, or `top_k` or `threshold`
                 is out of range.
         """
+        threshold = self.threshold if threshold is None else threshold
         if top_k is not None or threshold is not None:
             lines = self.predictions(texts, columns, top_k, threshold)
             if self._task == Task.MULTILABEL:
@@ -146,7 +151,7 @@ class Model:
         Returns:
             For each text, the dict that `lingtext predict` writes on a line.
         """
-        readout = Readout(self.labels, self._task, top_k, threshold)
+        readout = self.readout(top_k, threshold)
         outputs, nulls = self._outputs_and_nulls(texts, columns)
         values = self.probabilities(outputs) if self.labels else outputs
         values[nulls] = np.nan
@@ -185,12 +190,13 @@ class Model:
         cells = {name: [cell] for name, cell in columns.items()} if columns is not None else None
         return next(self.explain_rows(self._rows([text], cells), label))
 
-    def evaluate(self, examples: Iterable[Row]) -> Scores:
+    def evaluate(self, examples: Iterable[Row], threshold: float | None = None) -> Scores:
         """Scores the model on labelled examples.
 
         Args:
             examples: Tuples of a text, a label, and a cell for each of `data_columns`. Rows with a blank label are
                 skipped. A label that training never saw counts as an error.
+            threshold: As in `predict`. With one, the scores also have `at_threshold`: its precision and coverage.
 
         Returns:
             A dict of the task's metrics and their 95% bootstrap intervals, as results.json has for each split.
@@ -198,6 +204,7 @@ class Model:
         Raises:
             UserError: No example has a label, or a label or a text cannot be used.
         """
+        threshold = self.readout(threshold=threshold).threshold
         labels, gold, outputs = Labels(dataclasses.replace(self.settings, limits=self.limits), "The data"), [], []
         rows = ((as_cell(text), as_cell(label).strip(), *map(as_cell, rest)) for text, label, *rest in examples)
         for shard in in_shards((row for row in rows if row[1]), self._shard_rows):
@@ -206,8 +213,11 @@ class Model:
         if not gold:
             raise UserError("There are no examples to score that have a label.")
         names = labels.names(self.labels)
-        gold = [labels.renumber(encoded, names) for encoded in gold]
-        return score_with_intervals(np.concatenate(gold), np.concatenate(outputs), names, self._task)
+        truth, logits = np.concatenate([labels.renumber(encoded, names) for encoded in gold]), np.concatenate(outputs)
+        scores = score_with_intervals(truth, logits, names, self._task)
+        if threshold is not None:
+            scores["at_threshold"] = score_at(threshold, truth, logits, self._task)
+        return scores
 
     def has_seen(self, texts: Sequence[str]) -> np.ndarray | None:
         """Finds the texts that have the same words as one that the model was trained or selected on.
@@ -221,6 +231,10 @@ class Model:
         if not self.workdir.seen.exists():
             return None
         return np.isin(self._pipeline.tokenizer(texts).text_hashes, np.load(self.workdir.seen))
+
+    def readout(self, top_k: int | None = None, threshold: float | None = None) -> Readout:
+        """Returns how values become answers. Without a `threshold`, any that is saved with the model applies."""
+        return Readout(self.labels, self._task, top_k, self.threshold if threshold is None else threshold)
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         if self._task == Task.REGRESSION:
