@@ -1,5 +1,6 @@
 """lingtext as scikit-learn estimators."""
 
+import dataclasses
 import io
 import json
 import tempfile
@@ -13,8 +14,8 @@ from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, TransformerMixin
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import ClassifierTags, InputTags, Tags, TransformerTags
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from lingtext import config as configs
 from lingtext.classifier import Classifier
@@ -48,6 +49,12 @@ class Frame(Protocol):
 
 # The texts alone, or a data frame that has them among its columns.
 Texts = Iterable[str] | Frame
+_OTHER_COLUMNS = ("numbers", "categories")
+# An estimator learns from its arguments alone, keeps every label that they have, and writes no pages or curves.
+_IN_MEMORY: Tree = {
+    **{"data.dev": "", "data.test": "", "data.more_tests": {}, "data.predict": "", "data.folds": 0},
+    **{"data.merge_labels": False, "log.report": False, "log.tensorboard": False},
+}
 
 
 class _Estimator(BaseEstimator):
@@ -77,7 +84,8 @@ class _Estimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.string = tags.input_tags.one_d_array = True
+        # As for scikit-learn's own vectorizers, X is a sequence of strings and not a matrix. A missing text is empty.
+        tags.input_tags = InputTags(one_d_array=True, two_d_array=False, string=True, allow_nan=True)
         return tags
 
     def __getstate__(self) -> dict[str, object]:
@@ -104,53 +112,42 @@ class _Estimator(BaseEstimator):
         self, X: Texts, labels: Sequence[str | list[str]], weights: ArrayLike | None, task: Task, folder: Path
     ) -> Settings:
         """Writes the rows to a file in `folder`, and returns the config's settings with that file as training data."""
-        changes: Tree = {
-            f"features.{key}": {"names": getattr(self, key)} for key in ("numbers", "categories") if getattr(self, key)
-        }
-        changes |= (
-            {"task": task.value} | ({} if self.seed is None else {"seed": self.seed}) | dict(self.overrides or {})
-        )
+        changes: Tree = {"task": task.value} | ({} if self.seed is None else {"seed": self.seed})
+        changes |= {f"features.{key}": {"names": names} for key in _OTHER_COLUMNS if (names := getattr(self, key))}
+        changes |= self.overrides or {}
         if isinstance(self.config, str | Path):
             settings = configs.settings_of(configs.load(str(self.config), changes))
         else:
             settings = configs.settings_of(ConfigDict(self.config), changes)
-        present = list(X.columns) if isinstance(X, Frame) else []
+        data, present = settings.data, list(X.columns) if isinstance(X, Frame) else []
         named = [self.text] if isinstance(self.text, str) else self.text
-        self._text = list(named or (present if len(present) == 1 else settings.data.text if present else ["text"]))
-        others = [
-            *Pipeline(settings.text, settings.features).data_columns,
-            *filter(None, (settings.data.split, settings.data.group, settings.data.date)),
-        ]
-        columns: dict[str, Sequence[str | list[str]]] = dict(self._columns(X, others))
+        self._text = list(named or (present if len(present) == 1 else data.text if present else ["text"]))
+        read = Pipeline(settings.text, settings.features).data_columns
+        columns: dict[str, Sequence] = {**self._columns(X, [*read, *filter(None, (data.split, data.group, data.date))])}
         # A saved model looks for this column in the files that it is scored on.
-        label = "label_" if has_columns(list(columns), [settings.data.label]) else settings.data.label
-        columns |= {label: labels} | ({} if weights is None else {"weight_": np.asarray(weights).tolist()})
-        texts = len(columns[str(self._text[0])])
+        label, texts = "label_" if has_columns(list(columns), [data.label]) else data.label, columns[str(self._text[0])]
+        columns |= {label: labels} | ({} if weights is None else {"weight_": column_or_1d(weights).tolist()})
         for name, what in ((label, "labels"), ("weight_", "weights")):
-            if name in columns and len(columns[name]) != texts:
-                raise UserError(f"There are {texts} texts, but {len(columns[name])} {what}.")
-        with (folder / "train.jsonl").open("w", encoding="utf-8") as file:
-            file.writelines(
-                json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in zip(*columns.values(), strict=True)
-            )
-        data = {
-            "train": str(folder / "train.jsonl"),
-            "dev": "",
-            "test": "",
-            "more_tests": {},
-            "predict": "",
-            "folds": 0,
-        }
-        data |= {"text": list(map(str, self._text)), "label": label, "weight": "" if weights is None else "weight_"}
-        quiet = {"log.report": False, "log.tensorboard": False, "data.merge_labels": False}
-        return configs.settings_of(settings, {f"data.{key}": value for key, value in data.items()} | quiet)
+            if len(columns.get(name, texts)) != len(texts):
+                raise UserError(f"There are {len(texts)} texts, but {len(columns[name])} {what}.")
+        if not texts:
+            raise UserError("There are no texts to learn from.")
+        if not any(columns.get("weight_", [1])):
+            raise UserError("Every sample_weight is zero.")
+        with (path := folder / "train.jsonl").open("w", encoding="utf-8") as file:
+            for row in zip(*columns.values(), strict=True):
+                file.write(json.dumps(dict(zip(columns, row, strict=True))) + "\n")
+        rows = {"data.train": str(path), "data.text": list(map(str, self._text)), "data.label": label}
+        return configs.settings_of(settings, rows | {"data.weight": "" if weights is None else "weight_"} | _IN_MEMORY)
 
     def _columns(self, X: Texts, others: Sequence[str]) -> dict[str, list[str]]:
         """Returns the cells of the text columns and of `others` as strings, by column name."""
         if isinstance(X, str):
             raise TypeError("Expected several texts. Put a single one in a list.")
+        if sparse.issparse(X):
+            raise TypeError("Expected texts, but X is a sparse matrix. This estimator extracts its own features.")
         if not isinstance(X, Frame):
-            cells = np.asarray(X if hasattr(X, "__len__") else list(X), object)
+            cells = np.asarray(X if hasattr(X, "__array__") else list(X), object)
             if others or cells.shape[1:] not in ((), (1,)):
                 raise UserError("Several columns must come as a data frame, so that they have names.")
             texts = list(map(as_cell, cells.ravel()))
@@ -162,9 +159,8 @@ class _Estimator(BaseEstimator):
     def _rows(self, X: Texts, others: Sequence[str]) -> list[tuple[str, ...]]:
         """Returns rows of the joined text, an empty label and the cells of `others`."""
         columns = self._columns(X, others)
-        texts = (
-            " ".join(filter(None, cells)) for cells in zip(*(columns[str(name)] for name in self._text), strict=True)
-        )
+        parts = zip(*(columns[str(name)] for name in self._text), strict=True)
+        texts = (" ".join(filter(None, cells)) for cells in parts)
         return [(text, "", *rest) for text, *rest in zip(texts, *(columns[name] for name in others), strict=True)]
 
 
@@ -219,6 +215,9 @@ class TextClassifier(ClassifierMixin, _Model):
         results_: The scores and timings of training, as a run's results.json holds them.
     """
 
+    def __sklearn_tags__(self) -> Tags:
+        return dataclasses.replace(super().__sklearn_tags__(), classifier_tags=ClassifierTags(multi_label=True))
+
     def fit(self, X: Texts, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Trains the config's model, and returns this estimator.
 
@@ -228,33 +227,26 @@ class TextClassifier(ClassifierMixin, _Model):
             sample_weight: A weight for each text.
 
         Raises:
-            UserError: If the config is invalid, a column is missing, or the arguments differ in length.
+            UserError: If the config is invalid, a column is missing, the arguments differ in length, or a label is a
+                number with a fraction, which is a target for `TextRegressor`.
         """
-        y = y.toarray() if sparse.issparse(y) else y.to_numpy() if hasattr(y, "to_numpy") else y
-        if not len(y):
-            raise UserError("There are no texts to learn from.")
-        is_multilabel = isinstance(y[0], list | tuple | set | np.ndarray)
-        self._as_matrix = (
-            is_multilabel and len({len(row) for row in y}) == 1 and {x for row in y for x in row} <= {0, 1}
-        )
-        if is_multilabel and getattr(y, "shape", ())[1:] == (1,):  # one column of labels
-            y, is_multilabel, self._as_matrix = y.ravel(), False, False
-        given = (
-            [np.flatnonzero(row) for row in y] if self._as_matrix else y if is_multilabel else [[label] for label in y]
-        )
+        y = _targets(y)
+        is_multilabel = len(y) > 0 and isinstance(y[0], list | tuple | set | np.ndarray)
+        as_matrix = is_multilabel and len(set(map(len, y))) == 1 and {x for row in y for x in row} <= {0, 1}
+        given = list(map(np.flatnonzero, y)) if as_matrix else y if is_multilabel else [[label] for label in y]
         present = [label for row in given for label in row if as_cell(label).strip()]
-        classes = np.arange(len(y[0])) if self._as_matrix else np.unique(present)
-        self._names = [as_cell(label).strip() for label in classes.tolist()]
-        if len(set(self._names)) < len(classes):
+        classes = np.arange(len(y[0])) if as_matrix else np.unique(present)
+        if classes.dtype.kind == "f" and (fractions := [x for x in classes.tolist() if not x.is_integer()]):
+            raise UserError(f"Unknown label type: y has continuous values, such as {fractions[0]}. Use TextRegressor.")
+        if len(classes) == 1:
+            raise UserError(f"y has only one class, {as_cell(classes[0])!r}. A classifier needs at least two.")
+        names = [as_cell(label).strip() for label in classes.tolist()]
+        if len(set(names)) < len(classes):
             raise UserError("Some labels differ only in the spaces around them. Make them the same, or distinct.")
         cells = [[as_cell(label).strip() for label in row] for row in given]
-        self._train(
-            X,
-            cells if is_multilabel else [row[0] for row in cells],
-            sample_weight,
-            Task.MULTILABEL if is_multilabel else Task.CLASSIFICATION,
-        )
-        self.classes_ = classes
+        task = Task.MULTILABEL if is_multilabel else Task.CLASSIFICATION
+        self._train(X, cells if is_multilabel else [row[0] for row in cells], sample_weight, task)
+        self.classes_, self._names, self._as_matrix = classes, names, as_matrix
         return self
 
     def predict_proba(self, X: Texts) -> np.ndarray:
@@ -292,7 +284,7 @@ class TextRegressor(RegressorMixin, _Model):
         Raises:
             UserError: If the config is invalid, a column is missing, or the arguments differ in length.
         """
-        return self._train(X, list(map(as_cell, np.ravel(y).tolist())), sample_weight, Task.REGRESSION)
+        return self._train(X, list(map(as_cell, column_or_1d(_targets(y)).tolist())), sample_weight, Task.REGRESSION)
 
     def predict(self, X: Texts) -> np.ndarray:
         """Returns the predicted value for each text or row of a data frame, float64 [texts]."""
@@ -301,6 +293,9 @@ class TextRegressor(RegressorMixin, _Model):
 
 class TextFeatures(TransformerMixin, _Estimator):
     """A scikit-learn transformer that gives a config's blocks of features as one sparse matrix."""
+
+    def __sklearn_tags__(self) -> Tags:
+        return dataclasses.replace(super().__sklearn_tags__(), transformer_tags=TransformerTags(preserves_dtype=[]))
 
     def fit(self, X: Texts, y: ArrayLike | None = None) -> Self:
         """Fits the extractors, and returns this transformer. The arguments and errors are as in `fit_transform`."""
@@ -321,7 +316,9 @@ class TextFeatures(TransformerMixin, _Estimator):
             UserError: If the config is invalid, a column is missing, or a block needs `y` and it is not given.
         """
         X = X if isinstance(X, Sized) else list(X)
-        has_labels = y is not None and np.ndim(y) == 1
+        y = None if y is None else _targets(y)
+        # Several labels a text, or the same for all, are not labels that a block can learn from.
+        has_labels = y is not None and not any(map(np.ndim, y[:1])) and len(set(y)) > 1
         given = np.asarray(y) if has_labels else np.zeros(len(X))
         are_counts = given.dtype.kind in "iu" and len(np.unique(given)) > DEFAULTS["limits"]["classes"]
         task = Task.REGRESSION if given.dtype.kind == "f" or are_counts else Task.CLASSIFICATION
@@ -332,7 +329,9 @@ class TextFeatures(TransformerMixin, _Estimator):
             check(settings)
             extractors = Pipeline(settings.text, settings.features).extractors
             if not has_labels and any(isinstance(extractor, Learned) for extractor in extractors.values()):
-                raise UserError("A block of this config learns from labels, so fit needs y, with one for each text.")
+                raise UserError(
+                    "A block of this config learns from labels, so fit needs y: one of several for each text."
+                )
             store = open_store(settings, input_digests(settings), JaxBackend(settings.task), Path(scratch, "store"))
             if len(store.splits["train"].labels) != len(X):
                 raise UserError("Every text needs a label here, since each must keep its row.")
@@ -364,6 +363,14 @@ class TextFeatures(TransformerMixin, _Estimator):
     def _open(self) -> None:
         configs.resolve({"plugins": self._plugins})
         self._fitted = Pipeline.load(Path(self._folder.name, "pipeline"), backend=JaxBackend())
+
+
+def _targets(y: Any) -> Any:
+    """Returns `y` as a list or a NumPy array. A single column becomes a vector, with scikit-learn's usual warning."""
+    if y is None:
+        raise UserError("This estimator requires y to be passed, but the target y is None.")
+    y = y.toarray() if sparse.issparse(y) else np.asarray(y) if hasattr(y, "__array__") else list(y)
+    return column_or_1d(y, warn=True) if getattr(y, "shape", ())[1:] == (1,) else y
 
 
 def _joined(features: Features, blocks: Sequence[Block]) -> sparse.csr_array:
