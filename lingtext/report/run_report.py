@@ -10,6 +10,7 @@ from lingtext.core.settings import Settings, Task
 from lingtext.data import survey
 from lingtext.evaluation.metrics import metrics_in
 from lingtext.evaluation.results import RunResults
+from lingtext.evaluation.thresholds import threshold_curve
 from lingtext.extraction.store import Store
 from lingtext.report.analysis import Analysis
 from lingtext.report.charts import Chart, chart
@@ -41,6 +42,8 @@ def write_report(
         gold, labels = store.splits[split].labels, store.labels_of(split)
         values["scores"] = results["splits"][split]
         values["charts"], errors = _CHARTS_AND_ERRORS[settings.task](gold, outputs.astype(np.float64), labels)
+        if settings.task != Task.REGRESSION:
+            values["charts"] += _by_threshold(gold, outputs, settings.task)
         if settings.log.report_texts:
             texts = store.cells(split, np.array([error.row for error in errors], int))[0].to_pylist()
             values["errors"] = [(_shortened(text), *error[1:]) for text, error in zip(texts, errors, strict=True)]
@@ -62,6 +65,16 @@ def _curves(results: RunResults) -> list[Chart]:
         rows, scores = zip(*curve, strict=True)
         curves.append(chart(f"Dev {metric}", "training rows", rows, scores))
     return curves
+
+
+def _by_threshold(gold: np.ndarray, logits: np.ndarray, task: Task) -> list[Chart]:
+    """Returns charts of the precision and the coverage that each `--threshold` gives."""
+    curve = threshold_curve(gold, logits, task)
+    thresholds = [point["threshold"] for point in curve]
+    return [
+        chart("Precision against threshold", "threshold", thresholds, [point["precision"] or 0.0 for point in curve]),
+        chart("Coverage against threshold", "threshold", thresholds, [point["coverage"] for point in curve]),
+    ]
 
 
 def _shortened(text: str) -> str:
