@@ -1,8 +1,8 @@
 import json
-import shutil
 
 import numpy as np
 import pytest
+from browsers import browser as browser
 
 import lingtext
 from lingtext import config as configs
@@ -84,19 +84,6 @@ def test_the_terminal_gets_no_commands_from_a_text(linear, cli, write, tmp_path)
     assert out.startswith("negative (") and "awful[+" in out and "\x1b" not in out
     cli("explain", f"--workdir={linear}", f"--input={path}", f"--output={tmp_path}/why.jsonl")
     assert json.loads((tmp_path / "why.jsonl").read_text())["words"][0]["word"] == "awful"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=program,
-            args=["--disable-background-networking", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"],
-        )
 
 
 def opened(browser, path, width=1100):

@@ -1,0 +1,110 @@
+"""The server's routes, as a Starlette application. docs/serving.md describes each."""
+
+import base64
+import dataclasses
+import functools
+import hashlib
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.routing import Route
+
+from lingtext.core.version import __version__
+from lingtext.inference.model import Model
+from lingtext.inference.readout import Readout
+from lingtext.serving import answers
+from lingtext.serving.batching import Batcher
+from lingtext.serving.bodies import ExplainBody, Job, Limits, PredictBody, parse
+from lingtext.serving.endpoint import Endpoint, check_token
+from lingtext.serving.metrics import CONTENT_TYPE, Metrics
+from lingtext.serving.openapi import openapi
+
+log = logging.getLogger(__name__)
+
+_SAMPLE = "The café’s 2 new owners weren't very kind, but I love it! Is it open today? :)"
+
+
+class Application:
+    """One model's server. `asgi` answers the requests, once `warm_up` has been called."""
+
+    def __init__(self, model: Model, token: str, workers: int) -> None:
+        self.model, self.metrics, self._limits = model, Metrics(workers), Limits.from_environment()
+        self._token, self._is_warm = os.fsencode(token), False
+        self._batchers: dict[str, Batcher] = {}
+        routes = []
+        for path, kind, answer in (
+            ("/predict", PredictBody, answers.predicted),
+            ("/explain", ExplainBody, answers.explained),
+        ):
+            on_batch = functools.partial(self.metrics.count_batch, path)
+            batcher = self._batchers[path] = Batcher(functools.partial(answer, model), self._limits, on_batch)
+            read = functools.partial(
+                parse, kind=kind, model=model, limits=self._limits, longest=model.limits.text_characters
+            )
+            endpoint = Endpoint(path, read, batcher, self._limits, self.metrics, self._token)
+            routes.append(Route(path, endpoint, methods=["POST"]))
+        # A health check has no token, and the page asks for it.
+        routes += [
+            self._get("/", _page, needs_token=False),
+            self._get("/health", lambda: JSONResponse({"status": "ok"}), needs_token=False),
+            self._get("/model", lambda: JSONResponse(self._description())),
+            self._get("/metrics", lambda: Response(self.metrics.report(), media_type=CONTENT_TYPE)),
+            self._get("/openapi.json", lambda: JSONResponse(openapi(model, needs_token=bool(token)))),
+        ]
+        self.asgi = Starlette(routes=routes, exception_handlers={HTTPException: _refuse})
+
+    def warm_up(self) -> None:
+        """Runs the model on made-up texts, so that no request waits for code to compile or tables to be built."""
+        if self._is_warm:
+            return
+        model, self._is_warm = self.model, True
+        text = _SAMPLE[: model.limits.text_characters]
+        row = (text, "", *[""] * len(model.data_columns))
+        one, many = (Job([row] * n, len(text) * n, Readout(model.labels, model.settings.task)) for n in (1, 32))
+        try:
+            (answers.explained if model.can_explain else answers.predicted)(model, [one])
+            self._batchers["/predict"].time_with(many)
+        except Exception as error:
+            if not model.data_columns:
+                raise
+            log.warning("The first request may be slow, since a row with blank columns failed: %s", error)
+
+    def _get(self, path: str, respond: Callable[[], Response], needs_token: bool = True) -> Route:
+        async def endpoint(request: Request) -> Response:
+            check_token(request.scope, self._token if needs_token else b"")
+            return respond()
+
+        return Route(path, endpoint)
+
+    def _description(self) -> dict[str, object]:
+        model = self.model
+        return {
+            "task": model.settings.task,
+            "labels": model.labels,
+            "head": model.head,
+            "text_columns": model.settings.data.text,
+            "other_columns": list(model.data_columns),
+            "can_explain": model.can_explain,
+            "limits": dataclasses.asdict(self._limits) | {"text_characters": model.limits.text_characters},
+            "version": __version__,
+        }
+
+
+def _page() -> Response:
+    """Returns the page, with a policy that lets a browser run no other script and reach no other server."""
+    page = Path(__file__).with_name("page.html").read_text("utf-8")
+    script = page.partition("<script>")[2].partition("</script>")[0]
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"script-src 'sha256-{digest}'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:"
+    return HTMLResponse(page, headers={"content-security-policy": f"default-src 'none'; {policy}"})
+
+
+async def _refuse(_: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    return JSONResponse({"error": error.detail}, error.status_code, error.headers)
