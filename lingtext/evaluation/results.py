@@ -62,6 +62,7 @@ class SplitInfo(TypedDict, total=False):
     digest: str  # of its source
     sample: bool  # whether the source is only a sample of its corpus
     texts: str  # for a held-out split: the digest of its texts
+    seen: int  # for a held-out split after `start_from`: its rows that the old model was trained or selected on
 
 
 class FoldScores(TypedDict):
