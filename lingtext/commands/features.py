@@ -9,6 +9,7 @@ from lingtext import config as configs
 from lingtext.commands.arguments import required, settings_from
 from lingtext.commands.flags import FeaturesFlags, listed
 from lingtext.core.errors import UserError
+from lingtext.core.names import check_file_name
 from lingtext.core.plugins import import_packages
 from lingtext.core.registry import Registry
 from lingtext.core.settings import Settings, Task
@@ -38,8 +39,12 @@ def run(flags: FeaturesFlags) -> None:
     # Nothing is trained, so no rows need be held out.
     settings = settings_from(flags, {"data.dev_share": "0", "heads": {}})
     writers = [FORMATS[name]() for name in formats if name != "arpa"]
-    if writers and settings.task == Task.MULTILABEL:
-        raise UserError("The export formats hold one label for each row, so they do not go with the task multilabel.")
+    for writer in writers:
+        if settings.task == Task.MULTILABEL and not writer.takes_multilabel:
+            raise UserError(f"A {writer.suffix} file holds one label for each row, so it cannot be multilabel.")
+    # Checked now, since extraction may take minutes. The longest ending is a split's or a block's name.
+    for part in (*settings.data.more_tests, *(settings.features if "arpa" in formats else ()), "columns"):
+        check_file_name("--output", f"{prefix}.{part}.libsvm")
     store = prepare(settings)
     Path(prefix).parent.mkdir(parents=True, exist_ok=True)
     if writers:
