@@ -1,73 +1,45 @@
 """Reads a pretrained encoder from a folder or the Hugging Face hub. Only JSON and safetensors files are read."""
 
 import importlib
-from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from lingtext.core.errors import UserError, import_extra
+from lingtext.core.errors import UserError, import_extra, notice
 from lingtext.core.storage import State, read_json
+from lingtext.data.encoder_families import FAMILIES, read_weights, variant_of
 from lingtext.data.overriding import overriding
 
 _FILES = ("config.json", "tokenizer.json", "model.safetensors")
-_FAMILIES = ("bert", "roberta", "xlm-roberta", "camembert")
-# lingtext's names for the parts of a transformer layer, and their names in the weights file.
-_LINEAR = {"mix": "attention.output.dense", "up": "intermediate.dense", "down": "output.dense"}
-_NORMS = {"mix": "attention.output.LayerNorm", "down": "output.LayerNorm"}
+_POOLINGS = {"mean": "mean", "mean_tokens": "mean", "cls": "cls", "cls_token": "cls", "max": "max", "max_tokens": "max"}
 
 
 def encoder_files(name: str) -> list[Path]:
     """Returns the paths of an encoder's config, tokenizer and weights, which are downloaded if need be.
 
-    `name` is a folder, or a model on the hub as OWNER/NAME or OWNER/NAME@REVISION.
+    `name` is a folder, or a model on the hub as OWNER/NAME or OWNER/NAME@REVISION. A model that lingtext cannot run is
+    refused on its config alone.
     """
-    if not Path(name).is_dir():
-        return [_from_hub(name, file) for file in _FILES]
-    if missing := [file for file in _FILES if not Path(name, file).is_file()]:
-        raise UserError(f"The encoder's folder {name} lacks {' and '.join(missing)}.")
-    return [Path(name, file) for file in _FILES]
-
-
-def _from_hub(name: str, file: str) -> Path:
-    hub, (repository, _, revision) = import_extra("huggingface_hub"), name.partition("@")
-    try:
-        # What is in the hub's cache is used as it is, so that a model does not change under a run that resumes.
-        if isinstance(cached := hub.try_to_load_from_cache(repository, file, revision=revision or None), str):
-            return Path(cached)
-        with overriding(import_extra("huggingface_hub.constants"), "HF_HUB_DISABLE_TELEMETRY", True):
-            return Path(hub.hf_hub_download(repository, file, revision=revision or None))
-    except Exception as error:  # the hub and its HTTP client raise many kinds
-        reason = str(error).strip().partition("\n")[0][:200]
-        raise UserError(f"The encoder {name} is not a folder, and the hub did not give its {file}: {reason}") from None
+    _checked_config(name)
+    return [_file(name, file) for file in _FILES]
 
 
 def read_encoder(name: str) -> State:
-    """Reads an encoder of the BERT family.
+    """Reads an encoder of one of the `FAMILIES`.
 
     Returns:
-        "tokenizer", the text of its tokenizer.json; "architecture", its sizes; and "weights", its float32 arrays.
+        "tokenizer", the text of its tokenizer.json; "architecture", the fields of an `Architecture`; and "weights", its
+        float32 arrays.
     """
-    config_file, tokenizer_file, weights_file = encoder_files(name)
-    config = read_json(config_file)
-    family, activation = config.get("model_type"), config.get("hidden_act")
-    position_type = config.get("position_embedding_type", "absolute")
-    if family not in _FAMILIES or (activation, position_type) != ("gelu", "absolute"):
-        raise UserError(
-            f"The encoder {name} is a {family} with {activation} and {position_type} positions, but must be one of "
-            f"{', '.join(_FAMILIES)} with gelu and absolute positions."
-        )
+    config, (_, tokenizer_file, weights_file) = _checked_config(name), encoder_files(name)
     safetensors = import_extra("safetensors")
     importlib.import_module("ml_dtypes")  # registers bfloat16 with NumPy
     try:
         with safetensors.safe_open(weights_file, "numpy") as file:
-            # RoBERTa numbers its positions from after the padding id.
-            first_position = 0 if family == "bert" else config.get("pad_token_id", 1) + 1
-            weights = _weights(file.keys(), file.get_tensor, config["num_hidden_layers"], first_position)
-        pieces, positions = (len(weights["embeddings"][key]) for key in ("pieces", "positions"))
-        layers, size, inner = weights["layers"]["up"].shape
-        architecture = {"pieces": pieces, "positions": positions, "size": size, "inner": inner, "layers": layers}
-        architecture |= {"heads": config["num_attention_heads"], "epsilon": config.get("layer_norm_eps", 1e-12)}
+            weights = read_weights(config, file.keys(), file.get_tensor)
+        embeddings, (layers, size, inner) = weights["embeddings"], weights["layers"]["up"].shape
+        positions = len(embeddings["positions"]) if "positions" in embeddings else config["max_position_embeddings"]
+        architecture = {"pieces": len(embeddings["pieces"]), "positions": positions, "size": size, "inner": inner}
+        architecture |= {"layers": layers} | variant_of(config)
     except KeyError as error:
         raise UserError(f"The encoder {name} lacks {error}.") from None
     except safetensors.SafetensorError as error:
@@ -75,34 +47,97 @@ def read_encoder(name: str) -> State:
     return {"tokenizer": tokenizer_file.read_text("utf-8-sig"), "architecture": architecture, "weights": weights}
 
 
-def _weights(keys: Iterable[str], get_tensor: Callable[[str], np.ndarray], layers: int, first_position: int) -> State:
-    """Returns the "embeddings", and the "layers" with each kind of weight stacked over all layers."""
-    # A model saved with a task head prefixes its names, and old models call the layer norms' weights gamma and beta.
-    names = {
-        name.removeprefix("bert.").removeprefix("roberta.").replace(".gamma", ".weight").replace(".beta", ".bias"): name
-        for name in keys
-    }
+def read_usage(name: str) -> State:
+    """Reads how an encoder is meant to be used from its sentence-transformers files, as the fields of a `Usage`.
 
-    def read(name: str) -> np.ndarray:
-        return get_tensor(names[name]).astype(np.float32)
+    A model without those files has no fields, and so gets the defaults.
+    """
+    _checked_config(name)
+    if not (modules := _optional_json(name, "modules.json")):
+        return {}
+    try:
+        folders = {module["type"].rpartition(".")[2]: module["path"] for module in modules}
+        if unknown := sorted(set(folders) - {"Transformer", "Pooling", "Normalize"}):
+            raise UserError(
+                f"The encoder {name} ends in a {unknown[0]} module, which lingtext cannot run. The extractor "
+                "encoder.v1 takes the mean of its hidden states instead."
+            )
+        pooling = read_json(_file(name, f"{folders['Pooling']}/config.json"))
+        # Older files have a flag for each mode.
+        flagged = [key.removeprefix("pooling_mode_") for key, on in pooling.items() if "pooling_mode_" in key and on]
+        mode = pooling.get("pooling_mode", flagged) or "mean"
+        mode = mode if isinstance(mode, str) else " and ".join(mode)
+        if mode not in _POOLINGS:
+            raise UserError(f"The encoder {name} pools by {mode}, but must pool by one of mean, cls and max.")
+        settings = _optional_json(name, "config_sentence_transformers.json")
+        prompts = dict(settings.get("prompts") or {})
+        return {
+            "pooling": _POOLINGS[mode],
+            "pools_prompt": pooling.get("include_prompt", True),
+            "unit_length": "Normalize" in folders,
+            "lowercase": _optional_json(name, "sentence_bert_config.json").get("do_lower_case", False),
+            "prompts": prompts,
+            "default_prompt": prompts[default] if (default := settings.get("default_prompt_name")) else "",
+        }
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"The sentence-transformers files of {name} cannot be understood: {error!r}.") from None
 
-    def stacked(*parts: str) -> np.ndarray:
-        """Returns [layers, ..., outputs], with the outputs of the parts concatenated."""
-        return np.stack([np.hstack([read(f"encoder.layer.{i}.{part}").T for part in parts]) for i in range(layers)])
 
-    stacks = {}
-    attention = [f"attention.self.{part}" for part in ("query", "key", "value")]
-    for name, parts in ({"qkv": attention} | {name: [part] for name, part in _LINEAR.items()}).items():
-        stacks[name] = stacked(*(f"{part}.weight" for part in parts))
-        stacks[f"{name}_bias"] = stacked(*(f"{part}.bias" for part in parts))
-    for name, part in _NORMS.items():
-        stacks |= {f"{name}_scale": stacked(f"{part}.weight"), f"{name}_shift": stacked(f"{part}.bias")}
-    # Every token is in the first segment, so that segment's embedding is added to the position embeddings once, here.
-    segment = read("embeddings.token_type_embeddings.weight")[0]
-    embeddings = {
-        "pieces": read("embeddings.word_embeddings.weight"),
-        "positions": read("embeddings.position_embeddings.weight")[first_position:] + segment,
-        "scale": read("embeddings.LayerNorm.weight"),
-        "shift": read("embeddings.LayerNorm.bias"),
-    }
-    return {"embeddings": embeddings, "layers": {name: np.ascontiguousarray(array) for name, array in stacks.items()}}
+def _checked_config(name: str) -> State:
+    config = read_json(_file(name, "config.json"))
+    family = config.get("model_type") if isinstance(config, dict) else None
+    if family not in tuple(FAMILIES):
+        raise UserError(f"The encoder {name} is a {family} model, but must be one of {', '.join(FAMILIES)}.")
+    supported: State = dict.fromkeys(("hidden_act", "activation", "hidden_activation"), "gelu")
+    supported |= {"is_decoder": False, "rope_scaling": None, "rope_type": "default"}
+    if family != "modernbert":  # its positions are rotary, whatever this key says
+        supported["position_embedding_type"] = "absolute"
+    for group in (config, *filter(None, (config.get("rope_parameters") or {}).values())):
+        for key, value in supported.items():
+            if group.get(key, value) != value:
+                raise UserError(f"The encoder {name} has {key} {group[key]!r}, but lingtext runs only {value!r}.")
+    if types := config.get("layer_types"):
+        every = config["global_attn_every_n_layers"] = [*types[1:], "full_attention"].index("full_attention") + 1
+        if types != ["sliding_attention" if i % every else "full_attention" for i in range(len(types))]:
+            raise UserError(f"The encoder {name} must have full attention at regular intervals from its first layer.")
+    return config
+
+
+class _Unavailable(UserError):
+    """A file of an encoder could not be had. `is_absent` says that it is known not to exist."""
+
+    def __init__(self, message: str, is_absent: bool = True) -> None:
+        super().__init__(message)
+        self.is_absent = is_absent
+
+
+def _optional_json(name: str, file: str) -> Any:
+    """Returns the content of a file that many encoders lack, or else an empty dict."""
+    try:
+        return read_json(_file(name, file))
+    except _Unavailable as error:
+        if not error.is_absent:
+            notice(f"The hub could not be asked whether {name} has a {file}, so it is used without one.")
+        return {}
+
+
+def _file(name: str, file: str) -> Path:
+    """Returns the path of one of an encoder's files, which is downloaded if need be."""
+    if Path(name).is_dir():
+        if not Path(name, file).is_file():
+            raise _Unavailable(f"The encoder's folder {name} lacks {file}.")
+        return Path(name, file)
+    hub, (repository, _, revision) = import_extra("huggingface_hub"), name.partition("@")
+    try:
+        # What is in the hub's cache is used as it is, so that a model does not change under a run that resumes.
+        if (found := hub.try_to_load_from_cache(repository, file, revision=revision or None)) is None:
+            with overriding(import_extra("huggingface_hub.constants"), "HF_HUB_DISABLE_TELEMETRY", True):
+                found = hub.hf_hub_download(repository, file, revision=revision or None)
+    except Exception as error:  # the hub and its HTTP client raise many kinds
+        reason = str(error).strip().partition("\n")[0][:200]
+        statuses = [getattr(getattr(each, "response", None), "status_code", 0) for each in (error, error.__cause__)]
+        message = f"The encoder {name} is not a folder, and the hub did not give its {file}: {reason}"
+        raise _Unavailable(message, is_absent=404 in statuses) from None
+    if not isinstance(found, str):  # the cache also remembers which files the hub lacks
+        raise _Unavailable(f"The encoder {name} has no {file} on the hub.")
+    return Path(found)

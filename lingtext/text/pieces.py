@@ -19,13 +19,11 @@ _CHARACTERS_PER_PIECE = 25
 class Pieces:
     """Encodes texts with a Hugging Face tokenizer, which it sets to truncate at `max_pieces`."""
 
-    def __init__(self, tokenizer: "tokenizers.Tokenizer", max_pieces: int, prefix: str, placeholders: bool) -> None:
-        self._tokenizer, self._max_pieces, self._prefix, self._placeholders = (
-            tokenizer,
-            max_pieces,
-            prefix,
-            placeholders,
-        )
+    def __init__(
+        self, tokenizer: "tokenizers.Tokenizer", max_pieces: int, prefix: str, placeholders: bool, lower: bool = False
+    ) -> None:
+        self._tokenizer, self._max_pieces, self._prefix = tokenizer, max_pieces, prefix
+        self._placeholders, self._lower = placeholders, lower
         tokenizer.no_padding()
         tokenizer.enable_truncation(max_pieces)
         tokenizer.encode_special_tokens = True  # "[SEP]" in a user's text is only text
@@ -53,7 +51,8 @@ class Pieces:
         if self._placeholders:  # an address would take a third of a tweet's pieces
             texts = [_USER.sub("@user", _ADDRESS.sub("http", text)) for text in texts]
         ids = np.full((len(texts), self._max_pieces), -1, np.int32)
-        encodings = self._tokenizer.encode_batch_fast([self._prefix + text for text in texts])
+        texts = [(self._prefix + text).lower() if self._lower else self._prefix + text for text in texts]
+        encodings = self._tokenizer.encode_batch_fast(texts)
         for row, encoding in zip(ids, encodings, strict=True):
             row[: len(encoding)] = encoding.ids
         return ids

@@ -12,6 +12,7 @@ from lingtext.core.settings import Task
 from lingtext.core.storage import State
 from lingtext.evaluation.results import best_epoch
 from lingtext.features.backend import Embed, Recipe, Trained
+from lingtext.features.transformer import Architecture, CpuEncoder
 from lingtext.heads import NetworkHead
 from lingtext.inference.backend import CompiledForward, Weights
 from lingtext.inference.workdir import HeadFolder, Run
@@ -28,6 +29,15 @@ def require_jax(purpose: str) -> None:
         raise UserError(f"{purpose} needs the whole lingtext package, and this is lingtext-predict. Install lingtext.")
 
 
+def _has_accelerator() -> bool:
+    """Returns whether JAX runs on an accelerator. It needs a plug-in for that, so without one it is not imported."""
+    if not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
+        return False
+    from lingtext.models.forms import platform
+
+    return platform() != "cpu"
+
+
 class JaxBackend:
     """Implements `lingtext.inference.backend.Backend`. The `task` matters only for training a block."""
 
@@ -36,10 +46,12 @@ class JaxBackend:
 
     def embedder(self, architecture: State, weights: State) -> Embed:
         require_jax("A model with an encoder")
-        from lingtext.models.encoder import Architecture
+        encoder = Architecture(**architecture)
+        if encoder.dtype == "float32" and not _has_accelerator():
+            return CpuEncoder(encoder, weights)
         from lingtext.training.embedder import Embedder
 
-        return Embedder(Architecture(**architecture), weights)
+        return Embedder(encoder, weights)
 
     def train_block(self, recipe: Recipe, shards: Iterable[Corpus]) -> Trained:
         require_jax("Training")

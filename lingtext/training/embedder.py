@@ -1,4 +1,4 @@
-"""Runs an encoder that is not being trained."""
+"""Runs an encoder that is not being trained through XLA, as an accelerator or bfloat16 needs."""
 
 import functools
 

@@ -82,5 +82,6 @@ def test_the_hubs_usage_reports_are_off_only_during_our_downloads(monkeypatch):
     monkeypatch.setattr(hub, "try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr(hub, "hf_hub_download", lambda *_, **__: f"disabled={constants.HF_HUB_DISABLE_TELEMETRY}")
     before = dict(os.environ)
-    assert {path.name for path in pretrained.encoder_files("some/encoder")} == {"disabled=True"}
+    with pytest.raises(FileNotFoundError, match="disabled=True"):
+        pretrained.encoder_files("some/encoder")
     assert not constants.HF_HUB_DISABLE_TELEMETRY and dict(os.environ) == before

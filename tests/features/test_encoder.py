@@ -19,7 +19,8 @@ from lingtext.core.storage import load_state
 from lingtext.data.pretrained import read_encoder
 from lingtext.data.sources import Source
 from lingtext.features.memo import Memo
-from lingtext.models.encoder import Architecture, Encoder
+from lingtext.features.transformer import Architecture, CpuEncoder
+from lingtext.models.encoder import Encoder
 from lingtext.text.pieces import Pieces
 from lingtext.training.embedder import Embedder
 from lingtext.workflow.run import prepare, train_and_evaluate
@@ -47,7 +48,7 @@ def test_outputs_match_the_reference_implementation(name):
     architecture = Architecture(**found["architecture"], tuned_layers=2)
     states = np.asarray(Encoder(architecture, found["weights"]).states(ids))
     np.testing.assert_allclose(states[ids >= 0][:, ::16], reference[f"{name} states"], atol=1e-4, rtol=0)
-    means = Embedder(architecture, found["weights"])(ids)
+    means = CpuEncoder(architecture, found["weights"])(ids)
     np.testing.assert_allclose(means, reference[f"{name} means"], atol=1e-4, rtol=0)
 
 
@@ -99,7 +100,7 @@ def test_a_frozen_encoder_is_cached_and_travels_with_its_model(tiny_encoder, tmp
     results = train_and_evaluate(configs.load("default", own), tmp_path / "run")
     assert "weight" in results["chosen"]["encoder"]
     with monkeypatch.context() as patch:  # other features, and so another store
-        patch.setattr(Embedder, "__call__", lambda *_: pytest.fail("a text was encoded twice"))
+        patch.setattr(CpuEncoder, "__call__", lambda *_: pytest.fail("a text was encoded twice"))
         store = prepare(configs.load("default", own | {"features.words.orders": (1,)}))
     assert store.splits["test"].per_text["encoder"].shape == (90, 16)
 
@@ -220,7 +221,7 @@ def test_the_hub_is_asked_for_the_encoder_and_nothing_else(tmp_path):
         ("tokenizer.json", None, {}, "lacks tokenizer.json"),
         ("tokenizer.json", "{}", {}, "tokenizer.json of .* cannot be read"),
         ("model.safetensors", "not weights", {}, "model.safetensors is damaged"),
-        ("config.json", '{"model_type": "gpt2"}', {}, "is a gpt2"),
+        ("config.json", '{"model_type": "gpt2"}', {}, "is a gpt2 model"),
         ("config.json", '{"model_type": "bert", "hidden_act": "gelu", "num_hidden_layers": 3}', {}, "lacks .*layer.2"),
         ("README", "", {"max_pieces": 33}, "only 32 positions"),
         ("README", "", {"extractor": "tuned_encoder", "frozen_layers": 2}, "frozen_layers must be below 2"),

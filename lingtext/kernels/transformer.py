@@ -1,0 +1,148 @@
+"""The loops of a transformer encoder, over the tokens of several texts that lie end to end without padding.
+
+Each matrix has a row for each token, and comes from `tiles.tiled_zeros`, so a tile may run past the last token.
+`lingtext.models.encoder` is the plain reference.
+"""
+
+import numba
+import numpy as np
+
+from lingtext.kernels.tiles import COLUMNS, ROWS, add_product
+
+_compiled = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz", "nnan"}, error_model="numpy")
+MASKED = np.float32(-1e30)  # an attention score that gets no weight
+_f = np.float32
+
+
+@_compiled
+def linear(inputs: np.ndarray, panels: np.ndarray, bias: np.ndarray, out: np.ndarray, with_gelu: bool) -> None:
+    """Sets `out` to `inputs` times the weights, plus the bias. Both have been through `tiles.panels_of`."""
+    for panel in range(len(panels)):
+        column, weights = panel * COLUMNS, panels[panel]
+        for row in range(0, len(inputs) - ROWS, ROWS):
+            for i in range(row, row + ROWS):
+                values = out[i, column : column + COLUMNS]
+                for j in range(len(values)):
+                    values[j] = bias[panel, 0, j]
+            add_product(inputs[row:], weights, out[row:, column:])
+            if with_gelu:
+                for i in range(row, row + ROWS):
+                    values = out[i, column : column + COLUMNS]
+                    for j in range(len(values)):
+                        values[j] = _gelu(values[j])
+
+
+@_compiled
+def add_and_normalise(
+    residual: np.ndarray, change: np.ndarray, scale: np.ndarray, shift: np.ndarray, epsilon: float, out: np.ndarray
+) -> None:
+    """Adds `residual` to `change`, and sets `out` to the layer norm of that sum. `out` may be `residual`."""
+    size = len(scale)
+    for row in range(len(change) - ROWS):
+        total, squares = _f(0), _f(0)
+        for j in range(size):
+            change[row, j] += residual[row, j]
+            total += change[row, j]
+        mean = total / _f(size)
+        for j in range(size):
+            squares += (change[row, j] - mean) * (change[row, j] - mean)
+        factor = _f(1 / np.sqrt(squares / size + epsilon))
+        for j in range(size):
+            out[row, j] = (change[row, j] - mean) * factor * scale[j] + shift[j]
+
+
+@_compiled
+def rotate(qkv: np.ndarray, size: int, positions: np.ndarray, cosines: np.ndarray, sines: np.ndarray) -> None:
+    """Applies rotary position embeddings to the queries and keys. The tables are [positions, head size / 2]."""
+    half = cosines.shape[1]
+    for row, position in enumerate(positions):
+        for start in range(0, 2 * size, 2 * half):
+            low, high = qkv[row, start : start + half], qkv[row, start + half : start + 2 * half]
+            for j in range(half):
+                cosine, sine = cosines[position, j], sines[position, j]
+                low[j], high[j] = low[j] * cosine - high[j] * sine, high[j] * cosine + low[j] * sine
+
+
+@_compiled
+def attend(qkv: np.ndarray, size: int, offsets: np.ndarray, biases: np.ndarray, out: np.ndarray) -> None:
+    """Sets `out` to each token's self-attention within its text.
+
+    Args:
+        qkv: Each token's query, key and value, of `size` each.
+        size: The encoder's hidden size.
+        offsets: [texts + 1], where each text starts.
+        biases: [heads, 2 * longest text - 1], added to a score by the key's distance from the query. The middle column
+            is for a distance of 0.
+        out: Gets the heads' outputs, side by side.
+    """
+    depth, middle = size // len(biases), biases.shape[1] // 2
+    factor = _f(1 / np.sqrt(depth))
+    keys = np.zeros((depth, middle + COLUMNS), np.float32)  # transposed
+    scores = np.zeros((ROWS, middle + COLUMNS), np.float32)
+    mixed, totals = np.zeros((ROWS, depth + COLUMNS), np.float32), np.zeros(ROWS, np.float32)
+    for text in range(len(offsets) - 1):
+        start, stop = offsets[text], offsets[text + 1]
+        length = stop - start
+        for head in range(len(biases)):
+            column = head * depth
+            for i in range(length):
+                key = qkv[start + i, size + column :]
+                for j in range(depth):
+                    keys[j, i] = key[j] * factor
+            for row in range(start, stop, ROWS):
+                rows, padded = min(ROWS, stop - row), -(-length // COLUMNS) * COLUMNS
+                scores.fill(0)
+                for i in range(rows):
+                    bias, masked = biases[head, middle - (row + i - start) :], scores[i, length:padded]
+                    for j in range(length):
+                        scores[i, j] = bias[j]
+                    for j in range(len(masked)):
+                        masked[j] = MASKED
+                for j in range(0, length, COLUMNS):
+                    add_product(qkv[row:, column:], keys[:, j:], scores[:, j:])
+                for i in range(rows):
+                    totals[i] = _exponentiate(scores[i, :padded])
+                mixed.fill(0)
+                for j in range(0, depth, COLUMNS):
+                    add_product(scores, qkv[start:stop, 2 * size + column + j :], mixed[:, j:])
+                for i in range(rows):
+                    result, share = out[row + i, column:], _f(1) / totals[i]
+                    for j in range(depth):
+                        result[j] = mixed[i, j] * share
+
+
+@_compiled
+def _exponentiate(scores: np.ndarray) -> float:
+    """Replaces the scores by the numerators of their softmax, and returns the denominator."""
+    largest, total = MASKED, _f(0)
+    for j in range(len(scores)):
+        largest = scores[j] if scores[j] > largest else largest
+    for j in range(len(scores)):
+        scores[j] = _exp(scores[j] - largest)
+        total += scores[j]
+    return total
+
+
+# The C library's exp and erf take one number at a time. These two can be vectorised, and are as exact as float32.
+
+
+@_compiled
+def _exp(x: float) -> float:
+    """Returns e^x for x <= 0, as a power of 2 times a Taylor series. Below e^-60 it is 0, to avoid subnormals."""
+    bounded = x if x > _f(-60) else _f(-60)
+    power = np.floor(bounded * _f(1 / np.log(2)) + _f(0.5))
+    rest, series = bounded - power * _f(np.log(2)), _f(1 / 720)
+    for coefficient in (_f(1 / 120), _f(1 / 24), _f(1 / 6), _f(1 / 2), _f(1), _f(1)):
+        series = series * rest + coefficient
+    return series * np.int32((np.int32(power) + 127) << 23).view(np.float32) if x > _f(-60) else _f(0)
+
+
+@_compiled
+def _gelu(x: float) -> float:
+    """Returns x times the normal distribution function at x, by Abramowitz and Stegun's formula 7.1.26."""
+    t = _f(1) / (_f(1) + _f(0.3275911 / np.sqrt(2)) * abs(x))
+    series = _f(1.061405429)
+    for coefficient in (_f(-1.453152027), _f(1.421413741), _f(-0.284496736), _f(0.254829592)):
+        series = series * t + coefficient
+    tail = _f(0.5) * t * series * _exp(_f(-0.5) * x * x)
+    return x * (_f(1) - tail if x > 0 else tail)

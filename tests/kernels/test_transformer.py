@@ -1,0 +1,54 @@
+import jax
+import numpy as np
+import pytest
+from scipy import special
+
+from lingtext.core.parallel import at_most
+from lingtext.features.transformer import Architecture, CpuEncoder
+from lingtext.kernels import transformer
+from lingtext.kernels.tiles import panels_of, tiled_zeros
+from lingtext.models.encoder import Encoder
+
+MODERN = {"modern": True, "global_every": 2, "reach": 3, "global_base": 500.0, "local_base": 20.0}
+
+
+def random_encoder(**fields):
+    """Its sizes are no multiples of a tile's, and a head is wider than a tile."""
+    random = np.random.default_rng(0)
+    architecture = Architecture(pieces=50, positions=80, size=140, inner=70, heads=2, layers=2, epsilon=1e-5, **fields)
+    weights = {
+        group: {name: random.normal("scale" in name, 0.15, shape).astype(np.float32) for name, shape in shapes.items()}
+        for group, shapes in architecture.shapes().items()
+    }
+    lengths = np.array([80, 1, 0, 64, 65, 7, *random.integers(2, 80, 14)])
+    ids = np.where(np.arange(80) < lengths[:, None], random.integers(50, size=(20, 80)), -1).astype(np.int32)
+    return architecture, weights, ids
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "fields",
+    [{"distances": True, "pooling": "max", "unpooled": 2}, MODERN | {"pooling": "cls", "unit_length": True}],
+    ids=["mpnet", "modernbert"],
+)
+def test_the_kernels_equal_the_flax_module(fields):
+    architecture, weights, ids = random_encoder(**fields, tuned_layers=1)
+    expected = jax.jit(lambda ids: Encoder(architecture, weights)(ids))(ids)
+    np.testing.assert_allclose(CpuEncoder(architecture, weights)(ids), expected, atol=1e-4, rtol=0)
+
+
+def test_a_vector_is_the_same_in_any_batch_and_on_any_number_of_cores():
+    architecture, weights, ids = random_encoder()
+    encoder = CpuEncoder(architecture, weights)
+    with at_most(1):
+        alone = np.vstack([encoder(row[None]) for row in ids])
+    np.testing.assert_array_equal(encoder(ids), alone)
+    assert encoder(ids[:0]).shape == (0, 140)
+
+
+def test_gelu_is_as_exact_as_float32():
+    values = np.concatenate([np.linspace(-12, 12, 4001), [-1e6, 1e6]]).astype(np.float32)
+    inputs, out = tiled_zeros(len(values), 1), tiled_zeros(len(values), 1)
+    inputs[: len(values), 0] = values
+    transformer.linear(inputs, panels_of(np.ones((1, 1))), panels_of(np.zeros((1, 1))), out, True)
+    np.testing.assert_allclose(out[: len(values), 0], values * special.ndtr(values.astype(float)), rtol=2e-7, atol=5e-7)
