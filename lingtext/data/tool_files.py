@@ -1,6 +1,7 @@
 """Finds the files from which each lexicon and tagger is built."""
 
 import importlib.util
+import os
 from pathlib import Path
 
 from lingtext.core.errors import UserError
@@ -44,7 +45,7 @@ def lexicon_files(name: str) -> tuple[str, list[File]]:
         return "scores", [Path(package.origin).with_name("vader_lexicon.txt")]
     layout, _, location = name.partition(":")
     layout, path = (layout, Path(location)) if layout in FORMATS and location else ("scores", Path(name))
-    if not path.exists():
+    if not os.path.exists(path):  # Path.exists would raise if the name is too long
         raise UserError(f"The lexicon {name!r} is neither a file nor one of {', '.join([*LEXICONS, 'vader'])}.")
     if path.is_dir():
         return layout, [
@@ -57,7 +58,7 @@ def tagger_files(name: str) -> tuple[str, list[File]]:
     """Returns a tagger's tag column and training files. `name` is a published name, `[upos:]FILE` or a plug-in."""
     if name in _TAGGED:
         return _TAGGED[name][0], [catalogue()[path] for path in _TAGGED[name][1]]
-    if (path := Path(name.removeprefix("upos:"))).is_file():
+    if os.path.isfile(path := Path(name.removeprefix("upos:"))):
         return "upos" if name.startswith("upos:") else "xpos", [path]
     if name not in TAGGERS:
         known = ", ".join([*_TAGGED, *TAGGERS.classes])

@@ -1,8 +1,9 @@
 """Readers for sentiment lexicons, in the layouts that their authors publish."""
 
+import csv
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from lingtext.core.errors import UserError
@@ -50,7 +51,7 @@ def read_nrc_emotion(path: Path) -> Iterator[Entry]:
 
 def read_nrc_scores(path: Path) -> Iterator[Entry]:
     """Reads `term TAB score TAB counts` lines. In a file named `pairs...`, a term is `left---right`."""
-    for term, score in _scored_lines(path):
+    for term, score in _scored(path, _tabbed(path)):
         if not path.name.startswith("pairs"):
             # Entries for negated contexts come from a later method that lingCNN does not use.
             if "_NEG" not in term:
@@ -65,21 +66,40 @@ _PAIR = re.compile(r"(.*?[^ ])---([^ ].*)")
 
 def read_sentistrength(path: Path) -> Iterator[Entry]:
     """Reads `emoticon TAB -1|0|1` lines in Windows-1252."""
-    for term, score in _scored_lines(path, "cp1252"):
+    for term, score in _scored(path, _tabbed(path, "cp1252")):
         yield ("</3" if term == "</3-1" else term), score  # the published table has this typo
 
 
 def read_scores(path: Path) -> Iterator[Entry]:
-    """Reads `term TAB score` lines, ignoring any further columns: VADER, AFINN and users' own lists."""
-    return _scored_lines(path)
+    """Reads a table of terms and scores, ignoring any further columns: VADER, AFINN and users' own lists.
+
+    The first line shows whether tabs, semicolons or commas separate the cells. A cell may be in double quotes.
+    """
+
+    def rows() -> Iterator[tuple[int, list[str]]]:
+        delimiter = ""
+        for number, line in numbered_lines(path):
+            if line.strip() and not line.startswith("sep="):
+                delimiter = delimiter or next((mark for mark in "\t;," if re.search(f'{mark} *"?[-+.\\w]', line)), "\t")
+                try:
+                    yield number, next(csv.reader([line], delimiter=delimiter, strict=True, skipinitialspace=True))
+                except csv.Error:  # a quote that does not close its cell is part of the term
+                    yield number, line.split(delimiter)
+
+    return _scored(path, rows())
 
 
-def _scored_lines(path: Path, encoding: str = "utf-8-sig") -> Iterator[tuple[str, float]]:
+def _tabbed(path: Path, encoding: str = "utf-8-sig") -> Iterator[tuple[int, list[str]]]:
+    return ((number, line.split("\t")) for number, line in numbered_lines(path, encoding))
+
+
+def _scored(path: Path, rows: Iterable[tuple[int, list[str]]]) -> Iterator[tuple[str, float]]:
+    """Yields the term and the score in each numbered row of cells, skipping blank rows and a header."""
     may_be_header = True
-    for number, line in numbered_lines(path, encoding):
-        if not line.strip():
+    for number, cells in rows:
+        if not any(map(str.strip, cells)):
             continue
-        term, score, *_ = [*line.split("\t"), ""]
+        term, score, *_ = [*cells, ""]
         try:
             value = float(score)
         except ValueError:
@@ -87,7 +107,7 @@ def _scored_lines(path: Path, encoding: str = "utf-8-sig") -> Iterator[tuple[str
         if abs(value) < LARGEST_NUMBER and term.strip():
             yield term.strip(), value
         elif not (may_be_header and score.strip().lower() in ("score", "value", "weight", "polarity", "sentiment")):
-            raise UserError(f"{path}, line {number}: expected a term, a tab and a number, not {line[:60]!r}.")
+            raise UserError(f"{path}, line {number}: expected a term and then a number, not {cells[:2]!r:.80}.")
         may_be_header = False
 
 

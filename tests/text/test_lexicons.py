@@ -143,3 +143,10 @@ def test_published_emoticon_table(real_data, small):
 def test_published_nrc_layouts_both_read(real_data):
     for path in sorted((real_data / "lexicons/nrc-emotion").glob("NRC*")):
         assert len(list(formats.read_nrc_emotion(path))) > 5000
+
+
+@pytest.mark.parametrize("mark", "\t,;")
+def test_a_lexicon_may_be_quoted_as_r_and_spreadsheets_write_it(write, mark):
+    lines = ['"term"|"score"', '"so, good"|"2"', '"5"" nail"|-1', '"open|1', ':-"|3', "|"]
+    path = write("mine.csv", "\n".join(lines).replace("|", mark))
+    assert list(formats.read_scores(path)) == [("so, good", 2), ('5" nail', -1), ('"open', 1), (':-"', 3)]
