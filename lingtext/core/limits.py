@@ -26,6 +26,19 @@ def check_length(where: str, characters: int, limit: int) -> None:
         )
 
 
+def longest_line(text_characters: int) -> int:
+    """Returns the most characters in one line of a file, which may hold escapes and other columns beside its text."""
+    return 10 * max(text_characters, 1_000_000)
+
+
+def check_line(where: str, characters: int, limit: int) -> None:
+    """Raises a UserError, which starts with `where`, if what has been read of a line is over `limit` characters."""
+    if characters > limit:
+        raise UserError(
+            f"{where} is over {limit:,} characters long. If it is really one text, raise limits.text_characters."
+        )
+
+
 def check_expansion(name: str | Path, packed: int, unpacked: int) -> None:
     """Raises a UserError if `packed` bytes have grown to implausibly many `unpacked` ones."""
     if unpacked <= _HARMLESS_BYTES:

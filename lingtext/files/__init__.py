@@ -2,34 +2,71 @@
 
 import glob
 import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from lingtext.core.errors import UserError, notice
-from lingtext.files import delimited, lines, packed
+from lingtext.core.storage import format_suffix
+from lingtext.files import arff, delimited, folders, json_records, lines, parquet
+from lingtext.files.decoding import is_pipe
 from lingtext.files.table import Dialect, RowStream, positions
 
 __all__ = ["Dialect", "RowStream", "expand", "positions", "read_table"]
 
+
+def _read_xlsx(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
+    from lingtext.files import xlsx  # openpyxl is slow to import
+
+    return xlsx.read(name, columns, dialect)
+
+
 _READERS = {
-    ".csv": delimited.read,
-    ".tsv": delimited.read,
-    ".tab": delimited.read,
-    ".jsonl": lines.read_json,
-    ".ndjson": lines.read_json,
-    ".parquet": packed.read_parquet,
-    ".xlsx": packed.read_xlsx,
+    **dict.fromkeys((".csv", ".tsv", ".tab"), delimited.read),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), json_records.read),
+    ".parquet": parquet.read,
+    **dict.fromkeys((".xlsx", ".xlsm"), _read_xlsx),
+    ".arff": arff.read,
 }
-_UNSUPPORTED = (".xls", ".ods", ".numbers", ".doc", ".docx", ".pdf", ".zip", ".json")
+_UNSUPPORTED = (
+    *(".xls", ".xlsb", ".ods", ".numbers", ".doc", ".docx", ".pdf"),
+    *(".zip", ".tar", ".tgz", ".bz2", ".xz", ".arrow", ".feather", ".pkl", ".spacy"),
+)
 
 
 def expand(name: str) -> list[Path]:
-    """Returns the named file, or the files that a glob pattern matches, in sorted order."""
-    if os.path.exists(name) or not glob.has_magic(name):
+    """Returns the files that a name stands for.
+
+    The name is a file, a glob pattern, several files as `shlex.join` writes them, or a folder of tables. A folder of
+    documents stands for itself.
+    """
+    if os.path.isdir(name):
+        return _tables_in(name) or [Path(name)]
+    if os.path.exists(name):
+        return [Path(name)]
+    try:
+        words = shlex.split(name)
+    except ValueError:  # a name with one apostrophe
+        words = []
+    if len(words) > 1 and os.path.exists(words[0]) and os.path.exists(words[-1]):
+        return list(map(Path, words))
+    if not glob.has_magic(name):
         return [Path(name)]
     if not (matches := sorted(glob.glob(name, recursive=True))):
         raise UserError(f"{name}: no file matches.")
     return list(map(Path, matches))
+
+
+def _tables_in(folder: str) -> list[Path]:
+    """Returns a folder's tables if at least half of its files are tables, and otherwise nothing."""
+    # Spark and Hive start the names of their own files with an underscore, as in _SUCCESS.
+    found = {name: path for name, path in folders.files_under(folder).items() if "/_" not in f"/{name}"}
+    others = [name for name in found if format_suffix(name) not in _READERS]
+    if 2 * len(others) > len(found):
+        return []
+    if others:
+        notice(f"{folder} is read as a folder of tables, without {len(others):,} other files such as {others[0]}.")
+    return [path for name, path in found.items() if format_suffix(name) in _READERS]
 
 
 def read_table(name: str, columns: Sequence[str], text_columns: int, dialect: Dialect) -> RowStream:
@@ -41,17 +78,22 @@ def read_table(name: str, columns: Sequence[str], text_columns: int, dialect: Di
         text_columns: How many of `columns` are text columns.
         dialect: What the user has said about the file's format.
     """
-    suffix = Path(name.lower().removesuffix(".gz")).suffix
+    suffix = format_suffix(name)
     if os.path.isdir(name):
-        raise UserError(f"{name} is a folder. Name a file, or a pattern such as '{Path(name, '*.csv')}'.")
+        raise UserError(f"{name} is a folder among several names. Name one folder, or only files.")
     if suffix in _UNSUPPORTED:
-        raise UserError(f"{name}: expected a file that ends in {', '.join(_READERS)} or .txt, gzipped or not.")
+        raise UserError(f"{name}: expected a file that ends in {', '.join(_READERS)} or .txt, compressed or not.")
     if suffix in _READERS:
         return _READERS[suffix](name, columns, dialect)
-    if name != "-" and not lines.is_fasttext(name, dialect):  # spreadsheets save tables as .txt too
-        if dialect.delimiter or len(columns) > text_columns:
+    if is_pipe(name):
+        if dialect.columns:
+            return delimited.read(name, columns, dialect)
+    elif not lines.is_fasttext(name, dialect):  # spreadsheets save tables as .txt too
+        if dialect.delimiter or len(columns) > text_columns or delimited.fits_named_columns(name, dialect):
             return delimited.read(name, columns, dialect)
         if delimited.starts_with_header(name, columns, dialect):
             notice(f"{name} starts with a header that names {columns[0]!r}, so it is read as a table.")
             return delimited.read(name, columns, dialect)
+        if len(dialect.columns) > 1:
+            notice(f"{name} does not have the {len(dialect.columns)} columns named, so each line is read as a text.")
     return lines.read_text(name, columns, text_columns, dialect)

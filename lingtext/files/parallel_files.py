@@ -11,7 +11,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from lingtext.core.errors import UserError
-from lingtext.files.table import Dialect, text_lines
+from lingtext.files.decoding import text_lines
+from lingtext.files.table import Dialect
 from lingtext.text.cells import parse_number
 
 _COLUMN_NAME = re.compile(r",(\w+)=")

@@ -15,10 +15,11 @@ def parse_plain_rows(block: bytes, header: Sequence[str], delimiter: str) -> tup
     """Parses the plain rows at the start of a block of UTF-8, and returns their columns and their size in bytes.
 
     A row is plain if it has the header's width, its quotes close their cells, and it is neither blank nor the header.
+    It has no carriage return outside quotes, where Arrow would end the row.
     """
     separator = f"\\x{ord(delimiter):02x}"
     quoted = r'[^"\n]' if delimiter == "\t" else '[^"]'  # in a TSV, a quote that spans lines may be text
-    cell = rf'(?:"(?:{quoted}|"")*"|[^"{separator}\n][^{separator}\n]*|)'
+    cell = rf'(?:"(?:{quoted}|"")*"|[^"{separator}\n\r][^{separator}\n\r]*|)'
     rows = rf"\A(?:(?:{cell}(?:{separator}{cell}){{{len(header) - 1}}})?\n)*"
     size = len(block) - len(pc.replace_substring_regex(pa.scalar(block), rows, "").as_buffer())
     if not re.match(rb"\n*[^\n]", memoryview(block)[:size]):
@@ -32,7 +33,7 @@ def parse_plain_rows(block: bytes, header: Sequence[str], delimiter: str) -> tup
     )
     columns = [column.combine_chunks() for column in table.columns]
     blank = (pc.or_(pc.equal(column, ""), pc.utf8_is_space(column)) for column in columns)
-    repeated = map(pc.equal, columns, header)
+    repeated = map(pc.equal, columns[1:], header[1:])  # the first cell may have a byte-order mark before it
     if any(pc.any(functools.reduce(pc.and_, cells)).as_py() for cells in (blank, repeated)):
         return [], 0
     return columns, size

@@ -1,8 +1,8 @@
 """Streams of rows: cutting them into shards, choosing among them, and keeping them in a temporary file."""
 
 import itertools
-import os
 import tempfile
+import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -14,7 +14,7 @@ import pyarrow as pa
 # One example: its text, its label, and then a cell for each extra column that was asked for.
 Row = tuple[str, ...]
 
-R = TypeVar("R", bound=Sequence[str])
+R = TypeVar("R", bound=Sequence[str | None])
 
 # A shard ends early at this many characters. That bounds memory on long texts, and an Arrow array holds only 2 GB.
 _MOST_TEXT = 32_000_000
@@ -27,19 +27,24 @@ class Spool(Iterable[pa.Table]):
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._ends, self.rows = [0], 0
+        self._position = threading.Lock()  # several threads may read at once, and Windows has no os.pread
         for table in tables:
             self.append(table)
 
     def append(self, table: pa.Table) -> None:
-        with pa.ipc.new_stream(self._file, table.schema) as stream:
-            stream.write_table(table)
-        self._file.flush()
-        self._ends.append(self._file.tell())
+        with self._position:
+            self._file.seek(self._ends[-1])
+            with pa.ipc.new_stream(self._file, table.schema) as stream:
+                stream.write_table(table)
+            self._ends.append(self._file.tell())
         self.rows += len(table)
 
     def __iter__(self) -> Iterator[pa.Table]:
         for start, end in zip(self._ends, self._ends[1:], strict=False):
-            yield pa.ipc.open_stream(os.pread(self._file.fileno(), end - start, start)).read_all()
+            with self._position:
+                self._file.seek(start)
+                content = self._file.read(end - start)
+            yield pa.ipc.open_stream(content).read_all()
 
 
 def resized(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
@@ -66,7 +71,7 @@ def in_shards(rows: Iterable[R], size: int) -> Iterator[list[R]]:
         shard, characters = list[R](), 0
         while characters < _MOST_TEXT and (chunk := list(itertools.islice(rows, min(64, size - len(shard))))):
             shard += chunk
-            characters += sum(map(len, itertools.chain.from_iterable(chunk)))
+            characters += sum(map(len, filter(None, itertools.chain.from_iterable(chunk))))
         if not shard:
             return
         yield shard

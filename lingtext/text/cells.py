@@ -1,10 +1,10 @@
-"""Helpers for the cells of users' tables: comparing them, parsing numbers, and escaping formulas."""
+"""Helpers for the cells of users' tables: decoding and comparing them, parsing numbers, and escaping formulas."""
 
 import math
 import re
 import unicodedata
 
-from lingtext.core.errors import UserError
+from lingtext.core.errors import UserError, notice
 
 LARGEST_NUMBER = 1e30  # so that sums of them still fit in float32
 
@@ -12,6 +12,21 @@ LARGEST_NUMBER = 1e30  # so that sums of them still fit in float32
 def folded(cell: str) -> str:
     """Normalises a cell, so that cells which differ only in case, spacing or Unicode form become equal."""
     return " ".join(unicodedata.normalize("NFKC", cell).casefold().split())
+
+
+def repaired(text: str | bytes, where: str) -> str:
+    """Returns a text as valid Unicode, with a notice that starts with `where` if anything had to be replaced.
+
+    Bytes that are not UTF-8 become U+FFFD. Half of a surrogate pair, as JSON holds for a cut emoji, becomes `?`.
+    """
+    try:
+        if isinstance(text, bytes):
+            return text.decode()
+        # The round trip also joins the two halves of a pair that were escaped one at a time.
+        return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeError:
+        notice(f"{where} has characters that are not valid Unicode. Each is replaced with a question mark.")
+        return text.decode(errors="replace") if isinstance(text, bytes) else text.encode(errors="replace").decode()
 
 
 def parse_number(cell: str, where: str, what: str = "label") -> float:
