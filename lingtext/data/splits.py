@@ -14,10 +14,12 @@ from lingtext.core.errors import UserError, notice
 from lingtext.core.parallel import in_parallel
 from lingtext.core.progress import rows_progress
 from lingtext.core.settings import DataSettings, Settings, Task
+from lingtext.data.label_check import checked
 from lingtext.data.overlap import Sieve
 from lingtext.data.sources import Source
-from lingtext.evaluation.labels import Labels, loosely
+from lingtext.evaluation.labels import loosely
 from lingtext.files.rows import Spool, chosen, first_rows, resized
+from lingtext.files.sizes import estimated_rows
 from lingtext.text.hashing import hash_strings
 
 # The keys of the `data` group that decide which rows of data.train go to which split.
@@ -40,19 +42,23 @@ def sources(settings: Settings, columns: Sequence[str] = ()) -> dict[str, Source
 
 
 def read_splits(
-    settings: Settings, columns: Sequence[str] = (), scratch: Path | None = None
+    settings: Settings, columns: Sequence[str] = (), scratch: Path | None = None, check_labels: bool = True
 ) -> dict[str, Iterator[pa.Table]]:
     """Returns each split's rows in tables of data.shard_rows rows, train first.
 
     With data.weight, the tables of train, and of a dev set drawn from it, have the weights as their last column.
-    Temporary files go in `scratch`.
+    Temporary files go in `scratch`. `check_labels` refuses labels that are probably mistakes.
     """
+
+    def labelled(source: Source) -> Iterator[pa.Table]:
+        return checked(source, settings, source.labelled()) if check_labels else source.labelled()
+
     data, named = settings.data, sources(settings, columns)
     whole = dataclasses.replace(named.pop("train"), columns=[*columns, *filter(None, [data.weight])])
-    splits: dict[str, Iterable[pa.Table]] = {"train": whole.labelled()}
+    splits: dict[str, Iterable[pa.Table]] = {"train": labelled(whole)}
     if data.split or data.fold or data.test_share or (data.dev_share and not data.dev):
         spool, by_class = Spool(scratch), settings.task == Task.CLASSIFICATION
-        keys = _read_keys(whole, data, spool, Labels(settings, whole.name) if by_class else None)
+        keys = _read_keys(whole, data, spool, labelled)
         parts = _assign(whole, keys, data, by_class)
         splits["train"] = chosen(spool, parts == _TRAIN, 2 + len(whole.columns))
         for name, part in (("dev", _DEV), ("test", _TEST)):
@@ -60,7 +66,7 @@ def read_splits(
                 if name in named:
                     raise UserError(f"data.{name} names a {name} set, and {whole.name} is to give one too. Keep one.")
                 splits[name] = chosen(spool, parts == part, 2 + len(whole.columns if part == _DEV else columns))
-    splits |= {name: source.labelled() if source.label else source.tables() for name, source in named.items()}
+    splits |= {name: labelled(source) if source.label else source.tables() for name, source in named.items()}
     if data.deduplicate:
         held_out = {name: Spool(scratch, splits[name]) for name in splits if name not in ("train", "predict")}
         splits |= held_out | {
@@ -136,8 +142,10 @@ def _assign(source: Source, keys: dict[str, np.ndarray], data: DataSettings, by_
     return parts
 
 
-def _read_keys(source: Source, data: DataSettings, spool: Spool, classes: Labels | None) -> dict[str, np.ndarray]:
-    """Reads the labelled rows into `spool`, and returns what is needed to assign them to splits.
+def _read_keys(
+    source: Source, data: DataSettings, spool: Spool, labelled: Callable[[Source], Iterator[pa.Table]]
+) -> dict[str, np.ndarray]:
+    """Reads the rows that `labelled` gives into `spool`, and returns what is needed to assign them to splits.
 
     Each value is an array [rows]: "label" and "unit" are hashes, and "split" and "date" are present if `data` names
     such a column.
@@ -150,10 +158,9 @@ def _read_keys(source: Source, data: DataSettings, spool: Spool, classes: Labels
     }
 
     def spooled() -> Iterator[pa.Table]:
-        tables = dataclasses.replace(source, columns=[*source.columns, *named.values()]).labelled()
-        for table in rows_progress(f"Reading {source.name}", resized(tables, data.shard_rows)):
-            if classes:  # fails early if the label column has too many values, as a column of ids would
-                classes.encode(table["label"].combine_chunks())
+        tables = labelled(dataclasses.replace(source, columns=[*source.columns, *named.values()]))
+        total = estimated_rows(source.files().values())
+        for table in rows_progress(f"Reading {source.name}", resized(tables, data.shard_rows), total):
             spool.append(table)
             yield table
 

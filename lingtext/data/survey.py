@@ -69,6 +69,11 @@ def describe(found: Survey) -> list[str]:
         lines.append(f"Classes in train: {', '.join(shown)}.")
         if single := sum(count == 1 for _, count in ranked):
             lines[-1] += f" {single} have only one example."
+        if everywhere := [repr(name) for name, count in ranked if count == found["rows"]["train"]]:
+            lines.append(
+                f"Warning: every row of train has the label {' and '.join(everywhere[:5])}, so there is nothing to "
+                "learn about it, and it raises the scores. Is the label column read as you meant?"
+            )
     for group, counts in found["outside"].items():
         lines.append(
             "{title}: {rows:,} rows. Left out were {held_out:,} held-out texts and {copies:,} copies, and "

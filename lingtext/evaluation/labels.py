@@ -1,16 +1,16 @@
 """Turns the labels in a user's data into numbers."""
 
-import ast
 import collections
 import re
-from collections.abc import Sequence
+import statistics
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from lingtext.core.errors import UserError, notice
-from lingtext.core.parallel import PARSING
 from lingtext.core.settings import Settings, Task
+from lingtext.evaluation import label_cells
 from lingtext.text.cells import folded, parse_number
 
 
@@ -36,26 +36,70 @@ def class_weights(labels: np.ndarray, names: Sequence[str], method: str) -> np.n
     return weights.astype(np.float32)
 
 
-def _as_list(cell: str) -> list[str] | None:
-    """Parses a list written as JSON or Python. Returns None if the cell is not one."""
-    if cell.startswith("[") and cell.endswith("]"):
-        try:
-            with PARSING:
-                return [str(item) for item in ast.literal_eval(cell)]
-        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            pass
-    return None
+class BadLabel(UserError):
+    """A label cell that cannot be used. It keeps the cell, so that a caller who knows the file can find its line."""
+
+    def __init__(self, where: str, cell: str, problem: str) -> None:
+        self.cell, self.problem = cell, f"the label {cell[:60]!r} {problem}"
+        super().__init__(f"{where}: {self.problem}")
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return UserError, (str(self),)  # a sweep's worker sends its error back pickled
+
+
+def _is_vector(parsed: label_cells.Parsed | None) -> bool:
+    """Returns whether a parsed cell could be a score from 0 to 1 for each of several positions."""
+    scores = map(label_cells.as_score, parsed) if isinstance(parsed, list) and len(parsed) > 1 else [None]
+    return all(score is not None and 0 <= score <= 1 for score in scores)
+
+
+def _vector_size(cells: Mapping[str, label_cells.Parsed | None]) -> int:
+    """Returns the length of the vectors that the parsed cells are, or 0 if they are mostly something else.
+
+    `[0, 1]` may also be the ids of two labels, and is a vector only if every cell is like it. `["0", "1"]` never is.
+    """
+    filled = {cell: items for cell, items in cells.items() if items != []}
+    sizes = {cell: len(items) for cell, items in filled.items() if items and _is_vector(items)}
+    if sum(size == 2 and not re.search("['\"]", cell) for cell, size in sizes.items()) == len(filled):
+        return 2
+    longer = [size for size in sizes.values() if size > 2]
+    return statistics.mode(longer) if 2 * len(longer) > len(filled) else 0
 
 
 class Labels:
     """Encodes one split's labels as they are read. Classes are numbered as they appear, and renumbered at the end."""
 
     def __init__(self, settings: Settings, where: str) -> None:
+        data = settings.data
         self._task, self._where, self._limit = settings.task, where, settings.limits.classes
-        self._key = loosely if settings.data.merge_labels else str
-        self._separator = re.escape(settings.data.label_separator) or "[,;|]"
+        self._key = loosely if data.merge_labels else str
+        self._separator = re.escape(data.label_separator) or "[,;|]"
+        # Several label columns always arrive as a list.
+        self._as_written = self._task == Task.CLASSIFICATION and not data.merge_labels and "," not in data.label
+        self._vector_size: int | None = None  # 0 once the first cells have shown that the labels are not vectors
         self._ids: dict[str, int] = {}  # by spelling
         self._counts: collections.Counter[str] = collections.Counter()
+
+    def parse(self, cells: Sequence[str]) -> list[list[str]]:
+        """Returns the labels in each cell, which are exactly one in classification. Raises a BadLabel otherwise."""
+        if self._as_written:
+            return [[cell] for cell in cells]
+        parsed = list(map(self._structure, cells))
+        if self._vector_size is None and any(items != [] for items in parsed):
+            self._vector_size = _vector_size(dict(zip(cells, parsed, strict=True)))
+            if self._vector_size:
+                notice(
+                    f"{self._where}: the labels are vectors of {self._vector_size}, and are named by position from 0."
+                )
+        return [self._labels_in(cell, items) for cell, items in zip(cells, parsed, strict=True)]
+
+    def check_count(self, labels: int) -> None:
+        """Raises a UserError if there are more different labels than the limit."""
+        if labels > self._limit:
+            raise UserError(
+                f"{self._where} has more than {self._limit:,} different labels. Is --label an id, or a number for "
+                "--task=regression? If not, raise limits.classes."
+            )
 
     def encode(self, cells: Sequence[str] | pa.Array) -> np.ndarray:
         """Returns provisional ids for `renumber`: int32 [rows], or int32 [rows, most labels] padded with -1.
@@ -66,17 +110,19 @@ class Labels:
         distinct, rows = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
         if self._task == Task.REGRESSION:
             return np.array([parse_number(cell, self._where) for cell in distinct], np.float32)[rows]
-        lists = [[cell] if self._task == Task.CLASSIFICATION else self._parts(cell) for cell in distinct]
+        lists = self.parse(distinct)
         for labels, count in zip(lists, np.bincount(rows).tolist(), strict=True):
             for label in labels:
-                self._add(label, count)
+                self._counts[label] += count
+                self._ids.setdefault(label, len(self._ids))
+        self.check_count(len(self._ids))
         width = max(map(len, lists))
         ids = np.array([[self._ids[x] for x in labels] + [-1] * (width - len(labels)) for labels in lists], np.int32)
         return ids[rows, 0] if self._task == Task.CLASSIFICATION else ids[rows]
 
     def names(self, known: Sequence[str] = ()) -> list[str]:
         """Returns the `known` classes followed by the new ones, which are sorted and in their commonest spelling."""
-        chosen = {self._key(name): name for name in known}
+        chosen = self._by_key(known)
         merged = []
         for spelling, _ in self._counts.most_common():
             if (name := chosen.setdefault(self._key(spelling), spelling)) != spelling:
@@ -92,7 +138,8 @@ class Labels:
         """Turns the ids from `encode` into positions in `names`, or for multilabel into 0 or 1, int8 [rows, names]."""
         if self._task == Task.REGRESSION:
             return encoded
-        position = {self._key(name): i for i, name in enumerate(names)}
+        index = {name: i for i, name in enumerate(names)}
+        position = {key: index[name] for key, name in self._by_key(names).items()}
         ids = np.array([*(position[self._key(spelling)] for spelling in self._ids), len(names)], np.int32)[encoded]
         if self._task == Task.CLASSIFICATION:
             return ids
@@ -100,20 +147,44 @@ class Labels:
         np.put_along_axis(label_matrix, ids, 1, axis=1)
         return label_matrix[:, :-1]
 
-    def _parts(self, cell: str) -> list[str]:
-        listed = _as_list(cell)
-        return list(filter(None, map(str.strip, re.split(self._separator, cell) if listed is None else listed)))
+    def _by_key(self, names: Sequence[str]) -> dict[str, str]:
+        """Returns the classes by the key that their cells have. An older model may have a class such as `['spam']`."""
+        lists = {name: items for name in names if isinstance(items := label_cells.parse(name), list)}
+        unwrapped = {self._key(items[0]): name for name, items in lists.items() if len(items) == 1}
+        return ({} if self._as_written else unwrapped) | {self._key(name): name for name in names}
 
-    def _add(self, label: str, count: int) -> None:
-        self._counts[label] += count
-        if label not in self._ids:
-            if self._task == Task.CLASSIFICATION and len(_as_list(label) or ()) > 1:
-                raise UserError(
-                    f"{self._where} has rows with several labels, as in {label[:60]}. Use --task=multilabel."
+    def _structure(self, cell: str) -> label_cells.Parsed | None:
+        """Returns the list or map in a cell. In a multilabel task, labels with separators between them are a list."""
+        parsed = label_cells.parse(cell)
+        if parsed is None and self._task == Task.MULTILABEL and not label_cells.looks_structured(cell):
+            parsed = re.split(self._separator, cell)
+        return list(filter(None, map(str.strip, parsed))) if isinstance(parsed, list) else parsed
+
+    def _labels_in(self, cell: str, parsed: label_cells.Parsed | None) -> list[str]:
+        if self._vector_size and parsed != []:
+            if not (parsed and _is_vector(parsed) and len(parsed) == self._vector_size):
+                raise BadLabel(
+                    self._where, cell, f"is not a vector of {self._vector_size} zeros and ones, as others are."
                 )
-            self._ids[label] = len(self._ids)
-        if len(self._ids) > self._limit:
-            raise UserError(
-                f"{self._where} has more than {self._limit:,} different labels. Is --label an id, or a number for "
-                "--task=regression? If not, raise limits.classes."
-            )
+            parsed = {str(i): label_cells.as_score(item) or 0 for i, item in enumerate(parsed)}
+        if parsed is None:
+            return [cell]
+        if isinstance(parsed, dict):
+            labels = self._best_scored(cell, parsed)
+        elif len(labels := list(dict.fromkeys(parsed))) < len(parsed) and None not in map(label_cells.as_score, labels):
+            raise BadLabel(self._where, cell, "looks like a vector, but not every label is one of zeros and ones.")
+        if self._task == Task.CLASSIFICATION and len(labels) != 1:
+            problem = "holds several labels" if labels else "holds no label"
+            raise BadLabel(self._where, cell, f"{problem}, but each row needs one. Use --task=multilabel.")
+        return labels
+
+    def _best_scored(self, cell: str, scores: dict[str, float]) -> list[str]:
+        """Returns the labels that score at least a half or, in classification, those with the highest score."""
+        if not all(0 <= score <= 1 for score in scores.values()):
+            raise BadLabel(self._where, cell, "has a score that is not from 0 to 1.")
+        is_single = self._task == Task.CLASSIFICATION
+        if not set(scores.values()) <= {0, 1}:
+            rule = "the label with the highest" if is_single else "the labels whose score is at least 0.5"
+            notice(f"{self._where}: the labels have scores between 0 and 1. Each row gets {rule}.")
+        least = max(scores.values(), default=1) if is_single else 0.5
+        return [label.strip() for label, score in scores.items() if score >= least and score > 0]
