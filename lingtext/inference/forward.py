@@ -75,7 +75,13 @@ class Convolution:
         return parts
 
     def pool(self, features: Features, without: str = "") -> Pooled:
-        return convolve_and_pool(np.hstack(self.inputs(features, without)), features.lengths, self.kernels)
+        first = self.blocks[0]
+        if first.kind != "ids" or first.name == without:
+            return convolve_and_pool(np.hstack(self.inputs(features, without)), features.lengths, self.kernels)
+        ids = features.per_token[first.name]
+        rest = dataclasses.replace(self, blocks=self.blocks[1:]).inputs(features, without)
+        others = np.hstack([np.zeros((len(ids), 0), np.float32), *rest])
+        return convolve_and_pool(others, features.lengths, self.kernels, self.tables[first.name], ids)
 
     def contributions(self, features: Features, pooled: Pooled, by_filter: np.ndarray) -> dict[str, np.ndarray]:
         """Returns each input's contribution to the logit, [tokens, size] by block, given each filter's slope."""

@@ -4,15 +4,18 @@ The operations are LLVM's portable vector instructions, which it lowers to AVX-5
 allows. They can be called only from compiled code, and they check no bounds.
 """
 
+import numba
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, models, register_jitable, register_model
 
 LANES = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _CACHE_LINE_BYTES = 64
+# How many rows `multiply` takes at a time. Their sums must fit in the processor's vector registers.
+TILE_ROWS = 8 if binding.get_host_cpu_features().get("avx512f") else 6
 
 
 class _Lanes(types.Type):
@@ -26,12 +29,27 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _VECTOR)
 
 
-def aligned_rows(rows: int, columns: int) -> np.ndarray:
-    """Returns float32 zeros [rows, columns rounded up to whole vectors], with each row at the start of a cache line."""
-    width = -(-columns // LANES) * LANES
-    memory = np.zeros(rows * width + LANES, np.float32)
-    start = -memory.ctypes.data % _CACHE_LINE_BYTES // memory.itemsize
+@register_jitable
+def whole_vectors(columns: int) -> int:
+    """Rounds a number of columns up to a multiple of LANES."""
+    return -(-columns // LANES) * LANES
+
+
+@register_jitable
+def empty_rows(rows: int, columns: int) -> np.ndarray:
+    """Allocates float32 [rows, columns rounded up to whole vectors], with each row at the start of a cache line."""
+    width = whole_vectors(columns)
+    memory = np.empty(rows * width + LANES, np.float32)
+    start = -np.int64(memory.ctypes.data) % _CACHE_LINE_BYTES // memory.itemsize
     return memory[start : start + rows * width].reshape(rows, width)
+
+
+@register_jitable
+def aligned_rows(rows: int, columns: int) -> np.ndarray:
+    """Returns `empty_rows`, filled with zeros."""
+    matrix = empty_rows(rows, columns)
+    matrix.fill(0)
+    return matrix
 
 
 def _address(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
@@ -83,11 +101,30 @@ def splat(_, value):  # type: ignore[no-untyped-def]
     """Returns a vector with the number in every lane."""
 
     def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
-        number = context.cast(builder, arguments[0], signature.args[0], types.float32)
-        first = builder.insert_element(_VECTOR(None), number, cgutils.int32_t(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
+        return _splat(builder, context.cast(builder, arguments[0], signature.args[0], types.float32))
 
     return _Lanes()(value), build
+
+
+def _splat(builder: ir.IRBuilder, number: ir.Value) -> ir.Value:
+    first = builder.insert_element(_VECTOR(None), number, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
+
+
+@intrinsic
+def add(_, left, right):  # type: ignore[no-untyped-def]
+    """Returns `left + right`, lane by lane."""
+    return _Lanes()(left, right), lambda _, builder, __, arguments: builder.fadd(*arguments)
+
+
+@intrinsic
+def where_greater(_, left, right, chosen, otherwise):  # type: ignore[no-untyped-def]
+    """Returns `chosen` in the lanes where `left > right`, and `otherwise` in the rest."""
+
+    def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
+        return builder.select(builder.fcmp_ordered(">", *arguments[:2]), *arguments[2:])
+
+    return _Lanes()(left, right, chosen, otherwise), build
 
 
 @intrinsic
@@ -113,6 +150,57 @@ def total(_, values):  # type: ignore[no-untyped-def]
         return builder.extract_element(vector, cgutils.int32_t(0))
 
     return types.float32(values), build
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def add_scaled(
+    sums: np.ndarray, row: int, column: int, factor: float, source: np.ndarray, source_row: int, count: int
+) -> None:
+    """Adds `factor` times `count` values from the start of a row of `source`, in whole vectors, to `sums`."""
+    factors = splat(factor)
+    for at in range(0, count, LANES):
+        store(sums, row, column + at, multiply_add(factors, load(source, source_row, at), load(sums, row, column + at)))
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def multiply(
+    left: np.ndarray, first: int, rows: int, right: np.ndarray, start: int, stop: int, out: np.ndarray, column: int
+) -> None:
+    """Sets `out[:rows, column : column + LANES]` to `left[first : first + rows] @ right[start:stop]`.
+
+    `right` is [..., LANES]. If `stop - start` exceeds the length of a row of `left`, each row runs on into the next
+    ones, which makes this a convolution. Up to TILE_ROWS - 1 further rows are read and written.
+    """
+    for row in range(0, rows, TILE_ROWS):
+        sums = _zero_tile()
+        for inner in range(start, stop):
+            sums = _add_outer_product(left, first + row, inner - start, load(right, inner, 0), sums)
+        for i in range(TILE_ROWS):
+            store(out, row + i, column, sums[i])
+
+
+_TILE = types.UniTuple(_Lanes(), TILE_ROWS)
+
+
+@intrinsic
+def _zero_tile(_):  # type: ignore[no-untyped-def]
+    return _TILE(), lambda context, *_: context.get_constant_null(_TILE)
+
+
+@intrinsic
+def _add_outer_product(_, matrix, row, column, vector, sums):  # type: ignore[no-untyped-def]
+    """Returns `sums[i] + matrix[row + i, column] * vector` for each row `i` of a tile."""
+
+    def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
+        matrix, row, column, vector, sums = arguments
+        for i in range(TILE_ROWS):
+            address = _address(context, builder, signature, (matrix, builder.add(row, row.type(i)), column))
+            number = builder.load(builder.bitcast(address, ir.FloatType().as_pointer()))
+            operands = [_splat(builder, number), vector, builder.extract_value(sums, i)]
+            sums = builder.insert_value(sums, _call(builder, f"llvm.fmuladd.v{LANES}f32", _VECTOR, operands), i)
+        return sums
+
+    return (_TILE(matrix, row, column, vector, sums), build) if _is_matrix(matrix) else None
 
 
 def _call(builder: ir.IRBuilder, name: str, result: ir.Type, arguments: list[ir.Value]) -> ir.Value:

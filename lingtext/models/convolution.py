@@ -1,29 +1,23 @@
-"""A fast form, for the CPU, of `forms.reference_convolution` and its gradient.
+"""The CPU's form of `forms.reference_convolution`, whose loops are in `lingtext.kernels.convolution_jobs`.
 
-`lax.conv` is many times slower on the CPU than one matrix product over gathered windows. The gradient
-is written by hand because pooling leaves one window per text and filter: autodiff would spend twice
-the forward pass on products with zero.
-
-Tokens are kept flat, between borders of zeros, so that a window is one contiguous slice.
+`lax.conv` is many times slower on the CPU, and autodiff would spend most of the backward pass on products with zero.
 """
-
-import functools
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array, ShapeDtypeStruct
 from jax.typing import DTypeLike
 
-# What the forward pass keeps for the backward pass.
-_Residuals = tuple[Array, Array, Array, list[Array], list[Array]]
+from lingtext.kernels import convolution_jobs as jobs
+from lingtext.kernels.convolution import gap_and_positions
+from lingtext.kernels.lanes import LANES, TILE_ROWS, whole_vectors
+from lingtext.models.foreign import call_kernel
 
+_TEXTS_IN_TASK = 8
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
-def convolve_and_pool(
-    learned: Array, fixed: Array, lengths: Array, kernels: list[Array], dtype: DTypeLike
-) -> list[Array]:
-    """Takes the arguments of `forms.reference_convolution`, and returns the same."""
-    return _forward(learned, fixed, lengths, kernels, dtype)[0]
+# What the backward pass needs: the learned input for its shape, the fields of `Packed`, the kernels, and the winners.
+_Residuals = tuple[Array, list[Array], list[Array], Array]
 
 
 def product(left: Array, right: Array, dtype: DTypeLike) -> Array:
@@ -31,74 +25,57 @@ def product(left: Array, right: Array, dtype: DTypeLike) -> Array:
     return jnp.dot(left.astype(dtype), right.astype(dtype), preferred_element_type=jnp.float32)
 
 
-def _slices(flat: Array, starts: Array, size: int) -> Array:
-    """Returns the slice of `size` values at each of `starts`, [starts, size]."""
-    dimensions = lax.GatherDimensionNumbers(offset_dims=(1,), collapsed_slice_dims=(), start_index_map=(0,))
-    return lax.gather(flat, starts.reshape(-1, 1), dimensions, (size,), mode="promise_in_bounds")
+def convolve_and_pool(learned: Array, fixed: Array, lengths: Array, kernels: list[Array], dtype: DTypeLike) -> Array:
+    """Takes the arguments of `forms.reference_convolution`, and returns the same."""
+    learned, fixed, *kernels = (array.astype(dtype).astype(jnp.float32) for array in (learned, fixed, *kernels))
+    return _convolve_and_pool(learned, fixed, lengths.astype(jnp.int32), kernels)
 
 
-def _forward(
-    learned: Array, fixed: Array, lengths: Array, kernels: list[Array], dtype: DTypeLike
-) -> tuple[list[Array], _Residuals]:
-    rows, length, _ = learned.shape
-    border = max(map(len, kernels)) - 1
-    flat = jnp.pad(jnp.concatenate([learned, fixed], axis=-1), [(0, 0), (border, border), (0, 0)]).ravel()
-    row_starts = jnp.arange(rows) * (length + 2 * border)
-    pooled, winners = [], []
-    for kernel in kernels:
-        width, size, filters = kernel.shape
-        # [windows, rows]: where each window starts. Those past the end of a text repeat its last
-        # window, so that padding cannot win and nothing has to be masked.
-        ends = jnp.minimum(jnp.arange(length + width - 1)[:, None], jnp.maximum(lengths + width - 2, 0))
-        starts = ends + border - (width - 1)
-        windows = _slices(flat, (row_starts + starts) * size, width * size)
-        responses = product(windows, kernel.reshape(-1, filters), dtype).reshape(-1, rows, filters)
-        best = responses.max(axis=0)
-        # A second maximum, over positions, vectorises where `argmax` does not.
-        winner = jnp.where(responses == best, starts.astype(jnp.float32)[..., None], 0).max(axis=0)
-        pooled.append(best)
-        winners.append(winner.astype(jnp.int32))
-    return pooled, (learned, flat, row_starts, kernels, winners)
+@jax.custom_vjp
+def _convolve_and_pool(learned: Array, fixed: Array, lengths: Array, kernels: list[Array]) -> Array:
+    return _forward(learned, fixed, lengths, kernels)[0]
 
 
-def _backward(_dtype: DTypeLike, saved: _Residuals, gradients: list[Array]) -> tuple[Array, None, None, list[Array]]:
-    learned, flat, row_starts, kernels, winners = saved
-    _, length, size = learned.shape
-    border = max(map(len, kernels)) - 1
-    for_learned, for_kernels = jnp.zeros_like(learned), []
-    for kernel, winner, gradient in zip(kernels, winners, gradients, strict=True):
-        for_kernels.append(_kernel_gradient(flat, kernel.shape, row_starts[:, None] + winner, gradient))
-        if size:
-            bordered = _token_gradient(kernel[:, :size], length + 2 * border, winner, gradient)
-            for_learned += bordered[:, border : border + length]
-    return for_learned, None, None, for_kernels
+def _forward(learned: Array, fixed: Array, lengths: Array, kernels: list[Array]) -> tuple[Array, _Residuals]:
+    rows, length, size = learned.shape
+    gap, positions = gap_and_positions(list(map(len, kernels)), rows, rows * length)
+    *packed, word_count = call_kernel(
+        jobs.pack_batch,
+        [learned, fixed, lengths, np.int32(gap)],
+        [
+            ShapeDtypeStruct((1 + rows * length + TILE_ROWS, whole_vectors(size)), jnp.float32),
+            ShapeDtypeStruct((positions,), jnp.int32),
+            ShapeDtypeStruct((positions, fixed.shape[2]), jnp.float32),
+            lengths,
+            ShapeDtypeStruct((), jnp.int32),
+        ],
+    )
+    packed.append(lengths)
+    shape = rows, len(kernels) * kernels[0].shape[2]
+    responses, starts = call_kernel(
+        jobs.pool_batch,
+        [*packed, word_count, np.int32([size, len(kernels)]), *kernels],
+        [ShapeDtypeStruct(shape, jnp.float32), ShapeDtypeStruct(shape, jnp.int32)],
+        _filter_tasks(kernels),
+    )
+    return responses, (learned, packed, kernels, starts)
 
 
-# Both gradients go a row at a time, which keeps their sums in cache. All rows at once is ten times slower.
+def _backward(saved: _Residuals, gradients: Array) -> tuple[Array, None, None, list[Array]]:
+    learned, packed, kernels, starts = saved
+    (rows, _, size), for_learned = learned.shape, learned
+    arguments = [*packed, starts, gradients, np.int32([size, len(kernels)])]
+    for_kernels = call_kernel(jobs.kernel_gradients, arguments, kernels, _filter_tasks(kernels))
+    if size:
+        padded = (jnp.pad(kernel[:, :size], [(0, 0), (0, -size % LANES), (0, 0)]) for kernel in kernels)
+        by_filter = [kernel.reshape(-1, kernel.shape[2]).T for kernel in padded]
+        arguments = [packed[-1], starts, gradients, np.int32(list(map(len, kernels))), *by_filter]
+        (for_learned,) = call_kernel(jobs.vector_gradients, arguments, [learned], -(-rows // _TEXTS_IN_TASK))
+    return for_learned, None, None, list(for_kernels)
 
 
-def _kernel_gradient(flat: Array, shape: tuple[int, ...], winner: Array, gradient: Array) -> Array:
-    """Sums each filter's winning windows, times their gradients, into [width, inputs, filters]."""
-    width, size, filters = shape
-
-    def add_row(total: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
-        return total + row[1][:, None] * _slices(flat, row[0] * size, width * size), None
-
-    total, _ = lax.scan(add_row, jnp.zeros((filters, width * size), flat.dtype), (winner, gradient), unroll=4)
-    return total.T.reshape(shape)
+def _filter_tasks(kernels: list[Array]) -> int:
+    return len(kernels) * whole_vectors(kernels[0].shape[2]) // LANES
 
 
-def _token_gradient(kernel: Array, length: int, winner: Array, gradient: Array) -> Array:
-    """Adds each filter's weights, times its gradient, at its winning window. Returns [rows, length, learned size]."""
-    _, size, filters = kernel.shape
-    weights = kernel.reshape(-1, filters).T
-    dimensions = lax.ScatterDimensionNumbers((1,), inserted_window_dims=(), scatter_dims_to_operand_dims=(0,))
-
-    def one_row(row: tuple[Array, Array]) -> Array:
-        zeros, updates = jnp.zeros(length * size, kernel.dtype), row[1][:, None] * weights
-        return lax.scatter_add(zeros, row[0][:, None] * size, updates, dimensions, mode="promise_in_bounds")
-
-    return lax.map(one_row, (winner, gradient)).reshape(-1, length, size)
-
-
-convolve_and_pool.defvjp(_forward, _backward)
+_convolve_and_pool.defvjp(_forward, _backward)

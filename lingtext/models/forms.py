@@ -1,8 +1,4 @@
-"""The reference convolution, and the choice between it and the CPU's fast form.
-
-There are two fast forms, and one test holds both equal to the reference: `models.convolution` trains on the CPU, and
-`kernels.convolution` predicts without JAX. Nothing else in a network differs between the CPU and accelerators.
-"""
+"""The reference convolution, which accelerators run, and the choice between it and the CPU's kernel."""
 
 import jax
 import jax.numpy as jnp
@@ -18,18 +14,18 @@ def platform() -> str:
 
 def reference_convolution(
     learned: Array, fixed: Array, lengths: Array, kernels: list[Array], dtype: DTypeLike
-) -> list[Array]:
+) -> Array:
     """Computes a wide convolution with max-pooling over time.
 
     Args:
         learned: Word vectors [rows, length, P], which are zero past the end of a text.
         fixed: Word features [rows, length, Q], padded likewise. They get no gradient.
         lengths: The number of tokens in each row, [rows].
-        kernels: Each [width, P + Q, filters].
+        kernels: Each [width, P + Q, filters], from the narrowest to the widest.
         dtype: What the factors of the products are rounded to.
 
     Returns:
-        For each kernel, [rows, filters]: each filter's largest response over the windows that overlap the text.
+        [rows, kernels * filters]: each filter's largest response over the windows that overlap the text.
         An empty text gives zeros.
     """
     tokens, pooled = jnp.concatenate([learned, lax.stop_gradient(fixed)], axis=-1).astype(dtype), []
@@ -40,12 +36,10 @@ def reference_convolution(
         )
         in_text = jnp.arange(responses.shape[1]) < jnp.maximum(lengths + border, 1)[:, None]
         pooled.append(jnp.where(in_text[..., None], responses.astype(jnp.float32), -jnp.inf).max(axis=1))
-    return pooled
+    return jnp.concatenate(pooled, axis=-1)
 
 
-def convolve_and_pool(
-    learned: Array, fixed: Array, lengths: Array, kernels: list[Array], dtype: DTypeLike
-) -> list[Array]:
-    """Runs the reference on accelerators, which the fast form's loop over rows would leave idle."""
+def convolve_and_pool(learned: Array, fixed: Array, lengths: Array, kernels: list[Array], dtype: DTypeLike) -> Array:
+    """Runs the kernel on the CPU, and the reference on accelerators."""
     form = convolution.convolve_and_pool if platform() == "cpu" else reference_convolution
     return form(learned, fixed, lengths, kernels, dtype)

@@ -83,8 +83,7 @@ class PooledConvolution(nnx.Module):
     def __call__(self, learned: Array, fixed: Array, lengths: Array, dtype: DTypeLike) -> Array:
         """Maps [rows, length, P] and [rows, length, Q] to [rows, widths * filters], with the narrowest width first."""
         kernels = sorted((kernel[...] for kernel in self.kernels.values()), key=len)
-        pooled = convolve_and_pool(learned, fixed, lengths, kernels, dtype)
-        return jax.nn.relu(jnp.concatenate(pooled, axis=-1) + self.bias[...])
+        return jax.nn.relu(convolve_and_pool(learned, fixed, lengths, kernels, dtype) + self.bias[...])
 
 
 def dropout(values: Array, training: Training, layer: int) -> Array:

@@ -1,12 +1,28 @@
 """Optax optimizers, and their row-sparse form for tables."""
 
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 from jax.typing import ArrayLike
+
+from lingtext.core.parallel import cores
+from lingtext.kernels.table_update import ADAM_DECAYS, update_table
+from lingtext.models import forms
+from lingtext.models.foreign import call_kernel
+
+# A table's update gets another thread for each time that its gradients have this many values.
+_VALUES_WORTH_A_THREAD = 100_000
+
+
+class Rule(NamedTuple):
+    """An optimizer's name and its numbers, which are the arguments of `make_optimizer`."""
+
+    name: str
+    rate: ArrayLike
+    adagrad_epsilon: ArrayLike
 
 
 class TableL2(TypedDict):
@@ -36,18 +52,12 @@ def init_rows(optimizer: optax.GradientTransformation, table: Array) -> TableSta
 
 
 def update_rows(
-    optimizer: optax.GradientTransformation,
-    table: Array,
-    state: TableState,
-    ids: Array,
-    gradients: Array,
-    l2: TableL2,
-    factor: ArrayLike = 1.0,
+    rule: Rule, table: Array, state: TableState, ids: Array, gradients: Array, l2: TableL2, factor: ArrayLike = 1.0
 ) -> tuple[Array, TableState]:
     """Applies the optimizer to the rows of a table that a batch has read, and returns the new table and state.
 
     Args:
-        optimizer: The same optimizer that updates dense weights.
+        rule: The same optimizer that updates dense weights.
         table: [ids, size]
         state: From `init_rows` or the previous update.
         ids: The rows that were read, [n], with repeats. Ids past the table's end are padding.
@@ -55,8 +65,34 @@ def update_rows(
         l2: The penalty, which also applies only to these rows.
         factor: Multiplies the learning rate.
     """
+    form = _update_with_kernel if forms.platform() == "cpu" else _update_with_optax
+    return form(rule, table, state, ids, gradients, l2, factor)
+
+
+def _update_with_kernel(
+    rule: Rule, table: Array, state: TableState, ids: Array, gradients: Array, l2: TableL2, factor: ArrayLike
+) -> tuple[Array, TableState]:
+    moments, structure = jax.tree.flatten(state["moments"])
+    steps = [moments.pop(0) + 1] if rule.name == "adam" else []  # Adam counts steps, to correct its moments' bias
+    corrections = [1 / (1 - decay ** steps[0]) if steps else 1 for decay in ADAM_DECAYS]
+    numbers = jnp.array([jnp.multiply(rule.rate, factor), rule.adagrad_epsilon, *corrections], jnp.float32)
+    penalties = jnp.float32(l2["rows"]), jnp.broadcast_to(jnp.float32(l2["columns"]), table.shape[1:])
+    given, changed = [ids, gradients, *penalties, numbers, jnp.int32(len(moments))], [state["slots"], table, *moments]
+    slots, table, *moments, _ = call_kernel(
+        update_table,
+        [*given, *changed],
+        [*changed, gradients],  # the last is scratch space
+        tasks=min(cores(), 1 + gradients.size // _VALUES_WORTH_A_THREAD),
+        in_place={len(given) + i: i for i in range(len(changed))},
+    )
+    return table, {"moments": jax.tree.unflatten(structure, [*steps, *moments]), "slots": slots}
+
+
+def _update_with_optax(
+    rule: Rule, table: Array, state: TableState, ids: Array, gradients: Array, l2: TableL2, factor: ArrayLike
+) -> tuple[Array, TableState]:
     # Repeats must be summed before a non-linear rule sees them. Each id elects one of its positions
-    # by writing them all to one slot and calibration back what stayed, which needs no sort.
+    # by writing them all to one slot and reading back what stayed, which needs no sort.
     positions = jnp.arange(len(ids), dtype=jnp.int32)
     slots = state["slots"].at[ids].set(positions, mode="drop")
     elected = slots.at[ids].get(mode="fill", fill_value=len(ids))
@@ -71,6 +107,6 @@ def update_rows(
 
     rows = read(table)
     summed += read(jnp.asarray(l2["rows"]))[..., None] * l2["columns"] * rows
-    updates, moments = optimizer.update(summed, jax.tree.map(read, state["moments"]), rows)
+    updates, moments = make_optimizer(*rule).update(summed, jax.tree.map(read, state["moments"]), rows)
     rows = rows + factor * updates
     return write(table, rows), {"moments": jax.tree.map(write, state["moments"], moments), "slots": slots}

@@ -21,7 +21,7 @@ from lingtext.models.network import merge
 from lingtext.training.compilation_cache import compilation_cache
 from lingtext.training.devices import Devices
 from lingtext.training.objective import Objective
-from lingtext.training.optimizers import TableState, init_rows, make_optimizer, update_rows
+from lingtext.training.optimizers import Rule, TableState, init_rows, make_optimizer, update_rows
 from lingtext.training.rates import rates_at
 
 # A mean loss above this never comes down again.
@@ -101,7 +101,7 @@ class Trainer:
         key = jax.random.fold_in(state["key"], state["step"])
         keys = jax.vmap(lambda row: jax.random.fold_in(key, row))(batch.rows)
         training = Training(keys, jnp.asarray(objective["dropout"]), self.dtype)
-        optimizer = make_optimizer(self.rule, objective["rates"]["rate"], objective["epsilon"])
+        rule = Rule(self.rule, objective["rates"]["rate"], objective["epsilon"])
         rates = rates_at(state["step"], objective["rates"])
         labels, share = self._labels_and_shares(batch, objective)
         row_loss = self.head.soft_loss if self.soft_labels else self.head.loss
@@ -121,13 +121,13 @@ class Trainer:
         gradients = jax.tree.map(
             lambda gradient, l2, old: gradient + l2 * old, gradients, objective["params_l2"], params
         )
-        updates, moments = optimizer.update(gradients, state["optimizer"]["params"], params)
+        updates, moments = make_optimizer(*rule).update(gradients, state["optimizer"]["params"], params)
         params = optax.apply_updates(params, jax.tree.map(jnp.multiply, updates, rates["params"]))
         tables, table_moments = {}, {}
         for name, table in weights["tables"].items():
             flat = ids[name].ravel(), row_gradients[name].reshape(-1, table.shape[1])
             inputs = state["optimizer"]["tables"][name], *flat, objective["tables_l2"][name], rates["tables"][name]
-            tables[name], table_moments[name] = update_rows(optimizer, table, *inputs)
+            tables[name], table_moments[name] = update_rows(rule, table, *inputs)
         step = state["step"] + 1
         return state | {
             "weights": weights | {"params": params, "tables": tables},

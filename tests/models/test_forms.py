@@ -21,8 +21,10 @@ def test_both_fast_forms_equal_the_reference(learned, fixed, widths):
     lengths = np.array([9, 1, 0, 4, 2, 7, 9])
     in_text = np.arange(9) < lengths[:, None]
     tokens = (random.normal(size=(7, 9, learned + fixed)) * in_text[..., None]).astype(np.float32)
-    kernels = [random.normal(size=(width, learned + fixed, 6)).astype(np.float32) for width in widths]
-    upstream = [random.normal(size=(7, 6)).astype(np.float32) for _ in widths]
+    if fixed:  # a repeated word, whose features keep its windows from tying
+        tokens[[3, 5, 5], [0, 2, 6], :learned] = tokens[0, 1, :learned]
+    kernels = [random.normal(size=(width, learned + fixed, 20)).astype(np.float32) for width in widths]
+    upstream = random.normal(size=(7, 20 * len(widths))).clip(0).astype(np.float32)
 
     def values_and_gradients(form):
         @jax.jit
@@ -33,7 +35,7 @@ def test_both_fast_forms_equal_the_reference(learned, fixed, widths):
             return pooled, *backward(upstream)
 
         pooled, for_vectors, for_kernels = run(tokens[..., :learned], kernels)
-        return [np.hstack(pooled), np.asarray(for_vectors)[in_text], *for_kernels]
+        return [pooled, np.asarray(for_vectors)[in_text], *for_kernels]
 
     reference = values_and_gradients(reference_convolution)
     formula = [np.hstack([by_the_formula(*text, k) for k in kernels]) for text in zip(tokens, lengths, strict=True)]
@@ -48,5 +50,5 @@ def test_both_fast_forms_equal_the_reference(learned, fixed, widths):
 def test_padding_never_wins_even_when_every_real_window_is_negative(form):
     tokens = np.zeros((1, 8, 1), np.float32)
     tokens[0, :2] = 1
-    (pooled,) = form(tokens, tokens[..., :0], np.array([2]), [-np.ones((3, 1, 1), np.float32)], np.float32)
+    pooled = form(tokens, tokens[..., :0], np.array([2]), [-np.ones((3, 1, 1), np.float32)], np.float32)
     assert pooled.tolist() == [[-1]]

@@ -4,18 +4,22 @@ import jax
 import numpy as np
 import pytest
 
-from lingtext.training.optimizers import init_rows, make_optimizer, update_rows
+from lingtext.models import forms
+from lingtext.training import optimizers
+from lingtext.training.optimizers import Rule, init_rows, make_optimizer, update_rows
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("platform", ["cpu", "gpu"], ids=["kernel", "Optax"])
 @pytest.mark.parametrize("rule", ["sgd", "adagrad", "adam"])
-def test_sparse_updates_are_the_dense_ones_masked_to_the_touched_rows(rule):
+def test_sparse_updates_are_the_dense_ones_masked_to_the_touched_rows(rule, platform, monkeypatch):
+    monkeypatch.setattr(forms, "platform", lambda: platform)
     optimizer = make_optimizer(rule, 0.01, 1e-12)
     random = np.random.default_rng(0)
     start = sparse = dense = random.normal(size=(12, 3)).astype(np.float32)
     state, moments = init_rows(optimizer, sparse), optimizer.init(dense)
     l2 = {"rows": random.random(12, np.float32), "columns": np.float32([0.1, 0.2, 0.3])}
-    update = jax.jit(functools.partial(update_rows, optimizer))
+    update = jax.jit(functools.partial(update_rows, Rule(rule, 0.01, 1e-12)))
     for _ in range(6):
         ids = random.choice([1, 2, 3, 5, 8, 11, 12], size=9)  # with repeats, and 12 for padding
         gradients = random.normal(size=(9, 3)).astype(np.float32)
@@ -29,6 +33,19 @@ def test_sparse_updates_are_the_dense_ones_masked_to_the_touched_rows(rule):
         moments = jax.tree.map(lambda a, b, touched=touched: np.where(touched, a, b) if a.ndim else a, new, moments)
         np.testing.assert_allclose(sparse, dense, atol=1e-6)
     np.testing.assert_array_equal(np.asarray(sparse)[[0, 4, 6]], start[[0, 4, 6]])
+
+
+@pytest.mark.slow
+def test_a_table_is_updated_alike_by_any_number_of_threads(monkeypatch):
+    monkeypatch.setattr(optimizers, "_VALUES_WORTH_A_THREAD", 1)
+    random, rule, found = np.random.default_rng(0), Rule("adam", 0.01, 0), []
+    table, gradients = random.normal(size=(2, 1000, 20)).astype(np.float32)
+    ids, l2 = random.integers(1001, size=1000), {"rows": 1.0, "columns": 0.1}
+    for threads in ("1", "5"):
+        monkeypatch.setenv("LINGTEXT_THREADS", threads)
+        found.append(update_rows(rule, table, init_rows(make_optimizer(*rule), table), ids, gradients, l2)[0])
+    np.testing.assert_array_equal(*found)
+    assert (found[0] != table).any(axis=1).sum() == len(set(ids) - {1000})
 
 
 @pytest.mark.slow

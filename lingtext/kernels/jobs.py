@@ -1,0 +1,170 @@
+"""Runs a Numba kernel for XLA, on XLA's own threads and without Python. `lingtext.models.foreign` is the JAX side.
+
+A *job* is one call of a kernel from a jitted function. It is divided into numbered tasks, which the threads take in
+turn. A task writes its own part of the results, so they do not depend on the number of threads.
+
+XLA describes a call in the C structures of version 0.3 of `xla/ffi/api/c_api.h`. All their fields are 8 bytes apart,
+so this module reads them as arrays of int64, which spares the user a C compiler.
+"""
+
+import functools
+from collections.abc import Callable
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.ccallback import CFunc
+from numba.extending import intrinsic
+
+# Given a job and the number of a task, a kernel does that task and returns True.
+Kernel = Callable[[int, int], bool]
+
+_VERSION = 3 << 32  # the major version is in the low half, and the minor version in the high half
+# The positions of fields in XLA_FFI_CallFrame, XLA_FFI_Buffer and XLA_FFI_Api.
+_EXTENSION, _API, _CONTEXT, _ARGUMENTS, _RESULTS, _FRAME_FUTURE = 1, 2, 3, 7, 12, 21
+_DATA, _RANK, _DIMENSIONS = 3, 4, 5
+_CREATE_ERROR, _SCHEDULE, _CREATE_FUTURE, _SET_AVAILABLE, _SET_ERROR = 6, 17, 19, 20, 21
+_RESOURCE_EXHAUSTED, _MESSAGE = 8, np.frombuffer(b"A kernel could not allocate its memory.\0", np.uint8)
+# The fields of a job. The address, rows and columns of each array follow them.
+_NEXT_TASK, _TASKS_LEFT, _FAILURES, _USERS, _TASKS, _KERNEL, _JOB_API, _FUTURE, _ARRAYS = range(9)
+
+_malloc = types.ExternalFunction("malloc", types.int64(types.int64))
+_free = types.ExternalFunction("free", types.void(types.int64))
+
+
+@functools.cache
+def handler(kernel: Kernel) -> CFunc:
+    """Compiles a kernel, and returns the C function that XLA calls to run it."""
+    task, start, work = _compiled(kernel, 2).address, _compiled(_start, 3).ctypes, _compiled(_work, 1).address
+    # Addresses differ between processes, so they are kept to this function, which is too small to need the cache.
+    return numba.cfunc("int64(int64)")(lambda frame: start(frame, task, work))
+
+
+@functools.cache
+def _compiled(function: Callable[..., int], arguments: int) -> CFunc:
+    return numba.cfunc(types.int64(*[types.int64] * arguments), cache=True, error_model="numpy")(function)
+
+
+@numba.njit(cache=True, nogil=True)
+def floats(job: int, number: int) -> np.ndarray:
+    """Returns a job's float32 array as a matrix [other axes, last axis]. Arguments come first, and then results."""
+    fields = _fields(job + 8 * (_ARRAYS + 3 * number))
+    return numba.carray(_pointer(fields[0]), (fields[1], fields[2]), np.float32)
+
+
+@numba.njit(cache=True, nogil=True)
+def integers(job: int, number: int) -> np.ndarray:
+    """Returns a job's int32 array, flattened."""
+    fields = _fields(job + 8 * (_ARRAYS + 3 * number))
+    return numba.carray(_pointer(fields[0]), fields[1] * fields[2], np.int32)
+
+
+@numba.njit(cache=True, nogil=True)
+def task_count(job: int) -> int:
+    return _fields(job)[_TASKS]
+
+
+def _start(frame_address: int, kernel: int, work: int) -> int:
+    """Answers a call from XLA, whose first argument holds the numbers of tasks and of threads."""
+    frame = _fields(frame_address)
+    if frame[_EXTENSION]:  # XLA only asks which version of its interface this is
+        _fields(_fields(frame[_EXTENSION])[3])[3] = _VERSION
+        return 0
+    arguments, results = _fields(frame[_ARGUMENTS + 2]), _fields(frame[_RESULTS + 2])
+    counts = numba.carray(_pointer(_fields(arguments[0])[_DATA]), 2, np.int32)
+    tasks, threads, inputs = counts[0], counts[1], frame[_ARGUMENTS] - 1
+
+    # The job outlives this call, since other threads may still be at their tasks when this one has run out.
+    address = _malloc(8 * (_ARRAYS + 3 * (inputs + frame[_RESULTS])))
+    job = _fields(address)
+    for number in range(inputs + frame[_RESULTS]):
+        buffer = _fields(arguments[number + 1] if number < inputs else results[number - inputs])
+        rows, columns = 1, 1
+        for axis in range(buffer[_RANK]):
+            rows, columns = rows * columns, _fields(buffer[_DIMENSIONS])[axis]
+        at = _ARRAYS + 3 * number
+        job[at], job[at + 1], job[at + 2] = buffer[_DATA], rows, columns
+    job[_NEXT_TASK], job[_TASKS_LEFT], job[_FAILURES], job[_USERS] = 0, tasks, 0, threads
+    job[_TASKS], job[_KERNEL], job[_JOB_API] = tasks, kernel, frame[_API]
+    job[_FUTURE] = frame[_FRAME_FUTURE] = _ask(frame[_API], _CREATE_FUTURE, (0,))[1]
+    for _ in range(threads - 1):
+        if _ask(frame[_API], _SCHEDULE, (frame[_CONTEXT], work, address))[0]:  # XLA has no threads to lend
+            _call(work, (address,))
+    _call(work, (address,))
+    return 0
+
+
+def _work(address: int) -> int:
+    """Does tasks until none is left. The thread that ends the last one tells XLA, and the last to leave cleans up."""
+    job = _fields(address)
+    while True:
+        task = _add(address + 8 * _NEXT_TASK, 1)
+        if task >= job[_TASKS]:
+            break
+        if not _call(job[_KERNEL], (address, task)):  # Numba returns 0 from a function that raised an exception
+            job[_FAILURES] = 1
+        if _add(address + 8 * _TASKS_LEFT, -1) > 1:
+            continue
+        if job[_FAILURES]:
+            error = _ask(job[_JOB_API], _CREATE_ERROR, (np.int64(_MESSAGE.ctypes.data), _RESOURCE_EXHAUSTED))[0]
+            _ask(job[_JOB_API], _SET_ERROR, (job[_FUTURE], error))
+        else:
+            _ask(job[_JOB_API], _SET_AVAILABLE, (job[_FUTURE],))
+    if _add(address + 8 * _USERS, -1) == 1:
+        _free(address)
+    return 0
+
+
+@numba.njit(cache=True, nogil=True)
+def _fields(address: int) -> np.ndarray:
+    """Returns the memory at an address as int64. The length is nominal, since Numba checks no bounds."""
+    return numba.carray(_pointer(address), 1 << 16, np.int64)
+
+
+@intrinsic
+def _pointer(_, address):  # type: ignore[no-untyped-def]
+    return types.voidptr(types.int64), lambda _, builder, __, values: builder.inttoptr(values[0], cgutils.voidptr_t)
+
+
+@intrinsic
+def _add(_, address, amount):  # type: ignore[no-untyped-def]
+    """Adds to the int64 at an address atomically, and returns its earlier value."""
+
+    def build(context, builder, signature, values):  # type: ignore[no-untyped-def]
+        return builder.atomic_rmw("add", builder.inttoptr(values[0], values[1].type.as_pointer()), values[1], "acq_rel")
+
+    return types.int64(types.int64, types.int64), build
+
+
+@intrinsic
+def _call(_, address, arguments):  # type: ignore[no-untyped-def]
+    """Calls the C function at an address with a tuple of int64."""
+
+    def build(context, builder, signature, values):  # type: ignore[no-untyped-def]
+        return _build_call(builder, values[0], cgutils.unpack_tuple(builder, values[1]))
+
+    return types.int64(types.int64, types.UniTuple(types.int64, len(arguments))), build
+
+
+@intrinsic
+def _ask(_, api, function, fields):  # type: ignore[no-untyped-def]
+    """Calls a function of XLA_FFI_Api with these fields. Returns its result, and the first field after the call."""
+
+    def build(context, builder, signature, values):  # type: ignore[no-untyped-def]
+        word, given = values[0].type, cgutils.unpack_tuple(builder, values[2])
+        # Each function takes one structure, which starts with its own size and an extension that is not used.
+        packed = cgutils.pack_array(builder, [word(8 * (2 + len(given))), word(0), *given])
+        structure = cgutils.alloca_once_value(builder, packed)
+        address = builder.load(builder.gep(builder.inttoptr(values[0], word.as_pointer()), [values[1]]))
+        result = _build_call(builder, address, [builder.ptrtoint(structure, word)])
+        return cgutils.pack_array(builder, [result, builder.extract_value(builder.load(structure), 2)])
+
+    words = types.UniTuple(types.int64, len(fields))
+    return types.UniTuple(types.int64, 2)(types.int64, types.int64, words), build
+
+
+def _build_call(builder: ir.IRBuilder, address: ir.Value, arguments: list[ir.Value]) -> ir.Value:
+    function = ir.FunctionType(address.type, [address.type] * len(arguments))
+    return builder.call(builder.inttoptr(address, function.as_pointer()), arguments)

@@ -1,0 +1,45 @@
+"""Calls a Numba kernel from a jitted function on the CPU, through XLA's foreign function interface.
+
+Unlike a Python callback, such a call never waits for the GIL, and JAX's persistent cache can keep the compiled step.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+
+import jax
+import numpy as np
+from jax import Array, ShapeDtypeStruct
+from jax.typing import ArrayLike
+
+from lingtext.core.parallel import cores
+from lingtext.kernels.jobs import Kernel, handler
+
+
+def call_kernel(
+    kernel: Kernel,
+    arguments: Sequence[ArrayLike],
+    results: Sequence[ShapeDtypeStruct | Array],
+    tasks: int = 1,
+    in_place: Mapping[int, int] | None = None,
+) -> Sequence[Array]:
+    """Runs `kernel(job, task)` for each task, on all cores, and returns the arrays that it has written.
+
+    Args:
+        kernel: A plain function that Numba can compile. It gets its arrays with `lingtext.kernels.jobs.floats` and
+            `integers`, and returns True.
+        arguments: Arrays of float32 or int32.
+        results: The shape and type of each result. Their memory is not cleared.
+        tasks: How many parts the work has.
+        in_place: Maps the position of an argument to that of the result which starts as that argument.
+    """
+    shapes = [ShapeDtypeStruct(result.shape, result.dtype) for result in results]
+    aliases = {argument + 1: result for argument, result in (in_place or {}).items()}
+    call = jax.ffi.ffi_call(_registered(kernel), shapes, vmap_method="sequential", input_output_aliases=aliases)
+    return call(np.array([tasks, min(tasks, cores())], np.int32), *arguments)
+
+
+@functools.cache
+def _registered(kernel: Kernel) -> str:
+    name = f"{kernel.__module__}.{kernel.__name__}"
+    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler(kernel).ctypes), platform="cpu")
+    return name
