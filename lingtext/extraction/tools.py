@@ -177,7 +177,7 @@ class Toolbox:
             [text.tokenizer, text.placeholders, text.lowercase],
         ]
         if options.trainer != "gensim":  # saved runs know gensim's vectors by a digest without this key
-            inputs.append(options.trainer)
+            inputs.append([options.trainer, _VERSION])
         # Vectors from outside text stay valid when train changes, unless train shapes the tokenizer or a held-out set.
         tokenizer_learns = type(self.tokenizer).fit is not Tokenizer.fit
         splits_train = not data.dev or data.split or data.fold or data.test_share

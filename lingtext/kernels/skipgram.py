@@ -2,26 +2,56 @@
 
 All the words of a window share one draw of negatives. The window's vectors then meet the same few output vectors,
 which are fetched from memory once and not once for each word.
+
+Threads that shared the tables freely would give another result on every run. So the vocabulary is dealt into a few
+*parts*, and the text is cut into short rounds. In a round, each part trains the windows around its own words, with
+negatives from its own words, so no two parts touch one output vector. Each changes its own copy of the input vectors,
+and the changes are merged when the round ends. The result is the same on any number of cores.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numba
 import numpy as np
 
-from lingtext.kernels.lanes import LANES, aligned_rows, load, multiply_add, prefetch, splat, store, total
+from lingtext.core.parallel import in_parallel
+from lingtext.kernels.hashing import combine
+from lingtext.kernels.lanes import (
+    LANES,
+    add_scaled,
+    aligned_rows,
+    empty_rows,
+    load,
+    multiply_add,
+    prefetch,
+    splat,
+    store,
+    total,
+)
 
 # These are the defaults of the word2vec toolkit.
 _NEGATIVES, _RATE, _SUBSAMPLING, _NOISE_POWER = 5, 0.025, 1e-3, 0.75
 _TARGETS = 1 + _NEGATIVES
-_NOISE_SLOTS = 1 << 20
 # The sigmoid is looked up, in a table with this many steps per unit. Logits are clipped to the limit.
 _LOGIT_LIMIT, _STEPS_PER_UNIT = 8, 64
 _SIGMOID = 1 / (
     1 + np.exp(-np.linspace(-_LOGIT_LIMIT, _LOGIT_LIMIT, 2 * _LOGIT_LIMIT * _STEPS_PER_UNIT + 1, dtype="f"))
 )
-# A call covers about this many tokens, so that a progress bar moves and Ctrl-C takes effect.
-_TOKENS_PER_CALL = 500_000
+# A part needs many words to draw its negatives from, and each further part adds to the cost of merging.
+_WORDS_IN_PART, _MOST_PARTS, _NOISE_SLOTS = 2000, 8, 1 << 17
+_TOKENS_IN_ROUND, _LEAST_ROUNDS = 100_000, 20
+# Roughly the curvature of one pair's loss. It says how soon a vector's steps in a round stop adding up.
+_CURVATURE = 2.0
+
+
+class Round(NamedTuple):
+    """The windows of one round, after frequent words have been subsampled."""
+
+    words: np.ndarray  # int32 [distinct words]
+    tokens: np.ndarray  # int32 [tokens]: positions in `words`
+    windows: np.ndarray  # int32 [tokens, 3]: each window's first token, its centre and its end, grouped by part
+    part_starts: np.ndarray  # int64 [parts + 1]: where each part's windows start
 
 
 class Skipgram:
@@ -40,10 +70,16 @@ class Skipgram:
         counts = np.bincount(ids)
         rarity = _SUBSAMPLING * len(ids) / counts.clip(1)
         self._keep = np.sqrt(rarity) + rarity  # [words]: the chance that a token is not skipped as too frequent
-        mass = np.cumsum(counts**_NOISE_POWER)
-        self._noise = mass.searchsorted((np.arange(_NOISE_SLOTS) + 0.5) * mass[-1] / _NOISE_SLOTS).astype(np.int32)
+        self._parts = parts = int(np.clip(len(counts) // _WORDS_IN_PART, 1, _MOST_PARTS))
+        self._noise = np.empty((parts, _NOISE_SLOTS), np.int32)  # each part's words, by their chance of being drawn
+        for part in range(parts):
+            mass = np.cumsum(counts[part::parts] ** _NOISE_POWER)
+            self._noise[part] = part + parts * mass.searchsorted(
+                (np.arange(_NOISE_SLOTS) + 0.5) * mass[-1] / _NOISE_SLOTS
+            )
         self._inputs, self._outputs = aligned_rows(len(counts), size), aligned_rows(len(counts), size)
         self._inputs[:, :size] = self._random.uniform(-1, 1, (len(counts), size)) / size
+        self._copies = empty_rows(0, size)
 
     @property
     def vectors(self) -> np.ndarray:
@@ -51,15 +87,41 @@ class Skipgram:
         return self._inputs[:, : self._size].copy()
 
     def train(self, epochs: int) -> Iterator[int]:
-        """Trains on shuffled texts, at a learning rate that falls to zero. Yields the size of each finished chunk."""
-        texts, done = len(self._offsets) - 1, 0
-        for _ in range(epochs):
-            for rows in np.array_split(self._random.permutation(texts), 1 + len(self._ids) // _TOKENS_PER_CALL):
-                rates = (_RATE * (1 - (done + np.arange(len(rows))) / (texts * epochs))).astype(np.float32)
-                tables = self._inputs, self._outputs
-                _train_texts(tables, self._ids, self._offsets, rows, rates, self._keep, self._noise, self._window, done)
-                done += len(rows)
-                yield len(rows)
+        """Trains on shuffled texts, at a learning rate that falls to zero. Yields the number of texts in each round."""
+        texts = len(self._offsets) - 1
+        count = min(texts, max(_LEAST_ROUNDS, len(self._ids) // _TOKENS_IN_ROUND))
+        chunks = (rows for _ in range(epochs) for rows in np.array_split(self._random.permutation(texts), count))
+
+        def draw(numbered: tuple[int, np.ndarray]) -> tuple[int, Round]:
+            seed, rows = numbered
+            return len(rows), _draw_round(self._ids, self._offsets, rows, self._keep, self._window, self._parts, seed)
+
+        for number, (size, drawn) in enumerate(in_parallel(draw, enumerate(chunks))):
+            self._train_round(drawn, np.float32(_RATE * (1 - (number + 0.5) / (count * epochs))), number)
+            yield size
+
+    def _train_round(self, drawn: Round, rate: np.float32, number: int) -> None:
+        parts, words = self._parts, len(drawn.words)
+        if len(self._copies) < parts * words:
+            self._copies = empty_rows(2 * parts * words, self._size)
+        copies = self._copies[: parts * words].reshape(parts, words, self._copies.shape[1])
+        pairs = np.zeros((parts, words), np.int32)  # how many steps each copy has taken
+
+        def train(part: int) -> None:
+            tables, seed = (self._inputs, copies[part], self._outputs), number * parts + part
+            _train_part(tables, pairs[part], drawn, part, self._noise[part], rate, self._window, seed)
+
+        def merge(share: int) -> None:
+            first, stop = share * words // parts, (share + 1) * words // parts
+            merge_copies(self._inputs, drawn.words, copies, pairs, rate, first, stop)
+
+        for phase in (train, merge):
+            list(in_parallel(phase, range(parts)))
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _seeded(seed: int) -> np.ndarray:
+    return np.full(1, combine(np.uint64(seed), np.uint64(1)), np.uint64)
 
 
 @numba.njit(cache=True, nogil=True, inline="always")
@@ -76,44 +138,106 @@ def _prefetch_row(table: np.ndarray, row: int) -> None:
 
 
 @numba.njit(cache=True, nogil=True)
-def _train_texts(
-    tables: tuple[np.ndarray, np.ndarray],
-    ids: np.ndarray,
-    offsets: np.ndarray,
-    rows: np.ndarray,
-    rates: np.ndarray,
-    keep: np.ndarray,
+def _draw_round(
+    ids: np.ndarray, offsets: np.ndarray, rows: np.ndarray, keep: np.ndarray, window: int, parts: int, seed: int
+) -> Round:
+    """Subsamples the texts in `rows`, and draws the reach of each window."""
+    state, most = _seeded(-1 - seed), 0
+    for row in rows:
+        most += offsets[row + 1] - offsets[row]
+    words, tokens, unsorted = np.empty(most, np.int32), np.empty(most, np.int32), np.empty((most, 3), np.int32)
+    places, part_starts = np.zeros(len(keep), np.int32), np.zeros(parts + 1, np.int64)  # a word's place, plus 1
+    distinct = count = 0
+    for row in rows:
+        first = count
+        for at in range(offsets[row], offsets[row + 1]):
+            tokens[count] = word = ids[at]
+            count += _draw(state) < keep[word] * 2.0**32
+        for centre in range(first, count):
+            word, reach = tokens[centre], 1 + (_draw(state) * window >> 32)
+            if not places[word]:
+                words[distinct] = word
+                places[word] = distinct = distinct + 1
+            tokens[centre], part = places[word] - 1, np.uint32(word) % np.uint32(parts)
+            unsorted[centre, 0], unsorted[centre, 1] = max(first, centre - reach), part
+            unsorted[centre, 2] = min(count, centre + reach + 1)
+            part_starts[part + 1] += 1
+    for part in range(parts):
+        part_starts[part + 1] += part_starts[part]
+    windows, filled = np.empty((count, 3), np.int32), part_starts.copy()
+    for centre in range(count):
+        at = filled[unsorted[centre, 1]]
+        windows[at, 0], windows[at, 1], windows[at, 2] = unsorted[centre, 0], centre, unsorted[centre, 2]
+        filled[unsorted[centre, 1]] += 1
+    return Round(words[:distinct], tokens[:count], windows, part_starts)
+
+
+@numba.njit(cache=True, nogil=True)
+def _train_part(
+    tables: tuple[np.ndarray, np.ndarray, np.ndarray],
+    pairs: np.ndarray,
+    drawn: Round,
+    part: int,
     noise: np.ndarray,
+    rate: float,
     window: int,
     seed: int,
 ) -> None:
-    inputs, outputs = tables
-    state = np.full(1, seed, np.uint64)
-    context, targets = np.empty(2 * window, np.int32), np.empty(_TARGETS, np.int32)
-    upcoming, words = noise[:_TARGETS].copy(), np.empty(0, np.int32)
-    errors = np.empty((2 * window, _TARGETS), np.float32)
-    for row, rate in zip(rows, rates):  # noqa: B905  (Numba's zip has no `strict`)
-        if len(words) < offsets[row + 1] - offsets[row]:
-            words = np.empty(2 * (offsets[row + 1] - offsets[row]), np.int32)
-        length = 0
-        for word in ids[offsets[row] : offsets[row + 1]]:
-            if _draw(state) < keep[word] * 2.0**32:
-                words[length] = word
-                length += 1
-                _prefetch_row(inputs, word)
-                _prefetch_row(outputs, word)
+    """Trains one part's windows. An input vector is copied when it is first read, and only its copy changes."""
+    (inputs, copies, outputs), (words, tokens, windows, part_starts) = tables, drawn
+    for at in range(part_starts[part], part_starts[part + 1]):
+        for position in range(windows[at, 0], windows[at, 2]):
+            pairs[np.uint32(tokens[np.uint32(position)])] += position != windows[at, 1]
+    for word in range(len(words)):
+        for column in range(0, inputs.shape[1] if pairs[word] else 0, LANES):
+            store(copies, word, column, load(inputs, words[word], column))
 
-        for centre in range(length):
-            targets[0] = words[centre]
-            for k in range(1, _TARGETS):  # negatives are drawn a window ahead, so that their rows have arrived
-                targets[k], upcoming[k] = upcoming[k], noise[_draw(state) & (_NOISE_SLOTS - 1)]
-                _prefetch_row(outputs, upcoming[k])
-            reach, count = 1 + (_draw(state) * window >> 32), 0
-            for position in range(max(0, centre - reach), min(length, centre + reach + 1)):
-                if position != centre:
-                    context[count] = words[position]
-                    count += 1
-            train_window(inputs, outputs, context, count, targets, rate, errors)
+    state, upcoming = _seeded(seed), noise[:_TARGETS].copy()
+    context, targets = np.empty(2 * window, np.int32), np.empty(_TARGETS, np.int32)
+    errors = np.empty((2 * window, _TARGETS), np.float32)
+    for at in range(part_starts[part], part_starts[part + 1]):
+        # The next window's rows are fetched now, so that they have arrived by then.
+        following = min(at + 1, len(windows) - 1)
+        _prefetch_row(outputs, words[tokens[windows[following, 1]]])
+        for position in range(windows[following, 0], windows[following, 2]):
+            _prefetch_row(copies, tokens[np.uint32(position)])
+        for k in range(1, _TARGETS):
+            targets[k], upcoming[k] = upcoming[k], noise[np.uint64(_draw(state) & (_NOISE_SLOTS - 1))]
+            _prefetch_row(outputs, upcoming[k])
+        first, centre, count = windows[at, 0], windows[at, 1], windows[at, 2] - windows[at, 0] - 1
+        targets[0] = words[tokens[centre]]
+        for j in range(count):
+            context[j] = tokens[np.uint32(first + j + (first + j >= centre))]
+        train_window(copies, outputs, context, count, targets, rate, errors)
+
+
+@numba.njit(cache=True, nogil=True)
+def merge_copies(
+    inputs: np.ndarray, words: np.ndarray, copies: np.ndarray, pairs: np.ndarray, rate: float, first: int, stop: int
+) -> None:
+    """Adds the changes in the parts' `copies` [parts, words, size] to the input vectors of `words[first:stop]`.
+
+    A rare word's changes add up. Each copy of a frequent word has already gone most of the way to its optimum, so their
+    sum would overshoot, and their mean is right. `pairs` [parts, words] says which of the two a word is nearer.
+    """
+    merged, width = empty_rows(1, inputs.shape[1]), inputs.shape[1]
+    for word in range(first, stop):
+        steps = progress = 0.0
+        for part in range(len(pairs)):
+            taken = _CURVATURE * rate * pairs[part, word]
+            steps, progress = steps + taken, progress + taken / (1 + taken)
+        if not steps:
+            continue
+        weight, kept = steps / (1 + steps) / progress, 1.0
+        for column in range(0, width, LANES):
+            store(merged, 0, column, splat(0))
+        for part in range(len(pairs)):
+            if pairs[part, word]:
+                add_scaled(merged, 0, 0, weight, copies[part], word, width)
+                kept -= weight
+        for column in range(0, width, LANES):
+            old = load(inputs, words[word], column)
+            store(inputs, words[word], column, multiply_add(splat(kept), old, load(merged, 0, column)))
 
 
 @numba.njit(cache=True, nogil=True, inline="always")

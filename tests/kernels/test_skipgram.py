@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from scipy import special
 
+from lingtext.kernels import skipgram
 from lingtext.kernels.lanes import aligned_rows
-from lingtext.kernels.skipgram import Skipgram, train_window
+from lingtext.kernels.skipgram import Skipgram, merge_copies, train_window
 
 
 @pytest.mark.slow
@@ -34,9 +35,20 @@ def topic_vectors():
     return model.vectors
 
 
-def test_each_words_nearest_neighbour_is_of_its_topic_and_training_is_repeatable():
+@pytest.mark.parametrize("parts", [1, 4])
+def test_each_words_nearest_neighbour_is_of_its_topic_and_any_number_of_threads_agree(parts, monkeypatch):
+    monkeypatch.setattr(skipgram, "_WORDS_IN_PART", 300 // parts)
+    monkeypatch.setenv("LINGTEXT_THREADS", "3")
     vectors = topic_vectors()
     units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
     nearest = (units @ units.T - 2 * np.eye(300)).argmax(axis=1)
     assert (nearest // 30 == np.arange(300) // 30).all()
+    monkeypatch.setenv("LINGTEXT_THREADS", "1")
     np.testing.assert_array_equal(topic_vectors(), vectors)
+
+
+def test_merging_sums_small_changes_and_averages_those_that_have_converged():
+    inputs, copies = aligned_rows(5, 16) + 1, np.full((3, 4, 16), 3, np.float32)
+    pairs = np.int32([[1, 10**9, 7, 0], [1, 10**9, 0, 0], [1, 10**9, 0, 0]])
+    merge_copies(inputs, np.int32([4, 3, 2, 1]), copies, pairs, np.float32(1e-5), 0, 4)
+    np.testing.assert_allclose(inputs[::-1, 0], [1 + 3 * 2, 3, 3, 1, 1], rtol=1e-4)
