@@ -1,16 +1,17 @@
 """lingCNN's linguistic features, for words (its matrix Q) and for sentences."""
 
 import dataclasses
+import string
 from collections.abc import Iterable
 from pathlib import Path
 
-import numba
 import numpy as np
 import regex
 
 from lingtext.core.errors import UserError
 from lingtext.features.extractor import EXTRACTORS, Extractor
 from lingtext.features.tools import Tools, get_tool
+from lingtext.kernels.sentiment import summarise
 from lingtext.text.corpus import Corpus
 from lingtext.text.lexicon import COLUMNS, LISTED, MEAN_PREFIX, UNIGRAM, Lexicon
 from lingtext.text.patterns import Kind
@@ -18,6 +19,8 @@ from lingtext.text.tagger import Tagger
 
 PAPER_LEXICONS = ("mpqa", "opinion", "nrc_emotion", "sentiment140", "hashtag")
 _ELONGATED = regex.compile(r"(\p{L})\1\1")
+# RE2 has no back-references, but it quickly rules out most words: those of ASCII with no letter three times in a row.
+_MAYBE_ELONGATED = "(?i)[^ -~]|" + "|".join(3 * letter for letter in string.ascii_lowercase)
 
 
 def _title(lexicon: str) -> str:
@@ -49,8 +52,8 @@ class WordSentiment(Extractor):
 
     def transform(self, corpus: Corpus) -> np.ndarray:
         found = (corpus.annotations[self._need_prefix + name] for name in self.lexicons)
-        parts = [scores[:, columns] for scores, columns in zip(found, self.state["taken"], strict=True)]
-        return np.column_stack([*parts, corpus.annotations["negation"]]).astype(np.float32, copy=False)
+        parts = [scores[:, i] for scores, columns in zip(found, self.state["taken"], strict=True) for i in columns]
+        return np.array([*parts, corpus.annotations["negation"]], np.float32).T.copy()
 
 
 @EXTRACTORS.register("word_sentiment.v2")
@@ -88,8 +91,9 @@ class SentenceCounts(Extractor):
         return ["words in capitals", "elongated words", "emoticons", "punctuation sequences", "negated words"]
 
     def transform(self, corpus: Corpus) -> np.ndarray:
-        elongated = np.array([bool(_ELONGATED.search(word.lower())) for word in corpus.types.to_pylist()], bool)
-        elongated &= np.isin(corpus.kinds, (Kind.WORD, Kind.HASHTAG))
+        elongated = corpus.matches(_MAYBE_ELONGATED) & np.isin(corpus.kinds, (Kind.WORD, Kind.HASHTAG))
+        words = corpus.types.filter(elongated).to_pylist()
+        elongated[elongated.nonzero()] = [bool(_ELONGATED.search(word.lower())) for word in words]
         if self.emoticons:
             emoticon = corpus.annotations[f"lexicon:{self.emoticons}"][:, LISTED]
         else:
@@ -136,7 +140,8 @@ class SentenceSentiment(Extractor):
         groups[:, 3] = corpus.stream(f"tags:{self.tagger}").ids + 3 if self.tagger else -1
         out = np.zeros((len(corpus), len(self.lexicons), self.state["groups"], 4), np.float32)
         for i, name in enumerate(self.lexicons):
-            _summarise(out[:, i], corpus.annotations[self._need_prefix + name], groups, corpus.rows, self._by_polarity)
+            found = corpus.annotations[self._need_prefix + name]
+            summarise(out[:, i], found[:, LISTED], found[:, UNIGRAM], groups, corpus.rows, self._by_polarity)
         return out.reshape(len(corpus), len(self.columns))
 
 
@@ -151,28 +156,3 @@ class PolarSentenceSentiment(SentenceSentiment):
 
     # It reads only the scores of single words, and names the same need as `word_sentiment.v2` to share its lexicons.
     _need_prefix, _by_polarity = f"lexicon:{MEAN_PREFIX}", True
-
-
-@numba.njit(cache=True, nogil=True)
-def _summarise(out: np.ndarray, found: np.ndarray, groups: np.ndarray, rows: np.ndarray, by_polarity: bool) -> None:
-    """Fills `out` [texts, groups, 4] with the count, sum, maximum and last score of the tokens in a lexicon.
-
-    With `by_polarity`, the last two groups are the positive and the negative words.
-    """
-    for token in range(len(rows)):
-        if found[token, LISTED]:
-            text, score = rows[token], found[token, UNIGRAM]
-            for i in range(groups.shape[1]):
-                if groups[token, i] >= 0:
-                    _add_score(out, text, groups[token, i], score)
-            if by_polarity and score != 0:
-                _add_score(out, text, out.shape[1] - (2 if score > 0 else 1), abs(score))
-
-
-@numba.njit(cache=True, nogil=True, inline="always")
-def _add_score(out: np.ndarray, text: int, group: int, score: float) -> None:
-    if out[text, group, 0] == 0 or score > out[text, group, 2]:
-        out[text, group, 2] = score
-    out[text, group, 0] += 1
-    out[text, group, 1] += score
-    out[text, group, 3] = score

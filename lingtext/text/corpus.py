@@ -126,6 +126,17 @@ class Corpus:
         return hash_strings(self.words)
 
     @cached_property
+    def lexicon_hashes(self) -> np.ndarray:
+        """The hashes under which lexicons look up each type, as a first and a second choice, uint64 [2, types]."""
+        # Lexicons list `!!!` as written, so there are no placeholders. Names and addresses score nothing.
+        written = pc.if_else(np.isin(self.kinds, (Kind.USER, Kind.WEB)), " ", fold(self.types, self.kinds))
+        hashes = np.tile(hash_strings(written), (2, 1))
+        # The second choices are `:d` for `:D`, in a lexicon that is kept in lower case, and `happy` for `#happy`.
+        retry = np.flatnonzero(np.isin(self.kinds, (Kind.EMOTICON, Kind.HASHTAG)))
+        hashes[1, retry] = hash_strings(pc.utf8_ltrim(pc.utf8_lower(written.take(retry)), "#"))
+        return hashes
+
+    @cached_property
     def text_hashes(self) -> np.ndarray:
         """The hash of each text's sequence of words, uint64 [texts]."""
         return hash_runs(self.hashes[self.ids], self.offsets)

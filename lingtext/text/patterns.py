@@ -85,19 +85,30 @@ TOKEN = regex.compile(
     regex.VERBOSE | regex.VERSION1,
 )
 _SIGNS = regex.compile(r"[\p{P}\p{S}]+")
+# In RE2's syntax, the commonest tokens that are more than letters and digits. Arrow finds them far faster than TOKEN.
+_COMMON = {
+    Kind.USER: r"^@\w+$",
+    Kind.WEB: r"^https?://[\w./]*[A-Za-z0-9]$",
+    Kind.HASHTAG: r"^#\w+$",
+    Kind.WORD: r"^[A-Za-z]+['’-][A-Za-z]+$",
+}
 
 
-def is_plain(strings: pa.Array) -> np.ndarray:
-    """Returns bool [strings], true for one ordinary word. Most strings are that, and can skip the patterns."""
-    plain = pc.and_not(pc.utf8_is_alnum(strings), pc.is_in(strings, pa.array(LETTER_FACES)))
-    return plain.to_numpy(zero_copy_only=False)
+def common_kinds(strings: pa.Array) -> np.ndarray:
+    """Returns int8 [strings]: the Kind of each string that is plainly one token, and -1 for those that need TOKEN."""
+    is_word = pc.and_not(pc.utf8_is_alnum(strings), pc.is_in(strings, pa.array(LETTER_FACES)))
+    kinds = np.where(is_word.to_numpy(zero_copy_only=False), np.int8(Kind.WORD), np.int8(-1))
+    rest = np.flatnonzero(kinds < 0)
+    # For a few strings, compiling these expressions would take longer than TOKEN does.
+    for kind, pattern in _COMMON.items() if len(rest) > 100 else ():
+        kinds[rest[pc.match_substring_regex(strings.take(rest), pattern).to_numpy(zero_copy_only=False)]] = kind
+    return kinds
 
 
 def kinds_of(tokens: pa.Array) -> np.ndarray:
     """Returns int8 [tokens], the Kind of each token, whichever tokenizer produced it."""
-    kinds = np.full(len(tokens), Kind.WORD, np.int8)
-    unusual = np.flatnonzero(~is_plain(tokens))
-    kinds[unusual] = [_kind(token) for token in tokens.take(unusual).to_pylist()]
+    kinds = common_kinds(tokens)
+    kinds[kinds < 0] = [_kind(token) for token in tokens.filter(kinds < 0).to_pylist()]
     return kinds
 
 

@@ -13,9 +13,11 @@ from lingtext.core.errors import UserError
 from lingtext.core.registry import Registry
 from lingtext.core.settings import DEFAULTS, Options, TextSettings
 from lingtext.core.storage import State
+from lingtext.kernels.marks import detach_marks
 from lingtext.text import prose, scanner, subwords
 from lingtext.text.corpus import Corpus
-from lingtext.text.patterns import TOKEN, is_plain
+from lingtext.text.hashing import utf8_of
+from lingtext.text.patterns import TOKEN, common_kinds
 
 
 class Tokenizer:
@@ -118,8 +120,13 @@ def unescape(piece: str) -> str:
 class TweetTokenizer(Tokenizer):
     """Keeps mentions, addresses, hashtags, contractions, emoticons and emoji whole."""
 
+    def pieces(self, texts: pa.Array) -> pa.ListArray:
+        data, offsets = detach_marks(*utf8_of(texts))
+        detached = pa.LargeStringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(data))
+        return super().pieces(detached.cast(pa.string()))
+
     def is_whole(self, pieces: pa.Array) -> np.ndarray:
-        return is_plain(pieces)
+        return common_kinds(pieces) >= 0
 
     def split(self, piece: str) -> list[str]:
         return [match[0] for match in TOKEN.finditer(unescape(piece))]

@@ -1,0 +1,168 @@
+"""The part-of-speech tagger's loops: hashing what it knows of each word type, Viterbi decoding, and training."""
+
+import numba
+import numpy as np
+
+from lingtext.kernels.hashing import FNV_START, add_byte, combine
+from lingtext.kernels.lanes import LANES, add, empty_rows, load, splat, store, where_greater
+
+# What the tagger knows of a word type. A squeezed word has no repeats of the letters that people stretch, so that
+# `sooo` is `so`. The consonants are those of the squeezed word. A shape is such as `Aa0` for `Xbox360`.
+ATTRIBUTES = (
+    *("written", "word", "squeezed", "consonants", "shape", "kind", "length"),
+    *(f"{side}{size}" for side in ("first", "last") for size in (1, 2, 3, 4)),
+)
+# Each feature of a token: an offset from it, and an attribute of the type there.
+TEMPLATES = (
+    *((0, name) for name in ATTRIBUTES),
+    *((offset, name) for offset in (-1, 1) for name in ("word", "shape", "last2", "last3")),
+    *((offset, "word") for offset in (-2, 2)),
+)
+_OFFSETS, _ATTRIBUTE_OF = np.array([(offset, ATTRIBUTES.index(name)) for offset, name in TEMPLATES]).T.copy()
+_WRITTEN, _WORD, _SQUEEZED, _CONSONANTS, _SHAPE, _KIND, _LENGTH, _FIRST1, _LAST1 = *range(8), 11
+_ZERO, _LOWER, _UPPER = b"0aA"
+_IS_STRETCHED, _IS_VOWEL = (np.isin(np.arange(256), list(letters)) for letters in (b"aehilosuy", b"aeiou'"))
+_SHAPE_OF = np.frombuffer(
+    bytes.maketrans(
+        b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789", b"a" * 26 + b"A" * 26 + b"0" * 10
+    ),
+    np.uint8,
+)
+
+Strings = tuple[np.ndarray, np.ndarray]  # UTF-8 bytes, and where each string starts
+
+
+@numba.njit(cache=True, nogil=True)
+def feature_hashes(written: Strings, words: Strings, forms: Strings, kinds: np.ndarray) -> np.ndarray:
+    """Returns uint64 [types + 1, templates]. The last row is for positions beyond either end of a text.
+
+    In `forms`, the caller has replaced any letter or digit outside ASCII by its shape.
+    """
+    hashes, found = np.empty((len(kinds) + 1, len(_OFFSETS)), np.uint64), np.empty(len(ATTRIBUTES), np.uint64)
+    for number in range(len(kinds)):
+        found[:] = FNV_START
+        for byte in written[0][written[1][number] : written[1][number + 1]]:
+            found[_WRITTEN] = add_byte(found[_WRITTEN], byte)
+        _hash_word(words[0][words[1][number] : words[1][number + 1]], found)
+        previous = repeats = 0
+        for byte in forms[0][forms[1][number] : forms[1][number + 1]]:
+            shape = _SHAPE_OF[byte]
+            previous, repeats = shape, repeats + 1 if shape == previous else 0
+            if not (repeats and shape in (_LOWER, _ZERO) or repeats > 1 and shape == _UPPER):
+                found[_SHAPE] = add_byte(found[_SHAPE], shape)
+        found[_KIND] = add_byte(FNV_START, _ZERO + kinds[number])
+        for template in range(len(_OFFSETS)):
+            hashes[number, template] = combine(
+                combine(found[_ATTRIBUTE_OF[template]], np.uint64(0)), np.uint64(template)
+            )
+    for template in range(len(_OFFSETS)):
+        hashes[-1, template] = combine(np.uint64(0), np.uint64(template))
+    return hashes
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _hash_word(word: np.ndarray, found: np.ndarray) -> None:
+    """Adds a word's bytes to the hash of each attribute that they belong to."""
+    characters = 0
+    for byte in word:
+        characters += byte & 0xC0 != 0x80  # the other bytes continue a character
+    previous = place = 0
+    for byte in word:
+        place += byte & 0xC0 != 0x80
+        found[_WORD] = add_byte(found[_WORD], byte)
+        if byte != previous or not _IS_STRETCHED[byte]:
+            found[_SQUEEZED] = add_byte(found[_SQUEEZED], byte)
+            found[_CONSONANTS] = found[_CONSONANTS] if _IS_VOWEL[byte] else add_byte(found[_CONSONANTS], byte)
+        for size in range(4):
+            first, last = found[_FIRST1 + size], found[_LAST1 + size]
+            found[_FIRST1 + size] = add_byte(first, byte) if place <= size + 1 else first
+            found[_LAST1 + size] = add_byte(last, byte) if characters - place <= size else last
+        previous = byte
+    found[_LENGTH] = add_byte(FNV_START, _ZERO + min(characters, 8))
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _row(rows: np.ndarray, ids: np.ndarray, position: int, template: int) -> int:
+    """Returns the row of the weights that a template selects at a token."""
+    at = np.uint64(position + _OFFSETS[template])  # before the text's start, this is very large
+    return rows[np.uint64(ids[at] if at < np.uint64(len(ids)) else len(rows) - 1), template]
+
+
+@numba.njit(cache=True, nogil=True)
+def _scores(rows: np.ndarray, ids: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Returns the score of every tag at every token of one text, [tokens, tags in whole vectors]."""
+    scores = empty_rows(len(ids), weights.shape[1])
+    for position in range(len(ids)):
+        for column in range(0, weights.shape[1], LANES):
+            total = splat(0)
+            for template in range(len(_OFFSETS)):
+                total = add(total, load(weights, _row(rows, ids, position, template), column))
+            store(scores, position, column, total)
+    return scores
+
+
+@numba.njit(cache=True, nogil=True)
+def _viterbi(scores: np.ndarray, transitions: np.ndarray, path: np.ndarray) -> None:
+    """Writes the best tags to `path`, and overwrites `scores`. The last row of `transitions` starts a text."""
+    length, tags = len(scores), len(transitions) - 1
+    choices = empty_rows(length, tags)  # for each token and tag, the best tag before it
+    for position in range(length):
+        for column in range(0, tags, LANES):
+            best, choice, number = splat(-np.inf) if position else load(transitions, tags, column), splat(0), splat(0)
+            for before in range(tags if position else 0):
+                score = add(splat(scores[np.uint64(position - 1), before]), load(transitions, before, column))
+                choice, best = where_greater(score, best, number, choice), where_greater(score, best, score, best)
+                number = add(number, splat(1))
+            store(scores, position, column, add(load(scores, position, column), best))
+            store(choices, position, column, choice)
+    tag = 0
+    for other in range(tags if length else 0):
+        tag = other if scores[length - 1, other] > scores[length - 1, tag] else tag
+    for position in range(length - 1, -1, -1):
+        path[position], tag = tag, int(choices[position, tag])
+
+
+@numba.njit(cache=True, nogil=True)
+def tag_texts(
+    rows: np.ndarray, ids: np.ndarray, offsets: np.ndarray, weights: np.ndarray, transitions: np.ndarray
+) -> np.ndarray:
+    """Returns int16 [tokens]. `rows` [types + 1, templates] are rows of `weights` [features, tags in whole vectors]."""
+    tags = np.empty(len(ids), np.int16)
+    for text in range(len(offsets) - 1):
+        start, stop = offsets[text], offsets[text + 1]
+        _viterbi(_scores(rows, ids[start:stop], weights), transitions, tags[start:stop])
+    return tags
+
+
+@numba.njit(cache=True, nogil=True)
+def train_pass(
+    rows: np.ndarray,
+    all_ids: np.ndarray,
+    offsets: np.ndarray,
+    all_gold: np.ndarray,
+    order: np.ndarray,
+    weights: np.ndarray,
+    timed_updates: np.ndarray,
+    first_transition: int,
+    step: int,
+    margin: float,
+) -> None:
+    """Runs one epoch over the texts in `order`, updating `weights` and `timed_updates` in place."""
+    for text in order:
+        ids, gold = all_ids[offsets[text] : offsets[text + 1]], all_gold[offsets[text] : offsets[text + 1]]
+        scores, guess = _scores(rows, ids, weights), np.empty_like(gold)
+        for position in range(len(ids)):
+            scores[position, gold[position]] -= margin
+        _viterbi(scores, weights[first_transition:], guess)
+        for path, sign in ((gold, 1), (guess, -1)):
+            for position in range(len(ids)):
+                tag = path[position]
+                row = first_transition + path[position - 1] if position else len(weights) - 1
+                weights[row, tag] += sign
+                timed_updates[row, tag] += sign * step
+                if gold[position] != guess[position]:
+                    for template in range(rows.shape[1]):
+                        row = _row(rows, ids, position, template)
+                        weights[row, tag] += sign
+                        timed_updates[row, tag] += sign * step
+        step += 1
