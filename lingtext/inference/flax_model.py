@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lingtext.core.blocks import Block
+from lingtext.core.forks import jax_is_inherited
 from lingtext.core.storage import State, load_state
 from lingtext.evaluation.calibration import Calibration
 from lingtext.features.backend import Embed
@@ -43,7 +44,7 @@ class FlaxModel:
         if saved is None or step not in (None, saved["step"]):
             saved = backend.read_checkpoint(folder, run, head, step)
         blocks, weights = head.blocks_among(run.blocks, run.settings.model), saved["weights"]
-        compiled = functools.cache(lambda: backend.compiled(run, head, weights))
+        compiled = functools.partial(backend.compiled, run, head, weights)
         calibration = Calibration(**saved["reading"])
         return cls(
             blocks, saved["entries"], weights, calibration, saved["step"], backend, compiled, is_on_devices=False
@@ -54,11 +55,15 @@ class FlaxModel:
         forward = self._forward
         is_many = len(features.lengths) >= _TEXTS_WORTH_COMPILING
         is_worth_it = self.is_on_devices or (forward.convolution and is_many and not forward.encoders)
-        if is_worth_it and (compiled := self.compiled()):
+        if is_worth_it and (self.is_on_devices or not jax_is_inherited()) and (compiled := self._compiled):
             return self.calibration(compiled(features.only(self.blocks)))
         features = forward.encoded(features)
         pooled = forward.convolution.pool(features) if forward.convolution else None
         return forward.outputs(forward.block_terms(features, pooled)).astype(np.float32)
+
+    @functools.cached_property
+    def _compiled(self) -> CompiledForward | None:
+        return self.compiled()
 
     @functools.cached_property
     def _forward(self) -> ForwardPass:
