@@ -17,7 +17,6 @@ from starlette.routing import Route
 
 from lingtext.core.version import __version__
 from lingtext.inference.model import Model
-from lingtext.inference.readout import Readout
 from lingtext.serving import answers
 from lingtext.serving.batching import Batcher
 from lingtext.serving.bodies import ExplainBody, Job, Limits, PredictBody, parse
@@ -66,7 +65,7 @@ class Application:
         model, self._is_warm = self.model, True
         text = _SAMPLE[: model.limits.text_characters]
         row = (text, "", *[""] * len(model.data_columns))
-        one, many = (Job([row] * n, len(text) * n, Readout(model.labels, model.settings.task)) for n in (1, 32))
+        one, many = (Job([row] * n, len(text) * n, model.readout()) for n in (1, 32))
         try:
             (answers.explained if model.can_explain else answers.predicted)(model, [one])
             self._batchers["/predict"].time_with(many)
@@ -88,6 +87,7 @@ class Application:
             "task": model.settings.task,
             "labels": model.labels,
             "head": model.head,
+            "threshold": model.threshold,
             "text_columns": model.settings.data.text,
             "other_columns": list(model.data_columns),
             "can_explain": model.can_explain,

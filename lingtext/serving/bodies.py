@@ -91,7 +91,7 @@ def parse(content: bytes, kind: type[PredictBody], model: Model, limits: Limits,
             check_length("A text", max(len(row[0]) for row in rows), longest)
         except UserError as error:
             raise HTTPException(413, str(error)) from None
-    readout = Readout(model.labels, model.settings.task, body.top_k, body.threshold)
+    readout = model.readout(body.top_k, body.threshold)
     if not isinstance(body, ExplainBody):
         return Job(rows, characters, readout)
     check_size("explained_characters", characters, limits.explained_characters)
