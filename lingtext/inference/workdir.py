@@ -86,6 +86,8 @@ class Workdir:
         """Returns `run.json` as plain dicts, without importing any plug-in."""
         if (self.path / "sweep.json").exists():
             raise UserError(f"{self.path} holds a sweep. Once it has ended, its model is in {self.path / 'best'}.")
+        if self.path.is_file():
+            raise UserError(f"{self.path} is a file, and this needs the folder of a model that lingtext trained.")
         if not self.run_file.is_file():
             raise UserError(f"{self.path} is not a lingtext work folder: it has no run.json.")
         return read_versioned(self.run_file, FORMAT)
