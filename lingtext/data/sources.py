@@ -25,7 +25,7 @@ from lingtext.files import RowStream, folders, parallel_files
 from lingtext.files.decoding import is_pipe
 from lingtext.files.label_columns import as_label_cells
 from lingtext.files.rows import Row, rows_of
-from lingtext.files.table import MissingColumn
+from lingtext.files.table import MissingColumn, joined
 
 _DEMO = {f"demo:{split}": Path(__file__).parent / "demo" / f"{split}.tsv" for split in ("train", "dev", "test")}
 
@@ -178,7 +178,7 @@ class Source:
         return f"{part.name}, {next(itertools.islice(part.stream.places, row, None), f'row {row + 1}')}"
 
     def _table(self, part: _Part, cells: Sequence[pa.Array], place: Callable[[int], str]) -> pa.Table:
-        text = functools.reduce(_joined, [cells[i] for i in part.texts])
+        text = functools.reduce(joined, [cells[i] for i in part.texts])
         if len(part.labels) > 1:
             label = as_label_cells(self._label_columns, [cells[i] for i in part.labels], place)
         else:
@@ -263,9 +263,3 @@ class Source:
 def _filled(column: pa.Array) -> pa.Array:
     """Returns a column with "" for its missing values."""
     return column.fill_null("") if column.null_count else column
-
-
-def _joined(first: pa.Array, second: pa.Array) -> pa.Array:
-    """Joins two columns row by row, with a space between the cells unless one is empty. It is null where both are."""
-    gaps = pc.if_else(pc.or_(pc.equal(first, ""), pc.equal(second, "")), "", " ")
-    return pc.coalesce(pc.binary_join_element_wise(first, second, gaps), first, second)

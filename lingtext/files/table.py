@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lingtext.core.errors import UserError, notice
 from lingtext.core.limits import longest_line
@@ -181,3 +182,9 @@ def _as_json(value: object) -> object:
     return (
         value.tolist() if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biuf" else as_cell(value)
     )
+
+
+def joined(first: pa.Array, second: pa.Array) -> pa.Array:
+    """Joins two columns row by row, with a space between the cells unless one is empty. It is null where both are."""
+    gaps = pc.if_else(pc.or_(pc.equal(first, ""), pc.equal(second, "")), "", " ")
+    return pc.coalesce(pc.binary_join_element_wise(first, second, gaps), first, second)
