@@ -45,24 +45,25 @@ class IniClassifier:
     task: str  # a value of Task
     options: Tree  # the head's options
     saved_as: str  # where to save the trained model, or "" for nowhere
+    predictions: str  # the file for its labels of the `predict file`, or "" if there is none
 
 
 class Job:
     """The work that a list of INI files describes. Their features and their classifiers are concatenated.
 
     Attributes:
-        settings: The files' [Input], [Settings] and [Output] entries. If several files have a key, the last wins.
+        entries: The files' [Input], [Settings] and [Output] entries. If several files have a key, the last wins.
         held_out: The split that the classifiers are applied to: "test", "predict" or None.
         count: The number of INI files.
         features: The blocks, by their names in the run.
         prefix: The start of the feature files' paths, or "" to write none.
         formats: The formats of the feature files.
+        descriptions: The file that describes their columns.
     """
 
     def __init__(self, inis: Sequence[Ini]) -> None:
         self.entries = {key: value for ini in inis for key, value in ini.entries.items()}
-        self.predicts = "predict file" in self.entries
-        self.held_out = "predict" if self.predicts else "test" if "test file" in self.entries else None
+        self.held_out = next((split for split in ("predict", "test") if f"{split} file" in self.entries), None)
         self.threads, self.count = 0, len(inis)
         self.classifiers: list[IniClassifier] = []
         self._translator = Translator()
@@ -75,19 +76,25 @@ class Job:
             f"f{i:04}_{feature.id or 'file'}": feature for i, feature in enumerate(self._translator.features)
         }
         self.prefix, *self.formats = self.entries.get("output features", "").split() or [""]
+        self.descriptions = f"{self.prefix}_trainFeats_feat_descrips.desc"
 
         if "train classes" not in self.entries:
             raise UserError("[Input] needs 'train classes'.")
-        if self.predicts and {"test file", "test classes"} & set(self.entries):
+        for_test = {"test file", "test classes"} & set(self.entries)
+        if self.held_out == "predict" and for_test:
             raise UserError("[Input] takes 'predict file', or 'test file' and 'test classes', but not both.")
-        if ("test file" in self.entries) != ("test classes" in self.entries) or (
-            self.classifiers and not self.held_out
-        ):
+        if len(for_test) == 1 or (self.classifiers and not self.held_out):
             raise UserError("[Input] needs both 'test file' and 'test classes', or else 'predict file'.")
         if self.prefix and not (self.formats and set(self.formats) <= {"libsvm", "csv", "arff"}):
             raise UserError("'output features' must be a prefix, then one or more of libsvm, csv and arff.")
         if not (self.classifiers or self.prefix):
             raise UserError("There is nothing to do. List [Classifiers], or set 'output features' in [Output].")
+
+    def outputs(self) -> list[str]:
+        """Returns paths that the job may write. Of the feature files, it gives the one with the longest name."""
+        saved = [path for line in self.classifiers for path in (line.saved_as, line.predictions)]
+        saved += [feature.save_to for feature in self.features.values()]
+        return [*saved, self.descriptions, self.entries.get("classifier report", "")]
 
     def run_settings(self, task: str, overrides: dict[str, str]) -> Settings:
         """Returns the settings of a run that trains the job's classifiers for one task, with `overrides` applied."""
@@ -165,4 +172,5 @@ class Job:
         if name != "Keras_MLP":
             options["joblib"] = saved_as
         task = Task.REGRESSION if name == "SVR_linear" else Task.CLASSIFICATION
-        return IniClassifier(name, f"c{len(self.classifiers):02}_{name}", task, options, saved_as)
+        predictions = f"{self.entries['predict file']}_predicted_{name}.label" if self.held_out == "predict" else ""
+        return IniClassifier(name, f"c{len(self.classifiers):02}_{name}", task, options, saved_as, predictions)

@@ -8,12 +8,15 @@ import numpy as np
 from scipy import sparse, stats
 from sklearn import metrics
 
-from lingtext.core.settings import Task
+from lingtext.core.settings import Settings, Task
 from lingtext.core.storage import replacing
-from lingtext.features.exports import Libsvm, Table, in_chunks
+from lingtext.extraction.store import Store
+from lingtext.features.exports import Csv, Libsvm, Table, in_chunks
 from lingtext.features.extractor import Extractor
+from lingtext.features.values import scaled, side_by_side
 from lingtext.infodens.features import NGRAM_KINDS
 from lingtext.infodens.job import IniClassifier, Job
+from lingtext.training.scaling import fit_scaling
 
 
 def report_block(
@@ -41,7 +44,22 @@ def report_block(
     return "\n".join(lines) + "\n\n"
 
 
-def write_features(path: Path, matrix: sparse.csr_array, labels: np.ndarray, classes: list[float]) -> None:
+def write_feature_files(job: Job, settings: Settings, store: Store, labels: Mapping[str, np.ndarray]) -> None:
+    """Writes each split's scaled features in the job's formats, and a description of their columns."""
+    labels = {name: labels.get(name, np.zeros(len(split.labels))) for name, split in store.splits.items()}
+    if "csv" in job.formats:
+        Csv().check(sum(map(len, labels.values())), store.blocks, settings.limits.to_dict())
+    classes, train = np.unique(np.concatenate(list(labels.values()))).tolist(), store.splits["train"]
+    scalings = {block: fit_scaling(train.matrix(block), block, settings.model) for block in store.blocks}
+    for name, split in store.splits.items():
+        matrix = side_by_side([scaled(split.matrix(block), scaling) for block, scaling in scalings.items()])
+        for suffix in job.formats:
+            path = Path(f"{job.prefix}_{'train' if name == 'train' else 'test'}Feats.{suffix}")
+            _write_features(path, sparse.csr_array(matrix), labels[name], classes)
+    _write_descriptions(Path(job.descriptions), job, store.pipeline().extractors)
+
+
+def _write_features(path: Path, matrix: sparse.csr_array, labels: np.ndarray, classes: list[float]) -> None:
     """Writes a feature matrix and its labels as LIBSVM, CSV or ARFF, according to the suffix of `path`."""
     table, width = Table(matrix, (), labels, None), matrix.shape[1]
     with replacing(path) as draft:
@@ -62,7 +80,7 @@ def write_features(path: Path, matrix: sparse.csr_array, labels: np.ndarray, cla
                     file.write(f"{{ {''.join(cells[first:end])}{width} {label} }}\n")
 
 
-def write_descriptions(path: Path, job: Job, extractors: Mapping[str, Extractor]) -> None:
+def _write_descriptions(path: Path, job: Job, extractors: Mapping[str, Extractor]) -> None:
     """Writes which columns of the feature matrix each feature has, counted from 0 across all the INI files."""
     lines, first = [], 0
     for number in range(job.count):

@@ -194,3 +194,10 @@ def test_the_originals_example_runs_as_it_is(real_data, cli, tmp_path, monkeypat
     assert "the training corpus is the training file" in caplog.text
     assert re.findall(r"^(\w+):$", out, re.MULTILINE) == ["Logistic_regression", "SVC_linear", "Keras_MLP"]
     assert len(list(Path().glob("sample_*Feats*"))) == 7
+
+
+@pytest.mark.parametrize("key", ["classifier report: NAME", "persist models: NAME", "output features: NAME csv"])
+def test_too_long_an_output_name_is_refused_before_training(run, key):
+    name = "n" * (256 if "report" in key else 250)
+    status, out, err = run(f"{INPUT}[Output]\n{key.replace('NAME', name)}\n[Features]\n10\n[Classifiers]\nSVC_linear\n")
+    assert (status, out) == (1, "") and "bytes, and the most is 255" in err
