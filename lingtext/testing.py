@@ -41,9 +41,8 @@ def check_extractor(
         AssertionError: At the first breach of the contract.
         UserError: If the name or options are invalid, or the values have the wrong shape or type or are not finite.
     """
-    settings = configs.settings_of(
-        {"data": {"train": "demo:train"}, "features": {"it": {**(options or {}), "extractor": name}}}
-    )
+    features = {"it": {**(options or {}), "extractor": name}}
+    settings = configs.settings_of({"data": {"train": "demo:train"}, "features": features})
     train, labels = zip(*Source("demo:train").examples(), strict=True)
     texts = [*itertools.islice(Source("demo:test").texts(), 10), *_ODD_TEXTS]
 
@@ -73,16 +72,13 @@ def check_extractor(
         extractor, whole = pipeline.extractors["it"], block(pipeline)
         names = list(extractor.columns)
         assert len(set(names)) == len(names) == extractor.width, f"{name} must give each column a name of its own."
-        assert all(isinstance(column, str) and column for column in names), (
-            f"{name} must name its columns with strings."
-        )
+        assert all(isinstance(text, str) and text for text in names), f"{name} must name its columns with strings."
 
         corpus = read(pipeline, texts, range(len(texts)))
         if (parts := extractor.by_word(corpus)) is not None:
             owners = sparse.csr_array(corpus.rows == np.arange(len(texts))[:, None], dtype=float)
-            assert_close(
-                sparse.csr_array(owners @ parts).toarray(), whole, "has parts by word that do not add up to it"
-            )
+            summed = sparse.csr_array(owners @ parts).toarray()
+            assert_close(summed, whole, "has parts by word that do not add up to it")
 
         alone = np.concatenate([block(pipeline, [row]) for row in range(len(texts))])
         assert_close(alone, whole, "gives a text other values alone than among others")
@@ -93,6 +89,5 @@ def check_extractor(
         assert_close(block(loaded), whole, "needs something that is not in its state")
         assert list(loaded.extractors["it"].columns) == names, f"{name} loses its columns' names when it is saved."
 
-        assert_close(
-            block(fitted(170, Path(folder))), whole, "depends on chance, or on how the training rows are sharded"
-        )
+        refitted = fitted(170, Path(folder))
+        assert_close(block(refitted), whole, "depends on chance, or on how the training rows are sharded")

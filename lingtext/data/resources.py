@@ -159,9 +159,8 @@ class _Fetcher:
             raise UserError(f"{path} is not the published file: {problem}. Replace it, or remove it to download it.")
         cached.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(cache_dir() / "data.lock"):
-            if not cached.exists() or _mismatch(
-                resource, known_digest(cached)
-            ):  # unless another process has just got it
+            # Another process may have got it while this one waited.
+            if not cached.exists() or _mismatch(resource, known_digest(cached)):
                 self._obtain(resource, cached)
         return cached
 

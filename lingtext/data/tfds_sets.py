@@ -6,7 +6,6 @@ import contextlib
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,7 +33,11 @@ def digest(source: str) -> str:
 def read(source: str, columns: Sequence[str]) -> Iterator[list[str]]:
     """Yields the named features of each example as strings, in stored order. Prepares the data set if need be."""
     name, split = _parse(source)
-    tf, tfds = _import()
+    tf = import_tensorflow("A tfds: source needs TensorFlow. Install it.")
+    import tensorflow_datasets as tfds
+
+    import lingtext.data.builders  # noqa: F401 (registers lingtext's data sets)
+
     with _explained(source), tf.device("CPU"):
         # A new builder may ask Google Cloud Storage for its metadata, and TFDS has no option against that.
         with overriding(tfds.core.DatasetInfo, "initialize_from_bucket", lambda info: None):
@@ -98,12 +101,3 @@ def _explained(source: str) -> Iterator[None]:
     except Exception as error:
         reason = str(error).strip().partition("\n")[0][:300] or type(error).__name__
         raise UserError(f"Could not load {source}: {reason}") from error
-
-
-def _import() -> tuple[ModuleType, ModuleType]:
-    tf = import_tensorflow("A tfds: source needs TensorFlow. Install it.")
-    import tensorflow_datasets as tfds
-
-    import lingtext.data.builders  # noqa: F401 (registers lingtext's data sets)
-
-    return tf, tfds

@@ -46,11 +46,10 @@ class Teacher:
 
     def check_unseen(self, split: str, tables: Iterable[pa.Table]) -> None:
         """Raises a UserError if the teacher trained on much of a test split, which would leak into the student."""
-        masks = [self._model.has_seen(table["text"].combine_chunks()) for table in tables]
-        if any(mask is None for mask in masks):
+        if not self._model.workdir.seen.exists():
             notice(f"The teacher {self._folder} is an export, so it cannot be checked for having seen {split}.")
             return
-        seen = np.concatenate([mask for mask in masks if mask is not None])
+        seen = np.concatenate([self._model.has_seen(table["text"].combine_chunks()) for table in tables])
         message = f"The teacher {self._folder} has learnt from {seen.sum():,} of the {len(seen):,} texts of {split}."
         if seen.mean() > _SHARE_OF_TEST_ALLOWED:
             raise UserError(f"{message} Use a teacher that has not, or another test set.")
@@ -74,9 +73,8 @@ class Teacher:
         if self._task == Task.CLASSIFICATION:
             return pa.array(names).take(outputs.argmax(axis=1))
         if self._task == Task.MULTILABEL:
-            return pa.array(
-                [json.dumps([names[i] for i in np.flatnonzero(row > 0)], ensure_ascii=False) for row in outputs]
-            )
+            lists = ([names[i] for i in np.flatnonzero(row > 0)] for row in outputs)
+            return pa.array([json.dumps(labels, ensure_ascii=False) for labels in lists])
         return pa.array(outputs[:, 0]).cast(pa.string())
 
     def align(self, classes: Sequence[str], logits: np.ndarray) -> np.ndarray:

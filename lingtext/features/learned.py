@@ -6,7 +6,7 @@ output layer, frozen, so that all their features mean the same.
 """
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -37,7 +37,7 @@ class Learned(BackedExtractor):
     seed: int = 0
 
     def make_inputs(self) -> dict[str, Extractor]:
-        """Returns new, unfitted extractors for the blocks that the network reads."""
+        """Returns new, unfitted extractors for the blocks that the network reads. The first has embeddings."""
         raise NotImplementedError
 
     def settings(self) -> dict[str, object]:
@@ -48,10 +48,10 @@ class Learned(BackedExtractor):
         """Returns the network's representation of each text, float32 [texts, columns]."""
         raise NotImplementedError
 
-    def starting_tables(self, inputs: Mapping[str, Extractor], tools: Tools) -> dict[str, np.ndarray | None]:
-        """Returns the initial embedding table of each input, or None for a random one."""
-        tables = {name: extractor.starting_table(tools) for name, extractor in inputs.items()}
-        return {name: table if isinstance(table, np.ndarray) else None for name, table in tables.items()}
+    def embeddings(self, first: Extractor, tools: Tools) -> np.ndarray | None:
+        """Returns the initial embedding table of the first input, or None for a random one."""
+        table = first.starting_table(tools)
+        return table if isinstance(table, np.ndarray) else None
 
     def check(self) -> None:
         if self.folds == 1 or self.epochs < 1 or not self.learning_rate > 0:
@@ -66,14 +66,14 @@ class Learned(BackedExtractor):
         inputs = self.make_inputs()
         for extractor in inputs.values():
             extractor.fit(shards, tools)
-        tables = self.starting_tables(inputs, tools)
-        self.state = {
-            "inputs": {name: extractor.state for name, extractor in inputs.items()},
-            "size": max((table.shape[1] for table in tables.values() if table is not None), default=0),
-        }
+        name = next(iter(inputs))
+        table = self.embeddings(inputs[name], tools)
+        size = 0 if table is None else table.shape[1]
         overrides = {"seed": self.seed, "train.learning_rate": self.learning_rate} | self.settings()
-        trained = self._backend.train_block(Recipe(inputs, tables, overrides, self.epochs, self.folds), shards)
-        self.state["blocks"] = [dataclasses.asdict(block) for block in trained.blocks]
+        overrides |= {"vectors.size": size} if size else {}
+        trained = self._backend.train_block(Recipe(inputs, {name: table}, overrides, self.epochs, self.folds), shards)
+        self.state = {"inputs": {name: extractor.state for name, extractor in inputs.items()}, "size": size}
+        self.state["blocks"] = list(map(dataclasses.asdict, trained.blocks))
         self.state |= {"classes": trained.classes, "weights": trained.weights}
         self._fold_weights = trained.fold_weights
 
@@ -130,9 +130,9 @@ class FastText(Learned):
         train = {"train.l2": 0.0, "train.batch_size": 128, "train.steps_per_call": 16}
         return train | {"model.blocks.bag": {"embedding": self.size}}
 
-    def starting_tables(self, inputs: Mapping[str, Extractor], tools: Tools) -> dict[str, np.ndarray | None]:
+    def embeddings(self, first: Extractor, tools: Tools) -> np.ndarray:
         """Starts from zeros, so that an n-gram that a fold model never saw adds nothing, like an unknown one."""
-        return {"bag": np.zeros((inputs["bag"].width, self.size), np.float32)}
+        return np.zeros((first.width, self.size), np.float32)
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         if self.load:
@@ -173,8 +173,7 @@ class PooledCnn(Learned):
 
     def settings(self) -> dict[str, object]:
         model = {"widths": self.widths, "filters": self.filters, "dropout": 0.5, "word_scaling": "rms"}
-        size = {"vectors.size": self.state["size"]} if self.state["size"] else {}
-        return size | {"train.batch_size": 50} | {f"model.{key}": value for key, value in model.items()}
+        return {"train.batch_size": 50} | {f"model.{key}": value for key, value in model.items()}
 
     def represent(self, weights: State, features: Features) -> np.ndarray:
         inputs = [weights["tables"]["words"][features.per_token["words"]]]

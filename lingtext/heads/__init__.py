@@ -1,10 +1,6 @@
 """Heads: the classifiers and regressors that learn from blocks of features. Importing this package registers them."""
 
-from lingtext.heads import (
-    flax_heads,  # noqa: F401
-    scikit_heads,  # noqa: F401
-    stack,  # noqa: F401
-)
+from lingtext.heads import flax_heads, scikit_heads, stack  # noqa: F401
 from lingtext.heads.ensemble import Ensemble, heads_of
 from lingtext.heads.head import HEADS, Examples, Head, MatrixHead, NetworkHead
 

@@ -21,9 +21,8 @@ def adapted(old: State, train: Examples, cost: float) -> State:
     matrix, shape = matrix[:, used].astype(np.float64), (len(used), before.shape[1])
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        loss, gradient = loss_and_gradient(
-            before + matrix @ flat.reshape(shape), train.labels, train.weights, train.task
-        )
+        outputs = before + matrix @ flat.reshape(shape)
+        loss, gradient = loss_and_gradient(outputs, train.labels, train.weights, train.task)
         return loss + flat @ flat / (2 * cost), (matrix.T @ gradient).ravel() + flat / cost
 
     options = {"maxiter": 100, "maxcor": 5, "ftol": 1e-5}

@@ -1,10 +1,10 @@
 """The scikit-learn classifiers and regressors that INFODENS offers, with its settings."""
 
 import dataclasses
-import itertools
 import logging
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,39 +43,33 @@ class ScikitHead(MatrixHead):
         raise NotImplementedError
 
     def grid(self, regression: bool) -> Grid:
-        return {}
+        return {"C": self.costs} if hasattr(self, "costs") else {}
 
     def check(self) -> None:
         if self.folds < 2 or min(getattr(self, "costs", [1]), default=0) <= 0:
             raise UserError("folds must be at least 2, and any costs above 0.")
 
     def fit(self, train: Examples, judge: Judge | None) -> None:
+        from sklearn.model_selection import ParameterGrid
+        from sklearn.utils.parallel import Parallel, delayed
+
         grid = self.grid(train.task == Task.REGRESSION)
-        settings = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+        settings, rows = list(ParameterGrid(grid)), (train.matrix, train.labels, train.weights)
         if len(settings) == 1 or judge is None:
             self.chosen = settings[0] if len(settings) == 1 else self._cross_validated(train, grid)
             self.fit_again(train)
             return
-        from sklearn.utils.parallel import Parallel, delayed
-
-        jobs = (
-            delayed(_fitted)(self._configured(train, setting), train.matrix, train.labels, train.weights)
-            for setting in settings
-        )
+        jobs = (delayed(_fitted)(self._configured(train, setting), *rows) for setting in settings)
         fitted = progress("Searching", Parallel(_processes(train), return_as="generator")(jobs), total=len(settings))
-        self.chosen, model = max(zip(settings, fitted, strict=True), key=lambda pair: judge(_scorer(pair[1])))
+        self.chosen, model = max(zip(settings, fitted, strict=True), key=lambda pair: judge(partial(_scores, pair[1])))
         self._keep(model, train)
 
     def fit_again(self, everything: Examples) -> None:
-        model = _fitted(
-            self._configured(everything, self.chosen), everything.matrix, everything.labels, everything.weights
-        )
-        self._keep(model, everything)
+        model = self._configured(everything, self.chosen)
+        self._keep(_fitted(model, everything.matrix, everything.labels, everything.weights), everything)
 
     def scores(self, examples: Examples) -> np.ndarray:
-        if self.can_be_saved:
-            return linear_scores(self.state, examples)
-        return _scorer(self._model)(examples)
+        return linear_scores(self.state, examples) if self.can_be_saved else _scores(self._model, examples)
 
     def _configured(self, train: Examples, settings: dict[str, Any]) -> "BaseEstimator":
         model = self.estimator(train.task == Task.REGRESSION).set_params(**settings)
@@ -84,9 +78,8 @@ class ScikitHead(MatrixHead):
     def _cross_validated(self, train: Examples, grid: Grid) -> dict[str, Any]:
         from sklearn.model_selection import GridSearchCV
 
-        folds = min(
-            self.folds, len(train.labels) // 2 if train.task == Task.REGRESSION else np.bincount(train.labels).max()
-        )
+        most = len(train.labels) // 2 if train.task == Task.REGRESSION else np.bincount(train.labels).max()
+        folds = min(self.folds, most)
         if folds < 2:
             raise UserError("there are too few rows to search by cross-validation. Give a dev set.")
         search = GridSearchCV(self._configured(train, {}), grid, cv=folds, refit=False, n_jobs=_processes(train))
@@ -122,23 +115,19 @@ def _processes(train: Examples) -> int:
 
 
 def _fitted(model: "BaseEstimator", matrix: Matrix, labels: np.ndarray, weights: np.ndarray) -> "BaseEstimator":
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # a search passes through settings that do not converge
+    with warnings.catch_warnings(action="ignore"):  # a search passes through settings that do not converge
         try:
             return model.fit(matrix, labels, **({"sample_weight": weights} if (weights != 1).any() else {}))
         except ValueError as error:
             raise UserError(f"scikit-learn cannot fit it: {' '.join(str(error).split())[:300]}") from None
 
 
-def _scorer(model: "BaseEstimator") -> Callable[[Examples], np.ndarray]:
-    def scores(examples: Examples) -> np.ndarray:
-        if examples.task == Task.REGRESSION:
-            return model.predict(examples.matrix)[:, None]
-        if hasattr(model, "predict_proba"):
-            return np.log(model.predict_proba(examples.matrix).clip(1e-12))
-        return np.eye(examples.classes)[model.predict(examples.matrix)]
-
-    return scores
+def _scores(model: "BaseEstimator", examples: Examples) -> np.ndarray:
+    if examples.task == Task.REGRESSION:
+        return model.predict(examples.matrix)[:, None]
+    if hasattr(model, "predict_proba"):
+        return np.log(model.predict_proba(examples.matrix).clip(1e-12))
+    return np.eye(examples.classes)[model.predict(examples.matrix)]
 
 
 @HEADS.register("logistic_regression.v1")
@@ -154,9 +143,6 @@ class LogisticRegression(ScikitHead):
 
         return LogisticRegression()
 
-    def grid(self, regression: bool) -> Grid:
-        return {"C": self.costs}
-
 
 @HEADS.register("liblinear.v1")
 @dataclasses.dataclass
@@ -171,9 +157,6 @@ class Liblinear(ScikitHead):
         from sklearn.svm import LinearSVC, LinearSVR
 
         return LinearSVR() if regression else LinearSVC()
-
-    def grid(self, regression: bool) -> Grid:
-        return {"C": self.costs}
 
 
 @HEADS.register("scikit_mlp.v1")

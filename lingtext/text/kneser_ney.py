@@ -60,9 +60,8 @@ def _frequent_words(shards: Iterable[Corpus], min_count: int) -> list[str]:
     words, totals = pa.array([], pa.string()), np.zeros(0, np.int64)
     for corpus in shards:
         used = pc.value_counts(corpus.ids)
-        encoded = pa.concat_arrays(
-            [words, corpus.words.take(used.field("values")).cast(pa.string())]
-        ).dictionary_encode()
+        found = corpus.words.take(used.field("values")).cast(pa.string())
+        encoded = pa.concat_arrays([words, found]).dictionary_encode()
         words, totals = encoded.dictionary, np.bincount(encoded.indices, np.append(totals, used.field("counts")))
     words = words.filter(totals >= min_count)
     # An ARPA file could not spell a word that is empty or holds a separator.

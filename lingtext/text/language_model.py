@@ -52,16 +52,18 @@ class LanguageModel:
     """A model from `kneser_ney.estimate` or `arpa.read_arpa`. It is immutable, so threads can share it."""
 
     def __init__(self, state: State) -> None:
+        self._state = state
         self.order: int = state["order"]
         self.vocabulary = Vocabulary(state["words"])
         self.levels = [Level(*(state[f"{name}{n}"] for name in Level._fields)) for n in range(1, self.order + 1)]
 
     @classmethod
     def from_levels(cls, words: list[str], levels: list[Level]) -> "LanguageModel":
-        return cls(_state(words, levels))
+        arrays = {f"{name}{n}": array for n, level in enumerate(levels, 1) for name, array in level._asdict().items()}
+        return cls({"order": len(levels), "words": words, **arrays})
 
     def state(self) -> State:
-        return _state(self.vocabulary.words, self.levels)
+        return self._state
 
     def score(self, corpus: Corpus) -> np.ndarray:
         """Returns float32 [tokens + texts], the log10 probability of each text's tokens and then of its `</s>`."""
@@ -100,8 +102,3 @@ def _find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         nearest = np.searchsorted(keys[:-1], wanted)
         found[order] = np.where(keys[nearest] == wanted, nearest, -1)
     return found
-
-
-def _state(words: list[str], levels: list[Level]) -> State:
-    arrays = {f"{name}{n}": array for n, level in enumerate(levels, 1) for name, array in level._asdict().items()}
-    return {"order": len(levels), "words": words, **arrays}

@@ -32,9 +32,8 @@ def train_block(recipe: Recipe, shards: Iterable[Corpus], task: Task) -> Trained
         if task != Task.REGRESSION:
             classes = train.labels.shape[1] if task == Task.MULTILABEL else int(train.labels.max()) + 1
         data = Dataset(blocks, list(map(str, range(classes))), {"train": train}, dict(recipe.tables))
-        settings = settings_of(
-            {"task": str(task)}, {"train.devices": 1, "train.max_epochs": recipe.epochs, **recipe.overrides}
-        )
+        fixed = {"task": task, "train.devices": 1, "train.max_epochs": recipe.epochs}
+        settings = settings_of({}, fixed | dict(recipe.overrides))
         loop = Loop(settings, Regression() if task == Task.REGRESSION else Softmax(), data, Clock())
         folds = np.concatenate([corpus.folds(recipe.folds or 1) for corpus in shards])
         whole, *by_fold = map(dict, _train_each(loop, recipe, folds))
@@ -46,7 +45,6 @@ def _train_each(loop: Loop, recipe: Recipe, folds: np.ndarray) -> list[Weights]:
 
     The fold models share the first model's output layer, frozen, so that all their hidden units mean the same.
     """
-
     start = loop.starting_weights
     models = [loop.fit_in_memory(start)]
     start["params"]["layers"] = models[0]["params"]["layers"]

@@ -41,8 +41,7 @@ def export(workdir: Workdir, run: Run, head: str, step: int | None, target: Path
     pipeline = Pipeline.load(workdir.pipeline, [block.name for block in model.blocks])
     if prune:
         _prune(model, pipeline, prune)
-    terms = {need: text for need in pipeline.annotators if (text := terms_of(need))}
-    terms |= {need: "See its model card." for need in pipeline.needs if need.startswith("encoder:")}
+    terms, restricted = _terms(pipeline)
     pipeline = _without_paths(pipeline)
     description = _describe(run, head, model, pipeline)
 
@@ -53,14 +52,22 @@ def export(workdir: Workdir, run: Run, head: str, step: int | None, target: Path
         if (threshold := saved_threshold(workdir.head(head).model)) is not None:
             save_threshold(draft.head(head).model, threshold)
         write_json(draft.run_file, description)
-        lines = [
-            f"{need.partition(':')[0]} {Path(need.partition(':')[2]).name}: {text}\n" for need, text in terms.items()
-        ]
-        (draft.path / "TERMS.txt").write_text("".join(lines) or "This model embeds no lexicon or tagger.\n", "utf-8")
+        (draft.path / "TERMS.txt").write_text(terms or "This model embeds no lexicon or tagger.\n", "utf-8")
         shutil.rmtree(target, ignore_errors=True)
         draft.path.rename(target)
-    if restricted := [need.partition(":")[2] for need, text in terms.items() if "redistribute" in text]:
+    if restricted:
         log.warning("This model embeds %s, which may not be redistributed. See its TERMS.txt.", ", ".join(restricted))
+
+
+def _terms(pipeline: Pipeline) -> tuple[str, list[str]]:
+    """Returns a line of terms for each tool that the model embeds, and the tools that may not be redistributed."""
+    lines, restricted = "", []
+    for need in pipeline.needs:
+        kind, _, name = need.partition(":")
+        if text := "See its model card." if kind == "encoder" else terms_of(need):
+            lines += f"{kind} {Path(name).name}: {text}\n"
+            restricted += [name] if "redistribute" in text else []
+    return lines, restricted
 
 
 def _check_target(target: Path) -> None:
@@ -119,19 +126,15 @@ def _prune(model: HeadModel, pipeline: Pipeline, share: float) -> None:
     bags = {name: e for name, e in pipeline.extractors.items() if isinstance(e, NgramBag) and "names" in e.state}
     if not (forward_passes and bags):
         raise UserError("Pruning drops n-grams from a vocabulary, and this model has none to drop.")
-    for block_input in (
-        block_input for block_input in forward_passes[0].block_inputs if block_input.block.name in bags
-    ):
-        bag, sizes = bags[block_input.block.name], np.zeros(block_input.block.width)
-        sizes[slice(None) if block_input.kept is None else block_input.kept] = np.linalg.norm(
-            block_input.kernels[0], axis=1
-        )
+    for reader in (reader for reader in forward_passes[0].block_inputs if reader.block.name in bags):
+        bag, sizes = bags[reader.block.name], np.zeros(reader.block.width)
+        sizes[slice(None) if reader.kept is None else reader.kept] = np.linalg.norm(reader.kernels[0], axis=1)
         # A column's values grow with its IDF, and about exp(-IDF) of the texts have it.
         idf = bag.state.get("idf", 1)
-        importance = sizes * block_input.scaling["scale"] * idf * np.exp(-idf / 2)
+        importance = sizes * reader.scaling["scale"] * idf * np.exp(-idf / 2)
         columns = np.sort(np.argsort(-importance, kind="stable")[: max(1, round(len(importance) * (1 - share)))])
         bag.keep_columns(columns)
-        model.keep_columns(block_input.block.name, columns)
+        model.keep_columns(reader.block.name, columns)
 
 
 def _without_paths(pipeline: Pipeline) -> Pipeline:

@@ -1,6 +1,7 @@
 """One head's part of a run: train it, score it on each held-out split, and save it."""
 
 import dataclasses
+import functools
 import shutil
 import time
 
@@ -90,10 +91,8 @@ class _HeadRun:
 
     def _rank_columns(self, head: Head) -> Ranking:
         with self.clock("rank"):
-            blocks = head.blocks_among(self.store.blocks, self.settings.model)
-            ranking = rank_columns(
-                self.store.splits["train"], blocks, self.settings.task, head.rank, self.settings.seed
-            )
+            train, blocks = self.store.splits["train"], head.blocks_among(self.store.blocks, self.settings.model)
+            ranking = rank_columns(train, blocks, self.settings.task, head.rank, self.settings.seed)
         self.results["ranking"] = list(zip(ranking.columns.tolist(), ranking.scores.tolist(), strict=True))
         return ranking
 
@@ -145,17 +144,15 @@ class _HeadRun:
 
     def _learning_curve(self, head: MatrixHead) -> list[list[float]]:
         """Returns pairs of a number of rows and a dev score: for a sixteenth of train, a quarter, and all of it."""
-        data, metric = self.store, metric_of(self.settings)
+        data = self.store
         train, dev, curve = data.splits["train"], data.splits["dev"], []
         ranks = np.random.default_rng(0).permutation(len(train.labels))
         most = min(len(ranks) // 4, _MOST_CURVE_ROWS)
         for rows in (size for size in (most // 4, most) if size >= 10):
             part = Dataset(data.blocks, data.labels, {"train": train.take(ranks < rows)})
             outputs = MatrixFitter(self.settings, dataclasses.replace(head), part).fit().outputs(dev)
-            curve.append(
-                [rows, score_outputs(dev.labels, outputs, data.labels_of("dev"), self.settings.task)[metric] or 0.0]
-            )
-        return [*curve, [len(train.labels), self.results["splits"]["dev"][metric] or 0.0]]
+            curve.append([rows, self._score("dev", dev.labels, outputs) or 0.0])
+        return [*curve, [len(train.labels), self.results["splits"]["dev"][metric_of(self.settings)] or 0.0]]
 
     def _evaluate(self, model: FlaxModel | MatrixModel, split: str, outputs: np.ndarray | None = None) -> None:
         """Scores one split, from its `outputs` if they are at hand. The reported split is also analysed."""
@@ -163,24 +160,17 @@ class _HeadRun:
             outputs = model.outputs(self.store.splits[split]) if outputs is None else outputs
         with self.clock("report"):
             self._keep_outputs(split, outputs)
-            if (
-                self.settings.log.report
-                and split == reported_split(self.store)
-                and (forward_passes := model.forward_passes())
-            ):
-                labels, metric = self.store.labels_of(split), metric_of(self.settings)
+            is_reported = self.settings.log.report and split == reported_split(self.store)
+            if is_reported and (passes := model.forward_passes()):
+                score = functools.partial(self._score, split)
+                write_json(self.folder.analysis_file, analyse(passes[0], self.store, split, self.settings.task, score))
 
-                def score(gold: np.ndarray, outputs: np.ndarray) -> float | None:
-                    return score_outputs(gold, outputs, labels, self.settings.task)[metric]
-
-                write_json(
-                    self.folder.analysis_file, analyse(forward_passes[0], self.store, split, self.settings.task, score)
-                )
+    def _score(self, split: str, gold: np.ndarray, outputs: np.ndarray) -> float | None:
+        """Returns the run's metric for some rows of a split."""
+        return score_outputs(gold, outputs, self.store.labels_of(split), self.settings.task)[metric_of(self.settings)]
 
     def _keep_outputs(self, split: str, outputs: np.ndarray) -> None:
         np.save(self.folder.predictions / f"{split}.npy", outputs)
         if split != "predict":
-            gold = self.store.splits[split].labels
-            self.results["splits"][split] = score_with_intervals(
-                gold, outputs, self.store.labels_of(split), self.settings.task
-            )
+            gold, labels = self.store.splits[split].labels, self.store.labels_of(split)
+            self.results["splits"][split] = score_with_intervals(gold, outputs, labels, self.settings.task)

@@ -199,20 +199,17 @@ def _best_head(settings: Settings, by_head: dict[str, HeadResults]) -> str:
 
 def _cross_validate(settings: Settings, teacher: str, folder: Workdir) -> dict[Metric, FoldScores]:
     """Runs each fold as a separate run, so that its features and any teacher are fitted without its test rows."""
-    scores = []
-    for fold in range(1, settings.data.folds + 1):
-        data = {"data.fold": fold, "data.test": "", "data.more_tests": {}, "data.predict": "", "train.precision": 0}
-        of_fold = settings_of(
-            settings, data | {"distil.teacher": teacher, "log.report": False, "log.tensorboard": False}
-        )
-        scores.append(run(of_fold, folder.shared / "folds" / str(fold))["splits"]["test"])
-    by_metric = {
-        metric: [value for fold in scores if (value := fold[metric]) is not None] for metric in METRICS[settings.task]
-    }
+    changes = {"data.test": "", "data.more_tests": {}, "data.predict": "", "distil.teacher": teacher}
+    changes |= {"log.report": False, "log.tensorboard": False}
+    scores = [
+        run(settings_of(settings, changes | {"data.fold": fold}), folder.shared / "folds" / str(fold))["splits"]["test"]
+        for fold in range(1, settings.data.folds + 1)
+    ]
+    by_metric = {metric: [fold[metric] for fold in scores] for metric in METRICS[settings.task]}
     return {
         metric: {"mean": statistics.mean(values), "deviation": statistics.stdev(values), "folds": values}
-        for metric, values in by_metric.items()
-        if len(values) == len(scores)
+        for metric, found in by_metric.items()
+        if len(values := [value for value in found if value is not None]) == len(scores)
     }
 
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import gzip
 import io
+import itertools
 import logging
 import tarfile
 import zlib
@@ -71,15 +72,14 @@ class ZhangCorpus:
         for folder in data_dirs():
             files = [[*map(self._as_found, copies(self._sample(split).path, folder))] for split in self.SPLITS]
             strays += [file.path for group in files for file in group]
-            for train in files[0]:
-                for test in files[1]:
-                    sample_train = train.sha256 == self._sample("train").sha256
-                    sample_test = test.sha256 == self._sample("test").sha256
-                    # AG's sample has the official test file, so that file belongs to both editions.
-                    if not sample_train and (not sample_test or test.sha256 == published["test"].sha256):
-                        return {"train": train, "test": test}
-                    if sample_train and sample_test:
-                        samples.append({"train": train, "test": test})
+            for train, test in itertools.product(*files):
+                sample_train = train.sha256 == self._sample("train").sha256
+                sample_test = test.sha256 == self._sample("test").sha256
+                # AG's sample has the official test file, so that file belongs to both editions.
+                if not sample_train and (not sample_test or test.sha256 == published["test"].sha256):
+                    return {"train": train, "test": test}
+                if sample_train and sample_test:
+                    samples.append({"train": train, "test": test})
         if strays and not samples:
             raise UserError(
                 f"{Path(strays[0]).parent} needs a train.csv and a test.csv that are both the full corpus or both "
