@@ -17,13 +17,14 @@ from lingtext.core.plugins import code_digest
 from lingtext.core.progress import progress, rows_progress
 from lingtext.core.settings import Settings, VectorsSettings
 from lingtext.core.storage import State, digest, file_digest
-from lingtext.data.pretrained import encoder_files, read_encoder
+from lingtext.data.pretrained import encoder_files, read_encoder, read_usage
 from lingtext.data.sources import Source
 from lingtext.data.splits import DRAWING, sources
 from lingtext.data.tool_files import digests_of, lexicon_files, path_of, tagger_files
 from lingtext.extraction.outside import outside_sources
 from lingtext.extraction.shards import Shards
 from lingtext.features.tools import OutsideTexts, PretrainedEncoder, Tool
+from lingtext.features.transformer import Usage
 from lingtext.files.rows import resized
 from lingtext.text import streams
 from lingtext.text.arpa import read_arpa
@@ -42,7 +43,7 @@ from lingtext.text.vectors import Vectors, read_vectors, train_skipgram
 
 # Part of every tool's digest. Raise it when a tool would be built differently from the same files.
 _VERSION = 1
-_KINDS = ("lexicon", "negation", "vectors", "language_model", "texts", "encoder", "raw_text", *streams.KINDS)
+_KINDS = ("lexicon", "negation", "vectors", "language_model", "texts", "encoder", "usage", "raw_text", *streams.KINDS)
 # The kinds of tool that are cached, and the cache's folder for each.
 _CACHE_FOLDERS = {"lexicon": "lexicons", "tags": "taggers", "vectors": "vectors"}
 
@@ -96,6 +97,8 @@ class Toolbox:
             inputs = [*(source.digest() for source in self._sources(options["texts"])), *arpa]
         elif kind == "encoder":
             inputs = list(map(file_digest, encoder_files(name)))
+        elif kind == "usage":
+            inputs = read_usage(name)
         elif kind not in _KINDS:
             raise UserError(f"An extractor needs {need!r}, which is none of {', '.join(_KINDS)}.")
         return digest([_VERSION, kind, inputs])
@@ -114,6 +117,8 @@ class Toolbox:
             return self._scorer(need, json.loads(name))
         if kind == "encoder":
             return PretrainedEncoder(**read_encoder(name), digest=self.digest(need))
+        if kind == "usage":
+            return Usage(**read_usage(name))
         if kind == "texts":
             wanted = json.loads(name)
             return OutsideTexts(Shards(self.scratch / digest(need), self._outside(wanted["texts"], wanted["of"])))

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from lingtext.core.storage import State
+from lingtext.features.transformer import Usage
 from lingtext.text.corpus import Corpus
 from lingtext.text.lexicon import Lexicon
 from lingtext.text.negation import Negation
@@ -34,7 +35,7 @@ class OutsideTexts:
 
 
 # None stands for random word vectors, and for a need that takes no tool, such as "raw_text".
-Tool = Lexicon | Negation | Tagger | Vectors | Scorer | PretrainedEncoder | OutsideTexts | None
+Tool = Lexicon | Negation | Tagger | Vectors | Scorer | PretrainedEncoder | Usage | OutsideTexts | None
 Tools = Mapping[str, Tool]  # by need
 
 T = TypeVar("T", bound=Tool)
