@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+from lingtext.core.parallel import in_parallel
 from lingtext.kernels.lanes import (
     LANES,
     TILE_ROWS,
@@ -74,22 +75,33 @@ def convolve_and_pool(
     shape = len(lengths), sum(kernel.shape[2] for kernel in kernels)
     pooled, firsts = Pooled(np.empty(shape, np.float32), np.empty(shape, np.int32)), lengths.cumsum() - lengths
     edges = [*np.flatnonzero(np.diff(firsts // _TOKENS_AT_A_TIME, prepend=-1)).tolist(), len(lengths)]
-    for texts in map(slice, edges, edges[1:]):
+
+    def pool_texts(texts: slice) -> None:
         sizes = lengths[texts]
         tokens = slice(firsts[texts][0], firsts[texts][-1] + sizes[-1])
-        distinct, words = np.unique(ids[tokens], return_inverse=True)
+        distinct, words = _distinct(ids[tokens], len(table))
         vectors = np.zeros((len(distinct) + TILE_ROWS + 1, table.shape[1]), np.float32)
         vectors[1 : 1 + len(distinct)] = table[distinct]
         gap, positions = gap_and_positions(list(map(len, kernels)), len(sizes), len(words))
         packed_features = np.empty((positions, features.shape[1]), np.float32)
         packed = Packed(vectors, np.empty(positions, np.int32), packed_features, np.empty_like(sizes), sizes)
-        pack(packed, (words + 1).astype(np.int32), features[tokens], firsts[texts] - tokens.start, gap)
+        pack(packed, words, features[tokens], firsts[texts] - tokens.start, gap)
         column, part = 0, Pooled(pooled.responses[texts], pooled.starts[texts])
         for matrix in matrices:
             for first in range(0, matrix.shape[1], LANES):
                 pool_filters(packed, 1 + len(distinct), table.shape[1], matrix, first, part, column + first)
             column += matrix.shape[1]
+
+    list(in_parallel(pool_texts, map(slice, edges, edges[1:])))
     return pooled
+
+
+def _distinct(ids: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the distinct ids, and each token's int32 position among them, counted from 1. It needs no sort."""
+    elected = np.empty(limit, np.int64)
+    elected[ids] = positions = np.arange(len(ids))  # one position of each id stays
+    is_elected = elected[ids] == positions
+    return ids[is_elected], is_elected.cumsum(dtype=np.int32)[elected[ids]]
 
 
 @numba.njit(cache=True, nogil=True)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lingtext.core.errors import UserError
+from lingtext.core.errors import UserError, notice
 from lingtext.core.progress import progress
 from lingtext.core.settings import VectorsSettings
 from lingtext.core.storage import State, open_text
@@ -106,6 +106,8 @@ def read_vectors(path: Path) -> Vectors:
             loaded = KeyedVectors.load_word2vec_format(str(path), binary=True, unicode_errors="replace")
         except (ValueError, EOFError):
             raise unrecognised from None
+        if damaged := sum("\ufffd" in word for word in loaded.key_to_index):
+            notice(f"{path}: {damaged:,} words are not valid UTF-8. Each bad character was replaced by \ufffd.")
         table = loaded.vectors[: len(loaded.key_to_index)]  # a repeated word leaves an empty row at the end
         if not (np.abs(table) < LARGEST_NUMBER).all():
             raise UserError(f"{path}: some of its numbers are not finite.")
