@@ -7,15 +7,17 @@ from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from lingtext.core.blocks import Bag, Batch
 from lingtext.extraction.flat_files import release
 from lingtext.features.values import Features, Ragged
+from lingtext.kernels.bags import copy_runs
 
 # A window is made of this many stretches of consecutive rows, so that it is a fair sample even of a sorted file.
 _STRETCHES_IN_WINDOW = 256
+# A sweep reads a call's rows in the order of the file, in this many parts, and releases each part's pages.
+_PARTS_OF_SWEEP = 16
 # A text is long if it has more than _LONG tokens, and more than _TIMES_USUAL times the 90th percentile of lengths.
 _LONG, _TIMES_USUAL = 256, 4
 
@@ -28,10 +30,11 @@ class Shape(NamedTuple):
     devices: int = 1
 
 
-def gather(features: Features, rows: np.ndarray, shape: Shape, xp: ModuleType = np) -> Batch:
+def gather(features: Features, rows: np.ndarray, shape: Shape, xp: ModuleType = np, sweeps: bool = False) -> Batch:
     """Returns the padded batch for `rows`, int32 [..., rows], in which -1 marks a row of padding.
 
-    `xp` is NumPy, or jax.numpy if `features` and `rows` are on a device.
+    `xp` is NumPy, or jax.numpy if `features` and `rows` are on a device. With `sweeps`, sparse blocks are read so that
+    little of their files is in memory at once.
     """
 
     def take(array: np.ndarray, index: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -55,7 +58,7 @@ def gather(features: Features, rows: np.ndarray, shape: Shape, xp: ModuleType = 
     for name, capacity in zip(sorted(features.bags), shape.capacities, strict=True):
         ragged = features.bags[name]
         if xp is np:
-            bag = _copy_rows(*ragged, groups, capacity)
+            bag = _pack(ragged, groups, capacity, sweeps)
         else:  # the same without a loop: each position in the bag finds its row by binary search
             starts, places = take(ragged.offsets, groups, groups >= 0), xp.arange(capacity)
             sizes = take(ragged.offsets, groups + 1, groups >= 0) - starts
@@ -71,22 +74,29 @@ def gather(features: Features, rows: np.ndarray, shape: Shape, xp: ModuleType = 
     return Batch._make([rows, lengths, labels, weights, blocks])
 
 
-@numba.njit(cache=True, nogil=True)
-def _copy_rows(offsets: np.ndarray, ids: np.ndarray, values: np.ndarray, groups: np.ndarray, capacity: int) -> tuple:
+def _pack(ragged: Ragged, groups: np.ndarray, capacity: int, sweeps: bool) -> tuple[np.ndarray, ...]:
     """Packs the non-zeros of each group of rows, and returns a Bag's three arrays, each [groups, capacity]."""
-    shape = (len(groups), capacity)
-    out_ids, out_values = np.zeros(shape, np.int32), np.zeros(shape, np.float32)
-    owners = np.full(shape, groups.shape[1], np.int32)
-    for group in range(len(groups)):
-        place = 0
-        for owner, row in enumerate(groups[group]):
-            if row >= 0:
-                if place + offsets[row + 1] - offsets[row] > capacity:
-                    raise ValueError("The rows do not fit in the bag.")
-                for i in range(offsets[row], offsets[row + 1]):
-                    out_ids[group, place], out_values[group, place], owners[group, place] = ids[i], values[i], owner
-                    place += 1
-    return out_ids, out_values, owners
+    starts = ragged.offsets[groups]
+    sizes = np.where(groups >= 0, ragged.offsets[groups + 1] - starts, 0)
+    ends = sizes.cumsum(axis=1)
+    if (ends[:, -1] > capacity).any():
+        raise ValueError("The rows do not fit in the bag.")
+    ids, values, owners = (_aligned_empty((len(groups), capacity), kind) for kind in (np.int32, np.float32, np.int32))
+    for group, end in enumerate(ends[:, -1].tolist()):
+        ids[group, end:], values[group, end:], owners[group, end:] = 0, 0, groups.shape[1]
+    places = ends - sizes + capacity * np.arange(len(groups))[:, None]
+    runs = np.stack(np.broadcast_arrays(starts, sizes, places, np.arange(groups.shape[1])), axis=-1)[groups >= 0]
+    for part in np.array_split(runs[np.argsort(runs[:, 0])], _PARTS_OF_SWEEP) if sweeps else [runs]:
+        copy_runs(part, ragged.ids, ragged.values, ids.ravel(), values.ravel(), owners.ravel())
+        if sweeps and len(part):
+            release(tuple(array[part[0, 0] : part[-1, :2].sum()] for array in ragged[1:]))
+    return ids, values, owners
+
+
+def _aligned_empty(shape: tuple[int, int], kind: type[np.int32 | np.float32]) -> np.ndarray:
+    """Returns an array that starts on a cache line. JAX on the CPU uses such an array as it is, and copies others."""
+    memory = np.empty(shape[0] * shape[1] + 16, kind)
+    return memory[-memory.ctypes.data % 64 // 4 :][: shape[0] * shape[1]].reshape(shape)
 
 
 def padded_length(lengths: np.ndarray, steps_per_doubling: int) -> np.ndarray:
@@ -154,7 +164,7 @@ class Schedule:
         rows, shapes = self.plan(epoch)
         if self._windows > 1 and call % max(1, len(rows) // self._windows) == 0:
             release(self.features)
-        return gather(self.features, rows[call], shapes[call])
+        return gather(self.features, rows[call], shapes[call], sweeps=self._windows > 1)
 
     def _set_long_texts_apart(self) -> list[tuple[int, int, np.ndarray]]:
         """Removes the long texts from `_rows`, and returns (padded length, batch size, rows) for each length."""
@@ -196,7 +206,7 @@ class Schedule:
         Returns the rows [calls, steps_per_call, batch_size], and each call's padded length.
         """
         per_call, examples = self.steps_per_call * self.batch_size, len(self._rows)
-        order = self._rows[random.permutation(examples)]
+        order = random.permutation(self._rows)
         if self._spans.any():
             order = order[np.argsort(padded_length(self._spans, 4)[order], kind="stable")]
         firsts, windows = np.arange(0, examples, per_call), np.zeros(examples, np.uint16)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from scipy import sparse
 
 from lingtext.core.blocks import Block
@@ -18,6 +19,8 @@ from lingtext.text.corpus import Corpus
 
 # The features of one shard, by block.
 _Values = Mapping[str, np.ndarray | sparse.csr_array]
+# Reading one byte of a mapped file can make Linux map this many bytes around it.
+_MAPPED_AT_ONCE = 1 << 21
 
 
 def write_split(
@@ -71,20 +74,28 @@ def open_split(folder: Path) -> tuple[list[Block], Features]:
     for block in blocks:
         values[block.name] = arrays[f"{block.name}.values"]
         if block.kind == "sparse":
-            offsets = np.concatenate([[0], np.cumsum(arrays[f"{block.name}.sizes"], dtype=np.int64)])
+            offsets = np.zeros(len(arrays["lengths"]) + 1, np.int64)
+            np.cumsum(arrays[f"{block.name}.sizes"], dtype=np.int64, out=offsets[1:])
             values[block.name] = Ragged(offsets, arrays[f"{block.name}.ids"], arrays[f"{block.name}.values"])
-    return blocks, Features.of(blocks, values, arrays["lengths"], arrays["labels"])
+    features = Features.of(blocks, values, arrays["lengths"], arrays["labels"])
+    release(arrays)
+    return blocks, features
 
 
 def release(arrays: object) -> None:
     """Drops the pages that were read from memory-mapped arrays, which would count as this process's memory.
 
-    It looks inside dicts and tuples, such as Features, and ignores whatever is not memory-mapped.
+    It looks inside dicts and tuples, such as Features, and ignores whatever is not memory-mapped. For a slice of an
+    array, it drops only the pages in and near that slice.
     """
     if isinstance(arrays, dict | tuple):
         for member in arrays.values() if isinstance(arrays, dict) else arrays:
             release(member)
-    elif isinstance(arrays, np.ndarray):
-        release(arrays.base)
-    elif isinstance(arrays, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):  # Windows has no such call
-        arrays.madvise(mmap.MADV_DONTNEED)
+    elif isinstance(arrays, np.ndarray) and hasattr(mmap, "MADV_DONTNEED"):  # Windows has no such call
+        owner: object = arrays
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        if isinstance(owner, mmap.mmap) and arrays.size:
+            origin, (low, high) = byte_bounds(np.frombuffer(owner, np.uint8))[0], byte_bounds(arrays)
+            start = (low - origin) // _MAPPED_AT_ONCE * _MAPPED_AT_ONCE
+            owner.madvise(mmap.MADV_DONTNEED, start, high - origin - start + _MAPPED_AT_ONCE)

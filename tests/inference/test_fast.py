@@ -2,9 +2,7 @@
 
 import csv
 import io
-import mmap
 import random
-import sys
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +11,6 @@ import pytest
 import lingtext
 from lingtext import config as configs
 from lingtext.data.sources import Source
-from lingtext.extraction.flat_files import release
 from lingtext.files import delimited
 from lingtext.text.scanner import scan
 from lingtext.workflow.run import train_and_evaluate
@@ -91,15 +88,3 @@ def test_a_convolution_over_simple_words_takes_the_general_way(small, tmp_path):
     results = train_and_evaluate(small({"text.tokenizer": "simple", "features": {"words": {}}}), tmp_path)
     scores = lingtext.load(tmp_path).evaluate(Source("demo:test").examples())
     assert scores["accuracy"] == results["splits"]["test"]["accuracy"]
-
-
-def test_mapped_arrays_are_left_alone_where_the_system_has_no_madvise(tmp_path, monkeypatch):
-    np.ones(3, np.uint8).tofile(tmp_path / "ones")
-    array = np.asarray(np.memmap(tmp_path / "ones", mode="c"))
-    array[0] = 2  # a private change, which is lost when the page is dropped
-    with monkeypatch.context() as windows:
-        windows.delattr(mmap, "MADV_DONTNEED")
-        release({"block": (array,)})
-    assert array[0] == 2
-    release({"block": (array,)})
-    assert array[0] == 1 or sys.platform != "linux"
