@@ -1,5 +1,6 @@
 """Builds a store: reads and tokenises every split, fits the pipeline on train, and extracts the features to disk."""
 
+import logging
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,9 +14,9 @@ from lingtext.core.progress import progress, rows_progress
 from lingtext.core.settings import Settings, Task
 from lingtext.core.storage import State, folder_digest, load_state, read_json, save_state
 from lingtext.data.splits import read_splits, sources, training_texts
-from lingtext.data.survey import survey
+from lingtext.data.survey import describe, survey
 from lingtext.evaluation.labels import Labels
-from lingtext.extraction.flat_files import open_split, write_split
+from lingtext.extraction.flat_files import write_split
 from lingtext.extraction.outside import Outside
 from lingtext.extraction.preflight import fetch_inputs
 from lingtext.extraction.shards import Shards
@@ -26,6 +27,8 @@ from lingtext.kernels.hashing import hash_runs
 from lingtext.text.cells import parse_number
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.hashing import hash_strings
+
+log = logging.getLogger(__name__)
 
 
 def build_store(settings: Settings, backend: Backend, folder: Path) -> None:
@@ -45,6 +48,10 @@ def build_store(settings: Settings, backend: Backend, folder: Path) -> None:
     classes, label_names = _name_labels(splits, settings.task, settings.start_from)
     shards = {name: split.labelled(label_names[name]) for name, split in splits.items()}
 
+    hashes = {name: split.token_hashes for name, split in splits.items()}
+    found = survey(settings.task, hashes, splits["train"].label_ids(label_names["train"]), classes, outside.counts)
+    log.info("%s", "\n".join(describe(found)))
+
     starting_tables: State = {}
     if settings.start_from:
         pipeline.extend(shards["train"])
@@ -56,9 +63,7 @@ def build_store(settings: Settings, backend: Backend, folder: Path) -> None:
         bar = progress(f"Extracting {name}", shards[name], total=len(split.shards))
         write_split(folder / "splits" / name, pipeline.extractors, bar, pipeline.transform)
 
-    hashes = {name: np.concatenate(split.token_hashes) for name, split in splits.items()}
     _save_seen(folder, hashes, settings.start_from)
-    train_labels = open_split(folder / "splits/train")[1].labels
     index = {
         "labels": classes,
         "weights": weights,
@@ -67,7 +72,7 @@ def build_store(settings: Settings, backend: Backend, folder: Path) -> None:
         "teacher_logits": outside.teacher_logits(classes),
         "text_digests": {name: splits[name].text_digest() for name in tables if name != "train"},
         "tables": starting_tables,
-        "survey": survey(settings.task, hashes, train_labels, classes, outside.counts),
+        "survey": found,
     }
     save_state(folder, index)
     shutil.rmtree(scratch.rename(folder / "spent"))  # renamed first, so that a half-deleted folder is never resumed
@@ -85,6 +90,7 @@ class _Split:
         self.labels = Labels(settings, self._source_name)
         self.weights: list[np.ndarray] = []  # for each shard, if the split has a weight column
         self._raw_hashes: list[np.ndarray] = []  # for each shard of a held-out split, of the texts as written
+        self._encoded: list[np.ndarray] = []  # for each shard, its provisional label ids
 
         def scan() -> Iterator[tuple[list[pa.Array], np.ndarray]]:
             """Yields each shard's columns and label ids. This runs in one thread, since it numbers the labels."""
@@ -97,7 +103,8 @@ class _Split:
                     save_state(folder / "cells" / name / f"{number:06}", {"cells": [text, *cells]})
                 if name == "predict":  # it has no labels, so every row gets a placeholder
                     labels = pa.repeat("0" if settings.task == Task.REGRESSION else "?", len(text))
-                yield [text, *cells], self.labels.encode(labels)
+                self._encoded.append(self.labels.encode(labels))
+                yield [text, *cells], self._encoded[-1]
 
         def tokenise(shard: tuple[list[pa.Array], np.ndarray]) -> Corpus:
             (text, *cells), labels = shard
@@ -105,7 +112,12 @@ class _Split:
             return corpus.with_(labels=labels, text_hashes=corpus.text_hashes)
 
         self.shards = Shards(scratch / "splits" / name, scan(), tokenise)
-        self.token_hashes = [np.array(corpus.text_hashes) for corpus in self.shards]  # of each text's tokens
+        # Of each text's tokens. The copies let go of the shards' files.
+        self.token_hashes = np.concatenate([np.array(corpus.text_hashes) for corpus in self.shards])
+
+    def label_ids(self, label_names: Sequence[str]) -> np.ndarray:
+        """Returns the labels of all the rows, as positions in `label_names`."""
+        return np.concatenate([self.labels.renumber(encoded, label_names) for encoded in self._encoded])
 
     def labelled(self, label_names: Sequence[str]) -> Reiterable[Corpus]:
         """Returns the shards, with their labels renumbered as positions in `label_names`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from lingtext.core.plugins import code_digest
 from lingtext.core.settings import DistilSettings, Settings
 from lingtext.core.storage import digest, file_digest, folder_digest, load_state
 from lingtext.data.splits import DRAWING, sources
+from lingtext.data.survey import describe
 from lingtext.evaluation.results import Survey
 from lingtext.extraction.building import build_store
 from lingtext.extraction.dataset import Dataset
@@ -23,8 +25,10 @@ from lingtext.extraction.tools import Toolbox
 from lingtext.features.pipeline import Pipeline
 from lingtext.inference.backend import Backend
 
+log = logging.getLogger(__name__)
+
 # Part of the cache key. Raise it when the layout changes, or when the same inputs would give different features.
-_VERSION = 6
+_VERSION = 7
 
 
 class Store(Dataset):
@@ -106,7 +110,8 @@ def input_digests(settings: Settings) -> dict[str, str]:
 def open_store(settings: Settings, inputs: dict[str, str], backend: Backend, folder: Path | None = None) -> Store:
     """Opens the store for these settings, and builds it first if the cache lacks it.
 
-    Runs that differ only in their seed, heads or training settings share one store.
+    Runs that differ only in their seed, heads or training settings share one store. The data check is logged, and in
+    a build that comes before any fitting.
 
     Args:
         settings: The run's settings.
@@ -119,5 +124,13 @@ def open_store(settings: Settings, inputs: dict[str, str], backend: Backend, fol
         return Store(folder).weigh_teacher(settings.distil)
     reading = [getattr(settings.data, key) for key in (*DRAWING, "weight", "merge_labels", "label_separator")]
     key = digest([_VERSION, settings.task, inputs, reading, settings.text.to_dict(), settings.features])
-    folder = cached_folder("stores", key, lambda draft: build_store(settings, backend, draft), resumes=True)
-    return Store(folder).weigh_teacher(settings.distil)
+    built: list[Path] = []
+
+    def build(draft: Path) -> None:
+        build_store(settings, backend, draft)
+        built.append(draft)
+
+    store = Store(cached_folder("stores", key, build, resumes=True))
+    if not built:
+        log.info("%s", "\n".join(describe(store.survey)))
+    return store.weigh_teacher(settings.distil)

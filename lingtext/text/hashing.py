@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lingtext.kernels.hashing import hash_byte_strings
 
@@ -28,4 +29,6 @@ def among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
     """Returns bool [values], true where a value is in the ascending array `ordered`."""
     if not len(ordered):
         return np.zeros(len(values), bool)
+    if len(values) > len(ordered):  # a hash table is then worth building
+        return pc.is_in(pa.array(values), pa.array(ordered)).to_numpy(zero_copy_only=False)
     return ordered.take(ordered.searchsorted(values), mode="clip") == values
