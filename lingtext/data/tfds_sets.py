@@ -15,6 +15,7 @@ from lingtext.core.errors import UserError
 from lingtext.data.corpora import CORPORA, edition
 from lingtext.data.overriding import overriding
 from lingtext.data.tf_import import as_numpy, import_tensorflow
+from lingtext.text.cells import repaired
 
 if TYPE_CHECKING:
     import tensorflow_datasets
@@ -85,7 +86,7 @@ def _flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def _strings(values: np.ndarray, feature: tensorflow_datasets.features.FeatureConnector) -> list[str]:
     """Converts a batch of one feature to strings. A class becomes its name, and the unknown class -1 becomes ""."""
     if values.dtype == object:
-        return [value.decode(errors="replace") for value in values]
+        return [repaired(value, "A TFDS data set") for value in values]
     if hasattr(feature, "num_classes"):
         return ["" if value == -1 else feature.int2str(value) for value in values.tolist()]
     return [str(value) for value in values]  # the shortest digits that read back, for float32 too

@@ -4,6 +4,8 @@ import html
 import json
 import re
 
+from lingtext.text.cells import repaired
+
 _JSON = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\[nrt"\\])+')
 _AG_ENTITY = re.compile(r"(?:^|[ &])(?:amp;)*(#\d{1,7}|quot|amp|lt|gt|nbsp|hellip);")
 
@@ -20,7 +22,7 @@ def yahoo(text: str) -> str:
 
 def yelp(text: str) -> str:
     """Decodes JSON escapes, a whole run at a time since an emoji takes two. Half an emoji becomes `?`."""
-    return _JSON.sub(lambda run: json.loads(f'"{run[0]}"').encode(errors="replace").decode(), text)
+    return _JSON.sub(lambda run: repaired(json.loads(f'"{run[0]}"'), "The Yelp corpus"), text)
 
 
 def ag_news(text: str) -> str:
