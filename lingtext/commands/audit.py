@@ -1,0 +1,49 @@
+"""lingtext audit: the rows of a training file whose labels are probably wrong."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from lingtext.commands.arguments import output_for, settings_from
+from lingtext.commands.flags import AuditFlags
+from lingtext.data.sources import Source
+from lingtext.files.writers import Cell
+from lingtext.labelling import sheets
+from lingtext.labelling.auditing import DOUBTFUL, AuditedRow, audit
+
+log = logging.getLogger(__name__)
+
+_COLUMNS = ("suggested_label", "doubt", "words_behind", "conflicts_with")
+
+
+def run(flags: AuditFlags) -> None:
+    settings = settings_from(flags)
+    source = Source.under(settings, settings.data.train)
+    target = output_for(source, flags.output, sheets.SUFFIXES)
+    found = audit(settings, every_row=sheets.is_sheet(target))
+    if target and sheets.is_sheet(target):
+        _write_sheet(target, source, found, settings.data.label_separator or "; ")
+    else:
+        sheets.write_lines(target, found)
+    doubtful, conflicting = (
+        sum(row["doubt"] >= DOUBTFUL for row in found),
+        sum(bool(r["conflicts_with"]) for r in found),
+    )
+    log.info(f"{doubtful:,} labels are doubtful, and {conflicting:,} rows have a copy with another label.")
+
+
+def _write_sheet(target: Path, source: Source, found: Sequence[AuditedRow], separator: str) -> None:
+    """Writes every row of the file, in its own order. A row without a label gets blank cells."""
+    own = sheets.read_whole(source)[0]
+    if set(_COLUMNS) <= set(own.column_names):  # the file is an earlier audit's sheet
+        own = own.drop_columns(list(_COLUMNS))
+    cells: list[Sequence[Cell]] = [[None] * len(_COLUMNS)] * len(own)
+    for row in found:
+        suggested = row["suggested"] if isinstance(row["suggested"], str) else separator.join(row["suggested"])
+        cells[row["row"] - 1] = [
+            None if row["suggested"] == row["label"] else suggested or "(none)",
+            round(row["doubt"], 4),
+            " ".join(row["words"]) or None,
+            "; ".join(map(str, row["conflicts_with"])) or None,
+        ]
+    sheets.write_sheet(target, own, dict(zip(_COLUMNS, zip(*cells, strict=True), strict=True)))

@@ -1,0 +1,176 @@
+"""Finds the rows of a training file whose labels are probably wrong."""
+
+import collections
+import dataclasses
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypedDict
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from ml_collections import ConfigDict
+
+from lingtext.config import settings_of
+from lingtext.core.errors import UserError, notice
+from lingtext.core.settings import Settings, Task
+from lingtext.data.sources import Source
+from lingtext.evaluation.calibration import Calibration
+from lingtext.files.rows import rows_of
+from lingtext.inference.model import Model
+from lingtext.labelling.doubts import true_classes
+from lingtext.text.cells import folded
+from lingtext.training.backend import JaxBackend
+from lingtext.workflow.folds import Fold, Folds, can_cross_validate, extra_columns
+from lingtext.workflow.run import ready, run
+
+DOUBTFUL = 0.5  # the doubt from which a row is listed
+_MOST_EXPLAINED, _WORDS = 1000, 5
+
+
+class AuditedRow(TypedDict):
+    """What `audit` finds about one row. The command writes it on a line.
+
+    Attributes:
+        row: The row's number among the file's data rows, from 1.
+        text: Its text.
+        label: Its label, or its labels in the multilabel task.
+        suggested: The likeliest other label, or the corrected labels. It equals `label` if the row is not doubtful.
+        doubt: The estimated probability that the label is wrong, or in the multilabel task that its worst label is.
+        words: The text's words that speak most for the change, for the 1,000 most doubtful rows.
+        conflicts_with: For each other labelling of the same text, the number of the first row that has it.
+    """
+
+    row: int
+    text: str
+    label: str | list[str]
+    suggested: str | list[str]
+    doubt: float
+    words: list[str]
+    conflicts_with: list[int]
+
+
+def audit(config: ConfigDict | Settings, every_row: bool = False) -> list[AuditedRow]:
+    """Lists the rows of `data.train` whose labels are probably wrong, and the copies of a text whose labels differ.
+
+    It trains the config five times, so that each row is judged by a model that never saw it. Nothing is kept.
+
+    Args:
+        config: A config, such as `lingtext.config.load` returns. Its dev and test sets are not read.
+        every_row: Whether to list all the labelled rows, and not only the doubtful ones.
+
+    Returns:
+        The rows, most doubtful first.
+
+    Raises:
+        UserError: The config or the data cannot be used, or the task is regression.
+    """
+    settings = settings_of(config)
+    if settings.task == Task.REGRESSION:
+        raise UserError("audit is for labels and not for regression. A run's report lists its largest errors.")
+    if not can_cross_validate(settings):
+        raise UserError("audit needs a config that learns only from the file, without a teacher or a first stage.")
+    settings = ready(settings)
+    source = Source.under(settings, settings.data.train, extra_columns(settings))
+    source.digest()  # refuses standard input, as training does
+    tables = list(source.tables())
+    has_label = [pc.not_equal(table["label"], "").to_numpy() for table in tables]
+    if not any(map(np.any, has_label)):
+        raise UserError(f"{source.name} has no labelled rows.")
+    table, numbers = pa.concat_tables(map(pa.Table.filter, tables, has_label)), np.flatnonzero(np.hstack(has_label)) + 1
+
+    with tempfile.TemporaryDirectory() as scratch:
+        folds = Folds(settings, [table], Path(scratch))
+        runs = list(folds.trained(settings, run))
+        verdicts = _judge(table["text"].to_pylist(), folds, runs)
+        order = np.argsort(-verdicts.doubts, kind="stable")
+        words = _words_behind(order[verdicts.doubts[order] >= DOUBTFUL][:_MOST_EXPLAINED], table, verdicts, runs)
+
+    def named(labels: np.ndarray) -> str | list[str]:
+        return [folds.labels[i] for i in np.flatnonzero(labels)] if labels.ndim else folds.labels[labels]
+
+    return [
+        {
+            "row": int(numbers[row]),
+            "text": table["text"][row].as_py(),
+            "label": named(folds.gold[row]),
+            "suggested": named(verdicts.suggested[row]),
+            "doubt": float(verdicts.doubts[row]),
+            "words": words.get(row, []),
+            "conflicts_with": numbers[verdicts.conflicts.get(row, [])].tolist(),
+        }
+        for row in order.tolist()
+        if every_row or verdicts.doubts[row] >= DOUBTFUL or row in verdicts.conflicts
+    ]
+
+
+@dataclasses.dataclass
+class _Verdicts:
+    doubts: np.ndarray  # [rows]
+    suggested: np.ndarray  # shaped as the gold labels
+    disputed: np.ndarray  # [rows]: the label that the row should most likely gain or lose
+    gains: np.ndarray  # bool [rows]: whether it should gain it
+    conflicts: dict[int, list[int]]  # by row, the first rows of its text's other labellings
+
+
+def _judge(texts: Sequence[str], folds: Folds, runs: Sequence[Fold]) -> _Verdicts:
+    gold, count, everyone = folds.gold, len(folds.labels), np.arange(len(texts))
+    is_multilabel, head = gold.ndim == 2, runs[0].best_head
+    scored = np.concatenate([fold.rows for fold in runs])
+    logits = np.vstack([fold.outputs(head, Calibration()) for fold in runs])
+    if unscored := len(texts) - len(scored):
+        notice(f"{unscored} rows cannot be judged, since no other text has their label. Is it misspelt?")
+
+    # `named` says which side each label takes in each choice: [rows, 1, classes], or [rows, labels, 2].
+    named = np.eye(2 if is_multilabel else count, dtype=np.float32)[gold if is_multilabel else gold[:, None]]
+    votes, conflicts = named.copy(), {}
+    for copies in _conflicting_copies(texts, gold):
+        # Copies that agree may be one decision that was pasted, so the rarest labelling counts as one vote.
+        votes[sum(copies, [])] = sum(len(rows) * named[rows[0]] for rows in copies) / min(map(len, copies))
+        conflicts |= {row: [others[0] for others in copies if others is not rows] for rows in copies for row in rows}
+    sides, chances = named.shape[2], named.astype(np.float64)
+    if is_multilabel:
+        logits = np.pad(logits.reshape(-1, 1), [(0, 0), (1, 0)])
+    found = true_classes(logits, gold[scored].ravel(), votes[scored].reshape(-1, sides), named.shape[1])
+    chances[scored] = found.reshape(len(scored), -1, sides)
+
+    others = chances * (1 - named)
+    doubts = others.sum(axis=2)  # [rows, choices]
+    if is_multilabel:
+        disputed = doubts.argmax(axis=1)
+        suggested, gains = np.where(doubts >= DOUBTFUL, 1 - gold, gold), gold[everyone, disputed] == 0
+    else:
+        disputed = others[:, 0].argmax(axis=1)
+        suggested, gains = np.where(doubts[:, 0] >= DOUBTFUL, disputed, gold), np.ones(len(texts), bool)
+    return _Verdicts(doubts.max(axis=1), suggested, disputed, gains, conflicts)
+
+
+def _conflicting_copies(texts: Sequence[str], gold: np.ndarray) -> list[list[list[int]]]:
+    """Returns the rows of each text that has several labellings, grouped by labelling. Case and spacing are ignored."""
+    copies = collections.defaultdict[str, dict[bytes, list[int]]](dict)
+    for row, text in enumerate(texts):
+        copies[folded(text)].setdefault(gold[row].tobytes(), []).append(row)
+    return [list(by_labels.values()) for by_labels in copies.values() if len(by_labels) > 1]
+
+
+def _words_behind(rows: np.ndarray, table: pa.Table, verdicts: _Verdicts, runs: Sequence[Fold]) -> dict[int, list[str]]:
+    """Returns, by row, the words that speak most for the change. Each is explained by the model that judged it."""
+    found = {}
+    for fold in runs:
+        if not len(held_out := np.intersect1d(rows, fold.rows)):
+            continue
+        model = Model(fold.workdir.path, head=runs[0].best_head, plugins=fold.settings.plugins, backend=JaxBackend())
+        for label in np.unique(verdicts.disputed[held_out]):
+            group = held_out[verdicts.disputed[held_out] == label]
+            try:
+                explanations = list(model.explain_rows(rows_of([table.take(group)]), fold.labels[label]))
+            except UserError:  # the head cannot be explained, or this fold never saw the label
+                continue
+            for row, explanation in zip(group.tolist(), explanations, strict=True):
+                totals = collections.defaultdict[str, float](float)
+                for word, amount in explanation.words:
+                    totals[word] += amount if verdicts.gains[row] else -amount
+                strongest = sorted(totals, key=lambda word: -totals[word])[:_WORDS]
+                found[row] = [word for word in strongest if totals[word] > max(totals[strongest[0]] / 5, 0)]
+    return found
