@@ -106,6 +106,11 @@ def padded_length(lengths: np.ndarray, steps_per_doubling: int) -> np.ndarray:
     return -(-lengths // step) * step
 
 
+def _coarse(lengths: np.ndarray) -> np.ndarray:
+    """Pads further, to very few lengths. The CPU's convolution skips padding, so compiling is what costs there."""
+    return np.minimum(padded_length(lengths.clip(64), 1), lengths.max(initial=0))
+
+
 def _most_nonzeros(ragged: Ragged, rows: np.ndarray, devices: int) -> np.ndarray:
     """Returns [calls]: the most non-zeros that one device gets in one batch of `rows` [calls, ..., rows]."""
     sizes = np.append(np.diff(ragged.offsets).astype(np.int32), np.int32(0))[rows]  # row -1 is padding
@@ -133,6 +138,7 @@ class Schedule:
         rows: The rows to train on, or None for all.
         host: This host's index, and the number of hosts.
         window_bytes: Features larger than this are shuffled within windows of about this size, which bounds memory.
+        skips_padding: Whether padding costs the step next to nothing, so that few lengths are better than tight ones.
     """
 
     def __init__(
@@ -145,7 +151,9 @@ class Schedule:
         rows: np.ndarray | None = None,
         host: tuple[int, int] = (0, 1),
         window_bytes: float = np.inf,
+        skips_padding: bool = False,
     ) -> None:
+        self._skips_padding = skips_padding and not features.pieces
         self.features, self._host, self._spans = features, host, features.spans()
         self._windows = 1 + int(_size_of(features) // window_bytes)
         self.batch_size, self.devices, self.seed = batch_size, devices, seed
@@ -216,6 +224,7 @@ class Schedule:
             windows = window_of_stretch[order // (1 + len(self.features.lengths) // count)]
             order, windows = order[np.argsort(windows, kind="stable")], np.sort(windows, kind="stable")
         lengths = padded_length(np.maximum.reduceat(self._spans[order], firsts), 4)
+        lengths = _coarse(lengths) if self._skips_padding else lengths
 
         rows: np.ndarray = np.full((self._usual_calls, per_call), -1, np.int32)
         for call in range(self._usual_calls):  # mixes the lengths within a call that spans several
@@ -246,9 +255,13 @@ class Schedule:
 _TOKENS_PER_BATCH, _PIECES_PER_BATCH = 3072, 1024
 
 
-def prediction_batches(features: Features, devices: int, host: tuple[int, int] = (0, 1)) -> Iterator[Batch]:
+def prediction_batches(
+    features: Features, devices: int, host: tuple[int, int] = (0, 1), skips_padding: bool = False
+) -> Iterator[Batch]:
     """Yields this host's share of batches that cover every row once, grouped by length."""
     padded = padded_length(features.spans(), 4 if features.pieces else 2)
+    if skips_padding and features.per_token and not features.pieces:
+        padded = padded_length(padded.clip(64), 1)  # the same for every split, so that they share a compiled step
     for length in np.unique(padded).tolist():
         size = max(1, (_PIECES_PER_BATCH if features.pieces else _TOKENS_PER_BATCH) // length) * devices
         rows = np.flatnonzero(padded == length).astype(np.int32)
