@@ -43,6 +43,7 @@ class Devices:
             hosts.agree_on("their number of devices", per_host := len(self.devices))
             self.devices = [device for host in range(hosts.count) for device in jax.local_devices(host)[:per_host]]
         self.count = len(self.devices)
+        self.skip_padding = forms.platform() == "cpu"  # the CPU's kernels take each text's length at run time
         self.clock = clock or Clock()
         self._mesh = Mesh(self.devices, _AXIS)
 

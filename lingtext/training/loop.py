@@ -87,7 +87,8 @@ class Loop:
         train, features = self.train, self.splits["train"]
         batch_size = min(train.batch_size, max(1, len(features.labels) // (train.min_steps or 1)))
         sizes = batch_size if train.min_steps else train.batch_size, train.steps_per_call, self.devices.count
-        self.schedule = Schedule(features, *sizes, self.settings.seed, rows, self.devices.host, train.window_mb * 1e6)
+        options = self.devices.host, train.window_mb * 1e6, self.devices.skip_padding
+        self.schedule = Schedule(features, *sizes, self.settings.seed, rows, *options)
         self.objective["rates"]["steps_per_epoch"] = np.float32(self.schedule.steps_per_epoch)
         with self.clock("start_feed"):
             self.feed = FEEDS[self.train.feed](self.schedule)

@@ -160,9 +160,8 @@ class Predictor:
     def __call__(self, weights: Weights, features: Features) -> np.ndarray:
         """Returns the network's raw outputs for one or more texts, float32 [texts, outputs]."""
         # Results are read only at the end, so the next batch is gathered while the device works.
-        pending = [
-            self.run(weights, batch) for batch in prediction_batches(features, self.devices.count, self.devices.host)
-        ]
+        batches = prediction_batches(features, self.devices.count, self.devices.host, self.devices.skip_padding)
+        pending = [self.run(weights, batch) for batch in batches]
         outputs = np.empty((len(features.lengths), pending[0][1].shape[1]), np.float32)
         for rows, values in jax.tree.map(np.asarray, pending):
             outputs[rows[rows >= 0]] = values[rows >= 0]
