@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,8 @@ from lingtext.core.errors import UserError
 from lingtext.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from threading import Event
+
     from lingtext.classifier import Classifier
     from lingtext.estimators import TextClassifier, TextFeatures, TextRegressor
     from lingtext.inference.explaining import Explanation
@@ -29,6 +31,7 @@ __all__ = [
     "compare",
     "load",
     "prepare",
+    "serve",
     "sweep",
     "train_and_evaluate",
 ]
@@ -59,7 +62,7 @@ def load(
     """Opens a trained model.
 
     Args:
-        path: A run's work folder, or an exported model.
+        path: A run's work folder, an exported model, or a supervised fastText .bin or .ftz file.
         step: The checkpoint to open. The default is the one that scored best on dev.
         head: The name of the head to open. The default is the one that scored best on dev.
         plugins: Python files to import instead of the plug-ins that the model was trained with.
@@ -75,6 +78,32 @@ def load(
     from lingtext.classifier import Classifier
 
     return Classifier(path, step, head, plugins, encoder_dtype)
+
+
+def serve(
+    model: Classifier | str | Path,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    workers: int = 1,
+    on_ready: Callable[[str], object] | None = None,
+    stop: Event | None = None,
+) -> None:
+    """Answers HTTP requests as `lingtext serve` does, until it is stopped. It needs the `serve` extra.
+
+    Args:
+        model: A loaded model, or a path that `load` takes.
+        host: The address to listen on.
+        port: The port to listen on. 0 takes any free port.
+        workers: How many processes answer requests. With more than 1, they are forked from this one.
+        on_ready: Is called with the server's URL once the model is warm. By default the URL is printed.
+        stop: Setting this event stops the server. So do SIGTERM and SIGINT, if it runs in the main thread.
+
+    Raises:
+        UserError: If the model cannot be opened, the port cannot be used, or the extra is not installed.
+    """
+    from lingtext.serving import server
+
+    server.serve(load(model) if isinstance(model, str | Path) else model, host, port, workers, on_ready, stop)
 
 
 def __getattr__(name: str) -> Any:
