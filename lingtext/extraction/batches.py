@@ -242,10 +242,11 @@ class Schedule:
         bags = [ragged for _, ragged in sorted(self.features.bags.items())]
         if not bags:
             return [()] * len(rows)
-        # Three standard deviations above the mean batch, so that most runs compile one shape.
+        # The largest of n normal values is about sqrt(2 log n) deviations above the mean, so most runs get one shape.
+        deviations = max(3, 1 + np.sqrt(2 * np.log(self.steps_per_epoch * self.devices)))
         texts = -(-min(self.batch_size, self.examples) // self.devices)
         sizes = [np.diff(ragged.offsets) for ragged in bags]
-        usual = np.array([64 + texts * counts.mean() + 3 * texts**0.5 * counts.std() for counts in sizes])
+        usual = np.array([64 + texts * counts.mean() + deviations * texts**0.5 * counts.std() for counts in sizes])
         needed = np.stack([_most_nonzeros(ragged, rows, self.devices) for ragged in bags], axis=1)
         growth = 1.5 ** np.ceil(np.log((needed / usual).max(axis=1).clip(1)) / np.log(1.5))
         return list(map(tuple, (np.outer(growth, usual) // 64 * 64 + 64).astype(int).tolist()))
