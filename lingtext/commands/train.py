@@ -1,21 +1,46 @@
 """lingtext train: trains or resumes, then prints the closing table."""
 
+import shlex
 from pathlib import Path
 
-from lingtext.commands.arguments import settings_from
+from lingtext.commands.arguments import overrides_from, required, settings_from
 from lingtext.commands.flags import TrainFlags
 from lingtext.config import default_workdir
+from lingtext.core.errors import UserError
+from lingtext.core.storage import digest
 from lingtext.evaluation.metrics import format_score, metrics_in
 from lingtext.evaluation.results import RunResults
+from lingtext.sweeps.auto import auto, describe
 from lingtext.workflow.run import train_and_evaluate
 
 
 def run(flags: TrainFlags) -> None:
+    if flags.config == "auto":
+        _run_auto(flags)
+        return
+    if flags.time is not None or flags.min_speed is not None:
+        raise UserError("--time and --min_speed go with --config=auto.")
     settings = settings_from(flags)
     workdir = flags.workdir or default_workdir(flags.config or "default", settings)
     results = train_and_evaluate(settings, workdir)
     if settings.hosts.index == 0:
         print(closing_table(results, workdir))
+
+
+def _run_auto(flags: TrainFlags) -> None:
+    required(flags.train or flags.overrides.get("data.train"), "train")
+    overrides, time, min_speed = overrides_from(flags), "5m" if flags.time is None else flags.time, flags.min_speed or 0
+    # Another precision only chooses the threshold again, so it keeps the folder.
+    request = [overrides | {"train.precision": 0}, time, min_speed]
+    workdir = flags.workdir or f"runs/auto-{digest(request)[:8]}"
+    found = auto(overrides, workdir, time, min_speed)
+    best, width = found["best"], max(len(attempt["name"]) for attempt in found["attempts"])
+    for attempt in found["attempts"]:
+        seconds = f"{attempt['seconds']:.0f} s" if "seconds" in attempt else ""
+        print(f"{attempt['name']:{width}}  {seconds:>6}  {describe(attempt, found['results']['metric'])}")
+    recipe = [f"--config={best['config']}", *(f"--config.{key}={value}" for key, value in best["changes"].items())]
+    print(f"\nJudged on {best['judged_on']}, the best is {shlex.join(recipe)}\n")
+    print(closing_table(found["results"], workdir))
 
 
 def closing_table(results: RunResults, workdir: str) -> str:
