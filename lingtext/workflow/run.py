@@ -15,7 +15,6 @@ from lingtext.core.errors import naming
 from lingtext.core.names import check_file_name
 from lingtext.core.settings import HostsSettings, Settings
 from lingtext.core.storage import digest, read_json, write_json
-from lingtext.data import survey
 from lingtext.data.seen import seen_before
 from lingtext.data.splits import sources
 from lingtext.evaluation.metrics import METRICS, Metric, higher_is_better, metric_of
@@ -33,6 +32,7 @@ from lingtext.workflow.claiming import claimed
 from lingtext.workflow.environment import environment
 from lingtext.workflow.head_run import reported_split, train_head
 from lingtext.workflow.notices import warn_about_scores, warn_of_ignored_settings
+from lingtext.workflow.preloading import importing_loop
 from lingtext.workflow.teaching import with_teacher
 
 log = logging.getLogger(__name__)
@@ -142,9 +142,8 @@ def _inspect_folder(settings: Settings, folder: Workdir) -> tuple[dict[str, str]
 
 
 def _extract(settings: Settings, inputs: dict[str, str], store_folder: Path | None) -> Store:
-    with hosts.together():
+    with importing_loop(settings), hosts.together():
         store = open_store(settings, inputs, JaxBackend(settings.task), store_folder)
-        log.info("%s", "\n".join(survey.describe(store.survey)))
         check_against_store(settings, store)
     return store
 

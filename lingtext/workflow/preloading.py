@@ -1,0 +1,36 @@
+"""Imports the training loop on a spare core while the data is read, since JAX, Flax and Orbax take a second or two."""
+
+import contextlib
+import importlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from lingtext.core.parallel import cores
+from lingtext.core.settings import Settings
+from lingtext.features.backend import BackedExtractor
+from lingtext.features.pipeline import Pipeline
+from lingtext.heads import NetworkHead, heads_of
+
+
+@contextlib.contextmanager
+def importing_loop(settings: Settings) -> Iterator[None]:
+    """Runs the import during the block, if the run has a Flax head and the block cannot import JAX itself.
+
+    Two threads that import one package can deadlock. If the import fails, it fails again where the loop is needed.
+    """
+    is_needed = any(isinstance(head, NetworkHead) for head in heads_of(settings).values())
+    with ThreadPoolExecutor(1, "lingtext") as pool:
+        if is_needed and cores() > 1 and not _may_import_jax(settings):
+            pool.submit(importlib.import_module, "lingtext.training.loop")
+        yield
+
+
+def _may_import_jax(settings: Settings) -> bool:
+    """Returns whether extraction runs a teacher, a network, TensorFlow, or code that is not lingtext's."""
+    pipeline = Pipeline(settings.text, settings.features)
+    parts = [pipeline.tokenizer, *pipeline.extractors.values()]
+    return (
+        bool(settings.distil.teacher or settings.plugins)
+        or "tfds:" in repr(settings)
+        or any(isinstance(part, BackedExtractor) or not part.__module__.startswith("lingtext.") for part in parts)
+    )
