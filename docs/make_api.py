@@ -35,7 +35,7 @@ PUBLIC = {
 }
 # What other modules need of a public class, and programs do not.
 INTERNAL = {
-    *(f"Classifier.{name}" for name in ("shard_outputs", "explain_rows", "outputs", "probabilities")),
+    *(f"Classifier.{name}" for name in ("shard_outputs", "explain_rows", "outputs", "probabilities", "readout")),
     *("Corpus.state", "Corpus.from_state", "Corpus.with_", "NetworkHead.training", "Table.of"),
 }
 

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
     from lingtext.classifier import Classifier
     from lingtext.estimators import TextClassifier, TextFeatures, TextRegressor
     from lingtext.inference.explaining import Explanation
+    from lingtext.labelling.auditing import audit
+    from lingtext.labelling.suggesting import suggest
     from lingtext.report.comparing import Scored, compare
+    from lingtext.sweeps.auto import auto
     from lingtext.sweeps.sweep import sweep
     from lingtext.workflow.run import prepare, train_and_evaluate
 
@@ -28,10 +31,13 @@ __all__ = [
     "TextFeatures",
     "TextRegressor",
     "UserError",
+    "audit",
+    "auto",
     "compare",
     "load",
     "prepare",
     "serve",
+    "suggest",
     "sweep",
     "train_and_evaluate",
 ]
@@ -43,13 +49,16 @@ _MODULES = {
     "TextClassifier": "estimators",
     "TextFeatures": "estimators",
     "TextRegressor": "estimators",
+    "audit": "labelling.auditing",
+    "auto": "sweeps.auto",
     "compare": "report.comparing",
     "prepare": "workflow.run",
+    "suggest": "labelling.suggesting",
     "sweep": "sweeps.sweep",
     "train_and_evaluate": "workflow.run",
 }
 # These modules need the whole package, and not only lingtext-predict.
-_TRAINING_MODULES = ("estimators", "sweeps.sweep", "workflow.run")
+_TRAINING_MODULES = ("estimators", "labelling.auditing", "sweeps.auto", "sweeps.sweep", "workflow.run")
 
 
 def load(
