@@ -7,8 +7,9 @@ import numpy as np
 
 from lingtext.core.errors import UserError, notice
 from lingtext.core.names import some_of
-from lingtext.core.settings import Settings
+from lingtext.core.settings import Settings, Task
 from lingtext.core.storage import State
+from lingtext.data.seen import seen_before
 from lingtext.extraction.store import Store
 from lingtext.features.pipeline import Pipeline
 from lingtext.inference.backend import Backend, Weights
@@ -16,6 +17,26 @@ from lingtext.inference.flax_model import FlaxModel
 from lingtext.inference.matrix_model import BlockColumns, MatrixModel
 from lingtext.inference.saved import open_head
 from lingtext.inference.workdir import Workdir
+
+# A temperature that is fitted on fewer rows is noisier than the old model's is out of date.
+_FEWEST_ROWS_TO_CALIBRATE = 200
+# The share of dev that the old model may have seen. Sets of short texts have a few in common by chance.
+_SHARE_SEEN_BY_CHANCE = 0.02
+
+
+def seen_rows(settings: Settings, store: Store, split: str) -> int | None:
+    """Counts a held-out split's rows that the model in `start_from` has seen, or returns None if it keeps no record."""
+    seen = seen_before(settings, store.cells(split, np.arange(len(store.splits[split].labels)))[:1])
+    return None if seen is None else int(seen.sum())
+
+
+def dev_can_calibrate(settings: Settings, store: Store) -> bool:
+    """Returns whether dev is a fair sample for a model that goes on from another: large, new, and with every label."""
+    gold, seen = store.splits["dev"].labels, seen_rows(settings, store, "dev")
+    is_new = bool(settings.data.dev) if seen is None else seen <= _SHARE_SEEN_BY_CHANCE * len(gold)
+    present = np.flatnonzero(gold.any(axis=0)) if settings.task == Task.MULTILABEL else gold
+    has_every_label = bool(np.isin(np.arange(len(store.labels)), present).all())
+    return is_new and has_every_label and len(gold) >= _FEWEST_ROWS_TO_CALIBRATE
 
 
 @dataclasses.dataclass

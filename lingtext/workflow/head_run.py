@@ -9,6 +9,7 @@ import numpy as np
 
 from lingtext.core.settings import Settings
 from lingtext.core.storage import read_json, save_state, write_json
+from lingtext.evaluation.calibration import Calibration
 from lingtext.evaluation.metrics import metric_of, score_outputs, score_with_intervals
 from lingtext.evaluation.results import HeadResults, best_epoch
 from lingtext.extraction.dataset import Dataset
@@ -21,7 +22,7 @@ from lingtext.inference.workdir import HeadFolder
 from lingtext.report.analysis import analyse
 from lingtext.training.backend import JaxBackend
 from lingtext.training.clock import Clock
-from lingtext.training.continuing import WarmStart
+from lingtext.training.continuing import WarmStart, dev_can_calibrate
 from lingtext.training.ensembles import fit_mix
 from lingtext.training.matrices import MatrixFitter
 
@@ -130,6 +131,8 @@ class _HeadRun:
             model = fitter.fit()
         speed = len(self.store.splits["train"].labels) / (time.perf_counter() - self._started)
         if "dev" in self.store.splits:
+            if start and not self.settings.train.tune_offsets and not dev_can_calibrate(self.settings, self.store):
+                model.calibration = Calibration()  # the weights that it started from include the old temperature
             self._evaluate(model, "dev")  # before any refit, while dev is still unseen
             if self.settings.log.report and head.is_quick and not start:
                 with self.clock("report"):

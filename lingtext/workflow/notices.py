@@ -71,16 +71,18 @@ def warn_about_scores(settings: Settings, results: RunResults) -> None:
     """Says where a finished run's scores mean less than they seem to, or show that it has learnt nothing."""
     for split, data in results["data"].items():
         if seen := data.get("seen"):
+            affected = "and any confidences that dev has calibrated " if split == "dev" else ""
             log.warning(
                 f"{seen:,} of the {data['rows']:,} texts of {split} are ones that {settings.start_from} was trained or "
-                f"selected on, so the scores on {split}{', and the confidences,' * (split == 'dev')} may be too high."
+                f"selected on, so the scores on {split} {affected}may be too high."
             )
     if not (dev := results["splits"].get("dev")):
         return
     if settings.start_from and "seen" not in results["data"]["dev"]:
         log.warning(
             f"{settings.start_from} keeps no record of its training texts. If dev has some of them, the scores on dev "
-            "and the confidences are too high. Start from a work folder, or give --dev a file of new texts."
+            "and any confidences that it has calibrated are too high. Start from a work folder, or give --dev a file "
+            "of new texts."
         )
     if settings.task == Task.REGRESSION:
         return

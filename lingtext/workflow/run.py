@@ -15,7 +15,6 @@ from lingtext.core.errors import naming
 from lingtext.core.names import check_file_name
 from lingtext.core.settings import HostsSettings, Settings
 from lingtext.core.storage import digest, read_json, write_json
-from lingtext.data.seen import seen_before
 from lingtext.data.splits import sources
 from lingtext.evaluation.metrics import METRICS, Metric, higher_is_better, metric_of
 from lingtext.evaluation.results import FoldScores, HeadResults, RunResults, SplitInfo
@@ -26,6 +25,7 @@ from lingtext.report.run_report import write_report
 from lingtext.training import hosts
 from lingtext.training.backend import JaxBackend, require_jax
 from lingtext.training.clock import Clock
+from lingtext.training.continuing import seen_rows
 from lingtext.workflow.abstaining import add_thresholds
 from lingtext.workflow.checks import check, check_against_store
 from lingtext.workflow.claiming import claimed
@@ -169,10 +169,9 @@ def _summarise(
         data[split] = {"rows": len(features.labels), "digest": inputs[origin], "sample": named[origin].is_sample}
         if split != "train":
             data[split]["texts"] = store.text_digests[split]
-        if settings.start_from and split not in ("train", "predict"):
-            seen = seen_before(settings, store.cells(split, np.arange(len(features.labels)))[:1])
-            if seen is not None:
-                data[split]["seen"] = int(seen.sum())
+        is_scored = split not in ("train", "predict")
+        if settings.start_from and is_scored and (seen := seen_rows(settings, store, split)) is not None:
+            data[split]["seen"] = seen
     return {
         **by_head[best],
         "head": best,

@@ -7,6 +7,7 @@ import lingtext
 from lingtext import UserError
 from lingtext import config as configs
 from lingtext.core.errors import notice
+from lingtext.core.storage import load_state
 from lingtext.workflow.notices import warn_of_ignored_settings
 
 LONG = "n" * 300
@@ -88,6 +89,21 @@ def test_seen_rows_in_a_named_split_are_counted(train, old, caplog):
 def test_with_too_few_new_rows_dev_is_said_to_be_seen(train, old, caplog):
     results, _ = train("same", old, train=posts("old", WORDS, 20))
     assert results["data"]["dev"]["seen"] == 16 and "16 of the 16 texts of dev" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "dev", "is_kept"),
+    [
+        ("fair", posts("other", WORDS, 30), False),
+        ("small", posts("other", WORDS, 3), True),
+        ("seen", posts("other", WORDS, 30) + posts("old", WORDS, 10), True),
+        ("partial", posts("other", list(WORDS)[1:], 30), True),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_only_a_fair_dev_set_changes_a_linear_models_temperature(train, old, name, dev, is_kept):
+    folder = train(name, old, train=posts("new", WORDS, 5), dev=dev)[1]
+    assert (load_state(folder / "heads/stack/model")["reading"]["scale"] == 1) == is_kept
 
 
 def test_an_export_is_said_to_keep_no_record(train, old, caplog, tmp_path):
