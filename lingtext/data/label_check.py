@@ -13,6 +13,8 @@ from lingtext.data.sources import Source
 from lingtext.evaluation.label_cells import looks_structured
 from lingtext.evaluation.labels import BadLabel, Labels, loosely
 
+# A word, a number, or a half-open interval as pandas' `cut` writes it.
+_PLAIN = re.compile(r"\w+|[-+]?[\d.,]*\d|\([-\w.]+, [-\w.]+\]|\[[-\d.]+, [-\w.]+\)")
 _SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
 
 
@@ -54,7 +56,7 @@ def _suspects(names: Collection[str], task: Task) -> Iterator[tuple[str, str, bo
     spellings = {loosely(name): name for name in names}
     starts = collections.Counter(re.split("[,;]", key)[0] for key in spellings if re.search(r"[,;]\w", key))
     for key, name in spellings.items():
-        if re.fullmatch(r"[-+]?[\d.,]*\d|\w+", key):
+        if _PLAIN.fullmatch(key):
             continue
         bare, core = key.strip(" ,;:!?'\"`“”‘’«»()[]{}").rstrip("."), re.sub(r"^\W+|\W+$", "", key)
         parts, start = re.split(r"\s*[,;|]\s*", key), re.split("[,;:./+&|]", key)[0].strip()

@@ -9,15 +9,15 @@ from lingtext.core.parallel import PARSING
 # A list of labels or of numbers, or each label's score.
 Parsed = list[str] | dict[str, float]
 
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _QUOTED = r"""u?'(?:[^'\\]|\\.)*+'|u?"(?:[^"\\]|\\.)*+\""""
 _SCALAR = rf"{_QUOTED}|{_NUMBER}|True|False|TRUE|FALSE"
 _CONSTRUCTOR = (
-    r"(?:\w+\.)*(?:c|list|tuple|set|frozenset|dict|array|tensor|Counter|OrderedDict|\w*(?:Array|List|Map)\w*)"
+    r"(?:\w+\.)*+(?:c|list|tuple|set|frozenset|dict|array|tensor|Counter|OrderedDict|\w{0,9}(?:Array|List|Map)\w{0,9})"
 )
 _WRAPPED = re.compile(rf"{_CONSTRUCTOR}\((.*?)(?:,\s*dtype=[^()]*)?\)", re.S)
 _NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_SCALAR})\)|np\.(True|False)_")
-_PAIR = re.compile(rf"({_QUOTED}|[^:=]+?)\s*(?:->|=>|[:=])\s*({_NUMBER}|true|false)", re.I)
+_PAIR = re.compile(rf"({_QUOTED}|[^:=]+?)\s?(?:->|=>|[:=])\s*({_NUMBER}|true|false)", re.I)
 _FLAGS = {"true": 1.0, "false": 0.0}
 
 # What starts or ends as a list or a record does, whether or not it can be parsed.
@@ -25,8 +25,8 @@ _STRUCTURE = re.compile(
     rf"""
     \[.*\] | \{{.*\}} | \(.*,.*\) | \(\s*(?:{_QUOTED})?\s*\) | {_CONSTRUCTOR}\(.*\) | \w+\(.*['"=].*\)  # whole
     | [\[{{(]\s*u?['"{{].* | [\[{{][^\])}}]* | .*['"]\s*[\]}}] | [^\[({{]*\w[\]}}]  # cut off
-    | <(\w+)>.*</\1> | .*\n.*  # XML and YAML
-    | (?:[^,;|:=]+[:=]\s*(?:0|1|0?\.\d+|1\.0)\s*(?:[,;|]\s*|$)){{2,}}  # scores without brackets
+    | <(\w+)>.*</\1> | .*[^,;|\s]\ *\n.*  # XML and YAML
+    | (?:[^,;|:=]+[:=]\s*(?:0|1|0?\.\d+|1\.0)\s*(?:[,;|]|$)){{2,}}  # scores without brackets
     """,
     re.S | re.X,
 )
@@ -96,7 +96,7 @@ def _unquoted_items(body: str) -> Parsed | None:
         return None
     items = [found.strip() for found in re.findall(item, body)]
     if all(pairs := list(map(_PAIR.fullmatch, items))):
-        return _flattened({_unquoted(pair[1]): pair[2] for pair in pairs if pair})
+        return _flattened({_unquoted(pair[1].strip()): pair[2] for pair in pairs if pair})
     return None if any(re.search("=|->|: ", found) for found in items) else list(map(_unquoted, items))
 
 

@@ -3,6 +3,7 @@
 import collections
 import re
 import statistics
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -74,6 +75,7 @@ class Labels:
         self._task, self._where, self._limit = settings.task, where, settings.limits.classes
         self._key = loosely if data.merge_labels else str
         self._separator = re.escape(data.label_separator) or "[,;|]"
+        self._always_splits = bool(data.label_separator) or not data.merge_labels
         # Several label columns always arrive as a list.
         self._as_written = self._task == Task.CLASSIFICATION and not data.merge_labels and "," not in data.label
         self._vector_size: int | None = None  # 0 once the first cells have shown that the labels are not vectors
@@ -124,7 +126,10 @@ class Labels:
         """Returns the `known` classes followed by the new ones, which are sorted and in their commonest spelling."""
         chosen = self._by_key(known)
         merged = []
-        for spelling, _ in self._counts.most_common():
+        # Of spellings that are equally common, full-width letters and the like come last.
+        for spelling in sorted(
+            self._counts, key=lambda s: (-self._counts[s], not unicodedata.is_normalized("NFKC", s))
+        ):
             if (name := chosen.setdefault(self._key(spelling), spelling)) != spelling:
                 merged.append(f"{spelling!r} as {name!r}")
         if merged:
@@ -156,8 +161,9 @@ class Labels:
     def _structure(self, cell: str) -> label_cells.Parsed | None:
         """Returns the list or map in a cell. In a multilabel task, labels with separators between them are a list."""
         parsed = label_cells.parse(cell)
-        if parsed is None and self._task == Task.MULTILABEL and not label_cells.looks_structured(cell):
-            parsed = re.split(self._separator, cell)
+        if parsed is None and self._task == Task.MULTILABEL:
+            is_record = not self._always_splits and label_cells.looks_structured(cell)  # it stays whole, to be refused
+            parsed = None if is_record else re.split(self._separator, cell)
         return list(filter(None, map(str.strip, parsed))) if isinstance(parsed, list) else parsed
 
     def _labels_in(self, cell: str, parsed: label_cells.Parsed | None) -> list[str]:
@@ -172,7 +178,9 @@ class Labels:
         if isinstance(parsed, dict):
             labels = self._best_scored(cell, parsed)
         elif len(labels := list(dict.fromkeys(parsed))) < len(parsed) and None not in map(label_cells.as_score, labels):
-            raise BadLabel(self._where, cell, "looks like a vector, but not every label is one of zeros and ones.")
+            raise BadLabel(
+                self._where, cell, "repeats a number, as a vector does. Vectors must hold 0 or 1, and be on every row."
+            )
         if self._task == Task.CLASSIFICATION and len(labels) != 1:
             problem = "holds several labels" if labels else "holds no label"
             raise BadLabel(self._where, cell, f"{problem}, but each row needs one. Use --task=multilabel.")

@@ -61,6 +61,8 @@ def _tables_in(folder: str) -> list[Path]:
     """Returns a folder's tables if at least half of its files are tables, and otherwise nothing."""
     # Spark and Hive start the names of their own files with an underscore, as in _SUCCESS.
     found = {name: path for name, path in folders.files_under(folder).items() if "/_" not in f"/{name}"}
+    if "dataset_dict.json" in found or {"dataset_info.json", "state.json"} <= set(found):
+        raise UserError(f"{folder} is from Hugging Face's save_to_disk. Write each split with to_parquet instead.")
     others = [name for name in found if format_suffix(name) not in _READERS]
     if 2 * len(others) > len(found):
         return []

@@ -91,9 +91,11 @@ def encoding_of(name: str, sample: bytes, subject: str = "") -> str:
     encoding = expected["encoding"] or "utf-8"
     if "1252" not in encoding:
         return encoding
+    if sample.isascii():  # its NULs are not those of UTF-16
+        return "utf-8"
     # Nearly any bytes decode as Windows-1252, so chardet is also asked without our list.
     telling = _telling_lines(sample)
-    found, western = chardet.detect(telling), chardet.detect(telling, include_encodings=["cp1252"])
+    found, western = chardet.detect(telling), chardet.detect(telling, include_encodings=["cp1252", "utf-8"])
     if found["confidence"] > western["confidence"] + _CLEARLY_LIKELIER:
         raise UserError(f"{name} is neither Unicode nor Windows-1252.{_advice(found['encoding'])}")
     notice(f"{subject or name} is not Unicode, and is read as Windows-1252. If that is wrong, give --encoding.")

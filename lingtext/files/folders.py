@@ -1,5 +1,6 @@
 """Reads a folder of documents, in which each file is one text. With labels, each subfolder is a class."""
 
+import io
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -91,10 +92,10 @@ def _text_of(path: Path, folder: str, dialect: Dialect) -> str | None:
         if len(content) == 1 << 16:
             content += file.read(dialect.longest_line)
     encoding = dialect.encoding or encoding_of(str(path), content, f"A file in {folder}")
-    if b"\0" in content and not encoding.lower().replace("-", "").startswith(("utf16", "utf32")):
+    if b"\0" in content.rstrip(b"\0\r\n") and not encoding.lower().replace("-", "").startswith(("utf16", "utf32")):
         return None
     check_line(str(path), len(content), dialect.longest_line)
     try:
-        return content.decode(encoding).removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n")
+        return io.TextIOWrapper(io.BytesIO(content), encoding).read().removeprefix("\ufeff").removesuffix("\n")
     except UnicodeDecodeError as error:
         raise wrong_encoding(str(path), encoding, error) from None

@@ -164,6 +164,7 @@ def test_labels_that_only_have_punctuation_pass_in_silence(csv_of, caplog):
         "?",
     ]
     labels += ["food", "food-safety", "paid?", "(none)", "[Bug] crash", "DESC:def", "Other (please say)", "101", "😀"]
+    labels += ["(0.5, 3.0]", "[3, inf)"]
     assert labels_of(csv_of(*labels)) == labels and not caplog.text
 
 
@@ -205,3 +206,12 @@ def test_the_data_check_warns_of_a_label_on_every_row():
 
     assert "every row of train has the label 'b'" in lines([[1, 1], [0, 1]])
     assert "every row" not in lines([[1, 0], [0, 1]])
+
+
+def test_a_named_separator_splits_what_would_look_like_a_record(csv_of):
+    assert labels_of(csv_of("a\nb", "b"), "multilabel", label_separator="\n") == [["a", "b"], ["b"]]
+    assert labels_of(csv_of("a,\nb", "b"), "multilabel") == [["a", "b"], ["b"]]
+
+
+def test_full_width_letters_do_not_name_a_class_that_has_a_plain_spelling(csv_of):
+    assert labels_of(csv_of("ｂａｄ", "bad")) == ["bad", "bad"]

@@ -204,7 +204,11 @@ def test_a_folder_of_documents_has_a_row_for_each_file_with_its_name(mail):
 
 @pytest.mark.parametrize(
     ("names", "message"),
-    [(["train/a/1", "train/b/1", "test/a/1"], "holds splits, not classes"), (["1.txt"], "a folder for each class")],
+    [
+        (["train/a/1", "train/b/1", "test/a/1"], "holds splits, not classes"),
+        (["1.txt"], "a folder for each class"),
+        (["dataset_info.json", "state.json", "data.arrow"], "to_parquet"),
+    ],
 )
 def test_a_folder_that_is_not_one_of_classes_is_refused(write, tmp_path, names, message):
     for name in names:
@@ -335,3 +339,10 @@ def test_bad_rows_can_be_reported_and_skipped(write):
 def test_an_overlong_name_is_a_users_error(use):
     with pytest.raises(UserError):
         use("a" * 5000 + ".csv")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_stray_nul_is_text_and_says_nothing_of_the_encoding(write, caplog):
+    content = "a text from a fixed-width export\n" * 9 + "and its padding\0\n"
+    assert texts_or_none(write("in/a.txt", content))[-1] == "and its padding\0" and not caplog.text
+    assert texts_or_none(write("in/a.txt", content).parent) == [content[:-1]]
