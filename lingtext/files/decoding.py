@@ -1,9 +1,11 @@
 """Turns a user's file into lines of text: its encoding, its line endings, and the limit on a line's length."""
 
+import codecs
 import contextlib
 import functools
 import io
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,6 +22,7 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 # On a few accented letters chardet's guesses are within 0.05 of each other, and on a line of Chinese 0.1 to 0.5 apart.
 _CLEARLY_LIKELIER = 0.1
 _SAMPLE_BYTES = 1 << 16
+_BLOCK_CHARACTERS = 1 << 21
 
 
 def is_pipe(name: str) -> bool:
@@ -43,6 +46,20 @@ def lines_of(name: str, file: IO[str], dialect: Dialect, first: int = 1) -> Iter
             line = line.rstrip("\r\n") + "\n"
         if line := line.removeprefix("\ufeff") if number == 1 else line:
             yield line
+
+
+def next_block(name: str, file: IO[str], dialect: Dialect, first: int) -> bytes:
+    """Returns a few megabytes of the lines that `lines_of` would yield, as UTF-8. It is empty at the file's end."""
+    start, last = file.read(_BLOCK_CHARACTERS), file.readline(dialect.longest_line + 1)
+    if len(last) > dialect.longest_line:
+        number = first + start.count("\n")
+        check_line(f"{name}, line {number}", len(last), dialect.longest_line)
+    block = (start + last).encode()
+    if b"\r" in block:
+        block = block.replace(b"\r\n", b"\n")
+    if b"\r" in block:
+        block = re.sub(rb"(?<!\r)\r++(?:\n|\Z)", b"\n", block)
+    return block.removeprefix(codecs.BOM_UTF8) if first == 1 else block
 
 
 @contextlib.contextmanager

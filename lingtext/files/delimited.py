@@ -10,9 +10,8 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from lingtext.core.errors import UserError, notice
-from lingtext.core.limits import check_line
 from lingtext.files import long_cells
-from lingtext.files.decoding import decoded, is_pipe, lines_of, text_lines
+from lingtext.files.decoding import decoded, is_pipe, lines_of, next_block, text_lines
 from lingtext.files.plain_rows import MOST_COLUMNS, parse_plain_rows
 from lingtext.files.table import HEADER_ROWS, Cells, Dialect, RowStream, as_blocks, find_header, has_columns
 
@@ -21,7 +20,6 @@ _DELIMITERS = "\t;,|"  # in order of preference, since a comma may be part of a 
 _NO_DELIMITER = "\x1f"
 # Stands in for a carriage return inside a line, at which `csv` would end the row. No decoded text holds a surrogate.
 _RETURN = "\ud800"
-_BLOCK_CHARACTERS = 1 << 21
 
 
 def read(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
@@ -50,11 +48,7 @@ def read(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
                 file.readline()
             number, rest = header_at + 2, "".join(top[header_at + 1 :]).encode()
             while True:
-                block, last = file.read(_BLOCK_CHARACTERS), file.readline(dialect.longest_line + 1)
-                rest += _with_line_feeds((block + last).encode())
-                if len(last) > dialect.longest_line:
-                    last_number = number + rest.count(b"\n", 0, -1)
-                    check_line(f"{name}, line {last_number}", len(last), dialect.longest_line)
+                rest += next_block(name, file, dialect, number + rest.count(b"\n"))
                 arrays, size = parse_plain_rows(rest, header, delimiter)
                 if not size:
                     break
@@ -81,13 +75,6 @@ def fits_named_columns(name: str, dialect: Dialect) -> bool:
     """Returns whether the dialect names several columns, and most of the file's first lines have as many cells."""
     top = itertools.islice(text_lines(name, dialect, is_table=True), HEADER_ROWS)
     return len(dialect.columns) > 1 and bool(_delimiter_for(list(top), dialect))
-
-
-def _with_line_feeds(block: bytes) -> bytes:
-    """Returns whole lines with the endings that `lines_of` gives them."""
-    if b"\r" in block:
-        block = block.replace(b"\r\n", b"\n")
-    return re.sub(rb"(?<!\r)\r++(?:\n|\Z)", b"\n", block) if b"\r" in block else block
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

@@ -1,12 +1,16 @@
 """Reads one text from each line: plain text, and fastText's format."""
 
+import io
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from lingtext.core.errors import UserError, notice
-from lingtext.files.decoding import is_pipe, text_lines
-from lingtext.files.table import Cells, Dialect, RowStream, as_cell
+from lingtext.files.decoding import decoded, is_pipe, lines_of, next_block, text_lines
+from lingtext.files.table import BLOCK_ROWS, Cells, Dialect, RowStream, as_blocks, as_cell
 
 _PREFIX = "__label__"
 
@@ -31,9 +35,9 @@ def read_text(name: str, columns: Sequence[str], text_columns: int, dialect: Dia
         raise UserError(f"{name} is read as one text a line, so it has no column {columns[-1]!r}. Give a table.")
     blanks = [""] * (text_columns - 1)
 
-    def rows() -> Iterator[tuple[int, Cells]]:
+    def rows(lines: Iterable[str], first: int) -> Iterator[tuple[int, Cells]]:
         first_glued = first_return = 0
-        for number, line in enumerate(text_lines(name, dialect), 1):
+        for number, line in enumerate(lines, first):
             text, labels = text_and_labels(line)
             label = as_cell(labels) if len(labels) > 1 else "".join(labels)
             if not first_return and "\r" in line:
@@ -45,7 +49,21 @@ def read_text(name: str, columns: Sequence[str], text_columns: int, dialect: Dia
                 notice(f"{name}, line {number}: {glued[:60]!r} is read as one word. Put a space around each label.")
             yield number, [text, *blanks, label][: len(columns)]
 
-    return RowStream.numbered(columns, rows())
+    def blocks() -> Iterator[Sequence[pa.Array]]:
+        """Yields columns that Arrow cuts while the lines are bare texts, and uses `rows` for the rest."""
+        with decoded(name, dialect) as file:
+            number, marker = 1, _PREFIX.encode()
+            while (block := next_block(name, file, dialect, number)) and not (b"\r" in block or marker in block):
+                texts = pc.split_pattern(pa.scalar(block.removesuffix(b"\n")), "\n").values.view(pa.string())
+                for start in range(0, len(texts), BLOCK_ROWS):
+                    some = pa.concat_arrays([texts.slice(start, BLOCK_ROWS)])  # a copy, with buffers of its own
+                    yield [some, *[pa.repeat("", len(some))] * (len(columns) - 1)]
+                number += len(texts)
+            unread = lines_of(name, file, dialect, number + block.count(b"\n"))
+            yield from as_blocks(row for _, row in rows(itertools.chain(io.StringIO(block.decode()), unread), number))
+
+    stream = RowStream.numbered(columns, rows(text_lines(name, dialect), 1))
+    return stream if is_pipe(name) else stream._replace(blocks=blocks())
 
 
 def _glued_word(line: str) -> str:

@@ -173,9 +173,9 @@ def as_cell(value: object, where: str = "The input") -> str:
 
 def as_cell_or_none(value: object, where: str = "The input") -> str | None:
     """Converts a value as `as_cell` does, but gives None for a missing one, such as None, NaN or pandas' NA."""
-    if isinstance(value, str | bytes):
-        return repaired(value, where)
-    return as_cell(value, where) or None
+    if type(value) is str and value.isascii():  # the commonest case, and the quickest to tell
+        return value
+    return repaired(value, where) if isinstance(value, str | bytes) else as_cell(value, where) or None
 
 
 def _as_json(value: object) -> object:

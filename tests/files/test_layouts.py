@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import os
+import random
 import shlex
 import sys
 import threading
@@ -21,7 +22,7 @@ from lingtext import UserError
 from lingtext.data.sources import Source
 from lingtext.data.tool_files import lexicon_files, tagger_files
 from lingtext.features.exports import Arff, Table
-from lingtext.files import Dialect, json_records
+from lingtext.files import Dialect, decoding, json_records, read_table
 
 ROWS = [('it\'s "late", 50% {off}', "shipping"), ("my café bill\nis wrong", "billing"), ("?", "billing")]
 FRAME = pd.DataFrame(ROWS, columns=["text", "label"])
@@ -346,3 +347,21 @@ def test_a_stray_nul_is_text_and_says_nothing_of_the_encoding(write, caplog):
     content = "a text from a fixed-width export\n" * 9 + "and its padding\0\n"
     assert texts_or_none(write("in/a.txt", content))[-1] == "and its padding\0" and not caplog.text
     assert texts_or_none(write("in/a.txt", content).parent) == [content[:-1]]
+
+
+@pytest.mark.parametrize(
+    ("name", "header"), [("a.txt", ""), ("a.csv", "text,id\n" + "tea,1\n" * 30)], ids=["txt", "csv"]
+)
+def test_blocks_hold_the_same_rows_as_lines_wherever_they_end(write, monkeypatch, name, header):
+    chance, ending = random.Random(0), ",2" if header else ""
+    for _ in range(100):
+        monkeypatch.setattr(decoding, "_BLOCK_CHARACTERS", chance.randrange(1, 30))
+        texts = chance.choices(
+            ["tea", "", "é", "\ufeffa", "a\rb", "__label__x b", '"a\r\nb"'], [9, 3, 3, 1, 1, 1, 1], k=8
+        )
+        content = (
+            header + "x" + "".join(text + ending + chance.choice(["\n", "\r\n", "\r\r\n"]) for text in ["", *texts])
+        )
+        path = str(write(name, "\ufeff" + content.removesuffix(chance.choice(["", "\n"]))))
+        by_rows, by_blocks = (read_table(path, ["text"], 1, Dialect("utf-8")) for _ in range(2))
+        assert [text for block in by_blocks.blocks for text in block[0].to_pylist()] == [row[0] for row in by_rows.rows]
