@@ -1,5 +1,7 @@
 """Turns flags into the arguments that verbs pass down: settings, an open model, an input and an output file."""
 
+import contextlib
+import stat
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,7 +11,9 @@ from lingtext.commands.flags import DataFlags, ModelFlags, listed
 from lingtext.core.errors import UserError
 from lingtext.core.plugins import import_for_model
 from lingtext.core.settings import Settings, Tree
+from lingtext.core.storage import format_suffix
 from lingtext.data.sources import Source
+from lingtext.files.sizes import estimated_rows
 from lingtext.heads import heads_of
 
 _NO_HELD_OUT: Tree = {"data.dev": "", "data.test": "", "data.more_tests": {}, "data.predict": ""}
@@ -73,13 +77,25 @@ def input_for(model: Classifier, flags: ModelFlags, labelled: bool) -> Source:
     return source
 
 
-def output_for(source: Source, output: str | None, suffixes: Sequence[str]) -> Path | None:
-    """Checks `--output` and makes its folder. Returns its path, or None for standard output."""
+def rows_in(source: Source) -> int | None:
+    """Estimates the number of rows of a source, for a progress bar."""
+    return len(source.files()) if source.is_documents else estimated_rows(source.files().values())
+
+
+def output_for(source: Source, output: str | None, suffixes: Sequence[str], packed: Sequence[str] = ()) -> Path | None:
+    """Checks `--output` before any work, and makes its folder. Returns its path, or None for standard output.
+
+    `packed` has those of the `suffixes` that may be followed by `.gz` or `.zst`.
+    """
     if output is None or output == "-":
         return None
-    if Path(output).suffix.lower() not in suffixes:
+    target = Path(output)
+    if target.suffix.lower() not in suffixes and format_suffix(target) not in packed:
         raise UserError(f"--output must end in {' or '.join(suffixes)}, unlike {output}.")
-    if any(Path(output).resolve() == path.resolve() for path in source.files().values()):
+    if target.resolve() in {path.resolve() for path in source.files().values()}:
         raise UserError("--output would overwrite --input.")
-    Path(output).parent.mkdir(parents=True, exist_ok=True)
-    return Path(output)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(FileNotFoundError):  # any other error, as for a name that is too long, is the user's
+        if stat.S_ISDIR(target.stat().st_mode):
+            raise UserError(f"--output must be a file, and {output} is a folder.")
+    return target

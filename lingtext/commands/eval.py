@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 
 from lingtext.classifier import Classifier
-from lingtext.commands.arguments import input_for, model_from, required
+from lingtext.commands.arguments import input_for, model_from, required, rows_in
 from lingtext.commands.flags import EvalFlags
 from lingtext.commands.terminal import score_tables
 from lingtext.core.errors import UserError
@@ -18,7 +18,6 @@ from lingtext.data.sources import Source
 from lingtext.data.splits import read_splits, sources
 from lingtext.evaluation.metrics import Scores
 from lingtext.files.rows import Row, rows_of
-from lingtext.files.sizes import estimated_rows
 from lingtext.heads import heads_of
 from lingtext.inference.workdir import Workdir
 
@@ -46,7 +45,7 @@ def _scores(flags: EvalFlags) -> Scores:
     model = model_from(flags)
     if flags.input:
         source = input_for(model, flags, labelled=True)
-        examples, total = source.examples(), estimated_rows(source.files().values())
+        examples, total = source.examples(), rows_in(source)
     else:
         examples, total = rows_of_split(model, flags.split), _rows_in_split(model, flags.split)
     scores = model.evaluate(progress("Scoring", examples, total=total, unit="text", unit_scale=True), flags.threshold)
@@ -73,7 +72,7 @@ def rows_of_split(model: Classifier, name: str | None) -> Iterator[Row]:
     for origin in {name if name in named else "train"} if name else {"train", "test", "dev"} & set(named):
         if named[origin].digest() != model.run.inputs[origin]:
             raise UserError(f"{named[origin].name} has changed since training. Score it with --input.")
-    splits = read_splits(model.settings, model.data_columns)
+    splits = read_splits(model.settings, model.data_columns, check_labels=False)
     splits.pop("predict", None)
     name = name or ("test" if "test" in splits else "dev")
     if name == "dev" and getattr(heads_of(model.settings)[model.head], "refit", False):

@@ -1,16 +1,25 @@
 """lingtext explain: why each text gets its label."""
 
 import json
+import logging
 import os
 import sys
+from collections.abc import Iterator
 
-from lingtext.commands.arguments import input_for, model_from, output_for
+from lingtext.classifier import Classifier
+from lingtext.commands.arguments import input_for, model_from, output_for, rows_in
 from lingtext.commands.flags import ExplainFlags
 from lingtext.commands.terminal import printable
 from lingtext.core.errors import UserError
+from lingtext.core.progress import advance, progress
 from lingtext.core.storage import replacing
+from lingtext.data.sources import Source
+from lingtext.files.folders import FILE
+from lingtext.files.rows import rows_of
 from lingtext.inference.explaining import Explanation
 from lingtext.report.html import write_explanations
+
+log = logging.getLogger(__name__)
 
 
 def run(flags: ExplainFlags) -> None:
@@ -19,15 +28,32 @@ def run(flags: ExplainFlags) -> None:
         raise UserError("--top_k must be at least 1.")
     model = model_from(flags)
     source = input_for(model, flags, labelled=False)
-    target, explanations = output_for(source, flags.output, (".html", ".jsonl")), model.explain_rows(source.rows())
+    target, found = output_for(source, flags.output, (".html", ".jsonl")), _explained(model, source)
     if target is None:
-        for explanation in explanations:
-            print(_as_text(explanation, shown, sys.stdout.isatty() and not os.environ.get("NO_COLOR")))
+        colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+        for origin, explanation in found:
+            text = _as_text(explanation, shown, colour) if explanation else "(a null text)\n"
+            print(*map(printable, origin.values()), text, sep=": ")
     elif target.suffix.lower() == ".html":
-        write_explanations(target, explanations, shown)
+        write_explanations(target, (explanation for _, explanation in found if explanation), shown)
     else:
         with replacing(target) as draft, draft.open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(explanation.to_dict()) + "\n" for explanation in explanations)
+            for origin, explanation in found:
+                print(json.dumps({**origin, **(explanation.to_dict() if explanation else {"label": None})}), file=file)
+
+
+def _explained(model: Classifier, source: Source) -> Iterator[tuple[dict[str, str], Explanation | None]]:
+    """Yields for each row the name of its document, if it is one, and its explanation, or None if its text is null."""
+    is_documents, nulls = source.is_documents, 0
+    with progress("Explaining", total=rows_in(source), unit="text") as bar:
+        for _, cells, table in source.blocks():
+            explanations = model.explain_rows(rows_of([table.drop_null()]))
+            for row, is_null in enumerate(table["text"].is_null().to_pylist()):
+                yield {FILE: cells[0][row].as_py()} if is_documents else {}, None if is_null else next(explanations)
+                advance(bar, 1)
+            nulls += table["text"].null_count
+    if nulls:
+        log.warning("Rows with a null text, which got no label: %s.", f"{nulls:,}")
 
 
 def _as_text(explanation: Explanation, shown: int, colour: bool) -> str:

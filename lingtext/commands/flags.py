@@ -65,13 +65,15 @@ class DataFlags(ReadingFlags):
 
     config: str | None = _flag("FILE|NAME", "The config. With --train alone, the one named `default` is used.")
     train: str | None = _flag(
-        "FILE", "Training data: a file, a glob or a corpus. The config's dev and test sets are dropped.", "data.train"
+        "FILE",
+        "Training data: files, a glob, a folder for each class, or a corpus. It drops the config's held-out sets.",
+        "data.train",
     )
     dev: str | None = _flag(
         "FILE", "Data for early stopping and calibration. By default, a tenth of the training rows.", "data.dev"
     )
     test: str | None = _flag("FILE", "Held-out data to report scores on.", "data.test")
-    label: str | None = _flag("COL", "The column that holds the label.", "data.label")
+    label: str | None = _flag("COL", "The label's column, or a 0/1 column for each label, as in a,b,c.", "data.label")
     task: str | None = _flag("TASK", "classification, multilabel or regression.", "task")
     numbers: str | None = _flag("COL,COL", "Numeric columns to use as features beside the text.")
     categories: str | None = _flag("COL,COL", "Categorical columns to use as features beside the text.")
@@ -156,7 +158,9 @@ class ModelFlags(ReadingFlags):
     """Which trained model a verb opens, and the file that it reads."""
 
     workdir: str | None = _flag("DIR", "A run's folder, or an exported model.")
-    input: str | None = _flag("FILE|-", "A table, or one text a line in a .txt file or on standard input.")
+    input: str | None = _flag(
+        "FILE|DIR|-", "Tables, a folder of documents, or one text a line in a .txt file or on standard input."
+    )
     head: str | None = _flag("NAME", "The head to use. The default is the one that scored best on dev.")
     step: int | None = _flag("N", "The checkpoint to use. The default is the one that scored best on dev.")
     plugins: str | None = _flag("FILE,FILE", "Python files to import instead of the model's own plug-ins.")
@@ -182,11 +186,22 @@ class PredictFlags(ModelFlags):
 
     EXAMPLE = "lingtext predict --workdir=run --input=new.csv --output=labelled.csv"
 
-    output: str | None = _flag("FILE", "A .jsonl, .csv, .tsv or .xlsx file. By default, JSON lines are printed.")
-    keep: str | None = _flag("COL,COL", "Input columns to copy. By default a table gets all, and JSON lines none.")
-    top_k: int | None = _flag("N", "Lists only the N likeliest labels.")
+    output: str | None = _flag(
+        "FILE|DIR",
+        "A .jsonl, .csv, .tsv, .xlsx or .parquet file, or a folder, which gets a file for each input file. By default, "
+        "JSON lines are printed.",
+    )
+    keep: str | None = _flag(
+        "COL,COL", "Input columns to copy. By default, one stream of JSON lines gets none, and the rest all."
+    )
+    top_k: int | None = _flag("N", "Lists only the N likeliest labels. It never shortens a multilabel answer.")
     threshold: float | None = _flag(
         "P", "Gives no label below this probability. In a multilabel task, the probability that each label needs."
+    )
+    keep_label: str | None = _flag("LABEL", "Writes only the rows that get this label, with all their columns.")
+    ray: str | None = _flag("ADDRESS|auto", "Scores the files on a Ray cluster that is already running.")
+    escape_formulas: bool | None = _flag(
+        "", "Puts no ' before a CSV or TSV cell that a spreadsheet would run. In an output folder, that is the default."
     )
 
 

@@ -23,7 +23,7 @@ def verb_help(verb: str) -> str:
     declaration, rows = FLAGS[verb], {}
     for name, field in declaration.declared().items():
         placeholder = field.metadata["placeholder"]
-        switch = "--noquotes" if name == "quotes" else f"--{name}"  # the one switch that is on by default
+        switch = f"--no{name}" if name in ("quotes", "escape_formulas") else f"--{name}"  # these two are on by default
         rows[f"--{name}={placeholder}" if placeholder else switch] = field.metadata["meaning"]
     if declaration.OVERRIDES:
         rows[f"--config.{declaration.OVERRIDES}KEY=N"] = "Changes a limit on the input, such as text_characters."

@@ -32,9 +32,9 @@ def progress(title: str, items: Iterable[object] | None = None, **options: int |
     """Returns a bar that appears after a second. Given a total, it shows the time left. `options` go to tqdm."""
     if sys.stderr.isatty():
         return _Bar(items, desc=title, delay=1.0, mininterval=0.2, miniters=1, leave=False, **options)
-    line = "{desc}: {n_fmt} in {elapsed}, {rate_fmt}"
+    line = "{desc}: {n:,} in {elapsed}, {rate_fmt}"
     if options.get("total") or isinstance(items, Sized):
-        line = "{desc}: {percentage:.0f}%, {n_fmt} of {total_fmt} in {elapsed}, {remaining} left"
+        line = "{desc}: {percentage:.0f}%, {n:,} of {total:,} in {elapsed}, {remaining} left"
     timing = {"delay": _SECONDS_BETWEEN_LINES, "mininterval": _SECONDS_BETWEEN_LINES, "miniters": 1}
     return _Bar(items, desc=title, file=_Lines(), bar_format=line, leave=False, **timing, **options)
 

@@ -14,7 +14,7 @@ from lingtext.core.errors import UserError
 from lingtext.core.limits import check_length
 from lingtext.core.parallel import in_parallel
 from lingtext.core.settings import LimitsSettings, Task
-from lingtext.core.storage import read_json
+from lingtext.core.storage import digest, file_digest, folder_digest, read_json
 from lingtext.evaluation.labels import Labels
 from lingtext.evaluation.metrics import Scores, score_with_intervals
 from lingtext.evaluation.thresholds import saved_threshold, score_at
@@ -235,6 +235,13 @@ class Model:
     def readout(self, top_k: int | None = None, threshold: float | None = None) -> Readout:
         """Returns how values become answers. Without a `threshold`, any that is saved with the model applies."""
         return Readout(self.labels, self._task, top_k, self.threshold if threshold is None else threshold)
+
+    def fingerprint(self) -> str:
+        """Returns a digest that differs between models, by which a bulk job recognises its own output."""
+        if self.workdir.path.is_file():
+            return file_digest(self.workdir.path)
+        weights = folder_digest(self.workdir.head(self.head).model)
+        return digest([self.settings.to_dict(), self.run.inputs, self.head, self.step, weights])
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         if self._task == Task.REGRESSION:

@@ -44,6 +44,11 @@ class Readout:
         if self.task == Task.REGRESSION and (self.top_k or self.threshold is not None):
             raise UserError("top_k and threshold are for labels, and this model gives values.")
 
+    @property
+    def columns(self) -> list[str]:
+        """The names of the columns of `table`."""
+        return self.table(np.zeros((0, len(self.labels) or 1))).column_names
+
     def given(self, values: np.ndarray) -> np.ndarray:
         """Returns which labels each row gets, bool [rows, labels]."""
         if self.task == Task.MULTILABEL:

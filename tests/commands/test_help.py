@@ -17,7 +17,7 @@ def test_plain_help_lists_the_verbs(cli):
 def test_a_verbs_help_has_only_its_flags_and_an_example_that_parses(cli, verb):
     status, out, _ = cli(verb, "--help")
     assert status == 0
-    assert sorted(re.findall(r"^  --(?:no(?=quotes))?(\w+)[= ]", out, re.M)) == sorted(VERBS[verb])
+    assert sorted(re.findall(r"^  --(?:no(?=quotes|escape))?(\w+)[= ]", out, re.M)) == sorted(VERBS[verb])
     (example,) = re.findall(r"^  (lingtext .*)", out, re.M)
     assert parse(shlex.split(example))[0] == verb
 
