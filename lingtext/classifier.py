@@ -118,4 +118,6 @@ class Classifier(Model):
     @property
     def limits(self) -> LimitsSettings:
         """The sizes past which input is refused. Change them in `config.limits`."""
+        if "config" not in vars(self):  # nobody has asked for it, and reading it takes longer than a fast prediction
+            return self.settings.limits
         return LimitsSettings(**self.config.limits)

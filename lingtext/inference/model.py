@@ -31,7 +31,7 @@ from lingtext.inference.forward import ForwardPass
 from lingtext.inference.pickling import reduced
 from lingtext.inference.readout import Prediction, Readout
 from lingtext.inference.saved import open_head
-from lingtext.inference.shortcut import Shortcut
+from lingtext.inference.shortcut import Shortcut, find_shortcut
 from lingtext.inference.workdir import Workdir
 from lingtext.text.corpus import Corpus
 
@@ -246,7 +246,10 @@ class Model:
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         if self._task == Task.REGRESSION:
             raise UserError("A regression model gives values and not probabilities. Use predict.")
-        return special.expit(outputs) if self._task == Task.MULTILABEL else special.softmax(outputs, axis=1)
+        if self._task == Task.MULTILABEL:
+            return special.expit(outputs)
+        powers = np.exp(outputs - outputs.max(axis=1, keepdims=True))  # SciPy's softmax is slow on a single text
+        return powers / powers.sum(axis=1, keepdims=True)
 
     def outputs(self, rows: Iterable[Row]) -> np.ndarray:
         """Returns float64 logits [rows, labels], or values [rows, 1]. The rows' labels are ignored."""
@@ -286,7 +289,7 @@ class Model:
 
     @cached_property
     def _shortcut(self) -> Shortcut | None:
-        return Shortcut.of(self._pipeline, self._forward_passes[0]) if len(self._forward_passes) == 1 else None
+        return find_shortcut(self._pipeline, self._forward_passes)
 
     def _shards(self, rows: Iterable[Row], size: int) -> Iterator[list[Row]]:
         for shard in in_shards(rows, size):
@@ -301,6 +304,9 @@ class Model:
     def _outputs_and_nulls(self, texts: Iterable[str | None], columns: Columns) -> tuple[np.ndarray, list[int]]:
         """Returns the `outputs` of the texts, and the positions of the null ones."""
         texts = texts if isinstance(texts, str) else list(texts)  # `_rows` refuses a string
+        if isinstance(texts, list) and len(texts) == 1 and isinstance(texts[0], str) and self._shortcut:
+            check_length("A text", len(texts[0]), self.limits.text_characters)
+            return self._shortcut.one(as_cell(texts[0]))[None].astype(np.float64), []
         nulls = [row for row, text in enumerate(texts) if not isinstance(text, str) and not as_cell(text)]
         return self.outputs(self._rows(texts, columns)), nulls
 
