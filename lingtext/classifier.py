@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ml_collections import ConfigDict
 
+from lingtext.core.errors import UserError
 from lingtext.core.forks import jax_is_inherited
 from lingtext.core.limits import longest_line
 from lingtext.core.settings import LimitsSettings
@@ -14,6 +15,7 @@ from lingtext.core.storage import State
 from lingtext.features.extractor import Embed
 from lingtext.features.transformer import Architecture, CpuEncoder
 from lingtext.files import Dialect
+from lingtext.inference.fasttext_model import FastTextModel, is_fasttext_path
 from lingtext.inference.model import Model
 from lingtext.training.backend import JaxBackend
 
@@ -37,6 +39,9 @@ class Classifier(Model):
     It needs nothing outside its folder except its plug-ins: no training data and no lexicon files. Several threads
     may use it at once, it works after a fork, and a pickle of it holds its weights.
     """
+
+    def __new__(cls, path: str | Path = "", *args: object, **kwargs: object) -> "Classifier":
+        return super().__new__(FastTextClassifier if is_fasttext_path(path) else cls)
 
     def __init__(
         self,
@@ -121,3 +126,10 @@ class Classifier(Model):
         if "config" not in vars(self):  # nobody has asked for it, and reading it takes longer than a fast prediction
             return self.settings.limits
         return LimitsSettings(**self.config.limits)
+
+
+class FastTextClassifier(Classifier, FastTextModel):
+    """The Classifier of a fastText .bin or .ftz file."""
+
+    def save(self, path: str | Path, prune: float = 0.0, quantize: bool = False) -> None:
+        raise UserError(f"{self.workdir.path} is a fastText model, so it cannot be exported. Copy the file instead.")

@@ -15,6 +15,7 @@ from lingtext.core.storage import format_suffix
 from lingtext.data.sources import Source
 from lingtext.files.sizes import estimated_rows
 from lingtext.heads import heads_of
+from lingtext.inference.workdir import Workdir
 
 _NO_HELD_OUT: Tree = {"data.dev": "", "data.test": "", "data.more_tests": {}, "data.predict": ""}
 
@@ -49,6 +50,7 @@ def settings_from(flags: DataFlags, verb_overrides: Mapping[str, object] | None 
 
 def _config_to_continue(folder: str, plugins: list[str]) -> Tree:
     """Returns a trained model's config, with only its best head and without its data or its first stages."""
+    Workdir(folder).saved()  # refuses a fastText file
     model = Classifier(folder, plugins=plugins)
     settings = model.settings
     names = (model.head, *getattr(heads_of(settings)[model.head], "members", ()))

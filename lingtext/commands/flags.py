@@ -157,7 +157,7 @@ class FeaturesFlags(DataFlags):
 class ModelFlags(ReadingFlags):
     """Which trained model a verb opens, and the file that it reads."""
 
-    workdir: str | None = _flag("DIR", "A run's folder, or an exported model.")
+    workdir: str | None = _flag("DIR|FILE", "A run's folder, an exported model, or a fastText .bin or .ftz file.")
     input: str | None = _flag(
         "FILE|DIR|-", "Tables, a folder of documents, or one text a line in a .txt file or on standard input."
     )
