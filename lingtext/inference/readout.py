@@ -62,9 +62,11 @@ class Readout:
         labels, lines = self.labels, list[Prediction]()
         # The labels that a row gets are its likeliest, so their number says which they are.
         counts, is_null = self.given(values).sum(axis=1).tolist(), np.isnan(values[:, 0]).tolist()
-        for row, ranked, count, null in zip(values.tolist(), _ranked(values).tolist(), counts, is_null, strict=True):
-            listed = () if null else ranked[: max(self.top_k, count)] if self.top_k else range(len(row))
-            probabilities = {labels[i]: row[i] for i in listed}
+        order = _ranked(values, max([self.top_k or 1, *counts]))
+        listed = np.take_along_axis(values, order, axis=1) if self.top_k else values
+        for row, ranked, count, null in zip(listed.tolist(), order.tolist(), counts, is_null, strict=True):
+            names = map(labels.__getitem__, ranked[: max(self.top_k, count)]) if self.top_k else labels
+            probabilities = {} if null else dict(zip(names, row, strict=False))
             if self.task == Task.MULTILABEL:
                 given = None if null else [labels[i] for i in ranked[:count]]
                 lines.append({"labels": given, "probabilities": probabilities})
@@ -87,7 +89,8 @@ class Readout:
         is_null, names = np.isnan(values[:, 0]), pa.array(self.labels, pa.string())
         if self.task == Task.REGRESSION:
             return pa.table({"predicted_value": pa.array(values[:, 0], mask=is_null)})
-        counts, ranked = self.given(values).sum(axis=1), _ranked(values)
+        counts = self.given(values).sum(axis=1)
+        ranked = _ranked(values, max(self.top_k or 1, counts.max(initial=0)))
 
         def label(rank: int, is_blank: np.ndarray) -> pa.Array:
             return names.take(pa.array(ranked[:, rank], mask=is_blank))
@@ -96,7 +99,7 @@ class Readout:
             return pa.array(values[np.arange(len(values)), ranked[:, rank]].round(_DECIMALS), mask=is_null)
 
         if self.task == Task.MULTILABEL:
-            given = names.take(ranked[np.arange(len(names)) < counts[:, None]])
+            given = names.take(ranked[np.arange(ranked.shape[1]) < counts[:, None]])
             offsets = pa.array(np.append(0, counts.cumsum()), pa.int32())
             columns = {"predicted_labels": pa.ListArray.from_arrays(offsets, given, mask=pa.array(is_null))}
         else:
@@ -106,6 +109,6 @@ class Readout:
         return pa.table(columns)
 
 
-def _ranked(values: np.ndarray) -> np.ndarray:
-    """Returns each row's label indices, likeliest first, [rows, labels]."""
-    return np.argsort(-values, kind="stable")
+def _ranked(values: np.ndarray, count: int) -> np.ndarray:
+    """Returns the indices of each row's `count` likeliest labels, likeliest first, [rows, count]."""
+    return values.argmax(axis=1)[:, None] if count == 1 else np.argsort(-values, kind="stable")[:, :count]
