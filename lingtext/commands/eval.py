@@ -72,7 +72,7 @@ def rows_of_split(model: Classifier, name: str | None) -> Iterator[Row]:
     for origin in {name if name in named else "train"} if name else {"train", "test", "dev"} & set(named):
         if named[origin].digest() != model.run.inputs[origin]:
             raise UserError(f"{named[origin].name} has changed since training. Score it with --input.")
-    splits = read_splits(model.settings, model.data_columns, check_labels=False)
+    splits = read_splits(model.settings, model.data_columns, check_labels=False, workdir=model.workdir.path)
     splits.pop("predict", None)
     name = name or ("test" if "test" in splits else "dev")
     if name == "dev" and getattr(heads_of(model.settings)[model.head], "refit", False):

@@ -1,5 +1,6 @@
 """Finds the texts that the model in `start_from` has seen, on which a score would measure memory and not skill."""
 
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,16 +12,17 @@ from lingtext.core.storage import load_state
 from lingtext.text.hashing import among
 from lingtext.text.tokenizers import tokenizer_for
 
-# With fewer new rows than this, a tenth of them would be too small a dev set to choose anything.
-_FEWEST_NEW_ROWS = 50
+# The files in a work folder with the hashes of its model's texts, and of those of the model that it started from.
+_OWN, _INHERITED = "seen.npy", "seen_before.npy"
 
 
-def seen_before(settings: Settings, texts: Iterable[pa.Array]) -> np.ndarray | None:
+def seen_before(settings: Settings, texts: Iterable[pa.Array], workdir: Path | None = None) -> np.ndarray | None:
     """Returns bool [texts], true for those that the model in `start_from` was trained or selected on.
 
-    It returns None if there is no such model, or if it keeps no record of its texts, as an export does not.
+    It returns None if there is no such model, or if it keeps no record of its texts, as an export does not. Given the
+    `workdir` of a run with these settings, it reads that run's copy of the record.
     """
-    record = Path(settings.start_from, "seen.npy")
+    record = workdir / _INHERITED if workdir else Path(settings.start_from, _OWN)
     if not (settings.start_from and record.exists()):
         return None
     seen, tokenizer = np.sort(np.load(record)), tokenizer_for(settings.text)
@@ -28,12 +30,7 @@ def seen_before(settings: Settings, texts: Iterable[pa.Array]) -> np.ndarray | N
     return np.concatenate([among(tokenizer(shard).text_hashes, seen) for shard in texts])
 
 
-def drawable_rows(settings: Settings, tables: Iterable[pa.Table], in_train: np.ndarray | bool) -> np.ndarray | slice:
-    """Returns an index of the rows that may be held out: all but those `in_train` that the old model has seen.
-
-    If that leaves too few in train to draw from, it selects every row, and the run warns about its scores.
-    """
-    seen = seen_before(settings, (table["text"].combine_chunks() for table in tables))
-    if seen is None or (in_train & ~seen).sum() < _FEWEST_NEW_ROWS:
-        return slice(None)
-    return ~(in_train & seen)
+def inherit_record(settings: Settings, workdir: Path) -> None:
+    """Copies the old model's record to a run's folder, so that its splits can be drawn again without that model."""
+    if settings.start_from and (record := Path(settings.start_from, _OWN)).exists():
+        shutil.copyfile(record, workdir / _INHERITED)

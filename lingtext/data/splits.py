@@ -16,6 +16,7 @@ from lingtext.core.progress import rows_progress
 from lingtext.core.settings import DataSettings, Settings, Task
 from lingtext.data.label_check import checked
 from lingtext.data.overlap import Sieve
+from lingtext.data.seen import seen_before
 from lingtext.data.sources import Source
 from lingtext.evaluation.labels import loosely
 from lingtext.files.rows import Spool, chosen, first_rows, resized
@@ -32,6 +33,8 @@ _SPLIT_NAMES = {"train": _TRAIN, "training": _TRAIN, "test": _TEST, "testing": _
 _SPLIT_NAMES |= dict.fromkeys(("dev", "development", "val", "valid", "validation"), _DEV)
 # The most rows in a drawn dev set. A larger one would take longer to score, and choose no better a model.
 _MOST_DEV_ROWS = 50_000
+# With fewer rows that are new to the model in `start_from`, a tenth of them would be too few to choose anything.
+_FEWEST_NEW_ROWS = 50
 
 
 def sources(settings: Settings, columns: Sequence[str] = ()) -> dict[str, Source]:
@@ -42,12 +45,17 @@ def sources(settings: Settings, columns: Sequence[str] = ()) -> dict[str, Source
 
 
 def read_splits(
-    settings: Settings, columns: Sequence[str] = (), scratch: Path | None = None, check_labels: bool = True
+    settings: Settings,
+    columns: Sequence[str] = (),
+    scratch: Path | None = None,
+    check_labels: bool = True,
+    workdir: Path | None = None,
 ) -> dict[str, Iterator[pa.Table]]:
     """Returns each split's rows in tables of data.shard_rows rows, train first.
 
     With data.weight, the tables of train, and of a dev set drawn from it, have the weights as their last column.
-    Temporary files go in `scratch`. `check_labels` refuses labels that are probably mistakes.
+    Temporary files go in `scratch`. `check_labels` refuses labels that are probably mistakes. `workdir` is the
+    folder of a run whose splits are being read again.
     """
 
     def labelled(source: Source) -> Iterator[pa.Table]:
@@ -59,7 +67,8 @@ def read_splits(
     if data.split or data.fold or data.test_share or (data.dev_share and not data.dev):
         spool, by_class = Spool(scratch), settings.task == Task.CLASSIFICATION
         keys = _read_keys(whole, data, spool, labelled)
-        parts = _assign(whole, keys, data, by_class)
+        seen = seen_before(settings, (table["text"].combine_chunks() for table in spool), workdir)
+        parts = _assign(whole, keys, data, by_class, seen)
         splits["train"] = chosen(spool, parts == _TRAIN, 2 + len(whole.columns))
         for name, part in (("dev", _DEV), ("test", _TEST)):
             if (parts == part).any():
@@ -91,21 +100,28 @@ def training_texts(settings: Settings) -> Iterator[str]:
         yield from table["text"].to_pylist()
 
 
-def _assign(source: Source, keys: dict[str, np.ndarray], data: DataSettings, by_class: bool) -> np.ndarray:
-    """Returns each row's split, [rows] of _TRAIN, _DEV or _TEST, or -1 if unused. `keys` come from `_read_keys`."""
+def _assign(
+    source: Source, keys: dict[str, np.ndarray], data: DataSettings, by_class: bool, seen: np.ndarray | None
+) -> np.ndarray:
+    """Returns each row's split, [rows] of _TRAIN, _DEV or _TEST, or -1 if unused.
+
+    `keys` come from `_read_keys`, and `seen` from `seen_before`.
+    """
     parts = keys.get("split", np.zeros(len(keys["label"]), np.int8))
     # A unit is a set of rows that must stay in one split: those with the same date, or else the same group or text.
     _, units = np.unique(keys.get("date", keys["unit"]), return_inverse=True)
     strata = keys["label"] if by_class and not data.date else np.zeros(len(units), np.uint64)
     random = np.random.default_rng(data.split_seed)
+    drawable = _drawable(units, strata, parts == _TRAIN, seen)
 
     def by_stratum() -> Iterator[np.ndarray]:
         """Yields each stratum's units that are still in train, shuffled or, with dates, latest first.
 
         A unit whose rows have several classes belongs to the class of its first row.
         """
-        remaining, first = np.unique(units[parts == _TRAIN], return_index=True)
-        unit_strata = strata[parts == _TRAIN][first]
+        candidates = (parts == _TRAIN) & drawable
+        remaining, first = np.unique(units[candidates], return_index=True)
+        unit_strata = strata[candidates][first]
         for stratum in np.unique(unit_strata):
             yield remaining[::-1] if data.date else random.permutation(remaining[unit_strata == stratum])
 
@@ -140,6 +156,19 @@ def _assign(source: Source, keys: dict[str, np.ndarray], data: DataSettings, by_
         if not (parts == _DEV).any():
             notice(f"{source.name} has too few rows or groups to hold out a dev set. Name one with --dev.")
     return parts
+
+
+def _drawable(units: np.ndarray, strata: np.ndarray, in_train: np.ndarray, seen: np.ndarray | None) -> np.ndarray:
+    """Returns bool [rows], true for those that may be held out: the units with no row that an old model has seen.
+
+    If these are few, or lack most classes, a dev set of them could not show what the model forgets. Then any row may be
+    held out, and the run warns about its scores.
+    """
+    if seen is None:
+        return in_train
+    new = in_train & ~np.isin(units, units[seen])
+    has_most_classes = 2 * len(np.unique(strata[new])) > len(np.unique(strata[in_train]))
+    return new if has_most_classes and new.sum() >= _FEWEST_NEW_ROWS else in_train
 
 
 def _read_keys(

@@ -15,6 +15,7 @@ from lingtext.core.errors import naming
 from lingtext.core.names import check_file_name
 from lingtext.core.settings import HostsSettings, Settings
 from lingtext.core.storage import digest, read_json, write_json
+from lingtext.data.seen import inherit_record
 from lingtext.data.splits import sources
 from lingtext.evaluation.metrics import METRICS, Metric, higher_is_better, metric_of
 from lingtext.evaluation.results import FoldScores, HeadResults, RunResults, SplitInfo
@@ -104,6 +105,7 @@ def run(
         settings = dataclasses.replace(settings, log=dataclasses.replace(settings.log, report=False))
 
     with claimed(folder, settings, inputs, store) as folder:
+        inherit_record(settings, folder.path)
         if dev_only:
             store.splits = {name: store.splits[name] for name in ("train", "dev") if name in store.splits}
         by_head = _train_heads(settings, store, folder, clock)

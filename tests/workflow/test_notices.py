@@ -1,11 +1,14 @@
 """Settings that do nothing, scores after `start_from`, and names that no file can have."""
 
+import shutil
+
 import numpy as np
 import pytest
 
 import lingtext
 from lingtext import UserError
 from lingtext import config as configs
+from lingtext.commands.eval import rows_of_split
 from lingtext.core.errors import notice
 from lingtext.core.storage import load_state
 from lingtext.workflow.notices import warn_of_ignored_settings
@@ -84,6 +87,21 @@ def test_seen_rows_in_a_named_split_are_counted(train, old, caplog):
     results, _ = train("named", old, train=posts("new", WORDS, 5), dev=dev, test=posts("third", WORDS, 1))
     assert (results["data"]["dev"]["seen"], results["data"]["test"]["seen"]) == (8, 0)
     assert [message[:30] for message in caplog.messages if "too high" in message] == ["8 of the 24 texts of dev are o"]
+
+
+def test_dev_is_drawn_from_new_rows_and_drawn_again_without_the_old_model(train, old, caplog, tmp_path):
+    moved = shutil.copytree(old, tmp_path / "old")
+    results, folder = train("mixed", moved, train=posts("old", WORDS, 20) + posts("new", WORDS, 10))
+    assert (results["data"]["dev"]["rows"], results["data"]["dev"]["seen"]) == (8, 0) and "too high" not in caplog.text
+    shutil.rmtree(moved)
+    assert [" new" in row[0] for row in rows_of_split(lingtext.load(folder), "dev")] == [True] * 8
+    (folder / "seen_before.npy").unlink()  # as in the folder of an earlier release, which drew from every row
+    assert len(list(rows_of_split(lingtext.load(folder), "dev"))) == 24
+
+
+def test_with_new_rows_of_one_label_dev_has_every_label_and_is_said_to_be_seen(train, old, caplog):
+    results, _ = train("added", old, train=posts("old", WORDS, 20) + posts("new", ["topic0"], 60))
+    assert len(results["splits"]["dev"]["classes"]) == 8 and "of the 22 texts of dev" in caplog.text
 
 
 def test_with_too_few_new_rows_dev_is_said_to_be_seen(train, old, caplog):
