@@ -14,7 +14,6 @@ from pathlib import Path
 
 import lingtext
 from lingtext import config as configs
-from lingtext.serving.server import serve
 
 
 class Client:
@@ -61,11 +60,11 @@ def wait_until(condition):
 
 
 @contextlib.contextmanager
-def in_a_thread(model, serve=serve):
+def in_a_thread(model):
     """Yields a client of a server in this process."""
     urls, stop = queue.Queue(), threading.Event()
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(serve, model, port=0, on_ready=urls.put, stop=stop)
+        running = pool.submit(lingtext.serve, model, port=0, on_ready=urls.put, stop=stop)
         try:
             wait_until(lambda: running.done() or not urls.empty())
             yield Client(running.result() if running.done() else urls.get())

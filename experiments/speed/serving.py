@@ -111,7 +111,7 @@ def _load(folder: Path, port: int, texts: Sequence[str], connections: int, size:
     bodies = (json.dumps({"texts": texts[at : at + size]}) for at in range(0, len(texts) - size + 1, size))
     (folder / "bodies").write_text("\n".join(bodies))
     options = ["--threads=1", f"--connections={connections}", f"--duration={_SECONDS}", f"--script={folder}/load.lua"]
-    command = ["wrk", *options, f"http://127.0.0.1:{port}/predict", "--", f"{folder}/bodies"]
+    command = ["wrk", *options, "--timeout=30", f"http://127.0.0.1:{port}/predict", "--", f"{folder}/bodies"]
     *fields, failures = map(float, subprocess.check_output(command, text=True).splitlines()[-1].split())
     if failures:
         raise SystemExit(f"{failures:.0f} requests failed.")

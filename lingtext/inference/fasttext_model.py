@@ -40,7 +40,6 @@ class FastTextModel(Model):
 
     data_columns = ()
     can_explain = True
-    has_encoder = False
     threshold = None
 
     def __init__(

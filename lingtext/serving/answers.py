@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 
 from lingtext.core.parallel import in_parallel
-from lingtext.files.rows import in_shards
 from lingtext.inference.model import Model
 from lingtext.inference.readout import Prediction
 from lingtext.serving.bodies import Job
@@ -36,10 +35,8 @@ def explained(model: Model, jobs: Sequence[Job]) -> list[bytes]:
 
 def _predictions(model: Model, jobs: Sequence[Job]) -> Iterator[Prediction]:
     rows = [row for job in jobs for row in job.rows]
-    if len(rows) <= _SHARD_ROWS:
-        outputs = model.outputs(rows)
-    else:
-        outputs = np.concatenate(list(in_parallel(model.outputs, in_shards(rows, _SHARD_ROWS))))
+    shards = [list(zip(*rows[at : at + _SHARD_ROWS], strict=True)) for at in range(0, len(rows), _SHARD_ROWS)]
+    outputs = np.concatenate([np.zeros((0, len(model.labels) or 1)), *in_parallel(model.shard_outputs, shards)])
     values = model.probabilities(outputs) if model.labels else outputs
     for _, group in itertools.groupby(jobs, lambda job: (job.readout.top_k, job.readout.threshold)):
         alike = list(group)

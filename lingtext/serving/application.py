@@ -33,8 +33,8 @@ class Application:
     """One model's server. `asgi` answers the requests, once `warm_up` has been called."""
 
     def __init__(self, model: Model, token: str, workers: int) -> None:
-        self.model, self.metrics, self._limits = model, Metrics(workers), Limits.from_environment()
-        self._token, self._is_warm = os.fsencode(token), False
+        self._model, self.metrics, self._limits = model, Metrics(workers), Limits.from_environment()
+        self._token = os.fsencode(token)
         self._batchers: dict[str, Batcher] = {}
         routes = []
         for path, kind, answer in (
@@ -60,9 +60,7 @@ class Application:
 
     def warm_up(self) -> None:
         """Runs the model on made-up texts, so that no request waits for code to compile or tables to be built."""
-        if self._is_warm:
-            return
-        model, self._is_warm = self.model, True
+        model = self._model
         text = _SAMPLE[: model.limits.text_characters]
         row = (text, "", *[""] * len(model.data_columns))
         one, many = (Job([row] * n, len(text) * n, model.readout()) for n in (1, 32))
@@ -82,7 +80,7 @@ class Application:
         return Route(path, endpoint)
 
     def _description(self) -> dict[str, object]:
-        model = self.model
+        model = self._model
         return {
             "task": model.settings.task,
             "labels": model.labels,

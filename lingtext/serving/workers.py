@@ -7,17 +7,16 @@ import contextlib
 import gc
 import logging
 import multiprocessing
-import multiprocessing.connection
 import os
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 from multiprocessing.process import BaseProcess
 
 import uvicorn
 
-from lingtext.core.errors import UserError
 from lingtext.core.parallel import at_most, cores
 from lingtext.serving.application import Application
 
@@ -30,8 +29,7 @@ def run_workers(
     application: Application, listener: socket.socket, count: int, on_ready: Callable[[], object], stop: threading.Event
 ) -> None:
     """Serves until `stop` is set, which SIGTERM and SIGINT do, and then finishes the requests in progress."""
-    if count == 1 or not application.model.has_encoder:  # JAX's threads would not survive a fork
-        application.warm_up()
+    application.warm_up()
     with _set_by_signals(stop):
         if count == 1:
             on_ready()
@@ -39,15 +37,15 @@ def run_workers(
             return
         workers: list[BaseProcess] = []
         try:
-            while len(workers) < count and not stop.is_set():
-                workers.append(_fork(application, listener, len(workers), count, stop))
+            for index in range(count):
+                workers.append(_fork(application, listener, index, count, stop))
             on_ready()
             while not stop.is_set():
                 for index, worker in enumerate(workers):
                     if not (worker.is_alive() or stop.is_set()):
                         log.warning("Worker %d ended with status %d, and is replaced.", worker.pid, worker.exitcode)
                         workers[index] = _fork(application, listener, index, count, stop)
-                multiprocessing.connection.wait([worker.sentinel for worker in workers], timeout=0.1)
+                time.sleep(0.1)
         finally:
             listener.close()
             for worker in workers:
@@ -81,34 +79,17 @@ class _Server(uvicorn.Server):
 def _fork(
     application: Application, listener: socket.socket, index: int, count: int, stop: threading.Event
 ) -> BaseProcess:
-    """Starts a worker and waits until it is warm. Raises a UserError if it fails before that."""
-    context, parent = multiprocessing.get_context("fork"), os.getpid()
-    reader, writer = context.Pipe(duplex=False)
+    parent = os.getpid()
 
     def work() -> None:
         gc.freeze()  # a collection would write to every inherited object, and so copy its page
         application.metrics.become_worker(index)
         with at_most(max(1, cores() // count)), _set_by_signals(stop):
-            try:
-                application.warm_up()
-            except UserError as error:
-                writer.send(str(error))
-                return
-            writer.send("")
             # A worker whose parent was killed must not keep the port.
             _Server(application, lambda: stop.is_set() or os.getppid() != parent).run([listener])
 
-    worker = context.Process(target=work, name=f"lingtext-worker-{index}")
-    with reader:
-        with writer:
-            worker.start()
-        try:
-            failure = reader.recv()
-        except EOFError:
-            failure = "A worker ended before it was ready."
-    if failure:
-        worker.join()
-        raise UserError(failure)
+    worker = multiprocessing.get_context("fork").Process(target=work, name=f"lingtext-worker-{index}")
+    worker.start()
     return worker
 
 

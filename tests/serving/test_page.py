@@ -46,6 +46,9 @@ def test_typing_shows_the_label_and_what_is_behind_it(browser, linear, monkeypat
 
         page.get_by_role("button", name=ranked[-1][1]).click()
         expect(page.locator("#explained")).to_have_text(f"Why “{ranked[-1][1]}”")
+        model.threshold = 1.0
+        page.get_by_role("button", name="Predict").click()
+        expect(page.locator("#answer")).to_have_text("No label is likely enough")
         page.get_by_label("text").fill("a" * 101)
         expect(page.get_by_role("alert")).to_contain_text("at most 100")
         expect(page.locator("#result")).to_be_hidden()
@@ -73,7 +76,7 @@ def test_the_page_shows_the_other_tasks(browser, tmp_path, name):
     with in_a_thread(model) as client:
         page, problems = opened(browser, client)
         page.get_by_label("text").fill(text)
-        expected = f"{line['value']:#.4g}" if "value" in line else ", ".join(line["labels"]) or "No label"
+        expected = f"{line['value']:#.4g}" if "value" in line else ", ".join(line["labels"]) or "No label is likely enough"
         expect(page.locator("#answer")).to_have_text(expected)
         expect(page.locator("#words span")).to_have_text(text.split())
     assert problems == []

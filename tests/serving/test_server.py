@@ -28,16 +28,16 @@ def gated(linear, monkeypatch):
     """A model whose predictions wait while `gate` is clear. `batches` lists the texts of each that has started."""
     monkeypatch.setattr(batching, "_SECONDS_ON_THE_LOOP", 0)
     model = lingtext.load(linear)
-    outputs, model.gate, model.batches = model.outputs, threading.Event(), []
+    outputs, model.gate, model.batches = model.shard_outputs, threading.Event(), []
 
-    def gated_outputs(rows):
-        model.batches.append(texts := [row[0] for row in rows])
+    def gated_outputs(columns):
+        model.batches.append(texts := columns[0])
         assert model.gate.wait(60)
         if "bad cell" in texts or "bug" in texts:
             raise RuntimeError("a bug") if "bug" in texts else lingtext.UserError("A bad cell.")
-        return outputs(rows)
+        return outputs(columns)
 
-    model.outputs = gated_outputs
+    model.shard_outputs = gated_outputs
     model.gate.set()
     return model
 
@@ -249,7 +249,7 @@ def test_a_body_that_stalls_gets_408(client, monkeypatch):
 
 def test_the_token(linear, monkeypatch):
     monkeypatch.setenv("LINGTEXT_TOKEN", "sesame\n")
-    with in_a_thread(lingtext.load(linear)) as client:
+    with in_a_thread(linear) as client:
         guarded = {"/predict": HELLO, "/explain": HELLO, "/model": None, "/metrics": None, "/openapi.json": None}
         for path, body in guarded.items():
             assert client.ask(path, body)[0] == 401

@@ -75,7 +75,6 @@ def test_workers_share_memory_and_metrics_and_are_replaced(linear):
 
 def test_workers_run_a_model_with_an_encoder(tmp_path):
     model = release_model(tmp_path, "everything")
-    assert model.has_encoder
     row = {"text": "what a lovely morning", "size": 1, "kind": "a", "libsvm": "1:2"}
     with serving(tmp_path / "everything", 2) as (client, _):
         (line,) = client.predictions(rows=[row])
