@@ -41,6 +41,7 @@ class FastTextModel(Model):
     data_columns = ()
     can_explain = True
     threshold = None
+    _shortcut = None
 
     def __init__(
         self,
