@@ -56,7 +56,7 @@ def test_typing_shows_the_label_and_what_is_behind_it(browser, linear, monkeypat
 
 
 def test_texts_labels_and_features_stay_text(browser, tmp_path):
-    with in_a_thread(model_with_columns(tmp_path, labels=(MARKUP, "<b>bad</b>"))) as client:
+    with in_a_thread(model_with_columns(tmp_path, labels=(MARKUP, "so <b>bad</b> here"))) as client:
         page, problems = opened(browser, client, bypass_csp=True)  # the page must not depend on its policy for this
         page.get_by_label("price").fill(MARKUP[:20])
         expect(page.get_by_role("alert")).to_contain_text(MARKUP[:20])
@@ -65,7 +65,7 @@ def test_texts_labels_and_features_stay_text(browser, tmp_path):
         page.get_by_label("body").fill(MARKUP)
         expect(page.locator("#words")).to_contain_text("onerror")
         expect(page.locator("#answer")).to_have_text(MARKUP)
-        expect(page.locator("#probabilities bdi")).to_have_text([MARKUP, "<b>bad</b>"])
+        expect(page.locator("#probabilities bdi")).to_have_text([MARKUP, "so <b>bad</b> here"])
         assert (page.locator("img, b").count(), page.title(), problems) == (0, "lingtext", [])
 
 
@@ -76,7 +76,9 @@ def test_the_page_shows_the_other_tasks(browser, tmp_path, name):
     with in_a_thread(model) as client:
         page, problems = opened(browser, client)
         page.get_by_label("text").fill(text)
-        expected = f"{line['value']:#.4g}" if "value" in line else ", ".join(line["labels"]) or "No label is likely enough"
+        expected = (
+            f"{line['value']:#.4g}" if "value" in line else ", ".join(line["labels"]) or "No label is likely enough"
+        )
         expect(page.locator("#answer")).to_have_text(expected)
         expect(page.locator("#words span")).to_have_text(text.split())
     assert problems == []
