@@ -18,6 +18,7 @@ DEPENDENCIES = {
     *("chardet", "jinja2", "openpyxl"),  # users' files and HTML pages
     *("requests", "urllib3"),  # published corpora to evaluate on
 }
+EXTRAS = ("ray", "serve")
 
 whole = read_configuration(f"{ROOT}/setup.cfg")
 metadata, options = whole["metadata"], whole["options"]
@@ -38,6 +39,7 @@ with tempfile.TemporaryDirectory() as build:
         package_dir={package: f"{ROOT}/{folder}" for package, folder in options["package_dir"].items()},
         package_data=options["package_data"],
         install_requires=[requirements[name] for name in sorted(DEPENDENCIES)],
+        extras_require={name: options["extras_require"][name] for name in EXTRAS},
         entry_points=options["entry_points"],
         options={"build": {"build_base": build}},
     )
