@@ -153,6 +153,7 @@ class TrainSettings(Group):
     l2: float = 5e-05
     batch_size: int = 100
     min_steps: int = 0
+    adapt: bool = False
     max_epochs: int = 30
     max_examples: int = 0
     patience: int = 3

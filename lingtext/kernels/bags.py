@@ -3,9 +3,11 @@
 import numba
 import numpy as np
 
+from lingtext.kernels.jobs import floats, integers, task_count
 from lingtext.kernels.lanes import LANES, prefetch
 
-_RUNS_AHEAD = 6
+# How long before it is needed a run, or a cache line of a table, is fetched.
+_RUNS_AHEAD, _LINES_AHEAD = 6, 32
 
 
 @numba.njit(cache=True, nogil=True)
@@ -30,3 +32,28 @@ def copy_runs(
         start, place, owner = np.uint64(runs[run, 0]), np.uint64(runs[run, 2]), runs[run, 3]
         for i in range(np.uint64(runs[run, 1])):
             bag_ids[place + i], bag_values[place + i], bag_owners[place + i] = ids[start + i], values[start + i], owner
+
+
+def multiply(job: int, task: int) -> bool:
+    """Multiplies one task's rows of a bag by a table. `lingtext.models.forms` lists the arrays."""
+    ids, values, owners = integers(job, 0), floats(job, 1)[0], integers(job, 2)
+    table, sums = floats(job, 3), floats(job, 4)
+    first, stop = len(sums) * task // task_count(job), len(sums) * (task + 1) // task_count(job)
+    size, ahead = np.uint64(table.shape[1]), np.uint64(1 + _LINES_AHEAD * LANES // max(table.shape[1], LANES))
+    entry, entries = np.uint64(0), np.uint64(len(ids))
+    step = entries
+    while step:  # finds the first entry of the first row
+        if entry + step <= entries and owners[entry + step - np.uint64(1)] < first:
+            entry += step
+        else:
+            step >>= np.uint64(1)
+    sums[first:stop].fill(0)
+    while entry < entries and owners[entry] < stop:
+        upcoming = np.uint32(ids[min(entry + ahead, entries - np.uint64(1))])
+        for column in range(0, table.shape[1], LANES):
+            prefetch(table, upcoming, column)
+        owner, row, value = np.uint32(owners[entry]), np.uint32(ids[entry]), values[entry]
+        for i in range(size):
+            sums[owner, i] += value * table[row, i]
+        entry += np.uint64(1)
+    return True

@@ -11,7 +11,9 @@ _KEEP_MEAN, _KEEP_SQUARE = np.float32(ADAM_DECAYS)
 _ADD_MEAN, _ADD_SQUARE = np.float32([1 - decay for decay in ADAM_DECAYS])
 # The rows of the table are dealt to the tasks in runs of 64, so that two threads seldom write to one cache line.
 _RUN_BITS = 6
-_ROWS_AHEAD = 8
+# Rows are fetched about this many cache lines before they are needed.
+_LINES_AHEAD = 24
+_EMPTY = np.uint32(2**32 - 1)
 
 
 def update_table(job: int, task: int) -> bool:
@@ -19,49 +21,59 @@ def update_table(job: int, task: int) -> bool:
 
     `lingtext.training.optimizers` lists the arrays.
     """
-    ids, gradients, row_l2, column_l2 = integers(job, 0), floats(job, 1), floats(job, 2)[0], floats(job, 3)[0]
-    (rate, epsilon, mean_correction, square_correction), moments = floats(job, 4)[0], integers(job, 5)[0]
-    slots, table, sums = integers(job, 8 + moments), floats(job, 9 + moments), floats(job, 10 + 2 * moments)
-    means, squares = floats(job, 9 + moments + min(moments, 1)), floats(job, 9 + 2 * moments)
+    ids, sources, factors, gradients = integers(job, 0), integers(job, 1), floats(job, 2)[0], floats(job, 3)
+    row_l2, column_l2 = floats(job, 4)[0], floats(job, 5)[0]
+    (rate, epsilon, mean_correction, square_correction), moments = floats(job, 6)[0], integers(job, 7)[0]
+    table, means, squares = floats(job, 8), floats(job, 8 + min(moments, 1)), floats(job, 8 + moments)
     size, tasks = np.uint64(table.shape[1]), np.uint32(task_count(job))
 
-    # Repeats must be summed before a non-linear rule sees them. An id's slot says where in `ids` it first stands. It
-    # may be left from an earlier step, but then it does not point to an earlier place with the same id.
-    firsts, count = np.empty(len(ids), np.uint32), 0
-    for position in range(len(ids)):
-        row = np.uint32(ids[position])
-        if row >= len(table) or np.uint32(row >> _RUN_BITS) % tasks != task:
-            continue
-        first = np.uint32(slots[row])
-        if first < position and ids[first] == row:
-            for i in range(size):
-                sums[first, i] += gradients[position, i]
-        else:
-            slots[row] = firsts[count] = position
-            count += 1
-            for i in range(size):
-                sums[position, i] = gradients[position, i]
+    # Repeats must be summed before a non-linear rule sees them, so a hash table numbers the distinct rows. Each row is
+    # written past the end, where an empty slot leads, so that the processor need not guess whether it is new.
+    mask = np.uint64(255)
+    while mask < 4 * len(ids):
+        mask += mask + np.uint64(1)
+    slots, rows, places = np.empty(mask + np.uint64(1), np.uint32), np.empty_like(ids), np.empty(len(ids), np.uint32)
+    slots[:], count = _EMPTY, np.uint64(0)
+    for read in range(len(ids)):
+        row, places[read] = np.uint32(ids[read]), _EMPTY
+        if row < len(table) and (tasks == 1 or np.uint32(row >> _RUN_BITS) % tasks == task):
+            rows[count], slot = row, np.uint64(row) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32) & mask
+            place = min(np.uint64(slots[slot]), count)
+            while rows[place] != ids[read]:
+                slot = (slot + np.uint64(1)) & mask
+                place = min(np.uint64(slots[slot]), count)
+            slots[slot] = places[read] = place
+            count += np.uint64(place == count)
 
-    for number in range(count):
-        upcoming = ids[firsts[min(number + _ROWS_AHEAD, count - 1)]]
+    sums = np.empty((np.int64(count), table.shape[1]), np.float32)
+    sums.fill(0)
+    for read in range(len(ids)):
+        target, source, factor = places[read], np.uint32(sources[read]), factors[read]
+        if target != _EMPTY:
+            for i in range(size):
+                sums[target, i] += factor * gradients[source, i]
+
+    ahead = 1 + _LINES_AHEAD * LANES // max(table.shape[1], LANES)
+    for number in range(len(sums)):
+        upcoming = np.uint32(rows[np.uint64(min(number + ahead, len(sums) - 1))])
         for column in range(0, table.shape[1], LANES):
             prefetch(table, upcoming, column)
             prefetch(means, upcoming, column)
             prefetch(squares, upcoming, column)
-        first = firsts[number]
-        row = np.uint32(ids[first])
+        row = np.uint32(rows[number])
         l2 = row_l2[row] if len(row_l2) > 1 else row_l2[0]
-        for i in range(size):
-            sums[first, i] += l2 * column_l2[i] * table[row, i]
-        if moments == 1:
+        if moments == 0:
             for i in range(size):
-                squares[row, i] = square = squares[row, i] + sums[first, i] * sums[first, i]
-                sums[first, i] = sums[first, i] / np.sqrt(square + epsilon) if square > 0 else np.float32(0)
-        elif moments == 2:
+                table[row, i] -= rate * (sums[number, i] + l2 * column_l2[i] * table[row, i])
+        elif moments == 1:
             for i in range(size):
-                means[row, i] = mean = _KEEP_MEAN * means[row, i] + _ADD_MEAN * sums[first, i]
-                squares[row, i] = square = _KEEP_SQUARE * squares[row, i] + _ADD_SQUARE * sums[first, i] ** 2
-                sums[first, i] = mean * mean_correction / (np.sqrt(square * square_correction) + _ADAM_EPSILON)
-        for i in range(size):
-            table[row, i] -= rate * sums[first, i]
+                gradient = sums[number, i] + l2 * column_l2[i] * table[row, i]
+                squares[row, i] = square = squares[row, i] + gradient * gradient
+                table[row, i] -= rate * (gradient / np.sqrt(square + epsilon) if square > 0 else np.float32(0))
+        else:
+            for i in range(size):
+                gradient = sums[number, i] + l2 * column_l2[i] * table[row, i]
+                means[row, i] = mean = _KEEP_MEAN * means[row, i] + _ADD_MEAN * gradient
+                squares[row, i] = square = _KEEP_SQUARE * squares[row, i] + _ADD_SQUARE * gradient * gradient
+                table[row, i] -= rate * (mean * mean_correction / (np.sqrt(square * square_correction) + _ADAM_EPSILON))
     return True

@@ -1,11 +1,17 @@
-"""The reference convolution, which accelerators run, and the choice between it and the CPU's kernel."""
+"""The reference forms of the operations that have a kernel on the CPU, and the choice between the two."""
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array, ShapeDtypeStruct, lax
 from jax.typing import DTypeLike
 
+from lingtext.core.blocks import Bag
+from lingtext.kernels import bags
 from lingtext.models import convolution
+from lingtext.models.foreign import call_kernel
+
+# A bag's product gets another task for each time that it has this many multiplications.
+_PRODUCTS_IN_TASK = 100_000
 
 
 def platform() -> str:
@@ -43,3 +49,12 @@ def convolve_and_pool(learned: Array, fixed: Array, lengths: Array, kernels: lis
     """Runs the kernel on the CPU, and the reference on accelerators."""
     form = convolution.convolve_and_pool if platform() == "cpu" else reference_convolution
     return form(learned, fixed, lengths, kernels, dtype)
+
+
+def multiply_bag(bag: Bag, table: Array, rows: int) -> Array:
+    """Returns the sparse matrix in `bag` times `table`, [rows, size]. The CPU's form has no gradient."""
+    if platform() != "cpu":
+        vectors = jnp.take(table, bag.ids, axis=0, mode="fill", fill_value=0)
+        return jax.ops.segment_sum(vectors * bag.values[:, None], bag.owners, rows, indices_are_sorted=True)
+    tasks = min(rows, 1 + bag.ids.size * table.shape[1] // _PRODUCTS_IN_TASK)
+    return call_kernel(bags.multiply, [*bag, table], [ShapeDtypeStruct((rows, table.shape[1]), jnp.float32)], tasks)[0]

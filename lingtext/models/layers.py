@@ -49,14 +49,17 @@ def random_table(random: np.random.Generator, ids: int, size: int, limit: float,
 class Scaler(nnx.Module):
     """Shifts and scales a block's columns by their statistics on train. A sparse block is only scaled."""
 
-    def __init__(self, block: Block, fitted: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, block: Block, fitted: Mapping[str, np.ndarray], may_be_uniform: bool = False) -> None:
+        """With `may_be_uniform`, one scale for all columns is read once, which spares each non-zero a cache miss."""
+        scale = fitted.get("scale", ())
+        self.is_uniform = bool(may_be_uniform and block.kind == "sparse" and len(scale) and not np.ptp(scale))
         self.scale = Fixed(fitted.get("scale", np.ones(block.width, np.float32)))
         if block.kind != "sparse":
             self.shift = Fixed(fitted.get("shift", np.zeros(block.width, np.float32)))
 
     def __call__(self, values: Array | Bag) -> Array:
         if isinstance(values, Bag):
-            return values.values * self.scale[...][values.ids]
+            return values.values * self.scale[...][0 if self.is_uniform else values.ids]
         return (values - self.shift[...]) * self.scale[...]
 
 

@@ -16,6 +16,7 @@ from lingtext.core.settings import Settings
 from lingtext.core.storage import State
 from lingtext.inference.backend import Weights
 from lingtext.models.encoder import Architecture, Encoder
+from lingtext.models.forms import multiply_bag
 from lingtext.models.layers import Embedding, Linear, PooledConvolution, Scaler, Training, dropout, random_table
 
 
@@ -62,7 +63,8 @@ class Network(nnx.Module):
         for block in blocks:
             initial = start[block.name] if start else {}
             if block.kind != "ids":
-                scalers[block.name] = Scaler(block, initial)
+                is_fresh_and_unscaled = model.sparse_scaling == "none" and not settings.start_from
+                scalers[block.name] = Scaler(block, initial, is_fresh_and_unscaled)
             if block.kind == "pieces":
                 encoders[block.name] = Encoder(Architecture.of(block.architecture), initial.get("table"))
             if block.kind in ("ids", "sparse"):
@@ -89,29 +91,41 @@ class Network(nnx.Module):
                 found[f"layer{number}"] = [""] * (kernel.shape[0] - len(joining)) + joining
         return found
 
-    def table_ids(self, batch: Batch) -> dict[str, Array]:
-        """Returns the rows of each table that the batch reads. Padding points past the table's end."""
-        ids = {}
+    def reads(self, batch: Batch) -> dict[str, Bag]:
+        """Returns the rows of each table that the batch reads, as a bag whose padding points past the table's end.
+
+        In a sparse block, a text owns its scaled non-zeros. In a block of ids, each token is an owner of its own.
+        """
+        reads = {}
         for name, table in self.tables.items():
             block = batch.blocks[name]
             if isinstance(block, Bag):
-                ids[name] = jnp.where(block.owners < len(batch.rows), block.ids, table.shape[0])
+                ids = jnp.where(block.owners < len(batch.rows), block.ids, table.shape[0])
+                reads[name] = Bag(ids, self.scalers[name](block), block.owners)
             else:
-                ids[name] = jnp.where(jnp.arange(block.shape[1]) < batch.lengths[:, None], block, table.shape[0])
-        return ids
+                ids = jnp.where(jnp.arange(block.shape[1]) < batch.lengths[:, None], block, table.shape[0]).ravel()
+                reads[name] = Bag(ids, jnp.ones(len(ids)), jnp.arange(len(ids)))
+        return reads
 
-    def look_up(self, ids: dict[str, Array]) -> dict[str, Array]:
-        """Gathers the rows from `table_ids` out of each table, with zeros for padding."""
-        return {name: jnp.take(self.tables[name][...], ids[name], axis=0, mode="fill", fill_value=0) for name in ids}
+    def look_up(self, batch: Batch) -> dict[str, Array]:
+        """Returns the vectors of each block of ids, [rows, length, size], and each sparse block times its table."""
+        vectors = {}
+        for name, reads in self.reads(batch).items():
+            table, block = self.tables[name][...], batch.blocks[name]
+            if isinstance(block, Bag):
+                vectors[name] = multiply_bag(reads, table, len(batch.rows))
+            else:
+                vectors[name] = jnp.take(table, reads.ids.reshape(block.shape), axis=0, mode="fill", fill_value=0)
+        return vectors
 
     def __call__(
         self, batch: Batch, vectors: dict[str, Array] | None = None, training: Training | None = None
     ) -> Array:
         """Returns the raw outputs, [rows, outputs].
 
-        Training passes in `vectors` from `look_up`, to take gradients for those rows alone and not for whole tables.
+        Training passes in `vectors` from `look_up`, to take gradients for them alone and not for whole tables.
         """
-        vectors = self.look_up(self.table_ids(batch)) if vectors is None else vectors
+        vectors = self.look_up(batch) if vectors is None else vectors
         dtype = training.dtype if training else jnp.float32
         values = self.pooled(batch, vectors, dtype)
         for number in range(len(self.layers)):
@@ -131,7 +145,7 @@ class Network(nnx.Module):
         """Returns the pooled convolution of the token blocks, [rows, widths * filters], or [rows, 0] without any."""
         if self.convolution is None:
             return jnp.zeros((len(batch.rows), 0))
-        vectors = self.look_up(self.table_ids(batch)) if vectors is None else vectors
+        vectors = self.look_up(batch) if vectors is None else vectors
         learned = [vectors[block.name] for block in self.blocks if block.kind == "ids"]
         fixed = [self.scalers[block.name](batch.blocks[block.name]) for block in self.blocks if block.kind == "token"]
         none = (learned + fixed)[0][..., :0]
@@ -140,11 +154,10 @@ class Network(nnx.Module):
 
     def _per_text(self, name: str, batch: Batch, vectors: dict[str, Array], training: Training | None) -> Array:
         """Returns a block's scaled values, after its encoder or multiplied by its table if it has one."""
+        if name in self.tables:
+            return vectors[name]
         block = self.encoders[name](batch.blocks[name], training) if name in self.encoders else batch.blocks[name]
-        values = self.scalers[name](block)
-        if name not in self.tables:
-            return values
-        return jax.ops.segment_sum(vectors[name] * values[:, None], block.owners, len(batch.rows), True)
+        return self.scalers[name](block)
 
 
 def split(network: Network) -> tuple[nnx.GraphDef, Weights]:

@@ -158,7 +158,8 @@ def _lacks_records(folder: Path, step: int) -> bool:
 
 def _restore_arrays(folder: Path, step: int, item: str, template: Weights | State) -> Any:
     as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), template)
-    arguments = ocp.args.PyTreeRestore(template, restore_args=as_numpy)
+    # An older training state also holds scratch space for each table, which is left unread.
+    arguments = ocp.args.PyTreeRestore(template, restore_args=as_numpy, partial_restore=item == "state")
     return _restore(folder, step, item, ocp.PyTreeCheckpointHandler(), args=arguments)
 
 

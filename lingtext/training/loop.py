@@ -37,6 +37,7 @@ from lingtext.training.curves import curves
 from lingtext.training.devices import Devices
 from lingtext.training.in_flight import InFlightLimit
 from lingtext.training.objective import build_network, objective_of, starting_values
+from lingtext.training.rates import pace_for
 from lingtext.training.steps import Predictor, Trainer, TrainState
 from lingtext.training.stopping import SaveTimer, deferred_signals
 
@@ -85,8 +86,9 @@ class Loop:
     def use_rows(self, rows: np.ndarray | None) -> None:
         """Sets the training rows that an epoch goes through. None means all of them."""
         train, features = self.train, self.splits["train"]
-        batch_size = min(train.batch_size, max(1, len(features.labels) // (train.min_steps or 1)))
-        sizes = batch_size if train.min_steps else train.batch_size, train.steps_per_call, self.devices.count
+        self.pace = pace_for(train, len(features.labels))
+        self.objective["rates"]["rate"], self.objective["epsilon"] = self.pace.rate, self.pace.epsilon
+        sizes = self.pace.batch_size, train.steps_per_call, self.devices.count
         options = self.devices.host, train.window_mb * 1e6, self.devices.skip_padding
         self.schedule = Schedule(features, *sizes, self.settings.seed, rows, *options)
         self.objective["rates"]["steps_per_epoch"] = np.float32(self.schedule.steps_per_epoch)
@@ -256,7 +258,7 @@ class Loop:
         """Scores the epoch that has just ended. Without dev, the latest epoch counts as the best."""
         (scores, calibration, outputs), metric = self.score_dev(state), metric_of(self.settings)
         dev, is_best = {name: scores[name] for name in METRICS[self.settings.task] if scores}, True
-        if history and dev:
+        if len(history) >= self.pace.sure_epochs and dev:
             to_beat = best_epoch(history)["dev"][metric]
             is_best = higher_is_better(dev[metric], metric) > higher_is_better(to_beat, metric)
         if is_best:

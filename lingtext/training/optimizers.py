@@ -8,6 +8,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from lingtext.core.blocks import Bag
 from lingtext.core.parallel import cores
 from lingtext.kernels.table_update import ADAM_DECAYS, update_table
 from lingtext.models import forms
@@ -34,7 +35,6 @@ class TableL2(TypedDict):
 
 class TableState(TypedDict):
     moments: optax.OptState
-    slots: Array  # int32 [ids]: scratch space for `update_rows`, kept so that no step fills an array this long
 
 
 def make_optimizer(name: str, rate: ArrayLike, adagrad_epsilon: ArrayLike) -> optax.GradientTransformation:
@@ -48,11 +48,11 @@ def make_optimizer(name: str, rate: ArrayLike, adagrad_epsilon: ArrayLike) -> op
 
 def init_rows(optimizer: optax.GradientTransformation, table: Array) -> TableState:
     """Returns a table's optimizer state before the first step."""
-    return {"moments": optimizer.init(table), "slots": jnp.zeros(len(table), jnp.int32)}
+    return {"moments": optimizer.init(table)}
 
 
 def update_rows(
-    rule: Rule, table: Array, state: TableState, ids: Array, gradients: Array, l2: TableL2, factor: ArrayLike = 1.0
+    rule: Rule, table: Array, state: TableState, reads: Bag, gradients: Array, l2: TableL2, factor: ArrayLike = 1.0
 ) -> tuple[Array, TableState]:
     """Applies the optimizer to the rows of a table that a batch has read, and returns the new table and state.
 
@@ -60,41 +60,43 @@ def update_rows(
         rule: The same optimizer that updates dense weights.
         table: [ids, size]
         state: From `init_rows` or the previous update.
-        ids: The rows that were read, [n], with repeats. Ids past the table's end are padding.
-        gradients: The gradient of each read, [n, size].
+        reads: The rows that were read, with repeats. Each was multiplied by its value and added to its owner's sum.
+            Ids past the table's end are padding.
+        gradients: The gradient of each owner's sum, [owners, size].
         l2: The penalty, which also applies only to these rows.
         factor: Multiplies the learning rate.
     """
     form = _update_with_kernel if forms.platform() == "cpu" else _update_with_optax
-    return form(rule, table, state, ids, gradients, l2, factor)
+    return form(rule, table, state, reads, gradients, l2, factor)
 
 
 def _update_with_kernel(
-    rule: Rule, table: Array, state: TableState, ids: Array, gradients: Array, l2: TableL2, factor: ArrayLike
+    rule: Rule, table: Array, state: TableState, reads: Bag, gradients: Array, l2: TableL2, factor: ArrayLike
 ) -> tuple[Array, TableState]:
     moments, structure = jax.tree.flatten(state["moments"])
     steps = [moments.pop(0) + 1] if rule.name == "adam" else []  # Adam counts steps, to correct its moments' bias
     corrections = [1 / (1 - decay ** steps[0]) if steps else 1 for decay in ADAM_DECAYS]
     numbers = jnp.array([jnp.multiply(rule.rate, factor), rule.adagrad_epsilon, *corrections], jnp.float32)
     penalties = jnp.float32(l2["rows"]), jnp.broadcast_to(jnp.float32(l2["columns"]), table.shape[1:])
-    given, changed = [ids, gradients, *penalties, numbers, jnp.int32(len(moments))], [state["slots"], table, *moments]
-    slots, table, *moments, _ = call_kernel(
+    given = [reads.ids, reads.owners, reads.values, gradients, *penalties, numbers, jnp.int32(len(moments))]
+    table, *moments = call_kernel(
         update_table,
-        [*given, *changed],
-        [*changed, gradients],  # the last is scratch space
-        tasks=min(cores(), 1 + gradients.size // _VALUES_WORTH_A_THREAD),
-        in_place={len(given) + i: i for i in range(len(changed))},
+        [*given, table, *moments],
+        [table, *moments],
+        tasks=min(cores(), 1 + reads.ids.size * table.shape[1] // _VALUES_WORTH_A_THREAD),
+        in_place={len(given) + i: i for i in range(1 + len(moments))},
     )
-    return table, {"moments": jax.tree.unflatten(structure, [*steps, *moments]), "slots": slots}
+    return table, {"moments": jax.tree.unflatten(structure, [*steps, *moments])}
 
 
 def _update_with_optax(
-    rule: Rule, table: Array, state: TableState, ids: Array, gradients: Array, l2: TableL2, factor: ArrayLike
+    rule: Rule, table: Array, state: TableState, reads: Bag, gradients: Array, l2: TableL2, factor: ArrayLike
 ) -> tuple[Array, TableState]:
+    ids, gradients = reads.ids, gradients[reads.owners] * reads.values[:, None]
     # Repeats must be summed before a non-linear rule sees them. Each id elects one of its positions
     # by writing them all to one slot and reading back what stayed, which needs no sort.
     positions = jnp.arange(len(ids), dtype=jnp.int32)
-    slots = state["slots"].at[ids].set(positions, mode="drop")
+    slots = jnp.empty(len(table), jnp.int32).at[ids].set(positions, mode="drop")
     elected = slots.at[ids].get(mode="fill", fill_value=len(ids))
     summed = jnp.zeros_like(gradients).at[elected].add(gradients, mode="drop")
     targets = jnp.where(elected == positions, ids, len(table))
@@ -109,4 +111,4 @@ def _update_with_optax(
     summed += read(jnp.asarray(l2["rows"]))[..., None] * l2["columns"] * rows
     updates, moments = make_optimizer(*rule).update(summed, jax.tree.map(read, state["moments"]), rows)
     rows = rows + factor * updates
-    return write(table, rows), {"moments": jax.tree.map(write, state["moments"], moments), "slots": slots}
+    return write(table, rows), {"moments": jax.tree.map(write, state["moments"], moments)}

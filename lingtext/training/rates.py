@@ -1,7 +1,7 @@
 """The learning rate of each weight at each step. A *group* is one block's weights, the convolution, or the layers."""
 
 from collections.abc import Callable
-from typing import NotRequired, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,27 @@ from lingtext.models.network import Network, split
 
 # A pretrained encoder forgets what it knows at the rates that suit fresh weights.
 _ENCODER_RATE = 3e-5
+# The most that `train.adapt` multiplies the rate by, and the most epochs that it trains before dev may stop it.
+_MOST_RATE_FACTOR, _MOST_SURE_EPOCHS = 3, 8
+
+
+class Pace(NamedTuple):
+    """The settings that follow the number of training rows."""
+
+    batch_size: int
+    rate: np.float32
+    epsilon: np.float32  # AdaGrad's
+    sure_epochs: int  # each of this many first epochs counts as better than the one before, whatever dev says
+
+
+def pace_for(train: TrainSettings, rows: int) -> Pace:
+    """Applies `train.min_steps` and `train.adapt` to a training split of this many rows."""
+    batch_size = min(train.batch_size, max(1, rows // train.min_steps)) if train.min_steps else train.batch_size
+    shrunk = train.batch_size / batch_size if train.adapt else 1
+    # A row's share of the mean loss grows as the batch shrinks. Unless epsilon follows, AdaGrad takes a full step on
+    # the tiny gradient of every wrong class. With few rows a weight is updated seldom, and dev is too small to trust.
+    rate, epsilon = train.learning_rate * min(shrunk**0.5, _MOST_RATE_FACTOR), train.adagrad_epsilon * shrunk**2
+    return Pace(batch_size, np.float32(rate), np.float32(epsilon), min(int(shrunk), _MOST_SURE_EPOCHS))
 
 
 class Rates(TypedDict):

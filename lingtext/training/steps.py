@@ -9,7 +9,7 @@ import optax
 from flax import nnx
 from jax import Array, lax
 
-from lingtext.core.blocks import Batch
+from lingtext.core.blocks import Bag, Batch
 from lingtext.core.settings import Task, TrainSettings
 from lingtext.core.storage import State
 from lingtext.extraction.batches import prediction_batches
@@ -97,7 +97,6 @@ class Trainer:
     def _step(self, state: TrainState, batch: Batch) -> TrainState:
         weights, objective, devices = state["weights"], state["objective"], self.devices
         network = merge(self.structure, weights)
-        ids = network.table_ids(batch)
         key = jax.random.fold_in(state["key"], state["step"])
         keys = jax.vmap(lambda row: jax.random.fold_in(key, row))(batch.rows)
         training = Training(keys, jnp.asarray(objective["dropout"]), self.dtype)
@@ -113,9 +112,8 @@ class Trainer:
             return (jax.vmap(row_loss, (1, None))(by_candidate, labels) @ share).sum()
 
         params = weights["params"]
-        loss, (gradients, row_gradients) = jax.value_and_grad(loss_here, (0, 1))(params, network.look_up(ids))
+        loss, (gradients, row_gradients) = jax.value_and_grad(loss_here, (0, 1))(params, network.look_up(batch))
         loss, gradients = devices.sum((loss / len(self.head.candidates), gradients))
-        ids, row_gradients = devices.concatenate((ids, row_gradients))
 
         # L2 joins the gradient first, as it would if it were a term of the loss.
         gradients = jax.tree.map(
@@ -123,9 +121,9 @@ class Trainer:
         )
         updates, moments = make_optimizer(*rule).update(gradients, state["optimizer"]["params"], params)
         params = optax.apply_updates(params, jax.tree.map(jnp.multiply, updates, rates["params"]))
-        tables, table_moments = {}, {}
+        tables, table_moments, reads = {}, {}, network.reads(batch)
         for name, table in weights["tables"].items():
-            flat = ids[name].ravel(), row_gradients[name].reshape(-1, table.shape[1])
+            flat = self._joined(reads[name], row_gradients[name].reshape(-1, table.shape[1]))
             inputs = state["optimizer"]["tables"][name], *flat, objective["tables_l2"][name], rates["tables"][name]
             tables[name], table_moments[name] = update_rows(rule, table, *inputs)
         step = state["step"] + 1
@@ -136,6 +134,12 @@ class Trainer:
             "loss": state["loss"] + loss,
             "diverged": jnp.where((state["diverged"] == 0) & ~(loss < _LOSS_LIMIT), step, state["diverged"]),
         }
+
+    def _joined(self, reads: Bag, gradients: Array) -> tuple[Bag, Array]:
+        """Concatenates a table's reads and its owners' gradients [owners, size] over the devices."""
+        firsts = jnp.repeat(jnp.arange(self.devices.count) * len(gradients), len(reads.ids))
+        reads, gradients = self.devices.concatenate((reads, gradients))
+        return reads._replace(owners=reads.owners + firsts), gradients
 
     def _labels_and_shares(self, batch: Batch, objective: Objective) -> tuple[Array, Array]:
         """Returns the labels as the loss takes them, and each row's share of the loss over all devices."""

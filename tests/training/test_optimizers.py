@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from lingtext.core.blocks import Bag
 from lingtext.models import forms
 from lingtext.training import optimizers
 from lingtext.training.optimizers import Rule, init_rows, make_optimizer, update_rows
@@ -22,11 +23,12 @@ def test_sparse_updates_are_the_dense_ones_masked_to_the_touched_rows(rule, plat
     update = jax.jit(functools.partial(update_rows, Rule(rule, 0.01, 1e-12)))
     for _ in range(6):
         ids = random.choice([1, 2, 3, 5, 8, 11, 12], size=9)  # with repeats, and 12 for padding
-        gradients = random.normal(size=(9, 3)).astype(np.float32)
-        sparse, state = update(sparse, state, ids, gradients, l2)
+        reads = Bag(ids, random.random(9, np.float32), np.sort(random.integers(4, size=9)))
+        gradients = random.normal(size=(4, 3)).astype(np.float32)
+        sparse, state = update(sparse, state, reads, gradients, l2)
 
         whole = np.zeros((13, 3), np.float32)
-        np.add.at(whole, ids, gradients)
+        np.add.at(whole, ids, reads.values[:, None] * gradients[reads.owners])
         updates, new = optimizer.update(whole[:12] + np.outer(l2["rows"], l2["columns"]) * dense, moments, dense)
         touched = np.isin(np.arange(12), ids)[:, None]
         dense = np.where(touched, dense + updates, dense)
@@ -41,9 +43,10 @@ def test_a_table_is_updated_alike_by_any_number_of_threads(monkeypatch):
     random, rule, found = np.random.default_rng(0), Rule("adam", 0.01, 0), []
     table, gradients = random.normal(size=(2, 1000, 20)).astype(np.float32)
     ids, l2 = random.integers(1001, size=1000), {"rows": 1.0, "columns": 0.1}
+    reads = Bag(ids, np.ones(1000, np.float32), np.arange(1000))
     for threads in ("1", "5"):
         monkeypatch.setenv("LINGTEXT_THREADS", threads)
-        found.append(update_rows(rule, table, init_rows(make_optimizer(*rule), table), ids, gradients, l2)[0])
+        found.append(update_rows(rule, table, init_rows(make_optimizer(*rule), table), reads, gradients, l2)[0])
     np.testing.assert_array_equal(*found)
     assert (found[0] != table).any(axis=1).sum() == len(set(ids) - {1000})
 
