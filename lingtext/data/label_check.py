@@ -46,7 +46,7 @@ def checked(source: Source, settings: Settings, tables: Iterable[pa.Table]) -> I
             doubts[name] = problem
         yield table
     for name, problem in list(doubts.items())[:1]:
-        others = f" So are {len(doubts) - 1:,} other odd labels." if len(doubts) > 1 else ""
+        others = f" Other labels that look odd: {len(doubts) - 1:,}." if len(doubts) > 1 else ""
         place = source.place_of(first_cells[name])
         notice(f"{place}: the label {name[:60]!r} {problem}. It is taken as a class of its own.{others}")
 
@@ -70,6 +70,8 @@ def _suspects(names: Collection[str], task: Task) -> Iterator[tuple[str, str, bo
             yield name, "looks like several labels, which need --task=multilabel", True
         elif re.search(r"^[^,;]+[,;]\w", key) and (parts[0] in spellings or starts[parts[0]] > 1):
             yield name, f"looks like {parts[0]!r} with a text or another label stuck to it", True
+        elif re.fullmatch(r"""[bu]?(['"]).+\1""", key):
+            yield name, "has its quotes as part of its name", False
         elif core != key and len(core) > 2 and core in spellings:  # C++ and A- are not slips for C and A
             yield name, f"differs from {spellings[core]!r} only in its punctuation", False
         elif start != key and start in spellings and len(start) > 2:

@@ -84,7 +84,12 @@ def read_table(name: str, columns: Sequence[str], text_columns: int, dialect: Di
     if os.path.isdir(name):
         raise UserError(f"{name} is a folder among several names. Name one folder, or only files.")
     if suffix in _UNSUPPORTED:
-        raise UserError(f"{name}: expected a file that ends in {', '.join(_READERS)} or .txt, compressed or not.")
+        raise UserError(
+            f"{name}: expected a file that ends in {', '.join(_READERS)} or .txt, and then perhaps in .gz or .zst."
+        )
+    if _READERS.get(suffix) is delimited.read and not dialect.columns and lines.starts_with_label(name, dialect):
+        notice(f"{name} starts with a __label__ word, so it is read in fastText's format and not as a table.")
+        return lines.read_text(name, columns, text_columns, dialect)
     if suffix in _READERS:
         return _READERS[suffix](name, columns, dialect)
     if is_pipe(name):

@@ -187,9 +187,10 @@ def _rows(
             yield number, (row + [""] * width)[:width]
         else:
             cause = "holds the delimiter" if len(row) > width else "has a line break"
-            _bad_row(
-                f"{name}, line {number}: {len(row)} cells, but {origin} {width}. Quote a text that {cause}.", dialect
-            )
+            advice = f"Quote a text that {cause}."
+            if any(cell.startswith("'") for cell in row):
+                advice += " Only double quotes count, so save Weka's data as ARFF."
+            _bad_row(f"{name}, line {number}: {len(row)} cells, but {origin} {width}. {advice}", dialect)
 
 
 def _bad_row(message: str, dialect: Dialect) -> None:

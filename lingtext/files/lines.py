@@ -20,6 +20,12 @@ def is_fasttext(name: str, dialect: Dialect) -> bool:
     return any(_PREFIX in line for line in itertools.islice(text_lines(name, dialect), 30))
 
 
+def starts_with_label(name: str, dialect: Dialect) -> bool:
+    """Returns whether the file's first two lines start with a `__label__` word. One alone could be a header."""
+    top = [] if is_pipe(name) else list(itertools.islice(text_lines(name, dialect, is_table=True), 2))
+    return len(top) == 2 and all(line.startswith(_PREFIX) for line in top)
+
+
 def text_and_labels(line: str) -> tuple[str, list[str]]:
     """Returns a line without its ending and its `__label__` words, and the labels that those name."""
     if _PREFIX not in line:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 from lingtext.core.limits import check_expansion
 from lingtext.files.packed import opened
 from lingtext.files.rows import resized, rows_of
-from lingtext.files.table import BLOCK_ROWS, Dialect, RowStream, as_cell_or_none
+from lingtext.files.table import BLOCK_ROWS, Dialect, RowStream, as_cell_or_none, has_columns
 
 
 def read(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
@@ -22,6 +23,12 @@ def read(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
         declared = sum(table.metadata.row_group(i).total_byte_size for i in range(table.num_row_groups))
         check_expansion(name, packed, declared)
         header, class_labels = table.schema_arrow.names, _class_labels(table.schema_arrow)
+    partitions = {
+        column: value
+        for column, value in _partitions(name).items()
+        if has_columns(columns, [column]) and not has_columns(header, [column])
+    }
+    header += partitions
 
     def tables() -> Iterator[pa.Table]:
         unpacked = 0  # a repeated text is stored once, so the declared sizes do not bound what the rows hold
@@ -30,11 +37,18 @@ def read(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
                 cells = [as_strings(column, name) for column in batch.columns]
                 for i in class_labels:
                     cells[i] = pc.if_else(pc.equal(cells[i], "-1"), None, cells[i])
+                cells += [pa.repeat(pa.scalar(value, pa.string()), len(batch)) for value in partitions.values()]
                 check_expansion(name, packed, unpacked := unpacked + sum(column.nbytes for column in cells))
                 yield pa.table(cells, header)
 
     blocks = ([column.combine_chunks() for column in table.columns] for table in resized(tables(), BLOCK_ROWS))
     return RowStream(header, rows_of(tables()), blocks)
+
+
+def _partitions(name: str) -> dict[str, str | None]:
+    """Returns the columns that pandas or Spark moves into the names of folders, as in `label=spam/0.parquet`."""
+    pairs = (folder.split("=", 1) for folder in Path(name).parent.parts if "=" in folder)
+    return {column: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for column, value in pairs}
 
 
 def _class_labels(schema: pa.Schema) -> list[int]:

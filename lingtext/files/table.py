@@ -140,7 +140,7 @@ def no_header(name: str, rows: Sequence[Sequence[str]], columns: Sequence[str]) 
     cells = list(zip(*(row for row in rows if len(row) == len(rows[0])), strict=True))
     names = dict.fromkeys(range(len(cells)), "other")
     if names:
-        text = max(names, key=lambda i: sum(map(len, cells[i])))
+        text = max(names, key=lambda i: sum(len(cell) for cell in cells[i] if not cell.startswith(("[", "{"))))
         label = min(names, key=lambda i: (i == text, len(set(cells[i])) == 1, len(set(cells[i]))))
         names |= {label: columns[-1] if len(columns) > 1 else "other", text: columns[0]}
     return MissingColumn(

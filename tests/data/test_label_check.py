@@ -215,3 +215,9 @@ def test_a_named_separator_splits_what_would_look_like_a_record(csv_of):
 
 def test_full_width_letters_do_not_name_a_class_that_has_a_plain_spelling(csv_of):
     assert labels_of(csv_of("ｂａｄ", "bad")) == ["bad", "bad"]
+
+
+@pytest.mark.parametrize("label", ["b'spam'", "'very good'"])
+def test_a_label_in_the_quotes_of_python_or_weka_gets_a_notice(csv_of, caplog, label):
+    assert labels_of(csv_of("ham", label)) == ["ham", label]
+    assert "line 4" in caplog.text and "has its quotes as part of its name" in caplog.text

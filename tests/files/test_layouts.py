@@ -365,3 +365,24 @@ def test_blocks_hold_the_same_rows_as_lines_wherever_they_end(write, monkeypatch
         path = str(write(name, "\ufeff" + content.removesuffix(chance.choice(["", "\n"]))))
         by_rows, by_blocks = (read_table(path, ["text"], 1, Dialect("utf-8")) for _ in range(2))
         assert [text for block in by_blocks.blocks for text in block[0].to_pylist()] == [row[0] for row in by_rows.rows]
+
+
+@pytest.mark.parametrize("name", ["a.tsv", "a.csv"])
+def test_fasttexts_lines_are_recognised_under_a_tables_name(write, name):
+    assert examples(write(name, "__label__a\ttea, hot\n__label__b pie\n")) == [("tea, hot", "a"), ("pie", "b")]
+    assert examples(write(name, "__label__a,text\n1,tea\n"), label="__label__a") == [("tea", "1")]
+
+
+def test_a_column_that_partitions_a_folder_is_read_from_its_names(tmp_path):
+    FRAME.assign(label=["a/b c", None, "d"]).to_parquet(tmp_path / "parts", partition_cols=["label"])
+    assert examples(tmp_path / "parts") == [(ROWS[0][0], "a/b c"), ("?", "d")]
+
+
+def test_the_example_of_columns_takes_no_record_for_the_text(write):
+    with pytest.raises(UserError, match="--columns=text,label"):
+        examples(write("a.json", json.dumps([[f"tea {i}", {"cats": {"hot": 1.0, "cold": 0.0}}] for i in range(3)])))
+
+
+def test_wekas_csv_is_refused_with_the_way_out(write):
+    with pytest.raises(UserError, match="line 2: 3 cells.*as ARFF"):
+        examples(write("a.csv", "text,label\n'tea, hot',drink\n"))
