@@ -28,6 +28,16 @@ class _Lines:
 _Bar.set_lock(TqdmDefaultWriteLock.th_lock)
 
 
+class Counted(Iterator[pa.Table]):
+    """Tables, with an estimate of their rows in all, which `rows_progress` takes as its total."""
+
+    def __init__(self, tables: Iterable[pa.Table], rows: int | None) -> None:
+        self._tables, self.rows = iter(tables), rows
+
+    def __next__(self) -> pa.Table:
+        return next(self._tables)
+
+
 def progress(title: str, items: Iterable[object] | None = None, **options: int | str | None) -> tqdm:
     """Returns a bar that appears after a second. Given a total, it shows the time left. `options` go to tqdm."""
     if sys.stderr.isatty():
@@ -47,6 +57,7 @@ def advance(bar: tqdm, count: int) -> None:
 
 def rows_progress(title: str, tables: Iterable[pa.Table], total: int | None = None) -> Iterator[pa.Table]:
     """Yields the tables, while a bar counts their rows. `total` may be an estimate."""
+    total = total or (tables.rows if isinstance(tables, Counted) else None)
     with progress(title, total=total, unit="text", unit_scale=True) as bar:
         for table in tables:
             yield table

@@ -19,12 +19,13 @@ from lingtext.core.limits import check_length, longest_line
 from lingtext.core.settings import DEFAULTS, Settings
 from lingtext.core.storage import digest, file_digest
 from lingtext.data import tfds_sets
-from lingtext.data.corpora import CORPORA, PublishedCorpus
+from lingtext.data.corpora import CORPORA, PublishedCorpus, zhang
 from lingtext.data.resources import Resource
 from lingtext.files import RowStream, folders, parallel_files
 from lingtext.files.decoding import is_pipe
 from lingtext.files.label_columns import as_label_cells
 from lingtext.files.rows import Row, rows_of
+from lingtext.files.sizes import estimated_rows
 from lingtext.files.table import MissingColumn, joined
 
 _DEMO = {f"demo:{split}": Path(__file__).parent / "demo" / f"{split}.tsv" for split in ("train", "dev", "test")}
@@ -116,6 +117,15 @@ class Source:
             return parallel_files.paths(self.name)
         paths = files.expand(self._pattern) if self._pattern and self.name != "-" else []
         return {str(number): path for number, path in enumerate(paths)}
+
+    def estimated_rows(self) -> int | None:
+        """Returns about how many rows there are, for a progress bar, or None if that cannot be told quickly."""
+        if isinstance(corpus := self.corpus, zhang.ZhangCorpus) and not self.is_sample:
+            return sum(corpus.rows[corpus.SPLITS.index(split)] for split in self._splits)
+        paths = list(self.files().values())
+        if self.is_documents:
+            return len(paths)
+        return estimated_rows(paths[:1] if parallel_files.is_parallel(self.name) else paths)
 
     def resources(self) -> list[Resource]:
         """Returns the published files that these rows are read from. Nothing is downloaded."""

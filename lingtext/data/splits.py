@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from lingtext.core.errors import UserError, notice
 from lingtext.core.parallel import in_parallel
-from lingtext.core.progress import rows_progress
+from lingtext.core.progress import Counted, rows_progress
 from lingtext.core.settings import DataSettings, Settings, Task
 from lingtext.data.label_check import checked
 from lingtext.data.overlap import Sieve
@@ -20,7 +20,6 @@ from lingtext.data.seen import seen_before
 from lingtext.data.sources import Source
 from lingtext.evaluation.labels import loosely
 from lingtext.files.rows import Spool, chosen, first_rows, resized
-from lingtext.files.sizes import estimated_rows
 from lingtext.text.hashing import hash_strings
 
 # The keys of the `data` group that decide which rows of data.train go to which split.
@@ -64,17 +63,20 @@ def read_splits(
     data, named = settings.data, sources(settings, columns)
     whole = dataclasses.replace(named.pop("train"), columns=[*columns, *filter(None, [data.weight])])
     splits: dict[str, Iterable[pa.Table]] = {"train": labelled(whole)}
+    rows = {name: source.estimated_rows() for name, source in {"train": whole, **named}.items()}
     if data.split or data.fold or data.test_share or (data.dev_share and not data.dev):
         spool, by_class = Spool(scratch), settings.task == Task.CLASSIFICATION
         keys = _read_keys(whole, data, spool, labelled)
         seen = seen_before(settings, (table["text"].combine_chunks() for table in spool), workdir)
         parts = _assign(whole, keys, data, by_class, seen)
         splits["train"] = chosen(spool, parts == _TRAIN, 2 + len(whole.columns))
+        rows["train"] = int((parts == _TRAIN).sum())
         for name, part in (("dev", _DEV), ("test", _TEST)):
             if (parts == part).any():
                 if name in named:
                     raise UserError(f"data.{name} names a {name} set, and {whole.name} is to give one too. Keep one.")
                 splits[name] = chosen(spool, parts == part, 2 + len(whole.columns if part == _DEV else columns))
+                rows[name] = int((parts == part).sum())
     splits |= {name: labelled(source) if source.label else source.tables() for name, source in named.items()}
     if data.deduplicate:
         held_out = {name: Spool(scratch, splits[name]) for name in splits if name not in ("train", "predict")}
@@ -83,7 +85,8 @@ def read_splits(
         }
     if data.train_rows:
         splits["train"] = first_rows(splits["train"], data.train_rows)
-    return {name: resized(tables, data.shard_rows) for name, tables in splits.items()}
+        rows["train"] = min(rows["train"] or data.train_rows, data.train_rows)
+    return {name: Counted(resized(tables, data.shard_rows), rows[name]) for name, tables in splits.items()}
 
 
 def _deduplicated(train: Iterable[pa.Table], held_out: Sequence[Iterable[pa.Table]]) -> Iterator[pa.Table]:
@@ -188,8 +191,7 @@ def _read_keys(
 
     def spooled() -> Iterator[pa.Table]:
         tables = labelled(dataclasses.replace(source, columns=[*source.columns, *named.values()]))
-        total = estimated_rows(source.files().values())
-        for table in rows_progress(f"Reading {source.name}", resized(tables, data.shard_rows), total):
+        for table in rows_progress(f"Reading {source.name}", resized(tables, data.shard_rows), source.estimated_rows()):
             spool.append(table)
             yield table
 

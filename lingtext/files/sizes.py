@@ -29,9 +29,11 @@ def _sample(path: Path) -> tuple[int, int]:
         from pyarrow import parquet
 
         return parquet.read_metadata(path).num_rows, path.stat().st_size
-    if suffix == ".xlsx":
+    if suffix in (".xlsx", ".xlsm"):
         return 0, 0
     with path.open("rb") as file, unpacked(path, file) as content:
         data = content.read(_SAMPLED_BYTES)
+        if suffix == ".json":  # the lines of an indented array say nothing of its records
+            return data.count(b"}\n{") + data.count(b"}\r\n{"), file.tell()
         outside_quotes = b"".join(data.split(b'"')[::2]) if suffix == ".csv" else data
         return outside_quotes.count(b"\n"), file.tell()

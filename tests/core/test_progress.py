@@ -4,7 +4,9 @@ import sys
 
 import pyarrow as pa
 
+from lingtext.config import settings_of
 from lingtext.core import progress
+from lingtext.data.splits import read_splits
 
 
 def test_a_progress_bar_leaves_the_lock_of_other_programs_bars_alone():
@@ -28,3 +30,15 @@ def test_redirected_progress_is_plain_lines_with_the_time_left(capsys, monkeypat
         "Reading: 100%, 300 of 300 in T, T left",
         "",
     ]
+
+
+def test_the_bar_of_each_split_has_a_total(write, capsys, monkeypatch):
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
+    train = write("a.csv", "text,label\n" + "".join(f"tea {i},{i % 2}\n" for i in range(100)))
+    texts, labels = write("texts", "tea\npie\n"), write("labels", "0\n1\n")
+    documents = write("documents/a.txt", "one text\nof three\nlines\n").parent
+    data = {"train": str(train), "test": f"{texts},label={labels}", "predict": str(documents)}
+    for name, tables in read_splits(settings_of({"data": data})).items():
+        list(progress.rows_progress(name, tables))
+    totals = re.findall(r"(\w+): 100%, \S+ of (\S+)", capsys.readouterr().err)
+    assert {name: float(total) for name, total in totals} == {"train": 90, "dev": 10, "test": 2, "predict": 1}
