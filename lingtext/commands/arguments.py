@@ -1,6 +1,7 @@
 """Turns flags into the arguments that verbs pass down: settings, an open model, an input and an output file."""
 
 import contextlib
+import os
 import stat
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,7 +14,6 @@ from lingtext.core.plugins import import_for_model
 from lingtext.core.settings import Settings, Tree
 from lingtext.core.storage import format_suffix
 from lingtext.data.sources import Source
-from lingtext.files.sizes import estimated_rows
 from lingtext.heads import heads_of
 from lingtext.inference.workdir import Workdir
 
@@ -81,7 +81,7 @@ def input_for(model: Classifier, flags: ModelFlags, labelled: bool) -> Source:
 
 def rows_in(source: Source) -> int | None:
     """Estimates the number of rows of a source, for a progress bar."""
-    return len(source.files()) if source.is_documents else estimated_rows(source.files().values())
+    return source.estimated_rows()
 
 
 def output_for(source: Source, output: str | None, suffixes: Sequence[str], packed: Sequence[str] = ()) -> Path | None:
@@ -96,6 +96,8 @@ def output_for(source: Source, output: str | None, suffixes: Sequence[str], pack
         raise UserError(f"--output must end in {' or '.join(suffixes)}, unlike {output}.")
     if target.resolve() in {path.resolve() for path in source.files().values()}:
         raise UserError("--output would overwrite --input.")
+    if os.path.exists(target.parent) and not target.parent.is_dir():
+        raise UserError(f"--output cannot be inside {target.parent}, which is not a folder.")
     target.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(FileNotFoundError):  # any other error, as for a name that is too long, is the user's
         if stat.S_ISDIR(target.stat().st_mode):

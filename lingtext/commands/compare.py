@@ -3,6 +3,7 @@
 import json
 
 from lingtext.commands.flags import CompareFlags, listed
+from lingtext.commands.terminal import show
 from lingtext.core.errors import UserError
 from lingtext.evaluation.metrics import format_score
 from lingtext.report.comparing import Scored, compare, finished
@@ -22,11 +23,11 @@ def run(flags: CompareFlags) -> None:
     names = [f"{path} ({head})" if head else path for path, head in sides]
     if flags.format == "json":
         metrics = {name: row._asdict() | {"difference": row.second - row.first} for name, row in differences.items()}
-        print(json.dumps({"runs": names, "split": split, "examples": len(first.gold), "metrics": metrics}, indent=1))
+        show(json.dumps({"runs": names, "split": split, "examples": len(first.gold), "metrics": metrics}, indent=1))
         return
     rows = [
         [name, *(format_score(value, name) for value in (a, b, b - a, low, high)), f"{p:.4f}"]
         for name, (a, b, low, high, p) in differences.items()
     ]
     header = [f"{split}, {len(first.gold)} rows", *names, "difference", "95% from", "to", "p"]
-    print(render(header, rows, flags.format or "markdown"), end="")
+    show(render(header, rows, flags.format or "markdown"), end="")

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from lingtext.classifier import Classifier
 from lingtext.commands.arguments import input_for, model_from, required, rows_in
 from lingtext.commands.flags import EvalFlags
-from lingtext.commands.terminal import score_tables
+from lingtext.commands.terminal import score_tables, show
 from lingtext.core.errors import UserError
 from lingtext.core.progress import progress
 from lingtext.core.storage import read_json
@@ -36,9 +36,9 @@ def run(flags: EvalFlags) -> None:
     if flags.follow:
         _follow(flags)
     elif flags.format == "table" or (flags.format is None and sys.stdout.isatty()):
-        print(score_tables(_scores(flags)))
+        show(score_tables(_scores(flags)))
     else:
-        print(json.dumps(_scores(flags), indent=1))
+        show(json.dumps(_scores(flags), indent=1))
 
 
 def _scores(flags: EvalFlags) -> Scores:
@@ -99,7 +99,7 @@ def _follow(flags: EvalFlags) -> None:
             done.add((name, step))
             try:
                 scores = _scores(dataclasses.replace(flags, head=name, step=step))
-                print(json.dumps({"head": name, "step": step, **scores}), flush=True)
+                show(json.dumps({"head": name, "step": step, **scores}))
             except UserError:
                 if (workdir.head(name).checkpoints / str(step)).exists():
                     raise
@@ -108,4 +108,4 @@ def _follow(flags: EvalFlags) -> None:
             break
         time.sleep(_POLL_SECONDS)
     if not done:  # the run's heads save no checkpoints
-        print(json.dumps(_scores(flags)))
+        show(json.dumps(_scores(flags)))

@@ -4,9 +4,16 @@ import heapq
 import unicodedata
 from collections.abc import Sequence
 
+from lingtext.core.errors import writing
 from lingtext.evaluation.metrics import Scores, format_score, metrics_in
 
 _CONFUSIONS_SHOWN = 10
+
+
+def show(text: str, end: str = "\n") -> None:
+    """Prints a result at once, so that a failure to write it can name standard output."""
+    with writing("standard output"):
+        print(text, end=end, flush=True)
 
 
 def printable(text: str) -> str:
@@ -35,7 +42,9 @@ def score_tables(scores: Scores) -> str:
     """Returns the overall scores with their intervals, the scores of each class, and the commonest confusions."""
     overall = [[f"{scores['examples']:,} examples", "score", "95% interval"]]
     for metric in metrics_in([scores]):
-        interval = " to ".join(format_score(end, metric) for end in scores["intervals"].get(metric, ()))
+        ends = scores["intervals"].get(metric, ())
+        # Resampling rows that are all right gives an interval of no width, however few they are.
+        interval = " to ".join(format_score(end, metric) for end in ends) if len(set(ends)) > 1 else ""
         overall.append([metric, format_score(scores[metric], metric), interval])
     tables = [aligned(overall)]
     if sure := scores.get("at_threshold"):

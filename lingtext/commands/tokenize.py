@@ -5,6 +5,7 @@ import json
 from lingtext import config as configs
 from lingtext.commands.arguments import required
 from lingtext.commands.flags import TokenizeFlags
+from lingtext.commands.terminal import show
 from lingtext.data.sources import Source
 from lingtext.data.splits import training_texts
 from lingtext.files.rows import resized
@@ -19,5 +20,4 @@ def run(flags: TokenizeFlags) -> None:
     source = Source.under(settings, required(flags.input, "input"), labelled=False)
     for table in resized(source.tables(), settings.data.shard_rows):
         corpus = tokenizer(table["text"].combine_chunks())
-        for tokens in corpus.spell(corpus.forms).to_pylist():
-            print(json.dumps(tokens, ensure_ascii=False))
+        show("\n".join(json.dumps(tokens, ensure_ascii=False) for tokens in corpus.spell(corpus.forms).to_pylist()))

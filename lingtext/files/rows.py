@@ -1,15 +1,18 @@
 """Streams of rows: cutting them into shards, choosing among them, and keeping them in a temporary file."""
 
+import contextlib
 import itertools
 import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 import numpy as np
 import pyarrow as pa
+
+from lingtext.core.errors import writing
 
 # One example: its text, its label, and then a cell for each extra column that was asked for.
 Row = tuple[str, ...]
@@ -25,17 +28,19 @@ class Spool(Iterable[pa.Table]):
 
     def __init__(self, folder: Path | None, tables: Iterable[pa.Table] = ()) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        self._folder = folder or tempfile.gettempdir()
+        weakref.finalize(self, _discard, self._file)
         self._ends, self.rows = [0], 0
         self._position = threading.Lock()  # several threads may read at once, and Windows has no os.pread
         for table in tables:
             self.append(table)
 
     def append(self, table: pa.Table) -> None:
-        with self._position:
+        with self._position, writing(self._folder):
             self._file.seek(self._ends[-1])
             with pa.ipc.new_stream(self._file, table.schema) as stream:
                 stream.write_table(table)
+            self._file.flush()
             self._ends.append(self._file.tell())
         self.rows += len(table)
 
@@ -45,6 +50,11 @@ class Spool(Iterable[pa.Table]):
                 self._file.seek(start)
                 content = self._file.read(end - start)
             yield pa.ipc.open_stream(content).read_all()
+
+
+def _discard(file: IO[bytes]) -> None:
+    with contextlib.suppress(OSError):  # after a failed write, closing tries it again
+        file.close()
 
 
 def resized(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:

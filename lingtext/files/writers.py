@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import gzip
+import io
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -164,4 +165,7 @@ def write_xlsx(path: Path, rows: Iterable[Sequence[Cell]]) -> None:
                 raise UserError(f"An xlsx sheet holds at most {_SHEET_ROWS:,} rows. Write a .csv.")
             sheet.append(list(map(sheet_cell, row)))
     finally:
-        book.save(path)  # also after a failure, since saving deletes openpyxl's temporary file
+        # Also after a failure, since saving deletes openpyxl's temporary file. On a full disk it would leave its
+        # archive open, to fail again at exit, so it saves to memory.
+        book.save(archive := io.BytesIO())
+    path.write_bytes(archive.getbuffer())

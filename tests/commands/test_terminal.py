@@ -42,3 +42,8 @@ def test_eval_prints_a_table_on_a_terminal_and_json_otherwise(cli, linear, monke
 
 def test_seed_is_short_for_the_configs_key():
     assert settings_from(parse(["lingtext", "--config=demo", "--seed=7"])[1]).seed == 7
+
+
+def test_a_perfect_score_on_two_rows_is_not_shown_as_certain():
+    scores = score_with_intervals(np.arange(2), np.eye(2), ["a", "b"], Task.CLASSIFICATION)
+    assert score_tables(scores).splitlines()[1].split() == ["accuracy", "100.00"]

@@ -1,5 +1,9 @@
+import contextlib
 import errno
+import gc
 import gzip
+import io
+import os
 import resource
 
 import numpy as np
@@ -7,8 +11,11 @@ import pyarrow as pa
 import pytest
 
 from lingtext import UserError
+from lingtext.commands.terminal import show
 from lingtext.core.storage import format_suffix, open_bytes, replacing, save_state, write_json
+from lingtext.files.rows import Spool
 from lingtext.files.sizes import estimated_rows
+from lingtext.files.writers import write_table
 
 LINES = b"".join(b"line %d\n" % (number * 7919 % 1_000_003) for number in range(400_000))
 
@@ -55,3 +62,22 @@ def test_rows_are_estimated_from_the_start_of_a_few_files(write):
         paths = [write(f"{number}.{name}", content) for number in range(4)]
         assert estimated_rows(paths) == pytest.approx(1_600_000, rel=0.1)
     assert estimated_rows([write("damaged.gz", "text\n")]) is estimated_rows([]) is None
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no device that is always full")
+@pytest.mark.filterwarnings("error")
+def test_a_full_disk_is_reported_once_for_a_workbook_a_spool_and_standard_output(tmp_path, monkeypatch):
+    table = pa.table({"text": ["tea"]})
+    (tmp_path / "a.xlsx.part").symlink_to("/dev/full")
+    with pytest.raises(OSError, match="No space.*a.xlsx'"):
+        write_table(tmp_path / "a.xlsx", iter([table]))
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=f"No space.*{tmp_path.name}"):
+        patch.setattr("tempfile.TemporaryFile", lambda dir: open("/dev/full", "wb"))  # noqa: SIM115
+        Spool(tmp_path, [table])
+    with (
+        io.TextIOWrapper(io.FileIO("/dev/full", "w")) as full,
+        contextlib.redirect_stdout(full),
+        pytest.raises(OSError, match="No space.*standard output"),
+    ):
+        show("tea")
+    gc.collect()  # a file that was left open would fail again now
