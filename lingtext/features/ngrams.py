@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,11 +15,29 @@ from lingtext.features.extractor import EXTRACTORS, Extractor, check_among, need
 from lingtext.features.tools import OutsideTexts, Tools, get_tool
 from lingtext.kernels.counting import count_buckets
 from lingtext.kernels.hash_table import HashIndex
+from lingtext.kernels.vocabulary import find_columns, hash_characters, weigh_texts
 from lingtext.text.corpus import Corpus, Reiterable
+from lingtext.text.hashing import utf8_of
 from lingtext.text.ngrams import Counted, Ngrams, count_ngrams, find_ngrams, first_tokens, spell_ngrams, spelling_of
 
 # `shrink` keeps at least this many buckets, and above that aims at no more than this many buckets times classes.
 _FEWEST_BUCKETS, _MOST_WEIGHTS = 1 << 15, 1 << 25
+
+
+class Words(NamedTuple):
+    """Texts as plain arrays, for the kernels. They are what a vocabulary reads of a Corpus."""
+
+    data: np.ndarray  # uint8, the UTF-8 of the word types
+    bounds: np.ndarray  # int64 [types + 1], where each type starts in `data`
+    hashes: np.ndarray  # uint64 [types]
+    ids: np.ndarray  # int32 [tokens]
+    offsets: np.ndarray  # int64 [texts + 1]
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> "Words":
+        # The copies are writable, as those of `read_pieces` are, so Numba compiles each kernel only once.
+        data, bounds = utf8_of(corpus.words)
+        return cls(np.array(data), bounds, corpus.hashes, np.array(corpus.ids, np.int32), np.array(corpus.offsets))
 
 
 @dataclasses.dataclass
@@ -110,11 +129,15 @@ class NgramBag(NgramCounter):
                 cuts = np.cumsum([len(ngrams.keys) for ngrams in counted])[:-1]
                 counted = list(map(Counted.take, counted, map(np.flatnonzero, np.split(keep, cuts))))
             self.state["keys"] = [ngrams.keys for ngrams in counted]
+            vars(self).pop("_index", None)
             if not any(self.buckets):
                 self.state["names"] = pa.concat_arrays([ngrams.names for ngrams in counted])
         if self.values == "tfidf":
             rows, document_frequency = 0, np.zeros(self.width)
-            for counts in in_parallel(self._counts, streams):
+            ones = np.ones(self.width, np.float32)
+            for counts in in_parallel(
+                lambda s: self._weighed(s, ones) if self.is_plain_tfidf else self._counts(s), streams
+            ):
                 rows += counts.shape[0]
                 document_frequency += np.bincount(counts.indices, minlength=self.width)
             self.state["idf"] = (np.log((1 + rows) / (1 + document_frequency)) + 1).astype(np.float32)
@@ -123,6 +146,8 @@ class NgramBag(NgramCounter):
         stream = corpus.stream(self.of)
         if self.values == "unit" and self.is_hashed_plainly:
             return self._hashed(stream, unit=True)
+        if self.is_plain_tfidf:
+            return self._weighed(stream, self.state["idf"])
         block = self._counts(stream)
         if self.values == "binary":
             block.data[:] = 1
@@ -159,7 +184,7 @@ class NgramBag(NgramCounter):
         self.state = {"keys": keys, "names": pa.concat_arrays([old["names"], new["names"]]).take(sources)}
         if "idf" in old:  # the new n-grams are as rare as they would be among all the rows
             self.state["idf"] = np.append(old["idf"], new["idf"] + max(0, old["idf"].max() - new["idf"].max()))[sources]
-        vars(self).pop("_indexes", None)
+        vars(self).pop("_index", None)
 
     def keep_columns(self, columns: np.ndarray) -> None:
         """Cuts the vocabulary down to these columns, which must be in ascending order."""
@@ -167,7 +192,7 @@ class NgramBag(NgramCounter):
         parts = np.split(kept, np.cumsum([len(keys) for keys in self.state["keys"]])[:-1])
         self.state["keys"] = [keys[part] for keys, part in zip(self.state["keys"], parts, strict=True)]
         self.state |= {key: self.state[key].take(columns) for key in ("names", "idf") if key in self.state}
-        vars(self).pop("_indexes", None)
+        vars(self).pop("_index", None)
 
     def by_word(self, corpus: Corpus) -> sparse.coo_array | None:
         """A column's value is shared evenly among the tokens of the n-grams that made it."""
@@ -219,6 +244,19 @@ class NgramBag(NgramCounter):
         return any(self.buckets) and not ("keys" in self.state or self.signed or self.decimals or self._in_words)
 
     @property
+    def is_plain_tfidf(self) -> bool:
+        """Whether the fast kernel `weigh_texts` applies: the TF-IDF of a vocabulary, with no rounding."""
+        return self.values == "tfidf" and not (any(self.buckets) or self.decimals)
+
+    def find_known(self, words: Words) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Looks up the texts' n-grams in the vocabulary, and returns the first four arguments of `weigh_texts`."""
+        vocabulary = self._orders, self._index.keys, self._index.slots
+        if self._in_words:
+            return *find_columns(*hash_characters(words.data, words.bounds), *vocabulary), words.ids, words.offsets
+        texts = np.arange(len(words.offsets))
+        return *find_columns(words.hashes[words.ids], words.offsets, *vocabulary), texts.astype(np.int32), texts
+
+    @property
     def layout(self) -> np.ndarray:
         """Each n-gram order with its first column and its number of buckets, [orders, 3]."""
         sizes = np.array(self._buckets)
@@ -242,25 +280,31 @@ class NgramBag(NgramCounter):
         arrays = count_buckets(stream.hashes[stream.ids], stream.offsets, self.layout, unit)
         return sparse.csr_array(arrays, (len(stream), self.width))
 
+    def _weighed(self, stream: Corpus, idf: np.ndarray) -> sparse.csr_array:
+        offsets, columns, values = weigh_texts(*self.find_known(Words.of(stream)), idf)
+        return sparse.csr_array((values, columns, offsets), (len(stream), self.width))
+
     @cached_property
-    def _indexes(self) -> list[HashIndex]:
-        return [HashIndex(keys) for keys in self.state["keys"]]
+    def _orders(self) -> np.ndarray:
+        return np.array(self.orders)
+
+    @cached_property
+    def _index(self) -> HashIndex:
+        """Finds an n-gram of any order. In a vocabulary, its position is its column."""
+        return HashIndex(np.concatenate(self.state["keys"]))
 
     def _occurrences(self, units: Corpus) -> Iterator[tuple[int, Ngrams, np.ndarray, np.ndarray]]:
         """Yields each order with its n-grams, their columns and their weights: 1, -1 if signed, or 0 if unknown."""
         first = 0
         for i, order in enumerate(self.orders):
             ngrams, buckets = find_ngrams(units, order), int(self.layout[i, 2])
-            found = (
-                self._indexes[i].find(ngrams.hashes) if "keys" in self.state else np.zeros(len(ngrams.hashes), np.int8)
-            )
+            found = self._index.find(ngrams.hashes) if "keys" in self.state else np.zeros(len(ngrams.hashes), np.int8)
             values = (found >= 0).astype(np.float32)
             if self.signed:
                 values[ngrams.hashes >> np.uint64(63) > 0] *= -1
-            columns = (ngrams.hashes % np.uint64(buckets) if buckets else found).astype(np.int32)
-            yield order, ngrams, np.where(found >= 0, first + columns, 0), values
-            if not buckets or len(self.buckets) > 1:
-                first += buckets or len(self.state["keys"][i])
+            columns = first + (ngrams.hashes % np.uint64(buckets)).astype(np.int32) if buckets else found
+            yield order, ngrams, np.where(found >= 0, columns, 0), values
+            first += buckets if len(self.buckets) > 1 else 0
 
     def _counts(self, stream: Corpus, of_types: bool = False) -> sparse.csr_array:
         """Returns counts [texts, width]. For character n-grams, `of_types` gives [types, width] instead."""

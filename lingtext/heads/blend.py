@@ -1,4 +1,7 @@
-"""The top model of a stack, which combines the outputs of its members into logits or a value."""
+"""The top model of a stack, which combines the outputs of its members into logits or a value.
+
+Its sums go through `einsum` and not BLAS, whose rounding depends on the number of threads.
+"""
 
 from typing import NamedTuple
 
@@ -8,11 +11,10 @@ from scipy import optimize
 from lingtext.core.settings import Task
 from lingtext.heads.losses import loss_and_gradient
 
+MOST_OUTPUTS_TO_CROSS = 20
 _MOST_ROWS, _MOST_CELLS = 50_000, 1_000_000
-_MOST_OUTPUTS_TO_CROSS = 20
-# Both penalties are added to a loss that is summed over rows, so they matter less the more rows there are.
-_TRUST_PENALTY = 1.0
-_CROSS_PENALTY = 30.0
+# The penalties are added to a loss that is summed over rows, so they matter less the more rows there are.
+_TRUST_PENALTY, _BIAS_PENALTY, _CROSS_PENALTY = 1.0, 1.0, 30.0
 
 
 class Blend(NamedTuple):
@@ -20,15 +22,18 @@ class Blend(NamedTuple):
     across: np.ndarray  # [members, outputs, classes]: weights between classes; empty if there are too many classes
     bias: np.ndarray  # [classes]
 
-    def part(self, member: int, outputs: np.ndarray) -> np.ndarray:
-        """Returns what one member's outputs [rows, outputs] add to the logits or values [rows, classes]."""
-        weighted = _by_class(outputs, len(self.bias)) * float(self.trust[member])
-        return weighted + outputs @ self.across[member].astype(outputs.dtype) if self.across.size else weighted
+    def part(self, member: int, outputs: np.ndarray, scale: float = 1.0) -> np.ndarray:
+        """Returns what `scale` times one member's outputs [rows, outputs] add to the logits or values [rows, classes].
 
-
-def _by_class(outputs: np.ndarray, classes: int) -> np.ndarray:
-    """Expands a binary model's single output into two logits of opposite sign."""
-    return outputs if outputs.shape[-1] == classes else np.concatenate([-outputs, outputs], axis=-1)
+        Without weights between classes, the outputs may be those of only some of the classes. They may be overwritten.
+        """
+        trust = float(self.trust[member])
+        if self.across.size:
+            weights = (self.across[member] + trust * np.eye(len(self.bias))) * scale
+            return np.einsum("ro,oc->rc", outputs, weights.astype(outputs.dtype))
+        outputs *= trust * scale
+        is_pair = (outputs.shape[1], len(self.bias)) == (1, 2)  # its one output gives two logits of opposite sign
+        return np.hstack([-outputs, outputs]) if is_pair else outputs
 
 
 def fit_blend(
@@ -39,37 +44,61 @@ def fit_blend(
     `may_cross` allows weights between classes, so that a high score for one star can count towards two stars.
     With few rows those weights stay near 0.
     """
-    return _fit(outputs, labels, weights, task, cross=may_cross and 2 < outputs.shape[2] <= _MOST_OUTPUTS_TO_CROSS)[0]
+    cross = may_cross and 2 < outputs.shape[2] <= MOST_OUTPUTS_TO_CROSS
+    return _fit(outputs, labels, weights, task, cross, tolerance=1e-7)[0]
 
 
 def held_out_loss(outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, task: Task) -> float:
     """Returns the loss of one member's outputs [rows, outputs] at their best scale. It is less noisy than accuracy."""
-    return _fit(outputs[:, None], labels, weights, task, cross=False)[1]
+    return _fit(outputs[:, None], labels, weights, task, cross=False, tolerance=1e-5)[1]
 
 
-def _fit(outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, task: Task, cross: bool) -> tuple[Blend, float]:
+def _fit(
+    outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, task: Task, cross: bool, tolerance: float
+) -> tuple[Blend, float]:
     _, members, size = outputs.shape
     sample = slice(None, None, 1 + len(labels) // min(_MOST_ROWS, _MOST_CELLS // size))
-    outputs, labels, weights = outputs[sample].astype(np.float64), labels[sample], weights[sample]
+    labels, weights = labels[sample], weights[sample].astype(np.float32)
     classes, equal_trust = (1, 1 / members) if task == Task.REGRESSION else (max(size, 2), 2 / members)
-    by_member = _by_class(outputs, classes).swapaxes(0, 1).reshape(members, -1)  # [members, rows * classes]
-    crossed = outputs.reshape(len(outputs), members * size)[:, : members * size * cross]
+    # [members, classes, rows]. With the rows last, NumPy's inner loops are long however few the classes are.
+    inputs = np.ascontiguousarray(outputs[sample].transpose(1, 2, 0), np.float32)
+    crossed, total = inputs[:, : size * cross], max(len(labels), 1)
+    if task == Task.CLASSIFICATION:  # a softmax ignores what all the logits share
+        inputs = inputs - inputs.mean(axis=1, keepdims=True) if size > 1 else np.hstack([-inputs, inputs])
+    means, crossed_means = (values.sum(axis=2, dtype=np.float64) / total for values in (inputs, crossed))
+    sizes = [members, classes, members * size * classes * cross]
+    start = np.repeat([equal_trust, 0, 0], sizes)
+    penalties = np.repeat([_TRUST_PENALTY, _BIAS_PENALTY, _CROSS_PENALTY], sizes)
+    # L-BFGS takes far fewer steps when its variables are in units along which the loss curves about equally, and when
+    # its biases are those for centred inputs, so that they need not follow the other weights.
+    variances = np.einsum("mcr,mcr->mc", inputs, inputs, dtype=np.float64) / total - means**2
+    units = np.full(len(start), np.sqrt(classes))
+    units[:members] = 1 / np.sqrt(variances.mean(axis=1).clip(0) + _TRUST_PENALTY / total)
 
-    def unpack(values: np.ndarray) -> Blend:
+    def split(values: np.ndarray) -> Blend:
         trust, bias, across = np.split(values, [members, members + classes])
         return Blend(trust, across.reshape(members, size * cross, classes), bias)
 
-    def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
-        trust, across, bias = unpack(values)
-        logits = (trust @ by_member).reshape(-1, classes) + crossed @ across.reshape(-1, classes) + bias
-        loss, errors = loss_and_gradient(logits, labels, weights, task)
-        gradient = [by_member @ errors.ravel(), errors.sum(axis=0), (crossed.T @ errors).ravel()]
-        offsets = values - start
-        return (loss + penalties @ offsets**2 / 2) / total, (np.concatenate(gradient) + penalties * offsets) / total
+    def parameters(variables: np.ndarray) -> np.ndarray:
+        trust, across, bias = split(values := variables * units)
+        bias -= np.einsum("m,mc->c", trust, means) + np.einsum("moc,mo->c", across, crossed_means)
+        return values
 
-    sizes = [members, classes, members * size * classes * cross]
-    start, penalties = np.repeat([equal_trust, 0, 0], sizes), np.repeat([_TRUST_PENALTY, 1, _CROSS_PENALTY], sizes)
-    total = max(len(labels), 1)
+    def objective(variables: np.ndarray) -> tuple[float, np.ndarray]:
+        trust, across, bias = split((values := parameters(variables)).astype(np.float32))
+        logits = np.einsum("m,mcr->cr", trust, inputs)
+        logits += bias[:, None]
+        if cross:
+            logits += np.einsum("moc,mor->cr", across, crossed)
+        loss, errors = loss_and_gradient(logits.T, labels, weights, task)
+        by_trust, by_across, by_bias = split(gradient := penalties * (values - start))
+        by_bias += errors.sum(axis=0)
+        by_trust += (np.einsum("mcr,rc->mc", inputs, errors) - means * by_bias).sum(axis=1)
+        by_across += np.einsum("mor,rc->moc", crossed, errors) - crossed_means[..., None] * by_bias
+        return (loss + np.sum(penalties * (values - start) ** 2) / 2) / total, gradient * units / total
+
+    first = start.astype(float)
+    split(first).bias[:] = equal_trust * means.sum(axis=0)
     bounds = optimize.Bounds(np.repeat([0, -np.inf, -np.inf], sizes), np.inf)
-    found = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-7)
-    return unpack(found.x), found.fun
+    found = optimize.minimize(objective, first / units, jac=True, method="L-BFGS-B", bounds=bounds, tol=tolerance)
+    return split(parameters(found.x)), found.fun

@@ -1,16 +1,23 @@
 """The arithmetic of fully connected ReLU layers in NumPy, which matrix heads and `inference.forward` share.
 
 A matrix head has a *linear state* if it holds `kernels` (one for each block), a `bias`, and optionally more `layers`,
-each with a `kernel` and a `bias`. Such a head can be explained and pruned.
+each with a `kernel` and a `bias`. Such a head can be explained and pruned. A block's kernel is
+[columns, units], and may be a CSR array if the block is sparse.
 """
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from lingtext.core.storage import State
+from lingtext.features.extractor import Matrix
 from lingtext.heads.head import Examples
+from lingtext.kernels.products import times_dense, times_sparse
+
+# Many classes would give a sparse block's kernel more weights than this. It then keeps fewer columns, or is sparse.
+MOST_DENSE_WEIGHTS = 30_000_000
 
 
 class Layer(NamedTuple):
@@ -20,6 +27,25 @@ class Layer(NamedTuple):
     @classmethod
     def first(cls, bias: np.ndarray) -> "Layer":
         return cls(np.zeros((0, len(bias)), np.float32), bias)
+
+
+def as_dense(matrix: Matrix) -> np.ndarray:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def product(values: Matrix, kernel: Matrix) -> np.ndarray:
+    """Returns `values @ kernel` as a dense array."""
+    suits_loop = isinstance(values, sparse.csr_array) and values.dtype == kernel.dtype == np.float32
+    if not suits_loop or values.shape[1:] != kernel.shape[:-1]:  # the compiled loops check no bounds
+        return as_dense(values @ kernel)
+    return rows_times(values.indptr, values.indices, values.data, kernel)
+
+
+def rows_times(offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, kernel: Matrix) -> np.ndarray:
+    """Returns the `product` of the three arrays of a float32 CSR matrix and a float32 kernel."""
+    if isinstance(kernel, np.ndarray):
+        return times_dense(offsets, columns, values, np.ascontiguousarray(kernel))
+    return times_sparse(offsets, columns, values, kernel.indptr, kernel.indices, kernel.data, kernel.shape[1])
 
 
 def pre_activations(layers: Sequence[Layer], terms: Iterable[Iterable[np.ndarray]]) -> list[np.ndarray]:
@@ -42,5 +68,5 @@ def layers_of(state: State) -> list[Layer]:
 def linear_scores(state: State, examples: Examples) -> np.ndarray:
     """Returns the raw outputs of a linear state, [rows, outputs]. Every block enters at the first layer."""
     layers = layers_of(state)
-    products = (examples.blocks[name] @ kernel for name, kernel in state["kernels"].items())
+    products = (product(examples.blocks[name], kernel) for name, kernel in state["kernels"].items())
     return pre_activations(layers, [products, *(() for _ in layers[1:])])[-1]

@@ -10,13 +10,20 @@ def loss_and_gradient(
     outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, task: Task
 ) -> tuple[float, np.ndarray]:
     """Returns the weighted sum of the rows' losses, and its gradient with respect to `outputs` [rows, outputs]."""
-    if task == Task.REGRESSION:
-        gradient = outputs - labels[:, None]
-        losses = gradient[:, 0] ** 2 / 2
-    elif task == Task.MULTILABEL:
-        losses, gradient = (np.logaddexp(0, outputs) - labels * outputs).sum(axis=1), special.expit(outputs) - labels
+    if task == Task.CLASSIFICATION:
+        gold = np.arange(len(labels)), labels
+        gradient = outputs - outputs.max(axis=1, keepdims=True)
+        losses = -gradient[gold]
+        sums = np.exp(gradient, out=gradient).sum(axis=1)
+        losses += np.log(sums)
+        gradient[gold] -= sums
+        gradient *= (weights / sums)[:, None]
     else:
-        logs, rows = special.log_softmax(outputs, axis=1), np.arange(len(labels))
-        losses, gradient = -logs[rows, labels], np.exp(logs)
-        gradient[rows, labels] -= 1
-    return float(weights @ losses), gradient * weights[:, None]
+        if task == Task.REGRESSION:
+            gradient = outputs - labels[:, None]
+            losses = gradient[:, 0] ** 2 / 2
+        else:
+            gradient = special.expit(outputs) - labels
+            losses = (np.logaddexp(0, outputs) - labels * outputs).sum(axis=1)
+        gradient *= weights[:, None]
+    return float(np.sum(weights * losses, dtype=np.float64)), gradient

@@ -1,59 +1,138 @@
-"""The members of a stack: the linear models that it fits to one block."""
+"""The members of a stack: the linear models that it fits to one block.
+
+Targets are [rows, outputs], of -1 and 1 or of standardised values. A kernel is [columns + 1, outputs], and its last row
+is the bias.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from lingtext.core.parallel import in_parallel
-from lingtext.features.extractor import Matrix
-from lingtext.heads.solver import LinearModels
+from lingtext.core.settings import Task
+from lingtext.heads.head import Examples
+from lingtext.heads.solver import Solution, Solver, weighted_rows
+from lingtext.kernels.lanes import LANES, aligned_rows
+from lingtext.kernels.products import times_dense
 
-_MODELS_AT_A_TIME = 80  # bounds the memory that many classes take
 _SMOOTHING = 0.1  # naive Bayes adds this share of the mean non-zero value to every count
 
 
-class ScaledModels:
-    """SVMs or ridge regressions, on columns that are scaled so that C means the same for every block."""
+class Folds(NamedTuple):
+    """A division of the rows for cross-validation. Each output has a model for each fold, and a lane for each model."""
 
-    def __init__(self, values: Matrix, targets: np.ndarray, weights: np.ndarray, hinge: bool) -> None:
-        """Sets up one model for each column of `weights` [rows, sets] and each column of `targets` [rows, outputs]."""
-        self.shift, self.scale = np.zeros(values.shape[1], np.float32), np.ones(values.shape[1], np.float32)
+    count: int
+    of_row: np.ndarray  # [rows]
+
+    def lanes(self, targets: np.ndarray) -> Iterator[np.ndarray]:
+        """Yields the models' targets in groups, [rows, LANES] each, with NaN for the fold that a model leaves out."""
+        factors = np.where(np.eye(self.count), np.float32("nan"), np.float32(1))
+        models = self.count * targets.shape[1]
+        for first in range(0, models, LANES):
+            output, fold = np.divmod(np.arange(first, min(first + LANES, models)), self.count)
+            yield _in_lanes(targets.take(output, axis=1) * factors[:, fold].take(self.of_row, axis=0))
+
+    def held_out(self, groups: Iterable[np.ndarray], outputs: int) -> np.ndarray:
+        """Picks each row's outputs, [rows, outputs], from the lanes of the models that left it out."""
+        picked = np.empty((outputs, len(self.of_row)), np.float32)
+        rows_of = [np.flatnonzero(self.of_row == fold) for fold in range(self.count)]
+        for number, group in enumerate(groups):
+            for model in range(number * LANES, min((number + 1) * LANES, self.count * outputs)):
+                rows = rows_of[model % self.count]
+                picked[model // self.count, rows] = group.take(rows * LANES + model % LANES)
+        return picked.T
+
+
+class BlockModels:
+    """Fits SVMs, ridge regressions and naive Bayes to one block. It is scaled so that C means the same for all blocks.
+
+    Naive Bayes makes different mistakes from an SVM, above all on rare columns, so the two do better together.
+    """
+
+    def __init__(self, examples: Examples, name: str, seed: int) -> None:
+        values, self._seed, self._weights = examples.blocks[name], seed, examples.weights
+        self._shift, self._scale = None, np.ones(1, np.float32)
         if not sparse.issparse(values):
-            self.shift, spread = values.mean(axis=0, dtype=np.float64), values.std(axis=0, dtype=np.float64)
-            self.scale = np.divide(1, spread, out=np.zeros(len(spread)), where=spread > 1e-6 * np.abs(self.shift))
-            values = ((values - self.shift) * self.scale).astype(np.float32)
-        matrix = sparse.csr_array(values)
+            self._shift, spread = values.mean(axis=0, dtype=np.float64), values.std(axis=0, dtype=np.float64)
+            self._scale = np.divide(1, spread, out=np.zeros(len(spread)), where=spread > 1e-6 * np.abs(self._shift))
+            values = (values - self._shift) * self._scale
+        matrix = sparse.csr_array(values, dtype=np.float32)
         length = float(np.sqrt(np.einsum("i,i", matrix.data, matrix.data, dtype=np.float64) / matrix.shape[0])) or 1.0
         if abs(length - 1) > 0.1:  # rows of about unit length, such as TF-IDF, need no scaled copy
-            matrix, self.scale = matrix * np.float32(1 / length), self.scale / length
+            matrix, self._scale = matrix * np.float32(1 / length), self._scale / length
+        self._matrix, self._solver = matrix, Solver(matrix, hinge=examples.task != Task.REGRESSION)
+        are_counts = self._shift is None and matrix.nnz > 0 and matrix.data.min() >= 0 and matrix.data.max() > 0
+        self.suits_bayes = are_counts and examples.task != Task.REGRESSION
+        if self.suits_bayes:
+            self._row_sums = matrix @ np.ones(matrix.shape[1], np.float32)
+            self._smoothing = _SMOOTHING * float(self._row_sums.sum(dtype=np.float64)) / matrix.nnz
+            # With one class for each row, the number of classes. Otherwise each output is a choice between two.
+            self._rivals = examples.classes if examples.task == Task.CLASSIFICATION and examples.classes > 2 else 0
 
-        parts = np.array_split(targets, -(-targets.shape[1] // max(1, _MODELS_AT_A_TIME // weights.shape[1])), axis=1)
-        self.parts = [LinearModels(matrix, part, weights, hinge) for part in parts]
+    def svm_out_of_fold(self, targets: np.ndarray, folds: Folds, costs: Sequence[float]) -> Iterator[np.ndarray]:
+        """Yields out-of-fold outputs [rows, outputs] for each C. Each solution is the next one's starting point."""
+        paths: Iterable[Iterator[Solution]] = (
+            self._solver.solve(lanes, self._weights, costs, self._seed) for lanes in folds.lanes(targets)
+        )
+        if len(costs) > 1:  # otherwise each group's memory is freed as soon as it is solved
+            paths = list(paths)
+        for _ in costs:
+            yield folds.held_out(in_parallel(lambda path: next(path).outputs, paths), targets.shape[1])
 
-    def solve(self, cost: float, seed: int) -> None:
-        list(in_parallel(lambda part: part.solve(cost, seed), self.parts))
+    def bayes_out_of_fold(self, targets: np.ndarray, folds: Folds) -> np.ndarray:
+        """Returns out-of-fold log likelihood ratios, [rows, outputs]."""
+        matrix = self._solver.shared  # a column that one row has is unknown to the models that leave that row out
 
-    def outputs(self, sets: np.ndarray) -> np.ndarray:
-        return np.hstack(list(in_parallel(lambda part: part.outputs(sets), self.parts)))
+        def scored(lanes: np.ndarray) -> np.ndarray:
+            return times_dense(matrix.indptr, matrix.indices, matrix.data, self._log_ratios(matrix, lanes))
 
-    def last_kernel(self) -> np.ndarray:
-        """Returns the last set's weights for unscaled columns, [columns + 1, outputs]. The last row is the bias."""
-        kernel = np.hstack([part.kernel[:, -1] for part in self.parts])
-        kernel[:-1] *= self.scale[:, None]
-        kernel[-1] -= self.shift @ kernel[:-1]
+        return folds.held_out(in_parallel(scored, folds.lanes(targets)), targets.shape[1])
+
+    def kernel(self, targets: np.ndarray, cost: float) -> np.ndarray:
+        """Learns from all the rows, and returns the kernel for unscaled columns. A `cost` of 0 means naive Bayes."""
+
+        def fitted(lanes: np.ndarray) -> np.ndarray:
+            if not cost:
+                return self._log_ratios(self._matrix, lanes)
+            solution = next(self._solver.solve(lanes, self._weights, [cost], self._seed))
+            table = weighted_rows(self._matrix, solution.duals)
+            table[-1] = solution.bias
+            return table
+
+        tables = [fitted(_in_lanes(targets[:, first : first + LANES])) for first in range(0, targets.shape[1], LANES)]
+        kernel = (np.hstack(tables) if len(tables) > 1 else tables[0])[:, : targets.shape[1]]
+        if (self._scale != 1).any():
+            kernel[:-1] *= self._scale[:, None]
+        if self._shift is not None:
+            kernel[-1] -= np.einsum("i,io->o", self._shift, kernel[:-1])
         return kernel
 
+    def _log_ratios(self, matrix: sparse.csr_array, targets: np.ndarray) -> np.ndarray:
+        """Returns naive Bayes's table for targets [rows, LANES]. Columns that a model has not seen get 0."""
 
-def naive_bayes(values: sparse.csr_array, targets: np.ndarray, weights: np.ndarray, exclusive: bool) -> np.ndarray:
-    """Returns log likelihood ratios as a kernel [columns + 1, outputs], whose last row is a bias of zero.
+        def totals(is_member: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            """Returns the sums of the members' values, by column and in all, in units of the smoothing."""
+            factors = is_member * (self._weights / self._smoothing).astype(np.float32)[:, None]
+            return weighted_rows(matrix, factors), np.einsum("r,rl->l", self._row_sums, factors)
 
-    `weights` are [rows], and `exclusive` says that each row has exactly one class. Naive Bayes makes different
-    mistakes from an SVM, above all on rare columns, so the two do better together.
-    """
-    is_binary = targets.shape[1] == 1 or not exclusive
-    members = np.hstack([targets < 0, targets > 0]) if is_binary else targets > 0
-    totals = values.T @ (members * weights[:, None]).astype(np.float32)
-    seen = totals.any(axis=1, keepdims=True)
-    totals += _SMOOTHING * values.data.mean()
-    logs = np.log(totals / totals.sum(axis=0))
-    kernel = -np.subtract(*np.hsplit(logs, 2)) if is_binary else logs - logs.mean(axis=1, keepdims=True)
-    return np.pad(kernel * seen, [(0, 1), (0, 0)])
+        inside, inside_mass = totals(targets > 0)
+        if self._rivals:
+            # Each class is stretched to the mean mass. A column that it lacks then gets 0 whatever the class's size.
+            mass = np.einsum("r,rl->l", self._row_sums * self._weights / self._smoothing, ~np.isnan(targets))
+            inside *= np.divide(
+                mass / self._rivals, inside_mass, out=np.zeros(LANES, np.float32), where=inside_mass > 0
+            )
+            inside += 1
+            return np.log(inside, out=inside)
+        outside, outside_mass = totals(targets < 0)
+        odds = (outside_mass + self._matrix.shape[1]) / (inside_mass + self._matrix.shape[1])
+        return np.log((inside + 1) / (outside + 1) * odds) * (inside + outside > 0)
+
+
+def _in_lanes(targets: np.ndarray) -> np.ndarray:
+    """Widens the targets of at most LANES models to float32 [rows, LANES], with NaN in the lanes that are left over."""
+    lanes = aligned_rows(len(targets), LANES)
+    lanes[:, : targets.shape[1]], lanes[:, targets.shape[1] :] = targets, np.nan
+    return lanes

@@ -1,104 +1,92 @@
-"""Many linear models on one sparse matrix, by dual coordinate descent (Hsieh et al. 2008).
+"""Fits linear SVMs or ridge regressions to a sparse matrix, LANES of them at a time.
 
-LIBLINEAR solves one class of one fold at a time, and waits for memory at every non-zero. Here all the folds and
-classes share each pass, so one fetch of a column's weights serves them all.
+LIBLINEAR solves one class of one fold at a time, and waits for memory at every non-zero. Here several folds and classes
+share each pass. A solution is its dual variables, one for each row and model, from which `weighted_rows` gives the
+weights.
 """
 
-import numba
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
 import numpy as np
 from scipy import sparse
 
+from lingtext.kernels.dual_descent import add_rows, descend
+from lingtext.kernels.lanes import LANES, aligned_rows
+
 _MOST_PASSES = 40
-_TOLERANCE = 0.03  # the mean violation of optimality, against targets of size 1
+# The duality gap to stop at, as a share of the objective. It is summed as a pass goes, and ends several times smaller.
+_TOLERANCE = 0.015
+# The bias is the weight of a constant column with this square. A larger one would make each step upset all other rows.
+_BIAS_SQUARE = 0.1
+_WORTH_A_COPY = 0.02  # the share of the non-zeros that must be alone in their columns
 
 
-class LinearModels:
-    """Linear models that each minimise |w|^2 / 2 + C * sum(weight * loss), with a squared hinge or squared error."""
-
-    def __init__(self, matrix: sparse.csr_array, targets: np.ndarray, weights: np.ndarray, hinge: bool) -> None:
-        """Sets up one model for each column of `weights` [rows, sets] and each column of `targets` [rows, outputs].
-
-        A set of models skips the rows to which it gives a weight of 0, which is how a fold is held out.
-        """
-        self.matrix, self.targets, self.weights, self.hinge = matrix, targets, weights, hinge
-        self._duals = np.zeros((len(targets), weights.shape[1] * targets.shape[1]), np.float32)
-        # [columns + 1, sets, outputs]: the last row is the bias.
-        self.kernel = np.zeros((matrix.shape[1] + 1, weights.shape[1], targets.shape[1]), np.float32)
-
-    def solve(self, cost: float, seed: int) -> None:
-        """Trains all the models with C = `cost`, starting from the previous solution."""
-        random, rows, (_, sets, outputs) = np.random.default_rng(seed), self.matrix, self.kernel.shape
-        # [rows, models] each. They are not kept, since thousands of classes would fill the memory with them.
-        targets = np.ascontiguousarray(np.tile(self.targets, sets), np.float32)
-        costs = self.weights.astype(np.float32).repeat(outputs, axis=1) * np.float32(cost)
-        kernel = self.kernel.reshape(len(self.kernel), -1)
-        for _ in range(_MOST_PASSES):
-            order = random.permutation(rows.shape[0])
-            arrays = rows.indptr, rows.indices, rows.data, targets, costs, self._duals, kernel
-            if _descend(*arrays, order, self.hinge) < _TOLERANCE * np.count_nonzero(costs):
-                break
-
-    def outputs(self, sets: np.ndarray) -> np.ndarray:
-        """Returns [rows, outputs], where row i is scored by the set of models numbered `sets[i]`."""
-        return _outputs(self.matrix.indptr, self.matrix.indices, self.matrix.data, self.kernel, sets)
+class Solution(NamedTuple):
+    duals: np.ndarray  # float32 [rows, LANES]
+    bias: np.ndarray  # float32 [LANES]
+    outputs: np.ndarray  # float32 [rows, LANES], valid where a model did not learn from the row
 
 
-@numba.njit(cache=True, nogil=True)
-def _outputs(
-    offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, kernel: np.ndarray, sets: np.ndarray
-) -> np.ndarray:
-    outputs = np.zeros((len(sets), kernel.shape[2]), np.float32)
-    for row, model_set in enumerate(sets):
-        for i in range(offsets[row], offsets[row + 1]):
-            value, weights = values[i], kernel[columns[i], model_set]
-            for output in range(len(weights)):
-                outputs[row, output] += value * weights[output]
-        outputs[row] += kernel[-1, model_set]
-    return outputs
+def weighted_rows(matrix: sparse.csr_array, factors: np.ndarray) -> np.ndarray:
+    """Returns `matrix.T @ factors` with a last row of zeros, [columns + 1, LANES], from factors [rows, LANES]."""
+    table = aligned_rows(matrix.shape[1] + 1, LANES)
+    add_rows(matrix.indptr, matrix.indices, matrix.data, factors, table)
+    return table
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
-def _descend(
-    offsets: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    targets: np.ndarray,
-    costs: np.ndarray,
-    duals: np.ndarray,
-    kernel: np.ndarray,
-    order: np.ndarray,
-    hinge: bool,
-) -> float:
-    """Makes one pass over the rows, and returns the summed violation of the optimality conditions.
+class Solver:
+    """Minimises (|w|^2 + (bias - mean target)^2 / _BIAS_SQUARE) / 2 + sum(cost * loss) over a float32 matrix's rows.
 
-    It keeps the kernel equal to the sum of the rows times their dual variables.
+    Attributes:
+        shared: The matrix without the columns that only one row has. Most n-grams are such. Their weights affect no
+            other row, so they only lower that row's cost, and the table that is left fits the cache far better.
     """
-    models, bias = kernel.shape[1], len(kernel) - 1
-    outputs, steps = np.empty(models, np.float32), np.empty(models, np.float32)
-    violation = 0.0
-    for row in order:
-        outputs[:] = kernel[bias]
-        squares = np.float32(1)
-        for i in range(offsets[row], offsets[row + 1]):
-            value, weights = values[i], kernel[columns[i]]
-            squares += value * value
-            for model in range(models):
-                outputs[model] += value * weights[model]
 
-        moved = 0.0
-        for model in range(models):
-            steps[model] = 0
-            if costs[row, model] > 0:
-                old, target, slack = duals[row, model], targets[row, model], 0.5 / costs[row, model]
-                new = old + (target - outputs[model] - slack * old) / (squares + slack)
-                duals[row, model] = 0 if hinge and new * target < 0 else new
-                steps[model] = duals[row, model] - old
-                moved += abs(steps[model]) * (squares + slack)
-        if moved:
-            violation += moved
-            kernel[bias] += steps
-            for i in range(offsets[row], offsets[row + 1]):
-                value, weights = values[i], kernel[columns[i]]
-                for model in range(models):
-                    weights[model] += value * steps[model]
-    return violation
+    def __init__(self, matrix: sparse.csr_array, hinge: bool) -> None:
+        """The loss is the squared hinge if `hinge` is set, and otherwise the squared error."""
+        document_frequency = np.bincount(matrix.indices)
+        self.shared, self._hinge = matrix, hinge
+        if np.count_nonzero(document_frequency == 1) > _WORTH_A_COPY * matrix.nnz:
+            self.shared = matrix[:, np.flatnonzero(document_frequency > 1)]
+        self._squares = _squared_lengths(self.shared)
+        self._own_squares = 0 if self.shared is matrix else (_squared_lengths(matrix) - self._squares).clip(0)
+
+    def solve(self, targets: np.ndarray, weights: np.ndarray, costs: Iterable[float], seed: int) -> Iterator[Solution]:
+        """Yields a solution for each C. The next one starts from it, and overwrites it.
+
+        Args:
+            targets: float32 [rows, LANES]. A model does not learn from a row whose target is NaN.
+            weights: [rows]. A row's cost is C times its weight.
+            costs: The values of C.
+            seed: Decides the order of the rows.
+        """
+        random, matrix, rows = np.random.default_rng(seed), self.shared, len(targets)
+        duals, table, outputs = (aligned_rows(size, LANES) for size in (rows, matrix.shape[1] + 1, rows))
+        is_seen = ~np.isnan(targets)
+        total = np.einsum("r,rl->l", weights, is_seen)
+        table[-1] = prior = np.einsum("r,rl->l", weights, np.where(is_seen, targets, 0)) / np.where(total, total, 1)
+        # Where the classes are rare, their own rows go first. The first full pass then shows which others matter.
+        active = np.flatnonzero(np.einsum("rl->r", targets > 0))
+        gained = negligible = 0.0
+        for cost in costs:
+            row_costs = (cost * weights / (1 + 2 * cost * weights * self._own_squares)).astype(np.float32)
+            problem = matrix.indptr, matrix.indices, matrix.data, self._squares, row_costs, targets, self._hinge
+            visits = 0
+            while True:
+                order = random.permutation(active if 0 < len(active) < rows / 2 else rows)
+                gaps, gain = descend(*problem, _BIAS_SQUARE, order, negligible, duals, table, outputs)
+                gained, visits = gained + gain, visits + max(len(order), rows // 10 + 1)
+                objective = gained - float(prior @ (table[-1] - prior)) / (2 * _BIAS_SQUARE)
+                negligible = _TOLERANCE * objective / (3 * rows)
+                # Rows that are settled sit out until the others are too. The last pass checks and scores every row.
+                is_done = gaps.sum() <= _TOLERANCE * objective or visits > _MOST_PASSES * rows
+                active = order[:0] if is_done else order[gaps > negligible]
+                if is_done and len(order) == rows:
+                    break
+            yield Solution(duals, table[-1], outputs)
+
+
+def _squared_lengths(matrix: sparse.csr_array) -> np.ndarray:
+    squares = sparse.csr_array((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape)
+    return squares @ np.ones(matrix.shape[1], np.float32)

@@ -5,20 +5,27 @@ so they are multiplied out into one kernel for each block.
 """
 
 import dataclasses
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from lingtext.core.errors import UserError
 from lingtext.core.parallel import in_parallel
 from lingtext.core.progress import progress
 from lingtext.core.settings import Task
 from lingtext.features.extractor import Matrix
-from lingtext.heads.blend import Blend, fit_blend, held_out_loss
+from lingtext.heads.blend import MOST_OUTPUTS_TO_CROSS, Blend, fit_blend, held_out_loss
 from lingtext.heads.head import HEADS, Examples, Judge, MatrixHead
-from lingtext.heads.linear import linear_scores
-from lingtext.heads.members import ScaledModels, naive_bayes
+from lingtext.heads.linear import MOST_DENSE_WEIGHTS, linear_scores
+from lingtext.heads.members import BlockModels, Folds
+from lingtext.kernels.lanes import LANES
+from lingtext.kernels.products import larger_weights
+
+# With many classes, C is chosen on enough of them to have these rows, within these bounds.
+_ROWS_FOR_COST, _CLASSES_FOR_COST = 2000, (20, 64)
+_MOST_CLASSES_FOR_BLEND = 160
+_SMALLEST_WEIGHT = 0.02  # in a sparse kernel, as a share of the largest weight of its class
 
 
 class _Member(NamedTuple):
@@ -27,8 +34,13 @@ class _Member(NamedTuple):
     scale: float = 1.0
 
 
-# A member, its out-of-fold outputs [rows, outputs], and its kernel from all the rows.
-_Fitted = tuple[_Member, np.ndarray, np.ndarray]
+class _Trial(NamedTuple):
+    """Some outputs, and the rows on which they are judged. Their models still learn from every row."""
+
+    outputs: np.ndarray
+    targets: np.ndarray  # [all the rows, outputs]
+    rows: np.ndarray
+    labels: np.ndarray  # of `rows`; a class is given as its position in `outputs`
 
 
 @HEADS.register("stack.v1")
@@ -46,111 +58,172 @@ class Stack(MatrixHead):
         if min(self.folds, self.search_rows) < 2 or min(self.costs, default=0) <= 0:
             raise UserError("folds and search_rows must be at least 2, and costs above 0.")
 
+    @staticmethod
+    def can_be_sparse(task: Task, classes: int) -> bool:
+        """Returns whether a kernel that would be too large keeps only its larger weights, and so needs no other cut."""
+        return task == Task.CLASSIFICATION and classes > MOST_OUTPUTS_TO_CROSS
+
     def fit(self, train: Examples, judge: Judge | None) -> None:
         labels, is_regression = train.labels, train.task == Task.REGRESSION
+        self._mean, self._spread = (float(labels.mean()), float(labels.std()) or 1.0) if is_regression else (0.0, 1.0)
         if len(labels) > self.search_rows:
             rows = np.sort(np.random.default_rng(self.seed).permutation(len(labels))[: self.search_rows])
             blocks = {name: block[rows] for name, block in train.blocks.items()}
-            self.fit(Examples(blocks, train.classes, labels[rows], train.weights[rows], train.task), judge)
+            sample = Examples(blocks, train.classes, labels[rows], train.weights[rows], train.task)
+            self._search(sample, self._models_of(sample))
             self.fit_again(train)
-            return
-        self._mean, self._spread = (float(labels.mean()), float(labels.std()) or 1.0) if is_regression else (0.0, 1.0)
-        folds = _draw_folds(train, self.folds, self.seed)
-        jobs = [(self._fit_svm, name) for name in train.blocks]
-        if not is_regression:
-            jobs += [(self._fit_bayes, name) for name, block in train.blocks.items() if _are_counts(block)]
-        fitted = in_parallel(lambda job: job[0](train, job[1], folds), jobs)
-        self._members, outputs, kernels = zip(*progress("Stacking", fitted, total=len(jobs)), strict=True)
-
-        # If a whole class falls in one fold, its rows were scored by models that never saw it. The blend skips them.
-        usable = np.ones(len(labels), bool)
-        if train.task == Task.CLASSIFICATION:
-            class_and_fold = labels * self.folds + folds
-            usable = np.bincount(class_and_fold)[class_and_fold] < np.bincount(labels)[labels]
-        targets = self._targets(train)[:, 0] if is_regression else labels
-        stacked = np.stack(outputs, axis=1)[usable]
-        self._blend: Blend = fit_blend(stacked, targets[usable], train.weights[usable], train.task)
-        self.chosen = {name: {} for name in train.blocks}
-        for member, trust in zip(self._members, self._blend.trust.tolist(), strict=True):
-            self.chosen[member.block] |= {"C": member.cost, "weight": trust} if member.cost else {"bayes_weight": trust}
-        self._multiply_out(kernels)
+        else:
+            self._search(train, models := self._models_of(train))
+            self._multiply_out(train, models)
 
     def fit_again(self, everything: Examples) -> None:
-        targets = self._targets(everything)
-
-        def solve(member: _Member) -> np.ndarray:
-            values = everything.blocks[member.block]
-            if not member.cost:
-                return (
-                    naive_bayes(values, targets, everything.weights, everything.task == Task.CLASSIFICATION)
-                    * member.scale
-                )
-            models = ScaledModels(
-                values, targets, everything.weights[:, None], hinge=everything.task != Task.REGRESSION
-            )
-            models.solve(member.cost, self.seed)
-            return models.last_kernel()
-
-        self._multiply_out(list(in_parallel(solve, self._members)))
+        self._multiply_out(everything, self._models_of(everything))
 
     def scores(self, examples: Examples) -> np.ndarray:
         return linear_scores(self.state, examples)
 
-    def _targets(self, examples: Examples) -> np.ndarray:
-        """Returns [rows, outputs] of -1 and 1, or standardised values. Two classes need only one output."""
+    def _models_of(self, examples: Examples) -> dict[str, BlockModels]:
+        made = in_parallel(lambda name: BlockModels(examples, name, self.seed), examples.blocks)
+        return dict(zip(examples.blocks, made, strict=True))
+
+    def _targets(self, examples: Examples, outputs: np.ndarray) -> np.ndarray:
+        """Returns float32 [rows, outputs] of -1 and 1 for these classes, or of standardised values."""
         if examples.task == Task.REGRESSION:
-            return ((examples.labels - self._mean) / self._spread)[:, None]
-        if examples.task == Task.MULTILABEL:
-            return 2 * examples.labels.astype(np.float32) - 1
-        signs = np.where(examples.labels[:, None] == np.arange(examples.classes), np.float32(1), np.float32(-1))
-        return signs[:, 1:] if examples.classes == 2 else signs
+            return ((examples.labels - self._mean) / self._spread).astype(np.float32)[:, None]
+        is_member = examples.labels[:, outputs] if examples.labels.ndim == 2 else examples.labels[:, None] == outputs
+        return 2 * is_member.astype(np.float32) - 1
 
-    def _fit_svm(self, train: Examples, name: str, folds: np.ndarray) -> _Fitted:
-        """Fits a block's SVM, or its ridge regression, with the C that has the lowest out-of-fold loss."""
-        seen = folds[:, None] != np.arange(self.folds + 1)  # the last set leaves no fold out
-        targets = self._targets(train)
-        models = ScaledModels(
-            train.blocks[name], targets, seen * train.weights[:, None], hinge=train.task != Task.REGRESSION
-        )
-        least, labels = np.inf, targets[:, 0] if train.task == Task.REGRESSION else train.labels
-        for cost in sorted(self.costs):  # each solution is the next one's starting point
-            models.solve(cost, self.seed)
-            outputs = models.outputs(folds)
-            loss = held_out_loss(outputs, labels, train.weights, train.task)
-            if loss > 0.999 * least:  # a larger C takes longer, and must be worth it
-                break
-            least, best = loss, (_Member(name, cost), outputs, models.last_kernel())
-        return best
+    def _trial(self, train: Examples, outputs: np.ndarray) -> _Trial:
+        targets, rows, labels = self._targets(train, outputs), np.arange(len(train.labels)), train.labels
+        if train.task == Task.CLASSIFICATION and train.classes > 2:
+            rows, labels = np.nonzero(targets > 0)
+        return _Trial(outputs, targets, rows, targets[:, 0] if train.task == Task.REGRESSION else labels)
 
-    def _fit_bayes(self, train: Examples, name: str, folds: np.ndarray) -> _Fitted:
-        values, targets, exclusive = train.blocks[name], self._targets(train), train.task == Task.CLASSIFICATION
-        outputs = np.zeros(targets.shape, np.float32)
-        for fold in range(self.folds):
-            kernel = naive_bayes(values, targets, train.weights * (folds != fold), exclusive)
-            outputs[folds == fold] = values[folds == fold] @ kernel[:-1]
-        scale = 0.5 / (float(outputs.std()) or np.inf)  # to about the size of an SVM's outputs
-        return _Member(name, 0, scale), outputs * scale, naive_bayes(values, targets, train.weights, exclusive) * scale
+    def _search(self, train: Examples, models: dict[str, BlockModels]) -> None:
+        """Chooses each block's C, and fits the blend, from out-of-fold outputs."""
+        folds = _draw_folds(train, self.folds, self.seed)
+        for_cost, for_blend = (self._trial(train, outputs) for outputs in _searched_outputs(train, self.seed))
 
-    def _multiply_out(self, kernels: Sequence[np.ndarray]) -> None:
-        """Folds the blend into the members' kernels, and keeps the result as a linear state."""
-        joined: dict[str, np.ndarray] = {}
-        for i, (member, kernel) in enumerate(zip(self._members, kernels, strict=True)):
-            joined[member.block] = joined.get(member.block, 0) + self._blend.part(i, kernel) * self._spread
-        bias = sum(kernel[-1] for kernel in joined.values()) + self._blend.bias * self._spread + self._mean
-        self.state = {"kernels": {name: rows[:-1] for name, rows in joined.items()}, "bias": bias.astype(np.float32)}
+        def svm(block: str) -> tuple[_Member, np.ndarray]:
+            least, costs = np.inf, sorted(self.costs)
+            for cost, found in zip(costs, models[block].svm_out_of_fold(for_cost.targets, folds, costs), strict=True):
+                loss = held_out_loss(found[for_cost.rows], for_cost.labels, train.weights[for_cost.rows], train.task)
+                if loss > 0.999 * least:  # a larger C takes longer, and must be worth it
+                    break
+                least, chosen, outputs = loss, cost, found
+            if (done := outputs.shape[1]) < for_blend.targets.shape[1]:
+                rest = models[block].svm_out_of_fold(for_blend.targets[:, done:], folds, [chosen])
+                outputs = np.hstack([outputs, *rest])
+            return _Member(block, chosen), outputs[for_blend.rows]
+
+        def bayes(block: str) -> tuple[_Member, np.ndarray]:
+            found = models[block].bayes_out_of_fold(for_blend.targets, folds)[for_blend.rows]
+            if train.task == Task.CLASSIFICATION and train.classes > 2:
+                found -= found.mean(axis=1, keepdims=True)
+            scale = 0.5 / (float(found.std()) or np.inf)  # to about the size of an SVM's outputs
+            return _Member(block, 0, scale), found * scale
+
+        jobs = [(svm, block) for block in models] + [(bayes, block) for block in models if models[block].suits_bayes]
+        fitted = progress("Stacking", in_parallel(lambda job: job[0](job[1]), jobs), total=len(jobs))
+        self._members, held_out = zip(*fitted, strict=True)
+
+        # If a whole class falls in one fold, its rows were scored by models that never saw it. The blend skips them.
+        rows, labels = for_blend.rows, for_blend.labels
+        usable = np.ones(len(rows), bool)
+        if train.task == Task.CLASSIFICATION:
+            class_and_fold = labels * folds.count + folds.of_row[rows]
+            usable = np.bincount(class_and_fold)[class_and_fold] < np.bincount(labels)[labels]
+        stacked = np.stack(held_out, axis=1)[usable]
+        self._blend: Blend = fit_blend(stacked, labels[usable], train.weights[rows][usable], train.task)
+        if train.task == Task.CLASSIFICATION and train.classes > 2:
+            self._blend = self._blend._replace(bias=_biases_of_all(train, for_blend.outputs, self._blend.bias))
+        self.chosen = {name: {} for name in train.blocks}
+        for member, trust in zip(self._members, self._blend.trust.tolist(), strict=True):
+            self.chosen[member.block] |= {"C": member.cost, "weight": trust} if member.cost else {"bayes_weight": trust}
+
+    def _groups(self, examples: Examples) -> list[np.ndarray]:
+        """Divides the outputs into groups that can be fitted and blended apart from each other."""
+        outputs = _outputs_of(examples)
+        return [outputs] if self._blend.across.size else np.split(outputs, range(LANES, len(outputs), LANES))
+
+    def _multiply_out(self, examples: Examples, models: dict[str, BlockModels]) -> None:
+        """Fits the members to all the rows, folds the blend into their kernels, and keeps those as a linear state."""
+        classes, groups = len(self._blend.bias), self._groups(examples)
+        kernels: dict[str, np.ndarray] = {}  # the dense ones
+        for name, block in examples.blocks.items():
+            is_large = sparse.issparse(block) and block.shape[1] * classes > MOST_DENSE_WEIGHTS
+            if not (is_large and self.can_be_sparse(examples.task, classes)):
+                kernels[name] = np.empty((block.shape[1], classes), np.float32)
+
+        def fitted(job: tuple[str, int]) -> tuple[np.ndarray, sparse.coo_array | None]:
+            """Returns a block's bias for a group of outputs, and those weights that are not written to `kernels`."""
+            block, group = job
+            targets = self._targets(examples, groups[group])
+            total, *more = (
+                self._blend.part(i, models[block].kernel(targets, member.cost), member.scale)
+                for i, member in enumerate(self._members)
+                if member.block == block
+            )
+            for part in more:
+                total += part
+            if self._spread != 1:
+                total *= self._spread
+            if block not in kernels:
+                weights, *places = larger_weights(np.ascontiguousarray(total[:-1]), _SMALLEST_WEIGHT)
+                return total[-1].copy(), sparse.coo_array((weights, tuple(places)), total[:-1].shape)
+            kernels[block][:, group * LANES : group * LANES + total.shape[1]] = total[:-1]
+            return total[-1].copy(), None
+
+        jobs = [(block, group) for block in models for group in range(len(groups))]
+        found = dict(zip(jobs, progress("Fitting", in_parallel(fitted, jobs), total=len(jobs)), strict=True))
+        for kernel in kernels.values() if examples.task == Task.CLASSIFICATION else ():
+            kernel -= np.einsum("ij->i", kernel)[:, None] / classes  # what a column adds to every logit has no effect
+        bias, joined = self._blend.bias * self._spread + self._mean, dict[str, Matrix]()
+        for block in models:
+            biases, parts = zip(*(found[block, group] for group in range(len(groups))), strict=True)
+            bias = bias + np.concatenate(biases)
+            joined[block] = kernels[block] if block in kernels else sparse.hstack(parts, format="csr")
+        self.state = {"kernels": joined, "bias": bias.astype(np.float32)}
 
 
-def _are_counts(block: Matrix) -> bool:
-    return not isinstance(block, np.ndarray) and block.nnz > 0 and block.data.min() >= 0 and block.data.max() > 0
+def _outputs_of(examples: Examples) -> np.ndarray:
+    """Returns the classes that need an output each. Of two rival classes, only the second does."""
+    is_pair = examples.task == Task.CLASSIFICATION and examples.classes == 2
+    return np.arange(int(is_pair), max(examples.classes, 1))
 
 
-def _draw_folds(train: Examples, folds: int, seed: int) -> np.ndarray:
-    """Returns each row's fold, stratified by label. Rows that are equal in the widest block share a fold."""
+def _searched_outputs(train: Examples, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the outputs that choose C, and those that the blend learns from, which start with the former.
+
+    Of many classes these are samples, drawn in proportion to their sizes. A softmax over some of the classes has the
+    same best weights on their rows as the whole softmax has on all the rows.
+    """
+    outputs = _outputs_of(train)
+    if train.task != Task.CLASSIFICATION or train.classes <= MOST_OUTPUTS_TO_CROSS:
+        return outputs, outputs
+    sizes = np.bincount(train.labels, minlength=train.classes)
+    drawn = np.argsort(-sizes / np.random.default_rng(seed).exponential(size=len(sizes)), kind="stable")
+    enough = np.clip(np.searchsorted(sizes[drawn].cumsum(), _ROWS_FOR_COST) + 1, *_CLASSES_FOR_COST)
+    return drawn[:enough], drawn[:_MOST_CLASSES_FOR_BLEND]
+
+
+def _biases_of_all(train: Examples, searched: np.ndarray, biases: np.ndarray) -> np.ndarray:
+    """Returns each class's bias, given those of the `searched` classes. The rest follow a line in the log of size."""
+    logs = np.log1p(np.bincount(train.labels, train.weights, train.classes))
+    logs -= logs[searched].mean()
+    extended = logs * (logs[searched] @ biases) / (logs[searched] @ logs[searched] + 1)
+    extended[searched] = biases
+    return extended
+
+
+def _draw_folds(train: Examples, folds: int, seed: int) -> Folds:
+    """Draws folds that are stratified by label. Rows that are equal in the widest block share a fold."""
     random = np.random.default_rng(seed)
     widest = max(train.blocks.values(), key=lambda block: block.shape[1])
-    fingerprints = (widest @ random.random(widest.shape[1], np.float32)).astype(np.float64)
+    # SciPy sums every row in the same order, which BLAS does not.
+    fingerprints = sparse.csr_array(widest) @ random.random(widest.shape[1], np.float32)
     _, first, group = np.unique(fingerprints, return_index=True, return_inverse=True)
     if len(first) < len(group) / 10:  # too few distinct rows to keep the duplicates together
         first = group = np.arange(len(group))
     order = np.lexsort([random.random(len(first)), *np.atleast_2d(train.labels[first].T)])
-    return (np.argsort(order) % folds)[group]
+    return Folds(folds, (np.argsort(order) % folds)[group])

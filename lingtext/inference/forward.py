@@ -7,6 +7,7 @@ lingCNN, a single segment gives the exact integral.
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -15,7 +16,7 @@ from scipy import sparse
 from lingtext.core.blocks import Block
 from lingtext.features.extractor import Matrix
 from lingtext.features.values import Features, scaled
-from lingtext.heads.linear import Layer, pre_activations
+from lingtext.heads.linear import Layer, pre_activations, product
 from lingtext.kernels.convolution import Pooled, convolve_and_pool
 
 _SEGMENTS = 32
@@ -30,7 +31,7 @@ class BlockInput:
 
     block: Block
     layer: int
-    kernels: Sequence[np.ndarray]
+    kernels: Sequence[Matrix]
     scaling: Scaling
     kept: np.ndarray | None = None  # the columns that the model reads; None means all
 
@@ -48,8 +49,9 @@ class BlockInput:
             by_unit = by_unit @ kernel.T
         values, kept = self.values(features), np.arange(self.block.width) if self.kept is None else self.kept
         if not isinstance(values, np.ndarray):
-            rows = np.repeat(np.arange(values.shape[0]), np.diff(values.indptr))
-            data = np.einsum("ij,ij->i", self.kernels[0][values.indices], by_unit[rows])
+            # A text at a time, since the weights of all the non-zeros would take gigabytes with many classes.
+            texts = zip(itertools.pairwise(values.indptr), by_unit, strict=True)
+            data = np.concatenate([self.kernels[0][values.indices[start:stop]] @ row for (start, stop), row in texts])
             return sparse.csr_array((data, kept[values.indices], values.indptr), (len(by_unit), self.block.width))
         slopes = np.zeros((len(by_unit), self.block.width))
         slopes[:, kept] = by_unit @ self.kernels[0].T
@@ -123,9 +125,7 @@ class ForwardPass:
         added[0] += pooled.responses if pooled else 0
         for block_input in self.block_inputs:
             if block_input.block.name != without:
-                added[block_input.layer] += functools.reduce(
-                    lambda a, b: a @ b, block_input.kernels, block_input.values(features)
-                )
+                added[block_input.layer] += functools.reduce(product, block_input.kernels, block_input.values(features))
         return added
 
     def outputs(self, terms: list[np.ndarray], share: float = 1.0) -> np.ndarray:

@@ -8,14 +8,17 @@ from pathlib import Path
 from typing import TypedDict
 
 import numpy as np
+from scipy import sparse
 
 from lingtext.core.blocks import Block
 from lingtext.core.settings import Task
 from lingtext.core.storage import State, load_state
 from lingtext.evaluation.calibration import Calibration
+from lingtext.features.extractor import Matrix
 from lingtext.features.values import Features
 from lingtext.heads import Examples, MatrixHead
 from lingtext.heads.linear import layers_of
+from lingtext.heads.stack import Stack
 from lingtext.inference.forward import BlockInput, ForwardPass, Scaling
 from lingtext.inference.workdir import Run
 
@@ -68,12 +71,33 @@ class MatrixModel:
             selection["kept"] = np.flatnonzero(np.isin(columns, kept))
 
     def state(self) -> State:
-        return {"columns": self.columns, "weights": self.head.state, "reading": dataclasses.asdict(self.calibration)}
+        weights = self.head.state
+        if isinstance(self.head, Stack):
+            weights = weights | {"kernels": {name: _packed(kernel) for name, kernel in weights["kernels"].items()}}
+        return {"columns": self.columns, "weights": weights, "reading": dataclasses.asdict(self.calibration)}
 
     @classmethod
     def load(cls, folder: Path, head: MatrixHead, run: Run) -> MatrixModel:
         saved = load_state(folder)
         head.state = saved["weights"]
+        if isinstance(head, Stack):
+            head.state["kernels"] = {name: _unpacked(kernel) for name, kernel in head.state["kernels"].items()}
         model = cls(head, run.blocks, run.settings.task, len(run.labels), saved["columns"])
         model.calibration = Calibration(**saved["reading"])
         return model
+
+
+def _packed(kernel: Matrix) -> np.ndarray | State:
+    """Returns a kernel in a form that `save_state` takes."""
+    if isinstance(kernel, np.ndarray):
+        return kernel
+    # The weights are a matrix of one column, since `quantized` leaves vectors as they are.
+    return {"weights": kernel.data[:, None], "outputs": kernel.indices, "offsets": kernel.indptr, "shape": kernel.shape}
+
+
+def _unpacked(saved: np.ndarray | State) -> Matrix:
+    if isinstance(saved, np.ndarray):
+        return saved
+    kernel = sparse.csr_array((saved["weights"].ravel(), saved["outputs"], saved["offsets"]), tuple(saved["shape"]))
+    kernel.check_format()  # `times_sparse` checks no bounds
+    return kernel

@@ -108,11 +108,12 @@ def common_kinds(strings: pa.Array) -> np.ndarray:
 def kinds_of(tokens: pa.Array) -> np.ndarray:
     """Returns int8 [tokens], the Kind of each token, whichever tokenizer produced it."""
     kinds = common_kinds(tokens)
-    kinds[kinds < 0] = [_kind(token) for token in tokens.filter(kinds < 0).to_pylist()]
+    kinds[kinds < 0] = [kind_of(token) for token in tokens.filter(kinds < 0).to_pylist()]
     return kinds
 
 
-def _kind(token: str) -> Kind:
+def kind_of(token: str) -> Kind:
+    """Returns the Kind of one token, by the patterns alone."""
     match = TOKEN.match(token)
     if match and match.end() == len(token):
         return Kind[str(match.lastgroup)]

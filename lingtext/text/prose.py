@@ -16,7 +16,7 @@ UNSPACED = "[" + "".join(rf"\p{{{script}}}" for script in _SCRIPTS.split()) + "�
 _GRAPHEME = regex.compile(rf"((?={UNSPACED})(?!\d)\X\p{{M}}*)")
 
 # Two words written as one. Each is cut after its third letter.
-_FUSED = ["cannot", "gonna", "gotta", "wanna", "outta"]
+FUSED = ["cannot", "gonna", "gotta", "wanna", "outta"]
 # These keep their full stop. Those that are also words (`no`, `sat`, `sun`) are left out.
 _ABBREVIATIONS = (
     "mr mrs ms dr prof st jr sr rev sen gov gen lt col capt sgt mt ft vs inc corp co ltd dept approx attn "
@@ -32,7 +32,7 @@ _END = rf"(?!{LETTER})"
 _CLITIC = rf"(?i:n['’]t|['’](?:s|m|d|ll|re|ve)){_END}"
 _LETTERS = rf"{LETTER}+(?<![nN](?=['’][tT]{_END}))"  # gives back the n of n't
 _WORD = rf"""
-    {_CLITIC} | (?=(?i:{"|".join(_FUSED)}){_END})... | (?i:{_ELIDED})(?!{_CLITIC})['’](?=\p{{L}})
+    {_CLITIC} | (?=(?i:{"|".join(FUSED)}){_END})... | (?i:{_ELIDED})(?!{_CLITIC})['’](?=\p{{L}})
   | (?:[\p{{Lu}}\p{{Ll}}]\.){{2,8}}{_END} | (?i:{_ABBREVIATIONS}|ph\.d)\.(?!\.) | (?i:b/c|w/o|w/){_END}
     # Telephone numbers and dates, but not ranges.
   | (?:\d{{1,4}}(?:-\d{{1,4}}){{2,4}}|\d{{3}}-\d{{4}}){_END}
@@ -49,12 +49,12 @@ TOKEN = regex.compile(
     """,
     regex.VERBOSE | regex.VERSION1,
 )
-_SPECIAL = {*_FUSED, *_ABBREVIATIONS.split("|")}
+_SPECIAL = {*FUSED, *_ABBREVIATIONS.split("|")}
 
 
 def is_word(pieces: pa.Array) -> np.ndarray:
     """Returns bool [pieces], true for one plain word."""
-    odd = pc.match_substring_regex(pieces, f"{UNSPACED}|^(?i:{'|'.join(_FUSED)})$")
+    odd = pc.match_substring_regex(pieces, f"{UNSPACED}|^(?i:{'|'.join(FUSED)})$")
     return pc.and_not(pc.utf8_is_alnum(pieces), odd).to_numpy(zero_copy_only=False)
 
 

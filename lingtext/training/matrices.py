@@ -12,14 +12,12 @@ from lingtext.evaluation.metrics import higher_is_better, metric_of, score_outpu
 from lingtext.extraction.dataset import Dataset
 from lingtext.features.extractor import Matrix
 from lingtext.heads import Examples, MatrixHead, adapting
-from lingtext.heads.linear import linear_scores
+from lingtext.heads.linear import MOST_DENSE_WEIGHTS, linear_scores
 from lingtext.heads.ranking import Ranking
+from lingtext.heads.stack import Stack
 from lingtext.inference.matrix_model import BlockColumns, MatrixModel
 from lingtext.training.continuing import WarmStart
 from lingtext.training.scaling import fit_scaling
-
-# With many classes, a sparse block keeps only its commonest columns, so that it has at most this many weights.
-_MOST_WEIGHTS = 30_000_000
 
 
 class MatrixFitter:
@@ -91,12 +89,13 @@ class MatrixFitter:
     def _choose_columns(self, ranking: Ranking | None, keep_all: bool) -> dict[str, BlockColumns]:
         """Returns each block's scaling, and the columns that are kept, where that is not all of them."""
         train, classes = self._data.splits["train"], len(self._data.labels)
+        keep_all |= isinstance(self._head, Stack) and Stack.can_be_sparse(self._settings.task, classes)
         columns: dict[str, BlockColumns] = {}
         for block in self._head.blocks_among(self._data.blocks, self._settings.model):
             values, kept = train.matrix(block), np.flatnonzero(ranking.kept[block.name]) if ranking else None
-            if not (ranking or keep_all) and sparse.issparse(values) and block.width * classes > _MOST_WEIGHTS:
+            if not (ranking or keep_all) and sparse.issparse(values) and block.width * classes > MOST_DENSE_WEIGHTS:
                 commonest = np.argsort(-np.bincount(values.indices, minlength=block.width), kind="stable")
-                kept = np.sort(commonest[: _MOST_WEIGHTS // classes])
+                kept = np.sort(commonest[: MOST_DENSE_WEIGHTS // classes])
             if kept is None or len(kept):
                 columns[block.name] = {"scaling": fit_scaling(values, block, self._settings.model), "kept": kept}
         return columns

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.feature_selection import mutual_info_classif
-from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
 import lingtext
@@ -12,7 +11,7 @@ from lingtext import UserError
 from lingtext import config as configs
 from lingtext.core.settings import Task
 from lingtext.data.sources import Source
-from lingtext.heads import HEADS, Examples, solver
+from lingtext.heads import HEADS, Examples
 from lingtext.heads.ranking import mutual_information
 from lingtext.heads.stack import Stack
 from lingtext.workflow.run import prepare, train_and_evaluate
@@ -128,26 +127,6 @@ def test_saved_arrays_predict_as_the_estimator_does(name, classes):
     head = HEADS[name]()
     head.fit(examples, None)
     np.testing.assert_array_equal(head.scores(examples).argmax(axis=1), head._model.predict(examples.matrix))
-
-
-@pytest.mark.parametrize("hinge", [True, False])
-def test_the_solver_agrees_with_scikit_learn_on_each_models_own_rows(hinge, monkeypatch):
-    monkeypatch.setattr(solver, "_TOLERANCE", 1e-6)
-    monkeypatch.setattr(solver, "_MOST_PASSES", 500)
-    random = np.random.default_rng(0)
-    matrix = sparse.random_array((80, 30), density=0.2, format="csr", dtype=np.float32, rng=random)
-    targets, weights = random.choice([-1.0, 1.0], (80, 2)), random.choice([0, 1, 2.0], (80, 2))
-    models = solver.LinearModels(matrix, targets, weights, hinge)
-    models.solve(0.1, seed=0)
-    models.solve(0.5, seed=0)
-    with_bias = np.column_stack([matrix.toarray(), np.ones(80)])
-    for rows, output in np.ndindex(2, 2):
-        theirs = LinearSVC(C=0.5, fit_intercept=False, tol=1e-8) if hinge else Ridge(1.0, fit_intercept=False)
-        theirs.fit(with_bias, targets[:, output], weights[:, rows])
-        np.testing.assert_allclose(models.kernel[:, rows, output], theirs.coef_.ravel(), atol=1e-4)
-        np.testing.assert_allclose(
-            models.outputs(np.full(80, rows))[:, output], with_bias @ theirs.coef_.ravel(), atol=1e-3
-        )
 
 
 def test_a_stack_gives_noise_no_weight_and_undoes_a_blocks_units():

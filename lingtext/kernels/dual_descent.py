@@ -1,0 +1,112 @@
+"""Dual coordinate descent (Hsieh et al. 2008) for LANES linear models on one sparse matrix.
+
+The models' weights are a table, float32 [columns + 1, LANES], whose last row is the bias. A column's weights are one
+cache line and one vector, so a pass costs about as much for all the models as it would for one.
+"""
+
+import numba
+import numpy as np
+
+from lingtext.kernels.lanes import LANES, load, multiply_add, prefetch, splat, store
+
+_ROWS_AHEAD = 2
+
+
+@numba.njit(cache=True, nogil=True)
+def add_rows(
+    offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, factors: np.ndarray, table: np.ndarray
+) -> None:
+    """Adds `matrix.T @ factors` to the table, for a CSR matrix and float32 factors [rows, LANES]."""
+    for row in range(len(factors)):
+        is_used = False
+        for lane in range(LANES):
+            is_used |= factors[row, lane] != 0
+        if is_used:
+            factor = load(factors, row, 0)
+            for i in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+                column = np.uint32(columns[i])  # an unsigned index spares Numba's check for a negative one
+                store(table, column, 0, multiply_add(splat(values[i]), factor, load(table, column, 0)))
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+def descend(
+    offsets: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    squares: np.ndarray,
+    costs: np.ndarray,
+    targets: np.ndarray,
+    hinge: bool,
+    bias_square: float,
+    order: np.ndarray,
+    negligible: float,
+    duals: np.ndarray,
+    table: np.ndarray,
+    outputs: np.ndarray,
+) -> tuple[np.ndarray, float]:
+    """Visits rows of a CSR matrix, and gives each the dual variables that are best while the others stay fixed.
+
+    Args:
+        offsets: [rows + 1], where each row starts in `columns` and `values`.
+        columns: int32 [non-zeros].
+        values: float32 [non-zeros].
+        squares: float32 [rows], each row's squared length.
+        costs: float32 [rows], the factor of each row's loss.
+        targets: float32 [rows, LANES]. A model does not learn from a row whose target is NaN.
+        hinge: Whether the loss is the squared hinge, and not the squared error.
+        bias_square: The square of the constant column that stands for the bias.
+        order: The rows to visit.
+        negligible: A row whose gap is no larger than this is left as it is.
+        duals: float32 [rows, LANES], which is updated.
+        table: The weights, which are kept equal to the sum of the rows times their dual variables.
+        outputs: float32 [rows, LANES], which gets each visited row's outputs from before its update.
+
+    Returns:
+        Each visited row's part of the duality gap, float32 [order], and the change in `sum(duals * targets) / 2`.
+    """
+    gaps, gained, bias = np.empty(len(order), np.float32), 0.0, len(table) - 1
+    steps, zero, one = np.empty((1, LANES), np.float32), np.float32(0), np.uint64(1)
+    all_columns, all_values = columns.view(np.float32).reshape(1, -1), values.reshape(1, -1)  # as `prefetch` takes them
+    for visit in range(len(order)):
+        # The order is random, so the processor cannot guess which rows to fetch.
+        coming = order[min(visit + _ROWS_AHEAD, len(order) - 1)]
+        prefetch(targets, coming, 0)
+        prefetch(duals, coming, 0)
+        prefetch(outputs, coming, 0)
+        for at in range(offsets[coming], min(offsets[coming + 1], offsets[coming] + 16 * LANES), LANES):
+            prefetch(all_columns, 0, at)
+            prefetch(all_values, 0, at)
+
+        row = np.uint64(order[visit])
+        start, stop = np.uint64(offsets[row]), np.uint64(offsets[row + one])
+        # Two sums, since each addition has to wait for the one before it.
+        even, odd, i = load(table, bias, 0), splat(0), start
+        while i + one < stop:
+            even = multiply_add(splat(values[i]), load(table, np.uint32(columns[i]), 0), even)
+            odd = multiply_add(splat(values[i + one]), load(table, np.uint32(columns[i + one]), 0), odd)
+            i += one + one
+        if i < stop:
+            even = multiply_add(splat(values[i]), load(table, np.uint32(columns[i]), 0), even)
+        store(outputs, row, 0, multiply_add(splat(1), even, odd))
+
+        pull = costs[row] + costs[row]
+        curvature, moved, gain = pull * (squares[row] + np.float32(bias_square)) + np.float32(1), zero, zero
+        for lane in range(LANES):
+            old, target = duals[row, lane], targets[row, lane]
+            is_seen = target == target
+            target = target if is_seen else zero
+            step = (pull * (target - outputs[row, lane]) - old) / curvature if is_seen else zero
+            step = -old if hinge & ((old + step) * target < 0) else step
+            steps[0, lane] = step
+            moved += step * step
+            gain += step * target
+        gaps[visit] = moved * curvature * curvature / (pull + pull) if moved else zero
+        if gaps[visit] > negligible:
+            gained += gain / 2
+            change = load(steps, 0, 0)
+            store(duals, row, 0, multiply_add(splat(1), change, load(duals, row, 0)))
+            store(table, bias, 0, multiply_add(splat(bias_square), change, load(table, bias, 0)))
+            for at in range(start, stop):
+                column = np.uint32(columns[at])
+                store(table, column, 0, multiply_add(splat(values[at]), change, load(table, column, 0)))
+    return gaps, gained

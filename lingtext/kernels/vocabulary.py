@@ -1,0 +1,148 @@
+"""Turns texts into the TF-IDF of a vocabulary of n-grams, which are of words or of the characters in a word."""
+
+import numba
+import numpy as np
+
+from lingtext.kernels.counting import count_text, new_slots
+from lingtext.kernels.hash_table import find_position
+from lingtext.kernels.hashing import FNV_START, add_byte, combine, hash_bytes, hash_ngram
+
+# Two bytes that UTF-8 never uses.
+END_OF_WORD, END_OF_PIECE = 0xFF, 0xFE
+_DAMPED = 1 + np.log(np.arange(1, 65, dtype=np.float32))  # 1 + log(count), for the counts that are common
+
+
+@numba.njit(cache=True, nogil=True)
+def read_pieces(spelling: np.ndarray, pieces: np.ndarray, piece_offsets: np.ndarray) -> tuple:
+    """Turns texts that are sequences of pieces, each of which is some words, into sequences of words.
+
+    Args:
+        spelling: uint8, the distinct pieces. Each word's UTF-8 is followed by END_OF_WORD, and each piece's words by
+            END_OF_PIECE.
+        pieces: int32, the pieces of all the texts, as positions among the distinct ones.
+        piece_offsets: int64 [texts + 1], where each text starts in `pieces`.
+
+    Returns:
+        The words' bytes, int64 [words + 1] of where each starts in them, their hashes, each token's word as int32
+        [tokens], and each text's first token as int64 [texts + 1].
+    """
+    data, bounds = np.empty(len(spelling), np.uint8), np.empty(len(spelling) + 1, np.int64)
+    hashes, first_words = np.empty(len(spelling), np.uint64), np.empty(len(spelling) + 1, np.int64)
+    size = words = distinct = bounds[0] = first_words[0] = 0
+    for byte in spelling:
+        if byte == END_OF_WORD:
+            hashes[words], bounds[words + 1] = hash_bytes(data, bounds[words], size), size
+            words += 1
+        elif byte == END_OF_PIECE:
+            distinct += 1
+            first_words[distinct] = words
+        else:
+            data[size] = byte
+            size += 1
+    tokens = 0
+    for piece in pieces:
+        tokens += first_words[piece + 1] - first_words[piece]
+    ids, offsets = np.empty(tokens, np.int32), np.empty(len(piece_offsets), np.int64)
+    tokens = offsets[0] = 0
+    for text in range(len(offsets) - 1):
+        for at in range(piece_offsets[text], piece_offsets[text + 1]):
+            for word in range(first_words[pieces[at]], first_words[pieces[at] + 1]):
+                ids[tokens] = word
+                tokens += 1
+        offsets[text + 1] = tokens
+    return data[:size], bounds[: words + 1], hashes[:words], ids, offsets
+
+
+@numba.njit(cache=True, nogil=True)
+def hash_characters(data: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Spells the words `data[bounds[i] : bounds[i + 1]]`, with a space at either end.
+
+    Returns the hash of each character, and int64 [words + 1] of where each word starts among them.
+    """
+    hashes, offsets = np.empty(bounds[-1] - bounds[0] + 2 * len(bounds), np.uint64), np.empty(len(bounds), np.int64)
+    space = combine(add_byte(FNV_START, 32), np.uint64(0))
+    size = offsets[0] = 0
+    for word in range(len(bounds) - 1):
+        hashes[size], size, at = space, size + 1, bounds[word]
+        while at < bounds[word + 1]:
+            after = at + (1 if data[at] < 0x80 else 2 if data[at] < 0xE0 else 3 if data[at] < 0xF0 else 4)
+            hashes[size], size, at = hash_bytes(data, at, after), size + 1, after
+        hashes[size], size = space, size + 1
+        offsets[word + 1] = size
+    return hashes[:size], offsets
+
+
+@numba.njit(cache=True, nogil=True)
+def find_columns(
+    hashes: np.ndarray, offsets: np.ndarray, orders: np.ndarray, keys: np.ndarray, slots: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Looks up the n-grams of each run `hashes[offsets[i] : offsets[i + 1]]` in the hash table of `keys` and `slots`.
+
+    Returns the positions in `keys` of those that are known, as int32, and int64 [runs + 1] of where each run's start.
+    """
+    wanted, ends = np.empty(len(orders) * len(hashes), np.uint64), np.empty(len(offsets), np.int64)
+    size = ends[0] = 0
+    for run in range(len(offsets) - 1):
+        for order in orders:
+            for start in range(offsets[run], offsets[run + 1] - order + 1):
+                wanted[np.uint64(size)] = hash_ngram(hashes, start, order)
+                size += 1
+        ends[run + 1] = size
+    # Nearly every look-up misses the cache twice. In loops without a branch, the processor overlaps those waits.
+    found, mask = np.empty(size, np.int32), np.uint64(len(slots) - 1)
+    for i in range(size):
+        found[i] = slots[wanted[i] & mask] - 1
+    for i in range(size):
+        is_other = (found[i] >= 0) & (keys[np.uint32(max(found[i], 0))] != wanted[i])
+        found[i] = -2 if is_other else found[i]
+    kept = start = 0
+    for run in range(1, len(offsets)):
+        for at in range(np.uint64(start), np.uint64(ends[run])):
+            found[np.uint64(kept)] = column = find_position(keys, slots, wanted[at]) if found[at] == -2 else found[at]
+            kept += column >= 0
+        start, ends[run] = ends[run], kept
+    return found[:kept], ends
+
+
+@numba.njit(cache=True, nogil=True)
+def weigh_texts(found: np.ndarray, ends: np.ndarray, runs: np.ndarray, offsets: np.ndarray, idf: np.ndarray) -> tuple:
+    """Gives each column of a text the value (1 + log(count)) * IDF, and scales the text to unit length.
+
+    Args:
+        found: The columns from `find_columns`.
+        ends: Where each of its runs starts.
+        runs: int32, the runs that make up the texts. A run is a word if the n-grams are of characters.
+        offsets: int64 [texts + 1], where each text starts in `runs`.
+        idf: float32 [columns].
+
+    Returns:
+        The indptr, indices and data of a CSR matrix. A text's columns are distinct, in order of first occurrence.
+    """
+    total = longest = 0
+    for text in range(len(offsets) - 1):
+        size = 0
+        for at in range(offsets[text], offsets[text + 1]):
+            size += ends[np.uint32(runs[at] + 1)] - ends[np.uint32(runs[at])]
+        total, longest = total + size, max(longest, size)
+    columns, values = np.empty(total, np.int32), np.empty(total, np.float32)
+    indptr, listed, slots = np.empty(len(offsets), np.int32), np.empty(longest, np.uint64), new_slots(longest)
+    layout, table = np.empty((1, 3), np.int64), idf.reshape(-1, 1)
+    layout[0, 0], layout[0, 1], layout[0, 2] = 1, 0, 1 << 31  # so that each column is its own bucket
+    first = indptr[0] = 0
+    for text in range(len(offsets) - 1):
+        size = 0
+        for at in range(offsets[text], offsets[text + 1]):
+            for i in range(np.uint64(ends[np.uint32(runs[at])]), np.uint64(ends[np.uint32(runs[at] + 1)])):
+                listed[np.uint64(size)] = found[i]
+                size += 1
+        last = first + count_text(listed[:size], layout, False, slots, columns[first:], values[first:], table)
+        squares = 0.0
+        for i in range(np.uint64(first), np.uint64(last)):
+            damped = _DAMPED[np.uint32(values[i] - 1)] if values[i] <= len(_DAMPED) else 1 + np.log(values[i])
+            values[i] = damped * idf[np.uint32(columns[i])]
+            squares += values[i] * values[i]
+        scale = np.float32(1 / np.sqrt(squares)) if squares else np.float32(0)
+        for i in range(np.uint64(first), np.uint64(last)):
+            values[i] *= scale
+        first = indptr[text + 1] = last
+    return indptr, columns[:first], values[:first]

@@ -1,0 +1,66 @@
+"""The stack with many classes, and on different numbers of cores."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import lingtext
+from lingtext import config as configs
+from lingtext.core.parallel import at_most
+from lingtext.heads import Examples, stack
+from lingtext.workflow.run import train_and_evaluate
+
+
+def examples_of(classes: int, task: str) -> Examples:
+    """Returns rows with a sparse and a dense block, each of which says something of the label."""
+    random, rows = np.random.default_rng(0), 600
+    ids = random.integers(classes, size=rows, dtype=np.int32)
+    marks = np.eye(classes, dtype=np.float32)[ids]
+    noise = sparse.random_array((rows, 900), density=0.01, dtype=np.float32, rng=random)
+    counts = sparse.hstack([sparse.csr_array(marks * (random.random((rows, 1)) < 0.7)), noise], format="csr")
+    blocks = {"counts": counts, "vectors": marks + random.normal(0, 0.4, marks.shape).astype(np.float32)}
+    labels = {"classification": ids, "multilabel": marks.astype(np.int8), "regression": ids.astype(np.float32)}[task]
+    return Examples(blocks, classes * (task != "regression"), labels, np.ones(rows, np.float32))
+
+
+@pytest.mark.parametrize(
+    ("classes", "task"),
+    [(2, "classification"), (5, "classification"), (40, "classification"), (18, "multilabel"), (5, "regression")],
+)
+def test_a_stack_is_the_same_on_any_number_of_cores(classes, task, monkeypatch):
+    monkeypatch.setenv("LINGTEXT_THREADS", "3")
+    examples, scores = examples_of(classes, task), []
+    for threads in (1, 3):
+        with at_most(threads):
+            (head := stack.Stack()).fit(examples, None)
+        scores.append(head.scores(examples))
+    np.testing.assert_array_equal(*scores)
+    truth = np.eye(classes)[examples.labels] if task == "classification" else examples.labels
+    assert np.corrcoef(scores[0].ravel(), truth.ravel())[0, 1] > 0.6
+
+
+def test_a_blend_from_some_of_the_classes_serves_them_all(monkeypatch):
+    monkeypatch.setattr(stack, "_MOST_CLASSES_FOR_BLEND", 24)
+    monkeypatch.setattr(stack, "_CLASSES_FOR_COST", (20, 20))
+    examples, head = examples_of(60, "classification"), stack.Stack()
+    head.fit(examples, None)
+    is_right = head.scores(examples).argmax(axis=1) == examples.labels
+    assert (np.bincount(examples.labels, is_right) / np.bincount(examples.labels)).min() > 0.6
+
+
+@pytest.mark.slow
+def test_a_sparse_kernel_predicts_explains_exports_and_goes_on(write, tmp_path, monkeypatch):
+    monkeypatch.setattr(stack, "MOST_DENSE_WEIGHTS", 0)
+    texts, labels = [f"about topic{i} here" for i in range(24)], [f"c{i}" for i in range(24)]
+    rows = "".join(f"topic{i % 24} filler{i % 37} about,c{i % 24}\n" for i in range(240))
+    settings = {"data.train": str(write("rows.csv", "text,label\n" + rows))}
+    train_and_evaluate(configs.load("default", settings), tmp_path / "run")
+    model = lingtext.load(tmp_path / "run")
+    assert all(map(sparse.issparse, model._model.head.state["kernels"].values()))
+    assert model.predict(texts) == labels
+
+    explanation = model.explain(texts[3])
+    assert max(explanation.words, key=lambda word: word.contribution).word == "topic3"
+    assert sum(part.contribution for part in explanation.features) == pytest.approx(
+        explanation.score - explanation.baseline, abs=1e-4
+    )

@@ -1,0 +1,90 @@
+"""The quick ways of the `default` config give what the general ways do."""
+
+import collections
+import math
+import random
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import lingtext
+from lingtext.data.sources import Source
+from lingtext.features.ngrams import CharacterNgramBag, NgramBag
+from lingtext.inference import tfidf_linear
+from lingtext.text.piece_words import PieceWords
+from lingtext.text.tokenizers import ProseTokenizer
+
+PARTS = [
+    *("word", "Word", "CANNOT", "gonna", "n't", "’s", "l'", "Mr", "XD", "xD", ":D", ":-)", "<3", "@Ann", "#Tag", "3"),
+    *(
+        "http://a.org/B",
+        "a@b.com",
+        "<user>",
+        "&amp;",
+        "&#32;",
+        "&lt;",
+        "!",
+        "?",
+        "…",
+        ".",
+        ",",
+        "-",
+        "_",
+        "'",
+        "(",
+        "$",
+    ),
+    *("İ", "ΟΔΟΣ", "ǅ", "ẞ", "e\u0301", "好吃", "ไทย", "हिन्दी", "😀", "❤\ufe0f", "\ufe0e", "ℹ", "²", "\u200d", "\x00"),
+]
+HARD = ["", " \n", "love " * 5000, "a\xa0b\u2028c\x1cd\x85e", " ".join(PARTS), "".join(PARTS)]
+
+
+@pytest.mark.parametrize("settings", [{}, {"lowercase": False}, {"placeholders": False}], ids=str)
+def test_the_words_of_a_piece_are_those_of_a_corpus(settings):
+    choose, tokenizer = random.Random(0), ProseTokenizer(settings)
+    pieces = ["".join(choose.choices(PARTS, k=choose.randrange(4))) for _ in range(3000)]
+    pieces += [f"a{chr(code)}" for code in range(0x80, 0x3200, 7) if not chr(code).isspace()]
+    corpus, piece_words = tokenizer(pieces), PieceWords(tokenizer)
+    for piece, words in zip(pieces, corpus.spell(corpus.words).to_pylist(), strict=True):
+        assert piece_words[piece] == b"".join(word.encode() + b"\xff" for word in words) + b"\xfe", piece
+
+
+def test_python_and_arrow_cut_at_the_same_white_space():
+    text = "x".join(chr(code) for code in range(sys.maxunicode // 16) if not 0xD800 <= code < 0xE000)
+    assert ProseTokenizer().pieces(pa.array([text]))[0].as_py() == text.split()
+
+
+@pytest.mark.parametrize(
+    "bag", [NgramBag(orders=(3, 1), limit=400), CharacterNgramBag(limit=900)], ids=["words", "characters"]
+)
+def test_tfidf_equals_a_plain_count(bag):
+    texts = [row[0] for row in Source("demo:train").rows()][:100] + HARD
+    corpus = ProseTokenizer()(texts)
+    bag.fit([corpus], {})
+    columns, expected = {name: i for i, name in enumerate(bag.columns)}, np.zeros((len(texts), bag.width))
+    for row, words in enumerate(corpus.spell(corpus.words).to_pylist()):
+        runs, join = (
+            ([f" {word} " for word in words], "".join) if type(bag) is CharacterNgramBag else ([words], " ".join)
+        )
+        ngrams = (join(run[at : at + n]) for run in runs for n in bag.orders for at in range(len(run) - n + 1))
+        for name, count in collections.Counter(filter(columns.__contains__, ngrams)).items():
+            expected[row, columns[name]] = 1 + math.log(count)
+    expected *= np.log((1 + len(texts)) / (1 + np.count_nonzero(expected, axis=0))) + 1
+    expected /= np.linalg.norm(expected, axis=1, keepdims=True).clip(1e-9)
+    np.testing.assert_allclose(bag.transform(corpus).toarray(), expected, atol=1e-6)
+
+
+def test_the_shortcut_equals_the_pipeline(linear, monkeypatch):
+    monkeypatch.setattr(tfidf_linear, "_TOKENS_AT_A_TIME", 300)
+    model = lingtext.load(linear, head="stack")
+    texts, shortcut = (
+        [*HARD, *(row[0] for row in Source("demo:test").rows()), ""],
+        tfidf_linear.TfidfLinear.of(model._pipeline, model._forward_passes[0]),
+    )
+    assert isinstance(shortcut, tfidf_linear.TfidfLinear)
+    general = model._model.outputs(model._extract([texts, texts])[1])
+    for found in (shortcut(texts), shortcut(pa.array(["x", *texts])[1:]), [shortcut.one(text) for text in texts]):
+        np.testing.assert_allclose(found, general, rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(shortcut(pa.array(HARD)), general[: len(HARD)], rtol=1e-5, atol=1e-5)
