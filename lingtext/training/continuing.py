@@ -12,6 +12,7 @@ from lingtext.core.storage import State
 from lingtext.data.seen import seen_before
 from lingtext.extraction.store import Store
 from lingtext.features.pipeline import Pipeline
+from lingtext.heads.linear import as_dense
 from lingtext.inference.backend import Backend, Weights
 from lingtext.inference.flax_model import FlaxModel
 from lingtext.inference.matrix_model import BlockColumns, MatrixModel
@@ -110,7 +111,7 @@ class WarmStart:
                 for key, values in before["scaling"].items():
                     selection["scaling"][key][self.columns[name]] = values
                 rows = self.columns[name] if before["kept"] is None else self.columns[name][before["kept"]]
-                kernels[name][np.ix_(rows, self.labels)] = old["kernels"][name] * calibration.scale
+                kernels[name][np.ix_(rows, self.labels)] = as_dense(old["kernels"][name]) * calibration.scale
         old_bias = calibration(old["bias"][None])[0]
         bias = np.full(max(classes, 1), old_bias.min(), np.float32)  # a new label starts as the rarest
         bias[self.labels] = old_bias
