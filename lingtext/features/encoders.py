@@ -4,6 +4,7 @@ import dataclasses
 import json
 from collections.abc import Iterable
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +16,13 @@ from lingtext.features.backend import BackedExtractor
 from lingtext.features.extractor import EXTRACTORS, Embed, check_among
 from lingtext.features.memo import Memo
 from lingtext.features.tools import PretrainedEncoder, Tools, get_tool
+from lingtext.features.transformer import Usage
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import hash_strings
 from lingtext.text.pieces import Pieces
+
+if TYPE_CHECKING:
+    import tokenizers
 
 DTYPES = ("float32", "bfloat16")
 
@@ -27,6 +32,15 @@ def block_in(dtype: str, block: Block) -> Block:
     if not (dtype and block.architecture):
         return block
     return dataclasses.replace(block, architecture=json.dumps(json.loads(block.architecture) | {"dtype": dtype}))
+
+
+def parse_tokenizer(text: str, model: str) -> "tokenizers.Tokenizer":
+    """Builds an encoder's tokenizer from the text of its tokenizer.json."""
+    library = import_extra("tokenizers")
+    try:
+        return library.Tokenizer.from_str(text)
+    except Exception as error:  # the library raises nothing narrower
+        raise UserError(f"the tokenizer.json of {model} cannot be read: {error}") from None
 
 
 def _raw_texts(corpus: Corpus) -> list[str]:
@@ -83,21 +97,47 @@ class Pretrained(BackedExtractor):
         return [f"dimension {i + 1}" for i in range(self.state["architecture"]["size"])]
 
     def _encoder(self, tools: Tools) -> PretrainedEncoder:
-        return get_tool(tools, self.needs()[0], PretrainedEncoder)
+        return get_tool(tools, f"encoder:{self.model}", PretrainedEncoder)
 
     @cached_property
     def _pieces(self) -> Pieces:
-        try:
-            tokenizer = import_extra("tokenizers").Tokenizer.from_str(self.state["tokenizer"][0].as_py())
-        except Exception as error:  # the library raises nothing narrower
-            raise UserError(f"the tokenizer.json of {self.model} cannot be read: {error}") from None
-        return Pieces(tokenizer, self.max_pieces, self.prefix, self.state["placeholders"])
+        state, tokenizer = self.state, parse_tokenizer(self.state["tokenizer"][0].as_py(), self.model)
+        prefix, lowercase = state.get("prefix", self.prefix), state.get("lowercase", False)
+        return Pieces(tokenizer, self.max_pieces, prefix, state["placeholders"], lowercase)
+
+
+@dataclasses.dataclass
+class _AsIntended(Pretrained):
+    """Makes an encoder follow its sentence-transformers files."""
+
+    prompt: str = ""  # the name of one of the model's prompts; by default it gets its default prompt, if it has one
+
+    def check(self) -> None:
+        super().check()
+        if self.prompt and self.prefix:
+            raise UserError("prompt and prefix both set the text before each input. Give only one of them.")
+
+    def needs(self) -> list[str]:
+        # The usage comes first, so that a model that is refused for it is refused before its weights are downloaded.
+        return [f"usage:{self.model}", *super().needs()]
+
+    def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
+        super().fit(shards, tools)
+        usage = get_tool(tools, f"usage:{self.model}", Usage)
+        if self.prompt and self.prompt not in usage.prompts:
+            raise UserError(f"{self.model} has no prompt {self.prompt!r}. It has {', '.join(usage.prompts) or 'none'}.")
+        prefix = self.prefix or (usage.prompts[self.prompt] if self.prompt else usage.default_prompt)
+        self.state |= {"prefix": prefix, "lowercase": usage.lowercase}
+        # An empty text has the start marker, the prompt's pieces and the end marker.
+        unpooled = int((self._pieces([""]) >= 0).sum()) - 1 if prefix and not usage.pools_prompt else 0
+        pooling = {"pooling": usage.pooling, "unpooled": unpooled, "unit_length": usage.unit_length}
+        self.state["architecture"] = self.state["architecture"] | pooling
 
 
 @EXTRACTORS.register("encoder.v1")
 @dataclasses.dataclass
 class FrozenEncoder(Pretrained):
-    """The mean of the last hidden states of a pretrained BERT or RoBERTa. Training caches each text's vector."""
+    """The mean of the last hidden states of a pretrained encoder. Training caches each text's vector."""
 
     kind = "dense"
 
@@ -108,7 +148,8 @@ class FrozenEncoder(Pretrained):
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         super().fit(shards, tools)
         self.state["weights"] = self._encoder(tools).weights
-        self._memo = Memo("encodings", digest([self.state["digest"], self.dtype]), "Encoding")
+        key = digest([self.state["digest"], self.state["architecture"], self.dtype])
+        self._memo = Memo("encodings", key, "Encoding")
 
     def transform(self, corpus: Corpus) -> np.ndarray:
         ids = self.pieces(corpus)
@@ -128,7 +169,7 @@ class FrozenEncoder(Pretrained):
 @EXTRACTORS.register("tuned_encoder.v1")
 @dataclasses.dataclass
 class TunedEncoder(Pretrained):
-    """A pretrained BERT or RoBERTa that each Flax head fine-tunes, together with its other blocks."""
+    """A pretrained encoder that each Flax head fine-tunes, together with its other blocks."""
 
     kind = "pieces"
     frozen_layers: int = 0  # from the bottom, above the embeddings, which are always frozen
@@ -154,3 +195,20 @@ class TunedEncoder(Pretrained):
     def architecture(self) -> str:
         base = self.state["architecture"] | {"dtype": self.dtype}
         return json.dumps(base | {"tuned_layers": base["layers"] - self.frozen_layers, "dropout": self.dropout})
+
+
+@EXTRACTORS.register("encoder.v2")
+@dataclasses.dataclass
+class FrozenEncoderV2(FrozenEncoder, _AsIntended):
+    """A pretrained encoder's vector, with the pooling, prompt and normalisation of its sentence-transformers files."""
+
+
+@EXTRACTORS.register("tuned_encoder.v2")
+@dataclasses.dataclass
+class TunedEncoderV2(TunedEncoder, _AsIntended):
+    """An encoder that each Flax head fine-tunes, with the pooling and prompt of its sentence-transformers files."""
+
+    def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
+        super().fit(shards, tools)
+        # The next layer's initial weights and learning rate suit values of about 1, which a unit vector lacks.
+        self.state["architecture"]["unit_length"] = False

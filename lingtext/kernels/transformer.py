@@ -18,12 +18,12 @@ _f = np.float32
 def linear(inputs: np.ndarray, panels: np.ndarray, bias: np.ndarray, out: np.ndarray, with_gelu: bool) -> None:
     """Sets `out` to `inputs` times the weights, plus the bias. Both have been through `tiles.panels_of`."""
     for panel in range(len(panels)):
-        column, weights = panel * COLUMNS, panels[panel]
+        column, weights, biases = panel * COLUMNS, panels[panel], bias[panel, 0]
         for row in range(0, len(inputs) - ROWS, ROWS):
             for i in range(row, row + ROWS):
-                values = out[i, column : column + COLUMNS]
-                for j in range(len(values)):
-                    values[j] = bias[panel, 0, j]
+                values = out[i, column:]
+                for j in range(COLUMNS):
+                    values[j] = biases[j]
             add_product(inputs[row:], weights, out[row:, column:])
             if with_gelu:
                 for i in range(row, row + ROWS):
@@ -114,13 +114,20 @@ def attend(qkv: np.ndarray, size: int, offsets: np.ndarray, biases: np.ndarray, 
 @_compiled
 def _exponentiate(scores: np.ndarray) -> float:
     """Replaces the scores by the numerators of their softmax, and returns the denominator."""
-    largest, total = MASKED, _f(0)
+    # LLVM vectorises a maximum of integers only. Flipping a negative float's lower bits orders them like the floats.
+    top = np.int32(-(2**31))
     for j in range(len(scores)):
-        largest = scores[j] if scores[j] > largest else largest
+        top = max(top, _flipped(_f(scores[j]).view(np.int32)))
+    largest, total = np.int32(_flipped(top)).view(np.float32), _f(0)
     for j in range(len(scores)):
         scores[j] = _exp(scores[j] - largest)
         total += scores[j]
     return total
+
+
+@_compiled
+def _flipped(bits: int) -> np.int32:
+    return np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF))
 
 
 # The C library's exp and erf take one number at a time. These two can be vectorised, and are as exact as float32.
@@ -139,10 +146,11 @@ def _exp(x: float) -> float:
 
 @_compiled
 def _gelu(x: float) -> float:
-    """Returns x times the normal distribution function at x, by Abramowitz and Stegun's formula 7.1.26."""
-    t = _f(1) / (_f(1) + _f(0.3275911 / np.sqrt(2)) * abs(x))
-    series = _f(1.061405429)
-    for coefficient in (_f(-1.453152027), _f(1.421413741), _f(-0.284496736), _f(0.254829592)):
-        series = series * t + coefficient
-    tail = _f(0.5) * t * series * _exp(_f(-0.5) * x * x)
-    return x * (_f(1) - tail if x > 0 else tail)
+    """Returns x times the normal distribution function at x, by Abramowitz and Stegun's formula 7.1.28."""
+    size = abs(x) if abs(x) < _f(8) else _f(8)
+    z, series = size * _f(np.sqrt(0.5)), _f(0.0000430638)
+    for coefficient in (0.0002765672, 0.0001520143, 0.0092705272, 0.0422820123, 0.0705230784, 1.0):
+        series = series * z + _f(coefficient)
+    for _ in range(4):
+        series *= series
+    return (x if x > 0 else _f(0)) - _f(0.5) * size / series

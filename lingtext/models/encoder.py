@@ -58,7 +58,7 @@ class Encoder(nnx.Module):
         values = residual = values.reshape(-1, architecture.size)
         biases = None
         if architecture.distances:
-            biases = embeddings["distances"][:, _distances(length) + architecture.positions - 1]
+            biases = jnp.take(embeddings["distances"], _distances(length) + architecture.positions - 1, axis=1)
         is_local, first = np.arange(architecture.layers) % architecture.global_every > 0, 0
         for layers, dropout in ((self.frozen, 0.0), (self.tuned, architecture.dropout)):
             if arrays := _arrays(layers):
