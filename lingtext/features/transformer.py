@@ -11,7 +11,7 @@ import numpy as np
 from lingtext.core.parallel import cores, in_parallel
 from lingtext.core.storage import State
 from lingtext.kernels import transformer
-from lingtext.kernels.tiles import panels_of, tiled_zeros
+from lingtext.kernels.transformer import panels_of, tiled_zeros
 
 # A thread takes about this many pieces through all the layers. Fewer would wait for the weights to come from memory.
 _PIECES_AT_A_TIME = 384
@@ -85,12 +85,9 @@ class CpuEncoder:
 
     def __init__(self, architecture: Architecture, weights: State) -> None:
         self._architecture, self._embeddings = architecture, weights["embeddings"]
-        # The linear layers' weights and biases are cut into panels, and the layer norms' are left as they are.
+        stacks = weights["layers"].items()
         self._layers = [
-            {
-                name: stack[layer] if name.endswith(("scale", "shift")) else panels_of(np.atleast_2d(stack[layer]))
-                for name, stack in weights["layers"].items()
-            }
+            {name: panels_of(stack[layer]) if stack.ndim == 3 else stack[layer] for name, stack in stacks}
             for layer in range(architecture.layers)
         ]
 

@@ -1,35 +1,63 @@
 """The loops of a transformer encoder, over the tokens of several texts that lie end to end without padding.
 
-Each matrix has a row for each token, and comes from `tiles.tiled_zeros`, so a tile may run past the last token.
+Each matrix has a row for each token, and comes from `tiled_zeros`, so a product may run past the last token.
 `lingtext.models.encoder` is the plain reference.
+
+A BLAS library copies its right-hand matrix into panels on every call, and brings threads of its own. Here the weights
+are arranged once, and each block of results is finished while it is in the cache.
 """
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
-from lingtext.kernels.tiles import COLUMNS, ROWS, add_product
+from lingtext.kernels.lanes import LANES, TILE_ROWS, aligned_rows, multiply, whole_vectors
 
 _compiled = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz", "nnan"}, error_model="numpy")
 MASKED = np.float32(-1e30)  # an attention score that gets no weight
+_BLOCK_ROWS = 48  # whole tiles, whose inputs and outputs stay in the second-level cache
 _f = np.float32
+
+
+@register_jitable
+def tiled_zeros(rows: int, columns: int) -> np.ndarray:
+    """Returns float32 zeros in whole vectors, with TILE_ROWS spare rows for a tile that starts in any of `rows`."""
+    return aligned_rows(rows + TILE_ROWS, columns)
+
+
+def panels_of(matrix: np.ndarray) -> np.ndarray:
+    """Cuts a matrix [rows, columns] into panels of LANES columns, and stacks them: [panels * rows, LANES]."""
+    rows, columns = matrix.shape
+    whole = np.pad(matrix, [(0, 0), (0, -columns % LANES)]).reshape(rows, -1, LANES)
+    panels = aligned_rows(whole.size // LANES, LANES)
+    panels.reshape(-1, rows, LANES)[:] = whole.swapaxes(0, 1)
+    return panels
 
 
 @_compiled
 def linear(inputs: np.ndarray, panels: np.ndarray, bias: np.ndarray, out: np.ndarray, with_gelu: bool) -> None:
-    """Sets `out` to `inputs` times the weights, plus the bias. Both have been through `tiles.panels_of`."""
-    for panel in range(len(panels)):
-        column, weights, biases = panel * COLUMNS, panels[panel], bias[panel, 0]
-        for row in range(0, len(inputs) - ROWS, ROWS):
-            for i in range(row, row + ROWS):
-                values = out[i, column:]
-                for j in range(COLUMNS):
-                    values[j] = biases[j]
-            add_product(inputs[row:], weights, out[row:, column:])
+    """Sets `out` to `inputs` times the weights, which have been through `panels_of`, plus the bias."""
+    count = len(inputs) - TILE_ROWS
+    for first in range(0, count, _BLOCK_ROWS):
+        rows = min(_BLOCK_ROWS, count - first)
+        _times_panels(inputs, first, rows, panels, len(panels) * LANES // out.shape[1], len(bias), out[first:])
+        for row in range(first, first + rows):
+            values = out[row]
             if with_gelu:
-                for i in range(row, row + ROWS):
-                    values = out[i, column : column + COLUMNS]
-                    for j in range(len(values)):
-                        values[j] = _gelu(values[j])
+                for j in range(len(bias)):
+                    values[j] = _gelu(values[j] + bias[j])
+            else:
+                for j in range(len(bias)):
+                    values[j] += bias[j]
+
+
+@_compiled
+def _times_panels(
+    left: np.ndarray, first: int, rows: int, panels: np.ndarray, depth: int, columns: int, out: np.ndarray
+) -> None:
+    """Sets `out[:rows, :columns]` to `left[first : first + rows, :depth]` times panels of `depth` rows each."""
+    for panel in range(whole_vectors(columns) // LANES):
+        multiply(left, first, rows, panels, panel * depth, (panel + 1) * depth, out, panel * LANES)
 
 
 @_compiled
@@ -38,7 +66,7 @@ def add_and_normalise(
 ) -> None:
     """Adds `residual` to `change`, and sets `out` to the layer norm of that sum. `out` may be `residual`."""
     size = len(scale)
-    for row in range(len(change) - ROWS):
+    for row in range(len(change) - TILE_ROWS):
         total, squares = _f(0), _f(0)
         for j in range(size):
             change[row, j] += residual[row, j]
@@ -77,36 +105,40 @@ def attend(qkv: np.ndarray, size: int, offsets: np.ndarray, biases: np.ndarray, 
     """
     depth, middle = size // len(biases), biases.shape[1] // 2
     factor = _f(1 / np.sqrt(depth))
-    keys = np.zeros((depth, middle + COLUMNS), np.float32)  # transposed
-    scores = np.zeros((ROWS, middle + COLUMNS), np.float32)
-    mixed, totals = np.zeros((ROWS, depth + COLUMNS), np.float32), np.zeros(ROWS, np.float32)
+    longest = middle + 1
+    queries, mixed = tiled_zeros(longest, depth), tiled_zeros(longest, depth)
+    # The keys, transposed, and the values are both kept as panels.
+    keys, values = (
+        tiled_zeros(whole_vectors(longest) // LANES * depth, LANES),
+        tiled_zeros(whole_vectors(depth) // LANES * longest, LANES),
+    )
+    scores, totals = tiled_zeros(_BLOCK_ROWS, longest), np.zeros(_BLOCK_ROWS, np.float32)
     for text in range(len(offsets) - 1):
-        start, stop = offsets[text], offsets[text + 1]
-        length = stop - start
+        start, length = offsets[text], offsets[text + 1] - offsets[text]
         for head in range(len(biases)):
             column = head * depth
             for i in range(length):
-                key = qkv[start + i, size + column :]
+                query, key, panel = qkv[start + i, column:], qkv[start + i, size + column :], keys[i // LANES * depth :]
                 for j in range(depth):
-                    keys[j, i] = key[j] * factor
-            for row in range(start, stop, ROWS):
-                rows, padded = min(ROWS, stop - row), -(-length // COLUMNS) * COLUMNS
-                scores.fill(0)
+                    queries[i, j] = query[j] * factor
+                for j in range(depth):
+                    panel[j, i % LANES] = key[j]
+                for j in range(0, depth, LANES):
+                    value, copy = qkv[start + i, 2 * size + column + j :], values[j // LANES * length + i]
+                    for lane in range(min(LANES, depth - j)):
+                        copy[lane] = value[lane]
+            for first in range(0, length, _BLOCK_ROWS):
+                rows = min(_BLOCK_ROWS, length - first)
+                _times_panels(queries, first, rows, keys, depth, length, scores)
                 for i in range(rows):
-                    bias, masked = biases[head, middle - (row + i - start) :], scores[i, length:padded]
+                    row, bias = scores[i, : whole_vectors(length)], biases[head, middle - first - i :]
                     for j in range(length):
-                        scores[i, j] = bias[j]
-                    for j in range(len(masked)):
-                        masked[j] = MASKED
-                for j in range(0, length, COLUMNS):
-                    add_product(qkv[row:, column:], keys[:, j:], scores[:, j:])
+                        row[j] += bias[j]
+                    row[length:] = MASKED
+                    totals[i] = _exponentiate(row)
+                _times_panels(scores, 0, rows, values, length, depth, mixed)
                 for i in range(rows):
-                    totals[i] = _exponentiate(scores[i, :padded])
-                mixed.fill(0)
-                for j in range(0, depth, COLUMNS):
-                    add_product(scores, qkv[start:stop, 2 * size + column + j :], mixed[:, j:])
-                for i in range(rows):
-                    result, share = out[row + i, column:], _f(1) / totals[i]
+                    result, share = out[start + first + i, column:], _f(1) / totals[i]
                     for j in range(depth):
                         result[j] = mixed[i, j] * share
 

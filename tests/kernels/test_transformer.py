@@ -6,7 +6,7 @@ from scipy import special
 from lingtext.core.parallel import at_most
 from lingtext.features.transformer import Architecture, CpuEncoder
 from lingtext.kernels import transformer
-from lingtext.kernels.tiles import panels_of, tiled_zeros
+from lingtext.kernels.transformer import panels_of, tiled_zeros
 from lingtext.models.encoder import Encoder
 
 MODERN = {"modern": True, "global_every": 2, "reach": 3, "global_base": 500.0, "local_base": 20.0}
@@ -50,5 +50,5 @@ def test_gelu_is_as_exact_as_float32():
     values = np.concatenate([np.linspace(-12, 12, 4001), [-1e6, 1e6]]).astype(np.float32)
     inputs, out = tiled_zeros(len(values), 1), tiled_zeros(len(values), 1)
     inputs[: len(values), 0] = values
-    transformer.linear(inputs, panels_of(np.ones((1, 1))), panels_of(np.zeros((1, 1))), out, True)
+    transformer.linear(inputs, panels_of(np.ones((1, 1))), np.zeros(1, np.float32), out, True)
     np.testing.assert_allclose(out[: len(values), 0], values * special.ndtr(values.astype(float)), rtol=2e-7, atol=5e-7)
