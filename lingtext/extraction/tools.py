@@ -23,6 +23,7 @@ from lingtext.data.splits import DRAWING, sources
 from lingtext.data.tool_files import digests_of, lexicon_files, path_of, tagger_files
 from lingtext.extraction.outside import outside_sources
 from lingtext.extraction.shards import Shards
+from lingtext.extraction.static_vectors import make_static_vectors
 from lingtext.features.tools import OutsideTexts, PretrainedEncoder, Tool
 from lingtext.features.transformer import Usage
 from lingtext.files.rows import resized
@@ -36,6 +37,7 @@ from lingtext.text.lexicon import MEAN_PREFIX, Lexicon
 from lingtext.text.lexicon_formats import FORMATS
 from lingtext.text.negation import Negation
 from lingtext.text.perceptron import Perceptron
+from lingtext.text.piece_vectors import ComposedVectors, PieceVectors
 from lingtext.text.scorer import Scorer
 from lingtext.text.tagger import TAGGERS, Tagger
 from lingtext.text.tokenizers import Tokenizer, WhitespaceTokenizer, tokenizer_for
@@ -43,9 +45,12 @@ from lingtext.text.vectors import Vectors, read_vectors, train_skipgram
 
 # Part of every tool's digest. Raise it when a tool would be built differently from the same files.
 _VERSION = 1
-_KINDS = ("lexicon", "negation", "vectors", "language_model", "texts", "encoder", "usage", "raw_text", *streams.KINDS)
+_KINDS = (
+    *("lexicon", "negation", "vectors", "static_vectors", "language_model", "texts", "encoder", "usage", "raw_text"),
+    *streams.KINDS,
+)
 # The kinds of tool that are cached, and the cache's folder for each.
-_CACHE_FOLDERS = {"lexicon": "lexicons", "tags": "taggers", "vectors": "vectors"}
+_CACHE_FOLDERS = {"lexicon": "lexicons", "tags": "taggers", "vectors": "vectors", "static_vectors": "vectors"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +59,12 @@ class _VectorOptions(VectorsSettings):
 
     text: str = ""  # the data's column to learn from, in place of the text
     as_given: bool = False  # keeps outside texts that are also in dev or test
+
+    @property
+    def static_need(self) -> str:
+        """The need for the static vectors of the encoder that `source` names, or "" for a source of another kind."""
+        kind, _, model = self.source.partition(":")
+        return f"static_vectors:{model}" if kind == "encoder" else ""
 
 
 class _LanguageModelOptions(TypedDict):
@@ -95,7 +106,7 @@ class Toolbox:
             options = json.loads(name)
             arpa = [file_digest(Path(options["arpa"]))] if options.get("arpa") else []
             inputs = [*(source.digest() for source in self._sources(options["texts"])), *arpa]
-        elif kind == "encoder":
+        elif kind in ("encoder", "static_vectors"):
             inputs = list(map(file_digest, encoder_files(name)))
         elif kind == "usage":
             inputs = read_usage(name)
@@ -112,7 +123,11 @@ class Toolbox:
         if kind == "tags":
             return self._tagger(name)
         if kind == "vectors" and (options := self._vector_options(name)).source != "random":
+            if static := options.static_need:
+                return ComposedVectors(self._static_vectors(static).reduced(options.size))
             return Vectors(**self._cached(need, lambda: self._vectors(options)))
+        if kind == "static_vectors":
+            return self._static_vectors(need)
         if kind == "language_model":
             return self._scorer(need, json.loads(name))
         if kind == "encoder":
@@ -168,6 +183,8 @@ class Toolbox:
 
     def _vector_inputs(self, options: _VectorOptions) -> bool | str | list[object]:
         """Returns all that the vectors depend on, as a JSON value. Saved runs hold its digest, so its form is fixed."""
+        if options.static_need:
+            return [self.digest(options.static_need), options.size]
         if options.source != "skipgram":
             return options.source == "random" or file_digest(Path(options.source))
         data, text = self.settings.data, self.settings.text
@@ -200,6 +217,9 @@ class Toolbox:
         if options.texts:
             shards = self._outside(options.texts, "words", [] if options.as_given else self.held_out, options.text)
         return train_skipgram(shards, options).state()
+
+    def _static_vectors(self, need: str) -> PieceVectors:
+        return PieceVectors(**self._cached(need, lambda: make_static_vectors(need.partition(":")[2]).state()))
 
     def _sources(self, names: Sequence[str]) -> list[Source]:
         return [Source.under(self.settings, name, labelled=False) for name in names]

@@ -12,6 +12,7 @@ from lingtext.features.transformer import Usage
 from lingtext.text.corpus import Corpus
 from lingtext.text.lexicon import Lexicon
 from lingtext.text.negation import Negation
+from lingtext.text.piece_vectors import PieceVectors
 from lingtext.text.scorer import Scorer
 from lingtext.text.tagger import Tagger
 from lingtext.text.vectors import Vectors
@@ -35,7 +36,7 @@ class OutsideTexts:
 
 
 # None stands for random word vectors, and for a need that takes no tool, such as "raw_text".
-Tool = Lexicon | Negation | Tagger | Vectors | Scorer | PretrainedEncoder | Usage | OutsideTexts | None
+Tool = Lexicon | Negation | Tagger | Vectors | PieceVectors | Scorer | PretrainedEncoder | Usage | OutsideTexts | None
 Tools = Mapping[str, Tool]  # by need
 
 T = TypeVar("T", bound=Tool)

@@ -14,6 +14,7 @@ from lingtext.features.tools import Tools, get_tool
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import hash_strings
+from lingtext.text.piece_vectors import ComposedVectors
 from lingtext.text.vectors import UNKNOWN, Vectors, count_words
 
 
@@ -46,6 +47,8 @@ class Words(Extractor):
     def starting_table(self, tools: Tools) -> np.ndarray | None:
         if (vectors := _config_vectors(tools)) is None:
             return None
+        if isinstance(vectors, ComposedVectors):
+            return vectors.compose("" if word == UNKNOWN else word for word in self.columns)
         known = _vector_rows(vectors, self.state["lowercase"])
         rows = np.array([known.get(word, -1) for word in self.columns])
         return np.where(rows[:, None] >= 0, vectors.table[rows], np.nan)

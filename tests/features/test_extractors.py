@@ -59,6 +59,7 @@ def builtin_extractors():
 def test_every_extractor_meets_the_contract(name, tagger, tiny_encoder):
     options, columns = {
         **dict.fromkeys(("encoder", "tuned_encoder"), ({"model": str(tiny_encoder), "max_pieces": 16}, None)),
+        "static_vectors": ({"model": str(tiny_encoder), "size": 8}, None),
         "word_sentiment": ({"lexicons": "vader"}, None),
         "sentence_sentiment": ({"lexicons": "vader", "tagger": tagger}, None),
         "sentence_counts": ({"emoticons": ""}, None),
