@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from lingtext.core.settings import Settings, Task
 from lingtext.evaluation.metrics import higher_is_better, metric_of, score_outputs
@@ -52,6 +52,8 @@ class Calibration:
 
 def _inverse_temperature(logits: np.ndarray, gold: np.ndarray, task: Task) -> float:
     """Returns the factor for the logits that minimises cross-entropy. Labels that the model lacks are left out."""
+    from scipy import optimize  # slow to import, and prediction does not need it
+
     rows = np.flatnonzero(gold < logits.shape[1]) if task == Task.CLASSIFICATION else np.arange(len(gold))
     rows = rows[:: 1 + len(rows) // _CALIBRATION_ROWS]
     logits, gold = logits[rows].astype(np.float64), gold[rows]
