@@ -69,7 +69,9 @@ def describe(found: Survey) -> list[str]:
         lines.append(f"Classes in train: {', '.join(shown)}.")
         if single := sum(count == 1 for _, count in ranked):
             lines[-1] += f" {single} have only one example."
-        if everywhere := [repr(name) for name, count in ranked if count == found["rows"]["train"]]:
+        everywhere = [repr(name) for name, count in ranked if count == found["rows"]["train"]]
+        # A model may go on from another with rows of one class, which has a notice of its own.
+        if everywhere and len(ranked) > 1 and ranked[1][1]:
             lines.append(
                 f"Warning: every row of train has the label {' and '.join(everywhere[:5])}, so there is nothing to "
                 "learn about it, and it raises the scores. Is the label column read as you meant?"

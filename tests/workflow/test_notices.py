@@ -134,6 +134,7 @@ def test_rows_of_one_label_get_true_notices(train, old, caplog):
     train("one", old, train=posts("new", ["topic0"], 60))
     assert "lack 7 of the 8 old labels: topic1, topic2, topic3, topic4, topic5 and 2 more." in caplog.text
     assert "Dev has 1 of the model's 8 labels" in caplog.text and "majority" not in caplog.text
+    assert "nothing to learn" not in caplog.text
 
 
 def test_a_model_that_has_learnt_nothing_is_still_said_to(train, caplog):
