@@ -2,11 +2,16 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Sized
+from typing import TypeVar
 
 import pyarrow as pa
 from tqdm.std import TqdmDefaultWriteLock, tqdm
 
+T = TypeVar("T")
+
 _SECONDS_BETWEEN_LINES = 10.0
+# A bar is drawn only when it moves, so one with at most this many steps, each perhaps long, is drawn at its start.
+_FEW_STEPS = 16
 
 
 class _Bar(tqdm):
@@ -38,10 +43,21 @@ class Counted(Iterator[pa.Table]):
         return next(self._tables)
 
 
+class Passes(Iterable[T]):
+    """Items that may be gone through several times, with a bar for each pass."""
+
+    def __init__(self, title: str, items: Iterable[T], total: int) -> None:
+        self._title, self._items, self._total = title, items, total
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(progress(self._title, self._items, total=self._total))
+
+
 def progress(title: str, items: Iterable[object] | None = None, **options: int | str | None) -> tqdm:
     """Returns a bar that appears after a second. Given a total, it shows the time left. `options` go to tqdm."""
     if sys.stderr.isatty():
-        return _Bar(items, desc=title, delay=1.0, mininterval=0.2, miniters=1, leave=False, **options)
+        delay = 0.0 if options.get("total") in range(2, _FEW_STEPS + 1) else 1.0
+        return _Bar(items, desc=title, delay=delay, mininterval=0.2, miniters=1, leave=False, **options)
     line = "{desc}: {n:,} in {elapsed}, {rate_fmt}"
     if options.get("total") or isinstance(items, Sized):
         line = "{desc}: {percentage:.0f}%, {n:,} of {total:,} in {elapsed}, {remaining} left"

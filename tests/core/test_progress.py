@@ -42,3 +42,11 @@ def test_the_bar_of_each_split_has_a_total(write, capsys, monkeypatch):
         list(progress.rows_progress(name, tables))
     totals = re.findall(r"(\w+): 100%, \S+ of (\S+)", capsys.readouterr().err)
     assert {name: float(total) for name, total in totals} == {"train": 90, "dev": 10, "test": 2, "predict": 1}
+
+
+def test_a_terminal_shows_a_bar_of_few_steps_before_the_first_ends(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    passes = progress.Passes("Fitting", "abc", 3)
+    for _ in range(2):
+        items = iter(passes)
+        assert "0/3" in capsys.readouterr().err and list(items) == ["a", "b", "c"]
