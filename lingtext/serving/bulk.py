@@ -20,10 +20,11 @@ from lingtext.core.parallel import cores
 from lingtext.core.progress import advance, progress, rows_progress
 from lingtext.core.storage import digest, format_suffix, replacing
 from lingtext.files import expand
+from lingtext.files.decoding import is_pipe
 from lingtext.files.sizes import estimated_rows
 from lingtext.files.writers import write_parquet
 from lingtext.serving.bulk_file import PART_SUFFIX, Job, Task
-from lingtext.serving.bulk_output import common_schema, in_schema
+from lingtext.serving.bulk_output import common_schema, in_schema, with_distinct_names
 from lingtext.serving.bulk_ray import on_ray
 from lingtext.serving.bulk_reader import FORMATS, Reader
 from lingtext.serving.bulk_scorer import Scorer, Tally
@@ -53,6 +54,10 @@ def score_files(
     is_single = format_suffix(output) in FORMATS and not (output.is_dir() or str(destination).endswith(("/", os.sep)))
     if is_single and output.suffix.lower() != ".parquet":
         raise UserError(f"Bulk scoring writes a folder or one .parquet file, and {output} is neither.")
+    if not is_single and output.exists() and not output.is_dir():
+        raise UserError(f"{output} is not a folder. A file's name must end in a format's suffix, such as .jsonl.")
+    if is_pipe(name):
+        raise UserError("Only files can be scored into a folder or on Ray. For a pipe, name a file as --output.")
     root, sources = _sources(name, output)
     folder = output.with_name(f".{digest(output.name)}.parts") if is_single else output
     if ray:  # the workers have other current folders
@@ -193,7 +198,7 @@ def _merge(parts: Sequence[Path], output: Path, added: Sequence[str], rows: int)
         for part in parts:
             with pa.OSFile(str(part)) as file:
                 while file.tell() < file.size():
-                    yield pa.ipc.open_stream(file).read_all()
+                    yield with_distinct_names(pa.ipc.open_stream(file).read_all())
 
     schema = common_schema((table.schema for table in tables()), added)
     try:

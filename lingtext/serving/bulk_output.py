@@ -1,5 +1,6 @@
 """Puts the input's rows and their predictions together, in each of the forms that `predict` writes."""
 
+import itertools
 import json
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -100,6 +101,18 @@ def _table_of(records: Sequence[dict[str, object]]) -> pa.Table:
             return pa.array(list(map(as_cell_or_none, values)), pa.string())
 
     return pa.table({name: column(name) for name in dict.fromkeys(key for record in records for key in record)})
+
+
+def with_distinct_names(table: pa.Table) -> pa.Table:
+    """Numbers the repeats of a column's name as pandas does, since Parquet's readers find columns by name."""
+    if len(set(table.column_names)) == table.num_columns:
+        return table
+    names: list[str] = []
+    for name in table.column_names:
+        numbered = (f"{name}.{number}" for number in itertools.count(1))
+        taken = {*names, *table.column_names}
+        names.append(next(new for new in numbered if new not in taken) if name in names else name)
+    return table.rename_columns(names)
 
 
 def common_schema(schemas: Iterable[pa.Schema], last: Sequence[str]) -> pa.Schema:

@@ -151,6 +151,12 @@ def test_one_parquet_file_gets_the_columns_of_every_input(model, write, tmp_path
     assert "column 'mixed'" in caplog.text and sorted(os.listdir(tmp_path)) == ["all.parquet", "in"]
 
 
+def test_columns_of_one_name_all_reach_a_parquet_file(model, write, tmp_path):
+    model.predict_files(write("a.csv", "n,n,n.1,text\n1,2,3,nice\n"), tmp_path / "a.parquet")
+    (row,) = parquet.read_table(tmp_path / "a.parquet").to_pylist()
+    assert list(row.items())[:3] == [("n", "1"), ("n.2", "2"), ("n.1", "3")]
+
+
 def test_bad_rows_and_files_are_named_and_the_rest_is_scored(cli, linear, write, tmp_path, caplog):
     good = as_lines({"text": GOOD}).encode()
     faulty = [
@@ -223,6 +229,8 @@ def test_no_file_of_the_user_or_of_another_job_is_replaced(model, linear, write,
         ),
         "was scored from": lambda: model.predict_files(write("else/a.jsonl", as_lines({"text": "hm"})), out),
         "has no Parquet": lambda: model.predict_files(write("texts/a.txt", GOOD).parent, out),
+        "is not a folder": lambda: model.predict_files(source, write("notes", "mine")),
+        "For a pipe": lambda: model.predict_files("-", out),
         "is neither": lambda: model.predict_files(source, tmp_path / "a.csv"),
     }
     for message, refused in refusals.items():
