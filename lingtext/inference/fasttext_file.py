@@ -16,6 +16,8 @@ from lingtext.core.errors import UserError
 from lingtext.kernels.fasttext import ENTRY_TAIL, Dictionary, Matrix, read_entries
 from lingtext.kernels.hash_table import HashIndex
 
+LABEL_PREFIX = "__label__"
+
 _MAGIC = struct.pack("<i", 793712314)
 _VERSIONS = (11, 12)
 _SUPERVISED = 3
@@ -128,7 +130,7 @@ def _entries(file: _Reader, words: int, label_count: int) -> tuple[HashIndex, li
     data = file.take(int(starts[-1]) if len(keys) == count else file.left + 1, "dictionary")
     file.check((data[starts[1:] - 1] == (np.arange(count) >= words)).all(), "dictionary")
     entries = [data[start:end].tobytes() for start, end in zip(starts[words:], starts[words + 1 :], strict=False)]
-    labels = [entry[:-ENTRY_TAIL].decode(errors="backslashreplace").removeprefix("__label__") for entry in entries]
+    labels = [entry[:-ENTRY_TAIL].decode(errors="backslashreplace").removeprefix(LABEL_PREFIX) for entry in entries]
     counts = [int.from_bytes(entry[1 - ENTRY_TAIL : -1], "little") for entry in entries]
     file.check(len(set(labels)) == label_count and counts == sorted(counts, reverse=True), "dictionary")
     return HashIndex(keys), labels, counts

@@ -18,7 +18,7 @@ from lingtext.files.rows import Row
 from lingtext.files.table import as_cell
 from lingtext.inference.backend import Backend
 from lingtext.inference.explaining import Explanation, Feature, Word
-from lingtext.inference.fasttext_file import Loss, read_fasttext
+from lingtext.inference.fasttext_file import LABEL_PREFIX, Loss, read_fasttext
 from lingtext.inference.model import Model
 from lingtext.inference.readout import Readout
 from lingtext.inference.workdir import Workdir
@@ -68,8 +68,8 @@ class FastTextModel(Model):
 
     def evaluate(self, examples: Iterable[Row], threshold: float | None = None) -> Scores:
         """Also scores a model that gives one label on rows that have several, as `fasttext test` does."""
-        examples = list(examples)
-        has_several = any(as_cell(row[1]).startswith('["') for row in examples)
+        examples = [(text, as_cell(label).strip().removeprefix(LABEL_PREFIX)) for text, label, *_ in examples]
+        has_several = any(label.startswith('["') for _, label in examples)
         # The usual scoring would compare the threshold with a softmax, which this loss does not use.
         has_own_scale = threshold is not None and self._file.loss == Loss.NEGATIVE_SAMPLING
         if self._task == Task.MULTILABEL or not (has_several or has_own_scale):

@@ -159,6 +159,8 @@ def test_the_commands_open_it(saved, cli, write, tmp_path):
         assert line == {"label": next(iter(row)), "probabilities": pytest.approx(row, abs=1e-4)}
     real = fasttext.load_model(str(saved("softmax")))
     assert json.loads(cli("eval", model, f"--input={test}")[1])["accuracy"] == pytest.approx(real.test(str(test))[1])
+    prefixed = lingtext.load(saved("softmax")).evaluate((text, f"__label__{label}") for text, label in rows)
+    assert prefixed["accuracy"] == pytest.approx(real.test(str(test))[1])
     assert "character_ngrams: " in cli("explain", model, f"--input={test}")[1]
 
     # On rows with several labels, `fasttext test` gives the precision and the recall of the likeliest label.
