@@ -53,7 +53,7 @@ class Passes(Iterable[T]):
         return iter(progress(self._title, self._items, total=self._total))
 
 
-def progress(title: str, items: Iterable[object] | None = None, **options: int | str | None) -> tqdm:
+def progress(title: str, items: Iterable[object] | None = None, /, **options: int | str | None) -> tqdm:
     """Returns a bar that appears after a second. Given a total, it shows the time left. `options` go to tqdm."""
     if sys.stderr.isatty():
         delay = 0.0 if options.get("total") in range(2, _FEW_STEPS + 1) else 1.0

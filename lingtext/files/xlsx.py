@@ -148,7 +148,7 @@ def _rows(
             continue
         if header_at < 0 and any(map(str.strip, cells[width:])):
             raise UserError(f"{name}, row {number}: {len(cells)} cells, but --columns names {width}.")
-        row: list[str | None] = [*cells, *[""] * width][:width]
+        row: list[str | None] = [*cells[:width], *[""] * (width - len(cells))]
         for i in range(width) if unsaved or failed or merged else ():
             reference = f"{get_column_letter(i + 1)}{number}"
             if reference in unsaved and i in wanted:

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from lingtext.config import settings_of
 from lingtext.core.errors import naming
 from lingtext.core.names import check_file_name
-from lingtext.core.settings import HostsSettings, Settings
+from lingtext.core.settings import HostsSettings, Settings, Tree
 from lingtext.core.storage import digest, read_json, write_json
 from lingtext.data.seen import inherit_record
 from lingtext.data.splits import sources
@@ -199,7 +199,7 @@ def _best_head(settings: Settings, by_head: dict[str, HeadResults]) -> str:
 
 def _cross_validate(settings: Settings, teacher: str, folder: Workdir) -> dict[Metric, FoldScores]:
     """Runs each fold as a separate run, so that its features and any teacher are fitted without its test rows."""
-    changes = {"data.test": "", "data.more_tests": {}, "data.predict": "", "distil.teacher": teacher}
+    changes: Tree = {"data.test": "", "data.more_tests": {}, "data.predict": "", "distil.teacher": teacher}
     changes |= {"log.report": False, "log.tensorboard": False}
     scores = [
         run(settings_of(settings, changes | {"data.fold": fold}), folder.shared / "folds" / str(fold))["splits"]["test"]
