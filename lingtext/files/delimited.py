@@ -25,7 +25,7 @@ _RETURN = "\ud800"
 def read(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
     """Finds the header that has `columns`, or takes the dialect's names, and returns the rows."""
     lines = text_lines(name, dialect, is_table=True)
-    top = list(itertools.islice(lines, HEADER_ROWS))
+    top = _top(lines, is_live=bool(dialect.columns) and is_pipe(name))
     delimiters = [dialect.delimiter or _delimiter_of(line, columns) for line in top]
     cells = list(map(_cells, top, delimiters))
     header_at = find_header(name, cells, columns, dialect)
@@ -75,6 +75,16 @@ def fits_named_columns(name: str, dialect: Dialect) -> bool:
     """Returns whether the dialect names several columns, and most of the file's first lines have as many cells."""
     top = itertools.islice(text_lines(name, dialect, is_table=True), HEADER_ROWS)
     return len(dialect.columns) > 1 and bool(_delimiter_for(list(top), dialect))
+
+
+def _top(lines: Iterator[str], is_live: bool) -> list[str]:
+    """Returns the lines that show a table's layout. A live stream's writer may be waiting, so there it is the first."""
+    top = []
+    for line in itertools.islice(lines, HEADER_ROWS):
+        top.append(line)
+        if is_live and line.strip():
+            break
+    return top
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

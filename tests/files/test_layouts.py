@@ -386,3 +386,22 @@ def test_the_example_of_columns_takes_no_record_for_the_text(write):
 def test_wekas_csv_is_refused_with_the_way_out(write):
     with pytest.raises(UserError, match="line 2: 3 cells.*as ARFF"):
         examples(write("a.csv", "text,label\n'tea, hot',drink\n"))
+
+
+def test_a_pipe_with_named_columns_gives_its_first_row_without_waiting_for_more(tmp_path):
+    os.mkfifo(pipe := tmp_path / "rows")
+    has_answer, answered_in_time = threading.Event(), []
+
+    def send():
+        with pipe.open("w") as file:
+            print('"tea, hot",drink', file=file, flush=True)
+            answered_in_time.append(has_answer.wait(10))
+            print("pie,food", file=file)
+
+    (sender := threading.Thread(target=send)).start()
+    rows = iter(read_table(str(pipe), ["text"], 1, NAMED).rows)
+    first = next(rows)
+    has_answer.set()
+    assert [first, *rows] == [["tea, hot", "drink"], ["pie", "food"]]
+    sender.join()
+    assert answered_in_time == [True]
