@@ -28,10 +28,12 @@ def checked(source: Source, settings: Settings, tables: Iterable[pa.Table]) -> I
         return
     labels, first_cells = Labels(settings, source.name), dict[str, str]()
     doubts: dict[str, str] = {}
+    most_in_a_row = 0
     for table in tables:
         cells, known = pc.unique(table["label"]).to_pylist(), len(first_cells)
         try:
             for cell, names in zip(cells, labels.parse(cells), strict=True):
+                most_in_a_row = max(most_in_a_row, len(names))
                 for name in names:
                     first_cells.setdefault(name, cell)
         except BadLabel as error:
@@ -45,6 +47,12 @@ def checked(source: Source, settings: Settings, tables: Iterable[pa.Table]) -> I
                 )
             doubts[name] = problem
         yield table
+    if settings.task == Task.MULTILABEL and most_in_a_row == 1 and len(first_cells) > 1:
+        longest = max(first_cells, key=len)
+        notice(
+            f"{source.name}: no row has more than one label. If {longest[:60]!r} is several, name what separates them "
+            "with --config.data.label_separator, or write a vector as [1, 0, 1]."
+        )
     for name, problem in list(doubts.items())[:1]:
         others = f" Other labels that look odd: {len(doubts) - 1:,}." if len(doubts) > 1 else ""
         place = source.place_of(first_cells[name])
@@ -56,7 +64,7 @@ def _suspects(names: Collection[str], task: Task) -> Iterator[tuple[str, str, bo
     spellings = {loosely(name): name for name in names}
     starts = collections.Counter(re.split("[,;]", key)[0] for key in spellings if re.search(r"[,;]\w", key))
     for key, name in spellings.items():
-        if _PLAIN.fullmatch(key):
+        if _PLAIN.fullmatch(key) and "__label__" not in key:
             continue
         bare, core = key.strip(" ,;:!?'\"`“”‘’«»()[]{}").rstrip("."), re.sub(r"^\W+|\W+$", "", key)
         parts, start = re.split(r"\s*[,;|]\s*", key), re.split("[,;:./+&|]", key)[0].strip()
@@ -70,6 +78,10 @@ def _suspects(names: Collection[str], task: Task) -> Iterator[tuple[str, str, bo
             yield name, "looks like several labels, which need --task=multilabel", True
         elif re.search(r"^[^,;]+[,;]\w", key) and (parts[0] in spellings or starts[parts[0]] > 1):
             yield name, f"looks like {parts[0]!r} with a text or another label stuck to it", True
+        elif re.fullmatch(r"[01](\.0*)?([ /][01](\.0*)?)+", key):
+            yield name, "may be a vector, which is written as [1, 0]", False
+        elif "__label__" in key and not all("__label__" in other for other in spellings):
+            yield name, "still has fastText's prefix, so a space may be missing before it", True
         elif re.fullmatch(r"""[bu]?(['"]).+\1""", key):
             yield name, "has its quotes as part of its name", False
         elif core != key and len(core) > 2 and core in spellings:  # C++ and A- are not slips for C and A

@@ -18,7 +18,7 @@ _CONSTRUCTOR = (
 _WRAPPED = re.compile(rf"{_CONSTRUCTOR}\((.*?)(?:,\s*dtype=[^()]*)?\)", re.S)
 _NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_SCALAR})\)|np\.(True|False)_")
 _PAIR = re.compile(rf"({_QUOTED}|[^:=]+?)\s?(?:->|=>|[:=])\s*({_NUMBER}|true|false)", re.I)
-_FLAGS = {"true": 1.0, "false": 0.0}
+_FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 
 # What starts or ends as a list or a record does, whether or not it can be parsed.
 _STRUCTURE = re.compile(
@@ -27,6 +27,7 @@ _STRUCTURE = re.compile(
     | [\[{{(]\s*u?['"{{].* | [\[{{][^\])}}]* | .*['"]\s*[\]}}] | [^\[({{]*\w[\]}}]  # cut off
     | <(\w+)>.*</\1> | .*[^,;|\s]\ *\n.*  # XML and YAML
     | (?:[^,;|:=]+[:=]\s*(?:0|1|0?\.\d+|1\.0)\s*(?:[,;|]|$)){{2,}}  # scores without brackets
+    | (?:[^\s:=]++[:=](?:0|1|0?\.\d+|1\.0)(?:\s+|$)){{2,}}  # and with only spaces between them
     """,
     re.S | re.X,
 )
@@ -38,14 +39,14 @@ def looks_structured(cell: str) -> bool:
 
 
 def as_score(item: str) -> float | None:
-    """Returns the number that an item stands for, with true as 1 and false as 0, or None for any other word."""
+    """Returns the number that an item stands for, which is 1 for true or yes and 0 for false or no, or else None."""
     return float(item) if re.fullmatch(_NUMBER, item) else _FLAGS.get(item.lower())
 
 
 def parse(cell: str) -> Parsed | None:
     """Returns the list or the map that a cell holds, or None if it holds neither."""
-    if re.fullmatch(r"[01](?:[ ,;|]+[01]){2,}", cell):
-        return re.findall("[01]", cell)
+    if re.fullmatch(r"[01](?:\.0*)?(?:[\s,;|]+[01](?:\.0*)?){2,}", cell):
+        return re.findall(r"[01](?:\.0*)?", cell)
     if not cell.endswith((")", "]", "}")):
         return None
     if cell == "character(0)":  # R's empty list

@@ -221,3 +221,24 @@ def test_full_width_letters_do_not_name_a_class_that_has_a_plain_spelling(csv_of
 def test_a_label_in_the_quotes_of_python_or_weka_gets_a_notice(csv_of, caplog, label):
     assert labels_of(csv_of("ham", label)) == ["ham", label]
     assert "line 4" in caplog.text and "has its quotes as part of its name" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "cells", [("1.0 0.0 1.0", "0. 1. 0."), ("1\t0\t1", "0\t1\t0"), ("[yes, no, yes]", "[no, yes, no]")]
+)
+def test_vectors_are_read_without_brackets_and_in_words(csv_of, cells):
+    assert labels_of(csv_of(*cells), "multilabel") == [["0", "2"], ["1"]]
+
+
+@pytest.mark.parametrize("cells", [("101", "010"), ("tea pie", "pie jam"), ("tea/pie", "jam")])
+def test_a_multilabel_file_with_one_label_on_every_row_gets_a_notice(csv_of, caplog, cells):
+    assert labels_of(csv_of(*cells), "multilabel") == [[cell] for cell in cells]
+    assert f"no row has more than one label. If {cells[0]!r} is several" in caplog.text
+
+
+def test_what_spaces_alone_separate_is_no_class_unseen(csv_of, write, caplog):
+    assert labels_of(csv_of("1 0", "0 1")) == ["1 0", "0 1"] and "may be a vector" in caplog.text
+    with pytest.raises(UserError, match="line 2.*looks like a list or a record"):
+        labels_of(csv_of("a:1 b:0", "a:0 b:1"))
+    with pytest.raises(UserError, match="line 2.*still has fastText's prefix"):
+        labels_of(write("a.txt", "__label__b pie\n__label__a,__label__b tea\n"), "multilabel")
