@@ -2,12 +2,11 @@
 
 python -m experiments.speed.fasttext_pool MODEL INPUT OUTPUT PROCESSES
 
-It is written for speed: the model is loaded once before the fork, texts go to it in batches, and a line of JSON is
-extended in place of being written again.
+It is written for speed: the model is loaded once before the fork, texts go to it in batches, a line of JSON is
+extended in place of being written again, and gzip goes through ISA-L.
 """
 
 import functools
-import gzip
 import itertools
 import json
 import multiprocessing
@@ -15,8 +14,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from isal import igzip
+
 _BATCH = 1000
-_GZIP_LEVEL = 3  # as in lingtext
+_GZIP_LEVEL = 2  # as in lingtext
 
 
 def normalised(text: str) -> str:
@@ -37,7 +38,7 @@ def _predictions(model: str, texts: list[str]) -> tuple[list[str], list[float]]:
 
 
 def _score_lines(model: str, source: Path, target: Path) -> None:
-    opened: Any = functools.partial(gzip.open, compresslevel=_GZIP_LEVEL) if source.suffix == ".gz" else open
+    opened: Any = functools.partial(igzip.open, compresslevel=_GZIP_LEVEL) if source.suffix == ".gz" else open
     with opened(source, "rb") as lines, opened(target, "wb") as output:
         while batch := list(itertools.islice(lines, _BATCH)):
             labels, probabilities = _predictions(model, [json.loads(line)["text"] for line in batch])

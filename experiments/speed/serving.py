@@ -25,7 +25,7 @@ from experiments.speed.peer_programs import train_fasttext
 from experiments.speed.timing import ratio, train_afresh
 from lingtext.core.parallel import cores
 
-_SECONDS = 5
+_SECONDS = 3
 _LOADS = [(32, 1), (1, 1), (32, 32)]  # connections, and texts in a request
 # wrk sends each line of a file in turn as a body, and ends by printing the fields of a Load and its failures.
 _SCRIPT = """
