@@ -79,11 +79,6 @@ def input_for(model: Classifier, flags: ModelFlags, labelled: bool) -> Source:
     return source
 
 
-def rows_in(source: Source) -> int | None:
-    """Estimates the number of rows of a source, for a progress bar."""
-    return source.estimated_rows()
-
-
 def output_for(source: Source, output: str | None, suffixes: Sequence[str], packed: Sequence[str] = ()) -> Path | None:
     """Checks `--output` before any work, and makes its folder. Returns its path, or None for standard output.
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 
 from lingtext.classifier import Classifier
-from lingtext.commands.arguments import input_for, model_from, required, rows_in
+from lingtext.commands.arguments import input_for, model_from, required
 from lingtext.commands.flags import EvalFlags
 from lingtext.commands.terminal import score_tables, show
 from lingtext.core.errors import UserError
@@ -45,7 +45,7 @@ def _scores(flags: EvalFlags) -> Scores:
     model = model_from(flags)
     if flags.input:
         source = input_for(model, flags, labelled=True)
-        examples, total = source.examples(), rows_in(source)
+        examples, total = source.examples(), source.estimated_rows()
     else:
         examples, total = rows_of_split(model, flags.split), _rows_in_split(model, flags.split)
     scores = model.evaluate(progress("Scoring", examples, total=total, unit="text", unit_scale=True), flags.threshold)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 
 from lingtext.classifier import Classifier
-from lingtext.commands.arguments import input_for, model_from, output_for, rows_in
+from lingtext.commands.arguments import input_for, model_from, output_for
 from lingtext.commands.flags import ExplainFlags
 from lingtext.commands.terminal import printable
 from lingtext.core.errors import UserError
@@ -45,7 +45,7 @@ def run(flags: ExplainFlags) -> None:
 def _explained(model: Classifier, source: Source) -> Iterator[tuple[dict[str, str], Explanation | None]]:
     """Yields for each row the name of its document, if it is one, and its explanation, or None if its text is null."""
     is_documents, nulls = source.is_documents, 0
-    with progress("Explaining", total=rows_in(source), unit="text") as bar:
+    with progress("Explaining", total=source.estimated_rows(), unit="text") as bar:
         for _, cells, table in source.blocks():
             explanations = model.explain_rows(rows_of([table.drop_null()]))
             for row, is_null in enumerate(table["text"].is_null().to_pylist()):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from lingtext.commands.arguments import input_for, model_from, output_for, rows_in
+from lingtext.commands.arguments import input_for, model_from, output_for
 from lingtext.commands.flags import PredictFlags, listed
 from lingtext.commands.streaming import bursts
 from lingtext.core.errors import UserError, writing
@@ -82,7 +82,7 @@ def _write_one(source: Source, target: Path | None, reader: Reader, scorer: Scor
 
     def blocks() -> Iterator[Scored]:
         nonlocal tally
-        total = rows_in(source)
+        total = source.estimated_rows()
         hidden = {"disable": True} if target is None and sys.stdout.isatty() else {}  # a bar would break up the lines
         with progress("Predicting", total=total, unit="text", unit_scale=True, **hidden) as bar:
             for run in _runs_of_blocks(source, reader, is_json):
