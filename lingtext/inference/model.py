@@ -258,7 +258,11 @@ class Model:
 
     def shard_outputs(self, columns: Sequence[Sequence[str] | pa.Array]) -> np.ndarray:
         """Returns `outputs` as float32 for one or more rows, given as a list or Arrow array for each field of a Row."""
-        return self._shortcut(columns[0]) if self._shortcut else self._model.outputs(self._extract(columns)[1])
+        if not self._shortcut:
+            return self._model.outputs(self._extract(columns)[1])
+        texts = columns[0]
+        is_lone = len(texts) == 1 and isinstance(texts[0], str)
+        return self._shortcut.one(texts[0])[None] if is_lone else self._shortcut(texts)
 
     def explain_rows(self, rows: Iterable[Row], label: str | None = None) -> Iterator[Explanation]:
         if not self.can_explain:
