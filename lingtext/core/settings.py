@@ -210,6 +210,7 @@ class SweepSettings(Group):
     trials: int = 0
     minutes: float = 0.0
     workers: int = 0
+    bundle: int = 0
     ray: str = ""
 
 
