@@ -1,5 +1,6 @@
 """The CPU's form of an optimizer's step on the rows of a table that a batch has read, in one pass and in place."""
 
+import numba
 import numpy as np
 
 from lingtext.kernels.jobs import floats, integers, task_count
@@ -14,6 +15,16 @@ _RUN_BITS = 6
 # Rows are fetched about this many cache lines before they are needed.
 _LINES_AHEAD = 24
 _EMPTY = np.uint32(2**32 - 1)
+_GOLDEN = np.uint32(0x9E3779B1)  # the high bits of a 32-bit product with it are a hash
+_SLOTS_FOR_EACH = np.uint64(4)
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _adagrad(
+    weight: np.float32, square: np.float32, gradient: np.float32, rate: np.float32, epsilon: np.float32
+) -> tuple[np.float32, np.float32]:
+    square += gradient * gradient
+    return weight - rate * (gradient / np.sqrt(square + epsilon) if square > 0 else np.float32(0)), square
 
 
 def update_table(job: int, task: int) -> bool:
@@ -25,51 +36,68 @@ def update_table(job: int, task: int) -> bool:
     row_l2, column_l2 = floats(job, 4)[0], floats(job, 5)[0]
     (rate, epsilon, mean_correction, square_correction), moments = floats(job, 6)[0], integers(job, 7)[0]
     table, means, squares = floats(job, 8), floats(job, 8 + min(moments, 1)), floats(job, 8 + moments)
-    size, tasks = np.uint64(table.shape[1]), np.uint32(task_count(job))
+    size, tasks = np.uint64(table.shape[1]), np.uint64(task_count(job))
 
-    # Repeats must be summed before a non-linear rule sees them, so a hash table numbers the distinct rows. Each row is
-    # written past the end, where an empty slot leads, so that the processor need not guess whether it is new.
-    mask = np.uint64(255)
-    while mask < 4 * len(ids):
-        mask += mask + np.uint64(1)
-    slots, rows, places = np.empty(mask + np.uint64(1), np.uint32), np.empty_like(ids), np.empty(len(ids), np.uint32)
-    slots[:], count = _EMPTY, np.uint64(0)
+    # Each read is written past the end, and counted only if it is this task's, so the processor has no branch to guess.
+    reads, kept = np.empty(len(ids) + 1, np.uint32), np.uint64(0)
     for read in range(len(ids)):
-        row, places[read] = np.uint32(ids[read]), _EMPTY
-        if row < len(table) and (tasks == 1 or np.uint32(row >> _RUN_BITS) % tasks == task):
-            rows[count], slot = row, np.uint64(row) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32) & mask
+        row, reads[kept] = np.uint32(ids[read]), read
+        dealt = np.uint64(np.uint32((row >> _RUN_BITS) * _GOLDEN)) * tasks >> np.uint64(32)
+        kept += np.uint64((row < len(table)) & (dealt == np.uint64(task)))
+
+    # Repeats must be summed before a non-linear rule sees them, so a hash table numbers the distinct rows. A row too is
+    # written past the end, where an empty slot leads.
+    bits = np.uint64(8)
+    while np.uint64(1) << bits < _SLOTS_FOR_EACH * kept:
+        bits += np.uint64(1)
+    mask, shift, count = (np.uint64(1) << bits) - np.uint64(1), np.uint64(32) - bits, np.uint64(0)
+    slots, rows = np.empty(mask + np.uint64(1), np.uint32), np.empty(len(ids), np.uint32)
+    places = np.empty(len(ids), np.uint32)
+    slots.fill(_EMPTY)
+    for number in range(kept):
+        rows[count] = row = np.uint32(ids[reads[number]])
+        slot = np.uint64(np.uint32(row * _GOLDEN)) >> shift
+        place = min(np.uint64(slots[slot]), count)
+        while rows[place] != row:
+            slot = (slot + np.uint64(1)) & mask
             place = min(np.uint64(slots[slot]), count)
-            while rows[place] != ids[read]:
-                slot = (slot + np.uint64(1)) & mask
-                place = min(np.uint64(slots[slot]), count)
-            slots[slot] = places[read] = place
-            count += np.uint64(place == count)
+        slots[slot] = places[number] = place
+        count += np.uint64(place == count)
 
     sums = np.empty((np.int64(count), table.shape[1]), np.float32)
     sums.fill(0)
-    for read in range(len(ids)):
-        target, source, factor = places[read], np.uint32(sources[read]), factors[read]
-        if target != _EMPTY:
+    for number in range(kept):
+        target, source, factor = places[number], np.uint32(sources[reads[number]]), factors[reads[number]]
+        if size == 2:  # for two classes, a loop would cost more than its work
+            sums[target, 0] += factor * gradients[source, 0]
+            sums[target, 1] += factor * gradients[source, 1]
+        else:
             for i in range(size):
                 sums[target, i] += factor * gradients[source, i]
 
     ahead = 1 + _LINES_AHEAD * LANES // max(table.shape[1], LANES)
     for number in range(len(sums)):
         upcoming = np.uint32(rows[np.uint64(min(number + ahead, len(sums) - 1))])
+        row = rows[number]
+        l2 = row_l2[row] if len(row_l2) > 1 else row_l2[0]
+        if moments == 1 and size == 2:  # the compiler unrolls a loop of known length
+            prefetch(table, upcoming, 0)
+            prefetch(squares, upcoming, 0)
+            for i in range(2):
+                gradient = sums[number, i] + l2 * column_l2[i] * table[row, i]
+                table[row, i], squares[row, i] = _adagrad(table[row, i], squares[row, i], gradient, rate, epsilon)
+            continue
         for column in range(0, table.shape[1], LANES):
             prefetch(table, upcoming, column)
             prefetch(means, upcoming, column)
             prefetch(squares, upcoming, column)
-        row = np.uint32(rows[number])
-        l2 = row_l2[row] if len(row_l2) > 1 else row_l2[0]
         if moments == 0:
             for i in range(size):
                 table[row, i] -= rate * (sums[number, i] + l2 * column_l2[i] * table[row, i])
         elif moments == 1:
             for i in range(size):
                 gradient = sums[number, i] + l2 * column_l2[i] * table[row, i]
-                squares[row, i] = square = squares[row, i] + gradient * gradient
-                table[row, i] -= rate * (gradient / np.sqrt(square + epsilon) if square > 0 else np.float32(0))
+                table[row, i], squares[row, i] = _adagrad(table[row, i], squares[row, i], gradient, rate, epsilon)
         else:
             for i in range(size):
                 gradient = sums[number, i] + l2 * column_l2[i] * table[row, i]

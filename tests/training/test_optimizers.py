@@ -12,22 +12,22 @@ from lingtext.training.optimizers import Rule, init_rows, make_optimizer, update
 
 @pytest.mark.slow
 @pytest.mark.parametrize("platform", ["cpu", "gpu"], ids=["kernel", "Optax"])
-@pytest.mark.parametrize("rule", ["sgd", "adagrad", "adam"])
-def test_sparse_updates_are_the_dense_ones_masked_to_the_touched_rows(rule, platform, monkeypatch):
+@pytest.mark.parametrize(("rule", "size"), [("sgd", 2), ("adagrad", 2), ("adagrad", 3), ("adam", 3)])
+def test_sparse_updates_are_the_dense_ones_masked_to_the_touched_rows(rule, size, platform, monkeypatch):
     monkeypatch.setattr(forms, "platform", lambda: platform)
     optimizer = make_optimizer(rule, 0.01, 1e-12)
     random = np.random.default_rng(0)
-    start = sparse = dense = random.normal(size=(12, 3)).astype(np.float32)
+    start = sparse = dense = random.normal(size=(12, size)).astype(np.float32)
     state, moments = init_rows(optimizer, sparse), optimizer.init(dense)
-    l2 = {"rows": random.random(12, np.float32), "columns": np.float32([0.1, 0.2, 0.3])}
+    l2 = {"rows": random.random(12, np.float32), "columns": np.float32([0.1, 0.2, 0.3][:size])}
     update = jax.jit(functools.partial(update_rows, Rule(rule, 0.01, 1e-12)))
     for _ in range(6):
         ids = random.choice([1, 2, 3, 5, 8, 11, 12], size=9)  # with repeats, and 12 for padding
         reads = Bag(ids, random.random(9, np.float32), np.sort(random.integers(4, size=9)))
-        gradients = random.normal(size=(4, 3)).astype(np.float32)
+        gradients = random.normal(size=(4, size)).astype(np.float32)
         sparse, state = update(sparse, state, reads, gradients, l2)
 
-        whole = np.zeros((13, 3), np.float32)
+        whole = np.zeros((13, size), np.float32)
         np.add.at(whole, ids, reads.values[:, None] * gradients[reads.owners])
         updates, new = optimizer.update(whole[:12] + np.outer(l2["rows"], l2["columns"]) * dense, moments, dense)
         touched = np.isin(np.arange(12), ids)[:, None]
