@@ -14,6 +14,7 @@ from lingtext.commands.flags import FLAGS
 from lingtext.commands.help import overview, verb_help
 from lingtext.commands.parsing import parse
 from lingtext.core.errors import Stopped, UserError
+from lingtext.core.memory import share_one_heap
 from lingtext.core.version import __version__
 
 # The names of each verb's flags.
@@ -72,6 +73,7 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # a GPU build of TensorFlow must leave JAX the memory
+    share_one_heap()
     logger = logging.getLogger("lingtext")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)

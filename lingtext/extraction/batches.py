@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lingtext.core.blocks import Bag, Batch
+from lingtext.core.memory import return_free_memory
 from lingtext.extraction.flat_files import release
 from lingtext.features.values import Features, Ragged
 from lingtext.kernels.bags import copy_runs
@@ -17,7 +18,7 @@ from lingtext.kernels.bags import copy_runs
 # A window is made of this many stretches of consecutive rows, so that it is a fair sample even of a sorted file.
 _STRETCHES_IN_WINDOW = 256
 # A sweep reads a call's rows in the order of the file, in this many parts, and releases each part's pages.
-_PARTS_OF_SWEEP = 16
+_PARTS_OF_SWEEP = 32
 # A text is long if it has more than _LONG tokens, and more than _TIMES_USUAL times the 90th percentile of lengths.
 _LONG, _TIMES_USUAL = 256, 4
 
@@ -113,8 +114,8 @@ def _coarse(lengths: np.ndarray) -> np.ndarray:
 
 def _most_nonzeros(ragged: Ragged, rows: np.ndarray, devices: int) -> np.ndarray:
     """Returns [calls]: the most non-zeros that one device gets in one batch of `rows` [calls, ..., rows]."""
-    sizes = np.append(np.diff(ragged.offsets).astype(np.int32), np.int32(0))[rows]  # row -1 is padding
-    return sizes.reshape(len(rows), -1, rows.shape[-1] // devices).sum(axis=2).max(axis=1)
+    sizes = np.append(np.diff(ragged.offsets).astype(np.int32), np.int32(0))  # row -1 is padding
+    return np.array([sizes[call].reshape(-1, rows.shape[-1] // devices).sum(axis=1).max() for call in rows])
 
 
 def _size_of(features: Features) -> int:
@@ -206,6 +207,8 @@ class Schedule:
             )
             for call in calls_of(rows, [length] * len(rows)):
                 calls.insert(random.integers(len(calls) + 1), call)
+        if self._windows > 1:
+            return_free_memory()
         return [rows for rows, _ in calls], [shape for _, shape in calls]
 
     def _usual(self, random: np.random.Generator) -> tuple[np.ndarray, list[int]]:

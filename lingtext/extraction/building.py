@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from lingtext.core.errors import UserError
+from lingtext.core.memory import return_free_memory
 from lingtext.core.parallel import in_parallel
 from lingtext.core.progress import progress, rows_progress
 from lingtext.core.settings import Settings, Task
@@ -42,6 +43,7 @@ def build_store(settings: Settings, backend: Backend, folder: Path) -> None:
 
     # All the data is read before any fitting, so that a fault in it shows before minutes go into word vectors.
     tables = read_splits(settings, pipeline.data_columns, scratch)
+    return_free_memory()
     outside = Outside(settings, tables, pipeline.data_columns, scratch, backend)
     splits = {name: _Split(settings, name, rows, pipeline, folder, scratch) for name, rows in outside.splits.items()}
     weights = _scaled_weights(splits)
@@ -52,6 +54,7 @@ def build_store(settings: Settings, backend: Backend, folder: Path) -> None:
     found = survey(settings.task, hashes, splits["train"].label_ids(label_names["train"]), classes, outside.counts)
     log.info("%s", "\n".join(describe(found)))
 
+    return_free_memory()
     starting_tables: State = {}
     if settings.start_from:
         pipeline.extend(shards["train"])

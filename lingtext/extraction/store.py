@@ -10,6 +10,7 @@ import pyarrow as pa
 from scipy import special
 
 from lingtext.core.cache import cached_folder
+from lingtext.core.memory import return_free_memory
 from lingtext.core.plugins import code_digest
 from lingtext.core.settings import DistilSettings, Settings
 from lingtext.core.storage import digest, file_digest, folder_digest, load_state
@@ -129,6 +130,7 @@ def open_store(settings: Settings, inputs: dict[str, str], backend: Backend, fol
     def build(draft: Path) -> None:
         build_store(settings, backend, draft)
         built.append(draft)
+        return_free_memory()
 
     store = Store(cached_folder("stores", key, build, resumes=True))
     if not built:

@@ -16,6 +16,7 @@ from etils import epath
 from orbax.checkpoint import checkpoint_managers as policies
 
 from lingtext.core.errors import UserError
+from lingtext.core.memory import return_free_memory
 from lingtext.core.storage import State, read_json
 from lingtext.evaluation.results import History, best_epoch
 from lingtext.inference.backend import Weights
@@ -104,7 +105,8 @@ class Checkpoints:
         # Trained floats do not compress, and trying takes a core from the next epoch.
         handlers = ocp.DefaultCheckpointHandlerRegistry()
         for name in ("weights", "state"):
-            handlers.add(name, ocp.args.PyTreeSave, ocp.PyTreeCheckpointHandler(use_compression=False))
+            handler = ocp.PyTreeCheckpointHandler(use_compression=False, type_handler_registry=_without_copies())
+            handlers.add(name, ocp.args.PyTreeSave, handler)
         handlers.add("history", ocp.args.JsonSave, ocp.JsonCheckpointHandler())
         self._manager = ocp.CheckpointManager(self.folder, options=options, handler_registry=handlers)
 
@@ -117,7 +119,8 @@ class Checkpoints:
 
     def save(self, state: SavedWeights, history: History, unfinished: UnfinishedEpoch | None = None) -> None:
         """Starts to save the state at the end of the last epoch of `history`, or within the `unfinished` next one."""
-        # NumPy arrays are tied to no device. Orbax copies them before it returns, so a step may reuse their memory.
+        return_free_memory()  # the epoch's batches took some, and saving takes more
+        # NumPy arrays are tied to no device. On the CPU they are views, and a step copies what is still viewed.
         # Arrays that span hosts are not converted, and each host writes its part.
         rest = jax.tree.map(lambda array: np.asarray(array) if array.is_fully_addressable else array, state)
         step, is_best = (unfinished or history[-1])["step"], not unfinished and history[-1]["best"]
@@ -142,6 +145,14 @@ class Checkpoints:
             yield
         except Exception as error:  # Orbax and TensorStore raise many kinds
             raise UserError(f"A checkpoint could not be saved in {self.folder}: {_reason(error)}") from error
+
+
+def _without_copies() -> ocp.type_handlers.TypeHandlerRegistry:
+    """Returns Orbax's writers of arrays, set not to copy NumPy's first. Those from JAX never change."""
+    return ocp.type_handlers.create_type_handler_registry(
+        (np.ndarray, ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)),
+        (jax.Array, ocp.type_handlers.get_type_handler(jax.Array)),
+    )
 
 
 def _steps(folder: Path) -> list[int]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,8 @@ from lingtext.core.settings import Settings
 from lingtext.features.backend import BackedExtractor
 from lingtext.features.pipeline import Pipeline
 from lingtext.heads import NetworkHead, heads_of
+
+_SWITCH_SECONDS = 0.0003
 
 
 @contextlib.contextmanager
@@ -21,8 +24,18 @@ def importing_loop(settings: Settings) -> Iterator[None]:
     is_needed = any(isinstance(head, NetworkHead) for head in heads_of(settings).values())
     with ThreadPoolExecutor(1, "lingtext") as pool:
         if is_needed and cores() > 1 and not _may_import_jax(settings):
-            pool.submit(importlib.import_module, "lingtext.training.loop")
+            pool.submit(_import_loop)
         yield
+
+
+def _import_loop() -> None:
+    # The reading thread needs the GIL after each call of Arrow, and by default would wait 5 ms for it each time.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    try:
+        importlib.import_module("lingtext.training.loop")
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def _may_import_jax(settings: Settings) -> bool:

@@ -64,3 +64,14 @@ def test_a_checkpoint_that_holds_scratch_space_still_resumes(tmp_path):
 def test_the_pace_follows_the_rows(adapt, rows, expected):
     train = TrainSettings(batch_size=400, min_steps=100, learning_rate=0.1, adagrad_epsilon=1e-6, adapt=adapt)
     assert pace_for(train, rows) == pytest.approx(expected)
+
+
+def test_a_checkpoint_keeps_its_values_while_the_next_step_reuses_the_state(tmp_path):
+    step = jax.jit(lambda state: jax.tree.map(lambda array: array + 1, state), donate_argnums=0)
+    state = step({"weights": {"a": np.zeros(10**6, np.float32)}, "step": np.int32(0)})
+    with Checkpoints(tmp_path, 0) as checkpoints:
+        checkpoints.save(state, [{"step": 1, "best": True}])
+        state = jax.block_until_ready(step(step(state)))
+    restored = latest_readable(tmp_path, jax.tree.map(np.asarray, state)).state
+    assert restored["step"] == 1
+    assert (restored["weights"]["a"] == 1).all()
