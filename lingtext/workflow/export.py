@@ -64,7 +64,7 @@ def _terms(pipeline: Pipeline) -> tuple[str, list[str]]:
     lines, restricted = "", []
     for need in pipeline.needs:
         kind, _, name = need.partition(":")
-        if text := "See its model card." if kind == "encoder" else terms_of(need):
+        if text := "See its model card." if kind in ("encoder", "static_vectors") else terms_of(need):
             lines += f"{kind} {Path(name).name}: {text}\n"
             restricted += [name] if "redistribute" in text else []
     return lines, restricted
