@@ -13,7 +13,7 @@ from absl import app
 from lingtext.commands.flags import FLAGS
 from lingtext.commands.help import overview, verb_help
 from lingtext.commands.parsing import parse
-from lingtext.core.errors import Stopped, UserError
+from lingtext.core.errors import Stopped, UserError, writing
 from lingtext.core.memory import share_one_heap
 from lingtext.core.version import __version__
 
@@ -32,7 +32,8 @@ def execute(argv: list[str]) -> int:
     """
     try:
         _dispatch(argv)
-        sys.stdout.flush()
+        with writing("standard output"):
+            sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has closed the pipe
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
@@ -75,7 +76,9 @@ def main() -> None:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # a GPU build of TensorFlow must leave JAX the memory
     share_one_heap()
     logger = logging.getLogger("lingtext")
-    logger.addHandler(logging.StreamHandler())
+    logger.addHandler(handler := logging.StreamHandler())
+    if sys.stderr.isatty():  # erases any progress bar from the line, which its next step draws again
+        handler.setFormatter(logging.Formatter("\r\x1b[K%(message)s"))
     logger.setLevel(logging.INFO)
     logger.propagate = False
     # After a failed save, which is reported, TensorStore's other writes call back into a closed event loop.

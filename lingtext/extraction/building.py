@@ -11,7 +11,7 @@ import pyarrow as pa
 from lingtext.core.errors import UserError
 from lingtext.core.memory import return_free_memory
 from lingtext.core.parallel import in_parallel
-from lingtext.core.progress import progress, rows_progress
+from lingtext.core.progress import Passes, progress, rows_progress
 from lingtext.core.settings import Settings, Task
 from lingtext.core.storage import State, folder_digest, load_state, read_json, save_state
 from lingtext.data.splits import read_splits, sources, training_texts
@@ -59,7 +59,7 @@ def build_store(settings: Settings, backend: Backend, folder: Path) -> None:
     if settings.start_from:
         pipeline.extend(shards["train"])
     else:
-        starting_tables = _fit(pipeline, toolbox, shards)
+        starting_tables = _fit(pipeline, toolbox, shards, len(splits["train"].shards))
     _save_pipeline(pipeline, folder, scratch)
 
     for name, split in splits.items():
@@ -191,12 +191,12 @@ def _name_labels(splits: Mapping[str, _Split], task: Task, start_from: str) -> t
     return classes, names
 
 
-def _fit(pipeline: Pipeline, toolbox: Toolbox, shards: Mapping[str, Iterable[Corpus]]) -> State:
+def _fit(pipeline: Pipeline, toolbox: Toolbox, shards: Mapping[str, Iterable[Corpus]], train_shards: int) -> State:
     """Builds the tools and fits the extractors. Returns each block's initial weights, such as word vectors, or None."""
     toolbox.train = shards["train"]
     toolbox.held_out = [shards[name] for name in shards if name not in ("train", "pretrain")]
     tools = dict(zip(pipeline.needs, in_parallel(toolbox.build, pipeline.needs), strict=True))
-    pipeline.fit(shards["train"], tools)
+    pipeline.fit(Passes("Fitting features", shards["train"], train_shards), tools)
     if "pretrain" in shards:
         pipeline.extend(shards["pretrain"])
     return {name: extractor.starting_table(tools) for name, extractor in pipeline.extractors.items() if tools}

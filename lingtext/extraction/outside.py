@@ -94,7 +94,9 @@ class Outside:
             if used == limit:
                 break
             tables = resized(source.labelled() if source.label else source.tables(), size)
-            spool = Spool(self._scratch, sieve.sift(rows_progress(f"Reading {source.name}", tables)))
+            spool = Spool(
+                self._scratch, sieve.sift(rows_progress(f"Reading {source.name}", tables, source.estimated_rows()))
+            )
             keep = np.random.default_rng(self._settings.data.split_seed).permutation(spool.rows) < limit - used
             used += int(keep.sum())
             yield from resized(chosen(spool, keep), size)
