@@ -128,7 +128,7 @@ def _prune(model: HeadModel, pipeline: Pipeline, share: float) -> None:
         raise UserError("Pruning drops n-grams from a vocabulary, and this model has none to drop.")
     for reader in (reader for reader in forward_passes[0].block_inputs if reader.block.name in bags):
         bag, sizes = bags[reader.block.name], np.zeros(reader.block.width)
-        sizes[slice(None) if reader.kept is None else reader.kept] = np.linalg.norm(reader.kernels[0], axis=1)
+        sizes[slice(None) if reader.kept is None else reader.kept] = np.sqrt((reader.kernels[0] ** 2).sum(axis=1))
         # A column's values grow with its IDF, and about exp(-IDF) of the texts have it.
         idf = bag.state.get("idf", 1)
         importance = sizes * reader.scaling["scale"] * idf * np.exp(-idf / 2)
