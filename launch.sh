@@ -14,12 +14,17 @@ set -euo pipefail
 root="$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)"
 venv="${LINGTEXT_VENV:-$root/.venv}"
 
+# TPUs from v5 on have no /dev/accel0. These are Google's PCI ids, which lingtext/core/hardware.py lists too.
+has_tpu_on_pci() {
+    grep -qsE '^PCI_ID=1AE0:00(27|56|5E|62|63|6F|76)$' /sys/bus/pci/devices/*/uevent
+}
+
 accelerator() {
     if [[ -n "${LINGTEXT_ACCELERATOR:-}" ]]; then
         echo "$LINGTEXT_ACCELERATOR"
     elif nvidia-smi --list-gpus 2> /dev/null | grep GPU > /dev/null; then
         echo cuda
-    elif [[ -n "${TPU_ACCELERATOR_TYPE:-}${TPU_WORKER_ID:-}" || -e /dev/accel0 ]]; then
+    elif [[ -n "${TPU_ACCELERATOR_TYPE:-}${TPU_WORKER_ID:-}" || -e /dev/accel0 ]] || has_tpu_on_pci; then
         echo tpu
     else
         echo none

@@ -1,6 +1,7 @@
 """launch.sh and the sbatch example, among stand-ins for pip, lingtext and Slurm that note how they are called."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -49,6 +50,14 @@ def test_each_extra_is_installed_once_where_it_is_needed(run):
 def test_only_the_quick_tests_leave_out_the_slow_ones(run):
     assert run("launch.sh", "test", "-x") == (0, ["pip install --editable .[dev]", "python -m pytest -x"])
     assert run("launch.sh", "test", "quick", "-x") == (0, ["python -m pytest -q -m not slow -n 2 --dist loadfile -x"])
+
+
+@pytest.mark.parametrize(("device", "target"), [("0063", ".[tpu]"), ("0042", ".")], ids=["TPU v5e", "a network card"])
+def test_a_tpu_is_found_on_the_pci_bus(run, write, tmp_path, device, target):
+    write("uevent", f"PCI_CLASS=FF0000\nPCI_ID=1AE0:{device}\n")
+    other_bus = f'case "$3" in /sys/*) set -- "$1" "$2" {tmp_path}/uevent;; esac'
+    write("bin/grep", f'#!/bin/sh\n{other_bus}\nexec {shutil.which("grep")} "$@"\n').chmod(0o755)
+    assert run("launch.sh", "eval")[1][0] == f"pip install --editable {target}"
 
 
 def test_a_gpu_gets_the_cuda_extra(run):

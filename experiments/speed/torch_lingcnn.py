@@ -9,11 +9,11 @@ from torch import nn
 from lingtext.core.blocks import Batch
 from lingtext.core.settings import Settings
 from lingtext.extraction.batches import Schedule, Shape, gather
-from lingtext.extraction.store import Store
+from lingtext.extraction.dataset import Dataset
 
 
 class TorchLingCNN(nn.Module):
-    def __init__(self, config: Settings, store: Store, sparse: bool, compiled: bool) -> None:
+    def __init__(self, config: Settings, store: Dataset, sparse: bool, compiled: bool) -> None:
         super().__init__()
         self.kinds = {kind: [b for b in store.blocks if b.kind == kind] for kind in ("ids", "token", "dense")}
         width = {kind: sum(block.width for block in blocks) for kind, blocks in self.kinds.items()}
@@ -45,15 +45,21 @@ class TorchLingCNN(nn.Module):
         labels: torch.Tensor,
     ) -> torch.Tensor:
         """All that follows the table, which `torch.compile` cannot take because its gradient is sparse."""
-        length = vectors.shape[1]
-        tokens = torch.cat([vectors * (torch.arange(length) < lengths)[..., None], per_token], dim=-1).transpose(1, 2)
+        return nn.functional.cross_entropy(self.logits(vectors, per_token, per_text, lengths), labels)
+
+    def logits(
+        self, vectors: torch.Tensor, per_token: torch.Tensor, per_text: torch.Tensor, lengths: torch.Tensor
+    ) -> torch.Tensor:
+        """Maps the token blocks [rows, length, width], the dense ones and `lengths` [rows, 1] to [rows, classes]."""
+        length, device = vectors.shape[1], vectors.device
+        in_text = torch.arange(length, device=device) < lengths
+        tokens = torch.cat([vectors * in_text[..., None], per_token], dim=-1).transpose(1, 2)
         pooled = []
         for convolution in self.convolutions:
             responses = convolution(tokens)  # [rows, filters, windows]
-            padding = torch.arange(responses.shape[2]) >= lengths + responses.shape[2] - length
+            padding = torch.arange(responses.shape[2], device=device) >= lengths + responses.shape[2] - length
             pooled.append(responses.masked_fill_(padding[:, None], -torch.inf).max(dim=2).values)
-        logits = self.output(torch.cat([self.dropout(torch.cat(pooled, dim=1).relu()), per_text], dim=1))
-        return nn.functional.cross_entropy(logits, labels)
+        return self.output(torch.cat([self.dropout(torch.cat(pooled, dim=1).relu()), per_text], dim=1))
 
 
 class TorchTrainer:
@@ -63,7 +69,7 @@ class TorchTrainer:
     Compiled: `torch.compile` makes a program for each shape of batch, as JAX does.
     """
 
-    def __init__(self, config: Settings, store: Store, tuned: bool, compiled: bool = False) -> None:
+    def __init__(self, config: Settings, store: Dataset, tuned: bool, compiled: bool = False) -> None:
         torch.sparse.check_sparse_tensor_invariants.disable()
         torch.compiler.config.recompile_limit = 64  # past its default, further shapes would run uncompiled
         self.model, self.tuned = TorchLingCNN(config, store, sparse=tuned, compiled=compiled), tuned

@@ -1,5 +1,7 @@
 """The reference forms of the operations that have a kernel on the CPU, and the choice between the two."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
@@ -15,7 +17,12 @@ _PRODUCTS_IN_TASK = 100_000
 
 
 def platform() -> str:
-    return jax.default_backend()
+    return "xla" if os.environ.get("LINGTEXT_KERNELS") == "0" else jax.default_backend()
+
+
+def uses_kernels() -> bool:
+    """Returns whether steps call the CPU's kernels. With LINGTEXT_KERNELS=0, a CPU runs the accelerators' forms."""
+    return platform() == "cpu"
 
 
 def reference_convolution(
@@ -34,26 +41,27 @@ def reference_convolution(
         [rows, kernels * filters]: each filter's largest response over the windows that overlap the text.
         An empty text gives zeros.
     """
-    tokens, pooled = jnp.concatenate([learned, lax.stop_gradient(fixed)], axis=-1).astype(dtype), []
+    tokens, pooled = jnp.concatenate([learned, lax.stop_gradient(fixed)], axis=-1), []
     for kernel in kernels:
-        border = len(kernel) - 1
-        responses = lax.conv_general_dilated(
-            tokens, kernel.astype(dtype), (1,), [(border, border)], dimension_numbers=("NWC", "WIO", "NWC")
-        )
-        in_text = jnp.arange(responses.shape[1]) < jnp.maximum(lengths + border, 1)[:, None]
-        pooled.append(jnp.where(in_text[..., None], responses.astype(jnp.float32), -jnp.inf).max(axis=1))
+        # A product and not `lax.conv`, which `vmap` over a bundle's kernels would turn into a grouped convolution.
+        border, count = len(kernel) - 1, tokens.shape[1] + len(kernel) - 1
+        wide = jnp.pad(tokens, [(0, 0), (border, border), (0, 0)])
+        windows = jnp.concatenate([wide[:, tap : tap + count] for tap in range(len(kernel))], axis=-1)
+        responses = convolution.product(windows, kernel.reshape(-1, kernel.shape[2]), dtype)  # [rows, windows, filters]
+        in_text = jnp.arange(count) < jnp.maximum(lengths + border, 1)[:, None]
+        pooled.append(jnp.where(in_text[..., None], responses, -jnp.inf).max(axis=1))
     return jnp.concatenate(pooled, axis=-1)
 
 
 def convolve_and_pool(learned: Array, fixed: Array, lengths: Array, kernels: list[Array], dtype: DTypeLike) -> Array:
     """Runs the kernel on the CPU, and the reference on accelerators."""
-    form = convolution.convolve_and_pool if platform() == "cpu" else reference_convolution
+    form = convolution.convolve_and_pool if uses_kernels() else reference_convolution
     return form(learned, fixed, lengths, kernels, dtype)
 
 
 def multiply_bag(bag: Bag, table: Array, rows: int) -> Array:
     """Returns the sparse matrix in `bag` times `table`, [rows, size]. The CPU's form has no gradient."""
-    if platform() != "cpu":
+    if not uses_kernels():
         vectors = jnp.take(table, bag.ids, axis=0, mode="fill", fill_value=0)
         return jax.ops.segment_sum(vectors * bag.values[:, None], bag.owners, rows, indices_are_sorted=True)
     tasks = min(rows, 1 + bag.ids.size * table.shape[1] // _PRODUCTS_IN_TASK)

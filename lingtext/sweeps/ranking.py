@@ -15,6 +15,7 @@ from lingtext.report.charts import dot_plot
 from lingtext.report.html import write_page
 from lingtext.sweeps.space import Setting
 from lingtext.sweeps.trials import Trial
+from lingtext.sweeps.workers import sparing_tpus
 from lingtext.workflow.run import train_and_evaluate
 
 _MOST_PLOTTED = 40
@@ -99,4 +100,4 @@ def score_on_test(trial: Trial, target: Path) -> RunResults:
         shutil.rmtree(target, ignore_errors=True)
         shutil.copytree(trial.folder, target, ignore=shutil.ignore_patterns("results.json"))
         write_json(source, trial.name)
-    return train_and_evaluate(trial.settings(), target)
+    return sparing_tpus(train_and_evaluate, trial.settings(), target)

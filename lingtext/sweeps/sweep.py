@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import re
 import time
 from collections.abc import Iterator
@@ -12,28 +11,28 @@ from filelock import FileLock
 from ml_collections import ConfigDict
 
 from lingtext import config as configs
+from lingtext.core import hardware
 from lingtext.core.errors import UserError
 from lingtext.core.settings import Settings
 from lingtext.core.storage import read_json, read_versioned, write_json
 from lingtext.evaluation.metrics import format_score, metric_of
 from lingtext.extraction.store import input_digests
 from lingtext.inference.workdir import Workdir
+from lingtext.sweeps.placing import bundles, can_use_accelerators, changes_extraction
 from lingtext.sweeps.ranking import Ranking, conclude, standings
 from lingtext.sweeps.ray_workers import RayWorkers
 from lingtext.sweeps.space import Space
 from lingtext.sweeps.trials import Trial
-from lingtext.sweeps.workers import LocalWorkers
+from lingtext.sweeps.workers import LocalWorkers, sparing_tpus
 from lingtext.training.stopping import stopping_on_sigterm
 from lingtext.workflow.run import prepare, ready
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-# A sweep over a key with one of these prefixes has different features in different trials.
-_EXTRACTION = ("data.", "text.", "vectors.", "features.", "start_from", "plugins", "pretrain.", "distil.")
 # JAX and Ray read these only from the environment. This process extracts and scores, and must leave the GPUs' memory
 # to the workers, which inherit the variable and so can share a GPU.
-_ENVIRONMENT = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "RAY_USAGE_STATS_ENABLED": "0"}
+_ENVIRONMENT = hardware.SHARING_A_GPU | {"RAY_USAGE_STATS_ENABLED": "0"}
 
 
 def sweep(config: ConfigDict | Settings, workdir: str | Path, shard: str = "1/1") -> Ranking | None:
@@ -51,20 +50,9 @@ def sweep(config: ConfigDict | Settings, workdir: str | Path, shard: str = "1/1"
         UserError: If the config or the shard is invalid, if there is no dev set, if the folder holds anything but
             this sweep, or if every trial fails.
     """
-    with _environment_defaults():
-        return _sweep(ready(config), Path(workdir).absolute(), shard)
-
-
-@contextlib.contextmanager
-def _environment_defaults() -> Iterator[None]:
-    """Sets the variables of `_ENVIRONMENT` that the user has not set, and removes them afterwards."""
-    added = {name: value for name, value in _ENVIRONMENT.items() if name not in os.environ}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        for name in added:
-            os.environ.pop(name, None)
+    with hardware.environment_defaults(_ENVIRONMENT):
+        settings = sparing_tpus(ready, config) if config.distil.teacher else ready(config)
+        return _sweep(settings, Path(workdir).absolute(), shard)
 
 
 def _sweep(settings: Settings, folder: Path, shard: str) -> Ranking | None:
@@ -81,8 +69,8 @@ def _sweep(settings: Settings, folder: Path, shard: str) -> Ranking | None:
 
     budget = [settings.sweep.trials, settings.sweep.minutes, space.seeds]
     with Workdir(shard_file(index).parent).held(), stopping_on_sigterm():
-        if not any(key.startswith(_EXTRACTION) for key in space.axes):
-            prepare(settings)  # with all the cores; otherwise the first trial to need a store builds it
+        if not changes_extraction(space):
+            sparing_tpus(_extract, settings)  # with all the cores; otherwise the first trial to need a store builds it
         _run_trials(settings, space, folder, range(index - 1, space.size, shards), shard_file(index))
         write_json(shard_file(index), read_json(shard_file(index)) | {"spent_budget": budget})
         with FileLock(folder / ".lock"):
@@ -90,6 +78,10 @@ def _sweep(settings: Settings, folder: Path, shard: str) -> Ranking | None:
             if not all(path.exists() and read_json(path).get("spent_budget") == budget for path in records):
                 return None
             return conclude(folder, space.seeds, metric_of(settings))
+
+
+def _extract(settings: Settings) -> None:
+    prepare(settings)  # the store stays in the cache, and need not pass between processes
 
 
 def _parse_shard(shard: str) -> tuple[int, int]:
@@ -121,7 +113,8 @@ def _run_trials(settings: Settings, space: Space, folder: Path, numbers: range, 
     """Runs the unfinished and failed trials. The file `record` keeps the time spent, for a sweep that resumes."""
     started, metric = time.monotonic() - (read_json(record)["seconds"] if record.exists() else 0), metric_of(settings)
 
-    def unfinished() -> Iterator[Trial]:
+    def unfinished() -> Iterator[list[Trial]]:
+        """Yields each setting's trials."""
         for number in numbers:
             path = Trial(folder, number, 0).folder.with_name("setting.json")
             if not path.exists():
@@ -133,28 +126,29 @@ def _run_trials(settings: Settings, space: Space, folder: Path, numbers: range, 
                     return
                 path.parent.mkdir(parents=True, exist_ok=True)
                 write_json(path, setting)
-            yield from (trial for seed in space.seeds if not (trial := Trial(folder, number, seed)).dev_scores())
+            yield [trial for seed in space.seeds if not (trial := Trial(folder, number, seed)).dev_scores()]
 
     def collect() -> None:
-        trial, failure = workers.wait()
-        if failure:
-            trial.fail(failure)
-            log.warning("Trial %s failed: %s", trial.name, failure)
-        elif scores := trial.dev_scores():
-            log.info("Trial %s: dev %s %s", trial.name, metric, format_score(scores[metric], metric))
+        for trial, failure in workers.wait().items():
+            if scores := trial.dev_scores():
+                log.info("Trial %s: dev %s %s", trial.name, metric, format_score(scores[metric], metric))
+            elif failure:
+                trial.fail(failure)
+                log.warning("Trial %s failed: %s", trial.name, failure)
         write_json(record, {"seconds": time.monotonic() - started})
 
     write_json(record, {"seconds": time.monotonic() - started})
-    asked, running = settings.sweep.workers, 0
+    asked, running, use_accelerators = settings.sweep.workers, 0, can_use_accelerators(settings, space)
     workers: LocalWorkers | RayWorkers
     if settings.sweep.ray:
-        workers = RayWorkers(settings.sweep.ray, asked)
+        workers = RayWorkers(settings.sweep.ray, asked, use_accelerators)
     else:
-        workers = LocalWorkers(asked, len(numbers) * len(space.seeds))
+        workers = LocalWorkers(asked, len(numbers) * len(space.seeds), use_accelerators)
     with contextlib.closing(workers):
-        for trial in unfinished():
-            trial.failure_file.unlink(missing_ok=True)
-            workers.start(trial)
+        for trials in bundles(unfinished(), space, settings.sweep.bundle, workers):
+            for trial in trials:
+                trial.failure_file.unlink(missing_ok=True)
+            workers.start(trials)
             if (running := running + 1) == workers.count:
                 collect()  # before the next is chosen, so that a search learns from this one
                 running -= 1

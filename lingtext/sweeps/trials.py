@@ -1,14 +1,17 @@
 """A trial is one setting with one seed. Its whole state is on disk, so any process can run or resume it."""
 
+import contextlib
 import dataclasses
 import logging
 import traceback
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from lingtext import config as configs
 from lingtext.core.errors import UserError
 from lingtext.core.settings import Settings
 from lingtext.core.storage import read_json, write_json
+from lingtext.workflow.bundling import train_together
 from lingtext.workflow.run import train_and_evaluate
 
 
@@ -46,20 +49,38 @@ class Trial:
         write_json(self.failure_file, reason)
 
 
-def run_trial(trial: Trial) -> str:
-    """Trains a trial, in a worker process whose log it redirects. Returns why it failed, or an empty string."""
-    if not trial.folder.parent.exists():
-        return f"{trial.sweep} must be on a file system that all the workers share."
-    logger, handler = logging.getLogger("lingtext"), logging.FileHandler(trial.folder.with_suffix(".log"), "a", "utf-8")
+def run_trials(trials: Sequence[Trial]) -> list[str]:
+    """Trains one trial or a bundle of them, in a worker process. Returns why each failed, or an empty string."""
+    if not trials[0].folder.parent.exists():
+        return [f"{trials[0].sweep} must be on a file system that all the workers share."] * len(trials)
+    failures: dict[Trial, str] = {}
+    if len(trials) > 1:
+        with _recorded(trials, failures):
+            errors = train_together({trial.folder: trial.settings() for trial in trials})
+            failures |= {trial: str(errors[trial.folder]) for trial in trials if trial.folder in errors}
+    for trial in (trial for trial in trials if trial not in failures):
+        with _recorded([trial], failures):
+            if "dev" not in train_and_evaluate(trial.settings(), trial.folder, dev_only=True)["splits"]:
+                failures[trial] = "There is no dev set to score it on."
+    return [failures.get(trial, "") for trial in trials]
+
+
+@contextlib.contextmanager
+def _recorded(trials: Sequence[Trial], failures: dict[Trial, str]) -> Iterator[None]:
+    """Sends this process's log to the trials' log files. An exception goes no further than into `failures`."""
+    logger = logging.getLogger("lingtext")
     logger.setLevel(logging.INFO)
     logger.propagate = False
-    logger.addHandler(handler)
+    handlers = [logging.FileHandler(trial.folder.with_suffix(".log"), "a", "utf-8") for trial in trials]
+    for handler in handlers:
+        logger.addHandler(handler)
     try:
-        results = train_and_evaluate(trial.settings(), trial.folder, dev_only=True)
-        return "" if "dev" in results["splits"] else "There is no dev set to score it on."
+        yield
     except Exception as error:  # no failure of one trial may stop the others
         logger.error("%s", traceback.format_exc())
-        return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+        reason = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+        failures |= dict.fromkeys(trials, reason)
     finally:
-        logger.removeHandler(handler)
-        handler.close()
+        for handler in handlers:
+            logger.removeHandler(handler)
+            handler.close()

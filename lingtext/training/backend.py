@@ -5,6 +5,7 @@ JAX takes seconds to import and is absent from the light install, so each method
 
 import functools
 import importlib.util
+import sys
 from collections.abc import Iterable
 
 from lingtext.core.errors import UserError
@@ -29,13 +30,17 @@ def require_jax(purpose: str) -> None:
         raise UserError(f"{purpose} needs the whole lingtext package, and this is lingtext-predict. Install lingtext.")
 
 
-def _has_accelerator() -> bool:
-    """Returns whether JAX runs on an accelerator. It needs a plug-in for that, so without one it is not imported."""
-    if not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
-        return False
-    from lingtext.models.forms import platform
+def _runs_in_kernels() -> bool:
+    """Returns whether JAX would run on the CPU's kernels. Without a plug-in for an accelerator, it is not imported."""
+    if "jax" not in sys.modules and not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
+        return True
+    from lingtext.models.forms import uses_kernels
 
-    return platform() != "cpu"
+    return uses_kernels()
+
+
+def _has_several_devices() -> bool:
+    return "jax" in sys.modules and sys.modules["jax"].local_device_count() > 1
 
 
 class JaxBackend:
@@ -47,7 +52,7 @@ class JaxBackend:
     def embedder(self, architecture: State, weights: State) -> Embed:
         require_jax("A model with an encoder")
         encoder = Architecture(**architecture)
-        if encoder.dtype == "float32" and not _has_accelerator():
+        if encoder.dtype == "float32" and _runs_in_kernels():
             return CpuEncoder(encoder, weights)
         from lingtext.training.embedder import Embedder
 
@@ -60,8 +65,8 @@ class JaxBackend:
         return train_block(recipe, shards, self._task)
 
     def compiled(self, run: Run, head: NetworkHead, weights: Weights) -> CompiledForward | None:
-        if not has_jax():
-            return None
+        if not has_jax() or (_runs_in_kernels() and not _has_several_devices()):
+            return None  # the forward pass in NumPy calls the same kernels, and waits for no compiler
         from lingtext.models.network import split
         from lingtext.training.devices import Devices
         from lingtext.training.objective import build_network

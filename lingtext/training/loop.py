@@ -34,16 +34,22 @@ from lingtext.training.clock import Clock
 from lingtext.training.compilation_cache import compilation_cache
 from lingtext.training.continuing import WarmStart
 from lingtext.training.curves import curves
-from lingtext.training.devices import Devices
+from lingtext.training.devices import Devices, explaining_exhaustion
 from lingtext.training.in_flight import InFlightLimit
 from lingtext.training.objective import build_network, objective_of, starting_values
 from lingtext.training.rates import pace_for
+from lingtext.training.resident import HeldOut, Scan, can_scan
 from lingtext.training.steps import Predictor, Trainer, TrainState
 from lingtext.training.stopping import SaveTimer, deferred_signals
 
 log = logging.getLogger(__name__)
 
 _CALLS_TO_PROFILE = 20
+# A longer epoch is cut into several scans, since a run can save and stop only between two of them.
+_MOST_STEPS_IN_SCAN = 4000
+_LESS_MEMORY = (
+    "Lower train.batch_size. If that does not help, the model is too large, or with train.feed=resident the data."
+)
 
 # Runs after each call of the compiled step, with the state and the number of calls so far in the epoch.
 AfterCall = Callable[[TrainState, int], None]
@@ -83,6 +89,7 @@ class Loop:
         self.best_on_dev: np.ndarray | None = None  # the best epoch's outputs, if this process has scored it
         self._epoch_began = 0.0  # the clock's training seconds at the start of the current epoch
 
+    @explaining_exhaustion("Set train.feed to direct, which does not keep the data there.")
     def use_rows(self, rows: np.ndarray | None) -> None:
         """Sets the training rows that an epoch goes through. None means all of them."""
         train, features = self.train, self.splits["train"]
@@ -93,7 +100,15 @@ class Loop:
         self.schedule = Schedule(features, *sizes, self.settings.seed, rows, *options)
         self.objective["rates"]["steps_per_epoch"] = np.float32(self.schedule.steps_per_epoch)
         with self.clock("start_feed"):
-            self.feed = FEEDS[self.train.feed](self.schedule)
+            self._scans = train.feed == "resident" and can_scan(self.schedule, self.devices)
+            if self._scans:
+                self._resident = self.devices.put(features)
+            else:
+                self.feed = FEEDS[train.feed](self.schedule)
+
+    @functools.cached_property
+    def _resident_dev(self) -> HeldOut | None:
+        return HeldOut.of(self.splits["dev"], self.devices) if self._scans else None
 
     def start_from(self, start: WarmStart) -> None:
         self.starting_weights = start.network_weights(self.starting_weights, len(self.head.candidates))
@@ -105,9 +120,11 @@ class Loop:
         """Returns the training state at step 0, as NumPy arrays."""
         return self.trainer.initial_state(weights or self.starting_weights, self.objective, self.settings.seed)
 
+    @explaining_exhaustion(_LESS_MEMORY)
     def fit(self, folder: HeadFolder, backend: Backend) -> tuple[FlaxModel, History]:
         """Trains on from the latest checkpoint, if there is one. Returns the best model on dev, and the history."""
         step, history, unfinished, state = self._resume(folder.checkpoints)
+        self.devices.announce(self.pace.batch_size, has_encoder=bool(self.splits["train"].pieces))
         with deferred_signals() as signals, Checkpoints(folder.checkpoints, step) as checkpoints:
             timer = SaveTimer(signals, self.train.save_minutes)
             state = self._train_and_save(state, history, unfinished, checkpoints, timer, folder.tensorboard)
@@ -119,6 +136,7 @@ class Loop:
                     weights = self.devices.put(weights_at(folder.checkpoints, best["step"], self.starting_weights))
         return self._as_model(weights, best, backend), history
 
+    @explaining_exhaustion(_LESS_MEMORY)
     def fit_in_memory(self, weights: Weights) -> Weights:
         """Trains a copy of `weights` with no checkpoints or logs, and returns the last epoch's as NumPy arrays."""
         state = self.devices.put(self.initial_state(jax.tree.map(np.array, weights)))
@@ -149,11 +167,11 @@ class Loop:
         last_profiled_call = (unfinished["calls"] if unfinished else 0) + _CALLS_TO_PROFILE
 
         def after_call(state: TrainState, calls: int) -> None:
-            if calls == last_profiled_call:
+            if calls == last_profiled_call:  # a scan passes over this call, and is profiled to the epoch's end
                 jax.block_until_ready(state)
                 profile.close()
             if calls < self.schedule.calls_per_epoch and timer.is_due(calls):
-                self._check_finite(state)
+                self.check_finite(state)
                 record = self._record_unfinished(state, history, calls)
                 with self.clock("checkpoint"):
                     checkpoints.save(state, history, record)
@@ -180,11 +198,12 @@ class Loop:
         after_call: AfterCall | None = None,
     ) -> Iterator[TrainState]:
         """Trains until a stopping rule holds. After each epoch it appends to `history` and yields the state."""
-        while not self._is_done(history):
+        while not self.is_done(history):
             calls, seconds = (unfinished["calls"], unfinished["seconds"]) if unfinished else (0, 0)
             self._epoch_began, unfinished = self.clock.seconds["train"] - seconds, None
             state = self.train_epoch(state, len(history), calls, after_call)
-            history.append(self._record(state, history))
+            outputs = self.dev_outputs(state["weights"]) if "dev" in self.splits else None
+            history.append(self.record(state, history, outputs, self.clock.seconds["train"] - self._epoch_began))
             yield state
 
     def _as_model(self, weights: Weights, record: EpochRecord, backend: Backend) -> FlaxModel:
@@ -203,27 +222,43 @@ class Loop:
         with self.clock("train"):
             if not first:
                 state = {**state, "loss": self.devices.put(np.float32(0))}
-            total, asked, in_flight = self.schedule.calls_per_epoch, time.perf_counter(), InFlightLimit()
-            bar = progress(f"Epoch {epoch + 1}", self.feed(epoch, first), total=total, initial=first, unit="call")
-            for calls, batches in enumerate(bar, first + 1):
-                if state["step"].is_ready():
-                    self.seconds_for_input += time.perf_counter() - asked
-                in_flight.make_room(state, batches)
-                state = self.trainer.run(state, batches)
-                if after_call:
-                    after_call(state, calls)
-                asked = time.perf_counter()
+            calls_and_states = (self._scanned if self._scans else self._fed)(state, epoch, first)
+            with progress(f"Epoch {epoch + 1}", total=self.schedule.calls_per_epoch, initial=first, unit="call") as bar:
+                for calls, state in calls_and_states:
+                    bar.update(calls - first)
+                    first = calls
+                    if after_call:
+                        after_call(state, calls)
             release(self.schedule.features)
-            self._check_finite(state)
+            self.check_finite(state)
             return state
 
-    def _is_done(self, history: History) -> bool:
+    def _fed(self, state: TrainState, epoch: int, first: int) -> Iterator[tuple[int, TrainState]]:
+        """Dispatches one call after another, and yields the number of calls so far and the state after each."""
+        asked, in_flight = time.perf_counter(), InFlightLimit()
+        for calls, batches in enumerate(self.feed(epoch, first), first + 1):
+            if state["step"].is_ready():
+                self.seconds_for_input += time.perf_counter() - asked
+            in_flight.make_room(state, batches)
+            state = self.trainer.run(state, batches)
+            yield calls, state
+            asked = time.perf_counter()
+
+    def _scanned(self, state: TrainState, epoch: int, first: int) -> Iterator[tuple[int, TrainState]]:
+        """Does as `_fed`, but runs the calls as one program, which gathers its own batches."""
+        total, size = self.schedule.calls_per_epoch, -(-_MOST_STEPS_IN_SCAN // self.schedule.steps_per_call)
+        for start in range(first, total, size):
+            rows, shape = Scan.of(self.schedule, epoch, slice(start, start + size))
+            state = jax.block_until_ready(self.trainer.scan(shape)(state, rows, self._resident))
+            yield min(start + size, total), state
+
+    def is_done(self, history: History) -> bool:
         train, since_best = self.train, len(history) - best_epoch(history)["epoch"] if history else 0
         has_seen_enough = len(history) * self.schedule.examples >= (train.max_examples or np.inf)
         epochs = min(train.max_epochs, train.decay_epochs or np.inf)  # after the decay, the learning rate is 0
         return len(history) >= epochs or since_best >= (train.patience or np.inf) or has_seen_enough
 
-    def _check_finite(self, state: TrainState) -> None:
+    def check_finite(self, state: TrainState) -> None:
         if step := int(jax.block_until_ready(state)["diverged"]):
             raise self._divergence(step)
 
@@ -233,16 +268,22 @@ class Loop:
         spread, mean = float(self.objective.get("spread", 1)), float(self.objective.get("mean", 0))
         return [Calibration(len(self.head.candidates), i, spread, [mean]) for i in range(len(self.head.candidates))]
 
-    def score_dev(self, state: TrainState) -> tuple[Scores, Calibration, np.ndarray | None]:
-        """Returns the scores, the calibration and the outputs of the candidate that does best on dev.
+    @compilation_cache()
+    def dev_outputs(self, weights: Weights) -> np.ndarray:
+        """Returns the network's raw outputs on dev, float32 [texts, outputs]."""
+        with self.clock("evaluate"):
+            if (dev := self._resident_dev) is None:
+                return self.predictor(weights, self.splits["dev"])
+            return dev.in_order(self.predictor.scan(dev.scan.shape)(weights, dev.scan.rows, dev.features))
+
+    def score_dev(self, state: TrainState, outputs: np.ndarray | None) -> tuple[Scores, Calibration, np.ndarray | None]:
+        """Returns the scores, the calibration and the calibrated outputs of the candidate that does best on dev.
 
         Without dev there are no scores or outputs, and the middle candidate is chosen.
         """
         candidates = self._calibrations
-        if "dev" not in self.splits:
+        if outputs is None:
             return {}, candidates[len(candidates) // 2], None
-        with self.clock("evaluate"):
-            outputs = self.predictor(state["weights"], self.splits["dev"])
         if not np.isfinite(outputs).all():
             raise self._divergence(int(state["step"]))
         gold, labels, metric = self.splits["dev"].labels, self.data.labels_of("dev"), metric_of(self.settings)
@@ -254,9 +295,9 @@ class Loop:
         best = best.fitted(outputs, gold, labels, self.settings)
         return scores(best), best, best(outputs)
 
-    def _record(self, state: TrainState, history: History) -> EpochRecord:
-        """Scores the epoch that has just ended. Without dev, the latest epoch counts as the best."""
-        (scores, calibration, outputs), metric = self.score_dev(state), metric_of(self.settings)
+    def record(self, state: TrainState, history: History, raw: np.ndarray | None, seconds: float) -> EpochRecord:
+        """Scores the epoch that has just ended, from its `raw` outputs on dev. Without dev, the latest is the best."""
+        (scores, calibration, outputs), metric = self.score_dev(state, raw), metric_of(self.settings)
         dev, is_best = {name: scores[name] for name in METRICS[self.settings.task] if scores}, True
         if len(history) >= self.pace.sure_epochs and dev:
             to_beat = best_epoch(history)["dev"][metric]
@@ -269,7 +310,7 @@ class Loop:
             "loss": float(state["loss"]) / self.schedule.steps_per_epoch,
             "dev": dev,
             "best": is_best,
-            "seconds": self.clock.seconds["train"] - self._epoch_began,
+            "seconds": seconds,
             "reading": dataclasses.asdict(calibration),
         }
 

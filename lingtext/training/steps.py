@@ -1,5 +1,6 @@
 """The compiled steps: one that trains, and one that predicts."""
 
+import functools
 from typing import Any, TypedDict
 
 import jax
@@ -12,14 +13,14 @@ from jax import Array, lax
 from lingtext.core.blocks import Bag, Batch
 from lingtext.core.settings import Task, TrainSettings
 from lingtext.core.storage import State
-from lingtext.extraction.batches import prediction_batches
+from lingtext.extraction.batches import Shape, gather, prediction_batches
 from lingtext.features.values import Features
 from lingtext.heads import NetworkHead
 from lingtext.inference.backend import Weights
 from lingtext.models.layers import Training
 from lingtext.models.network import merge
 from lingtext.training.compilation_cache import compilation_cache
-from lingtext.training.devices import Devices
+from lingtext.training.devices import Compiled, Devices, explaining_exhaustion
 from lingtext.training.objective import Objective
 from lingtext.training.optimizers import Rule, TableState, init_rows, make_optimizer, update_rows
 from lingtext.training.rates import rates_at
@@ -61,9 +62,9 @@ class Trainer:
         self.structure, self.head, self.devices = structure, head, devices
         self.rule, self.dtype, self.task, self.soft_labels = train.optimizer, jnp.dtype(train.dtype), task, soft_labels
         options = repr([item for item in vars(head).items() if item[0] not in _NOT_COMPILED])
-        identity: tuple = structure, type(head), options, self.rule, self.dtype, task, soft_labels
+        self.identity: tuple = structure, type(head), options, self.rule, self.dtype, task, soft_labels
         # Maps a state and batches [steps_per_call, rows, ...] to the next state, reusing the old state's memory.
-        self.run = devices.compile(self._steps, identity, rows_axis=1, donate=True)
+        self.run = devices.compile(self._steps, self.identity, rows_axis=1, donate=True)
 
     def initial_state(self, weights: Weights, objective: Objective, seed: int) -> TrainState:
         """Returns the state at step 0. It holds the seed and the objective, so that one compiled step serves any."""
@@ -83,6 +84,19 @@ class Trainer:
             "loss": np.float32(0),
             "diverged": np.int32(0),
         }
+
+    def scanned(self, shape: Shape, state: TrainState, rows: Array, features: Features) -> TrainState:
+        """Takes a step on each of `rows` [steps, rows] of a split that is on the device. JAX traces this method."""
+
+        def step(state: TrainState, rows: Array) -> tuple[TrainState, None]:
+            return self._step(state, _gathered(features, rows, shape)), None
+
+        return lax.scan(step, state, rows)[0]
+
+    def scan(self, shape: Shape) -> Compiled[TrainState]:
+        """Returns `scanned` for one shape, compiled."""
+        scanned = functools.partial(self.scanned, shape)
+        return self.devices.compile(scanned, (self.identity, shape), rows_axis=1, donate=True)
 
     def _steps(self, state: TrainState, batches: Batch) -> TrainState:
         def step(index: int | Array, state: TrainState) -> TrainState:
@@ -153,14 +167,27 @@ class Trainer:
 
 class Predictor:
     def __init__(self, structure: nnx.GraphDef, devices: Devices) -> None:
-        self.devices = devices
+        self.structure, self.devices = structure, devices
 
         def step(weights: Weights, batch: Batch) -> tuple[Array, Array]:
             return devices.concatenate((batch.rows, merge(structure, weights)(batch)))
 
         self.run = devices.compile(step, structure, rows_axis=0)
 
+    def scanned(self, shape: Shape, weights: Weights, rows: Array, features: Features) -> Array:
+        """Returns the raw outputs [steps, rows, outputs] for `rows` [steps, rows] of a split that is on the device."""
+
+        def step(rows: Array) -> Array:
+            return self.devices.concatenate(merge(self.structure, weights)(_gathered(features, rows, shape)))
+
+        return lax.map(step, rows)
+
+    def scan(self, shape: Shape) -> Compiled[Array]:
+        """Returns `scanned` for one shape, compiled."""
+        return self.devices.compile(functools.partial(self.scanned, shape), (self.structure, shape), rows_axis=1)
+
     @compilation_cache()
+    @explaining_exhaustion("The model, or one of the texts, is too large for it. Set JAX_PLATFORMS=cpu.")
     def __call__(self, weights: Weights, features: Features) -> np.ndarray:
         """Returns the network's raw outputs for one or more texts, float32 [texts, outputs]."""
         # Results are read only at the end, so the next batch is gathered while the device works.
@@ -170,3 +197,7 @@ class Predictor:
         for rows, values in jax.tree.map(np.asarray, pending):
             outputs[rows[rows >= 0]] = values[rows >= 0]
         return outputs
+
+
+def _gathered(features: Features, rows: Array, shape: Shape) -> Batch:
+    return gather(features, rows, shape, jnp)  # type: ignore[arg-type]

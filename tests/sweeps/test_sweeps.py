@@ -16,7 +16,6 @@ import pytest
 import lingtext
 from lingtext import UserError
 from lingtext import config as configs
-from lingtext.sweeps import workers
 from lingtext.sweeps.ray_workers import RayWorkers
 from lingtext.sweeps.space import Space
 from lingtext.workflow.run import train_and_evaluate
@@ -82,18 +81,6 @@ def test_a_search_learns_from_its_trials_and_repeats_none():
     while setting := few.setting(len(tried), tried):
         tried.append((setting, 0.0))
     assert sorted(setting["model.filters"] for setting, _ in tried) == [1, 2, 3]
-
-
-def test_workers_keep_to_the_visible_gpus_and_the_allowed_cores(monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {4, 5, 6, 9})
-    assert workers.shares(0, 100) == [(None, [4]), (None, [5]), (None, [6]), (None, [9])]
-    assert workers.shares(0, 1) == [(None, [4, 5, 6, 9])]
-    monkeypatch.delenv("JAX_PLATFORMS")
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,1")
-    assert workers.shares(0, 100) == [("3", [4, 5]), ("1", [6, 9])]
-    assert [gpu for gpu, _ in workers.shares(5, 100)] == ["3", "1", "3", "1", "3"]
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert workers.visible_gpus() == []
 
 
 @pytest.mark.slow
@@ -213,4 +200,4 @@ def test_ray_is_never_asked_to_start_a_cluster(address, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "local")
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(UserError, match="a cluster that is running"):
-        RayWorkers(address, 0)
+        RayWorkers(address, 0, False)

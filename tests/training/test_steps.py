@@ -8,7 +8,6 @@ import pytest
 
 from lingtext.extraction.batches import Shape, gather
 from lingtext.heads import heads_of
-from lingtext.models import forms
 from lingtext.training import in_flight
 from lingtext.training.clock import Clock
 from lingtext.training.loop import Loop
@@ -125,22 +124,24 @@ def test_one_device_against_four_in_regression(small, write):
 
 @pytest.mark.slow
 def test_the_accelerators_form_gives_the_same_step(small, four_rows, monkeypatch):
-    monkeypatch.setattr(forms, "platform", lambda: "gpu")
+    monkeypatch.setenv("LINGTEXT_KERNELS", "0")
     assert_same(after(small(SGD), [[0, 1, 2, 3]])[0], four_rows[0])
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("platform", "dtype"), [("cuda", "float32"), ("tpu", "bfloat16")])
-def test_the_steps_lower_for_accelerators(small, monkeypatch, platform, dtype):
-    monkeypatch.setattr(forms, "platform", lambda: platform)
+def test_the_steps_lower_for_accelerators_with_no_product_rounded_unasked(small, monkeypatch, platform, dtype):
+    monkeypatch.setenv("LINGTEXT_KERNELS", "0")
     loop = loop_for(small({"features.ngrams": {}, "heads.mlp": {}, "train.optimizer": "adam", "train.dtype": dtype}))
     state, batches = loop.initial_state(), loop.schedule.batches(0, 0)
     for step, given, batch in [
         (loop.trainer.run, state, batches),
         (loop.predictor.run, state["weights"], jax.tree.map(lambda array: array[0], batches)),
     ]:
-        text = jax.export.export(step.function, platforms=[platform])(given, batch).mlir_module()
-        assert "stablehlo.convolution" in text and "callback" not in text
+        text = jax.export.export(step.function, platforms=[platform])(given, batch, ()).mlir_module()
+        products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+        assert products and "custom_call @lingtext" not in text and "callback" not in text
+        assert all("precision = [HIGHEST, HIGHEST]" in line and "xf32> loc" in line for line in products)
 
 
 @pytest.mark.slow

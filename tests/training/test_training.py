@@ -79,8 +79,8 @@ def test_a_run_moves_between_one_device_and_four(small, tmp_path, feed):
 def test_early_stopping_keeps_the_two_best_and_the_two_latest(small, tmp_path, monkeypatch):
     values, score_dev = iter([0.5, 0.4, 0.7, 0.6, 0.7, 0.65]), loop.Loop.score_dev
 
-    def scripted(self, state):
-        scores, *rest = score_dev(self, state)
+    def scripted(*arguments):
+        scores, *rest = score_dev(*arguments)
         return scores | {"macro_f1": next(values, 1.0)}, *rest
 
     monkeypatch.setattr(loop.Loop, "score_dev", scripted)

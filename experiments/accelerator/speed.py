@@ -1,0 +1,99 @@
+"""Times lingCNN, the MLP, an encoder and a sweep, each beside PyTorch in every mode that the device allows.
+
+An epoch includes the forward pass over dev. Compilation and checkpoints are left out on both sides.
+"""
+
+import importlib.util
+from collections.abc import Callable, Iterator, Sequence
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+
+from experiments.accelerator import synthetic
+from experiments.speed.timing import in_turn, ratio
+from lingtext.features.transformer import Architecture
+from lingtext.training.bundle import Bundle
+from lingtext.training.embedder import Embedder
+from lingtext.training.loop import Loop
+
+# Does the work once. It gets the number of the round, and returns when the device has ended.
+Work = Callable[[int], object]
+
+_MINILM = Architecture(pieces=30522, positions=32, size=384, inner=1536, heads=12, layers=6, epsilon=1e-12)
+
+
+class _Sizes(NamedTuple):
+    rows: int
+    filters: int
+    trials: int
+    encoder: Architecture
+    rounds: int
+
+
+_FULL = _Sizes(11_400, 100, 32, _MINILM, 3)
+_SMALL = _Sizes(200, 8, 2, _MINILM._replace(size=48, inner=96, layers=1), 1)
+
+
+def run(is_small: bool) -> Iterator[tuple[list[str], list[list[str]]]]:
+    """Yields a table for each kind of work, as a header and rows."""
+    sizes, has_torch = _SMALL if is_small else _FULL, bool(importlib.util.find_spec("torch"))
+    if has_torch:
+        from experiments.accelerator import torch_peers
+
+    def table(title: str, texts: int, ours: Work, peers: dict[str, Work | str]) -> tuple[list[str], list[list[str]]]:
+        working = {name: work for name, work in peers.items() if not isinstance(work, str)}
+        seconds = in_turn({"lingtext": ours} | working, sizes.rounds)
+        rows = [[name, f"{texts / median(own):,.0f}", ratio(own, seconds["lingtext"])] for name, own in seconds.items()]
+        rows += [[name, reason, ""] for name, reason in peers.items() if isinstance(reason, str)]
+        return [title + (", at a small size" if is_small else ""), "texts a second", "times lingtext's time"], rows
+
+    absent: dict[str, Work | str] = {"PyTorch": "is not installed"}
+    tweets, cnn = (
+        synthetic.dataset(synthetic.TOKENS, sizes.rows),
+        {"model.filters": sizes.filters, "model.dropout": 0.5},
+    )
+    loop = synthetic.loop_on(tweets, cnn)
+    cnn_peers = torch_peers.epochs(loop) if has_torch else absent
+    yield table("an epoch of lingCNN", sizes.rows, _epochs(loop), cnn_peers)
+
+    loop = synthetic.loop_on(synthetic.dataset(synthetic.BAGS, sizes.rows), {"heads.mlp": {}})
+    yield table("an epoch of the MLP", sizes.rows, _epochs(loop), torch_peers.epochs(loop) if has_torch else absent)
+
+    ids = synthetic.pieces(np.random.default_rng(0), sizes.rows, sizes.encoder)
+    embed = Embedder(sizes.encoder, synthetic.encoder_weights(sizes.encoder))
+    peers = torch_peers.encoding(sizes.encoder, ids) if has_torch else absent
+    yield table("an encoder", len(ids), lambda _: embed(ids), peers)
+
+    own = [{"seed": i, "train.learning_rate": 0.01 + i / 1000, "train.feed": "direct"} for i in range(sizes.trials)]
+    trials = [synthetic.loop_on(tweets, cnn | overrides) for overrides in own]
+    peers = {name: work if isinstance(work, str) else _repeated(work, len(own)) for name, work in cnn_peers.items()}
+    yield table(f"an epoch of {len(own)} lingCNN trials", len(own) * sizes.rows, _bundled_epochs(trials), peers)
+
+
+def _epochs(loop: Loop) -> Work:
+    state = loop.devices.put(loop.initial_state())
+
+    def epoch(number: int) -> None:
+        nonlocal state
+        state = loop.train_epoch(state, number)
+        loop.dev_outputs(state["weights"])
+
+    return epoch
+
+
+def _bundled_epochs(loops: Sequence[Loop]) -> Work:
+    bundle = Bundle(loops)
+    states = bundle.joined([loop.initial_state() for loop in loops])
+
+    def epoch(number: int) -> None:
+        nonlocal states
+        states = bundle.train_epoch(states, [number] * len(loops))
+        bundle.dev_outputs(states)
+
+    return epoch
+
+
+def _repeated(work: Work, times: int) -> Work:
+    """PyTorch's trials run in turn, and share one compiled program. One time is enough to warm it up."""
+    return lambda number: [work(number) for _ in range(times if number else 1)]
