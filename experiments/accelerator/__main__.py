@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from absl import app, flags
+from absl import app, flags, logging
 
 from lingtext.core import hardware
 from lingtext.report.tables import render
@@ -23,6 +23,7 @@ flags.register_validator("parts", lambda parts: set(parts) <= set(_ALL), f"The p
 
 
 def main(_: list[str]) -> None:
+    logging.set_verbosity(logging.WARNING)
     # PyTorch and the run that is killed share the card with this process. JAX reads these when it starts.
     os.environ.update(hardware.SHARING_A_GPU, LINGTEXT_KERNELS="0", TQDM_DISABLE="1")
     output, failed = Path(OUTPUT.value), False

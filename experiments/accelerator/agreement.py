@@ -31,8 +31,9 @@ _CASES: dict[str, tuple[list[Block], Task, dict[str, object]]] = {
     "regression": (synthetic.BAGS, Task.REGRESSION, {}),
     "fine-tuned encoder": (_TUNED, Task.CLASSIFICATION, {"train.rates.encoder": 1.0}),
 }
-# An epoch is one step of plain gradient descent, so the weights move by the gradient.
-_ONE_STEP = {"train.optimizer": "sgd", "train.learning_rate": 1.0, "train.batch_size": _ROWS}
+# An epoch is one step of plain gradient descent, so the weights move along the gradient. A higher rate would
+# drive the probabilities to 0 and 1, where they could not differ.
+_ONE_STEP = {"train.optimizer": "sgd", "train.learning_rate": 0.05, "train.batch_size": _ROWS}
 
 
 def numbers() -> dict[str, object]:
