@@ -85,7 +85,7 @@ elif [[ "$1" == slurm ]]; then
     port=$((20000 + SLURM_JOB_ID % 10000))  # two jobs may share a node
     set -- "${@:2}" "--coordinator=${nodes%%$'\n'*}:$port" "--hosts=$SLURM_STEP_NUM_TASKS" "--host_index=$SLURM_PROCID"
 fi
-if [[ " $* " =~ encoder|accurate|semeval(_best|_distilled|2017) ]]; then
+if [[ " $* " =~ encoder|static_vectors|accurate|config[=\ ]balanced|semeval(_best|_distilled|2017) ]]; then
     install encoder ".[encoder]"
 fi
 exec "$venv/bin/lingtext" "$@"
