@@ -80,6 +80,17 @@ class Features(NamedTuple):
         lengths = self.lengths if per_token else np.zeros_like(self.lengths)
         return Features(self.starts, lengths, self.labels, self.weights, per_token, per_text, bags)
 
+    def part(self, first: int, stop: int) -> Features:
+        """Returns the texts from `first` up to `stop`, of which there must be at least one. No block is copied."""
+        texts = slice(first, stop)
+        starts, lengths, bags = self.starts[texts], self.lengths[texts], {}
+        for name, (offsets, ids, values) in self.bags.items():
+            own = offsets[first : stop + 1]
+            bags[name] = Ragged(own - own[0], ids[own[0] : own[-1]], values[own[0] : own[-1]])
+        per_token = {name: values[starts[0] : starts[-1] + lengths[-1]] for name, values in self.per_token.items()}
+        per_text = {name: values[texts] for name, values in self.per_text.items()}
+        return Features(starts - starts[0], lengths, self.labels[texts], self.weights[texts], per_token, per_text, bags)
+
     def take(self, keep: np.ndarray) -> Features:
         """Returns the texts where the boolean array `keep` is true."""
         tokens = np.repeat(keep, self.lengths)
