@@ -59,8 +59,8 @@ _RULES: dict[str, Rule] = {
     "data.text": (bool, "one or more columns"),
     "data.folds": (lambda folds: folds == 0 or folds >= 2, "0, or at least 2"),
     "vectors.source": (
-        lambda name: name in ("random", "skipgram") or os.path.isfile(name),
-        "random, skipgram or a file",
+        lambda name: name in ("random", "skipgram") or name.startswith("encoder:") or os.path.isfile(name),
+        "random, skipgram, encoder:MODEL or a file",
     ),
     "vectors.trainer": _one_of("gensim", "lingtext"),
     "model.widths": (
