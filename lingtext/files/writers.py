@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import gzip
 import io
 import itertools
 import re
@@ -13,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from isal import igzip
 
 from lingtext.core.errors import UserError
 from lingtext.core.storage import CODECS, format_suffix, replacing
@@ -24,7 +24,7 @@ BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 # Excel's limits.
 _SHEET_ROWS, _CELL_CHARACTERS = 1_048_576, 32_767
 _ROW_GROUP_BYTES = 1 << 25
-_GZIP_LEVEL = 3  # gzip's own default takes three times as long, for a tenth less
+_GZIP_LEVEL = 2  # of ISA-L, which packs about as well as zlib's level 3, in a sixth of the time
 
 
 def write_table(
@@ -101,7 +101,7 @@ def packer_for(name: Path) -> Callable[[pa.Buffer | bytes], pa.Buffer | bytes]:
     gzip is slow, so each piece becomes a gzip member of its own. Every reader joins the members again.
     """
     if CODECS.get(name.suffix.lower()) == "gzip":
-        return lambda piece: gzip.compress(piece, _GZIP_LEVEL, mtime=0)
+        return lambda piece: igzip.compress(piece, _GZIP_LEVEL, mtime=0)
     return lambda piece: piece
 
 
