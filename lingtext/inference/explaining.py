@@ -115,7 +115,12 @@ class Trace:
         features = self.features
         for block_input, slopes in zip(self.forward.block_inputs, self._slopes, strict=True):
             values = features.matrix(block_input.block)
-            yield block_input.block.name, sparse.csr_array(scaled(values, block_input.scaling) * slopes), values
+            # SciPy multiplies unsorted rows in scratch space as wide as the block, which may have millions of columns.
+            inputs, slopes = (
+                factor if isinstance(factor, np.ndarray) else factor.sorted_indices()
+                for factor in (scaled(values, block_input.scaling), slopes)
+            )
+            yield block_input.block.name, sparse.csr_array(inputs * slopes), values
         for block in self.forward.convolution.blocks if self.forward.convolution else ():
             parts, texts = self._tokens[block.name], np.repeat(np.arange(len(self.scores)), features.lengths)
             if block.kind == "ids":

@@ -7,11 +7,11 @@ import jax
 from lingtext.core.blocks import Batch
 from lingtext.training.steps import TrainState
 
-_MOST_SECONDS, _MOST_BYTES = 1.0, 60_000_000
+_MOST_SECONDS, _MOST_BYTES = 1.0, 15_000_000
 
 
 class InFlightLimit:
-    """Keeps the calls in flight to about a second of work and 60 MB of batches.
+    """Keeps the calls in flight to about a second of work and 15 MB of batches.
 
     JAX would queue dozens of calls. Their batches take memory, and a stop signal has to wait for all of them.
     """

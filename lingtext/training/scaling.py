@@ -16,14 +16,15 @@ _SCALING = {"token": "word_scaling", "dense": "sentence_scaling", "sparse": "spa
 def fit_scaling(values: Matrix, block: Block, model: ModelSettings) -> Scaling:
     """Returns a block's scaling, by the method that `model` sets for its kind. The values are not changed."""
     method = getattr(model, _SCALING[block.kind]) if block.kind in _SCALING else "none"
-    shift, spread = np.zeros(block.width), np.ones(block.width)
-    if method != "none":
-        mean, mean_square, largest = column_statistics(values)
-        shift = mean if method == "standard" else shift
-        spread = largest if method == "maxabs" else np.sqrt(np.maximum(mean_square - shift**2, 0))
+    factor = model.block(block.name).scale
+    if method == "none":
+        return {"shift": np.zeros(block.width, np.float32), "scale": np.full(block.width, factor, np.float32)}
+    mean, mean_square, largest = column_statistics(values)
+    shift = mean if method == "standard" else np.zeros(block.width)
+    spread = largest if method == "maxabs" else np.sqrt(np.maximum(mean_square - shift**2, 0))
     # A column that never varies in train has no trained weights, so it is switched off.
     varies = spread > 1e-6 * np.abs(shift)
-    scale = np.divide(model.block(block.name).scale, spread, out=np.zeros(block.width), where=varies)
+    scale = np.divide(factor, spread, out=np.zeros(block.width), where=varies)
     return {"shift": shift.astype(np.float32), "scale": scale.astype(np.float32)}
 
 

@@ -151,7 +151,7 @@ def test_bfloat16_rounds_the_products_and_keeps_float32_weights(small, four_rows
     assert {array.dtype.name for array in jax.tree.leaves(state["weights"])} == {"float32"}
 
 
-@pytest.mark.parametrize(("seconds", "megabytes", "waits"), [(5, 0, 19), (0.125, 0, 3), (0.001, 0, 1), (0.001, 25, 10)])
+@pytest.mark.parametrize(("seconds", "megabytes", "waits"), [(5, 0, 19), (0.125, 0, 3), (0.001, 0, 1), (0.001, 6, 10)])
 def test_python_leads_the_device_by_a_second_or_a_few_batches(monkeypatch, seconds, megabytes, waits):
     done = [0]  # the calls that had been made at each wait
     monkeypatch.setattr(in_flight.jax, "block_until_ready", done.append)
