@@ -1,7 +1,4 @@
-"""The top model of a stack, which combines the outputs of its members into logits or a value.
-
-Its sums go through `einsum` and not BLAS, whose rounding depends on the number of threads.
-"""
+"""The top model of a stack, which combines the outputs of its members into logits or a value."""
 
 from typing import NamedTuple
 
@@ -30,7 +27,7 @@ class Blend(NamedTuple):
         trust = float(self.trust[member])
         if self.across.size:
             weights = (self.across[member] + trust * np.eye(len(self.bias))) * scale
-            return np.einsum("ro,oc->rc", outputs, weights.astype(outputs.dtype))
+            return outputs @ weights.astype(outputs.dtype)
         outputs *= trust * scale
         is_pair = (outputs.shape[1], len(self.bias)) == (1, 2)  # its one output gives two logits of opposite sign
         return np.hstack([-outputs, outputs]) if is_pair else outputs
@@ -89,12 +86,12 @@ def _fit(
         logits = np.einsum("m,mcr->cr", trust, inputs)
         logits += bias[:, None]
         if cross:
-            logits += np.einsum("moc,mor->cr", across, crossed)
+            logits += np.tensordot(across, crossed, ([0, 1], [0, 1]))
         loss, errors = loss_and_gradient(logits.T, labels, weights, task)
         by_trust, by_across, by_bias = split(gradient := penalties * (values - start))
         by_bias += errors.sum(axis=0)
         by_trust += (np.einsum("mcr,rc->mc", inputs, errors) - means * by_bias).sum(axis=1)
-        by_across += np.einsum("mor,rc->moc", crossed, errors) - crossed_means[..., None] * by_bias
+        by_across += crossed @ errors - crossed_means[..., None] * by_bias
         return (loss + np.sum(penalties * (values - start) ** 2) / 2) / total, gradient * units / total
 
     first = start.astype(float)

@@ -18,6 +18,7 @@ from lingtext.kernels.lanes import LANES, aligned_rows
 from lingtext.kernels.products import times_dense
 
 _SMOOTHING = 0.1  # naive Bayes adds this share of the mean non-zero value to every count
+_WORTH_NARROWING = 0.7  # if a smaller share of a block's columns have a value, the rest are left out
 
 
 class Folds(NamedTuple):
@@ -49,6 +50,9 @@ class BlockModels:
     """Fits SVMs, ridge regressions and naive Bayes to one block. It is scaled so that C means the same for all blocks.
 
     Naive Bayes makes different mistakes from an SVM, above all on rare columns, so the two do better together.
+
+    Attributes:
+        columns: The block's columns that the kernels have rows for. The weights of the rest are 0.
     """
 
     def __init__(self, examples: Examples, name: str, seed: int) -> None:
@@ -59,6 +63,11 @@ class BlockModels:
             self._scale = np.divide(1, spread, out=np.zeros(len(spread)), where=spread > 1e-6 * np.abs(self._shift))
             values = (values - self._shift) * self._scale
         matrix = sparse.csr_array(values, dtype=np.float32)
+        self._width, self.columns = matrix.shape[1], np.flatnonzero(np.bincount(matrix.indices))
+        if self._shift is None and 0 < len(self.columns) < _WORTH_NARROWING * self._width:
+            matrix = matrix[:, self.columns]
+        else:
+            self.columns = np.arange(self._width)
         length = float(np.sqrt(np.einsum("i,i", matrix.data, matrix.data, dtype=np.float64) / matrix.shape[0])) or 1.0
         if abs(length - 1) > 0.1:  # rows of about unit length, such as TF-IDF, need no scaled copy
             matrix, self._scale = matrix * np.float32(1 / length), self._scale / length
@@ -127,7 +136,7 @@ class BlockModels:
             inside += 1
             return np.log(inside, out=inside)
         outside, outside_mass = totals(targets < 0)
-        odds = (outside_mass + self._matrix.shape[1]) / (inside_mass + self._matrix.shape[1])
+        odds = (outside_mass + self._width) / (inside_mass + self._width)
         return np.log((inside + 1) / (outside + 1) * odds) * (inside + outside > 0)
 
 

@@ -4,7 +4,9 @@ The blend learns from out-of-fold outputs, so a block that only fits noise gets 
 so they are multiplied out into one kernel for each block.
 """
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +45,15 @@ class _Trial(NamedTuple):
     labels: np.ndarray  # of `rows`; a class is given as its position in `outputs`
 
 
+@contextlib.contextmanager
+def _with_one_blas_thread() -> Iterator[None]:
+    """Keeps BLAS's threads from spinning beside ours after each small product, and from changing its rounding."""
+    from threadpoolctl import threadpool_limits  # the light install lacks it
+
+    with threadpool_limits(1, "blas"):
+        yield
+
+
 @HEADS.register("stack.v1")
 @dataclasses.dataclass
 class Stack(MatrixHead):
@@ -63,6 +74,7 @@ class Stack(MatrixHead):
         """Returns whether a kernel that would be too large keeps only its larger weights, and so needs no other cut."""
         return task == Task.CLASSIFICATION and classes > MOST_OUTPUTS_TO_CROSS
 
+    @_with_one_blas_thread()
     def fit(self, train: Examples, judge: Judge | None) -> None:
         labels, is_regression = train.labels, train.task == Task.REGRESSION
         self._mean, self._spread = (float(labels.mean()), float(labels.std()) or 1.0) if is_regression else (0.0, 1.0)
@@ -76,6 +88,7 @@ class Stack(MatrixHead):
             self._search(train, models := self._models_of(train))
             self._multiply_out(train, models)
 
+    @_with_one_blas_thread()
     def fit_again(self, everything: Examples) -> None:
         self._multiply_out(everything, self._models_of(everything))
 
@@ -153,7 +166,7 @@ class Stack(MatrixHead):
         for name, block in examples.blocks.items():
             is_large = sparse.issparse(block) and block.shape[1] * classes > MOST_DENSE_WEIGHTS
             if not (is_large and self.can_be_sparse(examples.task, classes)):
-                kernels[name] = np.empty((block.shape[1], classes), np.float32)
+                kernels[name] = np.zeros((len(models[name].columns), classes), np.float32)
 
         def fitted(job: tuple[str, int]) -> tuple[np.ndarray, sparse.coo_array | None]:
             """Returns a block's bias for a group of outputs, and those weights that are not written to `kernels`."""
@@ -169,8 +182,10 @@ class Stack(MatrixHead):
             if self._spread != 1:
                 total *= self._spread
             if block not in kernels:
-                weights, *places = larger_weights(np.ascontiguousarray(total[:-1]), _SMALLEST_WEIGHT)
-                return total[-1].copy(), sparse.coo_array((weights, tuple(places)), total[:-1].shape)
+                weights, rows, outputs = larger_weights(np.ascontiguousarray(total[:-1]), _SMALLEST_WEIGHT)
+                places = models[block].columns[rows].astype(np.int32), outputs
+                shape = examples.blocks[block].shape[1], total.shape[1]
+                return total[-1].copy(), sparse.coo_array((weights, places), shape)
             kernels[block][:, group * LANES : group * LANES + total.shape[1]] = total[:-1]
             return total[-1].copy(), None
 
@@ -182,8 +197,20 @@ class Stack(MatrixHead):
         for block in models:
             biases, parts = zip(*(found[block, group] for group in range(len(groups))), strict=True)
             bias = bias + np.concatenate(biases)
-            joined[block] = kernels[block] if block in kernels else sparse.hstack(parts, format="csr")
+            if block in kernels:
+                joined[block] = _widened(kernels.pop(block), models[block].columns, examples.blocks[block].shape[1])
+            else:
+                joined[block] = sparse.hstack(parts, format="csr")
         self.state = {"kernels": joined, "bias": bias.astype(np.float32)}
+
+
+def _widened(kernel: np.ndarray, columns: np.ndarray, width: int) -> np.ndarray:
+    """Returns a kernel [width, outputs] that has the rows of `kernel` for these columns, and zeros for the rest."""
+    if len(columns) == width:
+        return kernel
+    whole = np.zeros((width, kernel.shape[1]), np.float32)
+    whole[columns] = kernel
+    return whole
 
 
 def _outputs_of(examples: Examples) -> np.ndarray:
