@@ -1,39 +1,39 @@
 """The shortcut of models like that of the `default` config: one linear layer over the TF-IDF of `prose` n-grams."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from lingtext.core.parallel import in_parallel
+from lingtext.core.parallel import cores, in_parallel
 from lingtext.features.extractor import Matrix
 from lingtext.features.ngrams import CharacterNgramBag, NgramBag, Words
 from lingtext.features.pipeline import Pipeline
 from lingtext.heads.linear import rows_times
 from lingtext.inference.forward import ForwardPass
-from lingtext.kernels.vocabulary import read_pieces, weigh_texts
+from lingtext.kernels.vocabulary import weigh_texts
+from lingtext.text.hashing import utf8_of
 from lingtext.text.piece_words import PieceWords
 from lingtext.text.tokenizers import ProseTokenizer
 
 # Texts are weighed in slices of about this many tokens, whose matrix stays in the processor's cache.
 _TOKENS_AT_A_TIME = 16_000
-# With fewer texts, finding the distinct pieces takes longer than it saves.
-_TEXTS_WORTH_ARROW = 16
+_BYTES_WORTH_A_THREAD = 30_000
 
 
 class TfidfLinear:
     """Goes from texts to calibrated logits without a Corpus. See `lingtext.inference.shortcut.Shortcut`."""
 
     def __init__(self, tokenizer: ProseTokenizer, bags: Sequence[NgramBag], forward: ForwardPass) -> None:
-        self._tokenizer, self._piece_words = tokenizer, PieceWords(tokenizer)
+        self._piece_words = PieceWords(tokenizer)
         self._bias, self._calibration = forward.layers[0].bias, forward.calibration
-        self._blocks: list[tuple[NgramBag, Matrix]] = []
+        self._blocks: list[tuple[NgramBag, np.ndarray, Matrix]] = []
         for bag, block_input in zip(bags, forward.block_inputs, strict=True):
             kernel = block_input.kernels[0]
-            self._blocks.append(
-                (bag, np.ascontiguousarray(kernel, np.float32) if isinstance(kernel, np.ndarray) else kernel)
-            )
+            kernel = np.ascontiguousarray(kernel, np.float32) if isinstance(kernel, np.ndarray) else kernel
+            self._blocks.append((bag, bag.state["idf"], kernel))
 
     @classmethod
     def of(cls, pipeline: Pipeline, forward: ForwardPass) -> Self | None:
@@ -54,35 +54,32 @@ class TfidfLinear:
         return cls(pipeline.tokenizer, bags, forward)
 
     def __call__(self, texts: Sequence[str] | pa.Array) -> np.ndarray:
-        if len(texts) < _TEXTS_WORTH_ARROW:
-            lists = [text.split() for text in (texts.to_pylist() if isinstance(texts, pa.Array) else texts)]
-            offsets = np.cumsum([0, *map(len, lists)])
-            spelling, pieces = b"".join(map(self._piece_words.spell, lists)), np.arange(offsets[-1], dtype=np.int32)
-            return self._logits(spelling, pieces, offsets)
-        spaced = self._tokenizer.pieces(pa.array(texts, pa.string()))
-        encoded = spaced.flatten().dictionary_encode()
-        spelling = self._piece_words.spell(encoded.dictionary.to_numpy(zero_copy_only=False))
-        return self._logits(spelling, np.array(encoded.indices), spaced.offsets.to_numpy().astype(np.int64))
+        if len(texts) == 1 and isinstance(texts[0], str):
+            return self.one(texts[0])[None]
+        data, bounds = utf8_of(pa.array(texts, pa.string()))
+        # One part for each core, since the fewer the parts, the fewer times each word is looked up.
+        parts = _slices(bounds, max(_BYTES_WORTH_A_THREAD, (bounds[-1] - bounds[0]) // cores() + 1))
+        return np.concatenate(list(in_parallel(lambda part: self._logits(data, bounds[part]), parts)))
 
     def one(self, text: str) -> np.ndarray:
-        pieces = text.split()
-        spelling, count = self._piece_words.spell(pieces), len(pieces)
-        return self._logits(spelling, np.arange(count, dtype=np.int32), np.array((0, count)))[0]
+        data = text.encode()
+        return self._logits(np.frombuffer(data, np.uint8), np.array((0, len(data))))[0]
 
-    def _logits(self, spelling: bytes, pieces: np.ndarray, piece_offsets: np.ndarray) -> np.ndarray:
-        words = Words(*read_pieces(np.frombuffer(spelling, np.uint8), pieces, piece_offsets))
+    def _logits(self, data: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+        words, total = Words(*self._piece_words.read(data, bounds)), self._bias
+        for bag, idf, kernel in self._blocks:
+            found, ends, runs, offsets = bag.find_known(words)
+            products = [
+                rows_times(*weigh_texts(found, ends, runs, offsets[part], idf), kernel)
+                for part in _slices(words.offsets, _TOKENS_AT_A_TIME)
+            ]
+            total = total + (np.concatenate(products) if len(products) > 1 else products[0])
+        return self._calibration(total)
 
-        def scored(block: tuple[NgramBag, Matrix]) -> np.ndarray:
-            bag, kernel = block
-            *columns, offsets = bag.find_known(words)
-            if len(words.ids) <= _TOKENS_AT_A_TIME:
-                return rows_times(*weigh_texts(*columns, offsets, bag.state["idf"]), kernel)
-            firsts = np.flatnonzero(np.diff(words.offsets[:-1] // _TOKENS_AT_A_TIME, prepend=-1))
-            slices = (
-                offsets[first : stop + 1] for first, stop in zip(firsts, [*firsts[1:], len(offsets)], strict=True)
-            )
-            parts = in_parallel(lambda part: rows_times(*weigh_texts(*columns, part, bag.state["idf"]), kernel), slices)
-            return np.concatenate(list(parts))
 
-        map_over = in_parallel if len(words.ids) > _TOKENS_AT_A_TIME else map
-        return self._calibration(sum(map_over(scored, self._blocks), self._bias))
+def _slices(offsets: np.ndarray, size: int) -> list[slice]:
+    """Divides texts into groups of about `size`, and returns the slice of `offsets` [texts + 1] that bounds each."""
+    if offsets[-1] <= size:
+        return [slice(None)]
+    firsts = np.flatnonzero(np.diff((offsets[:-1] - offsets[0]) // size, prepend=-1)).tolist()
+    return [slice(first, last + 1) for first, last in itertools.pairwise([*firsts, len(offsets) - 1])]

@@ -8,7 +8,7 @@ from lingtext.kernels.hashing import hash_ngram
 from lingtext.kernels.lanes import prefetch
 
 # 1 + log(count), for the counts that are common. Nothing reads the entry for 0.
-_DAMPED = 1 + np.log(np.arange(64, dtype=np.float32).clip(1))
+DAMPED = 1 + np.log(np.arange(64, dtype=np.float32).clip(1))
 # A text's hash table has at least this many slots for each n-gram, so that few probes meet another column.
 _SLOTS_FOR_EACH = 8
 _EMPTY = np.uint32(2**32 - 1)
@@ -46,7 +46,8 @@ def longest_span(offsets: np.ndarray) -> int:
 
 
 @numba.njit(cache=True, nogil=True)
-def _slots_for(ngrams: int) -> int:
+def slots_for(ngrams: int) -> int:
+    """Returns the size of the hash table for a text of this many n-grams, a power of two."""
     slots = 256
     while slots < _SLOTS_FOR_EACH * ngrams:
         slots *= 2
@@ -56,7 +57,7 @@ def _slots_for(ngrams: int) -> int:
 @numba.njit(cache=True, nogil=True)
 def new_slots(ngrams: int) -> np.ndarray:
     """Returns the scratch space that `count_text` needs for a text of up to this many n-grams."""
-    return np.empty(_slots_for(ngrams), np.uint32)
+    return np.empty(slots_for(ngrams), np.uint32)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -73,7 +74,7 @@ def count_text(
 
     If there is a `table`, float32 [buckets, size], the rows that the text needs are fetched while it is counted.
     """
-    size, mask = np.uint64(0), np.uint64(_slots_for(len(layout) * len(hashes)) - 1)
+    size, mask = np.uint64(0), np.uint64(slots_for(len(layout) * len(hashes)) - 1)
     for slot in range(mask + np.uint64(1)):
         slots[slot] = _EMPTY
     for i in range(len(layout)):
@@ -98,7 +99,7 @@ def count_text(
         squares = 0.0
         for at in range(size):
             count = values[at]
-            values[at] = _DAMPED[np.uint32(count)] if count < len(_DAMPED) else 1 + np.log(count)
+            values[at] = DAMPED[np.uint32(count)] if count < len(DAMPED) else 1 + np.log(count)
             squares += values[at] * values[at]
         scale = np.float32(1 / np.sqrt(max(squares, 1.0)))
         for at in range(size):

@@ -3,13 +3,13 @@
 import numba
 import numpy as np
 
-from lingtext.kernels.counting import count_text, new_slots
+from lingtext.kernels.counting import DAMPED, slots_for
 from lingtext.kernels.hash_table import find_position
 from lingtext.kernels.hashing import FNV_START, add_byte, combine, hash_bytes, hash_ngram
 
 # Two bytes that UTF-8 never uses.
 END_OF_WORD, END_OF_PIECE = 0xFF, 0xFE
-_DAMPED = 1 + np.log(np.arange(1, 65, dtype=np.float32))  # 1 + log(count), for the counts that are common
+_STRIDE = 97  # between a text's probes. Its columns often come in runs, which a stride of 1 would have to walk through
 
 
 @numba.njit(cache=True, nogil=True)
@@ -118,31 +118,40 @@ def weigh_texts(found: np.ndarray, ends: np.ndarray, runs: np.ndarray, offsets: 
     Returns:
         The indptr, indices and data of a CSR matrix. A text's columns are distinct, in order of first occurrence.
     """
-    total = longest = 0
+    total = longest = np.int64(0)
+    sizes = np.empty(len(offsets) - 1, np.int64)
     for text in range(len(offsets) - 1):
         size = 0
         for at in range(offsets[text], offsets[text + 1]):
             size += ends[np.uint32(runs[at] + 1)] - ends[np.uint32(runs[at])]
-        total, longest = total + size, max(longest, size)
-    columns, values = np.empty(total, np.int32), np.empty(total, np.float32)
-    indptr, listed, slots = np.empty(len(offsets), np.int32), np.empty(longest, np.uint64), new_slots(longest)
-    layout, table = np.empty((1, 3), np.int64), idf.reshape(-1, 1)
-    layout[0, 0], layout[0, 1], layout[0, 2] = 1, 0, 1 << 31  # so that each column is its own bucket
-    first = indptr[0] = 0
+        sizes[text], total, longest = size, total + size, max(longest, size)
+    columns, values = np.empty(total + 1, np.int32), np.empty(total + 1, np.float32)
+    # A slot holds a column's place in the output. The places of earlier texts count as empty, so none is ever cleared.
+    indptr, slots = np.empty(len(offsets), np.int32), np.empty(slots_for(longest), np.int32)
+    for slot in range(len(slots)):
+        slots[slot] = -1
+    last = indptr[0] = np.int64(0)
     for text in range(len(offsets) - 1):
-        size = 0
+        first, mask = last, np.uint32(slots_for(sizes[text]) - 1)
         for at in range(offsets[text], offsets[text + 1]):
             for i in range(np.uint64(ends[np.uint32(runs[at])]), np.uint64(ends[np.uint32(runs[at] + 1)])):
-                listed[np.uint64(size)] = found[i]
-                size += 1
-        last = first + count_text(listed[:size], layout, False, slots, columns[first:], values[first:], table)
+                # As in `count_text`, the column is written past the end, so a new one needs no branch of its own.
+                column = found[i]
+                columns[np.uint64(last)], values[np.uint64(last)], slot = column, 0, np.uint32(column) & mask
+                place = np.uint64(slots[slot] if slots[slot] >= first else last)
+                while columns[place] != column:
+                    slot = np.uint32(slot + _STRIDE) & mask
+                    place = np.uint64(slots[slot] if slots[slot] >= first else last)
+                slots[slot] = place
+                values[place] += np.float32(1)
+                last += np.int64(place) == last
         squares = 0.0
         for i in range(np.uint64(first), np.uint64(last)):
-            damped = _DAMPED[np.uint32(values[i] - 1)] if values[i] <= len(_DAMPED) else 1 + np.log(values[i])
-            values[i] = damped * idf[np.uint32(columns[i])]
-            squares += values[i] * values[i]
+            damped = DAMPED[np.uint32(values[i])] if values[i] < len(DAMPED) else np.float32(1) + np.log(values[i])
+            value = values[i] = damped * idf[np.uint32(columns[i])]
+            squares += value * value
         scale = np.float32(1 / np.sqrt(squares)) if squares else np.float32(0)
         for i in range(np.uint64(first), np.uint64(last)):
             values[i] *= scale
-        first = indptr[text + 1] = last
-    return indptr, columns[:first], values[:first]
+        indptr[text + 1] = last
+    return indptr, columns[:last], values[:last]

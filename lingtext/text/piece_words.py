@@ -1,14 +1,17 @@
-"""The words of one piece of prose at a time, in plain Python.
+"""The words of prose without a `Corpus`, whose fixed costs come to milliseconds.
 
-A `Corpus` finds the same words for many pieces at once with Arrow, whose fixed costs come to milliseconds.
+A kernel reads the pieces of the common shapes, and plain Python reads each of the others once.
 """
 
-from collections.abc import Callable, Iterable
+import string
+from collections.abc import Callable
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lingtext.kernels.vocabulary import END_OF_PIECE, END_OF_WORD
+from lingtext.kernels import prose as kernel
+from lingtext.kernels.vocabulary import END_OF_PIECE, END_OF_WORD, read_pieces
 from lingtext.text import prose
 from lingtext.text.patterns import LETTER_FACES, Kind, kind_of
 from lingtext.text.tokenizers import ProseTokenizer
@@ -17,6 +20,10 @@ from lingtext.text.tokenizers import ProseTokenizer
 _MOST_PIECES, _LONGEST_PIECE = 200_000, 40
 _END_OF_WORD, _END_OF_PIECE = bytes([END_OF_WORD]), bytes([END_OF_PIECE])
 _FOLDED = str.maketrans({"’": "'", "\ufe0f": "", "\ufe0e": ""})
+EXCEPTIONS = np.array(
+    [(kernel.word_key(word.lower()), 0) for word in (*prose.FUSED, *LETTER_FACES)]
+    + [(kernel.word_key(word), ord(after)) for after, words in prose.SPECIAL_BEFORE.items() for word in words]
+)
 
 
 class _ByCharacter(dict[int, str | None]):
@@ -38,31 +45,36 @@ _WITHOUT_WORD = _ByCharacter(lambda page: pc.if_else(prose.is_word(page), None, 
 
 
 class PieceWords(dict[str, bytes]):
-    """Maps a string without white space to its words, in the form that `read_pieces` takes, and remembers them."""
+    """Maps a piece of a text to its words, in the form that `read_pieces` takes, and remembers them."""
 
     def __init__(self, tokenizer: ProseTokenizer) -> None:
         self._tokenizer, self._lowercase, self._placeholders = tokenizer, tokenizer.lowercase, tokenizer.placeholders
         self._words: dict[str, bytes] = {}  # by token
+        self._characters = character_table(only_spaces=not (self._lowercase and self._placeholders))
 
-    def spell(self, pieces: Iterable[str]) -> bytes:
-        """Returns the words of all the pieces."""
-        return b"".join(map(self.__getitem__, pieces))
+    def read(self, data: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Tokenises the UTF-8 texts `data[bounds[i] : bounds[i + 1]]`, and returns what `read_pieces` does."""
+        easy, hard, pieces, offsets = kernel.find_pieces(data, bounds, self._characters, EXCEPTIONS)
+        spelling = easy.tobytes()
+        if len(hard):
+            spelling += b"".join(map(self.__getitem__, hard[:-1].tobytes().decode().split(" ")))
+        return read_pieces(np.frombuffer(spelling, np.uint8), pieces, offsets)
 
     def __missing__(self, piece: str) -> bytes:
         if len(self) > _MOST_PIECES or len(self._words) > _MOST_PIECES:
             self.clear()
             self._words.clear()
-        is_word = piece.isalnum() if piece.isascii() else not piece.translate(_WITHOUT_WORD)
-        if is_word and piece.lower() not in prose.FUSED:
-            words = self._word(piece) + _END_OF_PIECE
-        else:
-            known = self._words.get
-            words = (
-                b"".join([known(token) or self._new(token) for token in self._tokenizer.split(piece)]) + _END_OF_PIECE
-            )
+        words = []
+        for part in piece.split():  # the kernel does not cut at the spaces beyond ASCII
+            is_word = part.isalnum() if part.isascii() else not part.translate(_WITHOUT_WORD)
+            if is_word and part.casefold() not in prose.FUSED:
+                words.append(self._word(part))
+            else:
+                words += [self._words.get(token) or self._new(token) for token in self._tokenizer.split(part)]
+        spelling = b"".join(words) + _END_OF_PIECE
         if len(piece) <= _LONGEST_PIECE:
-            self[piece] = words
-        return words
+            self[piece] = spelling
+        return spelling
 
     def _new(self, token: str) -> bytes:
         word = self._word(token)
@@ -82,3 +94,19 @@ class PieceWords(dict[str, bytes]):
         if self._lowercase:
             token = (token if kind == Kind.EMOTICON else token.translate(_LOWER)).translate(_FOLDED)
         return token.encode() + _END_OF_WORD
+
+
+def character_table(only_spaces: bool = False) -> np.ndarray:
+    """Returns the table that `find_pieces` reads. With `only_spaces`, it leaves every piece to the patterns."""
+    roles = {kernel.SPACE: "".join(filter(str.isspace, map(chr, range(128))))}
+    if not only_spaces:
+        # The Latin, Greek and Cyrillic alphabets, less the letters that a pattern without case could take for ASCII.
+        letters = "".join(letter for letter in map(chr, range(0x530)) if letter.isalpha() and letter not in "İıſ")
+        roles |= {kernel.LETTER: letters, kernel.DIGIT: string.digits, kernel.STOP: ".!?…"}
+        roles |= {kernel.SIGN: ',")$%\\“”–—', kernel.JOINER: "'’-@#_:;/(="}
+    table = np.zeros(kernel.CODES, np.uint32)
+    for role, members in roles.items():
+        table[list(map(ord, members))] = [
+            ord(each) << 8 | role for each in members.translate(_LOWER).translate(_FOLDED)
+        ]
+    return table

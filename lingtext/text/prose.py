@@ -50,6 +50,8 @@ TOKEN = regex.compile(
     regex.VERBOSE | regex.VERSION1,
 )
 _SPECIAL = {*FUSED, *_ABBREVIATIONS.split("|")}
+# The words that a pattern above treats specially when this character follows. The last is the elided `un'` in `un't`.
+SPECIAL_BEFORE = {".": [*_ABBREVIATIONS.split("|"), "www"], "-": _PREFIXES.split("|"), "n": ["u"]}
 
 
 def is_word(pieces: pa.Array) -> np.ndarray:

@@ -1,7 +1,9 @@
 """The quick ways of the `default` config give what the general ways do."""
 
 import collections
+import itertools
 import math
+import os
 import random
 import sys
 
@@ -13,6 +15,7 @@ import lingtext
 from lingtext.data.sources import Source
 from lingtext.features.ngrams import CharacterNgramBag, NgramBag
 from lingtext.inference import tfidf_linear
+from lingtext.text.hashing import utf8_of
 from lingtext.text.piece_words import PieceWords
 from lingtext.text.tokenizers import ProseTokenizer
 
@@ -38,17 +41,42 @@ PARTS = [
     ),
     *("İ", "ΟΔΟΣ", "ǅ", "ẞ", "e\u0301", "好吃", "ไทย", "हिन्दी", "😀", "❤\ufe0f", "\ufe0e", "ℹ", "²", "\u200d", "\x00"),
 ]
+# What the kernel's rules are made of, and what the patterns make faces, addresses and abbreviations of.
+NEARLY_EASY = [
+    *"..,,!?…''’--@#_:;/()\"$%\\=“—oOxXDdnNtsuTeBPa0183éÞß",
+    *("n't", "'s", "'LL", "'re", "word", "Mr", "www", "com", "co", "pdf", "gonna", "XD", "http://", "1.5", "555", "qu"),
+]
 HARD = ["", " \n", "love " * 5000, "a\xa0b\u2028c\x1cd\x85e", " ".join(PARTS), "".join(PARTS)]
 
 
+def assert_same_words(tokenizer, texts):
+    data, bounds, _, ids, offsets = PieceWords(tokenizer).read(*utf8_of(pa.array(texts)))
+    words = [data[start:stop].tobytes().decode() for start, stop in itertools.pairwise(bounds)]
+    corpus = tokenizer(texts)
+    for text, start, stop, expected in zip(
+        texts, offsets, offsets[1:], corpus.spell(corpus.words).to_pylist(), strict=False
+    ):
+        assert [words[i] for i in ids[start:stop]] == expected, text
+
+
 @pytest.mark.parametrize("settings", [{}, {"lowercase": False}, {"placeholders": False}], ids=str)
-def test_the_words_of_a_piece_are_those_of_a_corpus(settings):
-    choose, tokenizer = random.Random(0), ProseTokenizer(settings)
-    pieces = ["".join(choose.choices(PARTS, k=choose.randrange(4))) for _ in range(3000)]
-    pieces += [f"a{chr(code)}" for code in range(0x80, 0x3200, 7) if not chr(code).isspace()]
-    corpus, piece_words = tokenizer(pieces), PieceWords(tokenizer)
-    for piece, words in zip(pieces, corpus.spell(corpus.words).to_pylist(), strict=True):
-        assert piece_words[piece] == b"".join(word.encode() + b"\xff" for word in words) + b"\xfe", piece
+def test_the_words_of_a_text_are_those_of_a_corpus(settings):
+    choose = random.Random(0)
+    texts = ["".join(choose.choices(PARTS, k=choose.randrange(4))) for _ in range(3000)]
+    assert_same_words(ProseTokenizer(settings), texts + HARD + [f"a{chr(code)}" for code in range(0x80, 0x3200, 7)])
+
+
+def test_the_kernel_reads_a_piece_as_the_patterns_do_or_leaves_it_to_them():
+    choose, rounds = random.Random(0), int(os.environ.get("FUZZ_ROUNDS", 400))
+    pieces = ["".join(choose.choices(NEARLY_EASY, k=choose.randrange(1, 7))) for _ in range(50 * rounds)]
+    assert_same_words(ProseTokenizer(), pieces + [f"{chr(code)}s{chr(code)}'s." for code in range(0x540)])
+
+
+def test_ordinary_prose_needs_no_pattern():
+    text = '@ann_b "Don’t," (they said): well-known #Größe costs $1,000.50?! Привет... https://a.org/B'
+    piece_words = PieceWords(ProseTokenizer())
+    piece_words.read(*utf8_of(pa.array([text])))
+    assert list(piece_words) == ["said):"]
 
 
 def test_python_and_arrow_cut_at_the_same_white_space():
@@ -78,6 +106,7 @@ def test_tfidf_equals_a_plain_count(bag):
 
 def test_the_shortcut_equals_the_pipeline(linear, monkeypatch):
     monkeypatch.setattr(tfidf_linear, "_TOKENS_AT_A_TIME", 300)
+    monkeypatch.setattr(tfidf_linear, "_BYTES_WORTH_A_THREAD", 300)
     model = lingtext.load(linear, head="stack")
     texts, shortcut = (
         [*HARD, *(row[0] for row in Source("demo:test").rows()), ""],
