@@ -59,12 +59,12 @@ def _features(random: np.random.Generator, blocks: list[Block], rows: int, task:
             return Ragged(offsets, frequent_first(offsets[-1], block.width), random.random(offsets[-1], np.float32))
         return random.standard_normal((lengths.sum() if block.kind == "token" else rows, block.width), np.float32)
 
-    labels: np.ndarray = {
+    labels: dict[Task, np.ndarray] = {
         Task.CLASSIFICATION: random.integers(CLASSES, size=rows, dtype=np.int32),
         Task.MULTILABEL: random.integers(2, size=(rows, CLASSES), dtype=np.int8),
         Task.REGRESSION: random.standard_normal(rows, np.float32),
-    }[task]
-    return Features.of(blocks, {block.name: values(block) for block in blocks}, lengths, labels)
+    }
+    return Features.of(blocks, {block.name: values(block) for block in blocks}, lengths, labels[task])
 
 
 def dataset(blocks: list[Block], rows: int, task: Task = Task.CLASSIFICATION) -> Dataset:

@@ -68,12 +68,14 @@ def epochs(loop: Loop) -> dict[str, Work | str]:
             roots = torch._foreach_sqrt(torch._foreach_add(squares, loop.train.adagrad_epsilon))
             torch._foreach_addcdiv_(weights, gradients, roots, value=-loop.train.learning_rate)
 
+        forward: Step
         forward, update, predict = (
             torch.compile(f, dynamic=False) if compiled else f for f in (loss, adagrad, network)
         )
 
         def step(*batch: Tensor) -> Tensor:
-            gradients = torch.autograd.grad(value := forward(*batch), weights)
+            value = forward(*batch)
+            gradients = torch.autograd.grad(value, weights)
             with torch.no_grad():
                 update(list(gradients))
             return value.detach()

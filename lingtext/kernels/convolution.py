@@ -70,7 +70,7 @@ def convolve_and_pool(
     """
     if table is None or ids is None:
         table, ids = np.zeros((1, 0), np.float32), np.zeros(len(features), np.int32)
-    features, lengths = np.require(features, np.float32, "CW"), lengths.astype(np.int32)
+    features, lengths = np.require(features, np.float32, ["C", "W"]), lengths.astype(np.int32)
     matrices = [np.array(kernel, np.float32).reshape(-1, kernel.shape[2]) for kernel in kernels]
     shape = len(lengths), sum(kernel.shape[2] for kernel in kernels)
     pooled, firsts = Pooled(np.empty(shape, np.float32), np.empty(shape, np.int32)), lengths.cumsum() - lengths

@@ -162,8 +162,8 @@ def _draw_round(
             unsorted[centre, 0], unsorted[centre, 1] = max(first, centre - reach), part
             unsorted[centre, 2] = min(count, centre + reach + 1)
             part_starts[part + 1] += 1
-    for part in range(parts):
-        part_starts[part + 1] += part_starts[part]
+    for number in range(parts):
+        part_starts[number + 1] += part_starts[number]
     windows, filled = np.empty((count, 3), np.int32), part_starts.copy()
     for centre in range(count):
         at = filled[unsorted[centre, 1]]

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 
 from lingtext.kernels import convolution_jobs as jobs
 from lingtext.kernels.convolution import gap_and_positions
@@ -54,7 +54,7 @@ def _forward(learned: Array, fixed: Array, lengths: Array, kernels: list[Array])
     shape = rows, len(kernels) * kernels[0].shape[2]
     responses, starts = call_kernel(
         jobs.pool_batch,
-        [*packed, word_count, np.int32([size, len(kernels)]), *kernels],
+        [*packed, word_count, _integers(size, len(kernels)), *kernels],
         [ShapeDtypeStruct(shape, jnp.float32), ShapeDtypeStruct(shape, jnp.int32)],
         _filter_tasks(kernels),
     )
@@ -64,14 +64,18 @@ def _forward(learned: Array, fixed: Array, lengths: Array, kernels: list[Array])
 def _backward(saved: _Residuals, gradients: Array) -> tuple[Array, None, None, list[Array]]:
     learned, packed, kernels, starts = saved
     (rows, _, size), for_learned = learned.shape, learned
-    arguments = [*packed, starts, gradients, np.int32([size, len(kernels)])]
+    arguments: list[ArrayLike] = [*packed, starts, gradients, _integers(size, len(kernels))]
     for_kernels = call_kernel(jobs.kernel_gradients, arguments, kernels, _filter_tasks(kernels))
     if size:
         padded = (jnp.pad(kernel[:, :size], [(0, 0), (0, -size % LANES), (0, 0)]) for kernel in kernels)
         by_filter = [kernel.reshape(-1, kernel.shape[2]).T for kernel in padded]
-        arguments = [packed[-1], starts, gradients, np.int32(list(map(len, kernels))), *by_filter]
+        arguments = [packed[-1], starts, gradients, _integers(*map(len, kernels)), *by_filter]
         (for_learned,) = call_kernel(jobs.vector_gradients, arguments, [learned], -(-rows // _TEXTS_IN_TASK))
     return for_learned, None, None, list(for_kernels)
+
+
+def _integers(*values: int) -> np.ndarray:
+    return np.array(values, np.int32)
 
 
 def _filter_tasks(kernels: list[Array]) -> int:
