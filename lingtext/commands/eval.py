@@ -11,6 +11,7 @@ from lingtext.classifier import Classifier
 from lingtext.commands.arguments import input_for, model_from, required
 from lingtext.commands.flags import EvalFlags
 from lingtext.commands.terminal import score_tables, show
+from lingtext.core import hardware
 from lingtext.core.errors import UserError
 from lingtext.core.progress import progress
 from lingtext.core.storage import read_json
@@ -34,7 +35,8 @@ def run(flags: EvalFlags) -> None:
     if flags.format not in (None, "json", "table") or (flags.follow and flags.format == "table"):
         raise UserError("--format must be json or table, and --follow prints only JSON.")
     if flags.follow:
-        _follow(flags)
+        with hardware.environment_defaults(hardware.beside_a_job()):
+            _follow(flags)
     elif flags.format == "table" or (flags.format is None and sys.stdout.isatty()):
         show(score_tables(_scores(flags)))
     else:
