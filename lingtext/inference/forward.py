@@ -47,14 +47,15 @@ class BlockInput:
         """
         for kernel in self.kernels[:0:-1]:
             by_unit = by_unit @ kernel.T
-        values, kept = self.values(features), np.arange(self.block.width) if self.kept is None else self.kept
+        values = self.values(features)
         if not isinstance(values, np.ndarray):
             # A text at a time, since the weights of all the non-zeros would take gigabytes with many classes.
             texts = zip(itertools.pairwise(values.indptr), by_unit, strict=True)
             data = np.concatenate([self.kernels[0][values.indices[start:stop]] @ row for (start, stop), row in texts])
-            return sparse.csr_array((data, kept[values.indices], values.indptr), (len(by_unit), self.block.width))
+            columns = values.indices if self.kept is None else self.kept[values.indices]
+            return sparse.csr_array((data, columns, values.indptr), (len(by_unit), self.block.width))
         slopes = np.zeros((len(by_unit), self.block.width))
-        slopes[:, kept] = by_unit @ self.kernels[0].T
+        slopes[:, slice(None) if self.kept is None else self.kept] = by_unit @ self.kernels[0].T
         return slopes
 
 
