@@ -18,6 +18,8 @@ from lingtext.kernels.products import times_dense, times_sparse
 
 # Many classes would give a sparse block's kernel more weights than this. It then keeps fewer columns, or is sparse.
 MOST_DENSE_WEIGHTS = 30_000_000
+# BLAS would start threads even for a kernel of so few columns, and they then spin on the cores that ours need.
+_NARROW = 8
 
 
 class Layer(NamedTuple):
@@ -35,6 +37,8 @@ def as_dense(matrix: Matrix) -> np.ndarray:
 
 def product(values: Matrix, kernel: Matrix) -> np.ndarray:
     """Returns `values @ kernel` as a dense array."""
+    if isinstance(values, np.ndarray) and isinstance(kernel, np.ndarray) and kernel.shape[1] <= _NARROW:
+        return np.vecdot(values[:, None], np.ascontiguousarray(kernel.T, np.result_type(values, kernel)))
     suits_loop = isinstance(values, sparse.csr_array) and values.dtype == kernel.dtype == np.float32
     if not suits_loop or values.shape[1:] != kernel.shape[:-1]:  # the compiled loops check no bounds
         return as_dense(values @ kernel)
@@ -56,7 +60,7 @@ def pre_activations(layers: Sequence[Layer], terms: Iterable[Iterable[np.ndarray
     values: list[np.ndarray] = []
     for layer, added in zip(layers, terms, strict=True):
         total = sum(added, layer.bias)
-        values.append(total + np.maximum(values[-1], 0) @ layer.kernel if values else total)
+        values.append(total + product(np.maximum(values[-1], 0), layer.kernel) if values else total)
     return values
 
 
