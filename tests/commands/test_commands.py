@@ -105,7 +105,7 @@ def test_prepare(cli, small_flags):
         ("eval --workdir={run} --step=5", "no checkpoint at step 5"),
         ("predict --workdir={run}", "needs --input"),
         ("predict --workdir={run} --input={new}/a.txt", "no such file"),
-        ("tokenize --input={new}/a.txt", "No such file"),
+        ("tokenize --input={new}/a.txt", "no such file"),
     ],
 )
 def test_a_mistake_gives_one_plain_line(cli, trained, tmp_path, arguments, message):
@@ -137,6 +137,7 @@ def test_a_run_through_tfdata_prints_only_its_own_lines(small_flags, tmp_path, m
         "Rows:",
         "Classes",
         "Check:",
+        "Training",
         "Epoch",
         "Epoch",
         "Epoch",
