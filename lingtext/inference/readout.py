@@ -59,20 +59,31 @@ class Readout:
         """Returns each row's prediction, as `predict` writes it on a line."""
         if self.task == Task.REGRESSION:
             return [{"value": value} for value in pa.array(values[:, 0], from_pandas=True).to_pylist()]
-        labels, lines = self.labels, list[Prediction]()
         # The labels that a row gets are its likeliest, so their number says which they are.
         counts, is_null = self.given(values).sum(axis=1).tolist(), np.isnan(values[:, 0]).tolist()
-        order = _ranked(values, max([self.top_k or 1, *counts]))
-        listed = np.take_along_axis(values, order, axis=1) if self.top_k else values
-        for row, ranked, count, null in zip(listed.tolist(), order.tolist(), counts, is_null, strict=True):
-            names = map(labels.__getitem__, ranked[: max(self.top_k, count)]) if self.top_k else labels
-            probabilities = {} if null else dict(zip(names, row, strict=False))
-            if self.task == Task.MULTILABEL:
-                given = None if null else [labels[i] for i in ranked[:count]]
-                lines.append({"labels": given, "probabilities": probabilities})
-            else:
-                lines.append({"label": labels[ranked[0]] if count else None, "probabilities": probabilities})
-        return lines
+        order = _ranked(values, max(self.top_k or 1, max(counts, default=0)))
+        # The lists are flat, since a list for each row would have the garbage collector take most of the time.
+        names, starts = list(map(self.labels.__getitem__, order.ravel().tolist())), range(0, order.size, order.shape[1])
+        if not self.top_k:
+            cells = iter(values.ravel().tolist())
+            probabilities = [dict(zip(self.labels, cells, strict=False)) for _ in starts]
+        elif order.shape[1] == 1:
+            probabilities = [{name: p} for name, p in zip(names, values.max(axis=1).tolist(), strict=True)]
+        else:
+            listed = np.take_along_axis(values, order, axis=1).ravel().tolist()
+            sizes = np.maximum(counts, min(self.top_k, order.shape[1])).tolist()
+            spans = (slice(at, at + size) for at, size in zip(starts, sizes, strict=True))
+            probabilities = [dict(zip(names[span], listed[span], strict=True)) for span in spans]
+        rows = zip(starts, counts, is_null, probabilities, strict=True)
+        if self.task == Task.MULTILABEL:
+            return [
+                {"labels": None if null else names[at : at + count], "probabilities": {} if null else row}
+                for at, count, null, row in rows
+            ]
+        return [
+            {"label": names[at] if count else None, "probabilities": {} if null else row}
+            for at, count, null, row in rows
+        ]
 
     def json_lines(self, values: np.ndarray) -> list[str]:
         """Returns `lines` as JSON, without line ends."""

@@ -40,6 +40,14 @@ def test_top_k_does_not_cut_a_multilabel_answer():
     assert Readout("abc", Task.MULTILABEL, threshold=0.3).lines(SEVERAL)[1]["labels"] == ["b", "c"]
 
 
+@pytest.mark.parametrize("top_k, listed", [(None, "abc"), (1, "b"), (2, "ba"), (9, "bac")])
+def test_a_line_lists_as_many_labels_as_there_are_at_most(top_k, listed):
+    readout = Readout("abc", Task.CLASSIFICATION, top_k)
+    null, _, line = readout.lines(VALUES[::-1])
+    assert list(line["probabilities"].items()) == [(label, VALUES[0, "abc".index(label)]) for label in listed]
+    assert (line["label"], null, readout.lines(VALUES[:0])) == ("b", {"label": None, "probabilities": {}}, [])
+
+
 @pytest.mark.parametrize("rows", [0, 2, 3])
 def test_json_lines_are_the_lines(rows):
     readout = Readout(["5%s", 'say "é"', "c"], Task.CLASSIFICATION)
