@@ -15,7 +15,7 @@ DEPENDENCIES = {
     *("llvmlite", "numba", "numpy", "pyarrow", "scipy"),  # arrays
     *("regex", "sentencepiece", "simplemma"),  # tokens and lemmas
     *("absl-py", "filelock", "ml_collections", "platformdirs", "tqdm"),  # flags, configs, the cache and progress
-    *("chardet", "jinja2", "openpyxl"),  # users' files and HTML pages
+    *("chardet", "isal", "jinja2", "openpyxl"),  # users' files and HTML pages
     *("requests", "urllib3"),  # published corpora to evaluate on
 }
 EXTRAS = ("ray", "serve")
