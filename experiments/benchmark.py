@@ -12,8 +12,8 @@ from pathlib import Path
 from absl import app, flags
 
 # Each is a module of experiments.speed.
-_ALL = ["fast", "lingcnn", "vectors", "semeval", "feeds", "mlp", "sweep", "out_of_core", "lengths"]
-_ALL += ["serving", "bulk", "fasttext_files"]
+_ALL = ["fast", "default", "encoder", "lingcnn", "vectors", "semeval", "feeds", "mlp", "sweep"]
+_ALL += ["out_of_core", "lengths", "serving", "bulk", "fasttext_files"]
 PARTS = flags.DEFINE_list("parts", _ALL, "What to time.")
 ROUNDS = flags.DEFINE_integer("rounds", 3, "How often.", lower_bound=1)
 flags.register_validator("parts", lambda parts: set(parts) <= set(_ALL), f"The parts are {', '.join(_ALL)}.")
