@@ -1,7 +1,7 @@
 """Fine-tunes a linear model. A penalty on the change in its weights preserves what the new rows do not cover."""
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import sparse
 
 from lingtext.core.storage import State
 from lingtext.heads.head import Examples
@@ -16,6 +16,8 @@ def adapted(old: State, train: Examples, cost: float) -> State:
 
     The bias is not trained, since it would learn never to predict a class that the new rows lack.
     """
+    from scipy import optimize  # slow to import, and prediction does not need it
+
     matrix, before = sparse.csr_array(train.matrix), linear_scores(old, train)
     used = np.unique(matrix.indices)
     matrix, shape = matrix[:, used].astype(np.float64), (len(used), before.shape[1])

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
 
 from lingtext.core.settings import Task
 from lingtext.heads.losses import loss_and_gradient
@@ -53,6 +52,8 @@ def held_out_loss(outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, 
 def _fit(
     outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, task: Task, cross: bool, tolerance: float
 ) -> tuple[Blend, float]:
+    from scipy import optimize  # slow to import, and prediction does not need it
+
     _, members, size = outputs.shape
     sample = slice(None, None, 1 + len(labels) // min(_MOST_ROWS, _MOST_CELLS // size))
     labels, weights = labels[sample], weights[sample].astype(np.float32)

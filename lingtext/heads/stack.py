@@ -27,6 +27,7 @@ from lingtext.kernels.products import larger_weights
 # With many classes, C is chosen on enough of them to have these rows, within these bounds.
 _ROWS_FOR_COST, _CLASSES_FOR_COST = 2000, (20, 64)
 _MOST_CLASSES_FOR_BLEND = 160
+_MOST_LABELS_FOR_COST = 128  # in the multilabel task. The search holds all their models in memory at once
 _SMALLEST_WEIGHT = 0.02  # in a sparse kernel, as a share of the largest weight of its class
 
 
@@ -110,6 +111,8 @@ class Stack(MatrixHead):
         targets, rows, labels = self._targets(train, outputs), np.arange(len(train.labels)), train.labels
         if train.task == Task.CLASSIFICATION and train.classes > 2:
             rows, labels = np.nonzero(targets > 0)
+        elif train.task == Task.MULTILABEL:
+            labels = labels[:, outputs]
         return _Trial(outputs, targets, rows, targets[:, 0] if train.task == Task.REGRESSION else labels)
 
     def _search(self, train: Examples, models: dict[str, BlockModels]) -> None:
@@ -227,7 +230,7 @@ def _searched_outputs(train: Examples, seed: int) -> tuple[np.ndarray, np.ndarra
     """
     outputs = _outputs_of(train)
     if train.task != Task.CLASSIFICATION or train.classes <= MOST_OUTPUTS_TO_CROSS:
-        return outputs, outputs
+        return outputs[:_MOST_LABELS_FOR_COST], outputs
     sizes = np.bincount(train.labels, minlength=train.classes)
     drawn = np.argsort(-sizes / np.random.default_rng(seed).exponential(size=len(sizes)), kind="stable")
     enough = np.clip(np.searchsorted(sizes[drawn].cumsum(), _ROWS_FOR_COST) + 1, *_CLASSES_FOR_COST)

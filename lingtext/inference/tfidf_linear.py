@@ -54,8 +54,6 @@ class TfidfLinear:
         return cls(pipeline.tokenizer, bags, forward)
 
     def __call__(self, texts: Sequence[str] | pa.Array) -> np.ndarray:
-        if len(texts) == 1 and isinstance(texts[0], str):
-            return self.one(texts[0])[None]
         data, bounds = utf8_of(pa.array(texts, pa.string()))
         # One part for each core, since the fewer the parts, the fewer times each word is looked up.
         parts = _slices(bounds, max(_BYTES_WORTH_A_THREAD, (bounds[-1] - bounds[0]) // cores() + 1))

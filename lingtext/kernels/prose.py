@@ -202,7 +202,8 @@ def _token_end(codes: np.ndarray, roles: np.ndarray, at: int, exceptions: np.nda
     elif code == _APOSTROPHE:
         is_hard = codes[end] == _APOSTROPHE or (before >= LETTER and after >= LETTER)
     elif code == _HYPHEN:
-        is_hard = before != LETTER or after < LETTER
+        is_unit = before == DIGIT and after == LETTER and roles[at + 2] == LETTER  # 3-day, but not 8-D or a date
+        is_hard = not (is_unit or (before == LETTER and after >= LETTER))
     elif code == _OPENING:
         is_hard = codes[at + 2] == _DOT or codes[at + 2] == _HYPHEN  # (o.o)
     elif (code == _COLON) | (code == _SEMICOLON):

@@ -114,7 +114,7 @@ def kinds_of(tokens: pa.Array) -> np.ndarray:
 
 def kind_of(token: str) -> Kind:
     """Returns the Kind of one token, by the patterns alone."""
-    match = TOKEN.match(token)
+    match = TOKEN.match(token, concurrent=False)
     if match and match.end() == len(token):
         return Kind[str(match.lastgroup)]
-    return Kind.PUNCTUATION if _SIGNS.fullmatch(token) else Kind.WORD
+    return Kind.PUNCTUATION if _SIGNS.fullmatch(token, concurrent=False) else Kind.WORD

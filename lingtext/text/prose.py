@@ -67,7 +67,7 @@ def split_prose(piece: str) -> list[str]:
     # Graphemes of unspaced scripts are split off first, or an address would swallow the Chinese sentence after it.
     # `split` puts them at the odd positions.
     tokens = []
-    for number, part in enumerate(_GRAPHEME.split(piece)):
+    for number, part in enumerate(_GRAPHEME.split(piece, concurrent=False)):
         if number % 2:
             tokens.append(part)
         elif part:
@@ -79,4 +79,4 @@ def _split_spaced(piece: str) -> list[str]:
     word = piece[:-1]
     if word.isalnum() and piece[-1] in ',.;:!?)"”' and word.lower() not in _SPECIAL:
         return [word, piece[-1]]  # the commonest case needs no regular expression
-    return TOKEN.findall(piece)
+    return TOKEN.findall(piece, concurrent=False)  # handing over the GIL would take longer than the match

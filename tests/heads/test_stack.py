@@ -29,6 +29,7 @@ def examples_of(classes: int, task: str) -> Examples:
 )
 def test_a_stack_is_the_same_on_any_number_of_cores(classes, task, monkeypatch):
     monkeypatch.setenv("LINGTEXT_THREADS", "3")
+    monkeypatch.setattr(stack, "_MOST_LABELS_FOR_COST", 10)
     examples, scores = examples_of(classes, task), []
     for threads in (1, 3):
         with at_most(threads):
@@ -48,6 +49,13 @@ def test_a_blend_from_some_of_the_classes_serves_them_all(monkeypatch):
     assert (np.bincount(examples.labels, is_right) / np.bincount(examples.labels)).min() > 0.6
 
 
+def test_a_stack_learns_classes_of_one_row_each():
+    block, head = sparse.eye_array(200, dtype=np.float32, format="csr"), stack.Stack()
+    examples = Examples({"x": block}, 200, np.arange(200, dtype=np.int32), np.ones(200, np.float32))
+    head.fit(examples, None)
+    np.testing.assert_array_equal(head.scores(examples).argmax(axis=1), examples.labels)
+
+
 @pytest.mark.slow
 def test_a_sparse_kernel_predicts_explains_exports_and_goes_on(write, tmp_path, monkeypatch):
     monkeypatch.setattr(stack, "MOST_DENSE_WEIGHTS", 0)
@@ -64,3 +72,8 @@ def test_a_sparse_kernel_predicts_explains_exports_and_goes_on(write, tmp_path, 
     assert sum(part.contribution for part in explanation.features) == pytest.approx(
         explanation.score - explanation.baseline, abs=1e-4
     )
+
+    model.save(tmp_path / "small", prune=0.2, quantize=True)
+    assert lingtext.load(tmp_path / "small").predict(texts) == labels
+    train_and_evaluate(configs.load("default", settings | {"start_from": str(tmp_path / "run")}), tmp_path / "more")
+    assert lingtext.load(tmp_path / "more").predict(texts) == labels

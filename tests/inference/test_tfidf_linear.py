@@ -110,7 +110,7 @@ def test_the_shortcut_equals_the_pipeline(linear, monkeypatch):
     model = lingtext.load(linear, head="stack")
     texts, shortcut = (
         [*HARD, *(row[0] for row in Source("demo:test").rows()), ""],
-        tfidf_linear.TfidfLinear.of(model._pipeline, model._forward_passes[0]),
+        model._shortcut,
     )
     assert isinstance(shortcut, tfidf_linear.TfidfLinear)
     general = model._model.outputs(model._extract([texts, texts])[1])

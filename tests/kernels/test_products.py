@@ -3,6 +3,7 @@ import pytest
 from scipy import sparse
 
 from lingtext.heads.linear import product
+from lingtext.kernels.products import larger_weights
 
 
 @pytest.mark.parametrize("outputs", [1, 3, 4, 6, 15, 16, 17, 40])
@@ -16,3 +17,15 @@ def test_a_product_equals_numpys(outputs, form):
         found = product(given, form(kernel))
         assert isinstance(found, np.ndarray)
         np.testing.assert_allclose(found, values @ kernel, atol=1e-5)
+
+
+def test_a_kernel_of_the_wrong_size_is_refused():
+    with pytest.raises(ValueError, match="dimension"):
+        product(sparse.eye_array(9, dtype=np.float32, format="csr"), np.ones((8, 20), np.float32))
+
+
+def test_the_larger_weights_are_those_that_numpy_finds():
+    table = np.random.default_rng(0).normal(size=(50, 7)).astype(np.float32) * np.arange(7, dtype=np.float32)
+    values, rows, columns = larger_weights(table, 0.25)
+    np.testing.assert_array_equal((rows, columns), np.nonzero(np.abs(table) > 0.25 * np.abs(table).max(axis=0)))
+    np.testing.assert_array_equal(values, table[rows, columns])

@@ -85,7 +85,7 @@ def test_going_on_learns_a_new_label_and_keeps_the_old(write, cli, tmp_path, fla
 
 
 def test_the_defaults_adapt_to_many_rows_and_many_classes(write, tmp_path, monkeypatch):
-    monkeypatch.setattr(matrices, "_MOST_WEIGHTS", 200)
+    monkeypatch.setattr(matrices, "MOST_DENSE_WEIGHTS", 200)
     path = write("rows.csv", "text,label\n" + "".join(f"w{i % 10} n{i},{i % 10}\n" for i in range(300)))
     results = train_and_evaluate(config_of(path, {"stack": {"search_rows": 100}}), tmp_path / "run")
     assert results["splits"]["dev"]["accuracy"] == 1
