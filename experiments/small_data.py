@@ -119,14 +119,14 @@ def fasttext_score(data: Set, folder: Path) -> float:
 
 
 def our_figures(data: Set, folder: Path) -> list[float]:
-    """Returns the number of classes, micro-F1 in percent, and the size of the model's weights in megabytes."""
+    """Returns the number of classes, micro-F1 in percent, and the size of the work folder in megabytes."""
     for name in ("train", "test"):
         with (folder / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows([("text", "label"), *getattr(data, name)])
     overrides = {f"data.{name}": f"{folder}/{name}.csv" for name in ("train", "test")}
     overrides |= {"task": "multilabel", "data.label_separator": ","} if data.is_multilabel else {}
     results = train_and_evaluate(configs.load("fast", overrides), folder / "run")
-    size = sum(path.stat().st_size for path in folder.glob("run/heads/*/model/*")) / 1e6
+    size = sum(path.stat().st_size for path in (folder / "run").rglob("*") if path.is_file()) / 1e6
     score = results["splits"]["test"]["micro_f1" if data.is_multilabel else "accuracy"] or 0
     return [len(results["check"]["classes"]), 100 * score, size]
 
@@ -141,7 +141,7 @@ def compare(index: Path) -> Iterator[list[Any]]:
 def main(arguments: list[str]) -> None:
     if len(arguments) != 2:
         raise SystemExit(__doc__)
-    print_table(["", "rows", "classes", "fastText", "`fast`", "`fast`'s weights, MB"], compare(Path(arguments[1])))
+    print_table(["", "rows", "classes", "fastText", "`fast`", "`fast`'s work folder, MB"], compare(Path(arguments[1])))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Bags of n-grams, over any stream of a text or over the characters of its words."""
 
 import dataclasses
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -96,6 +97,7 @@ class NgramBag(NgramCounter):
     limit: int = 0  # keeps only this many n-grams, the most frequent, unless 0
     buckets: tuple[int, ...] = (0,)  # hashes each order into this many columns; with one number, all share them
     shrink: bool = False  # takes fewer buckets for few n-grams or many classes
+    hash_from: int = 0  # with fewer tokens in train, a vocabulary of at most as many n-grams replaces the buckets
     signed: bool = False  # half of the hashed n-grams count as -1, so that collisions tend to cancel
     decimals: int = 0  # rounds the values, unless 0
     texts: tuple[str, ...] = ()  # sources to take the vocabulary from, in place of train
@@ -117,20 +119,23 @@ class NgramBag(NgramCounter):
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         streams = Reiterable(lambda corpus: corpus.stream(self.of), shards)
-        if self.shrink and any(self.buckets):
-            self.state["buckets"] = self._shrunk(shards)
-        if not any(self.buckets) or max(self.min_count) > 1 or self.limit:
+        limit = self.limit
+        if any(self.buckets) and (self.shrink or self.hash_from):
+            tokens, self.state["buckets"] = self._tokens_and_buckets(shards)
+            if tokens < self.hash_from and not self.signed:
+                limit, self.state["buckets"] = min(limit or self.width, self.width), [0]
+        if not any(self._buckets) or max(self.min_count) > 1 or limit:
             source = get_tool(tools, self.needs()[1], OutsideTexts).shards if self.texts else streams
             counted = self._count(source, self._in_words)
-            if self.limit:
+            if limit:
                 counts = np.concatenate([ngrams.counts for ngrams in counted])
                 keep = np.zeros(len(counts), bool)
-                keep[np.argsort(-counts, kind="stable")[: self.limit]] = True
+                keep[np.argsort(-counts, kind="stable")[:limit]] = True
                 cuts = np.cumsum([len(ngrams.keys) for ngrams in counted])[:-1]
                 counted = list(map(Counted.take, counted, map(np.flatnonzero, np.split(keep, cuts))))
             self.state["keys"] = [ngrams.keys for ngrams in counted]
             vars(self).pop("_index", None)
-            if not any(self.buckets):
+            if not any(self._buckets):
                 self.state["names"] = pa.concat_arrays([ngrams.names for ngrams in counted])
         if self.values == "tfidf":
             rows, document_frequency = 0, np.zeros(self.width)
@@ -168,7 +173,7 @@ class NgramBag(NgramCounter):
     def extend(self, shards: Iterable[Corpus]) -> None:
         if "names" not in self.state:  # hashed columns are there already
             return
-        fresh = dataclasses.replace(self, texts=())
+        fresh = dataclasses.replace(self, texts=(), hash_from=sys.maxsize if self.hash_from else 0)
         try:
             fresh.fit(shards, {})
         except UserError:  # no n-gram passes the cutoff
@@ -181,7 +186,7 @@ class NgramBag(NgramCounter):
         # Where each column comes from, among the old ones and then the fresh ones.
         before, flat = HashIndex(np.concatenate(old["keys"])).find(np.concatenate(keys)), np.concatenate(keys)
         sources = np.where(before >= 0, before, self.width + HashIndex(np.concatenate(new["keys"])).find(flat))
-        self.state = {"keys": keys, "names": pa.concat_arrays([old["names"], new["names"]]).take(sources)}
+        self.state = old | {"keys": keys, "names": pa.concat_arrays([old["names"], new["names"]]).take(sources)}
         if "idf" in old:  # the new n-grams are as rare as they would be among all the rows
             self.state["idf"] = np.append(old["idf"], new["idf"] + max(0, old["idf"].max() - new["idf"].max()))[sources]
         vars(self).pop("_index", None)
@@ -241,12 +246,12 @@ class NgramBag(NgramCounter):
     @property
     def is_hashed_plainly(self) -> bool:
         """Whether the fast kernel `count_buckets` applies: hashed token n-grams, with no cutoff, sign or rounding."""
-        return any(self.buckets) and not ("keys" in self.state or self.signed or self.decimals or self._in_words)
+        return any(self._buckets) and not ("keys" in self.state or self.signed or self.decimals or self._in_words)
 
     @property
     def is_plain_tfidf(self) -> bool:
         """Whether the fast kernel `weigh_texts` applies: the TF-IDF of a vocabulary, with no rounding."""
-        return self.values == "tfidf" and not (any(self.buckets) or self.decimals)
+        return self.values == "tfidf" and not (any(self._buckets) or self.decimals)
 
     def find_known(self, words: Words) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Looks up the texts' n-grams in the vocabulary, and returns the first four arguments of `weigh_texts`."""
@@ -255,6 +260,11 @@ class NgramBag(NgramCounter):
             return *find_columns(*hash_characters(words.data, words.bounds), *vocabulary), words.ids, words.offsets
         texts = np.arange(len(words.offsets))
         return *find_columns(words.hashes[words.ids], words.offsets, *vocabulary), texts.astype(np.int32), texts
+
+    @property
+    def vocabulary(self) -> HashIndex | None:
+        """Finds an n-gram's column by its hash, or None if the n-grams are hashed into buckets."""
+        return None if any(self._buckets) else self._index
 
     @property
     def layout(self) -> np.ndarray:
@@ -266,15 +276,15 @@ class NgramBag(NgramCounter):
     def _buckets(self) -> Sequence[int]:
         return self.state.get("buckets", self.buckets)
 
-    def _shrunk(self, shards: Iterable[Corpus]) -> list[int]:
-        """Returns the bucket counts, lowered to suit the number of tokens and of classes."""
+    def _tokens_and_buckets(self, shards: Iterable[Corpus]) -> tuple[int, list[int]]:
+        """Counts the tokens, and returns the bucket counts too, which `shrink` lowers to suit them and the classes."""
         tokens = classes = 1
         for corpus in shards:
             tokens += len(corpus.stream(self.of).ids)
             if corpus.labels is not None and corpus.labels.dtype.kind == "i":
                 classes = max(classes, *corpus.labels.shape[1:], int(corpus.labels.max(initial=0)) + 1)
         enough = min(4 << (tokens * len(self.orders)).bit_length(), _MOST_WEIGHTS >> (classes - 1).bit_length())
-        return [min(size, max(enough, _FEWEST_BUCKETS)) for size in self.buckets]
+        return tokens, [min(size, max(enough, _FEWEST_BUCKETS)) if self.shrink else size for size in self.buckets]
 
     def _hashed(self, stream: Corpus, unit: bool = False) -> sparse.csr_array:
         arrays = count_buckets(stream.hashes[stream.ids], stream.offsets, self.layout, unit)

@@ -1,4 +1,4 @@
-"""The shortcut of models like that of the `fast` config: one linear layer over hashed n-grams of `simple` words."""
+"""The shortcut of models like that of the `fast` config: one linear layer over the n-grams of `simple` words."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -25,7 +25,9 @@ class HashedLinear:
         chosen = np.ascontiguousarray(np.hsplit(table, calibration.candidates)[calibration.candidate], np.float32)
         shift = calibration(bias[None])[0].astype(np.float32)
         weights = chosen, float(calibration.scale), shift
-        self._model = scanner.character_table(lowercase), bag.layout, bag.values == "unit", *weights
+        index = bag.vocabulary
+        vocabulary = (index.keys, index.slots) if index else (np.empty(0, np.uint64), np.empty(0, np.int32))
+        self._model = scanner.character_table(lowercase), bag.layout, *vocabulary, bag.values == "unit", *weights
 
     @classmethod
     def of(cls, pipeline: Pipeline, forward: ForwardPass) -> Self | None:
@@ -36,7 +38,9 @@ class HashedLinear:
             return None
         block_input = forward.block_inputs[0]
         bag = pipeline.extractors[block_input.block.name]
-        if type(bag) is not NgramBag or not bag.is_hashed_plainly or bag.of != "words":
+        if type(bag) is not NgramBag or bag.of != "words" or bag.decimals:
+            return None
+        if not (bag.is_hashed_plainly or bag.vocabulary):
             return None
         if bag.values not in ("unit", "count") or not isinstance(forward.calibration, Calibration):
             return None

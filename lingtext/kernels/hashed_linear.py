@@ -1,9 +1,11 @@
-"""A linear model over hashed n-grams, from UTF-8 to logits with nothing stored in between."""
+"""A linear model over n-grams, hashed or in a vocabulary, from UTF-8 to logits with nothing stored in between."""
 
 import numba
 import numpy as np
 
 from lingtext.kernels.counting import count_text, longest_span, new_slots
+from lingtext.kernels.hash_table import find_position
+from lingtext.kernels.hashing import hash_ngram
 from lingtext.kernels.scanning import scan_text
 
 # With at most this many outputs, a sum in a register for each is quicker than adding whole rows.
@@ -16,6 +18,8 @@ def score_texts(
     bounds: np.ndarray,
     characters: np.ndarray,
     layout: np.ndarray,
+    keys: np.ndarray,
+    key_slots: np.ndarray,
     unit: bool,
     table: np.ndarray,
     scale: float,
@@ -28,8 +32,10 @@ def score_texts(
         bounds: int64 [texts + 1], where each text starts in `data`.
         characters: The table that `scan_text` takes.
         layout: As in `count_buckets`.
+        keys: uint64, the hash of each n-gram of a vocabulary, or empty if the n-grams go into buckets.
+        key_slots: The slots of their hash table.
         unit: As in `count_buckets`.
-        table: float32 [buckets, outputs].
+        table: float32 [columns, outputs].
         scale: Multiplies the sums.
         shift: float32 [outputs], which is added last.
     """
@@ -37,9 +43,19 @@ def score_texts(
     hashes, starts = np.empty(longest + 2, np.uint64), np.empty(longest + 2, np.int64)
     columns, values = np.empty(len(layout) * longest, np.int32), np.empty(len(layout) * longest, np.float32)
     slots, logits = new_slots(len(columns)), np.zeros((len(bounds) - 1, outputs), np.float32)
+    known, as_columns = np.empty(len(columns), np.uint64), np.empty((1, 3), np.int64)
+    as_columns[0, 0], as_columns[0, 1], as_columns[0, 2] = 1, 0, 1 << 31  # makes each column its own bucket
     for text in range(len(logits)):
         tokens = scan_text(data, bounds[text], bounds[text + 1], characters, hashes, starts)
-        size = count_text(hashes[1 : tokens + 1], layout, unit, slots, columns, values, table)
+        if len(keys):
+            found = 0
+            for i in range(len(layout)):
+                for start in range(1, tokens - layout[i, 0] + 2):
+                    known[found] = column = find_position(keys, key_slots, hash_ngram(hashes, start, layout[i, 0]))
+                    found += column >= 0
+            size = count_text(known[:found], as_columns, unit, slots, columns, values, table)
+        else:
+            size = count_text(hashes[1 : tokens + 1], layout, unit, slots, columns, values, table)
         if outputs <= _FEW_OUTPUTS:
             for output in range(outputs):
                 total = 0.0

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import random
 
 import numpy as np
@@ -15,6 +16,7 @@ from lingtext.files import delimited
 from lingtext.text.scanner import scan
 from lingtext.workflow.run import train_and_evaluate
 
+DEMO = {f"data.{split}": f"demo:{split}" for split in ("train", "dev", "test")}
 HARD = [
     "",
     " \n",
@@ -42,10 +44,12 @@ def test_the_simple_tokenizer(text, tokens):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "has_shortcut"), [("fast", True), ("hashed_mlp", False)])
-def test_prediction_equals_the_trained_network_and_its_explanation(name, has_shortcut, tmp_path):
-    data = {f"data.{split}": f"demo:{split}" for split in ("train", "dev", "test")}
-    results = train_and_evaluate(configs.load(name, data | {"train.devices": 1, "train.max_epochs": 4}), tmp_path)
+@pytest.mark.parametrize(
+    ("name", "hash_from", "has_shortcut"), [("fast", 0, True), ("fast", 10**6, True), ("hashed_mlp", 0, False)]
+)
+def test_prediction_equals_the_trained_network_and_its_explanation(name, hash_from, has_shortcut, tmp_path):
+    changes = {"train.devices": 1, "train.max_epochs": 4, "features.words.hash_from": hash_from}
+    results = train_and_evaluate(configs.load(name, DEMO | changes), tmp_path)
     model, texts = lingtext.load(tmp_path), [row[0] for row in Source("demo:test").rows()]
     test = results["splits"]["test"]
     majority = max(each["examples"] for each in test["classes"].values()) / test["examples"]
@@ -57,6 +61,34 @@ def test_prediction_equals_the_trained_network_and_its_explanation(name, has_sho
     if has_shortcut:
         np.testing.assert_allclose(list(map(model._shortcut.one, HARD)), general, rtol=1e-5, atol=1e-5)
     assert model.explain(texts[0]).label == model.predict(texts[:1])[0]
+
+
+@pytest.mark.slow
+def test_on_small_data_fast_has_a_vocabulary_that_is_pruned_and_extended(write, tmp_path):
+    def columns(model):
+        return model._pipeline.extractors["words"].columns
+
+    config = configs.load("fast", DEMO | {"train.devices": 1, "train.max_epochs": 4})
+    accuracy = train_and_evaluate(config, tmp_path / "run")["splits"]["test"]["accuracy"]
+    model, words = lingtext.load(tmp_path / "run"), []
+    for text in Source("demo:train").texts():
+        words += [
+            *(tokens := model._pipeline.tokenizer.split(text.lower())),
+            *map(" ".join, itertools.pairwise(tokens)),
+        ]
+    assert sorted(columns(model)) == sorted(set(words))
+
+    model.save(tmp_path / "pruned", prune=0.5)
+    pruned = lingtext.load(tmp_path / "pruned")
+    assert len(columns(pruned)) == round(len(columns(model)) / 2) and pruned._shortcut
+    assert pruned.evaluate(Source("demo:test").examples())["accuracy"] > accuracy - 0.05
+
+    rows = "".join(f"zork{label} it is,{label}\n" for label in model.labels) * 20
+    later = {"start_from": str(tmp_path / "run"), "data.train": str(write("new.csv", f"text,label\n{rows}"))}
+    train_and_evaluate(configs.settings_of(config, later | {"data.dev": "", "data.dev_share": 0}), tmp_path / "later")
+    extended = lingtext.load(tmp_path / "later")
+    assert set(columns(extended)) > set(words)
+    assert extended.predict([f"zork{label}" for label in model.labels]) == model.labels
 
 
 def test_a_text_of_a_new_length_compiles_nothing(trained):

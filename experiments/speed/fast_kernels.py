@@ -1,0 +1,124 @@
+"""How far each kernel of `fast` is from a floor: a bare loop with only its arithmetic or its memory traffic."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from statistics import median
+
+import jax
+import numba
+import numpy as np
+import pyarrow as pa
+
+from experiments.common import print_table
+from experiments.speed.timing import in_turn, ratio
+from lingtext.core.blocks import Bag
+from lingtext.core.parallel import at_most
+from lingtext.kernels.bags import copy_runs
+from lingtext.kernels.counting import count_buckets
+from lingtext.kernels.hashed_linear import score_texts
+from lingtext.kernels.hashing import hash_byte_strings
+from lingtext.kernels.scanning import intern_tokens
+from lingtext.models.forms import multiply_bag
+from lingtext.text.hashing import utf8_of
+from lingtext.text.scanner import character_table
+from lingtext.text.tokenizers import SimpleTokenizer
+from lingtext.training.optimizers import Rule, TableState, init_rows, make_optimizer, update_rows
+
+_BUCKETS, _BATCH = 1 << 22, 512
+
+
+@numba.njit
+def _read_rows(table: np.ndarray, ids: np.ndarray) -> float:
+    total = 0
+    for row in ids:
+        total += table[np.uint32(row), 0] > 0
+    return total
+
+
+@numba.njit
+def _write_rows(table: np.ndarray, moments: np.ndarray, ids: np.ndarray) -> None:
+    for row in ids:
+        table[np.uint32(row), 0] += 1
+        moments[np.uint32(row), 0] += 1
+
+
+def time_kernels(texts: Sequence[str], rounds: int) -> None:
+    """Prints each kernel's time on one core beside its floor's, for a table of two classes."""
+    strings = pa.array(texts[: len(texts) // _BATCH * _BATCH])
+    (data, bounds), characters, corpus = utf8_of(strings), character_table(True), SimpleTokenizer()(strings)
+    layout, hashes = np.array([[1, 0, _BUCKETS], [2, 0, _BUCKETS]]), corpus.hashes[corpus.ids]
+    values, ids, offsets = count_buckets(hashes, corpus.offsets, layout, True)
+    sizes, order = np.diff(offsets), np.random.default_rng(0).permutation(len(strings))
+    runs = np.stack([offsets[order], sizes[order], sizes[order].cumsum() - sizes[order], order], axis=1)
+    packed = np.zeros_like(ids), np.zeros_like(values), np.zeros_like(ids)
+    bags = _as_bags(values, ids, offsets)
+    distinct = np.concatenate([pa.array(row[row < _BUCKETS]).unique() for row in bags.ids])
+
+    # The floors work on XLA's arrays too, whose pages may be of another size than NumPy's.
+    rule, table = Rule("adagrad", 0.35, 2e-7), jax.numpy.ones((_BUCKETS, 2))
+    state, bags = (table + 1, init_rows(make_optimizer(*rule), table)), jax.device_put(bags)
+    others = table + 2, table + 3
+    bare, bare_moments = (np.ctypeslib.as_array(_floats_at(each), table.shape) for each in others)
+    model = layout, np.empty(0, np.uint64), np.empty(0, np.int32), True, bare, 1.0, np.zeros(2, np.float32)
+
+    def step(state: tuple[jax.Array, TableState], bag: Bag) -> tuple[tuple[jax.Array, TableState], None]:
+        return update_rows(rule, *state, bag, jax.numpy.ones((_BATCH, 2)), {"rows": 1.0, "columns": 0.0}), None
+
+    multiply = jax.jit(lambda table, bags: jax.lax.map(lambda bag: multiply_bag(bag, table, _BATCH), bags))
+    update_all = jax.jit(lambda state, bags: jax.lax.scan(step, state, bags)[0], donate_argnums=0)
+
+    def update() -> None:
+        nonlocal state
+        state = jax.block_until_ready(update_all(state, bags))
+
+    pairs: dict[tuple[str, str], tuple[Callable[[], object], Callable[[], object]]] = {
+        ("tokenising", "hashing the bytes"): (
+            lambda: intern_tokens(data, bounds, characters),
+            lambda: hash_byte_strings(data, bounds),
+        ),
+        ("counting n-grams", "copying its input and its result"): (
+            lambda: count_buckets(hashes, corpus.offsets, layout, True),
+            lambda: (hashes.copy(), ids.copy(), values.copy()),
+        ),
+        ("packing a batch", "copying as many bytes in order"): (
+            lambda: copy_runs(runs, ids, values, *packed),
+            lambda: list(map(np.copyto, packed, (ids, values, ids))),
+        ),
+        ("a bag times the table", "reading the same rows"): (
+            lambda: jax.block_until_ready(multiply(table, bags)),
+            lambda: _read_rows(bare, ids),
+        ),
+        ("the table's update", "adding 1 to each distinct row and its moments"): (
+            update,
+            lambda: _write_rows(bare, bare_moments, distinct),
+        ),
+        ("bytes to logits", "hashing the bytes and reading the rows"): (
+            lambda: score_texts(data, bounds, characters, *model),
+            lambda: (hash_byte_strings(data, bounds), _read_rows(bare, ids)),
+        ),
+    }
+    rows = []
+    for names, (kernel, floor) in pairs.items():
+        with at_most(1):
+            seconds = in_turn({"kernel": lambda _, run=kernel: run(), "floor": lambda _, run=floor: run()}, rounds)
+        rows.append([*names, 1e6 * median(seconds["kernel"]) / len(strings), ratio(*seconds.values())])
+    print_table(["kernel", "its floor", "microseconds a text", "times the floor"], rows)
+
+
+def _floats_at(array: jax.Array) -> "ctypes._Pointer[ctypes.c_float]":
+    return ctypes.cast(array.block_until_ready().unsafe_buffer_pointer(), ctypes.POINTER(ctypes.c_float))
+
+
+def _as_bags(values: np.ndarray, ids: np.ndarray, offsets: np.ndarray) -> Bag:
+    """Returns the texts in batches, as arrays [batches, capacity] whose padding points past the table."""
+    owners, firsts = (
+        np.repeat(np.arange(len(offsets) - 1, dtype=np.int32) % _BATCH, np.diff(offsets)),
+        offsets[::_BATCH],
+    )
+    is_filled = np.arange(np.diff(firsts).max()) < np.diff(firsts)[:, None]
+    bags = Bag(
+        *(np.full(is_filled.shape, padding) for padding in (np.int32(_BUCKETS), np.float32(0), np.int32(_BATCH)))
+    )
+    for padded, flat in zip(bags, (ids, values, owners), strict=True):
+        padded[is_filled] = flat
+    return bags
