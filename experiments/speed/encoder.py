@@ -5,6 +5,7 @@ import itertools
 import statistics
 from pathlib import Path
 
+import numba
 import numpy as np
 import torch
 from sentence_transformers import SentenceTransformer
@@ -12,10 +13,12 @@ from sentence_transformers import SentenceTransformer
 from experiments.common import print_table
 from experiments.speed.timing import in_turn, ratio
 from lingtext import config as configs
-from lingtext.core.parallel import cores
+from lingtext.core.parallel import cores, in_parallel
 from lingtext.data.sources import Source
 from lingtext.extraction.tools import Toolbox
 from lingtext.features.pipeline import Pipeline
+from lingtext.kernels import transformer
+from lingtext.kernels.lanes import multiply
 from lingtext.training.backend import JaxBackend
 
 _MODEL, _MAX_PIECES = "sentence-transformers/all-MiniLM-L6-v2", 128
@@ -33,7 +36,24 @@ def saved_pipeline(folder: Path) -> Pipeline:
     return Pipeline.load(folder / "pipeline", backend=JaxBackend())
 
 
-def run(folder: Path, rounds: int, count: int = 1000) -> None:
+def arithmetic_limit(rounds: int) -> float:
+    """Returns the operations a second of the product's inner loop on all cores, with its data in the first cache."""
+
+    def repeat(_: int) -> None:
+        inputs, out = transformer.tiled_zeros(24, 192), transformer.tiled_zeros(24, 16)
+        _repeat_product(inputs, transformer.panels_of(np.ones((192, 16))), out, 100_000)
+
+    seconds = in_turn({"all": lambda _: list(in_parallel(repeat, range(cores())))}, rounds)["all"]
+    return cores() * 100_000 * 2 * 24 * 192 * 16 / min(seconds)
+
+
+@numba.njit(nogil=True)
+def _repeat_product(inputs: np.ndarray, panel: np.ndarray, out: np.ndarray, times: int) -> None:
+    for _ in range(times):
+        multiply(inputs, 0, 24, panel, 0, len(panel), out, 0)
+
+
+def run(folder: Path, rounds: int, count: int = 500) -> None:
     # lingtext decodes HTML entities and the peer does not, which would give the two different pieces.
     texts = list(itertools.islice((text for text in Source("semeval:test").texts() if "&" not in text), count))
     torch.set_num_threads(cores())
@@ -62,3 +82,10 @@ def run(folder: Path, rounds: int, count: int = 1000) -> None:
     ]
     print_table(["MiniLM, texts a second", "sentence-transformers", "lingtext", "ratio"], rows)
     print(f"\nThe unit vectors differ by at most {difference:.0e}.")
+
+    encoder = pipeline.extractors["encoder"]
+    shape, lengths = encoder.state["architecture"], (encoder.pieces(pipeline.read(texts)) >= 0).sum(axis=1)
+    per_piece = 4 * shape["size"] + 2 * shape["inner"] + 2 * lengths  # times the size: the linear layers and attention
+    operations = 2 * shape["layers"] * shape["size"] * float(lengths @ per_piece)
+    reached, limit = operations / statistics.median(batch["ours"]) / 1e9, arithmetic_limit(rounds) / 1e9
+    print(f"A tweet has {lengths.mean():.0f} pieces. lingtext reaches {reached:.0f} of at most {limit:.0f} GFLOP/s.")
