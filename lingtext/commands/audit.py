@@ -9,7 +9,7 @@ from lingtext.commands.flags import AuditFlags
 from lingtext.data.sources import Source
 from lingtext.files.writers import Cell
 from lingtext.labelling import sheets
-from lingtext.labelling.auditing import DOUBTFUL, AuditedRow, audit
+from lingtext.labelling.auditing import AuditedRow, audit
 
 log = logging.getLogger(__name__)
 
@@ -25,11 +25,11 @@ def run(flags: AuditFlags) -> None:
         _write_sheet(target, source, found, settings.data.label_separator or "; ")
     else:
         sheets.write_lines(target, found)
-    doubtful, conflicting = (
-        sum(row["doubt"] >= DOUBTFUL for row in found),
-        sum(bool(r["conflicts_with"]) for r in found),
+    doubts = [row["doubt"] for row in found if row["suggested"] != row["label"]]
+    log.info(
+        f"{len(doubts):,} labels are doubtful, of which about {sum(doubts):,.0f} are wrong. "
+        f"{sum(bool(row['conflicts_with']) for row in found):,} rows have a copy with another label."
     )
-    log.info(f"{doubtful:,} labels are doubtful, and {conflicting:,} rows have a copy with another label.")
 
 
 def _write_sheet(target: Path, source: Source, found: Sequence[AuditedRow], separator: str) -> None:

@@ -39,7 +39,7 @@ def _run_auto(flags: TrainFlags) -> None:
         seconds = f"{attempt['seconds']:.0f} s" if "seconds" in attempt else ""
         print(f"{attempt['name']:{width}}  {seconds:>6}  {describe(attempt, found['results']['metric'])}")
     recipe = [f"--config={best['config']}", *(f"--config.{key}={value}" for key, value in best["changes"].items())]
-    print(f"\nJudged on {best['judged_on']}, the best is {shlex.join(recipe)}\n")
+    print(f"\nThe best is {shlex.join(recipe)}\n")
     print(closing_table(found["results"], workdir))
 
 

@@ -19,13 +19,12 @@ from lingtext.data.sources import Source
 from lingtext.evaluation.calibration import Calibration
 from lingtext.files.rows import rows_of
 from lingtext.inference.model import Model
-from lingtext.labelling.doubts import true_classes
+from lingtext.labelling.doubts import least_listed, true_classes
 from lingtext.text.cells import folded
 from lingtext.training.backend import JaxBackend
 from lingtext.workflow.folds import Fold, Folds, can_cross_validate, extra_columns
 from lingtext.workflow.run import ready, run
 
-DOUBTFUL = 0.5  # the doubt from which a row is listed
 _MOST_EXPLAINED, _WORDS = 1000, 5
 
 
@@ -85,7 +84,7 @@ def audit(config: ConfigDict | Settings, every_row: bool = False) -> list[Audite
         runs = list(folds.trained(settings, run))
         verdicts = _judge(table["text"].to_pylist(), folds, runs)
         order = np.argsort(-verdicts.doubts, kind="stable")
-        words = _words_behind(order[verdicts.doubts[order] >= DOUBTFUL][:_MOST_EXPLAINED], table, verdicts, runs)
+        words = _words_behind(order[verdicts.is_doubtful[order]][:_MOST_EXPLAINED], table, verdicts, runs)
 
     def named(labels: np.ndarray) -> str | list[str]:
         return [folds.labels[i] for i in np.flatnonzero(labels)] if labels.ndim else folds.labels[labels]
@@ -101,13 +100,14 @@ def audit(config: ConfigDict | Settings, every_row: bool = False) -> list[Audite
             "conflicts_with": numbers[verdicts.conflicts.get(row, [])].tolist(),
         }
         for row in order.tolist()
-        if every_row or verdicts.doubts[row] >= DOUBTFUL or row in verdicts.conflicts
+        if every_row or verdicts.is_doubtful[row] or row in verdicts.conflicts
     ]
 
 
 @dataclasses.dataclass
 class _Verdicts:
     doubts: np.ndarray  # [rows]
+    is_doubtful: np.ndarray  # bool [rows]
     suggested: np.ndarray  # shaped as the gold labels
     disputed: np.ndarray  # [rows]: the label that the row should most likely gain or lose
     gains: np.ndarray  # bool [rows]: whether it should gain it
@@ -137,13 +137,14 @@ def _judge(texts: Sequence[str], folds: Folds, runs: Sequence[Fold]) -> _Verdict
 
     others = chances * (1 - named)
     doubts = others.sum(axis=2)  # [rows, choices]
+    is_doubtful = doubts >= least_listed(doubts)
     if is_multilabel:
         disputed = doubts.argmax(axis=1)
-        suggested, gains = np.where(doubts >= DOUBTFUL, 1 - gold, gold), gold[everyone, disputed] == 0
+        suggested, gains = np.where(is_doubtful, 1 - gold, gold), gold[everyone, disputed] == 0
     else:
         disputed = others[:, 0].argmax(axis=1)
-        suggested, gains = np.where(doubts[:, 0] >= DOUBTFUL, disputed, gold), np.ones(len(texts), bool)
-    return _Verdicts(doubts.max(axis=1), suggested, disputed, gains, conflicts)
+        suggested, gains = np.where(is_doubtful[:, 0], disputed, gold), np.ones(len(texts), bool)
+    return _Verdicts(doubts.max(axis=1), is_doubtful.any(axis=1), suggested, disputed, gains, conflicts)
 
 
 def _conflicting_copies(texts: Sequence[str], gold: np.ndarray) -> list[list[list[int]]]:

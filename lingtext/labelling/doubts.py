@@ -12,6 +12,7 @@ from scipy import optimize, special
 # checked this many rows, and found this share of them wrong.
 _PRIOR_ROWS, _PRIOR_RATE = 100, 0.1
 _MOST_CELLS = 2_000_000
+_LEAST_DOUBT = 0.15  # keeps the list of a clean file empty
 
 
 def true_classes(logits: np.ndarray, gold: np.ndarray, votes: np.ndarray, choices_a_row: int = 1) -> np.ndarray:
@@ -27,6 +28,16 @@ def true_classes(logits: np.ndarray, gold: np.ndarray, votes: np.ndarray, choice
     scale, rate = _fit(logits[sample], gold[sample], _PRIOR_RATE / choices_a_row)
     evidence = np.log((1 - rate) * (logits.shape[1] - 1) / rate)  # for the class that a label names
     return special.softmax(scale * logits + evidence * votes, axis=1)
+
+
+def least_listed(doubts: np.ndarray) -> float:
+    """Returns the doubt from which a label is listed: that with the highest expected F1, and at most 0.5.
+
+    Where classes overlap, few wrong labels reach a doubt of 0.5, so a list cut there would miss nearly all of them.
+    """
+    ranked = np.sort(doubts, axis=None)[::-1]
+    expected_f1 = 2 * ranked.cumsum() / (np.arange(1, len(ranked) + 1) + ranked.sum())
+    return float(np.clip(ranked[expected_f1.argmax()], _LEAST_DOUBT, 0.5))
 
 
 def _fit(logits: np.ndarray, gold: np.ndarray, prior_rate: float) -> tuple[float, float]:

@@ -41,7 +41,8 @@ class Attempt(TypedDict, total=False):
     outcome: str  # "best" so far, "no better", "too slow", "skipped", "failed" or "out of time"
     reason: str  # why it was skipped, or failed
     score: float | None
-    judged_on: str  # the rows that gave the score
+    score_to_beat: float | None  # that of the best before it, on the same rows
+    judged_on: str  # the rows that gave those scores
     speed: float  # texts a second, measured only with `min_speed`
     seconds: float
     training_seconds: float  # of its one whole run
@@ -113,7 +114,10 @@ def auto(
 
 def describe(attempt: Attempt, metric: str) -> str:
     """Returns what came of an attempt, in a few words."""
-    parts = [f"{metric} {format_score(attempt['score'], metric)}"] if "score" in attempt else []
+    parts = []
+    if "score" in attempt:
+        rival = f" against {format_score(attempt['score_to_beat'], metric)}" if "score_to_beat" in attempt else ""
+        parts.append(f"{metric} {format_score(attempt['score'], metric)}{rival} on {attempt['judged_on']}")
     parts += [f"{attempt['speed']:,.0f} texts a second"] if "speed" in attempt else []
     outcome = {"best": "the best so far"}.get(attempt["outcome"], attempt["outcome"])
     return ", ".join([*parts, outcome]) + (f": {attempt['reason']}" if "reason" in attempt else "")

@@ -12,23 +12,7 @@ from lingtext.files.rows import Row, rows_of
 
 # Below this many characters `default` ends before `fast`, which has to import JAX and compile a step.
 _SMALL = 4_000_000
-_ENGLISH_WORDS = {
-    "the",
-    "and",
-    "of",
-    "to",
-    "is",
-    "you",
-    "that",
-    "it",
-    "for",
-    "with",
-    "this",
-    "are",
-    "my",
-    "what",
-    "how",
-}
+_ENGLISH_WORD = re.compile("the|and|of|to|is|you|that|it|for|with|this|are|my|what|how")
 _ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
@@ -64,20 +48,27 @@ class Glance:
             if (characters := characters + len(row[0])) > _SMALL:
                 break
         words = re.findall(r"\w+", " ".join(row[0] for row in rows[:: 1 + characters // 200_000]).lower())
-        is_english = sum(word in _ENGLISH_WORDS for word in words) > 0.07 * len(words)
+        is_english = sum(1 for word in words if _ENGLISH_WORD.fullmatch(word)) > 0.07 * len(words)
         return cls(rows, characters <= _SMALL, is_english, sum(map(str.isascii, words)) > 0.8 * len(words))
 
 
 def configs_for(data: Glance, min_speed: float) -> Iterator[Candidate]:
     """Yields the configs that suit the data, cheapest first."""
     default, fast = Candidate("default", "default"), Candidate("fast", "fast")
-    yield from (default, fast) if data.is_small else (fast, default)
+    # On small data `fast` is neither the first to end nor likely to win, so it waits unless speed matters.
+    order = (fast, default) if not data.is_small else (default, fast) if min_speed else (default,)
+    yield from order
     if min_speed:
         yield Candidate("default, words only", "default", {"heads.stack.blocks": ("words",)})
+    if data.may_be_english:
+        yield Candidate("balanced", "balanced", extends="default")
     if not data.is_english:
+        yield default.varied("multilingual vectors", {"features.static_vectors": {"model": _MULTILINGUAL_ENCODER}})
         yield default.varied("multilingual encoder", {"features.encoder": {"model": _MULTILINGUAL_ENCODER}})
     if data.may_be_english:
-        yield from (Candidate(name, name, extends="default") for name in ("accurate",))
+        yield Candidate("accurate", "accurate", extends="default")
+    if fast not in order:
+        yield fast
 
 
 def variations(config: str, data: Glance, task: Task, classes: Mapping[str, int]) -> Iterator[tuple[str, Tree]]:
@@ -89,8 +80,9 @@ def variations(config: str, data: Glance, task: Task, classes: Mapping[str, int]
         yield "word trigrams", {"features.words.orders": (1, 2, 3)}
         return
     if data.is_english:
-        block = {"extractor": "sentence_sentiment.v2", "lexicons": ("vader",), "tagger": ""}
-        yield "sentiment lexicon", {"features.sentiment": block}
+        if config != "balanced":
+            block = {"extractor": "sentence_sentiment.v2", "lexicons": ("vader",), "tagger": ""}
+            yield "sentiment lexicon", {"features.sentiment": block}
         yield "MiniLM", {"features.minilm": {"extractor": "encoder", "model": _ENGLISH_ENCODER}}
     yield "word trigrams", {"features.words.orders": (1, 2, 3)}
     yield "more character n-grams", {"features.characters.orders": (2, 3, 4, 5, 6)}

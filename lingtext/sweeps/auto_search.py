@@ -13,28 +13,42 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from lingtext import config as configs
 from lingtext.core.errors import UserError, import_extra
+from lingtext.core.parallel import cores
 from lingtext.core.settings import Options, Settings, Tree
-from lingtext.evaluation.metrics import higher_is_better, metric_of, score_outputs
+from lingtext.core.storage import read_json
+from lingtext.data.pretrained import encoder_files
+from lingtext.evaluation.metrics import higher_is_better, metric_of
 from lingtext.evaluation.results import RunResults
+from lingtext.extraction.tools import Toolbox
 from lingtext.files.rows import Row
 from lingtext.inference.model import Model
+from lingtext.report.comparing import Scored
 from lingtext.sweeps.auto import Attempt
 from lingtext.sweeps.auto_candidates import Candidate, Glance, configs_for, variations
+from lingtext.sweeps.auto_judging import Contender, Judge
 from lingtext.training.backend import JaxBackend
-from lingtext.workflow.folds import Folds, can_cross_validate
+from lingtext.workflow.folds import COUNT
 from lingtext.workflow.run import run
 
-# With fewer dev rows than this, folds are trained until they have scored twice as many.
-_ENOUGH_ROWS = 2000
-# Each fold trains every candidate once more. Their number is cut so that this many runs like the first would fit.
-_RUNS_A_FOLD = 12
+# Folds may take this share of the time left, or else as long as the candidate itself took. The rest is for later ones.
+_SHARE_FOR_FOLDS = 0.2
 _LEAST_GAIN = 0.002  # relative. A later candidate costs more, so it must do more than draw.
+_VARIATION_MARGIN = 1.0  # in standard errors. Most variations change nothing, and some of those would win by luck.
 _PROBE_ROWS = 256
+# Making MiniLM's static vectors: its CPU seconds, and its pieces times its layers times the square of its width.
+_MINILM_SECONDS, _MINILM_WORK = 25, 30_522 * 6 * 384**2
+
+
+class _Best(NamedTuple):
+    candidate: Candidate
+    results: RunResults
+    contender: Contender
 
 
 class Search:
@@ -46,30 +60,28 @@ class Search:
         """`overrides` apply to every candidate, and `deadline` is a value of `time.time()`."""
         self._overrides, self._folder, self._deadline, self._min_speed = overrides, folder, deadline, min_speed
         self._announce, self._attempts = announce, dict[str, Attempt]()
-        self._best: tuple[float, Candidate, RunResults] | None = None  # its score is signed, so that higher is better
-        self._folds: Folds | None = None
-        self._fold_count: int | None = None  # decided after the first run; 0 means that dev judges
+        self._best: _Best | None = None
         self._encoded: set[str] = set()  # the encoders whose vectors the cache now holds
+        self._reading_seconds = np.inf  # the least that any run has taken to read the data and extract its features
         self._settings = configs.settings_of(configs.load("default", overrides))
-        self._data = Glance.at(self._settings)
+        self._data, self._judge = Glance.at(self._settings), Judge(self._settings, folder / "folds")
 
     def run(self) -> None:
         for candidate in configs_for(self._data, self._min_speed):
             self._attempt(candidate)
         if self._best:
-            _, winner, results = self._best
-            for name, changes in variations(
-                winner.config, self._data, self._settings.task, results["check"]["classes"]
-            ):
+            winner, classes = self._best.candidate, self._best.results["check"]["classes"]
+            for name, changes in variations(winner.config, self._data, self._settings.task, classes):
                 if not changes.keys() & self._overrides.keys():
-                    self._attempt(self._best[1].varied(name, changes))
+                    self._attempt(self._best.candidate.varied(name, changes), _VARIATION_MARGIN)
 
-    def _attempt(self, candidate: Candidate) -> None:
+    def _attempt(self, candidate: Candidate, margin: float = 0.0) -> None:
+        """Tries a candidate, which must beat the best so far by `margin` standard errors."""
         started, folder = time.perf_counter(), self._folder / str(len(self._attempts))
         attempt: Attempt = {"name": candidate.name, "config": candidate.config, "changes": candidate.changes}
         self._announce(attempt | {"outcome": "started"})
         try:
-            attempt["outcome"] = self._train_and_judge(candidate, folder, attempt)
+            attempt["outcome"] = self._train_and_judge(candidate, folder, attempt, margin)
         except Exception as error:  # no failure of one candidate may stop the others
             reason = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
             attempt |= {"outcome": "failed", "reason": reason}
@@ -83,7 +95,7 @@ class Search:
                     shutil.rmtree(earlier["folder"], ignore_errors=True)
         self._attempts[candidate.name] = attempt
 
-    def _train_and_judge(self, candidate: Candidate, folder: Path, attempt: Attempt) -> str:
+    def _train_and_judge(self, candidate: Candidate, folder: Path, attempt: Attempt, margin: float) -> str:
         """Returns the attempt's outcome, and fills in the rest of it."""
         settings = configs.settings_of(configs.load(candidate.config, candidate.changes | self._overrides))
         if reason := self._reason_to_skip(candidate, settings):
@@ -91,19 +103,39 @@ class Search:
             return "skipped"
         # Only a winner needs a threshold, which may take more runs.
         results = _run_noting_warnings(configs.settings_of(settings, {"train.precision": 0}), folder, attempt)
-        self._encoded |= {block["model"] for block in _encoders(settings)}
+        self._encoded |= {block["model"] for block in _blocks(settings, "encoder")}
         if self._min_speed:
             attempt["speed"] = _texts_a_second(folder, self._data.rows)
             if attempt["speed"] < self._min_speed:
                 return "too slow"
-        attempt["score"], attempt["judged_on"] = self._score(settings, results)
-        merit = higher_is_better(attempt["score"], metric_of(settings))
-        if self._best and not merit > self._best[0] + _LEAST_GAIN * abs(np.nan_to_num(self._best[0])):
+        contender = self._contender(settings, folder, results)
+        if not self._wins(contender, attempt, margin):
             return "no better"
         if settings.train.precision:
             _run_noting_warnings(settings, folder, attempt)
-        self._best, attempt["folder"] = (merit, candidate, results), str(folder)
+        self._best, attempt["folder"] = _Best(candidate, results, contender), str(folder)
         return "best"
+
+    def _contender(self, settings: Settings, folder: Path, results: RunResults) -> Contender:
+        # A fold finds any encodings and static vectors in the cache, so it extracts about as fast as the quickest run.
+        seconds = results["seconds"]
+        self._reading_seconds = min(self._reading_seconds, seconds["prepare"])
+        fold_seconds = seconds["total"] - seconds.get("report", 0) - seconds["prepare"] + self._reading_seconds
+        return Contender(settings, Scored.of(folder, "dev") if "dev" in results["splits"] else None, fold_seconds)
+
+    def _wins(self, contender: Contender, attempt: Attempt, margin: float) -> bool:
+        """Returns whether a contender beats the best so far, and notes both scores in its attempt."""
+        rivals, left = [self._best.contender] if self._best else [], self._deadline - time.time()
+        # A fold that is cut short would lose the whole attempt, and a winner may need folds for its threshold too.
+        spare = contender.fold_seconds * (1 + COUNT * bool(self._settings.train.precision))
+        allowed = min(max(_SHARE_FOR_FOLDS * left, attempt["training_seconds"]), left - spare)
+        scores, attempt["judged_on"], error = self._judge.compare([contender, *rivals], time.time() + allowed)
+        attempt["score"] = scores[0]
+        if not rivals:
+            return True
+        attempt["score_to_beat"] = scores[1]
+        ours, theirs = (higher_is_better(score, metric_of(self._settings)) for score in scores)
+        return ours > theirs + max(_LEAST_GAIN * abs(np.nan_to_num(theirs)), margin * error)
 
     def _reason_to_skip(self, candidate: Candidate, settings: Settings) -> str:
         """Returns why a candidate cannot end in time or be fast enough, or else an empty string."""
@@ -112,12 +144,18 @@ class Search:
         if base["outcome"] not in ("best", "no better"):
             return f"it adds to {base['name']}, which {'is too slow' if 'speed' in base else 'failed'}"
         assert self._best
-        seconds = base["training_seconds"] * (1 + (self._fold_count or 0))
-        for block in _encoders(settings):
+        is_best = self._best.candidate.name == base["name"]
+        seconds = self._best.contender.fold_seconds if is_best else base["training_seconds"]
+        for block in _blocks(settings, "static_vectors"):
+            making = _seconds_to_make_vectors(settings, block["model"])
+            if making and making > (self._deadline - time.time()) / 2:  # which would crowd out the rest
+                return f"its static vectors take about {making:,.0f} s to make, the first time"
+            seconds += making
+        for block in _blocks(settings, "encoder"):
             if block["model"] not in self._encoded and seconds < self._deadline - time.time():
                 if (speed := self._encoder_speed(block)) < self._min_speed:
                     return f"its encoder reads only {speed:,.0f} texts a second"
-                seconds += sum(split["rows"] for split in self._best[2]["data"].values()) / speed
+                seconds += sum(split["rows"] for split in self._best.results["data"].values()) / speed
         return f"it needs about {seconds:,.0f} s" if seconds > self._deadline - time.time() else ""
 
     def _encoder_speed(self, block: Options) -> float:
@@ -133,32 +171,6 @@ class Search:
         run(configs.settings_of(tree), folder / "run", folder / "store", dev_only=True)
         return _texts_a_second(folder / "run", sample)
 
-    def _score(self, settings: Settings, results: RunResults) -> tuple[float | None, str]:
-        """Returns a finished run's score on dev or over folds, and the words for which."""
-        metric, dev = metric_of(settings), results["splits"].get("dev")
-        if self._fold_count is None:
-            self._fold_count = self._plan_folds(settings, dev["examples"] if dev else 0, results["seconds"]["total"])
-        if not (self._folds and self._fold_count):
-            if not dev:
-                raise UserError("There is no dev set to compare configs on. Name one with --dev.")
-            return dev[metric], f"{dev['examples']:,} dev rows"
-        runs = list(self._folds.trained(settings, run, self._fold_count))
-        rows, outputs = np.hstack([f.rows for f in runs]), np.vstack([f.outputs(f.best_head) for f in runs])
-        scores = score_outputs(self._folds.gold[rows], outputs, self._folds.labels, settings.task)
-        return scores[metric], f"{len(rows):,} rows in {len(runs)} folds"
-
-    def _plan_folds(self, settings: Settings, dev_rows: int, run_seconds: float) -> int:
-        """Returns the number of folds that judge each candidate: 0 if dev is large enough, or the time too short."""
-        affordable = int((self._deadline - time.time()) / (_RUNS_A_FOLD * run_seconds))
-        # Dev is the latest rows where there are dates, and random folds would not test what it tests.
-        if dev_rows >= _ENOUGH_ROWS or (dev_rows and (affordable < 2 or settings.data.date)):
-            return 0
-        if not can_cross_validate(settings):
-            return 0
-        (self._folder / "folds").mkdir(exist_ok=True)
-        self._folds = Folds.of_training_rows(settings, self._folder / "folds")
-        return min(self._folds.needed_for(2 * _ENOUGH_ROWS), max(affordable, 2))
-
 
 def _run_noting_warnings(settings: Settings, folder: Path, attempt: Attempt) -> RunResults:
     logger, handler = logging.getLogger("lingtext"), logging.handlers.BufferingHandler(sys.maxsize)
@@ -173,9 +185,19 @@ def _run_noting_warnings(settings: Settings, folder: Path, attempt: Attempt) -> 
     return results
 
 
-def _encoders(settings: Settings) -> list[Options]:
-    """Returns the options of each block that runs a transformer over every text."""
-    return [block for block in settings.features.values() if block["extractor"].startswith("encoder.")]
+def _blocks(settings: Settings, extractor: str) -> list[Options]:
+    """Returns the options of each block that any version of this extractor makes."""
+    return [block for block in settings.features.values() if block["extractor"].startswith(f"{extractor}.")]
+
+
+def _seconds_to_make_vectors(settings: Settings, model: str) -> float:
+    """Returns a rough time for making an encoder's static vectors, which is 0 once they are in the cache."""
+    _require_within_reach(model)
+    if Toolbox(settings).is_cached(f"static_vectors:{model}"):
+        return 0.0
+    shape = read_json(encoder_files(model)[0])
+    work = shape.get("vocab_size", 30_522) * shape.get("num_hidden_layers", 6) * shape.get("hidden_size", 768) ** 2
+    return _MINILM_SECONDS * work / _MINILM_WORK / cores()
 
 
 def _require_within_reach(model: str) -> None:

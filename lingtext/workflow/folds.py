@@ -3,6 +3,7 @@
 `audit` judges labels by them. `train.precision` and `auto` use them in place of a dev set that is too small.
 """
 
+import contextlib
 import dataclasses
 import json
 import logging
@@ -133,15 +134,32 @@ class Folds:
         return min(COUNT, 1 + int(np.searchsorted(np.cumsum(list(map(len, self._rows))), rows)))
 
     def trained(self, settings: Settings, train: Train, count: int = COUNT) -> Iterator[Fold]:
-        """Trains the first `count` folds with these settings. The runs of an earlier call are deleted."""
-        shutil.rmtree(self._folder / "runs", ignore_errors=True)
+        """Trains the first `count` folds with these settings."""
         for fold in range(count):
             log.info("Fold %d of %d.", fold + 1, count)
-            of_fold, workdir = self._settings(settings, fold), Workdir(self._folder / "runs" / str(fold + 1))
-            results = train(of_fold, workdir.path, self._folder / "runs/store")
-            shutil.rmtree(self._folder / "runs/store")
-            yield Fold(self._rows[fold], workdir, of_fold, results["head"], self._scored_labels)
+            yield self.train(fold, settings, train)
+
+    def train(self, fold: int, settings: Settings, train: Train) -> Fold:
+        """Trains one fold, counted from 0. Any earlier run of that fold is deleted."""
+        of_fold, workdir = self._settings(settings, fold), Workdir(self._folder / f"fold {fold + 1}")
+        for folder in (workdir.path, store := self._folder / "store"):
+            shutil.rmtree(folder, ignore_errors=True)
+        with _warnings_only():
+            results = train(of_fold, workdir.path, store)
+        return Fold(self._rows[fold], workdir, of_fold, results["head"], self._scored_labels)
 
     def _settings(self, settings: Settings, fold: int) -> Settings:
         changes = {"data.fold": fold + 1, "train.precision": 0.0, "log.report": False, "log.tensorboard": False}
         return settings_of(dataclasses.replace(settings, data=self._data), changes, import_plugins=False)
+
+
+@contextlib.contextmanager
+def _warnings_only() -> Iterator[None]:
+    """Keeps a fold from describing its rows and its folder, which are scratch files that the user never sees."""
+    logger = logging.getLogger("lingtext")
+    level = logger.level
+    logger.setLevel(max(logger.getEffectiveLevel(), logging.WARNING))
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -7,7 +7,7 @@ import pytest
 
 from lingtext import config as configs
 from lingtext.labelling.auditing import audit
-from lingtext.labelling.doubts import true_classes
+from lingtext.labelling.doubts import least_listed, true_classes
 
 TOPICS = {
     "billing": ["invoice", "refund", "charge", "payment"],
@@ -87,6 +87,18 @@ def test_doubts_are_calibrated_whatever_the_scale_of_the_logits():
     doubts = 1 - true_classes(logits / 10, given, np.eye(4)[given])[np.arange(len(given)), given]
     for rows in np.array_split(np.argsort(doubts), 10):
         assert doubts[rows].mean() == pytest.approx((given != truth)[rows].mean(), abs=0.04)
+
+
+@pytest.mark.parametrize(
+    "doubts, listed",
+    [
+        ([0.99] * 10 + [0.3] * 5 + [0.001] * 85, 10),
+        ([0.3] * 20 + [0.05] * 80, 20),  # classes that overlap
+        ([0.02] + [0.001] * 99, 0),  # a clean file
+    ],
+)
+def test_the_list_reaches_lower_doubts_only_where_most_wrong_labels_are(doubts, listed):
+    assert (np.array(doubts) >= least_listed(np.array(doubts))).sum() == listed
 
 
 @pytest.mark.parametrize(

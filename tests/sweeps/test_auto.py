@@ -7,11 +7,12 @@ import lingtext
 from lingtext import config as configs
 from lingtext.core.errors import UserError
 from lingtext.data.sources import Source
-from lingtext.sweeps import auto_search
+from lingtext.sweeps import auto_judging, auto_search
 from lingtext.sweeps.auto import auto
 from lingtext.sweeps.auto_candidates import Candidate, Glance, configs_for
 
 DEFAULT = Candidate("default", "default")
+MULTILINGUAL = ["default, multilingual vectors", "default, multilingual encoder"]
 DEMO = {"data.train": "demo:train", "data.dev": "demo:dev", "log.report": False}
 
 # An extractor that ends the process when the second candidate fits it.
@@ -70,8 +71,9 @@ def test_the_command_keeps_the_best_and_works_offline(cli, large_dev, tmp_path):
     record = json.loads((folder / "auto.json").read_text())
     attempts = {attempt["name"]: attempt for attempt in record["attempts"]}
     assert status == 0 and all(name in out for name in attempts) and not (folder / "auto.part").exists()
-    assert "score" in attempts["fast"] and "cannot be reached" in attempts["accurate"]["reason"]
-    assert record["best"]["score"] >= 0.998 * max(attempt.get("score", 0) for attempt in attempts.values())
+    assert "score" in attempts["fast"]
+    assert all("cannot be reached" in attempts[name]["reason"] for name in ("balanced", "accurate"))
+    assert record["best"]["score"] >= max(attempts[name]["score"] for name in ("default", "fast"))
     assert json.loads((folder / "results.json").read_text())["splits"]["dev"]["macro_f1"] == record["best"]["score"]
     assert lingtext.load(folder).threshold > 0
     assert cli(*command, "--precision=0.9")[1] == out
@@ -84,7 +86,8 @@ def test_the_best_so_far_outlives_the_search(large_dev, write, monkeypatch, tmp_
     monkeypatch.setattr(configs.resolving.EXTRACTORS, "classes", dict(configs.resolving.EXTRACTORS.classes))
     overrides = {"plugins": [write("mortal.py", MORTAL)], "data.dev": large_dev, "features.mortal": {}}
     found = auto(DEMO | overrides, tmp_path / "run", "1h")
-    assert [attempt["outcome"] for attempt in found["attempts"]] == ["best", "failed"]
+    assert [attempt["outcome"] for attempt in found["attempts"]] == ["best", "failed", "failed", "failed"]
+    assert "died" in found["attempts"][-1]["reason"]
     assert lingtext.load(tmp_path / "run").predict(["what a lovely day"]) == ["positive"]
 
 
@@ -95,12 +98,31 @@ def test_the_search_is_stopped_when_the_time_is_up(tmp_path):
 
 
 @pytest.mark.slow
-def test_folds_judge_when_dev_is_small(search, tmp_path):
+def test_folds_are_added_until_two_runs_can_be_told_apart(search, tmp_path):
     poor = Candidate("poor", "default", {"features.words.limit": 3, "heads.stack.blocks": ("words",)})
-    found = search([poor, DEFAULT], {"data.train_rows": 150})
-    assert [(a["outcome"], a["judged_on"]) for a in found.values()] == [("best", "150 rows in 5 folds")] * 2
-    assert found["poor"]["score"] < found["default"]["score"]
+    found = search([poor, DEFAULT, Candidate("twin", "default")], {"data.train_rows": 150, "data.dev": ""})
+    assert [attempt["outcome"] for attempt in found.values()] == ["best", "best", "no better"]
+    assert "dev" in found["poor"]["judged_on"] and found["default"]["judged_on"].endswith(("2 folds", "3 folds"))
+    assert found["default"]["score"] > found["default"]["score_to_beat"]
+    assert found["twin"]["judged_on"].endswith("5 folds") and found["twin"]["score"] == found["twin"]["score_to_beat"]
     assert not (tmp_path / "0").exists() and (tmp_path / "1/results.json").exists()
+
+
+@pytest.mark.slow
+def test_without_dev_folds_judge_even_when_time_is_short(search):
+    found = search([DEFAULT], {"data.train_rows": 100, "data.dev": "", "data.dev_share": 0}, seconds=0)
+    assert found["default"]["judged_on"].endswith("rows in 1 fold")
+
+
+@pytest.mark.slow
+def test_static_vectors_are_made_only_if_there_is_time(search, tiny_encoder, monkeypatch):
+    monkeypatch.setattr(auto_judging, "_ENOUGH_ROWS", 0)
+    monkeypatch.setattr(auto_search, "_MINILM_WORK", 1e-9)
+    monkeypatch.setattr(auto_search.Toolbox, "is_cached", lambda *_: False)
+    static = DEFAULT.varied("static", {"features.static_vectors": {"model": str(tiny_encoder)}})
+    assert "to make, the first time" in search([DEFAULT, static])[static.name]["reason"]
+    monkeypatch.setattr(auto_search.Toolbox, "is_cached", lambda *_: True)
+    assert "score" in search([DEFAULT, static])[static.name]
 
 
 @pytest.mark.slow
@@ -119,13 +141,13 @@ def test_an_encoder_is_timed_before_it_is_trained(search, tiny_encoder, monkeypa
         auto_search, "_texts_a_second", lambda f, rows: min(measure(f, rows), 1 if "probe" in str(f) else 9)
     )
     encoder = DEFAULT.varied("encoder", {"features.encoder": {"model": str(tiny_encoder), "max_pieces": 16}})
-    monkeypatch.setattr(auto_search, "_ENOUGH_ROWS", 0)
+    monkeypatch.setattr(auto_judging, "_ENOUGH_ROWS", 0)
     assert search([DEFAULT, encoder], min_speed=5)[encoder.name]["reason"] == "its encoder reads only 1 texts a second"
 
 
 @pytest.mark.slow
 def test_in_regression_the_lowest_error_wins(search, write, monkeypatch):
-    monkeypatch.setattr(auto_search, "_ENOUGH_ROWS", 0)
+    monkeypatch.setattr(auto_judging, "_ENOUGH_ROWS", 0)
     lines = (f"{text}\t{int(label == 'positive')}\n" for text, label in Source("demo:train").examples())
     data = {
         "data.train": str(write("rows.tsv", "text\tlabel\n" + "".join(lines))),
@@ -143,14 +165,14 @@ def test_in_regression_the_lowest_error_wins(search, write, monkeypatch):
 @pytest.mark.parametrize(
     "text, tried",
     [
-        ("the cat is on the mat", ["accurate"]),
-        ("der Zug war pünktlich und sehr sauber", ["default, multilingual encoder", "accurate"]),
-        ("поезд пришёл вовремя", ["default, multilingual encoder"]),
+        ("the cat is on the mat", ["balanced", "accurate"]),
+        ("der Zug war pünktlich und sehr sauber", ["balanced", *MULTILINGUAL, "accurate"]),
+        ("поезд пришёл вовремя", MULTILINGUAL),
     ],
 )
 def test_the_language_decides_the_encoders(write, text, tried):
     settings = configs.settings_of({"data": {"train": str(write("rows.csv", f"text,label\n{text},a\n"))}})
-    assert [each.name for each in configs_for(Glance.at(settings), 0)] == ["default", "fast", *tried]
+    assert [each.name for each in configs_for(Glance.at(settings), 0)] == ["default", *tried, "fast"]
 
 
 @pytest.mark.parametrize(
