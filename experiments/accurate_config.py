@@ -24,8 +24,8 @@ def rows() -> Iterator[list[Any]]:
         data = {f"data.{split}": f"{corpus}:{split}" for split in ("train", "test")}
         ours = 100 * (kept_run("accurate", data)[1]["splits"]["test"]["accuracy"] or 0)
         train, test = (list(Source(name).examples()) for name in data.values())
-        task = peers.Task(train)
-        best = max(task.percent(predict, test) for predict in (peers.fasttext(task), peers.scikit_learn(task)))
+        problem = peers.Problem(train)
+        best = max(problem.percent(predict, test) for predict in (peers.fasttext(problem), peers.scikit_learn(problem)))
         found.append([best, ours, ours - best])
         yield [CORPORA[corpus] + " (sample)" * Source(f"{corpus}:train").is_sample, *found[-1]]
     yield ["mean", *np.mean(found, axis=0).tolist()]

@@ -12,7 +12,7 @@ from pathlib import Path
 from absl import app, flags
 
 # Each is a module of experiments.speed.
-_ALL = ["fast", "default", "encoder", "lingcnn", "vectors", "semeval", "feeds", "mlp", "sweep"]
+_ALL = ["fast", "default", "encoder", "static_vectors", "lingcnn", "vectors", "semeval", "feeds", "mlp", "sweep"]
 _ALL += ["out_of_core", "lengths", "serving", "bulk", "fasttext_files"]
 PARTS = flags.DEFINE_list("parts", _ALL, "What to time.")
 ROUNDS = flags.DEFINE_integer("rounds", 3, "How often.", lower_bound=1)

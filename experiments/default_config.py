@@ -29,10 +29,10 @@ def compare(corpus: str) -> list[float]:
     if NOISE.value:
         return [ours, 100 * run_command(*data, *_NOISE)[0]["splits"]["test"]["accuracy"] - ours]
     train, test = (list(Source(f"{corpus}:{split}").examples()) for split in ("train", "test"))
-    task, start = peers.Task(train), time.perf_counter()
-    linear = task.percent(peers.scikit_learn(task), test)
+    problem, start = peers.Problem(train), time.perf_counter()
+    linear = problem.percent(peers.scikit_learn(problem), test)
     their_seconds = time.perf_counter() - start
-    fasttext = task.percent(peers.fasttext(task), test)
+    fasttext = problem.percent(peers.fasttext(problem), test)
     return [fasttext, linear, ours, ours - max(fasttext, linear), seconds, seconds / their_seconds]
 
 

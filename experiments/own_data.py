@@ -26,8 +26,8 @@ _SPLITS = ("train", "dev", "test")
 
 def peer(splits: dict[str, list[Row]], regression: bool) -> float:
     score = (lambda gold, found: np.corrcoef(gold, found)[0, 1]) if regression else accuracy_score
-    task = peers.Task(splits["train"], splits["dev"], score, regression, refit=True)
-    return task.percent(peers.scikit_learn(task), splits["test"])
+    problem = peers.Problem(splits["train"], splits["dev"], score, regression, refit=True)
+    return problem.percent(peers.scikit_learn(problem), splits["test"])
 
 
 def compare(other: Path, scratch: Path) -> Iterator[list[Any]]:

@@ -1,6 +1,6 @@
 """fastText and TF-IDF with LinearSVC, given the features that lingtext gets and tuned on dev as their users would.
 
-Where a task has no dev set, a peer is tuned on a tenth of train and then fitted again on all of it, as `default` is.
+Where a problem has no dev set, a peer is tuned on a tenth of train and then fitted again on all of it, as `default` is.
 """
 
 import collections
@@ -36,7 +36,7 @@ _COSTS = (0.03, 0.1, 0.3, 1.0, 3.0)
 
 
 @dataclasses.dataclass(frozen=True)
-class Task:
+class Problem:
     """What a peer learns from, and how it is judged."""
 
     train: Sequence[Row]
@@ -63,13 +63,13 @@ class Task:
         return 100 * float(self.score(self.labels(rows), predict(_texts(rows))))
 
 
-def scikit_learn(task: Task, lexicons: Sequence[str] = ()) -> Predict:
+def scikit_learn(problem: Problem, lexicons: Sequence[str] = ()) -> Predict:
     """Returns LinearSVC, or ridge regression, over the word 1-2-grams and character 3-5-grams that `default` has.
 
     Dev chooses C, the class weights, and whether the characters help. With `lexicons`, it always has the characters,
     also gets lingCNN's sentence features, and dev chooses their weight.
     """
-    fit, dev = task.tuning_rows()
+    fit, dev = problem.tuning_rows()
     weights = [{"words": 1.0, "characters": characters} for characters in (0.0, 1.0)]
     costs: Sequence[float] = _COSTS
     if lexicons:  # LIBLINEAR converges very slowly on these dense columns with a larger weight or C
@@ -77,7 +77,12 @@ def scikit_learn(task: Task, lexicons: Sequence[str] = ()) -> Predict:
     extractors = {name: _extractor(name, lexicons) for name in weights[0]}
     known = {name: each.fit_transform(_texts(fit)) for name, each in extractors.items()}
     new = {name: each.transform(_texts(dev)) for name, each in extractors.items()}
-    known_labels, new_labels, score, is_regression = task.labels(fit), task.labels(dev), task.score, task.regression
+    known_labels, new_labels, score, is_regression = (
+        problem.labels(fit),
+        problem.labels(dev),
+        problem.score,
+        problem.regression,
+    )
 
     def head(cost: float, balance: str | None) -> Any:
         return Ridge(1 / cost) if is_regression else LinearSVC(C=cost, class_weight=balance, random_state=0)
@@ -86,13 +91,13 @@ def scikit_learn(task: Task, lexicons: Sequence[str] = ()) -> Predict:
         x_fit, x_dev = (sparse.hstack([w * each[name] for name, w in weight.items() if w], "csr") for each in blocks)
         return score(new_labels, head(cost, balance).fit(x_fit, known_labels).predict(x_dev))
 
-    settings = list(itertools.product(weights, costs, [None, "balanced"] if task.may_balance else [None]))
+    settings = list(itertools.product(weights, costs, [None, "balanced"] if problem.may_balance else [None]))
     scores = Parallel(cores())(delayed(dev_score)(*setting, known, new) for setting in settings)
     weight, cost, balance = settings[np.argmax(scores)]
     chosen = {name: value for name, value in weight.items() if value}
     union = FeatureUnion([(name, extractors[name]) for name in chosen], transformer_weights=chosen)
-    rows = task.final_rows()
-    return make_pipeline(union, head(cost, balance)).fit(_texts(rows), task.labels(rows)).predict
+    rows = problem.final_rows()
+    return make_pipeline(union, head(cost, balance)).fit(_texts(rows), problem.labels(rows)).predict
 
 
 def _extractor(name: str, lexicons: Sequence[str]) -> Any:
@@ -121,7 +126,7 @@ def fasttext_line(text: str, label: str) -> str:
     return f"__label__{label.replace(' ', '_')} {_normalised(text)}\n"
 
 
-def fasttext(task: Task, vectors: Vectors | None = None) -> Predict:
+def fasttext(problem: Problem, vectors: Vectors | None = None) -> Predict:
     """Returns fastText with bigrams. Dev chooses the rate and the epochs, and then whether each extra helps.
 
     The extras are character 3-5-grams, the `vectors` to start from, and repeating the rows of rare classes, which is
@@ -129,8 +134,8 @@ def fasttext(task: Task, vectors: Vectors | None = None) -> Predict:
     """
     import fasttext as library
 
-    names = {fasttext_line("", label).strip(): label for label in task.labels(task.train)}
-    fit, dev = task.tuning_rows()
+    names = {fasttext_line("", label).strip(): label for label in problem.labels(problem.train)}
+    fit, dev = problem.tuning_rows()
     with tempfile.TemporaryDirectory() as folder:
 
         def fitted(rows: Sequence[Row], balance: bool = False, **options: Any) -> Predict:
@@ -142,14 +147,14 @@ def fasttext(task: Task, vectors: Vectors | None = None) -> Predict:
 
         def on_dev(setting: dict[str, Any]) -> float:
             try:
-                return task.percent(fitted(fit, **setting), dev)
+                return problem.percent(fitted(fit, **setting), dev)
             except RuntimeError:  # fastText raises this when a high rate makes it diverge
                 return 0.0
 
         def best_of(settings: list[dict[str, Any]]) -> tuple[float, dict[str, Any]]:
             return max(((on_dev(each), each) for each in settings), key=lambda pair: pair[0])
 
-        extras: list[dict[str, Any]] = [{"balance": True}] * task.may_balance
+        extras: list[dict[str, Any]] = [{"balance": True}] * problem.may_balance
         if vectors:
             path = _write_vectors(vectors, Path(folder, "vectors"))
             extras.append({"pretrainedVectors": str(path), "dim": vectors.table.shape[1]})
@@ -160,7 +165,7 @@ def fasttext(task: Task, vectors: Vectors | None = None) -> Predict:
         # Many more inputs share each text's gradient, so subwords need the longest schedule.
         subwords = best[1] | {"minn": 3, "maxn": 5, "epoch": 25, "lr": 1.0}
         best = max(best, best_of([subwords]), key=lambda pair: pair[0])
-        return fitted(task.final_rows(), **best[1])
+        return fitted(problem.final_rows(), **best[1])
 
 
 def _balanced(rows: Sequence[Row]) -> list[Row]:

@@ -24,7 +24,7 @@ from lingtext.extraction.tools import Toolbox
 from lingtext.text.vectors import Vectors
 
 _PEERS = _FASTTEXT, _LINEAR, _LINEAR_WITH_LEXICONS = "fastText", "LinearSVC", "LinearSVC with lexicons"
-_ALL = ["fast", "default", "accurate", "semeval", "semeval_distilled", "semeval_best"]
+_ALL = ["fast", "default", "balanced", "accurate", "semeval", "semeval_distilled", "semeval_best"]
 CONFIGS = flags.DEFINE_list("configs", _ALL, "Ours. Each is trained under runs/, unless it has been.")
 ROUNDS = flags.DEFINE_integer("rounds", 3, "How often each is timed.", lower_bound=1)
 OUTPUT = flags.DEFINE_string("output", "runs/tradeoff", "How the names of the plot and the tables start.")
@@ -35,7 +35,7 @@ def ours(name: str) -> Callable[[Sequence[str]], list[Any]]:
     if not name.startswith("semeval"):
         task = {f"data.{split}": f"semeval:{split}" for split in ("train", "dev", "test")}
         task |= {"train.metric": "f1_pos_neg", "train.class_weights": "balanced"}
-    if name in ("default", "accurate"):  # so that dev stays out of training, as for the others
+    if name in ("default", "balanced", "accurate"):  # so that dev stays out of training, as for the others
         task |= {"heads.stack.refit": False}
     return lingtext.load(kept_run(name, task)[0]).predict
 
@@ -61,14 +61,15 @@ def f1_pos_neg(gold: Sequence[str], predicted: Sequence[str]) -> float:
 def tuned_peers() -> dict[str, peers.Predict]:
     """Each gets what `semeval` has, as far as it can use it: class weights, and the lexicons or the word vectors."""
     train, dev = (list(Source(f"semeval:{split}").examples()) for split in ("train", "dev"))
-    task, config = peers.Task(train, dev, f1_pos_neg, may_balance=True), configs.settings_of(configs.load("semeval"))
+    problem = peers.Problem(train, dev, f1_pos_neg, may_balance=True)
+    config = configs.settings_of(configs.load("semeval"))
     lingtext.prepare(config)  # leaves the vectors in the cache
     vectors = Toolbox(config).build("vectors")
     assert isinstance(vectors, Vectors)
     return {
-        _FASTTEXT: peers.fasttext(task, vectors),
-        _LINEAR: peers.scikit_learn(task),
-        _LINEAR_WITH_LEXICONS: peers.scikit_learn(task, config.features["sentence_sentiment"]["lexicons"]),
+        _FASTTEXT: peers.fasttext(problem, vectors),
+        _LINEAR: peers.scikit_learn(problem),
+        _LINEAR_WITH_LEXICONS: peers.scikit_learn(problem, config.features["sentence_sentiment"]["lexicons"]),
     }
 
 

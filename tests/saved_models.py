@@ -23,7 +23,7 @@ from lingtext.features import (
     encoders,  # noqa: F401  (they register extractors)
     learned,  # noqa: F401  (they register extractors)
 )
-from lingtext.heads import HEADS, heads_of
+from lingtext.heads import HEADS, heads_of, stack
 from lingtext.inference.workdir import FORMAT
 from lingtext.sweeps.sweep import sweep
 from lingtext.training.in_flight import InFlightLimit
@@ -56,7 +56,10 @@ EVERY_EXTRACTOR = {
     "libsvm": {},
     "encoder": {"model": "bert", "max_pieces": 16},
     "tuned_encoder": {"model": "bert", "max_pieces": 16, "frozen_layers": 1},
+    "static_vectors": {"model": "bert", "size": 4},
 }
+for name in ("word_sentiment", "sentence_sentiment", "encoder", "tuned_encoder"):
+    EVERY_EXTRACTOR[f"second_{name}"] = EVERY_EXTRACTOR[name] | {"extractor": f"{name}.v2"}
 SOME = {"blocks": ["ngrams", "surface", "encoder"]}
 EVERY_HEAD = {
     "softmax": {},
@@ -72,7 +75,10 @@ EVERY_HEAD = {
 MODELS = {
     "everything": ("demo", {"features": EVERY_EXTRACTOR, "heads": EVERY_HEAD}, None),
     "fast": ("fast", HASHED, {"quantize": True}),
+    "hashed": ("fast", HASHED | {"features.words.hash_from": 0}, {}),
     "default": ("default", NGRAMS, {"prune": 0.5}),
+    "abstaining": ("default", NGRAMS | {"train.precision": 0.6}, {}),
+    "sparse": ("default", NGRAMS | {"data.label": "size"}, {}),
     "subwords": ("default", NGRAMS | {"text.tokenizer": "sentencepiece", "text.sentencepiece_size": 100}, {}),
     "multilabel": (
         "default",
@@ -117,11 +123,13 @@ def write_all(kept):
     expected = {"texts": TEXTS, "columns": COLUMNS, "outputs": {}}
     for name, (base, changes, export) in MODELS.items():
         config = configs.load(base, SMALL | ROWS | changes)
-        train_and_evaluate(config, folder := kept / name if export is None else name)
+        with mock.patch.object(stack, "MOST_DENSE_WEIGHTS", 0) if name == "sparse" else contextlib.nullcontext():
+            train_and_evaluate(config, folder := kept / name if export is None else name)
         if export is not None:
             lingtext.load(folder, head=export.pop("head", None)).save(kept / name, **export)
         for head in heads_of(config) if export is None else [""]:
             expected["outputs"][f"{name} {head}"] = outputs_of(kept / name, head or None)
+    expected["thresholds"] = {name: lingtext.load(kept / name).threshold for name in ("default", "abstaining")}
     stopped_run(config := configs.load("demo", SMALL), kept / "stopped")
     train_and_evaluate(config, "unbroken")
     expected["resumed"] = outputs_of("unbroken")
@@ -137,7 +145,8 @@ def write_all(kept):
 if __name__ == "__main__":
     savable = {name for name, head in HEADS.classes.items() if getattr(head, "can_be_saved", True)}
     assert savable == set(map(HEADS.resolve, [*EVERY_HEAD, "regression"])), "every head needs a model here"
-    assert set(map(EXTRACTORS.resolve, EVERY_EXTRACTOR)) == set(EXTRACTORS.classes), "and so does every extractor"
+    extractors = {EXTRACTORS.resolve(options.get("extractor", name)) for name, options in EVERY_EXTRACTOR.items()}
+    assert extractors == set(EXTRACTORS.classes), "and so does every extractor"
     target = Path(__file__).resolve().with_name("fixtures") / f"format-{FORMAT}"
     assert not target.with_suffix(".zip").exists(), "this format has its models"
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):

@@ -47,6 +47,8 @@ def test_every_kind_of_model_predicts_as_it_did(saved, tmp_path):
         folder, _, head = name.partition(" ")
         found = outputs_of(lingtext.load(tmp_path / folder, head=head or None), saved)
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5, err_msg=name)
+    for folder, threshold in saved.get("thresholds", {}).items():
+        assert lingtext.load(tmp_path / folder).threshold == threshold
 
 
 def test_a_work_folder_is_still_compared_and_exported(saved, tmp_path, cli):

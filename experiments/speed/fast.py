@@ -18,7 +18,7 @@ import lingtext
 from experiments.common import print_table
 from experiments.peers import fasttext_line
 from experiments.plots import figure
-from experiments.speed import peer_programs
+from experiments.speed import fast_kernels, peer_programs
 from experiments.speed.timing import Measured, in_turn, python, ratio, train_afresh
 from lingtext.core.parallel import cores
 from lingtext.data.sources import Source
@@ -69,6 +69,7 @@ def run(folder: Path, rounds: int) -> None:
     by_round = [{rival: measure() for rival, measure in rivals.items()} for _ in range(rounds)]
     _report({rival: [found[rival] for found in by_round] for rival in rivals})
     _time_prediction(folder, texts, rounds)
+    fast_kernels.time_kernels(texts, 5 * rounds)
 
 
 def _best_fasttext_rate(folder: Path, epochs: int) -> float:

@@ -15,7 +15,7 @@ from lingtext.core.settings import Settings, Tree
 from lingtext.core.storage import read_json, read_versioned
 from lingtext.evaluation.results import RunResults
 
-FORMAT = 1
+FORMAT = 2
 _LOCK = ".lock"
 
 

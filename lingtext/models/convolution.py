@@ -20,11 +20,6 @@ _TEXTS_IN_TASK = 8
 _Residuals = tuple[Array, list[Array], list[Array], Array]
 
 
-def product(left: Array, right: Array, dtype: DTypeLike) -> Array:
-    """Multiplies two matrices after rounding them to `dtype`. The sums stay float32."""
-    return jnp.dot(left.astype(dtype), right.astype(dtype), preferred_element_type=jnp.float32)
-
-
 def convolve_and_pool(learned: Array, fixed: Array, lengths: Array, kernels: list[Array], dtype: DTypeLike) -> Array:
     """Takes the arguments of `forms.reference_convolution`, and returns the same."""
     learned, fixed, *kernels = (array.astype(dtype).astype(jnp.float32) for array in (learned, fixed, *kernels))

@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from lingtext.core.storage import State
 from lingtext.features.transformer import Architecture
-from lingtext.models.convolution import product
+from lingtext.models.forms import product
 from lingtext.models.layers import Fixed, Training
 
 

@@ -16,13 +16,14 @@ from lingtext.models.foreign import call_kernel
 _PRODUCTS_IN_TASK = 100_000
 
 
-def platform() -> str:
-    return "xla" if os.environ.get("LINGTEXT_KERNELS") == "0" else jax.default_backend()
-
-
 def uses_kernels() -> bool:
     """Returns whether steps call the CPU's kernels. With LINGTEXT_KERNELS=0, a CPU runs the accelerators' forms."""
-    return platform() == "cpu"
+    return jax.default_backend() == "cpu" and os.environ.get("LINGTEXT_KERNELS") != "0"
+
+
+def product(left: Array, right: Array, dtype: DTypeLike) -> Array:
+    """Multiplies two matrices after rounding them to `dtype`. The sums stay float32."""
+    return jnp.dot(left.astype(dtype), right.astype(dtype), preferred_element_type=jnp.float32)
 
 
 def reference_convolution(
@@ -47,7 +48,7 @@ def reference_convolution(
         border, count = len(kernel) - 1, tokens.shape[1] + len(kernel) - 1
         wide = jnp.pad(tokens, [(0, 0), (border, border), (0, 0)])
         windows = jnp.concatenate([wide[:, tap : tap + count] for tap in range(len(kernel))], axis=-1)
-        responses = convolution.product(windows, kernel.reshape(-1, kernel.shape[2]), dtype)  # [rows, windows, filters]
+        responses = product(windows, kernel.reshape(-1, kernel.shape[2]), dtype)  # [rows, windows, filters]
         in_text = jnp.arange(count) < jnp.maximum(lengths + border, 1)[:, None]
         pooled.append(jnp.where(in_text[..., None], responses, -jnp.inf).max(axis=1))
     return jnp.concatenate(pooled, axis=-1)

@@ -11,8 +11,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from lingtext.core.blocks import Bag, Block
-from lingtext.models.convolution import product
-from lingtext.models.forms import convolve_and_pool
+from lingtext.models.forms import convolve_and_pool, product
 
 
 class Training(NamedTuple):

@@ -66,7 +66,7 @@ def update_rows(
         l2: The penalty, which also applies only to these rows.
         factor: Multiplies the learning rate.
     """
-    form = _update_with_kernel if forms.platform() == "cpu" else _update_with_optax
+    form = _update_with_kernel if forms.uses_kernels() else _update_with_optax
     return form(rule, table, state, reads, gradients, l2, factor)
 
 

@@ -29,13 +29,11 @@ def test_a_bag_is_multiplied_as_a_dense_matrix_is(size, products_in_task, monkey
 
 def test_fast_learns_the_same_with_kernels_on_two_devices_as_with_xla_on_one(tmp_path, monkeypatch):
     found = []
-    for platform, devices in (("cpu", 2), ("gpu", 1)):
-        monkeypatch.setattr(forms, "platform", lambda platform=platform: platform)
+    for kernels, devices in (("1", 2), ("0", 1)):
+        monkeypatch.setenv("LINGTEXT_KERNELS", kernels)
         overrides = {"data.train": "demo:train", "data.dev_share": 0, "train.max_epochs": 1, "train.min_steps": 20}
-        results = train_and_evaluate(configs.load("fast", overrides | {"train.devices": devices}), tmp_path / platform)
-        found.append(
-            load_state(tmp_path / platform / "heads" / results["head"] / "model")["weights"]["tables"]["words"]
-        )
+        results = train_and_evaluate(configs.load("fast", overrides | {"train.devices": devices}), tmp_path / kernels)
+        found.append(load_state(tmp_path / kernels / "heads" / results["head"] / "model")["weights"]["tables"]["words"])
     assert np.abs(found[0]).max() > 0.5
     np.testing.assert_allclose(*found, atol=1e-4)
 

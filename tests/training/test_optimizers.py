@@ -5,16 +5,15 @@ import numpy as np
 import pytest
 
 from lingtext.core.blocks import Bag
-from lingtext.models import forms
 from lingtext.training import optimizers
 from lingtext.training.optimizers import Rule, init_rows, make_optimizer, update_rows
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("platform", ["cpu", "gpu"], ids=["kernel", "Optax"])
+@pytest.mark.parametrize("kernels", ["1", "0"], ids=["kernel", "Optax"])
 @pytest.mark.parametrize(("rule", "size"), [("sgd", 2), ("adagrad", 2), ("adagrad", 3), ("adam", 3)])
-def test_sparse_updates_are_the_dense_ones_masked_to_the_touched_rows(rule, size, platform, monkeypatch):
-    monkeypatch.setattr(forms, "platform", lambda: platform)
+def test_sparse_updates_are_the_dense_ones_masked_to_the_touched_rows(rule, size, kernels, monkeypatch):
+    monkeypatch.setenv("LINGTEXT_KERNELS", kernels)
     optimizer = make_optimizer(rule, 0.01, 1e-12)
     random = np.random.default_rng(0)
     start = sparse = dense = random.normal(size=(12, size)).astype(np.float32)
