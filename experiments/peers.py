@@ -77,12 +77,8 @@ def scikit_learn(problem: Problem, lexicons: Sequence[str] = ()) -> Predict:
     extractors = {name: _extractor(name, lexicons) for name in weights[0]}
     known = {name: each.fit_transform(_texts(fit)) for name, each in extractors.items()}
     new = {name: each.transform(_texts(dev)) for name, each in extractors.items()}
-    known_labels, new_labels, score, is_regression = (
-        problem.labels(fit),
-        problem.labels(dev),
-        problem.score,
-        problem.regression,
-    )
+    known_labels, new_labels = problem.labels(fit), problem.labels(dev)
+    score, is_regression = problem.score, problem.regression
 
     def head(cost: float, balance: str | None) -> Any:
         return Ridge(1 / cost) if is_regression else LinearSVC(C=cost, class_weight=balance, random_state=0)

@@ -75,6 +75,7 @@ def epochs(loop: Loop) -> dict[str, Work | str]:
 
         def step(*batch: Tensor) -> Tensor:
             value = forward(*batch)
+            assert value is not None
             gradients = torch.autograd.grad(value, weights)
             with torch.no_grad():
                 update(list(gradients))

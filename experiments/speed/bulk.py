@@ -35,7 +35,7 @@ def run(folder: Path, rounds: int, documents: int = 240_000) -> None:
             "fast": ["lingtext.main", "predict", f"--workdir={folder}/run", f"--input={source}", f"--output={output}"],
             "fastText": [fasttext_pool.__name__, f"{folder}/peer.bin", str(source), str(output), str(cores())],
         }
-        seconds, gigabytes, accuracy = collections.defaultdict(list), {}, {}
+        seconds, gigabytes, accuracy = collections.defaultdict[str, list[float]](list), {}, {}
         for number in range(rounds + (form == _FORMATS[0])):  # the very first round compiles, and is not counted
             for name, command in commands.items():
                 shutil.rmtree(output, ignore_errors=True)

@@ -59,7 +59,7 @@ def run(folder: Path, rounds: int) -> None:
 
     table, duals, outputs = (aligned_rows(size, LANES) for size in (bag.width + 1, rows, rows))
     random, ones, characters = np.random.default_rng(0), np.ones(rows, np.float32), character_table()
-    targets, order = random.choice(np.float32([-1, 1]), (rows, LANES)), random.permutation(rows)
+    targets, order = random.choice(np.array([-1, 1], np.float32), (rows, LANES)), random.permutation(rows)
     # With a negligible gap below 0, every row is both scored and updated.
     problem = ones, ones, targets, True, 0.1, order, -1.0, duals, table, outputs
     in_order, shuffled = _fetching(table, matrix.indices), _fetching(table, matrix[order].indices)

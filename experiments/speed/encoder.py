@@ -16,6 +16,7 @@ from lingtext import config as configs
 from lingtext.core.parallel import cores, in_parallel
 from lingtext.data.sources import Source
 from lingtext.extraction.tools import Toolbox
+from lingtext.features.encoders import Pretrained
 from lingtext.features.pipeline import Pipeline
 from lingtext.kernels import transformer
 from lingtext.kernels.lanes import multiply
@@ -84,6 +85,7 @@ def run(folder: Path, rounds: int, count: int = 500) -> None:
     print(f"\nThe unit vectors differ by at most {difference:.0e}.")
 
     encoder = pipeline.extractors["encoder"]
+    assert isinstance(encoder, Pretrained)
     shape, lengths = encoder.state["architecture"], (encoder.pieces(pipeline.read(texts)) >= 0).sum(axis=1)
     per_piece = 4 * shape["size"] + 2 * shape["inner"] + 2 * lengths  # times the size: the linear layers and attention
     operations = 2 * shape["layers"] * shape["size"] * float(lengths @ per_piece)

@@ -116,8 +116,8 @@ def _as_bags(values: np.ndarray, ids: np.ndarray, offsets: np.ndarray) -> Bag:
         offsets[::_BATCH],
     )
     is_filled = np.arange(np.diff(firsts).max()) < np.diff(firsts)[:, None]
-    bags = Bag(
-        *(np.full(is_filled.shape, padding) for padding in (np.int32(_BUCKETS), np.float32(0), np.int32(_BATCH)))
+    bags = Bag._make(
+        np.full(is_filled.shape, padding) for padding in (np.int32(_BUCKETS), np.float32(0), np.int32(_BATCH))
     )
     for padded, flat in zip(bags, (ids, values, owners), strict=True):
         padded[is_filled] = flat

@@ -1,6 +1,8 @@
 """Prediction from raw texts to labels in a warm process: `balanced` beside `default`, model2vec and the encoders."""
 
+import functools
 import statistics
+from collections.abc import Callable
 from pathlib import Path
 
 from sentence_transformers import SentenceTransformer
@@ -18,7 +20,7 @@ _TEXTS, _TEXTS_FOR_ENCODERS = 10_000, 100
 def speeds(corpus: str, folder: Path, rounds: int) -> dict[str, float]:
     """Returns each system's texts a second, after it has learnt from 100 labels a class."""
     train, texts = drawn(corpus, 100, 0), [row[0] for row in shuffled(corpus, "train")[-_TEXTS:]]
-    systems = {}
+    systems: dict[str, Callable[[list[str]], object]] = {}
     for config in ("default", "balanced", "accurate"):
         train_ours(config, train, train[:10], folder / config)
         systems[config] = lingtext.load(folder / config / "run").predict
@@ -28,7 +30,8 @@ def speeds(corpus: str, folder: Path, rounds: int) -> dict[str, float]:
     # Fine-tuning leaves SetFit's encoder as fast as it was, and its head costs next to nothing.
     systems["SetFit"] = SentenceTransformer(static_peers.MODEL, device="cpu").encode
     given = {name: texts[:_TEXTS_FOR_ENCODERS] if name in ("accurate", "SetFit") else texts for name in systems}
-    seconds = in_turn({name: lambda _, name=name: systems[name](given[name]) for name in systems}, rounds)
+    timed = {name: functools.partial(lambda name, _: systems[name](given[name]), name) for name in systems}
+    seconds = in_turn(timed, rounds)
     return {name: len(given[name]) / statistics.median(seconds[name]) for name in systems}
 
 

@@ -8,7 +8,7 @@ import os
 import runpy
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from ml_collections import ConfigDict
 
@@ -64,7 +64,8 @@ def load(name: str, overrides: Values | None = None) -> ConfigDict:
         raise UserError(f"{path}: get_config() must return the config.")
     values = ConfigDict(config).to_dict()
     # A plug-in's path is relative to the config's folder if it exists there, and otherwise to the current folder.
-    beside = {file: str(path.parent / file) for file in _typed("plugins", values.get("plugins", ()), ())}
+    files = cast(tuple[str, ...], _typed("plugins", values.get("plugins", ()), ()))
+    beside = {file: str(path.parent / file) for file in files}
     values["plugins"] = [near if os.path.exists(near) else file for file, near in beside.items()]
     return resolve(values, overrides)
 

@@ -86,7 +86,7 @@ def read_weights(config: State, keys: Iterable[str], get_tensor: Callable[[str],
         each = [np.hstack([read(f"{names.layer}.{i}.{part}.{kind}").T for part in parts]) for i in range(layers)]
         return np.stack(each)
 
-    stacks = {}
+    stacks: dict[str, np.ndarray] = {}
     for name, parts in {"qkv": names.qkv, "mix": [names.mix], "up": [names.up], "down": [names.down]}.items():
         stacks |= {name: stacked("weight", *parts), f"{name}_bias": stacked("bias", *parts)}
     for name, part in {"mix": names.mix_norm, "down": names.down_norm}.items():

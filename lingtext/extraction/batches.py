@@ -70,7 +70,7 @@ def gather(features: Features, rows: np.ndarray, shape: Shape, xp: ModuleType = 
             sources = places + xp.take_along_axis(starts + sizes - ends, owners.clip(max=groups.shape[1] - 1), axis=1)
             filled = owners < groups.shape[1]
             bag = take(ragged.ids, sources, filled), take(ragged.values, sources, filled), owners
-        blocks[name] = Bag(*(array.reshape(*rows.shape[:-1], -1) for array in bag))
+        blocks[name] = Bag._make(array.reshape(*rows.shape[:-1], -1) for array in bag)
     labels, weights = take(features.labels, rows, real), take(features.weights, rows, real)
     return Batch._make([rows, lengths, labels, weights, blocks])
 

@@ -257,9 +257,11 @@ class NgramBag(NgramCounter):
         """Looks up the texts' n-grams in the vocabulary, and returns the first four arguments of `weigh_texts`."""
         vocabulary = self._orders, self._index.keys, self._index.slots
         if self._in_words:
-            return *find_columns(*hash_characters(words.data, words.bounds), *vocabulary), words.ids, words.offsets
+            found, ends = find_columns(*hash_characters(words.data, words.bounds), *vocabulary)
+            return found, ends, words.ids, words.offsets
+        found, ends = find_columns(words.hashes[words.ids], words.offsets, *vocabulary)
         texts = np.arange(len(words.offsets))
-        return *find_columns(words.hashes[words.ids], words.offsets, *vocabulary), texts.astype(np.int32), texts
+        return found, ends, texts.astype(np.int32), texts
 
     @property
     def vocabulary(self) -> HashIndex | None:

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from lingtext.core.storage import State
 from lingtext.features.extractor import Matrix
@@ -32,15 +31,16 @@ class Layer(NamedTuple):
 
 
 def as_dense(matrix: Matrix) -> np.ndarray:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def product(values: Matrix, kernel: Matrix) -> np.ndarray:
     """Returns `values @ kernel` as a dense array."""
     if isinstance(values, np.ndarray) and isinstance(kernel, np.ndarray) and kernel.shape[1] <= _NARROW:
         return np.vecdot(values[:, None], np.ascontiguousarray(kernel.T, np.result_type(values, kernel)))
-    suits_loop = isinstance(values, sparse.csr_array) and values.dtype == kernel.dtype == np.float32
-    if not suits_loop or values.shape[1:] != kernel.shape[:-1]:  # the compiled loops check no bounds
+    # The compiled loops check no bounds, so SciPy is left to refuse shapes that do not fit.
+    suits_loop = values.dtype == kernel.dtype == np.float32 and values.shape[1:] == kernel.shape[:-1]
+    if isinstance(values, np.ndarray) or not (suits_loop and values.format == "csr"):
         return as_dense(values @ kernel)
     return rows_times(values.indptr, values.indices, values.data, kernel)
 

@@ -4,8 +4,8 @@ Targets are [rows, outputs], of -1 and 1 or of standardised values. A kernel is 
 is the bias.
 """
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -21,7 +21,8 @@ _SMOOTHING = 0.1  # naive Bayes adds this share of the mean non-zero value to ev
 _WORTH_NARROWING = 0.7  # if a smaller share of a block's columns have a value, the rest are left out
 
 
-class Folds(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Folding:
     """A division of the rows for cross-validation. Each output has a model for each fold, and a lane for each model."""
 
     count: int
@@ -80,7 +81,7 @@ class BlockModels:
             # With one class for each row, the number of classes. Otherwise each output is a choice between two.
             self._rivals = examples.classes if examples.task == Task.CLASSIFICATION and examples.classes > 2 else 0
 
-    def svm_out_of_fold(self, targets: np.ndarray, folds: Folds, costs: Sequence[float]) -> Iterator[np.ndarray]:
+    def svm_out_of_fold(self, targets: np.ndarray, folds: Folding, costs: Sequence[float]) -> Iterator[np.ndarray]:
         """Yields out-of-fold outputs [rows, outputs] for each C. Each solution is the next one's starting point."""
         paths: Iterable[Iterator[Solution]] = (
             self._solver.solve(lanes, self._weights, costs, self._seed) for lanes in folds.lanes(targets)
@@ -90,7 +91,7 @@ class BlockModels:
         for _ in costs:
             yield folds.held_out(in_parallel(lambda path: next(path).outputs, paths), targets.shape[1])
 
-    def bayes_out_of_fold(self, targets: np.ndarray, folds: Folds) -> np.ndarray:
+    def bayes_out_of_fold(self, targets: np.ndarray, folds: Folding) -> np.ndarray:
         """Returns out-of-fold log likelihood ratios, [rows, outputs]."""
         matrix = self._solver.shared  # a column that one row has is unknown to the models that leave that row out
 

@@ -20,7 +20,7 @@ from lingtext.features.extractor import Matrix
 from lingtext.heads.blend import MOST_OUTPUTS_TO_CROSS, Blend, fit_blend, held_out_loss
 from lingtext.heads.head import HEADS, Examples, Judge, MatrixHead
 from lingtext.heads.linear import MOST_DENSE_WEIGHTS, linear_scores
-from lingtext.heads.members import BlockModels, Folds
+from lingtext.heads.members import BlockModels, Folding
 from lingtext.kernels.lanes import LANES
 from lingtext.kernels.products import larger_weights
 
@@ -246,7 +246,7 @@ def _biases_of_all(train: Examples, searched: np.ndarray, biases: np.ndarray) ->
     return extended
 
 
-def _draw_folds(train: Examples, folds: int, seed: int) -> Folds:
+def _draw_folds(train: Examples, folds: int, seed: int) -> Folding:
     """Draws folds that are stratified by label. Rows that are equal in the widest block share a fold."""
     random = np.random.default_rng(seed)
     widest = max(train.blocks.values(), key=lambda block: block.shape[1])
@@ -256,4 +256,4 @@ def _draw_folds(train: Examples, folds: int, seed: int) -> Folds:
     if len(first) < len(group) / 10:  # too few distinct rows to keep the duplicates together
         first = group = np.arange(len(group))
     order = np.lexsort([random.random(len(first)), *np.atleast_2d(train.labels[first].T)])
-    return Folds(folds, (np.argsort(order) % folds)[group])
+    return Folding(folds, (np.argsort(order) % folds)[group])

@@ -67,10 +67,10 @@ class TfidfLinear:
         words, total = Words(*self._piece_words.read(data, bounds)), self._bias
         for bag, idf, kernel in self._blocks:
             found, ends, runs, offsets = bag.find_known(words)
-            products = [
-                rows_times(*weigh_texts(found, ends, runs, offsets[part], idf), kernel)
-                for part in _slices(words.offsets, _TOKENS_AT_A_TIME)
-            ]
+            products = []
+            for part in _slices(words.offsets, _TOKENS_AT_A_TIME):
+                starts, columns, values = weigh_texts(found, ends, runs, offsets[part], idf)
+                products.append(rows_times(starts, columns, values, kernel))
             total = total + (np.concatenate(products) if len(products) > 1 else products[0])
         return self._calibration(total)
 

@@ -69,7 +69,7 @@ def count_text(
     columns: np.ndarray,
     values: np.ndarray,
     table: np.ndarray | None,
-) -> int:
+) -> np.int64:
     """Does the work of `count_buckets` for one text, into the start of `columns` and `values`. Returns their length.
 
     If there is a `table`, float32 [buckets, size], the rows that the text needs are fetched while it is counted.

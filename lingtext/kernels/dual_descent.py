@@ -102,7 +102,7 @@ def descend(
             gain += step * target
         gaps[visit] = moved * curvature * curvature / (pull + pull) if moved else zero
         if gaps[visit] > negligible:
-            gained += gain / 2
+            gained += float(gain) / 2
             change = load(steps, 0, 0)
             store(duals, row, 0, multiply_add(splat(1), change, load(duals, row, 0)))
             store(table, bias, 0, multiply_add(splat(bias_square), change, load(table, bias, 0)))

@@ -188,14 +188,14 @@ def _find_rows(tokens: Tokens, token_count: int, dictionary: Dictionary, rows: n
     marked, starts, ids, hashes = tokens
     _, _, words, buckets, pruned_rows, shortest, longest, word_order = dictionary
 
-    def add(count: int, row: int, kind: int, start: int, end: int) -> int:
+    def add(count: int, row: np.int64 | int, kind: int, start: int, end: int) -> int:
         """Returns the new count. A dropped n-gram is written and then overwritten, which is quicker than a branch."""
         rows[np.uint64(count)] = row
         if len(origins):
             origins[count, 0], origins[count, 1], origins[count, 2] = kind, start, end
-        return count + (row > 0 or kind == WORD)
+        return count + bool(row > 0 or kind == WORD)
 
-    def row_of(bucket: np.uint64) -> int:
+    def row_of(bucket: np.uint64) -> np.int64:
         return np.int64(pruned_rows[bucket]) if len(pruned_rows) else words + np.int64(bucket)
 
     count = 0

@@ -123,14 +123,16 @@ def _spell(
 
 
 @_helper
-def _find_words(codes: np.ndarray, roles: np.ndarray, length: int, exceptions: np.ndarray, words: np.ndarray) -> int:
+def _find_words(
+    codes: np.ndarray, roles: np.ndarray, length: int, exceptions: np.ndarray, words: np.ndarray
+) -> np.int64:
     """Writes the characters of each word and then a 0. Returns how many it wrote, or -1 if the piece is hard."""
     count = at = np.int64(0)
     while at < length:
         is_web = at == 0 and _is_address(codes, roles, length)
-        end = length if is_web else _token_end(codes, roles, at, exceptions)
+        end = np.int64(length if is_web else _token_end(codes, roles, at, exceptions))
         if end < 0:
-            return -1
+            return np.int64(-1)
         if is_web or codes[at] == _AT:
             for i in range(len(_WEB) if is_web else len(_USER)):
                 words[count], count = _WEB[i] if is_web else _USER[i], count + 1
@@ -172,7 +174,7 @@ def _clitic_end(codes: np.ndarray, roles: np.ndarray, at: int) -> int:
 
 
 @_helper
-def _token_end(codes: np.ndarray, roles: np.ndarray, at: int, exceptions: np.ndarray) -> int:
+def _token_end(codes: np.ndarray, roles: np.ndarray, at: np.int64, exceptions: np.ndarray) -> np.int64 | int:
     """Returns where the token that starts here ends, or -1 if that is for the patterns to say."""
     clitic_end = _clitic_end(codes, roles, at)
     if clitic_end > 0:

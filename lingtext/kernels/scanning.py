@@ -17,7 +17,7 @@ CODES = 0x20000  # past these come only ideographs and tags, which stand alone
 
 
 @numba.njit(cache=True, nogil=True)
-def _character(data: np.ndarray, at: int, characters: np.ndarray) -> tuple[int, int]:
+def _character(data: np.ndarray, at: int, characters: np.ndarray) -> tuple[np.int64, int]:
     """Returns the table's entry for the character at byte `at`, and the byte at which the next character starts."""
     code, size = np.int64(data[at]), 1
     if code >= 0x80:
@@ -47,7 +47,7 @@ def scan_text(
     Each token's hash goes in `hashes` and its first byte in `starts`, from index 1 on. Both need two more entries than
     the text has bytes. Every character writes to them, which is quicker than a branch at each word.
     """
-    count, inside, key = 0, SPACE, FNV_START
+    count, inside, key = 0, np.int64(SPACE), FNV_START
     while at < end:
         byte = data[np.uint64(at)]  # an unsigned index spares Numba's check for a negative one
         entry, after = np.int64(characters[byte]), at + 1
@@ -60,7 +60,7 @@ def scan_text(
             entry, after = _character(data, at, characters)
             role = entry & 0xFF
             if role == APOSTROPHE and inside == LETTER and after < end:
-                role = LETTER if _character(data, after, characters)[0] & 0xFF == LETTER else role
+                role = np.int64(LETTER) if _character(data, after, characters)[0] & 0xFF == LETTER else role
             is_new = (role >= LETTER) & ((role != LETTER) | (inside != LETTER))
             key, inside = _add_code(FNV_START if is_new else key, entry >> 8), inside if role == MARK else role
         count += is_new

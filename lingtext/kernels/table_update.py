@@ -8,8 +8,8 @@ from lingtext.kernels.lanes import LANES, prefetch
 
 # Optax's defaults for Adam.
 ADAM_DECAYS, _ADAM_EPSILON = (0.9, 0.999), np.float32(1e-8)
-_KEEP_MEAN, _KEEP_SQUARE = np.float32(ADAM_DECAYS)
-_ADD_MEAN, _ADD_SQUARE = np.float32([1 - decay for decay in ADAM_DECAYS])
+_KEEP_MEAN, _KEEP_SQUARE = map(np.float32, ADAM_DECAYS)
+_ADD_MEAN, _ADD_SQUARE = (np.float32(1 - decay) for decay in ADAM_DECAYS)
 # The rows of the table are dealt to the tasks in runs of 64, so that two threads seldom write to one cache line.
 _RUN_BITS = 6
 # Rows are fetched about this many cache lines before they are needed.

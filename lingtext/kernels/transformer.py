@@ -144,7 +144,7 @@ def attend(qkv: np.ndarray, size: int, offsets: np.ndarray, biases: np.ndarray, 
 
 
 @_compiled
-def _exponentiate(scores: np.ndarray) -> float:
+def _exponentiate(scores: np.ndarray) -> np.float32:
     """Replaces the scores by the numerators of their softmax, and returns the denominator."""
     # LLVM vectorises a maximum of integers only. Flipping a negative float's lower bits orders them like the floats.
     top = np.int32(-(2**31))
@@ -166,7 +166,7 @@ def _flipped(bits: int) -> np.int32:
 
 
 @_compiled
-def _exp(x: float) -> float:
+def _exp(x: np.float32) -> np.float32:
     """Returns e^x for x <= 0, as a power of 2 times a Taylor series. Below e^-60 it is 0, to avoid subnormals."""
     bounded = x if x > _f(-60) else _f(-60)
     power = np.floor(bounded * _f(1 / np.log(2)) + _f(0.5))
@@ -177,7 +177,7 @@ def _exp(x: float) -> float:
 
 
 @_compiled
-def _gelu(x: float) -> float:
+def _gelu(x: np.float32) -> np.float32:
     """Returns x times the normal distribution function at x, by Abramowitz and Stegun's formula 7.1.28."""
     size = abs(x) if abs(x) < _f(8) else _f(8)
     z, series = size * _f(np.sqrt(0.5)), _f(0.0000430638)

@@ -121,15 +121,15 @@ def weigh_texts(found: np.ndarray, ends: np.ndarray, runs: np.ndarray, offsets: 
     total = longest = np.int64(0)
     sizes = np.empty(len(offsets) - 1, np.int64)
     for text in range(len(offsets) - 1):
-        size = 0
+        size = np.int64(0)
         for at in range(offsets[text], offsets[text + 1]):
             size += ends[np.uint32(runs[at] + 1)] - ends[np.uint32(runs[at])]
         sizes[text], total, longest = size, total + size, max(longest, size)
     columns, values = np.empty(total + 1, np.int32), np.empty(total + 1, np.float32)
     # A slot holds a column's place in the output. The places of earlier texts count as empty, so none is ever cleared.
     indptr, slots = np.empty(len(offsets), np.int32), np.empty(slots_for(longest), np.int32)
-    for slot in range(len(slots)):
-        slots[slot] = -1
+    for each in range(len(slots)):
+        slots[each] = -1
     last = indptr[0] = np.int64(0)
     for text in range(len(offsets) - 1):
         first, mask = last, np.uint32(slots_for(sizes[text]) - 1)

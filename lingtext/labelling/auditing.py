@@ -124,7 +124,7 @@ def _judge(texts: Sequence[str], folds: Folds, runs: Sequence[Fold]) -> _Verdict
 
     # `named` says which side each label takes in each choice: [rows, 1, classes], or [rows, labels, 2].
     named = np.eye(2 if is_multilabel else count, dtype=np.float32)[gold if is_multilabel else gold[:, None]]
-    votes, conflicts = named.copy(), {}
+    votes, conflicts = named.copy(), dict[int, list[int]]()
     for copies in _conflicting_copies(texts, gold):
         # Copies that agree may be one decision that was pasted, so the rarest labelling counts as one vote.
         votes[sum(copies, [])] = sum(len(rows) * named[rows[0]] for rows in copies) / min(map(len, copies))

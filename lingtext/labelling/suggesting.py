@@ -98,7 +98,8 @@ def _cover(similarities: np.ndarray, worth: np.ndarray, covered: np.ndarray, cou
     `covered` [texts] is each text's similarity to the nearest that is picked already. A text's gain is the worth that
     it would newly cover, times its own. Gains only fall, so an old one is computed again only when it comes out on top.
     """
-    gains, is_fresh, picked = worth * (similarities @ worth.astype(np.float32)), np.zeros(len(worth), bool), []
+    gains, is_fresh = worth * (similarities @ worth.astype(np.float32)), np.zeros(len(worth), bool)
+    picked: list[int] = []
     while len(picked) < count:
         best = int(gains.argmax())
         if is_fresh[best]:

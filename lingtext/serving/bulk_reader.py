@@ -97,7 +97,7 @@ class Reader:
             check_expansion(path, packed := path.stat().st_size, size)
             yield functools.partial(parse, content.schema_arrow.empty_table(), 0)
             block_rows = min(_BLOCK_ROWS, 1 + _BLOCK_BYTES * content.metadata.num_rows // max(size, 1))
-            rows = size = 0
+            rows, size = 0, 0
             for batch in content.iter_batches(block_rows, use_threads=False):
                 check_expansion(path, packed, size := size + batch.nbytes)  # a repeated text is stored once
                 yield functools.partial(parse, pa.Table.from_batches([batch]), rows)

@@ -1,7 +1,6 @@
 """The compiled steps: one that trains, and one that predicts."""
 
 import functools
-from collections.abc import Hashable
 from typing import Any, TypedDict
 
 import jax
@@ -63,7 +62,7 @@ class Trainer:
         self.structure, self.head, self.devices = structure, head, devices
         self.rule, self.dtype, self.task, self.soft_labels = train.optimizer, jnp.dtype(train.dtype), task, soft_labels
         options = repr([item for item in vars(head).items() if item[0] not in _NOT_COMPILED])
-        self.identity: Hashable = structure, type(head), options, self.rule, self.dtype, task, soft_labels
+        self.identity: tuple[object, ...] = structure, type(head), options, self.rule, self.dtype, task, soft_labels
         # Maps a state and batches [steps_per_call, rows, ...] to the next state, reusing the old state's memory.
         self.run = devices.compile(self._steps, self.identity, rows_axis=1, donate=True)
 

@@ -5,6 +5,7 @@ import pytest
 
 from lingtext import UserError
 from lingtext.data import tfds_sets
+from lingtext.data.tf_import import import_tensorflow
 
 ROWS = 2500  # more than one batch, in more than one file
 
@@ -12,7 +13,8 @@ ROWS = 2500  # more than one batch, in more than one file
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
     """Registers two made-up data sets, and gives TFDS an empty folder."""
-    _, tfds = tfds_sets._import()
+    import_tensorflow("The tests need TensorFlow.")
+    import tensorflow_datasets as tfds
 
     class TinyNotes(tfds.core.GeneratorBasedBuilder):
         VERSION = tfds.core.Version("1.2.0")
@@ -114,7 +116,8 @@ def test_our_own_builders_can_be_named_and_their_digest_follows_the_files(tiny, 
 
 
 def test_the_cloud_is_never_asked_even_if_tfds_would_ask_it(tiny, write, tmp_path, monkeypatch):
-    _, tfds = tfds_sets._import()
+    import tensorflow_datasets as tfds
+
     asked = []
     monkeypatch.setattr(tfds.core.utils.gcs_utils, "exists", asked.append)  # stands in for the network
     monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", False)

@@ -106,7 +106,7 @@ def test_the_report_in_a_browser(browser, trained):
         results["splits"]["test"]["confusion"]["counts"], []
     )
     assert page.locator("#worth td").nth(1).inner_text() == f"{100 * results['splits']['test']['macro_f1']:.2f}"
-    assert [each.bounding_box()["width"] > 20 for each in page.locator("svg polyline").all()] == [True] * 4
+    assert [each.bounding_box()["width"] > 20 for each in page.locator("svg polyline").all()] == [True] * 6
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
 
 

@@ -13,4 +13,4 @@ def test_the_tweet_tokenizers_fast_paths_give_what_its_pattern_gives():
     corpus = TweetTokenizer()(texts)
     expected = [[token for piece in text.split() for token in TweetTokenizer().split(piece)] for text in texts]
     assert corpus.spell(corpus.types).to_pylist() == expected
-    assert corpus.kinds.tolist() == [patterns._kind(token) for token in corpus.types.to_pylist()]
+    assert corpus.kinds.tolist() == [patterns.kind_of(token) for token in corpus.types.to_pylist()]
