@@ -16,6 +16,7 @@ def get_config() -> ConfigDict:
     config.train.batch_size = 512
     config.train.min_steps = 100
     config.train.adapt = True
+    config.train.tune_cutoff = True
     config.train.steps_per_call = 32
     config.train.max_epochs = 20
     config.train.max_examples = 1_000_000

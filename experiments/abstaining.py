@@ -26,17 +26,16 @@ class Case(NamedTuple):
     corpus: str
     rows: int
     precision: float
-    strangers: str | tuple[str, ...]  # another corpus, or the classes to leave out
+    strangers: str | int  # another corpus, or how many of the classes to leave out
 
 
-_LAST_DBPEDIA_CLASSES = ("11", "12", "13", "14")
 CASES = [
     Case("ag_news", 500, 0.95, "yelp_review_polarity"),
     Case("ag_news", 12_000, 0.95, "yelp_review_polarity"),
-    Case("dbpedia", 500, 0.95, _LAST_DBPEDIA_CLASSES),
-    Case("dbpedia", 3000, 0.99, _LAST_DBPEDIA_CLASSES),
+    Case("dbpedia", 500, 0.95, 4),
+    Case("dbpedia", 3000, 0.99, 4),
     Case("yelp_review_polarity", 500, 0.95, "ag_news"),
-    Case("yahoo_answers", 12_000, 0.9, ("8", "9", "10")),
+    Case("yahoo_answers", 12_000, 0.9, 3),
     Case("semeval", 12_000, 0.9, "dbpedia"),
 ]
 
@@ -47,8 +46,9 @@ def measure(case: Case, seed: int) -> list[float]:
     if isinstance(case.strangers, str):
         strangers = sample(f"{case.strangers}:test", _STRANGERS)
     else:
-        strangers = [row for row in test if row[1] in case.strangers][:_STRANGERS]
-        train, test = ([row for row in rows if row[1] not in case.strangers] for rows in (train, test))
+        unseen = sorted({label for _, label in test})[-case.strangers :]
+        strangers = [row for row in test if row[1] in unseen][:_STRANGERS]
+        train, test = ([row for row in rows if row[1] not in unseen] for rows in (train, test))
     test = test[:_TEST_ROWS]
     with tempfile.TemporaryDirectory() as scratch:
         path = written(Path(scratch, "rows.jsonl"), train[: case.rows])
@@ -69,7 +69,7 @@ def summarise(case: Case) -> list[Any]:
     found = np.array([measure(case, seed) for seed in range(SEEDS.value if case.rows <= 1000 else 1)])
     accuracy, precision, error, coverage, turned_away, auroc = found.T
     held = f"{(precision >= 100 * case.precision - 2 * error).sum()} of {len(found)}"
-    strangers = TITLES[case.strangers] if isinstance(case.strangers, str) else f"{len(case.strangers)} unseen classes"
+    strangers = TITLES[case.strangers] if isinstance(case.strangers, str) else f"{case.strangers} unseen classes"
     means = (f"{values.mean():.1f}" for values in (accuracy, coverage, turned_away, auroc))
     return [
         *(f"{TITLES[case.corpus]}, {case.rows:,} rows", next(means), f"{100 * case.precision:g}"),

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from absl import app
 
+import lingtext
 from experiments.common import print_table
 from experiments.peers import fasttext_line
 from lingtext import config as configs
@@ -119,29 +120,32 @@ def fasttext_score(data: Set, folder: Path) -> float:
 
 
 def our_figures(data: Set, folder: Path) -> list[float]:
-    """Returns the number of classes, micro-F1 in percent, and the size of the work folder in megabytes."""
+    """Returns the number of classes, micro-F1 in percent, and the megabytes of the work folder and of its export."""
     for name in ("train", "test"):
         with (folder / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows([("text", "label"), *getattr(data, name)])
     overrides = {f"data.{name}": f"{folder}/{name}.csv" for name in ("train", "test")}
     overrides |= {"task": "multilabel", "data.label_separator": ","} if data.is_multilabel else {}
     results = train_and_evaluate(configs.load("fast", overrides), folder / "run")
-    size = sum(path.stat().st_size for path in (folder / "run").rglob("*") if path.is_file()) / 1e6
+    lingtext.load(folder / "run").save(folder / "model")
+    sizes = [sum(path.stat().st_size for path in (folder / name).rglob("*")) / 1e6 for name in ("run", "model")]
     score = results["splits"]["test"]["micro_f1" if data.is_multilabel else "accuracy"] or 0
-    return [len(results["check"]["classes"]), 100 * score, size]
+    return [len(results["check"]["classes"]), 100 * score, *sizes]
 
 
 def compare(index: Path) -> Iterator[list[Any]]:
     for name, data in sets(index).items():
         with tempfile.TemporaryDirectory() as folder:
-            classes, score, size = our_figures(data, Path(folder))
-            yield [name, len(data.train), classes, fasttext_score(data, Path(folder)), score, size]
+            classes, score, *sizes = our_figures(data, Path(folder))
+            yield [name, len(data.train), classes, fasttext_score(data, Path(folder)), score, *sizes]
 
 
 def main(arguments: list[str]) -> None:
     if len(arguments) != 2:
         raise SystemExit(__doc__)
-    print_table(["", "rows", "classes", "fastText", "`fast`", "`fast`'s work folder, MB"], compare(Path(arguments[1])))
+    print_table(
+        ["", "rows", "classes", "fastText", "`fast`", "work folder, MB", "export, MB"], compare(Path(arguments[1]))
+    )
 
 
 if __name__ == "__main__":

@@ -13,7 +13,9 @@ from pathlib import Path
 from statistics import median
 
 import pyarrow as pa
-from pyarrow import dataset, parquet
+import pyarrow.compute as pc
+from pyarrow import parquet
+from pyarrow.json import read_json
 
 from experiments.common import print_table
 from experiments.speed import fasttext_pool, peer_programs
@@ -76,5 +78,6 @@ def _write_documents(folder: Path, count: int) -> None:
 
 def _accuracy(output: Path, form: str, documents: int) -> float:
     """Returns the percentage of the documents that have their right label in the output."""
-    scored = dataset.dataset(output, format="parquet" if form == "parquet" else "json")
-    return 100 * scored.count_rows(filter=dataset.field("topic") == dataset.field("predicted_label")) / documents
+    read = parquet.read_table if form == "parquet" else read_json
+    tables = (read(path) for path in output.glob(f"*.{form}"))
+    return 100 * sum(pc.sum(pc.equal(table["topic"], table["predicted_label"])).as_py() for table in tables) / documents

@@ -160,6 +160,7 @@ class TrainSettings(Group):
     metric: str = "auto"
     class_weights: str = "none"
     tune_offsets: bool = False
+    tune_cutoff: bool = False
     precision: float = 0.0
     feed: str = "direct"
     steps_per_call: int = 1

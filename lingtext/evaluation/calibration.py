@@ -32,21 +32,24 @@ class Calibration:
         return chosen * np.float32(self.scale) + np.array(self.shift, np.float32)
 
     def fitted(self, outputs: np.ndarray, gold: np.ndarray, labels: Sequence[str], settings: Settings) -> Calibration:
-        """Returns a copy with the temperature fitted on dev, and the class offsets too with `train.tune_offsets`."""
+        """Returns a copy with the temperature fitted on dev, and any offsets that the settings ask for."""
         if settings.task == Task.REGRESSION:
             return self
         tempered = dataclasses.replace(self, scale=_inverse_temperature(self(outputs), gold, settings.task))
-        if not settings.train.tune_offsets:
-            return tempered
         logits, metric = tempered(outputs), metric_of(settings)
+        # Each group marks labels that move together. Single labels get two rounds of coordinate ascent.
+        groups = [np.ones(logits.shape[1], bool)] * (settings.train.tune_cutoff and settings.task == Task.MULTILABEL)
+        if settings.train.tune_offsets:
+            groups += [*np.eye(logits.shape[1], dtype=bool)] * 2
+        if not groups:
+            return tempered
         shift = np.zeros(logits.shape[1])
 
-        def score_with(label: int, offset: float) -> float:
-            moved = logits + np.where(np.arange(len(shift)) == label, offset, shift)
-            return higher_is_better(score_outputs(gold, moved, labels, settings.task)[metric], metric)
+        def score(moved: np.ndarray) -> float:
+            return higher_is_better(score_outputs(gold, logits + moved, labels, settings.task)[metric], metric)
 
-        for label in [*range(len(shift))] * 2:  # two rounds of coordinate ascent
-            shift[label] = max(_OFFSETS, key=lambda offset: score_with(label, offset))
+        for group in groups:
+            shift = max((np.where(group, offset, shift) for offset in _OFFSETS), key=score)
         return dataclasses.replace(tempered, shift=shift.tolist())
 
 

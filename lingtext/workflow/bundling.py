@@ -21,7 +21,7 @@ from lingtext.workflow.run import prepare
 _OWN = (
     *("seed", "model.dropout", "model.initial_filter_scale", "model.blocks.*.scale", "model.blocks.*.l2_factor"),
     *("train.l2", "train.adagrad_epsilon", "train.rates.*", "train.freeze*", "train.class_weights"),
-    *("train.max_examples", "train.patience", "train.tune_offsets", "heads.*.dropout"),
+    *("train.max_examples", "train.patience", "train.tune_*", "heads.*.dropout"),
     *(
         f"{group}.{key}"
         for group in ("train", "heads.*")

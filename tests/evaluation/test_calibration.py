@@ -36,3 +36,18 @@ def test_offsets_favour_a_rare_class_when_the_metric_does():
         score_outputs(gold, each, "abc", config.task)["macro_recall"] for each in (logits, calibration(logits))
     )
     assert after > before + 0.03
+
+
+def test_one_cutoff_for_all_labels_raises_f1_and_leaves_classification_alone():
+    random = np.random.default_rng(0)
+    logits = random.normal(-2, 1, (3000, 3)).astype(np.float32)
+    gold = (random.random(logits.shape) < 1 / (1 + np.exp(-logits))).astype(np.int8)
+    config = configs.settings_of({"task": "multilabel", "train": {"tune_cutoff": True}})
+    calibration = Calibration().fitted(logits, gold, "abc", config)
+    assert calibration.shift == [1.5] * 3
+    before, after = (
+        score_outputs(gold, each, "abc", config.task)["micro_f1"] for each in (logits, calibration(logits))
+    )
+    assert after > before + 0.15
+    single = configs.settings_of({"train": {"tune_cutoff": True}})
+    assert not any(Calibration().fitted(*drawn(prior=(-1.5, 0, 0)), "abc", single).shift)
