@@ -44,10 +44,11 @@ def test_one_cutoff_for_all_labels_raises_f1_and_leaves_classification_alone():
     gold = (random.random(logits.shape) < 1 / (1 + np.exp(-logits))).astype(np.int8)
     config = configs.settings_of({"task": "multilabel", "train": {"tune_cutoff": True}})
     calibration = Calibration().fitted(logits, gold, "abc", config)
-    assert calibration.shift == [1.5] * 3
     before, after = (
         score_outputs(gold, each, "abc", config.task)["micro_f1"] for each in (logits, calibration(logits))
     )
     assert after > before + 0.15
+    # With calibrated probabilities, F1 is highest at a threshold of half of itself. Offsets are a quarter apart.
+    assert calibration.shift == pytest.approx([np.log(2 / after - 1)] * 3, abs=0.25)
     single = configs.settings_of({"train": {"tune_cutoff": True}})
     assert not any(Calibration().fitted(*drawn(prior=(-1.5, 0, 0)), "abc", single).shift)
