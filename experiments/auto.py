@@ -27,7 +27,8 @@ from lingtext.core.parallel import cores
 from lingtext.core.storage import read_json
 from lingtext.files.rows import Row
 
-SAMPLES = flags.DEFINE_list("samples", "ag_news:1000,yahoo_answers:3000", "Each corpus, and its number of rows.")
+_SAMPLES = "ag_news:1000,yahoo_answers:3000,semeval:2000,amazon_review_polarity:1000"
+SAMPLES = flags.DEFINE_list("samples", _SAMPLES, "Each corpus, and its number of rows.")
 SECONDS = flags.DEFINE_integer("seconds", 35, "The budget.")
 NAMED = flags.DEFINE_list("configs", "fast,default,balanced,accurate", "The named configs to compare with.")
 _TEST_ROWS = 2000

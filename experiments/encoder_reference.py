@@ -1,6 +1,6 @@
 """Writes what the reference libraries make of a few texts, for the tests to hold our encoders to.
 
-python -m experiments.encoder_reference [--parts=published,tiny]     # needs the `bench` extra
+python -m experiments.encoder_reference [--parts=published,tiny]     # needs sentence-transformers
 """
 
 import shutil

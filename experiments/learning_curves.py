@@ -2,7 +2,8 @@
 
     python -m experiments.learning_curves [--system=balanced] [--corpora=AG,Yahoo] [--labels=10,100] [--draws=1]
 
-Needs the `bench` and `encoder` extras. Each score is kept under runs/, and is not measured again.
+Needs the `bench` extra, and the peers that static_peers.py names. Each score is kept under runs/, and is not measured
+again.
 """
 
 import csv

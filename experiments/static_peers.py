@@ -1,6 +1,9 @@
 """model2vec and SetFit, each on the MiniLM that `balanced` uses. Each function returns an accuracy on test.
 
-The libraries take many seconds to import, so they are imported only when they are used.
+    pip install sentence-transformers 'model2vec[distill,train]' setfit
+
+They may need older versions of huggingface_hub and tokenizers than the `encoder` extra, so no extra lists them. They
+take many seconds to import, so they are imported only when they are used.
 """
 
 import functools

@@ -7,7 +7,6 @@ import io
 import itertools
 import json
 import os
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,6 +14,7 @@ from typing import IO, Any, cast
 
 import numpy as np
 import pyarrow as pa
+from isal import igzip, isal_zlib
 
 from lingtext.core.errors import UserError, writing
 from lingtext.core.limits import Unpacking
@@ -36,7 +36,7 @@ def format_suffix(name: str | Path) -> str:
 
 def gunzipped(name: str | Path, file: IO[bytes]) -> io.BufferedReader:
     """Returns a stream that decompresses `file`, within the limit on expansion. Errors call it `name`."""
-    return io.BufferedReader(Unpacking(name, gzip.GzipFile(fileobj=file), file.tell), 1 << 16)
+    return io.BufferedReader(Unpacking(name, igzip.IGzipFile(fileobj=file), file.tell), 1 << 16)
 
 
 class _Zstd(io.RawIOBase):
@@ -79,7 +79,7 @@ def unpacked(path: Path, file: io.BufferedReader) -> Iterator[io.BufferedReader]
             yield io.BufferedReader(Unpacking(path, cast(IO[bytes], _Zstd(path, file)), file.tell), 1 << 16)
         else:
             yield gunzipped(path, file) if codec else file
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+    except (EOFError, gzip.BadGzipFile, isal_zlib.error) as error:
         raise UserError(f"{path} is a damaged gzip file: {error}.") from None
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from lingtext.core.errors import UserError
 from lingtext.core.storage import format_suffix, unpacked
 
-_SAMPLED_FILES, _SAMPLED_BYTES = 3, 1 << 21
+_SAMPLED_FILES, _SAMPLED_BYTES = 3, 1 << 19
 
 
 def estimated_rows(paths: Iterable[Path]) -> int | None:
@@ -31,9 +31,13 @@ def _sample(path: Path) -> tuple[int, int]:
         return parquet.read_metadata(path).num_rows, path.stat().st_size
     if suffix in (".xlsx", ".xlsm"):
         return 0, 0
+    data, size = bytearray(), 0
     with path.open("rb") as file, unpacked(path, file) as content:
-        data = content.read(_SAMPLED_BYTES)
-        if suffix == ".json":  # the lines of an indented array say nothing of its records
-            return data.count(b"}\n{") + data.count(b"}\r\n{"), file.tell()
-        outside_quotes = b"".join(data.split(b'"')[::2]) if suffix == ".csv" else data
-        return outside_quotes.count(b"\n"), file.tell()
+        # A decompressor reads ahead, so `size` bytes have all been unpacked only when it reads past them.
+        while (chunk := content.read(1 << 14)) and (size < _SAMPLED_BYTES or file.tell() == size):
+            data += chunk
+            size = file.tell()
+    if suffix == ".json":  # the lines of an indented array say nothing of its records
+        return data.count(b"}\n{") + data.count(b"}\r\n{"), size
+    outside_quotes = b"".join(data.split(b'"')[::2]) if suffix == ".csv" else data
+    return outside_quotes.count(b"\n"), size

@@ -7,10 +7,11 @@ import io
 import itertools
 import logging
 import tarfile
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
+
+from isal import isal_zlib
 
 from lingtext.core.errors import UserError
 from lingtext.core.storage import gunzipped, open_text
@@ -105,7 +106,7 @@ def _member(path: Path, name: str) -> Iterator[IO[str]]:
             if content is None:
                 raise UserError(f"{path} does not hold {name}.")
             yield io.TextIOWrapper(content, "utf-8", newline="")
-    except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+    except (tarfile.TarError, EOFError, gzip.BadGzipFile, isal_zlib.error) as error:
         raise UserError(f"{path} is a damaged archive: {error}.") from None
 
 
