@@ -1,4 +1,4 @@
-"""The `default` config beside TF-IDF with LinearSVC: training on many classes, prediction, and the first run.
+"""The `default` config beside TF-IDF with LinearSVC: training on many classes, and prediction.
 
 Set LINGTEXT_RELEASE to a checkout of another version, to time one text through that version too.
 """
@@ -37,7 +37,6 @@ print((time.perf_counter() - start) / {_SINGLE_TEXTS})"""
 
 
 def run(folder: Path, rounds: int) -> None:
-    first_run(folder / "first")
     training(folder / "hashtags", *many_classes.hashtags(), rounds)
     default_kernels.run(folder / "hashtags", rounds)
     training(folder / "addressees", *many_classes.addressees(), rounds=1)
@@ -45,20 +44,6 @@ def run(folder: Path, rounds: int) -> None:
     for name, rows, test_rows in (("tweets", tweets, _TWEETS), ("news", news, _TWEETS // 2)):
         sample = random.Random(0).sample(rows, _TRAINING_ROWS + test_rows)
         prediction(folder / name, sample[:_TRAINING_ROWS], sample[_TRAINING_ROWS:], rounds)
-
-
-def first_run(folder: Path) -> None:
-    """Times each command on the demo's posts with no kernel compiled, and then again."""
-    folder.mkdir()
-    (folder / "texts.txt").write_text("What a lovely morning!\n", "utf-8")
-    rows = []
-    for verb, *flags in (("train", "--train=demo:train"), ("predict", f"--input={folder}/texts.txt")):
-        seconds = []
-        for turn in ("first", "second"):
-            caches = {"NUMBA_CACHE_DIR": f"{folder}/{verb}", "LINGTEXT_CACHE_DIR": f"{folder}/{turn}/cache"}
-            seconds.append(python("-m", "lingtext.main", verb, *flags, f"--workdir={folder}/{turn}/run", **caches)[0])
-        rows.append([verb, *seconds, seconds[0] - seconds[1]])
-    print_table(["seconds", "first run", "later runs", "compilation"], rows)
 
 
 def training(folder: Path, train: Sequence[Row], test: Sequence[Row], rounds: int) -> None:

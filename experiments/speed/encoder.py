@@ -5,21 +5,19 @@ import itertools
 import statistics
 from pathlib import Path
 
-import numba
 import numpy as np
 import torch
 from sentence_transformers import SentenceTransformer
 
 from experiments.common import print_table
+from experiments.speed.arithmetic import arithmetic_limit
 from experiments.speed.timing import in_turn, ratio
 from lingtext import config as configs
-from lingtext.core.parallel import cores, in_parallel
+from lingtext.core.parallel import cores
 from lingtext.data.sources import Source
 from lingtext.extraction.tools import Toolbox
 from lingtext.features.encoders import Pretrained
 from lingtext.features.pipeline import Pipeline
-from lingtext.kernels import transformer
-from lingtext.kernels.lanes import multiply
 from lingtext.training.backend import JaxBackend
 
 _MODEL, _MAX_PIECES = "sentence-transformers/all-MiniLM-L6-v2", 128
@@ -35,23 +33,6 @@ def saved_pipeline(folder: Path) -> Pipeline:
     pipeline.fit([pipeline.read([""])], {need: Toolbox(settings).build(need) for need in pipeline.needs})
     pipeline.save(folder / "pipeline")
     return Pipeline.load(folder / "pipeline", backend=JaxBackend())
-
-
-def arithmetic_limit(rounds: int) -> float:
-    """Returns the operations a second of the product's inner loop on all cores, with its data in the first cache."""
-
-    def repeat(_: int) -> None:
-        inputs, out = transformer.tiled_zeros(24, 192), transformer.tiled_zeros(24, 16)
-        _repeat_product(inputs, transformer.panels_of(np.ones((192, 16))), out, 100_000)
-
-    seconds = in_turn({"all": lambda _: list(in_parallel(repeat, range(cores())))}, rounds)["all"]
-    return cores() * 100_000 * 2 * 24 * 192 * 16 / min(seconds)
-
-
-@numba.njit(nogil=True)
-def _repeat_product(inputs: np.ndarray, panel: np.ndarray, out: np.ndarray, times: int) -> None:
-    for _ in range(times):
-        multiply(inputs, 0, 24, panel, 0, len(panel), out, 0)
 
 
 def run(folder: Path, rounds: int, count: int = 500) -> None:

@@ -1,0 +1,90 @@
+"""How near lingCNN's kernels come to the machine's arithmetic limit, on one core, with real tweets and random weights.
+
+Only useful operations are counted, and not those on padding. A multiply-add counts as two.
+"""
+
+import itertools
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+import numba
+import numpy as np
+
+from experiments.common import print_table
+from experiments.speed.timing import in_turn
+from lingtext.core.parallel import at_most, cores, in_parallel
+from lingtext.data.sources import Source
+from lingtext.kernels import tagging, transformer
+from lingtext.kernels.convolution import convolve_and_pool
+from lingtext.kernels.lanes import aligned_rows, multiply
+from lingtext.kernels.skipgram import Round, Skipgram
+from lingtext.text.corpus import Corpus
+from lingtext.text.tokenizers import TweetTokenizer
+
+# The shapes of the `semeval` config.
+_SIZE, _WORD_FEATURES, _WIDTHS, _FILTERS, _TAGS = 60, 17, (1, 2, 3), 200, 25
+_TARGETS = 6  # of a skip-gram pair: its word and five negatives
+
+# A call to time, and the number of operations in it.
+Work = tuple[Callable[[], object], float]
+
+
+def arithmetic_limit(rounds: int) -> float:
+    """Returns the operations a second of the product's inner loop on all cores, with its data in the first cache."""
+
+    def repeat(_: int) -> None:
+        inputs, out = transformer.tiled_zeros(24, 192), transformer.tiled_zeros(24, 16)
+        _repeat_product(inputs, transformer.panels_of(np.ones((192, 16))), out, 100_000)
+
+    seconds = in_turn({"all": lambda _: list(in_parallel(repeat, range(cores())))}, rounds)["all"]
+    return cores() * 100_000 * 2 * 24 * 192 * 16 / min(seconds)
+
+
+@numba.njit(nogil=True)
+def _repeat_product(inputs: np.ndarray, panel: np.ndarray, out: np.ndarray, times: int) -> None:
+    for _ in range(times):
+        multiply(inputs, 0, 24, panel, 0, len(panel), out, 0)
+
+
+def _convolution(corpus: Corpus, random: np.random.Generator) -> Work:
+    lengths = corpus.lengths[:800]  # few enough for one part, in which each distinct word is multiplied once
+    ids, table = corpus.ids[: lengths.sum()], random.random((len(corpus.types), _SIZE), np.float32)
+    features = random.random((len(ids), _WORD_FEATURES), np.float32)
+    kernels = [random.random((width, _SIZE + _WORD_FEATURES, _FILTERS), np.float32) for width in _WIDTHS]
+    for_each_tap = 2 * _SIZE * len(np.unique(ids)) + (2 * _WORD_FEATURES + 1) * len(ids)
+    return lambda: convolve_and_pool(features, lengths, kernels, table, ids), sum(_WIDTHS) * _FILTERS * for_each_tap
+
+
+def _skipgram(corpus: Corpus, _: np.random.Generator) -> Work:
+    pairs = []
+
+    class Counting(Skipgram):
+        def _train_round(self, drawn: Round, rate: np.float32, number: int) -> None:
+            pairs.append(int((drawn.windows[:, 2] - drawn.windows[:, 0] - 1).sum()))
+
+    list(Counting(corpus.ids, corpus.offsets, _SIZE, 5).train(1))
+    model = Skipgram(corpus.ids, corpus.offsets, _SIZE, 5)
+    return lambda: list(model.train(1)), sum(pairs) * _TARGETS * 3 * 2 * _SIZE  # a score and two gradients each
+
+
+def _tagger(corpus: Corpus, random: np.random.Generator) -> Work:
+    weights, transitions = aligned_rows(50_000, _TAGS), aligned_rows(_TAGS + 1, _TAGS)
+    weights[:], transitions[:] = random.random(weights.shape), random.random(transitions.shape)
+    rows = random.integers(len(weights), size=(len(corpus.types) + 1, len(tagging.TEMPLATES)), dtype=np.int32)
+    operations = len(corpus.ids) * _TAGS * (len(tagging.TEMPLATES) + 2 * _TAGS)  # sums, and comparisons
+    return lambda: tagging.tag_texts(rows, corpus.ids, corpus.offsets, weights, transitions), operations
+
+
+def run(_: Path, rounds: int) -> None:
+    corpus = TweetTokenizer()(list(itertools.islice(Source("sentiment140:train").texts(), 100_000)))
+    limit = arithmetic_limit(rounds) / cores()
+
+    def row(name: str, call: Callable[[], object], operations: float) -> list[str | float]:
+        with at_most(1):
+            speed = operations / median(in_turn({name: lambda _: call()}, rounds)[name])
+        return [name, speed / 1e9, f"{speed / limit:.0%}"]
+
+    works = {"convolution and pooling": _convolution, "skip-gram": _skipgram, "tagging": _tagger}
+    rows = [row(name, *work(corpus, np.random.default_rng(0))) for name, work in works.items()]
+    print_table(["kernel", "GFLOP/s", f"share of {limit / 1e9:.0f} GFLOP/s"], rows)
