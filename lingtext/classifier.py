@@ -96,13 +96,13 @@ class Classifier(Model):
         """
         from lingtext.serving.bulk import score_files
         from lingtext.serving.bulk_reader import Reader
-        from lingtext.serving.bulk_scorer import Scorer
+        from lingtext.serving.bulk_scorer import RowScorer
 
         text = [text] if isinstance(text, str) else text or self.settings.data.text
         longest = self.limits.text_characters
         dialect = Dialect(encoding, delimiter, longest_line=longest_line(longest))
         reader = Reader([*text, *self.data_columns], len(text), dialect, [keep] if isinstance(keep, str) else keep)
-        scorer = Scorer(self, self.readout(top_k, threshold), longest, keep_label)
+        scorer = RowScorer(self, self.readout(top_k, threshold), longest, keep_label)
         return score_files(str(input), output, reader, scorer, ray=ray)
 
     def save(self, path: str | Path, prune: float = 0.0, quantize: bool = False) -> None:

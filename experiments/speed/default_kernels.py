@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from experiments.common import print_table
 from experiments.speed.timing import in_turn, ratio
-from lingtext.features.ngrams import NgramBag, Words
+from lingtext.features.ngrams import NgramBag, PlainTexts
 from lingtext.features.pipeline import Pipeline
 from lingtext.kernels.dual_descent import add_rows, descend
 from lingtext.kernels.hash_table import HashIndex
@@ -50,7 +50,7 @@ def run(folder: Path, rounds: int) -> None:
     pipeline = Pipeline.load(folder / "run/pipeline")
     corpus, bag = pipeline.read(texts), pipeline.extractors["characters"]
     assert isinstance(bag, NgramBag)
-    words, matrix, idf = Words.of(corpus), bag.transform(corpus), bag.state["idf"]
+    words, matrix, idf = PlainTexts.of(corpus), bag.transform(corpus), bag.state["idf"]
     known, arrays, rows = bag.find_known(words), (matrix.indptr, matrix.indices, matrix.data), len(texts)
 
     index, letters = HashIndex(np.concatenate(bag.state["keys"])), hash_characters(words.data, words.bounds)

@@ -26,8 +26,8 @@ from lingtext.files.parallel_files import is_parallel
 from lingtext.files.writers import packer_for, write_pieces, write_table
 from lingtext.serving.bulk import score_files
 from lingtext.serving.bulk_output import extended_table, prediction_lines
-from lingtext.serving.bulk_reader import FORMATS, JSON_LINES, Block, Parse, Reader, kept_columns
-from lingtext.serving.bulk_scorer import Scored, Scorer, Tally
+from lingtext.serving.bulk_reader import FORMATS, JSON_LINES, Parse, Reader, RowBlock, kept_columns
+from lingtext.serving.bulk_scorer import RowScorer, ScoredRows, Tally
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ _FAULTS_SHOWN = 20
 def run(flags: PredictFlags) -> None:
     model = model_from(flags)
     source = input_for(model, flags, labelled=False)
-    scorer = Scorer(model, model.readout(flags.top_k, flags.threshold), source.longest, flags.keep_label)
+    scorer = RowScorer(model, model.readout(flags.top_k, flags.threshold), source.longest, flags.keep_label)
     keep = listed(flags.keep) or ([FILE] if source.is_documents else None)
     reader = Reader([*source.text, *source.columns], len(source.text), source.dialect, keep)
 
@@ -68,19 +68,19 @@ def _suits_a_job(source: Source, reader: Reader) -> bool:
     return bool(suffixes) and all(s in FORMATS and (s != ".json" or reader.suits(p)) for p, s in suffixes.items())
 
 
-def _write_one(source: Source, target: Path | None, reader: Reader, scorer: Scorer, escape_formulas: bool) -> Tally:
+def _write_one(source: Source, target: Path | None, reader: Reader, scorer: RowScorer, escape_formulas: bool) -> Tally:
     """Writes one file, or standard output. A bad row stops it, since the rows after it would be out of step."""
     tally, is_json = Tally(), target is None or format_suffix(target) == ".jsonl"
     if is_json and reader.keep is None and scorer.keep_label is None:
         reader = dataclasses.replace(reader, keep=())
 
-    def score(item: tuple[str, Parse]) -> Scored:
+    def score(item: tuple[str, Parse]) -> ScoredRows:
         scored = scorer(item[0], item[1]())
         if scored.tally.faults:
             raise UserError(scored.tally.faults[0])
         return scored
 
-    def blocks() -> Iterator[Scored]:
+    def blocks() -> Iterator[ScoredRows]:
         nonlocal tally
         total = source.estimated_rows()
         hidden = {"disable": True} if target is None and sys.stdout.isatty() else {}  # a bar would break up the lines
@@ -124,9 +124,9 @@ def _as_they_come(name: str, reader: Reader) -> Iterator[Iterator[tuple[str, Par
     stream = read_table(name, reader.columns, reader.text_columns, reader.dialect)
     found, rows_before = positions(name, stream.header, reader.columns), 0
 
-    def parse(rows: Sequence[Sequence[str | None]], numbers: range) -> Block:
+    def parse(rows: Sequence[Sequence[str | None]], numbers: range) -> RowBlock:
         cells = [pa.array([row[i] for row in rows], pa.string()) for i in range(len(stream.header))]
-        return Block(
+        return RowBlock(
             [cells[i] for i in found], kept_columns(name, pa.table(cells, stream.header), reader.keep), numbers
         )
 
@@ -148,7 +148,7 @@ def _as_strings(source: Source, keep: Sequence[str] | None, is_json: bool) -> It
         text, _, *extras = (column.combine_chunks() for column in table.columns)
         rows = kept_columns(source.name, pa.table(list(cells), list(header)), None if names == list(header) else names)
         numbers = range(rows_before + 1, (rows_before := rows_before + len(table)) + 1)
-        yield source.name, functools.partial(Block, [text, *extras], rows, numbers)
+        yield source.name, functools.partial(RowBlock, [text, *extras], rows, numbers)
 
 
 def _report(tally: Tally, keep_label: str | None) -> None:

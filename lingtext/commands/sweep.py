@@ -10,7 +10,7 @@ from lingtext.config import identity
 from lingtext.core.errors import UserError
 from lingtext.core.storage import digest
 from lingtext.evaluation.metrics import format_score
-from lingtext.sweeps.ranking import Ranking, describe
+from lingtext.sweeps.ranking import SweepRanking, describe
 from lingtext.sweeps.sweep import sweep
 
 
@@ -30,7 +30,7 @@ def run(flags: SweepFlags) -> None:
         print(f"Shard {flags.shard} has ended. The last shard to end ranks the trials.")
 
 
-def _table(ranking: Ranking, workdir: Path) -> str:
+def _table(ranking: SweepRanking, workdir: Path) -> str:
     metric = ranking["metric"]
     lines = [f"trial  {f'dev {metric}':>16}  deviation  seeds  setting"]
     for row in ranking["settings"]:

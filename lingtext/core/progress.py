@@ -33,7 +33,7 @@ class _Lines:
 _Bar.set_lock(TqdmDefaultWriteLock.th_lock)
 
 
-class Counted(Iterator[pa.Table]):
+class SizedTables(Iterator[pa.Table]):
     """Tables, with an estimate of their rows in all, which `rows_progress` takes as its total."""
 
     def __init__(self, tables: Iterable[pa.Table], rows: int | None) -> None:
@@ -73,7 +73,7 @@ def advance(bar: tqdm, count: int) -> None:
 
 def rows_progress(title: str, tables: Iterable[pa.Table], total: int | None = None) -> Iterator[pa.Table]:
     """Yields the tables, while a bar counts their rows. `total` may be an estimate."""
-    total = total or (tables.rows if isinstance(tables, Counted) else None)
+    total = total or (tables.rows if isinstance(tables, SizedTables) else None)
     with progress(title, total=total, unit="text", unit_scale=True) as bar:
         for table in tables:
             yield table

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from lingtext.core.errors import UserError, notice
 from lingtext.core.parallel import in_parallel
-from lingtext.core.progress import Counted, rows_progress
+from lingtext.core.progress import SizedTables, rows_progress
 from lingtext.core.settings import DataSettings, Settings, Task
 from lingtext.data.label_check import checked
 from lingtext.data.overlap import Sieve
@@ -86,7 +86,7 @@ def read_splits(
     if data.train_rows:
         splits["train"] = first_rows(splits["train"], data.train_rows)
         rows["train"] = min(rows["train"] or data.train_rows, data.train_rows)
-    return {name: Counted(resized(tables, data.shard_rows), rows[name]) for name, tables in splits.items()}
+    return {name: SizedTables(resized(tables, data.shard_rows), rows[name]) for name, tables in splits.items()}
 
 
 def _deduplicated(train: Iterable[pa.Table], held_out: Sequence[Iterable[pa.Table]]) -> Iterator[pa.Table]:

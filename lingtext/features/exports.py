@@ -164,7 +164,7 @@ class Arff(Format):
 
 
 @FORMATS.register("libsvm.v1")
-class Libsvm(Format):
+class LibsvmFormat(Format):
     """LIBSVM's format, with indices from 1. The label is the class's position, from 0, or the target value.
 
     In the multilabel task it is the positions of the row's labels, with commas between.

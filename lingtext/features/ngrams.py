@@ -25,7 +25,7 @@ from lingtext.text.ngrams import Counted, Ngrams, count_ngrams, find_ngrams, fir
 _FEWEST_BUCKETS, _MOST_WEIGHTS = 1 << 15, 1 << 25
 
 
-class Words(NamedTuple):
+class PlainTexts(NamedTuple):
     """Texts as plain arrays, for the kernels. They are what a vocabulary reads of a Corpus."""
 
     data: np.ndarray  # uint8, the UTF-8 of the word types
@@ -35,7 +35,7 @@ class Words(NamedTuple):
     offsets: np.ndarray  # int64 [texts + 1]
 
     @classmethod
-    def of(cls, corpus: Corpus) -> "Words":
+    def of(cls, corpus: Corpus) -> "PlainTexts":
         # The copies are writable, as those of `read_pieces` are, so Numba compiles each kernel only once.
         data, bounds = utf8_of(corpus.words)
         return cls(np.array(data), bounds, corpus.hashes, np.array(corpus.ids, np.int32), np.array(corpus.offsets))
@@ -253,7 +253,7 @@ class NgramBag(NgramCounter):
         """Whether the fast kernel `weigh_texts` applies: the TF-IDF of a vocabulary, with no rounding."""
         return self.values == "tfidf" and not (any(self._buckets) or self.decimals)
 
-    def find_known(self, words: Words) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def find_known(self, words: PlainTexts) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Looks up the texts' n-grams in the vocabulary, and returns the first four arguments of `weigh_texts`."""
         vocabulary = self._orders, self._index.keys, self._index.slots
         if self._in_words:
@@ -293,7 +293,7 @@ class NgramBag(NgramCounter):
         return sparse.csr_array(arrays, (len(stream), self.width))
 
     def _weighed(self, stream: Corpus, idf: np.ndarray) -> sparse.csr_array:
-        offsets, columns, values = weigh_texts(*self.find_known(Words.of(stream)), idf)
+        offsets, columns, values = weigh_texts(*self.find_known(PlainTexts.of(stream)), idf)
         return sparse.csr_array((values, columns, offsets), (len(stream), self.width))
 
     @cached_property

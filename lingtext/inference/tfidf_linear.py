@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from lingtext.core.parallel import cores, in_parallel
 from lingtext.features.extractor import Matrix
-from lingtext.features.ngrams import CharacterNgramBag, NgramBag, Words
+from lingtext.features.ngrams import CharacterNgramBag, NgramBag, PlainTexts
 from lingtext.features.pipeline import Pipeline
 from lingtext.heads.linear import rows_times
 from lingtext.inference.forward import ForwardPass
@@ -64,7 +64,7 @@ class TfidfLinear:
         return self._logits(np.frombuffer(data, np.uint8), np.array((0, len(data))))[0]
 
     def _logits(self, data: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-        words, total = Words(*self._piece_words.read(data, bounds)), self._bias
+        words, total = PlainTexts(*self._piece_words.read(data, bounds)), self._bias
         for bag, idf, kernel in self._blocks:
             found, ends, runs, offsets = bag.find_known(words)
             products = []

@@ -14,7 +14,7 @@ _IDS = sorted([*_SURFACE, *NGRAM_KINDS, *_LANGUAGE_MODELS, "2", "3", "12", "19",
 
 
 @dataclasses.dataclass
-class Feature:
+class FeatureLine:
     """One block of features, and the line of an INI file that asked for it."""
 
     ini: int  # the file's position in the job
@@ -28,7 +28,7 @@ class Translator:
     """Collects the blocks of a job, and the extra files that they read as columns beside the texts."""
 
     def __init__(self) -> None:
-        self.features: list[Feature] = []
+        self.features: list[FeatureLine] = []
         self.columns: dict[tuple[str, str], str] = {}  # a name for each pair of a train and a test file
 
     def column(self, train: str, test: str) -> str:
@@ -41,11 +41,11 @@ class Translator:
         `text` names the column that holds this INI file's texts, or is "" for the job's main texts.
         """
         self._entries = ini.entries
-        feature = Feature(number, id, line, {})
+        feature = FeatureLine(number, id, line, {})
         feature.options = self._options(feature) | {"text": text}
         self.features.append(feature)
 
-    def _options(self, feature: Feature) -> Tree:
+    def _options(self, feature: FeatureLine) -> Tree:
         id, line = feature.id, feature.arguments
         if id in _SURFACE:
             return {"extractor": "surface", "statistics": _SURFACE[id]}

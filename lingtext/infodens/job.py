@@ -10,7 +10,7 @@ from lingtext.config import settings_of
 from lingtext.core.errors import UserError, naming
 from lingtext.core.settings import Settings, Task, Tree
 from lingtext.core.storage import file_digest
-from lingtext.infodens.features import Feature, Translator
+from lingtext.infodens.features import FeatureLine, Translator
 from lingtext.infodens.ini import Ini, parse_arguments
 
 log = logging.getLogger(__name__)
@@ -72,7 +72,7 @@ class Job:
             with naming(str(ini.path)):
                 self._add(number, ini)
         # Blocks are joined in the order of their names, so the names are numbered to keep the INI files' order.
-        self.features: dict[str, Feature] = {
+        self.features: dict[str, FeatureLine] = {
             f"f{i:04}_{feature.id or 'file'}": feature for i, feature in enumerate(self._translator.features)
         }
         self.prefix, *self.formats = self.entries.get("output features", "").split() or [""]
@@ -150,7 +150,7 @@ class Job:
             raise UserError("'train feats' and 'test feats' must list as many files as each other.")
         for i, path in enumerate(matrices[0]):
             column = translator.column(f"libsvm:{path}", f"libsvm:{matrices[1][i]}" if self.held_out else "")
-            translator.features.append(Feature(number, "", path, {"extractor": "libsvm", "name": column}))
+            translator.features.append(FeatureLine(number, "", path, {"extractor": "libsvm", "name": column}))
 
         for name, line in ini.classifiers:
             with naming(name):

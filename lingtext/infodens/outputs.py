@@ -11,7 +11,7 @@ from sklearn import metrics
 from lingtext.core.settings import Settings, Task
 from lingtext.core.storage import replacing
 from lingtext.extraction.store import Store
-from lingtext.features.exports import Csv, Libsvm, Table, in_chunks
+from lingtext.features.exports import Csv, LibsvmFormat, Table, in_chunks
 from lingtext.features.extractor import Extractor
 from lingtext.features.values import scaled, side_by_side
 from lingtext.infodens.features import NGRAM_KINDS
@@ -64,7 +64,7 @@ def _write_features(path: Path, matrix: sparse.csr_array, labels: np.ndarray, cl
     table, width = Table(matrix, (), labels, None), matrix.shape[1]
     with replacing(path) as draft:
         if path.suffix == ".libsvm":
-            Libsvm().write(draft, table)
+            LibsvmFormat().write(draft, table)
             return
         with draft.open("w", encoding="utf-8", newline="") as file:
             if path.suffix == ".csv":

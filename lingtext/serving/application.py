@@ -19,7 +19,7 @@ from lingtext.core.version import __version__
 from lingtext.inference.model import Model
 from lingtext.serving import answers
 from lingtext.serving.batching import Batcher
-from lingtext.serving.bodies import ExplainBody, Job, Limits, PredictBody, parse
+from lingtext.serving.bodies import ExplainBody, Limits, PredictBody, Query, parse
 from lingtext.serving.endpoint import Endpoint, check_token
 from lingtext.serving.metrics import CONTENT_TYPE, Metrics
 from lingtext.serving.openapi import openapi
@@ -63,7 +63,7 @@ class Application:
         model = self._model
         text = _SAMPLE[: model.limits.text_characters]
         row = (text, "", *[""] * len(model.data_columns))
-        one, many = (Job([row] * n, len(text) * n, model.readout()) for n in (1, 32))
+        one, many = (Query([row] * n, len(text) * n, model.readout()) for n in (1, 32))
         try:
             (answers.explained if model.can_explain else answers.predicted)(model, [one])
             self._batchers["/predict"].time_with(many)

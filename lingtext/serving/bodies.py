@@ -53,7 +53,7 @@ class ExplainBody(PredictBody, forbid_unknown_fields=True):
     label: Annotated[str | None, msgspec.Meta(description="The label to explain. By default, the likeliest.")] = None
 
 
-class Job(NamedTuple):
+class Query(NamedTuple):
     """What one request asks of the model."""
 
     rows: list[Row]
@@ -62,7 +62,7 @@ class Job(NamedTuple):
     label: str | None = None  # the label to explain
 
 
-def parse(content: bytes, kind: type[PredictBody], model: Model, limits: Limits, longest: int) -> Job:
+def parse(content: bytes, kind: type[PredictBody], model: Model, limits: Limits, longest: int) -> Query:
     """Raises an HTTPException with status 413 for a body past a limit, and a UserError for a malformed one.
 
     `longest` is the most characters that the model takes in one text.
@@ -93,9 +93,9 @@ def parse(content: bytes, kind: type[PredictBody], model: Model, limits: Limits,
             raise HTTPException(413, str(error)) from None
     readout = model.readout(body.top_k, body.threshold)
     if not isinstance(body, ExplainBody):
-        return Job(rows, characters, readout)
+        return Query(rows, characters, readout)
     check_size("explained_characters", characters, limits.explained_characters)
-    return Job(rows, characters, readout, body.label)
+    return Query(rows, characters, readout, body.label)
 
 
 def check_size(name: str, size: int, limit: int) -> None:

@@ -23,11 +23,11 @@ from lingtext.files import expand
 from lingtext.files.decoding import is_pipe
 from lingtext.files.sizes import estimated_rows
 from lingtext.files.writers import write_parquet
-from lingtext.serving.bulk_file import PART_SUFFIX, Job, Task
+from lingtext.serving.bulk_file import PART_SUFFIX, BulkJob, FileTask
 from lingtext.serving.bulk_output import common_schema, in_schema, with_distinct_names
 from lingtext.serving.bulk_ray import on_ray
 from lingtext.serving.bulk_reader import FORMATS, Reader
-from lingtext.serving.bulk_scorer import Scorer, Tally
+from lingtext.serving.bulk_scorer import RowScorer, Tally
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def score_files(
     name: str,
     destination: str | Path,
     reader: Reader,
-    scorer: Scorer,
+    scorer: RowScorer,
     escape_formulas: bool = False,
     ray: str | None = None,
 ) -> Tally:
@@ -64,8 +64,8 @@ def score_files(
         root, sources, folder = root.absolute(), [path.absolute() for path in sources], folder.absolute()
     names = [Path(os.path.relpath(path, root)) for path in sources]
     targets = [folder / (f"{digest(str(name))}{PART_SUFFIX}" if is_single else name) for name in names]
-    job = Job(reader, scorer, escape_formulas, folder / _RECEIPTS, _identity(reader, scorer, escape_formulas))
-    tasks = list(map(Task, sources, targets))
+    job = BulkJob(reader, scorer, escape_formulas, folder / _RECEIPTS, _identity(reader, scorer, escape_formulas))
+    tasks = list(map(FileTask, sources, targets))
 
     with _held(job, output):
         if not is_single:
@@ -107,7 +107,7 @@ def _sources(name: str, output: Path) -> tuple[Path, list[Path]]:
     return root, sources
 
 
-def _identity(reader: Reader, scorer: Scorer, escape_formulas: bool) -> str:
+def _identity(reader: Reader, scorer: RowScorer, escape_formulas: bool) -> str:
     dialect, readout = reader.dialect, scorer.readout
     reading = [reader.columns, reader.keep, dialect.encoding, dialect.delimiter, dialect.quotes, dialect.columns]
     return digest(
@@ -116,7 +116,7 @@ def _identity(reader: Reader, scorer: Scorer, escape_formulas: bool) -> str:
 
 
 @contextlib.contextmanager
-def _held(job: Job, output: Path) -> Iterator[None]:
+def _held(job: BulkJob, output: Path) -> Iterator[None]:
     """Locks the output against other jobs, and deletes the drafts that killed processes leave."""
     job.receipts.mkdir(parents=True, exist_ok=True)
     try:
@@ -130,7 +130,7 @@ def _held(job: Job, output: Path) -> Iterator[None]:
         shutil.rmtree(job.drafts, ignore_errors=True)
 
 
-def _check_free(job: Job, tasks: Iterable[Task]) -> None:
+def _check_free(job: BulkJob, tasks: Iterable[FileTask]) -> None:
     """Refuses to replace any file but this job's own output for the same input file."""
     for task in (task for task in tasks if task.target.exists()):
         if (receipt := job.receipt(task)) is None:
@@ -144,7 +144,7 @@ def _check_free(job: Job, tasks: Iterable[Task]) -> None:
         raise UserError(f"{task.target} {problem}. Delete it, or give --output a new folder.")
 
 
-def _run(job: Job, tasks: Sequence[Task], ray: str | None) -> Tally:
+def _run(job: BulkJob, tasks: Sequence[FileTask], ray: str | None) -> Tally:
     """Runs the tasks that are not yet done, and returns the tally of all."""
     tallies = {task: tally for task in tasks if (tally := job.finished(task))}
     if tallies:
@@ -164,12 +164,12 @@ def _run(job: Job, tasks: Sequence[Task], ray: str | None) -> Tally:
     return whole
 
 
-def _on_threads(job: Job, tasks: Sequence[Task], on_rows: Callable[[int], None]) -> dict[Task, Tally]:
+def _on_threads(job: BulkJob, tasks: Sequence[FileTask], on_rows: Callable[[int], None]) -> dict[FileTask, Tally]:
     """Reads and writes as many files at once as there are cores, while one pool scores the blocks of them all.
 
     Decompressing and writing a file are serial, so many files keep many cores busy, and the pool does so for a few.
     """
-    threads, tallies = cores(), dict[Task, Tally]()
+    threads, tallies = cores(), dict[FileTask, Tally]()
     scoring, reading = ThreadPoolExecutor(threads, "lingtext"), ThreadPoolExecutor(threads, "lingtext")
 
     def map_over(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

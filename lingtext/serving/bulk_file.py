@@ -18,24 +18,24 @@ from lingtext.core.errors import UserError
 from lingtext.core.storage import State, digest, format_suffix, open_bytes, read_json, replacing, write_json
 from lingtext.files.writers import BYTE_ORDER_MARK, CsvStyle, packer_for, write_parquet, write_pieces
 from lingtext.serving.bulk_output import extended_lines, extended_table
-from lingtext.serving.bulk_reader import JSON_LINES, Block, Parse, Reader
-from lingtext.serving.bulk_scorer import Scorer, Tally
+from lingtext.serving.bulk_reader import JSON_LINES, Parse, Reader, RowBlock
+from lingtext.serving.bulk_scorer import RowScorer, Tally
 
 PART_SUFFIX = ".arrows"  # a part of a single Parquet output: an Arrow stream for each block, each with its own schema
 _MOST_DEATHS = 3  # Ray Data would retry for ever a file that kills each of its workers
 
 
-class Task(NamedTuple):
+class FileTask(NamedTuple):
     source: Path
     target: Path
 
 
 @dataclasses.dataclass(frozen=True)
-class Job:
+class BulkJob:
     """What all the files of a job share. It is pickled for Ray's workers."""
 
     reader: Reader
-    scorer: Scorer
+    scorer: RowScorer
     escape_formulas: bool
     receipts: Path  # a hidden folder inside that of the outputs
     identity: str  # a digest of the model and of every option that changes the output
@@ -45,12 +45,12 @@ class Job:
         """The folder of the files that are being written, or whose process was killed."""
         return self.receipts / "drafts"
 
-    def receipt(self, task: Task) -> State | None:
+    def receipt(self, task: FileTask) -> State | None:
         """Returns the receipt of a task's output, or None if there is no output or no receipt."""
         path = self._receipt_path(task)
         return read_json(path) if task.target.exists() and path.exists() else None
 
-    def finished(self, task: Task) -> Tally | None:
+    def finished(self, task: FileTask) -> Tally | None:
         """Returns the tally of a task whose output is up to date, or else None."""
         receipt = self.receipt(task)
         if receipt is None or (receipt["job"], receipt["version"]) != (self.identity, _version(task.source)):
@@ -60,7 +60,7 @@ class Job:
 
     def run(
         self,
-        task: Task,
+        task: FileTask,
         map_over: Callable[..., Iterable[Any]] = map,
         on_rows: Callable[[int], None] = lambda rows: None,
     ) -> Tally:
@@ -110,7 +110,7 @@ class Job:
             return Tally(bad_files=[f"{task.source}: {error.strerror or error}."])
         return tally
 
-    def _piece(self, task: Task, block: Block, added: pa.Table, is_first: bool) -> pa.Table | pa.Buffer | bytes:
+    def _piece(self, task: FileTask, block: RowBlock, added: pa.Table, is_first: bool) -> pa.Table | pa.Buffer | bytes:
         """Returns a block's rows and the `added` columns in the format of the task's output."""
         suffix = format_suffix(task.target)
         if suffix in JSON_LINES:
@@ -131,7 +131,7 @@ class Job:
             mark = BYTE_ORDER_MARK if file.read(len(BYTE_ORDER_MARK)) == BYTE_ORDER_MARK else b""
         return b"".join([mark, style.header(table), style.lines(table)])
 
-    def _receipt_path(self, task: Task) -> Path:
+    def _receipt_path(self, task: FileTask) -> Path:
         return self.receipts / digest(task.target.relative_to(self.receipts.parent).as_posix())
 
 

@@ -13,7 +13,7 @@ from lingtext.files.parquet import as_strings
 from lingtext.files.table import as_cell, as_cell_or_none
 from lingtext.files.writers import as_text, joined_lines
 from lingtext.inference.readout import Readout
-from lingtext.serving.bulk_scorer import Scored
+from lingtext.serving.bulk_scorer import ScoredRows
 
 
 def renamed_on_clash(names: Sequence[str], ours: Collection[str]) -> list[str]:
@@ -25,7 +25,7 @@ def renamed_on_clash(names: Sequence[str], ours: Collection[str]) -> list[str]:
     return [renamed(name) if name in ours else name for name in names]
 
 
-def prediction_lines(scored: Scored, readout: Readout) -> str:
+def prediction_lines(scored: ScoredRows, readout: Readout) -> str:
     """Returns the JSON lines that `predict` prints: any kept cells, and then a `Prediction`."""
     rows = scored.rows
     if not (rows.num_columns if isinstance(rows, pa.Table) else pc.not_equal(rows, "{}").true_count):

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 from lingtext.core.clusters import connected
 from lingtext.core.errors import UserError
 from lingtext.core.parallel import at_most
-from lingtext.serving.bulk_file import Job, Task
+from lingtext.serving.bulk_file import BulkJob, FileTask
 from lingtext.serving.bulk_scorer import Tally
 
 if TYPE_CHECKING:
     from ray import ObjectRef
 
 
-def on_ray(job: Job, tasks: Sequence[Task], address: str) -> Iterator[tuple[Task, Tally]]:
+def on_ray(job: BulkJob, tasks: Sequence[FileTask], address: str) -> Iterator[tuple[FileTask, Tally]]:
     """Yields each task with its tally as it ends. Each is one row of a Ray dataset, and one Ray task."""
     with connected(address, "ray.data", extra="ray") as ray:
         rows = [{"number": number, "paths": json.dumps(list(map(str, task)))} for number, task in enumerate(tasks)]
@@ -42,7 +42,7 @@ def on_ray(job: Job, tasks: Sequence[Task], address: str) -> Iterator[tuple[Task
 
 
 def _run_in_worker(row: dict[str, str], reference: "ObjectRef") -> dict[str, str]:
-    job, task = _job_at(reference), Task(*map(Path, json.loads(row["paths"])))
+    job, task = _job_at(reference), FileTask(*map(Path, json.loads(row["paths"])))
     tally, failure = Tally(), ""
     try:
         if not job.receipts.is_dir():
@@ -56,7 +56,7 @@ def _run_in_worker(row: dict[str, str], reference: "ObjectRef") -> dict[str, str
 
 
 @functools.lru_cache(maxsize=1)
-def _job_at(reference: "ObjectRef") -> Job:
+def _job_at(reference: "ObjectRef") -> BulkJob:
     """Unpickles a job once in each worker."""
     import ray
 

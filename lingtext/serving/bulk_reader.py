@@ -35,7 +35,7 @@ _BLOCK_BYTES, _BLOCK_ROWS = 1 << 21, 10_000
 _LINES_FOR_KEYS = 1000
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     """Some consecutive rows of a file."""
 
     wanted: Sequence[pa.Array]  # the cells of each column that was asked for, as strings or nulls
@@ -49,7 +49,7 @@ class Block(NamedTuple):
 
 
 # Makes a block. Reading is left to do as little as it can, so that several threads can do the parsing.
-Parse = Callable[[], Block]
+Parse = Callable[[], RowBlock]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,10 +84,10 @@ class Reader:
         if path.suffix.lower() != ".parquet":
             raise UserError(f"{path}: Parquet has its own compression. Unpack the file, or end its name in .parquet.")
 
-        def parse(table: pa.Table, rows_before: int) -> Block:
+        def parse(table: pa.Table, rows_before: int) -> RowBlock:
             numbers = range(rows_before + 1, rows_before + len(table) + 1)
             wanted = [as_strings(table.column(i).combine_chunks(), str(path)) for i in found]
-            return Block(wanted, kept_columns(str(path), table, self.keep), numbers)
+            return RowBlock(wanted, kept_columns(str(path), table, self.keep), numbers)
 
         with opened(str(path), "Parquet") as file:
             # With a buffer, and without reading ahead, memory does not depend on the size of the row groups.
@@ -113,7 +113,7 @@ class Reader:
             cells = [pc.if_else(pc.equal(column, ""), None, column) for column in cells]  # how a CSV spells null
             table = kept_columns(str(path), pa.table(cells, list(stream.header)), self.keep)
             numbers = range(rows + 1, rows + len(table) + 1)
-            yield functools.partial(Block, [cells[i] for i in found], table, numbers, faults.copy(), delimiter)
+            yield functools.partial(RowBlock, [cells[i] for i in found], table, numbers, faults.copy(), delimiter)
             rows += len(table)
             faults.clear()
 
@@ -133,9 +133,9 @@ class Reader:
         if not lines_before:
             yield functools.partial(self._no_lines, [])
 
-    def _no_lines(self, faults: list[str]) -> Block:
+    def _no_lines(self, faults: list[str]) -> RowBlock:
         nothing = pa.array([], pa.string())
-        return Block([nothing] * len(self.columns), nothing, (), faults)
+        return RowBlock([nothing] * len(self.columns), nothing, (), faults)
 
     def _whole_lines(self, path: Path, decode: bool) -> Iterator[bytes | int]:
         """Yields runs of whole lines in UTF-8. A line that is too long is passed over, and yields its limit instead."""
@@ -186,7 +186,7 @@ class _JsonParser:
         header = list(seen or dict.fromkeys(needed))
         self._keys = [header[i] for i in positions(str(path), header, needed)][: len(columns)]
 
-    def parse(self, data: bytes, ends: np.ndarray, lines_before: int) -> Block:
+    def parse(self, data: bytes, ends: np.ndarray, lines_before: int) -> RowBlock:
         """Parses the lines that stop at the offsets `ends`. Blank lines are not rows."""
         offsets = pa.py_buffer(np.append(0, ends).astype(np.int32))
         lines = pa.Array.from_buffers(pa.binary(), len(ends), [None, offsets, pa.py_buffer(data)])
@@ -199,7 +199,7 @@ class _JsonParser:
         rows = [json.dumps({name: _value(record, name) for name in self._keep}) for record in records]
         return block._replace(rows=pa.array(rows, pa.string()))
 
-    def _with_arrow(self, data: bytes, lines: pa.Array, lines_before: int) -> Block | None:
+    def _with_arrow(self, data: bytes, lines: pa.Array, lines_before: int) -> RowBlock | None:
         """Parses without the GIL. Returns None unless each line is one object that has a string for every key."""
         from pyarrow import json as arrow_json
 
@@ -219,9 +219,9 @@ class _JsonParser:
         if len(table) != len(rows) or any(column.null_count for column in table.columns):
             return None
         numbers = range(lines_before + 1, lines_before + len(rows) + 1)
-        return Block([table[key].combine_chunks() for key in self._keys], rows, numbers)
+        return RowBlock([table[key].combine_chunks() for key in self._keys], rows, numbers)
 
-    def _one_by_one(self, lines: list[bytes], lines_before: int) -> Block:
+    def _one_by_one(self, lines: list[bytes], lines_before: int) -> RowBlock:
         records, rows, numbers, faults = [], [], [], []
         for number, line in enumerate(map(bytes.strip, lines), lines_before + 1):
             try:
@@ -233,7 +233,7 @@ class _JsonParser:
                 faults.append(str(fault))
         cells = [[as_cell_or_none(_value(record, key), str(self._path)) for record in records] for key in self._keys]
         wanted = [pa.array(column, pa.string()) for column in cells]
-        return Block(wanted, pa.array(rows, pa.string()), numbers, faults)
+        return RowBlock(wanted, pa.array(rows, pa.string()), numbers, faults)
 
     def _record(self, line: bytes, number: int) -> dict[str, object]:
         where = f"{self._path}, line {number:,}"

@@ -14,7 +14,7 @@ from lingtext.core.limits import check_length
 from lingtext.files.table import joined
 from lingtext.inference.model import Model
 from lingtext.inference.readout import Readout
-from lingtext.serving.bulk_reader import Block
+from lingtext.serving.bulk_reader import RowBlock
 
 _MOST_FAULTS = 100  # that are described, for one file or for one job
 
@@ -48,14 +48,14 @@ class Tally:
         return self
 
 
-class Scored(NamedTuple):
-    rows: pa.Table | pa.Array  # as a Block has them, less any that `keep_label` rules out
+class ScoredRows(NamedTuple):
+    rows: pa.Table | pa.Array  # as a RowBlock has them, less any that `keep_label` rules out
     values: np.ndarray  # for those rows, as a Readout takes them
     tally: Tally
 
 
 @dataclasses.dataclass(frozen=True)
-class Scorer:
+class RowScorer:
     """Scores blocks whose `wanted` columns are the text columns and then the model's `data_columns`."""
 
     model: Model
@@ -68,7 +68,7 @@ class Scorer:
             known = ", ".join(self.model.labels[:30]) or "none"
             raise UserError(f"keep_label is {self.keep_label!r}, but this model's labels are {known}.")
 
-    def __call__(self, name: str, block: Block) -> Scored:
+    def __call__(self, name: str, block: RowBlock) -> ScoredRows:
         """Scores a block of the file `name`. A row that the model refuses gets no label, and counts as a fault."""
         extras_start = len(block.wanted) - len(self.model.data_columns)
         text = functools.reduce(joined, block.wanted[:extras_start])
@@ -83,7 +83,7 @@ class Scorer:
             rows, values = rows.filter(is_kept), values[is_kept]
         faults = [*block.faults, *(f"{name}, {block.place(row)}: {error}" for row, error in refused.items())]
         empty = pc.equal(text, "").true_count
-        return Scored(rows, values, Tally(len(text), len(values), text.null_count, empty, len(faults), faults))
+        return ScoredRows(rows, values, Tally(len(text), len(values), text.null_count, empty, len(faults), faults))
 
     def _values(
         self, columns: Sequence[pa.Array], start: int, stop: int, refused: dict[int, UserError]

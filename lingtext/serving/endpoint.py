@@ -17,7 +17,7 @@ from starlette.types import Receive, Scope, Send
 from lingtext.core.errors import UserError
 from lingtext.files.table import as_cell
 from lingtext.serving.batching import Batcher, overloaded
-from lingtext.serving.bodies import Job, Limits, check_size
+from lingtext.serving.bodies import Limits, Query, check_size
 from lingtext.serving.metrics import Metrics
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,13 @@ class Endpoint:
     """The ASGI application of /predict or /explain. Each has its own queue, so that neither holds up the other."""
 
     def __init__(
-        self, path: str, parse: Callable[[bytes], Job], batcher: Batcher, limits: Limits, metrics: Metrics, token: bytes
+        self,
+        path: str,
+        parse: Callable[[bytes], Query],
+        batcher: Batcher,
+        limits: Limits,
+        metrics: Metrics,
+        token: bytes,
     ) -> None:
         self._path, self._parse, self._batcher = path, parse, batcher
         self._limits, self._metrics, self._token = limits, metrics, token

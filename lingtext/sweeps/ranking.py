@@ -33,7 +33,7 @@ class Standing(TypedDict):
     failures: dict[str, str]  # the reason, by trial name
 
 
-class Ranking(TypedDict):
+class SweepRanking(TypedDict):
     """What a finished sweep's ranking.json holds."""
 
     metric: Metric
@@ -72,7 +72,7 @@ def describe(setting: Setting) -> str:
     return " ".join(f"{key}={value}" for key, value in shown.items()) or "the config as it is"
 
 
-def conclude(folder: Path, seeds: Sequence[int], metric: Metric) -> Ranking:
+def conclude(folder: Path, seeds: Sequence[int], metric: Metric) -> SweepRanking:
     """Ranks the settings, scores the best trial on test, and writes ranking.json and ranking.svg."""
     rows = standings(folder, seeds, metric)
     scored = [row for row in rows if row["mean"] is not None]
@@ -81,7 +81,7 @@ def conclude(folder: Path, seeds: Sequence[int], metric: Metric) -> Ranking:
         raise UserError(f"No trial has a dev {metric}." + "".join(f" The first failed: {r}" for r in reasons[:1]))
     seed = max(scored[0]["scores"], key=lambda seed: higher_is_better(scored[0]["scores"][seed], metric))
     best = Trial(folder, scored[0]["number"], int(seed))
-    ranking = Ranking(metric=metric, settings=rows, best=best.name, results=score_on_test(best, folder / "best"))
+    ranking = SweepRanking(metric=metric, settings=rows, best=best.name, results=score_on_test(best, folder / "best"))
     factor = 100 if metric in PERCENTAGES else 1
     dots = {
         f"{row['number']:03} {describe(row['setting'])}": [factor * v for v in row["scores"].values() if v is not None]

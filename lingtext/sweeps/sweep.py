@@ -19,7 +19,7 @@ from lingtext.evaluation.metrics import format_score, metric_of
 from lingtext.extraction.store import input_digests
 from lingtext.inference.workdir import Workdir
 from lingtext.sweeps.placing import bundles, can_use_accelerators, changes_extraction
-from lingtext.sweeps.ranking import Ranking, conclude, standings
+from lingtext.sweeps.ranking import SweepRanking, conclude, standings
 from lingtext.sweeps.ray_workers import RayWorkers
 from lingtext.sweeps.space import Space
 from lingtext.sweeps.trials import Trial
@@ -35,7 +35,7 @@ FORMAT = 1
 _ENVIRONMENT = hardware.SHARING_A_GPU | {"RAY_USAGE_STATS_ENABLED": "0"}
 
 
-def sweep(config: ConfigDict | Settings, workdir: str | Path, shard: str = "1/1") -> Ranking | None:
+def sweep(config: ConfigDict | Settings, workdir: str | Path, shard: str = "1/1") -> SweepRanking | None:
     """Runs or resumes a sweep: trains a config with some keys varied, and ranks the trials on dev.
 
     Args:
@@ -55,7 +55,7 @@ def sweep(config: ConfigDict | Settings, workdir: str | Path, shard: str = "1/1"
         return _sweep(settings, Path(workdir).absolute(), shard)
 
 
-def _sweep(settings: Settings, folder: Path, shard: str) -> Ranking | None:
+def _sweep(settings: Settings, folder: Path, shard: str) -> SweepRanking | None:
     space, (index, shards) = Space(settings), _parse_shard(shard)
     if not (settings.data.dev or settings.data.dev_share or settings.data.split):
         raise UserError("A sweep ranks its trials on dev, and there is no dev set. Set data.dev or data.dev_share.")

@@ -257,14 +257,14 @@ def test_reading_stays_a_few_blocks_ahead_of_writing(model, write, tmp_path, mon
 
 
 def test_a_file_on_which_three_workers_have_died_is_given_up(model, corpus, tmp_path, monkeypatch):
-    run = bulk_file.Job.run
+    run = bulk_file.BulkJob.run
 
     def after_deaths(job, task, *rest):
         for attempt in range(int(task.source.stem)):
             (job.drafts / f"{digest(task.target.name)}.{attempt}.part").touch()
         return run(job, task, *rest)
 
-    monkeypatch.setattr(bulk_file.Job, "run", after_deaths)
+    monkeypatch.setattr(bulk_file.BulkJob, "run", after_deaths)
     tally = model.predict_files(corpus, tmp_path / "out")
     assert tally.rows == 36 and tally.bad_files[0].startswith(f"{corpus}/3.jsonl: 3 workers died")
 
@@ -274,7 +274,7 @@ KILLER = """
 import os, signal
 from lingtext.serving import bulk_reader, bulk_scorer
 
-bulk_reader._BLOCK_BYTES, score = 100, bulk_scorer.Scorer.__call__
+bulk_reader._BLOCK_BYTES, score = 100, bulk_scorer.RowScorer.__call__
 
 def score_or_die(scorer, name, block):
     if name.endswith("2.jsonl") and block.numbers[0] > 9 and not os.path.exists(os.environ["KILLED"]):
@@ -282,7 +282,7 @@ def score_or_die(scorer, name, block):
         os.kill(os.getpid(), signal.SIGKILL)
     return score(scorer, name, block)
 
-bulk_scorer.Scorer.__call__ = score_or_die
+bulk_scorer.RowScorer.__call__ = score_or_die
 """
 
 
