@@ -62,7 +62,9 @@ def test_a_work_folder_is_still_compared_and_exported(saved, tmp_path, cli):
 @pytest.mark.slow
 def test_a_stopped_run_goes_on_to_the_same_end(saved, tmp_path, caplog):
     folder = tmp_path / "stopped"
-    train_and_evaluate(configs.resolve(read_json(folder / "run.json")["config"], {"train.devices": 1}), folder)
+    with pytest.raises(UserError, match=f"go on with that run by --config={folder}/run.json"):
+        train_and_evaluate(configs.load("demo"), folder)
+    train_and_evaluate(configs.load(f"{folder}/run.json", {"train.devices": 1}), folder)
     assert "Resuming after step 17" in caplog.text
     np.testing.assert_allclose(outputs_of(lingtext.load(folder), saved), saved["resumed"], atol=1e-4)
 

@@ -17,6 +17,7 @@ from lingtext.core.errors import UserError
 from lingtext.core.plugins import import_files
 from lingtext.core.registry import Registry
 from lingtext.core.settings import BLOCK_SETTINGS, DEFAULTS, OPEN, Settings, Task, Tree
+from lingtext.core.storage import read_json
 from lingtext.features import EXTRACTORS
 from lingtext.heads import HEADS
 from lingtext.text.tokenizers import TOKENIZERS
@@ -40,7 +41,8 @@ def load(name: str, overrides: Values | None = None) -> ConfigDict:
     """Loads a config and fills in its defaults.
 
     Args:
-        name: The name of a shipped config, such as "fast", or the path of a Python file that defines `get_config()`.
+        name: The name of a shipped config, such as "fast", the path of a Python file that defines `get_config()`,
+            or that of a work folder's `run.json`.
         overrides: New values by dotted key, such as `{"train.batch_size": 64}`. A string is parsed as it would be on
             the command line.
 
@@ -54,7 +56,7 @@ def load(name: str, overrides: Values | None = None) -> ConfigDict:
     if not path:
         raise UserError(f"The config {name!r:.200} is neither a file nor one of {', '.join(shipped_paths())}.")
     try:
-        config = runpy.run_path(str(path))["get_config"]()
+        config = read_json(path)["config"] if path.name == "run.json" else runpy.run_path(str(path))["get_config"]()
     except UserError:
         raise
     except Exception as error:

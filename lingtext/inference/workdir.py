@@ -106,7 +106,9 @@ class Workdir:
         changes = changes or [f"the content of {key} has changed" for key in _differing(saved["inputs"], inputs)]
         if changes:
             listed = "; ".join(changes[:3]) + ("; ..." if len(changes) > 3 else "")
-            raise UserError(f"{self.path} belongs to another run: {listed}.\nGive --workdir a new folder.")
+            # A shipped config may have changed since an earlier version began this run.
+            or_go_on = f", or go on with that run by --config={self.run_file}" if old != new else ""
+            raise UserError(f"{self.path} belongs to another run: {listed}.\nGive --workdir a new folder{or_go_on}.")
 
     def finished_results(self, settings: Settings) -> RunResults | None:
         """Returns the results of a finished run, or None if there is work left to do.
