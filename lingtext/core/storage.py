@@ -25,6 +25,8 @@ State = dict[str, Any]
 
 # The codec of each suffix that means compression.
 CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd"}
+# What reading a damaged gzip file raises. ISA-L's type stubs declare its error as an instance, and not as a class.
+GZIP_ERRORS = (EOFError, gzip.BadGzipFile, cast(type[Exception], isal_zlib.error))
 _LONGEST_NAME = 255  # in bytes, on the usual file systems
 
 
@@ -79,7 +81,7 @@ def unpacked(path: Path, file: io.BufferedReader) -> Iterator[io.BufferedReader]
             yield io.BufferedReader(Unpacking(path, cast(IO[bytes], _Zstd(path, file)), file.tell), 1 << 16)
         else:
             yield gunzipped(path, file) if codec else file
-    except (EOFError, gzip.BadGzipFile, isal_zlib.error) as error:
+    except GZIP_ERRORS as error:
         raise UserError(f"{path} is a damaged gzip file: {error}.") from None
 
 

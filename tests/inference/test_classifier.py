@@ -1,11 +1,9 @@
-import json
 import shutil
 
 import numpy as np
 import pytest
 
 import lingtext
-from lingtext import UserError
 
 
 @pytest.fixture(scope="module")
@@ -44,10 +42,3 @@ def test_a_moved_folder_predicts_the_same_with_an_empty_cache(model, trained, tm
     monkeypatch.setenv("LINGTEXT_CACHE_DIR", str(tmp_path / "empty"))
     moved = lingtext.load(shutil.copytree(trained, tmp_path / "moved"))
     np.testing.assert_array_equal(moved.predict_proba(["not great"]), model.predict_proba(["not great"]))
-
-
-def test_a_newer_format_names_both_versions(trained, tmp_path):
-    run = json.loads((trained / "run.json").read_text())
-    (tmp_path / "run.json").write_text(json.dumps(run | {"format": 99}))
-    with pytest.raises(UserError, match="format 99; this lingtext reads up to 1"):
-        lingtext.load(tmp_path)

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import gzip
 import io
 import itertools
 import logging
@@ -11,10 +10,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from isal import isal_zlib
-
 from lingtext.core.errors import UserError
-from lingtext.core.storage import gunzipped, open_text
+from lingtext.core.storage import GZIP_ERRORS, gunzipped, open_text
 from lingtext.data.corpora import escapes
 from lingtext.data.resources import Resource, catalogue, copies, data_dirs, fetch, find, known_digest
 from lingtext.files import long_cells
@@ -106,7 +103,7 @@ def _member(path: Path, name: str) -> Iterator[IO[str]]:
             if content is None:
                 raise UserError(f"{path} does not hold {name}.")
             yield io.TextIOWrapper(content, "utf-8", newline="")
-    except (tarfile.TarError, EOFError, gzip.BadGzipFile, isal_zlib.error) as error:
+    except (tarfile.TarError, *GZIP_ERRORS) as error:
         raise UserError(f"{path} is a damaged archive: {error}.") from None
 
 
