@@ -1,5 +1,6 @@
 """What the experiments share."""
 
+import csv
 import json
 import logging
 import os
@@ -50,6 +51,12 @@ def kept_run(name: str, overrides: dict[str, Any]) -> tuple[str, RunResults]:
     config = configs.load(name, overrides)
     folder = configs.default_workdir(name, config)
     return folder, train_and_evaluate(config, folder)
+
+
+def write_csv(path: Path, rows: Iterable[Sequence[str]]) -> None:
+    """Writes texts and labels under the header that `--train` expects."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("text", "label"), *rows])
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], stem: Path | None = None) -> None:

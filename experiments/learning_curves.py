@@ -6,7 +6,6 @@ Needs the `bench` extra, and the peers that static_peers.py names. Each score is
 again.
 """
 
-import csv
 import functools
 import itertools
 import tempfile
@@ -17,7 +16,7 @@ import numpy as np
 from absl import app, flags
 
 from experiments import static_peers
-from experiments.common import print_table
+from experiments.common import print_table, write_csv
 from experiments.plots import figure
 from lingtext import config as configs
 from lingtext.data.resources import data_dirs
@@ -35,8 +34,7 @@ def train_ours(config: str, train: list[Row], test: list[Row], folder: Path) -> 
     """Trains into `folder`/run, and returns the accuracy on test."""
     folder.mkdir(parents=True, exist_ok=True)
     for split, rows in (("train", train), ("test", test)):
-        with open(folder / f"{split}.csv", "w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows([("text", "label"), *rows])
+        write_csv(folder / f"{split}.csv", rows)
     own = {f"data.{split}": f"{folder}/{split}.csv" for split in ("train", "test")} | {"log.report": False}
     return train_and_evaluate(configs.load(config, own), folder / "run")["splits"]["test"]["accuracy"] or 0
 

@@ -8,7 +8,6 @@ tags. fastText is tuned on a tenth of train and then fitted on all of it, while 
 """
 
 import collections
-import csv
 import itertools
 import random
 import re
@@ -21,7 +20,7 @@ import numpy as np
 from absl import app
 
 import lingtext
-from experiments.common import print_table
+from experiments.common import print_table, write_csv
 from experiments.peers import fasttext_line
 from lingtext import config as configs
 from lingtext.data.sources import Source
@@ -122,8 +121,7 @@ def fasttext_score(data: Set, folder: Path) -> float:
 def our_figures(data: Set, folder: Path) -> list[float]:
     """Returns the number of classes, micro-F1 in percent, and the megabytes of the work folder and of its export."""
     for name in ("train", "test"):
-        with (folder / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows([("text", "label"), *getattr(data, name)])
+        write_csv(folder / f"{name}.csv", getattr(data, name))
     overrides = {f"data.{name}": f"{folder}/{name}.csv" for name in ("train", "test")}
     overrides |= {"task": "multilabel", "data.label_separator": ","} if data.is_multilabel else {}
     results = train_and_evaluate(configs.load("fast", overrides), folder / "run")

@@ -3,7 +3,6 @@
 Set LINGTEXT_RELEASE to a checkout of another version, to time one text through that version too.
 """
 
-import csv
 import functools
 import os
 import random
@@ -17,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 import lingtext
-from experiments.common import print_table
+from experiments.common import print_table, write_csv
 from experiments.speed import default_kernels, linear_svc, many_classes
 from experiments.speed.timing import Measured, in_turn, python, ratio, train_afresh
 from lingtext.data.sources import Source
@@ -106,6 +105,5 @@ def _written(folder: Path, train: Sequence[Row], test: Sequence[Row]) -> list[st
     """Writes the rows as CSV files, and returns the flags that name them."""
     folder.mkdir(exist_ok=True)
     for name, rows in {"train": train, "test": test}.items():
-        with (folder / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows([("text", "label"), *rows])
+        write_csv(folder / f"{name}.csv", rows)
     return [f"--train={folder}/train.csv", f"--test={folder}/test.csv"]

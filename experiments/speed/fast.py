@@ -3,7 +3,6 @@
 Each rival is timed at several budgets, so that they can be compared at equal accuracy.
 """
 
-import csv
 import functools
 import json
 import random
@@ -15,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import lingtext
-from experiments.common import print_table
+from experiments.common import print_table, write_csv
 from experiments.peers import fasttext_line
 from experiments.plots import figure
 from experiments.speed import fast_kernels, peer_programs
@@ -43,8 +42,7 @@ def write_tweets(folder: Path) -> list[str]:
     random.Random(0).shuffle(rows)
     test, train = rows[:_TEST_ROWS], rows[_TEST_ROWS:]
     for name, part in {"test": test, "train": train, "dev": train[:_DEV_ROWS], "fit": train[_DEV_ROWS:]}.items():
-        with (folder / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows([("text", "label"), *part])
+        write_csv(folder / f"{name}.csv", part)
         (folder / f"{name}.txt").write_text("".join(fasttext_line(*row) for row in part), "utf-8")
     return [row[0] for row in test]
 
