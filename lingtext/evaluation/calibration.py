@@ -36,14 +36,15 @@ class Calibration:
         if settings.task == Task.REGRESSION:
             return self
         tempered = dataclasses.replace(self, scale=_inverse_temperature(self(outputs), gold, settings.task))
-        logits, metric = tempered(outputs), metric_of(settings)
-        # Each group marks labels that move together. Single labels get two rounds of coordinate ascent.
-        groups = [np.ones(logits.shape[1], bool)] * (settings.train.tune_cutoff and settings.task == Task.MULTILABEL)
+        count = outputs.shape[1] // self.candidates
+        groups = []  # each marks the labels whose logits move together
+        if settings.train.tune_cutoff and settings.task == Task.MULTILABEL:
+            groups.append(np.ones(count, bool))
         if settings.train.tune_offsets:
-            groups += [*np.eye(logits.shape[1], dtype=bool)] * 2
+            groups += [*np.eye(count, dtype=bool)] * 2  # two rounds of coordinate ascent
         if not groups:
             return tempered
-        shift = np.zeros(logits.shape[1])
+        logits, metric, shift = tempered(outputs), metric_of(settings), np.zeros(count)
 
         def score(moved: np.ndarray) -> float:
             return higher_is_better(score_outputs(gold, logits + moved, labels, settings.task)[metric], metric)
