@@ -28,10 +28,6 @@ class Shortcut(Protocol):
     def one(self, text: str) -> np.ndarray:
         """Returns calibrated logits or values, float32 [outputs], with as little Python on the way as can be."""
 
-    @staticmethod
-    def of(pipeline: Pipeline, forward: ForwardPass) -> "Shortcut | None":
-        return find_shortcut(pipeline, [forward])
-
 
 def find_shortcut(pipeline: Pipeline, forward_passes: Sequence[ForwardPass]) -> Shortcut | None:
     """Returns the shortcut of the first kind that suits a model. An ensemble has none, nor has a reader of columns."""
