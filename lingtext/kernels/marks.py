@@ -1,32 +1,147 @@
-"""Parts words from the sentence marks after them, so that the tweet tokenizer's slow pattern sees far fewer pieces."""
+"""Cuts tweets at white space, and between words and marks, so that the tokenizer's slow pattern sees far fewer pieces.
+
+The pattern in `lingtext.text.patterns` defines the tokens. A cut goes only where it could not change them. So a rule
+here may give up too often, but may never guess.
+"""
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
-_SPACE, _STOP, _AT, _HASH = b" .@#"
+_STOP, _LOW_LINE, _SLASH, _AT = b"._/@"
+_IS_SPACE = np.array([chr(code).isspace() for code in range(0x3001)])  # no later character is white space
 _IS_ALPHANUMERIC = np.array([bytes([byte]).isalnum() for byte in range(256)])
-_IS_MARK = np.isin(np.arange(256), list(b".!?,"))
-# A shorter word before a full stop may be an abbreviation such as `Mrs.`, which is one token.
-_SHORTEST_BEFORE_STOP = 4
+_IS_DIGIT, _IS_TAG, _IS_JOINER, _IS_COLON = (
+    np.isin(np.arange(256), list(members)) for members in (b"0123456789", b"@#", b"'-", b":;")
+)
+# Tables of marks, by their last byte of UTF-8. Those beyond ASCII all start with the same two bytes.
+_OPENS, _CLOSES, _SEPARATES = (
+    np.isin(np.arange(256), [mark.encode()[-1] for mark in marks]) for marks in ("\"'([*“‘", "\"')]*.!?,”’…", ".!?,…")
+)
+# A word of one letter may be part of a face, and so may a word of two before a colon, as in `Do:`.
+_SHORTEST, _SHORTEST_BEFORE_COLON = 2, 3
+# With a full stop after them, these are abbreviations or start an address.
+_TAKES_STOP = np.array([int.from_bytes(word) for word in b"mr mrs ms dr st jr sr vs sen www".split()])
+_LONGEST_BEFORE_AT = 64  # in an e-mail address
+_helper = register_jitable(_nrt=False)
 
 
 @numba.njit(cache=True, nogil=True)
-def detach_marks(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Puts a space in each piece like `word?!` or `#tag,`, and returns the texts' new bytes and their int64 offsets."""
-    out, starts, count = np.empty(2 * (offsets[-1] - offsets[0]), np.uint8), np.zeros_like(offsets), 0
-    for text in range(len(offsets) - 1):
-        chars, length = data[offsets[text] : offsets[text + 1]], 0  # of the plain word so far, or -1 if it is none
-        for at in range(len(chars)):
-            byte = chars[at]
-            if _IS_MARK[byte] and length >= (_SHORTEST_BEFORE_STOP if byte == _STOP else 2):
-                end = at + 1
-                while end < len(chars) and _IS_MARK[chars[end]]:
-                    end += 1
-                out[count] = _SPACE
-                count += end == len(chars) or chars[end] == _SPACE
-            is_plain = (length >= 0) & _IS_ALPHANUMERIC[byte] | (length == 0) & ((byte == _AT) | (byte == _HASH))
-            length = length + 1 if is_plain else 0 if byte == _SPACE else -1
-            out[np.uint64(count)] = byte
-            count += 1
-        starts[text + 1] = count
-    return out[:count], starts
+def cut_pieces(data: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Cuts the texts `data[bounds[i] : bounds[i + 1]]` at white space, and inside pieces like `"word?!"` or `yes,no`.
+
+    Returns:
+        The bytes of the pieces, int32 [pieces + 1] of where each starts in them, and int32 [texts + 1] of where each
+        text starts among the pieces.
+    """
+    # These are sized for the worst case, but only the pages that are written take memory.
+    out, starts = np.empty(bounds[-1] - bounds[0], np.uint8), np.empty(bounds[-1] - bounds[0] + 1, np.int32)
+    offsets, size, count = np.zeros(len(bounds), np.int32), np.int64(0), np.int64(0)
+    for text in range(len(bounds) - 1):
+        at, end = bounds[text], bounds[text + 1]
+        while at < end:
+            start, is_plain, space = at, True, 0
+            while at < end:
+                byte = data[np.uint64(at)]
+                if not _IS_ALPHANUMERIC[byte]:
+                    space = _space_bytes(data, at)
+                    if space:
+                        break
+                    is_plain = False
+                out[np.uint64(size + at - start)], at = byte, at + 1
+            shift, size = size - start, size + at - start
+            while 0 <= start < at:
+                marks, after = (-1, -1) if is_plain else _cuts(data, start, at)
+                starts[count], count = start + shift, count + 1
+                if marks >= 0:
+                    starts[count], count = marks + shift, count + 1
+                start = after
+            at += space
+        offsets[text + 1] = count
+    starts[count] = size
+    return out[:size], starts[: count + 1], offsets
+
+
+@_helper
+def _space_bytes(data: np.ndarray, at: int) -> int:
+    """Returns the number of bytes in the character at `at` if it is white space, and otherwise 0."""
+    code = np.int64(data[at])
+    if code < 0xC0 or code >= 0xF0:
+        return int(code < 0x80 and _IS_SPACE[code])
+    size = 2 if code < 0xE0 else 3
+    code &= 0x7F >> size
+    for i in range(1, size):
+        code = code << 6 | data[at + i] & 0x3F
+    return size if code < len(_IS_SPACE) and _IS_SPACE[code] else 0
+
+
+@_helper
+def _cuts(data: np.ndarray, start: int, end: int) -> tuple[int, int]:
+    """Returns where to cut `data[start:end]` before marks, and after marks that a word follows. -1 is nowhere."""
+    marks = _word_end(data, start, end)
+    if marks == start:
+        after = start + 1 if data[start] == _STOP and start + 1 < end and data[start + 1] == _AT else start
+        after = max(after, _after_mark(data, start, end, _OPENS))
+        return -1, after if after > start and _starts_word(data, after, end) else -1
+    if marks == end or marks - start < _SHORTEST:
+        return -1, -1
+    if _IS_COLON[data[marks]]:  # beside another mark it may be part of a face
+        return marks if marks + 1 == end and marks - start >= _SHORTEST_BEFORE_COLON else -1, -1
+    if data[marks] == _STOP and _takes_stop(data, start, marks):
+        return -1, -1
+    if _after_marks(data, marks, end, _CLOSES) == end:
+        return marks, -1
+    after = marks + 1 if data[marks] == _SLASH else _after_marks(data, marks, end, _SEPARATES)
+    if after == marks or not _starts_word(data, after, end):
+        return -1, -1
+    is_number = _IS_DIGIT[data[marks - 1]] and _IS_DIGIT[data[after]]
+    may_be_one_token = after == marks + 1 and (is_number or data[marks] == _STOP and not _IS_TAG[data[after]])
+    for at in range(after + 1, min(after + 1 + _LONGEST_BEFORE_AT, end) if data[marks] == _STOP else 0):
+        may_be_one_token |= data[at] == _AT
+    return (-1, -1) if may_be_one_token else (marks, after)
+
+
+@_helper
+def _word_end(data: np.ndarray, start: int, end: int) -> int:
+    """Returns where a plain word, a name or a hashtag ends, or `start` if none starts there."""
+    is_tag = _IS_TAG[data[start]]
+    at = start + is_tag
+    while at < end:
+        byte = data[np.uint64(at)]
+        if not _IS_ALPHANUMERIC[byte]:
+            joins = _IS_JOINER[byte] and at >= start + _SHORTEST and at + 1 < end and _IS_ALPHANUMERIC[data[at + 1]]
+            if not (byte == _LOW_LINE if is_tag else joins):
+                break
+        at += 1
+    return at
+
+
+@_helper
+def _starts_word(data: np.ndarray, at: int, end: int) -> bool:
+    """Returns whether the two characters at `at` rule out a face, which is read differently at a piece's start."""
+    return at + 1 < end and (_IS_ALPHANUMERIC[data[at]] or _IS_TAG[data[at]]) and _IS_ALPHANUMERIC[data[at + 1]]
+
+
+@_helper
+def _takes_stop(data: np.ndarray, start: int, stop: int) -> bool:
+    key, found = 0, False
+    for at in range(start, min(stop, start + 4)):
+        key = key << 8 | data[at] | 0x20  # in lower case
+    for word in range(len(_TAKES_STOP)):
+        found |= key == _TAKES_STOP[word]
+    return found
+
+
+@_helper
+def _after_mark(data: np.ndarray, at: int, end: int, marks: np.ndarray) -> int:
+    """Returns where the character at `at` ends if it is in the table of `marks`, and otherwise `at`."""
+    if at + 2 < end and data[at] == 0xE2 and data[at + 1] == 0x80 and marks[data[at + 2]]:
+        return at + 3
+    return at + 1 if at < end and data[at] < 0x80 and marks[data[at]] else at
+
+
+@_helper
+def _after_marks(data: np.ndarray, at: int, end: int, marks: np.ndarray) -> int:
+    while _after_mark(data, at, end, marks) > at:
+        at = _after_mark(data, at, end, marks)
+    return at

@@ -90,7 +90,8 @@ _COMMON = {
     Kind.USER: r"^@\w+$",
     Kind.WEB: r"^https?://[\w./]*[A-Za-z0-9]$",
     Kind.HASHTAG: r"^#\w+$",
-    Kind.WORD: r"^[A-Za-z]+['’-][A-Za-z]+$",
+    # A word with joiners, or a number. One that starts with a lone 8 may be a face.
+    Kind.WORD: r"^(?:[A-Za-z]+(?:['’-][A-Za-z]+)+|\$?(?:[0-79]|[0-9]{2,})(?:[.,:/-][0-9]+)*(?:%|-?[a-z]{2,})?)$",
 }
 
 
@@ -101,7 +102,8 @@ def common_kinds(strings: pa.Array) -> np.ndarray:
     rest = np.flatnonzero(kinds < 0)
     # For a few strings, compiling these expressions would take longer than TOKEN does.
     for kind, pattern in _COMMON.items() if len(rest) > 100 else ():
-        kinds[rest[pc.match_substring_regex(strings.take(rest), pattern).to_numpy(zero_copy_only=False)]] = kind
+        is_of_kind = pc.match_substring_regex(strings.take(rest), pattern).to_numpy(zero_copy_only=False)
+        kinds[rest[is_of_kind]], rest = kind, rest[~is_of_kind]
     return kinds
 
 

@@ -13,7 +13,7 @@ from lingtext.core.errors import UserError
 from lingtext.core.registry import Registry
 from lingtext.core.settings import DEFAULTS, Options, TextSettings
 from lingtext.core.storage import State
-from lingtext.kernels.marks import detach_marks
+from lingtext.kernels.marks import cut_pieces
 from lingtext.text import prose, scanner, subwords
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import utf8_of
@@ -121,15 +121,16 @@ class TweetTokenizer(Tokenizer):
     """Keeps mentions, addresses, hashtags, contractions, emoticons and emoji whole."""
 
     def pieces(self, texts: pa.Array) -> pa.ListArray:
-        data, offsets = detach_marks(*utf8_of(texts))
-        detached = pa.LargeStringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(data))
-        return super().pieces(detached.cast(pa.string()))
+        data, starts, offsets = cut_pieces(*utf8_of(texts))
+        pieces = pa.StringArray.from_buffers(len(starts) - 1, pa.py_buffer(starts), pa.py_buffer(data))
+        return pa.ListArray.from_arrays(offsets, pieces)
 
     def is_whole(self, pieces: pa.Array) -> np.ndarray:
         return common_kinds(pieces) >= 0
 
     def split(self, piece: str) -> list[str]:
-        return [match[0] for match in TOKEN.finditer(unescape(piece))]
+        # Releasing the GIL for each match would cost threads more than the match takes.
+        return [match[0] for match in TOKEN.finditer(unescape(piece), concurrent=False)]
 
 
 @TOKENIZERS.register("prose.v1")

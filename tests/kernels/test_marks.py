@@ -1,16 +1,43 @@
 import itertools
+import os
+import random
+
+import pyarrow as pa
 
 from lingtext.text import patterns
 from lingtext.text.tokenizers import TweetTokenizer
 
 
-def test_the_tweet_tokenizers_fast_paths_give_what_its_pattern_gives():
-    starts = ["", "@", "#", "(", "http://", "https://t.co/", "www.", "a@", "é"]
-    words = ["", "a", "Mr", "mrs", "SEN", "www", "xD", "XDD", "o", "8", "2016", "word", "a_b", "it's", "XD’s", "x-y"]
-    ends = ["", ".", "...", ",", "!?", ".!", ",5", ".com", "._.", ":", ".o", "!)", "'"]
-    pieces = ["".join(parts) for parts in itertools.product(starts, words, ends)]
+def assert_tokens_are_the_patterns(pieces):
     texts = [" ".join(pieces[i : i + 7]) for i in range(0, len(pieces), 7)]
-    corpus = TweetTokenizer()(texts)
-    expected = [[token for piece in text.split() for token in TweetTokenizer().split(piece)] for text in texts]
-    assert corpus.spell(corpus.types).to_pylist() == expected
+    corpus, split = TweetTokenizer()(texts), TweetTokenizer().split
+    for text, tokens in zip(texts, corpus.spell(corpus.types).to_pylist(), strict=True):
+        assert tokens == [token for piece in text.split() for token in split(piece)], text
     assert corpus.kinds.tolist() == [patterns.kind_of(token) for token in corpus.types.to_pylist()]
+
+
+def test_the_tweet_tokenizers_fast_paths_give_what_its_pattern_gives():
+    starts = ["", "@", "#", "(", "http://", "https://t.co/", "www.", "a@", "é", "“", "[", "*", "(@"]
+    words = ["", "a", "Mr", "mrs", "SEN", "www", "xD", "XDD", "o", "8", "2016", "word", "a_b", "it's", "XD’s", "x-y"]
+    ends = ["", ".", "...", ",", "!?", ".!", ",5", ".com", "._.", ":", ".o", "!)", "'", "):", "…”", ";", "*"]
+    assert_tokens_are_the_patterns(list(map("".join, itertools.product(starts, [*words, "Do", "XD-D"], ends))))
+
+
+def test_random_words_and_marks_are_cut_as_the_pattern_cuts_them():
+    choose, rounds = random.Random(0), int(os.environ.get("FUZZ_ROUNDS", 400))
+    parts = [
+        *"\"'([*“‘)].!?,”’…:;@#_-\\/&^oODxXT0839a$%/",
+        *("Mr", "SEN", "co", "12", "www", "com", "XD", "st", "amp", "word", "a@b.org"),
+    ]
+    pieces = ["".join(choose.choices(parts, k=choose.randrange(1, 7))) for _ in range(50 * rounds)]
+    assert_tokens_are_the_patterns(pieces)
+
+
+def test_pieces_are_cut_at_the_white_space_of_python():
+    text = "x".join(chr(code) for code in range(0x80, 0x11000) if not 0xD800 <= code < 0xE000) + " \t\x1cx\x00\r\n"
+    assert TweetTokenizer().pieces(pa.array(["", text, " "])).to_pylist() == [[], text.split(), []]
+
+
+def test_the_marks_around_a_plain_word_are_pieces_of_their_own():
+    pieces = TweetTokenizer().pieces(pa.array(["(@ann_b: “Don't…” well-known. Mrs. Do: so...you/me 1,000"]))
+    assert " ".join(pieces[0].as_py()) == "( @ann_b : “ Don't …” well-known . Mrs. Do: so ... you / me 1,000"
