@@ -16,14 +16,15 @@ from experiments.speed.timing import in_turn
 from lingtext.core.parallel import at_most, cores, in_parallel
 from lingtext.data.sources import Source
 from lingtext.kernels import tagging, transformer
-from lingtext.kernels.convolution import convolve_and_pool
 from lingtext.kernels.lanes import aligned_rows, multiply
+from lingtext.kernels.pooling import Tokens, convolve_into_layer
 from lingtext.kernels.skipgram import Round, Skipgram
 from lingtext.text.corpus import Corpus
 from lingtext.text.tokenizers import TweetTokenizer
 
 # The shapes of the `semeval` config.
 _SIZE, _WORD_FEATURES, _WIDTHS, _FILTERS, _TAGS = 60, 17, (1, 2, 3), 200, 25
+_IN_CONTEXT = 4  # the word features that do not follow from the word
 _TARGETS = 6  # of a skip-gram pair: its word and five negatives
 
 # A call to time, and the number of operations in it.
@@ -48,12 +49,14 @@ def _repeat_product(inputs: np.ndarray, panel: np.ndarray, out: np.ndarray, time
 
 
 def _convolution(corpus: Corpus, random: np.random.Generator) -> Work:
-    lengths = corpus.lengths[:800]  # few enough for one part, in which each distinct word is multiplied once
-    ids, table = corpus.ids[: lengths.sum()], random.random((len(corpus.types), _SIZE), np.float32)
-    features = random.random((len(ids), _WORD_FEATURES), np.float32)
-    kernels = [random.random((width, _SIZE + _WORD_FEATURES, _FILTERS), np.float32) for width in _WIDTHS]
-    for_each_tap = 2 * _SIZE * len(np.unique(ids)) + (2 * _WORD_FEATURES + 1) * len(ids)
-    return lambda: convolve_and_pool(features, lengths, kernels, table, ids), sum(_WIDTHS) * _FILTERS * for_each_tap
+    lengths = corpus.lengths[:20_000]  # one shard, in which each distinct word is multiplied once
+    ids, size = corpus.ids[: lengths.sum()], _SIZE + _WORD_FEATURES - _IN_CONTEXT
+    table, features = random.random((len(corpus.types), size), np.float32), random.random((len(ids), _IN_CONTEXT))
+    tokens = Tokens(lengths, features.astype(np.float32), table, ids)
+    kernels = [random.random((width, size + _IN_CONTEXT, _FILTERS), np.float32) for width in _WIDTHS]
+    layer = random.random((len(_WIDTHS) * _FILTERS, 3), np.float32)
+    for_each_tap = 2 * size * len(np.unique(ids)) + (2 * _IN_CONTEXT + 1) * len(ids)
+    return lambda: convolve_into_layer(tokens, kernels, layer[:, 0], layer), sum(_WIDTHS) * _FILTERS * for_each_tap
 
 
 def _skipgram(corpus: Corpus, _: np.random.Generator) -> Work:
@@ -72,7 +75,8 @@ def _tagger(corpus: Corpus, random: np.random.Generator) -> Work:
     weights, transitions = aligned_rows(50_000, _TAGS), aligned_rows(_TAGS + 1, _TAGS)
     weights[:], transitions[:] = random.random(weights.shape), random.random(transitions.shape)
     rows = random.integers(len(weights), size=(len(corpus.types) + 1, len(tagging.TEMPLATES)), dtype=np.int32)
-    operations = len(corpus.ids) * _TAGS * (len(tagging.TEMPLATES) + 2 * _TAGS)  # sums, and comparisons
+    own = len(tagging.ATTRIBUTES)  # these rows are summed once for each type
+    operations = _TAGS * (len(rows) * own + len(corpus.ids) * (len(tagging.TEMPLATES) - own + 2 * _TAGS))
     return lambda: tagging.tag_texts(rows, corpus.ids, corpus.offsets, weights, transitions), operations
 
 

@@ -22,7 +22,7 @@ from lingtext.features.sentiment import WordSentiment
 from lingtext.features.tools import Tools
 from lingtext.features.values import Features, scaled
 from lingtext.features.words import Words
-from lingtext.kernels.convolution import convolve_and_pool
+from lingtext.kernels.pooling import Tokens, convolve_and_pool
 from lingtext.text.corpus import Corpus
 
 
@@ -180,7 +180,8 @@ class PooledCnn(Learned):
         if self.lexicons:
             inputs.append(scaled(features.per_token["scores"], weights["fixed"]["scalers"]["scores"]))
         layer = weights["params"]["convolution"]
-        pooled = convolve_and_pool(np.hstack(inputs), features.lengths, sorted(layer["kernels"].values(), key=len))
+        tokens = Tokens.without_words(features.lengths, np.hstack(inputs))
+        pooled = convolve_and_pool(tokens, sorted(layer["kernels"].values(), key=len))
         return np.maximum(pooled.responses + layer["bias"], 0)
 
     @property

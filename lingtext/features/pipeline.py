@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -96,23 +97,20 @@ class Pipeline:
         def fit_one(name: str) -> None:
             extractor = self.extractors[name]
             with _naming(name, extractor):
-                extractor.fit(Reiterable(lambda corpus: self._view(corpus, extractor.text), shards), tools)
+                extractor.fit(Reiterable(lambda corpus: self.view(corpus, extractor.text), shards), tools)
 
         list(in_parallel(fit_one, self.extractors))
 
     def extend(self, shards: Iterable[Corpus]) -> None:
         """Lets fitted extractors add columns for new training rows."""
         for extractor in self.extractors.values():
-            extractor.extend(Reiterable(functools.partial(self._view, column=extractor.text), shards))
+            extractor.extend(Reiterable(functools.partial(self.view, column=extractor.text), shards))
 
     def transform(self, corpus: Corpus) -> dict[str, Any]:
         """Returns every block, by name, for a corpus from `read`. Each is a NumPy array, or a CSR array if sparse."""
         use_threads = len(corpus.ids) > _TOKENS_WORTH_THREADS and len(self.extractors) > 1
         map_over: Callable[..., Iterable[Matrix]] = in_parallel if use_threads else map
-        views = {column: self._view(corpus, column) for column in self._needs}
-        wanted = [(column, need) for column, needs in self._needs.items() for need in needs if need in self.annotators]
-        # Annotating first keeps two extractors from computing the same annotation at once.
-        list(map_over(lambda pair: views[pair[0]].annotations[pair[1]], wanted))
+        views = {column: self.view(corpus, column) for column in self._needs}
 
         def transform_one(name: str) -> Matrix:
             extractor = self.extractors[name]
@@ -121,9 +119,10 @@ class Pipeline:
 
         return dict(zip(self.extractors, map_over(transform_one, self.extractors), strict=True))
 
-    def _view(self, corpus: Corpus, column: str) -> Corpus:
+    def view(self, corpus: Corpus, column: str = "") -> Corpus:
+        """Returns what the extractors of a text column get: its corpus, whose annotations are computed on demand."""
         view = corpus.view(column)
-        return view.with_(annotations=_Annotations(view, self.annotators))
+        return view.with_(annotations=_Annotations(view, self.annotators), annotators=self.annotators)
 
     def is_like(self, other: Pipeline) -> bool:
         """Returns whether two loaded pipelines of one config have learnt the same state, apart from rounding."""
@@ -165,11 +164,14 @@ class _Annotations(dict):
     def __init__(self, corpus: Corpus, annotators: Mapping[str, Any]) -> None:
         super().__init__(corpus.annotations)
         self._corpus, self._annotators = corpus, annotators
+        self._locks = {need: threading.Lock() for need in annotators}  # so that two extractors do not both compute one
 
     def __missing__(self, need: str) -> np.ndarray | Corpus:
         if need not in self._annotators:
             raise UserError(f"it reads {need!r}, which is not among its needs.")
-        self[need] = self._annotators[need].annotate(self._corpus)
+        with self._locks[need]:
+            if need not in self:
+                self[need] = self._annotators[need].annotate(self._corpus)
         return self[need]
 
 

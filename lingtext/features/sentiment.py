@@ -1,8 +1,9 @@
 """lingCNN's linguistic features, for words (its matrix Q) and for sentences."""
 
 import dataclasses
+import itertools
 import string
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from lingtext.features.extractor import EXTRACTORS, Extractor
 from lingtext.features.tools import Tools, get_tool
 from lingtext.kernels.sentiment import summarise
 from lingtext.text.corpus import Corpus
-from lingtext.text.lexicon import COLUMNS, LISTED, MEAN_PREFIX, UNIGRAM, Lexicon
+from lingtext.text.lexicon import BIGRAM, COLUMNS, LISTED, MEAN_PREFIX, UNIGRAM, Lexicon
 from lingtext.text.patterns import Kind
 from lingtext.text.tagger import Tagger
 
@@ -51,9 +52,31 @@ class WordSentiment(Extractor):
         self.state = {"taken": taken, "columns": [*names, "negated"]}
 
     def transform(self, corpus: Corpus) -> np.ndarray:
-        found = (corpus.annotations[self._need_prefix + name] for name in self.lexicons)
-        parts = [scores[:, i] for scores, columns in zip(found, self.state["taken"], strict=True) for i in columns]
-        return np.array([*parts, corpus.annotations["negation"]], np.float32).T.copy()
+        by_type, by_token = self.split(corpus)
+        table = np.zeros((len(corpus.types), self.width), np.float32)
+        for column, scores in by_type.items():
+            table[:, column] = scores
+        values = table.take(corpus.ids, axis=0)
+        for column, scores in by_token.items():
+            values[:, column] = scores
+        return values
+
+    def split(self, corpus: Corpus) -> tuple[dict[int, np.ndarray], dict[int, np.ndarray]]:
+        """Returns the columns that depend only on the word, each [types], and the others, each [tokens], by number."""
+        by_type, by_token, numbers = {}, {}, itertools.count()
+        for name, taken in zip(self.lexicons, self.state["taken"], strict=True):
+            lexicon = corpus.annotators[self._need_prefix + name]
+            word_values = lexicon.by_type(corpus)
+            for i in taken:
+                if i < BIGRAM:
+                    by_type[next(numbers)] = self._bounded(word_values[:, i].copy())
+                else:
+                    by_token[next(numbers)] = self._bounded(lexicon.in_context(corpus, i))
+        return by_type, by_token | {next(numbers): corpus.annotations["negation"]}
+
+    def _bounded(self, scores: np.ndarray) -> np.ndarray:
+        """Applies any limit to the scores, in place."""
+        return scores
 
 
 @EXTRACTORS.register("word_sentiment.v2")
@@ -71,8 +94,8 @@ class BoundedWordSentiment(WordSentiment):
         if not self.limit >= 1:
             raise UserError(f"limit is {self.limit}, but must be at least 1, which is the size of the indicators.")
 
-    def transform(self, corpus: Corpus) -> np.ndarray:
-        return super().transform(corpus).clip(-self.limit, self.limit)
+    def _bounded(self, scores: np.ndarray) -> np.ndarray:
+        return scores.clip(-self.limit, self.limit, out=scores)
 
 
 @EXTRACTORS.register("sentence_counts.v1")
@@ -91,16 +114,16 @@ class SentenceCounts(Extractor):
         return ["words in capitals", "elongated words", "emoticons", "punctuation sequences", "negated words"]
 
     def transform(self, corpus: Corpus) -> np.ndarray:
-        elongated = corpus.matches(_MAYBE_ELONGATED) & np.isin(corpus.kinds, (Kind.WORD, Kind.HASHTAG))
+        elongated = corpus.matches(_MAYBE_ELONGATED, among=np.isin(corpus.kinds, (Kind.WORD, Kind.HASHTAG)))
         words = corpus.types.filter(elongated).to_pylist()
         elongated[elongated.nonzero()] = [bool(_ELONGATED.search(word.lower())) for word in words]
         if self.emoticons:
-            emoticon = corpus.annotations[f"lexicon:{self.emoticons}"][:, LISTED]
+            emoticon = corpus.annotators[f"lexicon:{self.emoticons}"].by_type(corpus)[:, LISTED] > 0
         else:
-            emoticon = np.isin(corpus.kinds, (Kind.EMOTICON, Kind.EMOJI))[corpus.ids]
-        ids, negated = corpus.ids, corpus.annotations["negation"]
-        flags = [corpus.is_capitals[ids], elongated[ids], emoticon, corpus.is_run[ids], negated]
-        return np.column_stack([corpus.sum_by_text(flag) for flag in flags])
+            emoticon = np.isin(corpus.kinds, (Kind.EMOTICON, Kind.EMOJI))
+        flags = [flag.take(corpus.ids) for flag in (corpus.is_capitals, elongated, emoticon, corpus.is_run)]
+        flags.append(corpus.annotations["negation"])
+        return np.column_stack([np.bincount(corpus.rows[flag], minlength=len(corpus)) for flag in flags])
 
 
 @EXTRACTORS.register("sentence_sentiment.v1")
@@ -133,16 +156,24 @@ class SentenceSentiment(Extractor):
         ]
 
     def transform(self, corpus: Corpus) -> np.ndarray:
-        # [tokens, 4]: the groups that each token is in, or -1.
-        groups = np.zeros((len(corpus.ids), 4), np.int16)
-        groups[:, 1] = np.where(corpus.kinds == Kind.HASHTAG, 1, -1)[corpus.ids]
-        groups[:, 2] = np.where(corpus.is_capitals, 2, -1)[corpus.ids]
-        groups[:, 3] = corpus.stream(f"tags:{self.tagger}").ids + 3 if self.tagger else -1
-        out = np.zeros((len(corpus), len(self.lexicons), self.state["groups"], 4), np.float32)
+        return next(self.in_parts(corpus, max(len(corpus), 1)))
+
+    def in_parts(self, corpus: Corpus, size: int) -> Iterator[np.ndarray]:
+        """Yields the block for `size` texts at a time."""
+        groups = np.full((3, len(corpus.ids)), -1, np.int16)
+        groups[0] = np.where(corpus.kinds == Kind.HASHTAG, np.int16(1), np.int16(-1)).take(corpus.ids)
+        groups[1] = np.where(corpus.is_capitals, np.int16(2), np.int16(-1)).take(corpus.ids)
+        if self.tagger:
+            groups[2] = corpus.stream(f"tags:{self.tagger}").ids + 3
+        scores = np.empty((len(corpus.types), len(self.lexicons)), np.float32)
         for i, name in enumerate(self.lexicons):
-            found = corpus.annotations[self._need_prefix + name]
-            summarise(out[:, i], found[:, LISTED], found[:, UNIGRAM], groups, corpus.rows, self._by_polarity)
-        return out.reshape(len(corpus), len(self.columns))
+            found = corpus.annotators[self._need_prefix + name].by_type(corpus)
+            scores[:, i] = np.where(found[:, LISTED], found[:, UNIGRAM], np.nan)
+        for first in range(0, max(len(corpus), 1), size):
+            offsets = corpus.offsets[first : first + size + 1]
+            out = np.zeros((len(offsets) - 1, len(self.lexicons), self.state["groups"], 4), np.float32)
+            summarise(out, scores, corpus.ids, offsets, groups, self._by_polarity)
+            yield out.reshape(len(out), len(self.columns))
 
 
 @EXTRACTORS.register("sentence_sentiment.v2")

@@ -147,9 +147,13 @@ def describe_blocks(extractors: Mapping[str, Extractor], values: Mapping[str, Ma
 
 
 def scaled(values: Matrix, scaling: Mapping[str, np.ndarray]) -> Matrix:
-    """Returns `(values - shift) * scale`, by column. A sparse matrix is only scaled, so that it stays sparse."""
+    """Returns `(values - shift) * scale`, by column, which may be `values` itself.
+
+    A sparse matrix is only scaled, so that it stays sparse.
+    """
     if isinstance(values, np.ndarray) or not sparse.issparse(values):
-        return (values - scaling["shift"]) * scaling["scale"]
+        values = values - scaling["shift"] if scaling["shift"].any() else values
+        return values * scaling["scale"] if (scaling["scale"] != 1).any() else values
     if len(values.data) > len(scaling["scale"]) and (scaling["scale"] == 1).all():
         return values  # spares a large block the copy
     data = values.data * scaling["scale"][values.indices]

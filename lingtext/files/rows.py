@@ -87,6 +87,17 @@ def in_shards(rows: Iterable[R], size: int) -> Iterator[list[R]]:
         yield shard
 
 
+def even_shards(texts: Sequence[str], size: int) -> Iterator[Sequence[str]]:
+    """Splits texts into an even number of equal shards of about `size`, so that no core is left with the last alone."""
+    count = 2 * max(round(len(texts) / size / 2), 1) if len(texts) > size // 10 else 1
+    for number in range(count):
+        shard = texts[len(texts) * number // count : len(texts) * (number + 1) // count]
+        if len(shard) > 1 and sum(map(len, shard)) > _MOST_TEXT:
+            yield from even_shards(shard, len(shard) // 2)
+        elif shard:
+            yield shard
+
+
 def first_rows(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
     """Yields the tables up to a total of `rows` rows, and reads no further."""
     for table in tables:

@@ -171,6 +171,14 @@ def as_cell(value: object, where: str = "The input") -> str:
     return str(value)
 
 
+def as_cells(texts: Sequence[str]) -> pa.Array:
+    """Converts many strings as `as_cell` does, to an Arrow array."""
+    try:
+        return pa.array(texts, pa.string())
+    except UnicodeEncodeError:
+        return pa.array(map(as_cell, texts), pa.string())
+
+
 def as_cell_or_none(value: object, where: str = "The input") -> str | None:
     """Converts a value as `as_cell` does, but gives None for a missing one, such as None, NaN or pandas' NA."""
     if type(value) is str and value.isascii():  # the commonest case, and the quickest to tell

@@ -11,7 +11,6 @@ import numpy as np
 
 from lingtext.core.blocks import Block
 from lingtext.core.forks import jax_is_inherited
-from lingtext.core.parallel import in_parallel
 from lingtext.core.storage import State, load_state
 from lingtext.evaluation.calibration import Calibration
 from lingtext.features.backend import Embed
@@ -24,8 +23,6 @@ from lingtext.inference.workdir import HeadFolder, Run
 
 # Fewer texts than this are convolved in NumPy, so that a text of a new length never waits for the compiler.
 _TEXTS_WORTH_COMPILING = 500
-# A convolution has hundreds of responses for each text. Those of this many texts stay in the processor's cache.
-_TEXTS_AT_A_TIME = 512
 
 
 @dataclasses.dataclass
@@ -60,16 +57,7 @@ class FlaxModel:
         is_worth_it = self.is_on_devices or (forward.convolution and is_many and not forward.encoders)
         if is_worth_it and (self.is_on_devices or not jax_is_inherited()) and (compiled := self._compiled):
             return self.calibration(compiled(features.only(self.blocks)))
-        features = forward.encoded(features)
-
-        def outputs_of(part: Features) -> np.ndarray:
-            pooled = forward.convolution.pool(part) if forward.convolution else None
-            return forward.outputs(forward.block_terms(part, pooled)).astype(np.float32)
-
-        if not forward.convolution or len(features.lengths) <= _TEXTS_AT_A_TIME:
-            return outputs_of(features)
-        firsts = range(0, len(features.lengths), _TEXTS_AT_A_TIME)
-        return np.concatenate([*in_parallel(outputs_of, (features.part(at, at + _TEXTS_AT_A_TIME) for at in firsts))])
+        return forward.predict(forward.encoded(features))
 
     @functools.cached_property
     def _compiled(self) -> CompiledForward | None:

@@ -8,18 +8,21 @@ lingCNN, a single segment gives the exact integral.
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from scipy import sparse
 
 from lingtext.core.blocks import Block
 from lingtext.features.extractor import Matrix
-from lingtext.features.values import Features, scaled
+from lingtext.features.values import Features, scaled, side_by_side
 from lingtext.heads.linear import Layer, pre_activations, product
-from lingtext.kernels.convolution import Pooled, convolve_and_pool
+from lingtext.kernels.convolution import Pooled
+from lingtext.kernels.pooling import Tokens, convolve_and_pool, convolve_into_layer
 
 _SEGMENTS = 32
+# lingCNN has hundreds of sentence features. Those of this many texts stay in the processor's cache once scaled.
+TEXTS_AT_A_TIME = 512
 
 # The `shift` and the `scale` of a block's columns, float32 [width] each.
 Scaling = dict[str, np.ndarray]
@@ -74,17 +77,20 @@ class Convolution:
         for block in self.blocks:
             values = features.per_token[block.name]
             part = self.tables[block.name][values] if block.kind == "ids" else scaled(values, self.scalings[block.name])
-            parts.append(part * np.float32(block.name != without))
+            parts.append(np.zeros_like(part) if block.name == without else part)
         return parts
 
-    def pool(self, features: Features, without: str = "") -> Pooled:
-        first = self.blocks[0]
+    def tokens(self, features: Features, without: str = "") -> Tokens:
+        """Returns the convolution's inputs, with zeros for the block named `without`."""
+        first, lengths = self.blocks[0], features.lengths
         if first.kind != "ids" or first.name == without:
-            return convolve_and_pool(np.hstack(self.inputs(features, without)), features.lengths, self.kernels)
+            return Tokens.without_words(lengths, side_by_side(self.inputs(features, without)))
         ids = features.per_token[first.name]
         rest = dataclasses.replace(self, blocks=self.blocks[1:]).inputs(features, without)
-        others = np.hstack([np.zeros((len(ids), 0), np.float32), *rest])
-        return convolve_and_pool(others, features.lengths, self.kernels, self.tables[first.name], ids)
+        return Tokens(lengths, side_by_side(rest or [np.zeros((len(ids), 0))]), self.tables[first.name], ids)
+
+    def pool(self, features: Features, without: str = "") -> Pooled:
+        return convolve_and_pool(self.tokens(features, without), self.kernels)
 
     def contributions(self, features: Features, pooled: Pooled, by_filter: np.ndarray) -> dict[str, np.ndarray]:
         """Returns each input's contribution to the logit, [tokens, size] by block, given each filter's slope."""
@@ -119,6 +125,29 @@ class ForwardPass:
         """Returns the features with their encoders applied, which is how the other methods take them."""
         values = {name: encode(features.per_text[name]) for name, encode in self.encoders.items()}
         return features._replace(per_text=features.per_text | values) if values else features
+
+    def predict(self, features: Features) -> np.ndarray:
+        """Returns the `outputs` of the `block_terms`, without keeping what only an explanation needs."""
+        if not self.convolution:
+            return self.outputs(self.block_terms(features, None)).astype(np.float32)
+        firsts = range(0, len(features.lengths), TEXTS_AT_A_TIME)
+        parts = (features.part(first, first + TEXTS_AT_A_TIME) for first in firsts)
+        return self.convolve_and_predict(self.convolution.tokens(features), self.convolution.kernels, parts)
+
+    def convolve_and_predict(
+        self, tokens: Tokens, kernels: Sequence[np.ndarray], parts: Iterable[Features]
+    ) -> np.ndarray:
+        """Does what `predict` does, given the convolution's inputs, and the other blocks for some texts at a time."""
+        (_, bias), (kernel, next_bias), *later = self.layers
+        block_inputs = [dataclasses.replace(each, layer=each.layer - 1) for each in self.block_inputs]
+        rest = ForwardPass(block_inputs, [Layer.first(next_bias), *later], self.calibration)
+        convolved, outputs = convolve_into_layer(tokens, kernels, bias, kernel), []
+        for part in parts:
+            terms = rest.block_terms(part, None)
+            terms[0] += convolved[: len(part.lengths)]
+            convolved = convolved[len(part.lengths) :]
+            outputs.append(rest.outputs(terms))
+        return np.concatenate(outputs, dtype=np.float32)
 
     def block_terms(self, features: Features, pooled: Pooled | None, without: str = "") -> list[np.ndarray]:
         """Returns what the blocks add to each layer, [texts, units], leaving out the block named `without`."""

@@ -22,8 +22,8 @@ from lingtext.features.encoders import DTYPES, Pretrained, block_in
 from lingtext.features.extractor import check_among
 from lingtext.features.pipeline import Pipeline
 from lingtext.features.values import Features
-from lingtext.files.rows import Row, in_shards
-from lingtext.files.table import as_cell
+from lingtext.files.rows import Row, even_shards, in_shards
+from lingtext.files.table import as_cell, as_cells
 from lingtext.heads import heads_of
 from lingtext.inference.backend import Backend
 from lingtext.inference.explaining import Explanation, Trace, explanations
@@ -171,7 +171,7 @@ class Model:
             TypeError: `texts` is a single string.
             UserError: The model is for regression, a column is missing, or a text is too long.
         """
-        return self.probabilities(self.outputs(self._rows(texts, columns)))
+        return self.probabilities(self._outputs_and_nulls(texts, columns)[0])
 
     def explain(self, text: str, label: str | None = None, columns: Mapping[str, Any] | None = None) -> Explanation:
         """Explains one prediction by the text's words and features.
@@ -311,6 +311,11 @@ class Model:
         if isinstance(texts, list) and len(texts) == 1 and isinstance(texts[0], str) and self._shortcut:
             check_length("A text", len(texts[0]), self.limits.text_characters)
             return self._shortcut.one(as_cell(texts[0]))[None].astype(np.float64), []
+        if isinstance(texts, list) and set(map(type, texts)) == {str} and not self.data_columns:
+            # Plain strings need no rows, which would take longer to make than a quick model takes to score them.
+            check_length("A text", max(map(len, texts)), self.limits.text_characters)
+            shards = ([as_cells(shard), ()] for shard in even_shards(texts, self._shard_rows))
+            return np.concatenate(list(in_parallel(self.shard_outputs, shards)), dtype=np.float64), []
         nulls = [row for row, text in enumerate(texts) if not isinstance(text, str) and not as_cell(text)]
         return self.outputs(self._rows(texts, columns)), nulls
 

@@ -13,10 +13,11 @@ import pyarrow as pa
 from lingtext.features.pipeline import Pipeline
 from lingtext.inference.forward import ForwardPass
 from lingtext.inference.hashed_linear import HashedLinear
+from lingtext.inference.lexicon_cnn import LexiconCnn
 from lingtext.inference.tfidf_linear import TfidfLinear
 
 # Each has a class method `of(pipeline, forward)`, which returns a Shortcut, or None for a model of another kind.
-_KINDS = (HashedLinear, TfidfLinear)
+_KINDS = (HashedLinear, TfidfLinear, LexiconCnn)
 
 
 class Shortcut(Protocol):

@@ -1,6 +1,5 @@
 """The shortcut of models like that of the `default` config: one linear layer over the TF-IDF of `prose` n-grams."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Self
 
@@ -14,6 +13,7 @@ from lingtext.features.pipeline import Pipeline
 from lingtext.heads.linear import rows_times
 from lingtext.inference.forward import ForwardPass
 from lingtext.kernels.vocabulary import weigh_texts
+from lingtext.text.corpus import text_groups
 from lingtext.text.hashing import utf8_of
 from lingtext.text.piece_words import PieceWords
 from lingtext.text.tokenizers import ProseTokenizer
@@ -56,7 +56,7 @@ class TfidfLinear:
     def __call__(self, texts: Sequence[str] | pa.Array) -> np.ndarray:
         data, bounds = utf8_of(pa.array(texts, pa.string()))
         # One part for each core, since the fewer the parts, the fewer times each word is looked up.
-        parts = _slices(bounds, max(_BYTES_WORTH_A_THREAD, (bounds[-1] - bounds[0]) // cores() + 1))
+        parts = text_groups(bounds, max(_BYTES_WORTH_A_THREAD, (bounds[-1] - bounds[0]) // cores() + 1))
         return np.concatenate(list(in_parallel(lambda part: self._logits(data, bounds[part]), parts)))
 
     def one(self, text: str) -> np.ndarray:
@@ -68,16 +68,8 @@ class TfidfLinear:
         for bag, idf, kernel in self._blocks:
             found, ends, runs, offsets = bag.find_known(words)
             products = []
-            for part in _slices(words.offsets, _TOKENS_AT_A_TIME):
+            for part in text_groups(words.offsets, _TOKENS_AT_A_TIME):
                 starts, columns, values = weigh_texts(found, ends, runs, offsets[part], idf)
                 products.append(rows_times(starts, columns, values, kernel))
             total = total + (np.concatenate(products) if len(products) > 1 else products[0])
         return self._calibration(total)
-
-
-def _slices(offsets: np.ndarray, size: int) -> list[slice]:
-    """Divides texts into groups of about `size`, and returns the slice of `offsets` [texts + 1] that bounds each."""
-    if offsets[-1] <= size:
-        return [slice(None)]
-    firsts = np.flatnonzero(np.diff((offsets[:-1] - offsets[0]) // size, prepend=-1)).tolist()
-    return [slice(first, last + 1) for first, last in itertools.pairwise([*firsts, len(offsets) - 1])]

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
-from lingtext.core.parallel import in_parallel
 from lingtext.kernels.lanes import (
     LANES,
     TILE_ROWS,
@@ -20,13 +20,15 @@ from lingtext.kernels.lanes import (
     empty_rows,
     load,
     multiply,
+    multiply_tile,
+    prefetch,
     splat,
     store,
     where_greater,
 )
 
-# Prediction takes about this many tokens at a time. More would share more words, but would not fit in the cache.
-_TOKENS_AT_A_TIME = 16_384
+_ROWS_AT_A_TIME = 8 * TILE_ROWS  # so that a product's inputs stay in the first cache
+_AHEAD = 12  # how many positions before its use a word's product is fetched; `Packed` has room for up to LANES
 
 
 class Pooled(NamedTuple):
@@ -52,58 +54,6 @@ def gap_and_positions(widths: Sequence[int], texts: int, tokens: int) -> tuple[i
     return gap, tokens + (texts + 1) * gap + TILE_ROWS + LANES
 
 
-def convolve_and_pool(
-    features: np.ndarray,
-    lengths: np.ndarray,
-    kernels: Sequence[np.ndarray],
-    table: np.ndarray | None = None,
-    ids: np.ndarray | None = None,
-) -> Pooled:
-    """Finds each filter's largest response over the windows that hold part of each text.
-
-    Args:
-        features: [tokens, Q], for the tokens of all texts end to end.
-        lengths: [texts], the number of tokens in each. An empty text responds with zero.
-        kernels: Each [width, P + Q, filters]. The result has their filters side by side.
-        table: The word vectors, [words, P]. Without it, P is 0.
-        ids: [tokens], each token's row of the table.
-    """
-    if table is None or ids is None:
-        table, ids = np.zeros((1, 0), np.float32), np.zeros(len(features), np.int32)
-    features, lengths = np.require(features, np.float32, ["C", "W"]), lengths.astype(np.int32)
-    matrices = [np.array(kernel, np.float32).reshape(-1, kernel.shape[2]) for kernel in kernels]
-    shape = len(lengths), sum(kernel.shape[2] for kernel in kernels)
-    pooled, firsts = Pooled(np.empty(shape, np.float32), np.empty(shape, np.int32)), lengths.cumsum() - lengths
-    edges = [*np.flatnonzero(np.diff(firsts // _TOKENS_AT_A_TIME, prepend=-1)).tolist(), len(lengths)]
-
-    def pool_texts(texts: slice) -> None:
-        sizes = lengths[texts]
-        tokens = slice(firsts[texts][0], firsts[texts][-1] + sizes[-1])
-        distinct, words = _distinct(ids[tokens], len(table))
-        vectors = np.zeros((len(distinct) + TILE_ROWS + 1, table.shape[1]), np.float32)
-        vectors[1 : 1 + len(distinct)] = table[distinct]
-        gap, positions = gap_and_positions(list(map(len, kernels)), len(sizes), len(words))
-        packed_features = np.empty((positions, features.shape[1]), np.float32)
-        packed = Packed(vectors, np.empty(positions, np.int32), packed_features, np.empty_like(sizes), sizes)
-        pack(packed, words, features[tokens], firsts[texts] - tokens.start, gap)
-        column, part = 0, Pooled(pooled.responses[texts], pooled.starts[texts])
-        for matrix in matrices:
-            for first in range(0, matrix.shape[1], LANES):
-                pool_filters(packed, 1 + len(distinct), table.shape[1], matrix, first, part, column + first)
-            column += matrix.shape[1]
-
-    list(in_parallel(pool_texts, map(slice, edges, edges[1:])))
-    return pooled
-
-
-def _distinct(ids: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the distinct ids, and each token's int32 position among them, counted from 1. It needs no sort."""
-    elected = np.empty(limit, np.int64)
-    elected[ids] = positions = np.arange(len(ids))  # one position of each id stays
-    is_elected = elected[ids] == positions
-    return ids[is_elected], is_elected.cumsum(dtype=np.int32)[elected[ids]]
-
-
 @numba.njit(cache=True, nogil=True)
 def pack(packed: Packed, words: np.ndarray, features: np.ndarray, firsts: np.ndarray, gap: int) -> None:
     """Fills in `packed`, but for its vectors, from texts that start at the rows `firsts` of `words` and `features`."""
@@ -125,27 +75,54 @@ def pack(packed: Packed, words: np.ndarray, features: np.ndarray, firsts: np.nda
 
 
 @numba.njit(cache=True, nogil=True)
-def pool_filters(
-    packed: Packed, word_count: int, size: int, kernel: np.ndarray, first: int, pooled: Pooled, column: int
-) -> None:
-    """Convolves and pools with the LANES filters from `first` on, and writes the results from `column` on.
+def _word_products(packed: Packed, word_count: int, size: int, kernel: np.ndarray, first: int) -> tuple:
+    """Multiplies the word vectors by the LANES filters from `first` on.
 
     `kernel` is [width * (P + Q), filters], and `size` is P. `packed.vectors` must have TILE_ROWS rows to spare.
+
+    Returns:
+        The products [words, width * LANES], and the filters' weights for a window's features [width * Q, LANES].
     """
-    vectors, words, features, offsets, lengths = packed
-    inputs, filters = size + features.shape[1], min(LANES, kernel.shape[1] - first)
+    extra = packed.features.shape[1]
+    inputs, filters = size + extra, min(LANES, kernel.shape[1] - first)
     width = len(kernel) // inputs
     # The weights of every tap for the word vectors come first, and then those for the features.
     weights = aligned_rows(len(kernel), LANES)
     for tap in range(width):
         for i in range(inputs):
-            row = tap * size + i if i < size else width * size + tap * features.shape[1] + i - size
+            row = tap * size + i if i < size else width * size + tap * extra + i - size
             for lane in range(np.uint64(filters)):
                 weights[np.uint64(row), lane] = kernel[np.uint64(tap * inputs + i), np.uint64(first) + lane]
+    products, vectors = empty_rows(word_count + TILE_ROWS, width * LANES), packed.vectors
+    for row in range(0, word_count, _ROWS_AT_A_TIME):
+        rows, out = min(_ROWS_AT_A_TIME, word_count - row), products[row:]
+        for tap in range(width):
+            multiply(vectors, row, rows, weights, tap * size, (tap + 1) * size, out, tap * LANES)
+    return products, weights[width * size :]
 
-    products = empty_rows(word_count + TILE_ROWS, width * LANES)  # [words, taps * filters]
-    for tap in range(width):
-        multiply(vectors, 0, word_count, weights, tap * size, (tap + 1) * size, products, tap * LANES)
+
+@register_jitable(_nrt=False)
+def _plus_words(response, products, words, position, width):  # type: ignore[no-untyped-def]
+    """Adds to a vector of responses the products of the words in the window that starts at `position`."""
+    # The first taps are written out, since a loop of so few steps costs more than its loads.
+    response = add(response, load(products, words[np.uint64(position)], 0))
+    if width > 1:
+        response = add(response, load(products, words[np.uint64(position + 1)], LANES))
+    if width > 2:
+        response = add(response, load(products, words[np.uint64(position + 2)], 2 * LANES))
+    for tap in range(3, width):
+        response = add(response, load(products, words[np.uint64(position + tap)], tap * LANES))
+    return response
+
+
+@numba.njit(cache=True, nogil=True)
+def pool_filters(
+    packed: Packed, word_count: int, size: int, kernel: np.ndarray, first: int, pooled: Pooled, column: int
+) -> None:
+    """Convolves and pools with the filters that `_word_products` takes, and writes the results from `column` on."""
+    _, words, features, offsets, lengths = packed
+    products, weights = _word_products(packed, word_count, size, kernel, first)
+    width, filters = products.shape[1] // LANES, min(LANES, kernel.shape[1] - first)
     longest = 0
     for length in lengths:
         longest = max(longest, length)
@@ -153,12 +130,10 @@ def pool_filters(
     responses, starts = pooled
     for text in range(len(lengths)):
         begin, windows = offsets[text] - (width - 1), max(lengths[text] + width - 1, 1)
-        multiply(features, begin, windows, weights, width * size, len(kernel), from_features, 0)
+        multiply(features, begin, windows, weights, 0, len(weights), from_features, 0)
         best = winner = at = splat(1 - width)
         for window in range(windows):
-            response = load(from_features, window, 0)
-            for tap in range(width):
-                response = add(response, load(products, words[np.uint64(begin + window + tap)], tap * LANES))
+            response = _plus_words(load(from_features, window, 0), products, words, begin + window, width)
             best = best if window else response
             winner, best = where_greater(response, best, at, winner), where_greater(response, best, response, best)
             at = add(at, splat(1))
@@ -167,3 +142,36 @@ def pool_filters(
         for lane in range(np.uint64(filters)):
             responses[text, np.uint64(column) + lane] = found[0, lane]
             starts[text, np.uint64(column) + lane] = np.int32(found[1, lane])
+
+
+@numba.njit(cache=True, nogil=True)
+def pool_into_layer(
+    packed: Packed, word_count: int, size: int, kernel: np.ndarray, first: int, bias: np.ndarray, layer: np.ndarray
+) -> np.ndarray:
+    """Does as `pool_filters`, but returns `relu(responses + bias) @ layer`, [texts, units in whole vectors].
+
+    `bias` is [1, LANES]. `layer` is [units in whole vectors, LANES], with LANES rows for each LANES units.
+    """
+    _, words, features, offsets, lengths = packed
+    products, weights = _word_products(packed, word_count, size, kernel, first)
+    width, texts = products.shape[1] // LANES, len(lengths)
+    active, out = aligned_rows(_ROWS_AT_A_TIME, LANES), empty_rows(texts + TILE_ROWS, len(layer))
+    for start in range(0, texts, _ROWS_AT_A_TIME):
+        rows = min(_ROWS_AT_A_TIME, texts - start)
+        for text in range(start, start + rows):
+            begin, best = offsets[text] - (width - 1), splat(-np.inf)
+            end = begin + max(lengths[text] + width - 1, 1)
+            for position in range(begin, end, TILE_ROWS):
+                for tap in range(width):  # most words' products are not in the nearer caches
+                    for i in range(TILE_ROWS):
+                        prefetch(products, words[np.uint64(position + _AHEAD + i)], tap * LANES)
+                from_features = multiply_tile(features, position, weights, 0, len(weights))
+                for i in range(TILE_ROWS):
+                    if position + i < end:
+                        response = _plus_words(from_features[i], products, words, position + i, width)
+                        best = where_greater(best, response, best, response)
+            best = add(best, load(bias, 0, 0))
+            store(active, text - start, 0, where_greater(splat(0), best, splat(0), best))
+        for unit in range(0, len(layer), LANES):
+            multiply(active, 0, rows, layer, unit, unit + LANES, out[start:], unit)
+    return out[:texts]

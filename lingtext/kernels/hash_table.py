@@ -7,17 +7,21 @@ that exceeds the number of entries. A slot holds an entry's position in `keys` p
 import numba
 import numpy as np
 
+# A small index is given spare slots, so that a look-up almost never has to pass over another key.
+_FEWEST_SLOTS = 4096
+_LOOKUPS_AT_A_TIME = 1024
+
 
 class HashIndex:
     """Maps distinct uint64 hashes to their positions in `keys`."""
 
     def __init__(self, keys: np.ndarray) -> None:
         self.keys = keys
-        self.slots = build_slots(keys, 4 << len(keys).bit_length())
+        self.slots = build_slots(keys, max(4 << len(keys).bit_length(), _FEWEST_SLOTS))
 
     def find(self, hashes: np.ndarray) -> np.ndarray:
         """Returns int32 positions in the shape of `hashes`, with -1 for a hash that is not among the keys."""
-        return _find_all(self.keys, self.slots, hashes.ravel()).reshape(hashes.shape)
+        return find_all(self.keys, self.slots, hashes.ravel()).reshape(hashes.shape)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -58,8 +62,27 @@ def find_position(keys: np.ndarray, slots: np.ndarray, key: np.uint64) -> int:
 
 
 @numba.njit(cache=True, nogil=True)
-def _find_all(keys: np.ndarray, slots: np.ndarray, hashes: np.ndarray) -> np.ndarray:
-    found = np.empty(len(hashes), np.int32)
-    for i in range(len(hashes)):
-        found[i] = find_position(keys, slots, hashes[i])
+def find_all(keys: np.ndarray, slots: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    """Returns int32 [hashes], the `find_position` of each.
+
+    Nearly every look-up in a large table misses the cache twice. Each step is a loop without a branch, in which the
+    processor overlaps those waits.
+    """
+    found, mask = np.empty(len(hashes), np.int32), np.uint64(len(slots) - 1)
+    pending = np.empty(min(len(hashes), _LOOKUPS_AT_A_TIME) + 1, np.uint64)
+    for first in range(0, len(hashes), _LOOKUPS_AT_A_TIME):
+        count, step = np.uint64(min(_LOOKUPS_AT_A_TIME, len(hashes) - first)), np.uint64(0)
+        for j in range(count):
+            pending[j] = np.uint64(first) + j
+        while count:
+            for j in range(count):
+                found[pending[j]] = slots[(hashes[pending[j]] + step) & mask] - 1
+            occupied = np.uint64(0)
+            for j in range(count):
+                pending[occupied] = i = pending[j]
+                occupied += np.uint64(found[i] >= 0)
+            count, step = np.uint64(0), step + np.uint64(1)
+            for j in range(occupied):  # those that met another key try the next slot
+                pending[count] = i = pending[j]
+                count += np.uint64(keys[np.uint32(found[i])] != hashes[i])
     return found

@@ -152,6 +152,22 @@ def total(_, values):  # type: ignore[no-untyped-def]
     return types.float32(values), build
 
 
+@intrinsic
+def first_largest(_, values):  # type: ignore[no-untyped-def]
+    """Returns the first lane that holds the largest value. No value may be NaN."""
+
+    def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
+        largest, step, bits = arguments[0], LANES, ir.IntType(LANES)
+        while step := step // 2:
+            partners = ir.VectorType(cgutils.int32_t, LANES)([lane ^ step for lane in range(LANES)])
+            other = builder.shuffle_vector(largest, largest, partners)
+            largest = builder.select(builder.fcmp_ordered(">", other, largest), other, largest)
+        is_largest = builder.bitcast(builder.fcmp_unordered(">=", arguments[0], largest), bits)
+        return builder.zext(builder.cttz(is_largest, cgutils.true_bit), ir.IntType(64))
+
+    return types.uint64(values), build
+
+
 @numba.njit(cache=True, nogil=True, inline="always")
 def add_scaled(
     sums: np.ndarray, row: int, column: int, factor: float, source: np.ndarray, source_row: int, count: int
@@ -172,11 +188,18 @@ def multiply(
     ones, which makes this a convolution. Up to TILE_ROWS - 1 further rows are read and written.
     """
     for row in range(0, rows, TILE_ROWS):
-        sums = _zero_tile()
-        for inner in range(start, stop):
-            sums = _add_outer_product(left, first + row, inner - start, load(right, inner, 0), sums)
+        sums = multiply_tile(left, first + row, right, start, stop)
         for i in range(TILE_ROWS):
             store(out, row + i, column, sums[i])
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def multiply_tile(left: np.ndarray, first: int, right: np.ndarray, start: int, stop: int) -> tuple:
+    """Returns TILE_ROWS rows of what `multiply` computes, as a tuple of vectors."""
+    sums = _zero_tile()
+    for inner in range(start, stop):
+        sums = _add_outer_product(left, first, inner - start, load(right, inner, 0), sums)
+    return sums
 
 
 _TILE = types.UniTuple(_Lanes(), TILE_ROWS)

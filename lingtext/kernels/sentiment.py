@@ -2,16 +2,20 @@
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
-from lingtext.kernels.hash_table import find_position
+from lingtext.kernels.counting import longest_span
+from lingtext.kernels.hash_table import find_all
 from lingtext.kernels.hashing import combine
 
 # Bit flags for the sides of a skip-n-gram on which a word or a two-word phrase is listed.
 LEFT, RIGHT = 1, 2
-# Candidates are looked up this many at a time, so that the waits for memory overlap.
-_BATCH = 512
+# Skip-n-grams are looked up about this many at a time.
+_BATCH = 2048
+_KEYS_IN_WORD = 12  # of a Bloom filter; up to twice as many once its length is rounded down to a power of two
 
-Table = tuple[np.ndarray, np.ndarray, np.ndarray]  # the keys and the slots of a hash table, and each key's score
+# The keys and the slots of a hash table, each key's value, and the `sieve_of` the keys.
+Table = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 @numba.njit(cache=True, nogil=True)
@@ -23,94 +27,128 @@ def pair_hash(left, right):  # type: ignore[no-untyped-def]
 @numba.njit(cache=True, nogil=True)
 def score_phrases(tokens: np.ndarray, offsets: np.ndarray, table: Table, longest: int) -> np.ndarray:
     """Returns float32 [tokens, 2]: the sum of the scores of the listed phrases that hold a token, and their number."""
-    totals, count = np.zeros((len(tokens), 2), np.float32), 0
-    keys, spans = np.empty(_BATCH + longest, np.uint64), np.zeros((_BATCH + longest, 4), np.int64)
-    for text in range(len(offsets) - 1):
-        for first in range(offsets[text], offsets[text + 1]):
-            key = tokens[first]
-            for last in range(first + 1, min(first + longest, offsets[text + 1])):
-                keys[count] = key = combine(key, tokens[last])  # equals `hash_ngram`, without hashing its start again
-                spans[count, 0], spans[count, 1] = first, last + 1
-                count += 1
-            if count >= _BATCH:
-                count = _add_listed(totals, keys[:count], spans, table)
-    _add_listed(totals, keys[:count], spans, table)
+    totals, phrases, firsts = np.zeros((len(tokens), 2), np.float32), tokens.copy(), np.empty(len(tokens), np.uint64)
+    for extra in range(1, min(longest, longest_span(offsets))):
+        count = np.uint64(0)
+        for text in range(len(offsets) - 1):
+            for first in range(np.uint64(offsets[text]), np.uint64(max(offsets[text + 1] - extra, 0))):
+                phrases[first] = combine(phrases[first], tokens[first + np.uint64(extra)])  # as `hash_ngram` gives
+                firsts[count] = first  # every candidate is written and only some are kept, since a branch costs more
+                count += np.uint64(_may_hold(table[3], phrases[first]))
+        listed, scores = _look_up(table, phrases[firsts[:count]])
+        for step in range(np.uint64(extra + 1)):
+            for i in range(len(listed)):
+                totals[firsts[listed[i]] + step, 0] += scores[i]
+                totals[firsts[listed[i]] + step, 1] += 1
     return totals
+
+
+@numba.njit(cache=True, nogil=True)
+def sieve_of(keys: np.ndarray) -> np.ndarray:
+    """Returns a Bloom filter of the keys, as uint64 words. It is small enough to stay in the cache, unlike a table."""
+    sieve = np.zeros(1 << int(np.log2(len(keys) // _KEYS_IN_WORD + 64)), np.uint64)
+    for key in keys:
+        sieve[key & np.uint64(len(sieve) - 1)] |= _sieve_bits(key)
+    return sieve
+
+
+@register_jitable(_nrt=False)
+def _may_hold(sieve: np.ndarray, key: np.uint64) -> bool:
+    return ~sieve[key & np.uint64(len(sieve) - 1)] & _sieve_bits(key) == 0
+
+
+@register_jitable
+def _sieve_bits(key: np.uint64) -> np.uint64:
+    return np.uint64(1) << (key >> np.uint64(58)) | np.uint64(1) << (key >> np.uint64(52) & np.uint64(63))
 
 
 @numba.njit(cache=True, nogil=True)
 def score_pairs(units: np.ndarray, roles: np.ndarray, offsets: np.ndarray, table: Table, window: int) -> np.ndarray:
     """Does for skip-n-grams what `score_phrases` does for phrases.
 
-    `units` (hashes) and `roles` (side flags) are [tokens, 2], for the unigram and the bigram that start at a token.
+    Each side of a skip-n-gram is a unit: a word or a two-word phrase. `units` (hashes) and `roles` (side flags) are
+    [2 * tokens], for the word and then the phrase that start at each token.
     """
-    totals, count, most = np.zeros((len(units), 2), np.float32), 0, _BATCH + 2 * min(window, len(units)) + 1
-    keys, spans = np.empty(most, np.uint64), np.empty((most, 4), np.int64)
+    sieve = table[3]
+    longest, by_unit = longest_span(offsets), np.zeros((len(units), 2), np.float32)
+    most, count = _BATCH + 2 * min(window, longest), np.uint64(0)
+    candidates, members = np.empty(most, np.uint64), np.empty((most, 2), np.uint32)
+    # For each text: the units that may be a left side, those that may be a right side, and how many of the latter
+    # start before each token. Every unit is written and only some are kept, since a branch would cost more.
+    lefts, rights = np.empty(2 * longest + 1, np.uint32), np.empty(2 * longest + 1, np.uint32)
+    rights_before = np.empty(longest + 1, np.uint32)
     for text in range(len(offsets) - 1):
-        stop = offsets[text + 1]
-        for left in range(offsets[text], stop):
-            for left_extra in range(2):
-                if not roles[left, left_extra] & LEFT:
-                    continue
-                nearest, unit = left + left_extra + 2, units[left, left_extra]  # at least one token is skipped
-                for right in range(nearest, min(nearest + window, stop)):
-                    for right_extra in range(2):
-                        # Every candidate is written, and only those that may be listed are kept: a branch costs more.
-                        at = np.uint64(count)
-                        keys[at] = pair_hash(unit, units[np.uint64(right), right_extra])
-                        spans[at, 0], spans[at, 1] = left, left + left_extra + 1
-                        spans[at, 2], spans[at, 3] = right, right + right_extra + 1
-                        count += (roles[np.uint64(right), right_extra] >= RIGHT) & (right + right_extra < stop)
-                if count >= _BATCH:
-                    count = _add_listed(totals, keys[:count], spans, table)
-    _add_listed(totals, keys[:count], spans, table)
+        first, length, left_count, right_count = offsets[text], offsets[text + 1] - offsets[text], 0, 0
+        for unit in range(np.uint64(2 * first), np.uint64(2 * first + max(2 * length - 1, 0))):
+            lefts[np.uint64(left_count)] = rights[np.uint64(right_count)] = unit
+            left_count, right_count = left_count + (roles[unit] & LEFT), right_count + (roles[unit] >= RIGHT)
+            rights_before[np.uint64((np.int64(unit) >> 1) - first + 1)] = right_count
+        rights_before[0] = 0
+        for i in range(left_count):
+            left, nearest = lefts[i], ((lefts[i] + 1) >> 1) - first + 2  # at least one token is skipped
+            for j in range(rights_before[min(nearest, length)], rights_before[min(nearest + window, length)]):
+                candidates[count] = key = pair_hash(units[left], units[rights[j]])
+                members[count, 0], members[count, 1] = left, rights[j]
+                count += np.uint64(_may_hold(sieve, key))
+            if count >= _BATCH:
+                _add_listed(by_unit, candidates[:count], members, table)
+                count = np.uint64(0)
+    _add_listed(by_unit, candidates[:count], members, table)
+    totals = np.empty((len(units) // 2, 2), np.float32)
+    for token in range(len(totals)):
+        for i in range(2):  # a token lies in its word, in the phrase that it starts, and in the one that it ends
+            totals[token, i] = by_unit[2 * token, i] + by_unit[2 * token + 1, i] + by_unit[2 * token - 1, i]
     return totals
 
 
 @numba.njit(cache=True, nogil=True)
-def _add_listed(totals: np.ndarray, candidates: np.ndarray, spans: np.ndarray, table: Table) -> int:
-    """Adds each listed candidate's score, and 1, to the tokens in its two ranges `spans` [candidates, 4]. Returns 0."""
-    keys, slots, scores = table
-    kept, count, mask = np.empty(len(candidates) + 1, np.uint32), 0, np.uint64(len(slots) - 1)
-    for i in range(len(candidates)):  # most candidates meet an empty slot
-        kept[np.uint64(count)] = i
-        count += slots[candidates[i] & mask] != 0
-    found = np.empty(count, np.int64)
-    for j in range(count):
-        found[j] = slots[candidates[kept[j]] & mask] - 1
-        found[j] = found[j] if keys[np.uint64(found[j])] == candidates[kept[j]] else -1
-    for j in range(count):
-        i = kept[j]
-        if (position := found[j] if found[j] >= 0 else find_position(keys, slots, candidates[i])) >= 0:
-            for side in (0, 2):
-                for token in range(np.uint64(spans[i, side]), np.uint64(spans[i, side + 1])):
-                    totals[token, 0] += scores[position]
-                    totals[token, 1] += 1
-    return 0
+def _add_listed(by_unit: np.ndarray, candidates: np.ndarray, members: np.ndarray, table: Table) -> None:
+    """Adds each listed candidate's score, and 1, to its two units `members` [candidates, 2]."""
+    listed, scores = _look_up(table, candidates)
+    for i in range(len(listed)):
+        for side in range(2):
+            by_unit[members[listed[i], side], 0] += scores[i]
+            by_unit[members[listed[i], side], 1] += 1
+
+
+@numba.njit(cache=True, nogil=True)
+def _look_up(table: Table, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the positions of the candidates that are listed, and their values."""
+    keys, slots, values, _ = table
+    found, listed, count = find_all(keys, slots, candidates), np.empty(len(candidates) + 1, np.uint32), np.uint64(0)
+    for i in range(len(found)):
+        listed[count] = i
+        count += np.uint64(found[i] >= 0)
+    scores = np.empty(count, np.float32)
+    for i in range(count):
+        scores[i] = values[np.uint32(found[listed[i]])]
+    return listed[:count], scores
 
 
 @numba.njit(cache=True, nogil=True)
 def summarise(
-    out: np.ndarray, listed: np.ndarray, scores: np.ndarray, groups: np.ndarray, rows: np.ndarray, by_polarity: bool
+    out: np.ndarray, scores: np.ndarray, ids: np.ndarray, offsets: np.ndarray, groups: np.ndarray, by_polarity: bool
 ) -> None:
-    """Fills `out` [texts, groups, 4] with the count, sum, maximum and last score of the tokens in a lexicon.
+    """Adds to `out` [texts, lexicons, groups, 4] the count, sum, maximum and last score of the tokens in a lexicon.
 
-    `groups` [tokens, 4] has the groups that each token is in, or -1. With `by_polarity`, the last two groups are the
-    positive and the negative words.
+    `scores` [types, lexicons] is NaN where a type is not listed. Every token is in group 0, and `groups` [3, tokens]
+    has its other groups, or -1. With `by_polarity`, the last two groups are the positive and the negative words.
     """
-    for token in range(len(rows)):
-        if listed[token]:
-            text, score = np.uint32(rows[token]), scores[token]
-            for i in range(groups.shape[1]):
-                if groups[token, i] >= 0:
-                    _add_score(out, text, np.uint32(groups[token, i]), score)
-            if by_polarity and score != 0:
-                _add_score(out, text, np.uint32(out.shape[1] - 1 - (score > 0)), abs(score))
+    for text in range(len(out)):
+        for token in range(np.uint64(offsets[text]), np.uint64(offsets[text + 1])):
+            for lexicon in range(scores.shape[1]):
+                score = scores[np.uint32(ids[token]), lexicon]
+                if not np.isnan(score):
+                    _add_score(out, text, lexicon, np.uint32(0), score)
+                    for i in range(3):
+                        if groups[i, token] >= 0:
+                            _add_score(out, text, lexicon, np.uint32(groups[i, token]), score)
+                    if by_polarity and score != 0:
+                        _add_score(out, text, lexicon, np.uint32(out.shape[2] - 1 - (score > 0)), abs(score))
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
-def _add_score(out: np.ndarray, text: int, group: int, score: float) -> None:
-    out[text, group, 2] = max(score, out[text, group, 2]) if out[text, group, 0] else score
-    out[text, group, 0] += 1
-    out[text, group, 1] += score
-    out[text, group, 3] = score
+@register_jitable(_nrt=False)
+def _add_score(out: np.ndarray, text: int, lexicon: int, group: int, score: float) -> None:
+    found = out[text, lexicon, group]
+    found[2] = max(score, found[2] if found[0] else score)
+    found[0], found[1], found[3] = found[0] + np.float32(1), found[1] + score, score

@@ -2,9 +2,11 @@
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
+from lingtext.kernels.counting import longest_span
 from lingtext.kernels.hashing import FNV_START, add_byte, combine
-from lingtext.kernels.lanes import LANES, add, empty_rows, load, splat, store, where_greater
+from lingtext.kernels.lanes import LANES, add, empty_rows, first_largest, load, splat, store, where_greater
 
 # What the tagger knows of a word type. A squeezed word has no repeats of the letters that people stretch, so that
 # `sooo` is `so`. The consonants are those of the squeezed word. A shape is such as `Aa0` for `Xbox360`.
@@ -20,6 +22,7 @@ TEMPLATES = (
 )
 _OFFSETS, _ATTRIBUTE_OF = np.array([(offset, ATTRIBUTES.index(name)) for offset, name in TEMPLATES]).T.copy()
 _WRITTEN, _WORD, _SQUEEZED, _CONSONANTS, _SHAPE, _KIND, _LENGTH, _FIRST1, _LAST1 = *range(8), 11
+_OWN = len(ATTRIBUTES)  # the first templates are about the token itself
 _ZERO, _LOWER, _UPPER = b"0aA"
 _IS_STRETCHED, _IS_VOWEL = (np.isin(np.arange(256), list(letters)) for letters in (b"aehilosuy", b"aeiou'"))
 _SHAPE_OF = np.frombuffer(
@@ -89,37 +92,62 @@ def _row(rows: np.ndarray, ids: np.ndarray, position: int, template: int) -> int
 
 
 @numba.njit(cache=True, nogil=True)
-def _scores(rows: np.ndarray, ids: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Returns the score of every tag at every token of one text, [tokens, tags in whole vectors]."""
-    scores = empty_rows(len(ids), weights.shape[1])
-    for position in range(len(ids)):
+def _own_scores(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Returns what each type adds to every tag's score wherever it stands, [types, tags in whole vectors]."""
+    own = empty_rows(len(rows), weights.shape[1])
+    for number in range(len(rows)):
         for column in range(0, weights.shape[1], LANES):
             total = splat(0)
-            for template in range(len(_OFFSETS)):
+            for template in range(_OWN):
+                total = add(total, load(weights, rows[number, template], column))
+            store(own, number, column, total)
+    return own
+
+
+@register_jitable(_nrt=False)
+def _add_neighbours(scores: np.ndarray, rows: np.ndarray, ids: np.ndarray, weights: np.ndarray) -> None:
+    """Adds what the tokens around each token of one text say of its tag to `scores` [tokens, tags in whole vectors]."""
+    for position in range(len(ids)):
+        for column in range(0, weights.shape[1], LANES):
+            total = load(scores, position, column)
+            for template in range(_OWN, len(_OFFSETS)):
                 total = add(total, load(weights, _row(rows, ids, position, template), column))
             store(scores, position, column, total)
-    return scores
 
 
 @numba.njit(cache=True, nogil=True)
-def _viterbi(scores: np.ndarray, transitions: np.ndarray, path: np.ndarray) -> None:
+def _arrivals(transitions: np.ndarray) -> np.ndarray:
+    """Transposes the transitions. The last row ends a text, and the columns past the last tag are never chosen."""
+    tags = len(transitions) - 1
+    arrivals = empty_rows(tags + 1, tags)
+    for after in range(tags + 1):
+        for before in range(arrivals.shape[1]):
+            arrivals[after, before] = -np.inf if before >= tags else transitions[before, after] if after < tags else 0
+    return arrivals
+
+
+@register_jitable(_nrt=False)
+def _viterbi(scores: np.ndarray, transitions: np.ndarray, arrivals: np.ndarray, path: np.ndarray) -> None:
     """Writes the best tags to `path`, and overwrites `scores`. The last row of `transitions` starts a text."""
-    length, tags = len(scores), len(transitions) - 1
-    choices = empty_rows(length, tags)  # for each token and tag, the best tag before it
+    length, tags = len(path), len(transitions) - 1
     for position in range(length):
         for column in range(0, tags, LANES):
-            best, choice, number = splat(-np.inf) if position else load(transitions, tags, column), splat(0), splat(0)
+            best = splat(-np.inf) if position else load(transitions, tags, column)
             for before in range(tags if position else 0):
                 score = add(splat(scores[np.uint64(position - 1), before]), load(transitions, before, column))
-                choice, best = where_greater(score, best, number, choice), where_greater(score, best, score, best)
-                number = add(number, splat(1))
+                best = where_greater(best, score, best, score)
             store(scores, position, column, add(load(scores, position, column), best))
-            store(choices, position, column, choice)
-    tag = 0
-    for other in range(tags if length else 0):
-        tag = other if scores[length - 1, other] > scores[length - 1, tag] else tag
+    # Finding the best tag before each chosen one again is quicker than keeping it for every tag on the way.
+    after = np.uint64(tags)
     for position in range(length - 1, -1, -1):
-        path[position], tag = tag, int(choices[position, tag])
+        tag, highest = np.uint64(0), np.float32(-np.inf)
+        for column in range(0, tags, LANES):
+            other = np.uint64(column) + first_largest(
+                add(load(scores, position, column), load(arrivals, after, column))
+            )
+            value = scores[np.uint64(position), other] + arrivals[after, other]
+            tag, highest = other if value > highest else tag, max(value, highest)
+        path[position] = after = tag
 
 
 @numba.njit(cache=True, nogil=True)
@@ -127,10 +155,15 @@ def tag_texts(
     rows: np.ndarray, ids: np.ndarray, offsets: np.ndarray, weights: np.ndarray, transitions: np.ndarray
 ) -> np.ndarray:
     """Returns int16 [tokens]. `rows` [types + 1, templates] are rows of `weights` [features, tags in whole vectors]."""
-    tags = np.empty(len(ids), np.int16)
+    tags, scores = np.empty(len(ids), np.int16), empty_rows(longest_span(offsets), weights.shape[1])
+    own, arrivals = _own_scores(rows, weights), _arrivals(transitions)
     for text in range(len(offsets) - 1):
         start, stop = offsets[text], offsets[text + 1]
-        _viterbi(_scores(rows, ids[start:stop], weights), transitions, tags[start:stop])
+        for position in range(stop - start):
+            for column in range(0, weights.shape[1], LANES):
+                store(scores, position, column, load(own, ids[np.uint64(start + position)], column))
+        _add_neighbours(scores, rows, ids[start:stop], weights)
+        _viterbi(scores, transitions, arrivals, tags[start:stop])
     return tags
 
 
@@ -150,10 +183,11 @@ def train_pass(
     """Runs one epoch over the texts in `order`, updating `weights` and `timed_updates` in place."""
     for text in order:
         ids, gold = all_ids[offsets[text] : offsets[text + 1]], all_gold[offsets[text] : offsets[text + 1]]
-        scores, guess = _scores(rows, ids, weights), np.empty_like(gold)
+        scores, guess = _own_scores(rows[ids], weights), np.empty_like(gold)
+        _add_neighbours(scores, rows, ids, weights)
         for position in range(len(ids)):
             scores[position, gold[position]] -= margin
-        _viterbi(scores, weights[first_transition:], guess)
+        _viterbi(scores, weights[first_transition:], _arrivals(weights[first_transition:]), guess)
         for path, sign in ((gold, 1), (guess, -1)):
             for position in range(len(ids)):
                 tag = path[position]

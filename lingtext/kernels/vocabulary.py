@@ -4,7 +4,7 @@ import numba
 import numpy as np
 
 from lingtext.kernels.counting import DAMPED, slots_for
-from lingtext.kernels.hash_table import find_position
+from lingtext.kernels.hash_table import find_all
 from lingtext.kernels.hashing import FNV_START, add_byte, combine, hash_bytes, hash_ngram
 
 # Two bytes that UTF-8 never uses.
@@ -88,17 +88,11 @@ def find_columns(
                 wanted[np.uint64(size)] = hash_ngram(hashes, start, order)
                 size += 1
         ends[run + 1] = size
-    # Nearly every look-up misses the cache twice. In loops without a branch, the processor overlaps those waits.
-    found, mask = np.empty(size, np.int32), np.uint64(len(slots) - 1)
-    for i in range(size):
-        found[i] = slots[wanted[i] & mask] - 1
-    for i in range(size):
-        is_other = (found[i] >= 0) & (keys[np.uint32(max(found[i], 0))] != wanted[i])
-        found[i] = -2 if is_other else found[i]
+    found = find_all(keys, slots, wanted[:size])
     kept = start = 0
     for run in range(1, len(offsets)):
         for at in range(np.uint64(start), np.uint64(ends[run])):
-            found[np.uint64(kept)] = column = find_position(keys, slots, wanted[at]) if found[at] == -2 else found[at]
+            found[np.uint64(kept)] = column = found[at]
             kept += column >= 0
         start, ends[run] = ends[run], kept
     return found[:kept], ends

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -51,6 +52,8 @@ class Corpus:
     texts: pa.Array | None = None
     is_training: bool = False
     labels: np.ndarray | None = None
+    # While extractors run, this holds the tool behind each need. The built-in ones take only a part of what it finds.
+    annotators: ClassVar[Mapping[str, Any]] = {}
 
     @classmethod
     def verbatim(cls, types: pa.Array, ids: np.ndarray, offsets: np.ndarray) -> Corpus:
@@ -96,13 +99,13 @@ class Corpus:
     @cached_property
     def is_run(self) -> np.ndarray:
         """Whether each type is a run of several punctuation marks, bool [types]."""
-        return (self.kinds == Kind.PUNCTUATION) & self.matches("..|…")
+        return self.matches("..|…", among=self.kinds == Kind.PUNCTUATION)
 
     @cached_property
     def is_capitals(self) -> np.ndarray:
         """Whether each type is an upper-case word or hashtag with at least two capitals, bool [types]."""
         upper = pc.utf8_is_upper(self.types).to_numpy(zero_copy_only=False)
-        return upper & np.isin(self.kinds, (Kind.WORD, Kind.HASHTAG)) & self.matches(r"\p{Lu}.*\p{Lu}")
+        return self.matches(r"\p{Lu}.*\p{Lu}", among=upper & np.isin(self.kinds, (Kind.WORD, Kind.HASHTAG)))
 
     @cached_property
     def forms(self) -> pa.Array:
@@ -176,16 +179,19 @@ class Corpus:
         vars(changed).update(fields)
         return changed
 
-    def matches(self, pattern: str) -> np.ndarray:
+    def matches(self, pattern: str, among: np.ndarray | None = None) -> np.ndarray:
         """Searches each type, as written, for a regular expression.
 
         Args:
             pattern: An expression in RE2's syntax.
+            among: bool [types]. If it is given, the other types are not searched, and do not match.
 
         Returns:
             bool [types].
         """
-        return pc.match_substring_regex(self.types, pattern).to_numpy(zero_copy_only=False)
+        found = np.ones(len(self.types), bool) if among is None else among.copy()
+        found[found] = pc.match_substring_regex(self.types.filter(found), pattern).to_numpy(zero_copy_only=False)
+        return found
 
     def sum_by_text(self, values: np.ndarray) -> np.ndarray:
         """Sums a value over the tokens of each text.
@@ -260,9 +266,18 @@ class Reiterable(Generic[T]):
         return map(self.function, self.shards)
 
 
+def text_groups(offsets: np.ndarray, size: int) -> list[slice]:
+    """Divides texts into groups of about `size`, and returns the slice of `offsets` [texts + 1] that bounds each."""
+    if offsets[-1] <= size:
+        return [slice(None)]
+    firsts = np.flatnonzero(np.diff((offsets[:-1] - offsets[0]) // size, prepend=-1)).tolist()
+    return [slice(first, last + 1) for first, last in itertools.pairwise([*firsts, len(offsets) - 1])]
+
+
 def fold(tokens: pa.Array, kinds: np.ndarray) -> pa.Array:
     """Lower-cases tokens, but not emoticons (`:D` is not `:d`), and normalises apostrophes and emoji variants."""
     folded = pc.if_else(kinds == Kind.EMOTICON, tokens, pc.utf8_lower(tokens))
+    changed = folded.filter(is_foreign := pc.invert(pc.string_is_ascii(folded)))
     for old, new in (("’", "'"), ("\ufe0f", ""), ("\ufe0e", "")):
-        folded = pc.replace_substring(folded, old, new)
-    return folded
+        changed = pc.replace_substring(changed, old, new)
+    return pc.replace_with_mask(folded, is_foreign, changed)

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from lingtext.core.storage import State
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.kernels.hashing import combine, hash_runs
-from lingtext.kernels.sentiment import LEFT, RIGHT, pair_hash, score_pairs, score_phrases
-from lingtext.text.corpus import Corpus, fold
+from lingtext.kernels.sentiment import LEFT, RIGHT, pair_hash, score_pairs, score_phrases, sieve_of
+from lingtext.text.corpus import Corpus, fold, text_groups
 from lingtext.text.hashing import hash_strings
 from lingtext.text.lexicon_formats import Entry
 
@@ -22,6 +22,7 @@ LISTED, POSITIVE, NEGATIVE, UNIGRAM, BIGRAM, SKIPGRAM = range(len(COLUMNS))
 
 # In the need `lexicon:mean:NAME`, a word in several n-grams gets their mean score and not their sum.
 MEAN_PREFIX = "mean:"
+_TOKENS_AT_A_TIME = 16_000  # so that what the kernels hold for each token stays in the cache
 
 
 class Lexicon:
@@ -34,6 +35,17 @@ class Lexicon:
         self.words, self.phrases, self.pairs, self.sides = (
             HashIndex(state[f"{part}_keys"]) for part in ("word", "phrase", "pair", "side")
         )
+        self._tables = {
+            column: (index.keys, index.slots, state[scores], sieve_of(index.keys))
+            for column, index, scores in (
+                (BIGRAM, self.phrases, "phrase_scores"),
+                (SKIPGRAM, self.pairs, "pair_scores"),
+            )
+            if len(index.keys)
+        }
+        # Each of these gets a last entry of zeros, for what is not listed.
+        self._side_roles = np.append(state["side_roles"], np.int8(0))
+        self._word_values = np.pad(state["word_values"], [(0, 1), (0, 0)])
 
     @classmethod
     def build(cls, entries: Iterable[Entry], binary: bool, window: int) -> Lexicon:
@@ -65,29 +77,44 @@ class Lexicon:
         """The columns that lingCNN takes from this lexicon as word features."""
         if self.binary:
             return [POSITIVE, NEGATIVE]
-        optional = {BIGRAM: self.phrases, SKIPGRAM: self.pairs}
-        return [UNIGRAM, *(column for column, index in optional.items() if len(index.keys))]
+        return [UNIGRAM, *self._tables]
 
     def annotate(self, corpus: Corpus) -> np.ndarray:
-        """Returns float32 [tokens, COLUMNS]. Each word gets the sum or the mean of the scores of its n-grams."""
-        state, (hashes, second_hashes) = self._state, corpus.lexicon_hashes
-        found = self.words.find(hashes)
-        found[found < 0] = self.words.find(second_hashes[found < 0])
-        per_type = np.zeros((len(found), len(COLUMNS)), np.float32)
-        per_type[found >= 0, :BIGRAM] = state["word_values"][found[found >= 0]]
-        values, totals = per_type.take(corpus.ids, axis=0), {}
-        if len(self.phrases.keys):
-            phrases = self.phrases.keys, self.phrases.slots, state["phrase_scores"]
-            totals[BIGRAM] = score_phrases(hashes.take(corpus.ids), corpus.offsets, phrases, state["longest"])
-        if len(self.pairs.keys):
-            tokens = hashes.take(corpus.ids)
-            units = np.stack([tokens, combine(tokens, np.roll(tokens, -1))], axis=1)
-            roles = np.append(state["side_roles"], np.int8(0)).take(self.sides.find(units))
-            pairs = self.pairs.keys, self.pairs.slots, state["pair_scores"]
-            totals[SKIPGRAM] = score_pairs(units, roles, corpus.offsets, pairs, state["window"])
-        for column, (sums, counts) in ((column, total.T) for column, total in totals.items()):
-            values[:, column] = sums / np.maximum(counts, 1) if self._averages else sums
+        """Returns float32 [tokens, COLUMNS]."""
+        values = np.pad(self.by_type(corpus), [(0, 0), (0, len(COLUMNS) - BIGRAM)]).take(corpus.ids, axis=0)
+        for column in self._tables:
+            values[:, column] = self.in_context(corpus, column)
         return values
+
+    def by_type(self, corpus: Corpus) -> np.ndarray:
+        """Returns float32 [types, 4], the columns before BIGRAM, which depend on nothing but the word."""
+        hashes, second_hashes = corpus.lexicon_hashes
+        found = self.words.find(hashes)
+        retry = np.flatnonzero((found < 0) & (second_hashes != hashes))
+        found[retry] = self.words.find(second_hashes[retry])
+        return self._word_values.take(found, axis=0)
+
+    def in_context(self, corpus: Corpus, column: int) -> np.ndarray:
+        """Returns the column BIGRAM or SKIPGRAM, float32 [tokens]: the sum or mean score of each word's n-grams."""
+        state, hashes, scores = self._state, corpus.lexicon_hashes[0], np.empty(len(corpus.ids), np.float32)
+        word_roles = self._roles(hashes if column == SKIPGRAM else hashes[:0])
+        for texts in text_groups(corpus.offsets, _TOKENS_AT_A_TIME):
+            offsets = corpus.offsets[texts]
+            ids, out = corpus.ids[offsets[0] : offsets[-1]], scores[offsets[0] : offsets[-1]]
+            tokens, offsets = hashes.take(ids), offsets - offsets[0]
+            if column == BIGRAM:
+                totals = score_phrases(tokens, offsets, self._tables[column], state["longest"])
+            else:
+                bigrams = combine(tokens, np.roll(tokens, -1))
+                units = np.column_stack([tokens, bigrams]).ravel()
+                roles = np.column_stack([word_roles.take(ids), self._roles(bigrams)]).ravel()
+                totals = score_pairs(units, roles, offsets, self._tables[column], state["window"])
+            out[:] = totals[:, 0] / np.maximum(totals[:, 1], 1) if self._averages else totals[:, 0]
+        return scores
+
+    def _roles(self, units: np.ndarray) -> np.ndarray:
+        """Returns int8 flags for the sides of a skip-n-gram on which each word or phrase is listed."""
+        return self._side_roles.take(self.sides.find(units))
 
     def state(self) -> State:
         return self._state

@@ -1,7 +1,6 @@
 """Negation scope, after Christopher Potts: from a negation word to the next punctuation."""
 
 import numpy as np
-import pyarrow.compute as pc
 
 from lingtext.core.storage import State
 from lingtext.text.corpus import Corpus
@@ -28,13 +27,13 @@ def negated(corpus: Corpus) -> np.ndarray:
 
     An emoticon or emoji ends the scope as a full stop does, so the `:(` of `no seats :(` is not negated.
     """
-    is_cue = pc.match_substring_regex(corpus.types, _CUE, ignore_case=True).to_numpy(zero_copy_only=False)
-    is_stop = (corpus.kinds == Kind.PUNCTUATION) & corpus.matches("[.,:;!?…]")
-    is_stop |= np.isin(corpus.kinds, (Kind.EMOTICON, Kind.EMOJI))
-
-    position = np.arange(len(corpus.ids))
-    last_cue = np.maximum.accumulate(np.where(is_cue[corpus.ids], position, -1))
-    last_stop = np.maximum.accumulate(np.where(is_stop[corpus.ids], position, -1))
-    cue_before = np.concatenate([[-1], last_cue])[:-1]
-    in_scope = (cue_before > last_stop) & (cue_before >= corpus.offsets[corpus.rows])
-    return in_scope & (corpus.kinds != Kind.PUNCTUATION)[corpus.ids]
+    is_cue, is_punctuation = corpus.matches(f"(?i){_CUE}"), corpus.kinds == Kind.PUNCTUATION
+    is_stop = corpus.matches("[.,:;!?…]", among=is_punctuation) | np.isin(corpus.kinds, (Kind.EMOTICON, Kind.EMOJI))
+    # Cues are rare, so each one's scope is marked by a step up after it and a step down at its end.
+    cues, stops = (np.flatnonzero(flags.take(corpus.ids)) for flags in (is_cue & ~is_stop, is_stop))
+    next_stops = np.append(stops, len(corpus.ids))[stops.searchsorted(cues)]
+    ends = np.minimum(next_stops, corpus.offsets[corpus.offsets.searchsorted(cues, "right")])
+    steps = np.zeros(len(corpus.ids) + 1, np.int32)
+    steps[cues + 1] = 1
+    np.subtract.at(steps, ends, np.int32(1))
+    return (steps[:-1].cumsum(dtype=np.int32) > 0) & (~is_punctuation).take(corpus.ids)

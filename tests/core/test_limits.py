@@ -53,6 +53,15 @@ def test_long_texts_make_short_shards(monkeypatch):
     assert sum(by_rows, []) == rows and pa.concat_tables(by_tables) == pa.concat_tables(tables)
 
 
+@pytest.mark.parametrize("count", [1, 2, 3, 99, 250, 1000])
+def test_even_shards_keep_every_text_and_only_long_ones_shorten_them(count, monkeypatch):
+    monkeypatch.setattr(shards, "_MOST_TEXT", 1000)
+    texts = ["x" * 2000, *map(str, range(1, count))]
+    found = list(shards.even_shards(texts, 100))
+    assert sum(found, []) == texts and found[0] == texts[:1]
+    assert max(map(len, found)) <= 150 and len(found) <= 8 + count // 100
+
+
 def test_ids_as_labels_are_refused_before_the_file_is_read_to_its_end(write):
     rows = "".join(f"some text,{i}\n" for i in range(400_000))
     with pytest.raises(UserError, match="Is --label an id.*limits.classes"):

@@ -1,10 +1,29 @@
 import numpy as np
 import pytest
 
-from lingtext.kernels import convolution
+from lingtext.core.parallel import at_most
+from lingtext.kernels import pooling
 
-WIDTHS_AND_FILTERS = [(1, 2), (2, 3), (5, 4)]
-CHUNK = convolution._TOKENS_AT_A_TIME
+WIDTHS_AND_FILTERS = [(1, 2), (2, 19), (5, 4)]
+CHUNK = 3000
+LENGTHS = {
+    "no texts": [],
+    "only empty texts": [0, 0],
+    "shorter than the width": [0, 1, 2, 0, 4, 5, 9, 0],
+    "several chunks": [CHUNK, 0, 3, 2 * CHUNK + 1, 0, *[7] * (CHUNK // 3), 0],
+}
+
+
+@pytest.fixture(params=LENGTHS.values(), ids=LENGTHS)
+def case(request, monkeypatch):
+    """Returns tokens and kernels. Small whole numbers make every sum exact, so even ties must come out the same."""
+    monkeypatch.setattr(pooling, "_TOKENS_AT_A_TIME", CHUNK)
+    random, lengths = np.random.default_rng(0), np.array(request.param, np.int32)
+    ids, table = random.integers(50, size=lengths.sum()), random.integers(-9, 10, (50, 3)).astype(np.float32)
+    # The features depend on the context, on the word alone, and nearly always on the word alone.
+    features = np.column_stack([random.integers(-9, 10, len(ids)), ids % 7, ids % 5 + (random.random(len(ids)) < 0.03)])
+    kernels = [random.integers(-9, 10, (width, 6, filters)).astype(np.float32) for width, filters in WIDTHS_AND_FILTERS]
+    return pooling.Tokens(lengths, features.astype(np.float32), table, ids), kernels
 
 
 def reference(text, kernel):
@@ -16,19 +35,35 @@ def reference(text, kernel):
     return responses.max(axis=0), responses.argmax(axis=0) - (width - 1)
 
 
-@pytest.mark.parametrize(
-    "lengths",
-    [[], [0, 0], [0, 1, 2, 0, 4, 5, 9, 0], [CHUNK, 0, 3, 2 * CHUNK + 1, 0, *[7] * (CHUNK // 3), 0]],
-    ids=["no texts", "only empty texts", "shorter than the width", "several chunks"],
-)
-def test_pooling_equals_a_plain_wide_convolution(lengths):
-    # Small whole numbers make every sum exact, so even ties between windows must come out the same.
-    random = np.random.default_rng(0)
-    tokens = random.integers(-9, 10, (sum(lengths), 6)).astype(np.float32)
-    kernels = [random.integers(-9, 10, (width, 6, filters)).astype(np.float32) for width, filters in WIDTHS_AND_FILTERS]
-
-    pooled = convolution.convolve_and_pool(tokens, np.array(lengths, np.int32), kernels)
-    assert pooled.responses.shape == pooled.starts.shape == (len(lengths), 9)
-    for row, end in enumerate(np.cumsum(lengths)):
-        expected = np.hstack([reference(tokens[end - lengths[row] : end], kernel) for kernel in kernels])
+def test_pooling_equals_a_plain_wide_convolution(case):
+    tokens, kernels = case
+    inputs, pooled = np.hstack([tokens.table[tokens.ids], tokens.features]), pooling.convolve_and_pool(*case)
+    assert pooled.responses.shape == pooled.starts.shape == (len(tokens.lengths), 25)
+    for row, end in enumerate(np.cumsum(tokens.lengths)):
+        expected = np.hstack([reference(inputs[end - tokens.lengths[row] : end], kernel) for kernel in kernels])
         np.testing.assert_array_equal([pooled.responses[row], pooled.starts[row]], expected)
+
+
+@pytest.mark.parametrize("units", [1, 35])
+def test_the_fused_layer_equals_a_product_of_the_responses(case, units):
+    random = np.random.default_rng(1)
+    bias, layer = random.integers(-300, 10, 25), random.integers(-3, 4, (25, units))
+    expected = np.maximum(pooling.convolve_and_pool(*case).responses + bias, 0) @ layer
+    np.testing.assert_array_equal(pooling.convolve_into_layer(*case, bias, layer), expected)
+
+
+def test_rounding_does_not_depend_on_the_number_of_cores(case):
+    random, found = np.random.default_rng(1), []
+    bias, layer = random.normal(size=25), random.normal(size=(25, 3))
+    for threads in (1, 0):
+        with at_most(threads):
+            found.append(pooling.convolve_into_layer(*case, bias, layer))
+    np.testing.assert_array_equal(*found)
+
+
+def test_a_feature_that_follows_the_word_is_multiplied_once_for_each_word():
+    ids = np.arange(1000) % 10
+    features = np.column_stack([np.arange(1000), ids * 2, ids + (np.arange(1000) == 500)]).astype(np.float32)
+    steady, varying = pooling._steady_and_varying(features, ids)
+    assert (steady.tolist(), varying.tolist()) == ([1, 2], [0])
+    assert pooling.distinct_inputs(ids, features, steady)[0].tolist() == [*range(10), 500]

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from lingtext.kernels import convolution as without_jax
+from lingtext.kernels import pooling
 from lingtext.models.convolution import convolve_and_pool
 from lingtext.models.forms import reference_convolution
 
@@ -42,7 +42,7 @@ def test_both_fast_forms_equal_the_reference(learned, fixed, widths):
     np.testing.assert_allclose(reference[0], formula, atol=1e-5)
     for found, expected in zip(values_and_gradients(convolve_and_pool), reference, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-5)
-    pooled = without_jax.convolve_and_pool(tokens[in_text], lengths, kernels)
+    pooled = pooling.convolve_and_pool(pooling.Tokens.without_words(lengths, tokens[in_text]), kernels)
     np.testing.assert_allclose(pooled.responses, reference[0], atol=1e-5)
 
 

@@ -1,5 +1,7 @@
 import gzip
+import random
 
+import numpy as np
 import pytest
 
 from lingtext import UserError
@@ -89,6 +91,31 @@ def test_skip_ngrams_need_a_gap_within_the_window():
     assert scores(lexicon, "miss a b c you", "you a miss", "a you", column=SKIPGRAM) == [0] * 10
     assert scores(lexicon, "so much miss x last night", column=SKIPGRAM) == [2, 2, 4, 0, 6, 6]
     assert scores(lexicon, "miss x last", "night", column=SKIPGRAM) == [0] * 4
+
+
+@pytest.mark.parametrize("averages", [False, True])
+def test_ngram_scores_equal_a_plain_search(averages, monkeypatch):
+    monkeypatch.setattr("lingtext.text.lexicon._TOKENS_AT_A_TIME", 700)
+    choose, window = random.Random(0), 4
+
+    def words(*sizes):
+        return " ".join(choose.choices("abcdef", k=choose.choice(sizes)))
+
+    entries = {words(2, 3, 4): choose.randint(-9, 9) for _ in range(80)}
+    entries |= {(words(1, 2), words(1, 2)): choose.randint(-9, 9) for _ in range(900)}
+    texts, expected = [words(0, 1, 2, 3, 9, 30) for _ in range(300)], []
+    for text in map(str.split, texts):
+        runs = [range(at, stop) for at in range(len(text)) for stop in range(at + 1, min(at + 4, len(text)) + 1)]
+        spelt = {run: " ".join(text[run.start : run.stop]) for run in runs}
+        phrases = [(run, spelt[run]) for run in runs]
+        pairs = [([*a, *b], (spelt[a], spelt[b])) for a in runs for b in runs if 1 <= b.start - a.stop <= window]
+        for token in range(len(text)):
+            found = [
+                [entries[term] for run, term in kind if token in run and term in entries] for kind in (phrases, pairs)
+            ]
+            expected.append([sum(each) / (max(len(each), 1) if averages else 1) for each in found])
+    lexicon = Lexicon(scored(entries.items(), window).state(), averages)
+    np.testing.assert_allclose(lexicon.annotate(TweetTokenizer()(texts))[:, [BIGRAM, SKIPGRAM]], expected, rtol=1e-6)
 
 
 def test_hashtags_fall_back_to_their_word_and_mentions_score_nothing():
