@@ -3,12 +3,12 @@
 import logging
 import os
 import shutil
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
 from filelock import FileLock
+from isal import isal_zlib
 
 from lingtext.core.errors import writing
 from lingtext.core.storage import State, load_state, save_state
@@ -68,10 +68,10 @@ def _checksum(folder: Path) -> bytes:
     """Returns a CRC of the files' names and contents. It is fast, and detects accidents but not tampering."""
     value = 0
     for path in sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / _CHECKSUM_FILE):
-        value = zlib.crc32(path.relative_to(folder).as_posix().encode(), value)
+        value = isal_zlib.crc32(path.relative_to(folder).as_posix().encode(), value)
         with path.open("rb") as file:
             while block := file.read(1 << 20):
-                value = zlib.crc32(block, value)
+                value = isal_zlib.crc32(block, value)
     return b"%08x" % value
 
 

@@ -122,9 +122,10 @@ def _assign(
 
         A unit whose rows have several classes belongs to the class of its first row.
         """
-        candidates = (parts == _TRAIN) & drawable
-        remaining, first = np.unique(units[candidates], return_index=True)
-        unit_strata = strata[candidates][first]
+        backwards, firsts = np.flatnonzero((parts == _TRAIN) & drawable)[::-1], np.full(len(unit_sizes), -1)
+        firsts[units[backwards]] = backwards  # of the rows that go to one place, the last stays
+        remaining = np.flatnonzero(firsts >= 0)
+        unit_strata = strata[firsts[remaining]]
         for stratum in np.unique(unit_strata):
             yield remaining[::-1] if data.date else random.permutation(remaining[unit_strata == stratum])
 
@@ -189,11 +190,10 @@ def _read_keys(
         "date": lambda cell: _date_of(source, cell, data),
     }
 
-    def spooled() -> Iterator[pa.Table]:
-        tables = labelled(dataclasses.replace(source, columns=[*source.columns, *named.values()]))
-        for table in rows_progress(f"Reading {source.name}", resized(tables, data.shard_rows), source.estimated_rows()):
-            spool.append(table)
-            yield table
+    # Reading is a pass of its own, so that it need not wait while Numba sets itself up on another thread.
+    tables = labelled(dataclasses.replace(source, columns=[*source.columns, *named.values()]))
+    for table in rows_progress(f"Reading {source.name}", resized(tables, data.shard_rows), source.estimated_rows()):
+        spool.append(table)
 
     def keys_of(table: pa.Table) -> dict[str, np.ndarray]:
         columns = [*table.columns[:2], *table.columns[2 + len(source.columns) :]]
@@ -209,7 +209,7 @@ def _read_keys(
             keys[key] = (hash_strings(pa.array(values)) if key == "label" else np.array(values))[encoded.indices]
         return keys
 
-    shards = list(in_parallel(keys_of, spooled()))
+    shards = list(in_parallel(keys_of, spool))
     return {key: np.concatenate([keys[key] for keys in shards]) for key in shards[0]}
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO
 
 import chardet
+import numpy as np
 
 from lingtext.core.errors import UserError, notice
 from lingtext.core.limits import check_line
@@ -56,9 +57,10 @@ def next_block(name: str, file: IO[str], dialect: Dialect, first: int) -> bytes:
         check_line(f"{name}, line {number}", len(last), dialect.longest_line)
     block = (start + last).encode()
     if b"\r" in block:
-        block = block.replace(b"\r\n", b"\n")
-    if b"\r" in block:
-        block = re.sub(rb"(?<!\r)\r++(?:\n|\Z)", b"\n", block)
+        codes = np.frombuffer(block, np.uint8)
+        only_ends_lines = (codes.take(np.flatnonzero(codes == ord("\r")) + 1, mode="clip") == ord("\n")).all()
+        # Removing one byte is several times as quick as matching two.
+        block = block.replace(b"\r", b"") if only_ends_lines else re.sub(rb"(?<!\r)\r++(?:\n|\Z)", b"\n", block)
     return block.removeprefix(codecs.BOM_UTF8) if first == 1 else block
 
 

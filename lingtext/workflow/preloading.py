@@ -6,11 +6,14 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+
 from lingtext.core.parallel import cores
 from lingtext.core.settings import Settings
 from lingtext.features.backend import BackedExtractor
 from lingtext.features.pipeline import Pipeline
 from lingtext.heads import NetworkHead, heads_of
+from lingtext.kernels.hashing import hash_runs
 
 _SWITCH_SECONDS = 0.0003
 
@@ -33,7 +36,10 @@ def _import_loop() -> None:
     interval = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_SECONDS)
     try:
-        importlib.import_module("lingtext.training.loop")
+        # Numba sets itself up at the first call of any kernel, which the reading thread will make next.
+        hash_runs(np.zeros(0, np.uint64), np.zeros(1, np.int64))
+        for module in ("lingtext.training.loop", "scipy.optimize"):
+            importlib.import_module(module)
     finally:
         sys.setswitchinterval(interval)
 
