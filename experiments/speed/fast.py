@@ -67,7 +67,7 @@ def run(folder: Path, rounds: int) -> None:
     by_round = [{rival: measure() for rival, measure in rivals.items()} for _ in range(rounds)]
     _report({rival: [found[rival] for found in by_round] for rival in rivals})
     _time_prediction(folder, texts, rounds)
-    fast_kernels.time_kernels(texts, 5 * rounds)
+    fast_kernels.time_kernels(texts, rounds)
 
 
 def _best_fasttext_rate(folder: Path, epochs: int) -> float:

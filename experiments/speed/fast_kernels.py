@@ -1,18 +1,15 @@
-"""How far each kernel of `fast` is from a floor: a bare loop with only its arithmetic or its memory traffic."""
+"""How far the kernels of `fast` are from their floors."""
 
 import ctypes
-from collections.abc import Callable, Sequence
-from statistics import median
+from collections.abc import Sequence
 
 import jax
 import numba
 import numpy as np
 import pyarrow as pa
 
-from experiments.common import print_table
-from experiments.speed.timing import in_turn, ratio
+from experiments.speed.floors import Call, all_of, fetching, print_floors
 from lingtext.core.blocks import Bag
-from lingtext.core.parallel import at_most
 from lingtext.kernels.bags import copy_runs
 from lingtext.kernels.counting import count_buckets
 from lingtext.kernels.hashed_linear import score_texts
@@ -25,14 +22,6 @@ from lingtext.text.tokenizers import SimpleTokenizer
 from lingtext.training.optimizers import Rule, TableState, init_rows, make_optimizer, update_rows
 
 _BUCKETS, _BATCH = 1 << 22, 512
-
-
-@numba.njit
-def _read_rows(table: np.ndarray, ids: np.ndarray) -> float:
-    total = 0
-    for row in ids:
-        total += table[np.uint32(row), 0] > 0
-    return total
 
 
 @numba.njit
@@ -71,7 +60,7 @@ def time_kernels(texts: Sequence[str], rounds: int) -> None:
         nonlocal state
         state = jax.block_until_ready(update_all(state, bags))
 
-    pairs: dict[tuple[str, str], tuple[Callable[[], object], Callable[[], object]]] = {
+    pairs: dict[tuple[str, str], tuple[Call, Call]] = {
         ("tokenising", "hashing the bytes"): (
             lambda: intern_tokens(data, bounds, characters),
             lambda: hash_byte_strings(data, bounds),
@@ -86,7 +75,7 @@ def time_kernels(texts: Sequence[str], rounds: int) -> None:
         ),
         ("a bag times the table", "reading the same rows"): (
             lambda: jax.block_until_ready(multiply(table, bags)),
-            lambda: _read_rows(bare, ids),
+            fetching(bare, ids),
         ),
         ("the table's update", "adding 1 to each distinct row and its moments"): (
             update,
@@ -94,15 +83,10 @@ def time_kernels(texts: Sequence[str], rounds: int) -> None:
         ),
         ("bytes to logits", "hashing the bytes and reading the rows"): (
             lambda: score_texts(data, bounds, characters, *model),
-            lambda: (hash_byte_strings(data, bounds), _read_rows(bare, ids)),
+            all_of(lambda: hash_byte_strings(data, bounds), fetching(bare, ids)),
         ),
     }
-    rows = []
-    for names, (kernel, floor) in pairs.items():
-        with at_most(1):
-            seconds = in_turn({"kernel": lambda _, run=kernel: run(), "floor": lambda _, run=floor: run()}, rounds)
-        rows.append([*names, 1e6 * median(seconds["kernel"]) / len(strings), ratio(*seconds.values())])
-    print_table(["kernel", "its floor", "microseconds a text", "times the floor"], rows)
+    print_floors(pairs, len(strings), rounds)
 
 
 def _floats_at(array: jax.Array) -> "ctypes._Pointer[ctypes.c_float]":

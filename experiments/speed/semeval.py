@@ -12,6 +12,7 @@ from statistics import median
 import lingtext
 from experiments.common import print_table
 from experiments.peers import fasttext_line
+from experiments.speed import lexicon_kernels
 from experiments.speed.peer_programs import train_fasttext
 from experiments.speed.timing import in_turn, python, ratio
 from lingtext.core.parallel import cores
@@ -55,3 +56,4 @@ def _time_prediction(folder: Path, rounds: int) -> None:
     ours = next(iter(seconds.values()))
     rows = [[name, f"{len(texts) / median(times):,.0f}", ratio(times, ours)] for name, times in seconds.items()]
     print_table([f"{len(texts):,} tweets", "tweets a second", "times `semeval`'s time"], rows)
+    lexicon_kernels.time_kernels(folder / "run", texts[:20_000], rounds)
