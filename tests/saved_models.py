@@ -17,6 +17,7 @@ from random_encoder import write_encoder
 import lingtext
 from lingtext import config as configs
 from lingtext.core.errors import Stopped
+from lingtext.core.version import FORMAT
 from lingtext.data.sources import Source
 from lingtext.features import (
     EXTRACTORS,
@@ -24,7 +25,6 @@ from lingtext.features import (
     learned,  # noqa: F401  (they register extractors)
 )
 from lingtext.heads import HEADS, heads_of, stack
-from lingtext.inference.workdir import FORMAT
 from lingtext.sweeps.sweep import sweep
 from lingtext.training.in_flight import InFlightLimit
 from lingtext.workflow.run import train_and_evaluate

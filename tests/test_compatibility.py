@@ -19,8 +19,8 @@ from lingtext.core.errors import UserError
 from lingtext.core.registry import Registry
 from lingtext.core.settings import BLOCK_SETTINGS, DEFAULTS
 from lingtext.core.storage import read_json, write_json
+from lingtext.core.version import FORMAT
 from lingtext.data.corpora import CORPORA
-from lingtext.inference.workdir import FORMAT
 from lingtext.main import VERBS
 from lingtext.sweeps.sweep import sweep
 from lingtext.workflow.run import train_and_evaluate
@@ -78,8 +78,9 @@ def test_a_sweep_is_taken_up_where_it_ended(saved, tmp_path):
 def test_a_newer_format_is_refused_with_both_versions(trained, tmp_path):
     shutil.copytree(trained, tmp_path / "run")
     write_json(tmp_path / "run/run.json", {"format": FORMAT + 1})
-    with pytest.raises(UserError, match=f"has format {FORMAT + 1}; this lingtext reads up to {FORMAT}"):
-        lingtext.load(tmp_path / "run")
+    for read in (lambda: lingtext.load(tmp_path / "run"), lambda: lingtext.config.load(f"{tmp_path}/run/run.json")):
+        with pytest.raises(UserError, match=f"has format {FORMAT + 1}; this lingtext reads up to {FORMAT}"):
+            read()
 
 
 def described(name, value):

@@ -17,7 +17,8 @@ from lingtext.core.errors import UserError
 from lingtext.core.plugins import import_files
 from lingtext.core.registry import Registry
 from lingtext.core.settings import BLOCK_SETTINGS, DEFAULTS, OPEN, Settings, Task, Tree
-from lingtext.core.storage import read_json
+from lingtext.core.storage import read_versioned
+from lingtext.core.version import FORMAT
 from lingtext.features import EXTRACTORS
 from lingtext.heads import HEADS
 from lingtext.text.tokenizers import TOKENIZERS
@@ -56,7 +57,8 @@ def load(name: str, overrides: Values | None = None) -> ConfigDict:
     if not path:
         raise UserError(f"The config {name!r:.200} is neither a file nor one of {', '.join(shipped_paths())}.")
     try:
-        config = read_json(path)["config"] if path.name == "run.json" else runpy.run_path(str(path))["get_config"]()
+        is_saved = path.name == "run.json"
+        config = read_versioned(path, FORMAT)["config"] if is_saved else runpy.run_path(str(path))["get_config"]()
     except UserError:
         raise
     except Exception as error:

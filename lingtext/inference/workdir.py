@@ -13,9 +13,9 @@ from lingtext.core.errors import UserError
 from lingtext.core.plugins import import_files, import_for_model
 from lingtext.core.settings import Settings, Tree
 from lingtext.core.storage import read_json, read_versioned
+from lingtext.core.version import FORMAT
 from lingtext.evaluation.results import RunResults
 
-FORMAT = 2
 _LOCK = ".lock"
 
 

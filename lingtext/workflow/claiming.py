@@ -11,9 +11,10 @@ import numpy as np
 from lingtext.core.errors import UserError, writing
 from lingtext.core.settings import Settings
 from lingtext.core.storage import write_json
+from lingtext.core.version import FORMAT
 from lingtext.extraction.store import Store
 from lingtext.features.pipeline import Pipeline
-from lingtext.inference.workdir import FORMAT, Workdir
+from lingtext.inference.workdir import Workdir
 from lingtext.training import hosts
 
 

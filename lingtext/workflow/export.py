@@ -15,6 +15,7 @@ from lingtext.core.errors import UserError
 from lingtext.core.names import check_file_name
 from lingtext.core.settings import Options, Tree
 from lingtext.core.storage import digest, quantized, save_state, write_json
+from lingtext.core.version import FORMAT
 from lingtext.data.tool_files import terms_of
 from lingtext.evaluation.thresholds import save_threshold, saved_threshold
 from lingtext.features.ngrams import NgramBag
@@ -22,7 +23,7 @@ from lingtext.features.pipeline import Pipeline
 from lingtext.heads import HEADS, heads_of
 from lingtext.inference.ensemble_model import EnsembleModel, HeadModel
 from lingtext.inference.saved import open_head
-from lingtext.inference.workdir import FORMAT, Run, Workdir
+from lingtext.inference.workdir import Run, Workdir
 from lingtext.training.backend import JaxBackend
 
 log = logging.getLogger(__name__)
