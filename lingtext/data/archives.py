@@ -1,7 +1,6 @@
 """Takes one file out of a zip, tar or gzip file. Nothing is written to the paths that an archive names."""
 
 import contextlib
-import gzip
 import io
 import shutil
 import tarfile
@@ -13,6 +12,7 @@ from typing import IO
 
 from lingtext.core.errors import UserError
 from lingtext.core.limits import Unpacking
+from lingtext.core.storage import GZIP_ERRORS, gunzipped
 
 ARCHIVES = (".zip", ".tgz", ".tar.gz", ".tar")
 
@@ -26,7 +26,7 @@ def unpack(packed: Path, members: Sequence[str], target: Path) -> None:
     """
     size = packed.stat().st_size
 
-    def limited(stream: IO[bytes] | gzip.GzipFile) -> IO[bytes]:
+    def limited(stream: IO[bytes]) -> IO[bytes]:
         return io.BufferedReader(Unpacking("it", stream, lambda: size), 1 << 16)
 
     try:
@@ -35,16 +35,16 @@ def unpack(packed: Path, members: Sequence[str], target: Path) -> None:
             stream: IO[bytes] = stack.enter_context(packed.open("rb"))
             for member in members:
                 if name.endswith((".tgz", ".gz")):
-                    stream = limited(gzip.GzipFile(fileobj=stream))
+                    stream = limited(gunzipped("it", stream))
                 open_member = _zip_member if name.endswith(".zip") else _tar_member
                 if (content := open_member(stack, stream, member)) is None:
                     raise UserError(f"it does not hold {member}")
                 name, stream = member, limited(content)
             if name.endswith(".gz"):
-                stream = limited(gzip.GzipFile(fileobj=stream))
+                stream = limited(gunzipped("it", stream))
             shutil.copyfileobj(stream, stack.enter_context(target.open("wb")))
     # zipfile raises a RuntimeError for a member that is encrypted or packed by a method that it lacks.
-    except (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error, RuntimeError):
+    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, RuntimeError, *GZIP_ERRORS):
         raise UserError("it is damaged, or is not an archive") from None
 
 

@@ -18,6 +18,7 @@ from lingtext.core.progress import progress, rows_progress
 from lingtext.core.settings import Settings, VectorsSettings
 from lingtext.core.storage import State, digest, file_digest
 from lingtext.data.pretrained import encoder_files, read_encoder, read_usage
+from lingtext.data.resources import Resource
 from lingtext.data.sources import Source
 from lingtext.data.splits import DRAWING, sources
 from lingtext.data.tool_files import digests_of, lexicon_files, path_of, tagger_files
@@ -138,6 +139,21 @@ class Toolbox:
             wanted = json.loads(name)
             return OutsideTexts(Shards(self.scratch / digest(need), self._outside(wanted["texts"], wanted["of"])))
         return Negation() if kind == "negation" else None
+
+    def files_to_fetch(self, need: str) -> list[Resource]:
+        """Returns the published files that `build` will read, which are none if the cache holds the tool."""
+        kind, _, name = need.partition(":")
+        files: list[Resource] = []
+        texts: Sequence[str] = ()
+        if kind in ("lexicon", "tags"):
+            _, found = (lexicon_files if kind == "lexicon" else tagger_files)(name)
+            files = [file for file in found if isinstance(file, Resource)]
+        elif kind == "vectors" and (options := self._vector_options(name)).source == "skipgram":
+            texts = options.texts
+        elif kind in ("language_model", "texts") and not json.loads(name).get("arpa"):
+            texts = json.loads(name)["texts"]
+        files += [file for source in self._sources(texts) for file in source.resources()]
+        return [] if files and self.is_cached(need) else files
 
     def is_cached(self, need: str) -> bool:
         """Returns whether the cache holds the tool, so that `build` will not read its source files."""

@@ -120,7 +120,7 @@ def compare(first: Sequence[Scored], second: Sequence[Scored]) -> dict[str, Diff
     return {metric: difference(*scores.T) for metric, scores in bootstrap([first, second]).items()}
 
 
-def bootstrap(recipes: Sequence[Sequence[Scored]]) -> dict[str, np.ndarray]:
+def bootstrap(recipes: Sequence[Sequence[Scored]], resamples: int = _RESAMPLES) -> dict[str, np.ndarray]:
     """Returns each recipe's mean score over its seeds, by metric, as [1 + resamples, recipes].
 
     A recipe is the runs of one config. Row 0 has the observed scores. Each resample draws the same rows for all the
@@ -137,7 +137,7 @@ def bootstrap(recipes: Sequence[Sequence[Scored]]) -> dict[str, np.ndarray]:
         return np.array([[scores[name] for name in metrics] for scores in found], float).mean(axis=0)
 
     scores = [[mean(seeds, slice(None)) for seeds in recipes]]
-    for _ in range(_RESAMPLES):
+    for _ in range(resamples):
         rows = random.integers(len(first.gold), size=len(first.gold))
         scores.append(
             [mean([seeds[i] for i in random.integers(len(seeds), size=len(seeds))], rows) for seeds in recipes]

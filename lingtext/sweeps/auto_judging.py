@@ -10,7 +10,7 @@ import numpy as np
 from lingtext.core.errors import UserError
 from lingtext.core.settings import Settings
 from lingtext.evaluation.metrics import metric_of
-from lingtext.report.comparing import Scored
+from lingtext.report.comparing import Scored, bootstrap
 from lingtext.workflow.folds import Folds, can_cross_validate
 from lingtext.workflow.run import run
 
@@ -55,7 +55,7 @@ class Judge:
         rows = f"{len(scored[0].gold):,}"
         judged_on = f"{rows} rows in {count} fold{'s' * (count > 1)}" if count else f"{rows} dev rows"
         error = float(self._gaps(scored).std()) if len(scored) == 2 else 0.0
-        return Verdict(self._scores(scored, slice(None)), judged_on, error)
+        return Verdict([each.scores(slice(None))[self._metric] for each in scored], judged_on, error)
 
     def _is_worth_a_fold(self, contenders: list[Contender], scored: list[Scored], count: int, until: float) -> bool:
         # Dev is the latest rows where there are dates, and random folds would not test what it tests.
@@ -72,14 +72,10 @@ class Judge:
             return False
         return count < folds.needed_for(2 * _ENOUGH_ROWS)
 
-    def _scores(self, scored: list[Scored], rows: np.ndarray | slice) -> list[float | None]:
-        return [each.scores(rows)[self._metric] for each in scored]
-
     def _gaps(self, scored: list[Scored]) -> np.ndarray:
-        """Returns the first score minus the second in each sample of a paired bootstrap, [_RESAMPLES]."""
-        random, size = np.random.default_rng(0), len(scored[0].gold)
-        scores = np.array([self._scores(scored, random.integers(size, size=size)) for _ in range(_RESAMPLES)], float)
-        return np.nan_to_num(scores[:, 0] - scores[:, 1])
+        """Returns the first score minus the second in each sample of a paired bootstrap, or 0 if one has no score."""
+        table = bootstrap([[each] for each in scored], _RESAMPLES).get(self._metric, np.zeros((2, 2)))
+        return table[1:, 0] - table[1:, 1]
 
     def _dealt(self) -> Folds:
         if not can_cross_validate(self._settings):
