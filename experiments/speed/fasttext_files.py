@@ -21,6 +21,7 @@ from experiments.speed.floors import Call, all_of, fetching, print_floors
 from experiments.speed.timing import in_turn, ratio
 from lingtext.core.parallel import at_most, cores
 from lingtext.data.sources import Source
+from lingtext.inference.fasttext_file import read_fasttext
 from lingtext.kernels import fasttext as kernels
 from lingtext.kernels.hashing import hash_byte_strings
 from lingtext.text.hashing import utf8_of
@@ -74,7 +75,7 @@ def run(folder: Path, rounds: int) -> None:
 
 
 def _kernel_and_floor(path: Path, texts: list[str]) -> tuple[Call, Call]:
-    file, (data, bounds) = lingtext.load(path)._file, utf8_of(pa.array(texts))
+    file, (data, bounds) = read_fasttext(path), utf8_of(pa.array(texts))
     (tokens, rows), read = kernels._buffers(int(np.diff(bounds).max()), file.dictionary), []
     for start, stop in itertools.pairwise(bounds):
         count = kernels._tokenize(data[start:stop], file.dictionary, tokens)

@@ -122,7 +122,7 @@ class Pipeline:
     def view(self, corpus: Corpus, column: str = "") -> Corpus:
         """Returns what the extractors of a text column get: its corpus, whose annotations are computed on demand."""
         view = corpus.view(column)
-        return view.with_(annotations=_Annotations(view, self.annotators), annotators=self.annotators)
+        return view.with_(annotations=_Annotations(view, self.annotators))
 
     def is_like(self, other: Pipeline) -> bool:
         """Returns whether two loaded pipelines of one config have learnt the same state, apart from rounding."""
@@ -159,14 +159,19 @@ class Pipeline:
 
 
 class _Annotations(dict):
-    """A corpus's annotations, which computes a missing one when it is first looked up."""
+    """A corpus's annotations, which computes a missing one when it is first looked up.
+
+    Under `tool:NEED` it has the tool itself, for an extractor that wants only a part of what the tool finds.
+    """
 
     def __init__(self, corpus: Corpus, annotators: Mapping[str, Any]) -> None:
         super().__init__(corpus.annotations)
         self._corpus, self._annotators = corpus, annotators
         self._locks = {need: threading.Lock() for need in annotators}  # so that two extractors do not both compute one
 
-    def __missing__(self, need: str) -> np.ndarray | Corpus:
+    def __missing__(self, need: str) -> np.ndarray | Corpus | Tool:
+        if need.startswith("tool:"):
+            return self._annotators[need.removeprefix("tool:")]
         if need not in self._annotators:
             raise UserError(f"it reads {need!r}, which is not among its needs.")
         with self._locks[need]:

@@ -29,6 +29,10 @@ def _title(lexicon: str) -> str:
     return Path(lexicon).name
 
 
+def _lexicon(corpus: Corpus, need: str) -> Lexicon:
+    return corpus.annotations[f"tool:{need}"]
+
+
 @EXTRACTORS.register("word_sentiment.v1")
 @dataclasses.dataclass
 class WordSentiment(Extractor):
@@ -65,7 +69,7 @@ class WordSentiment(Extractor):
         """Returns the columns that depend only on the word, each [types], and the others, each [tokens], by number."""
         by_type, by_token, numbers = {}, {}, itertools.count()
         for name, taken in zip(self.lexicons, self.state["taken"], strict=True):
-            lexicon = corpus.annotators[self._need_prefix + name]
+            lexicon = _lexicon(corpus, self._need_prefix + name)
             word_values = lexicon.by_type(corpus)
             for i in taken:
                 if i < BIGRAM:
@@ -118,7 +122,7 @@ class SentenceCounts(Extractor):
         words = corpus.types.filter(elongated).to_pylist()
         elongated[elongated.nonzero()] = [bool(_ELONGATED.search(word.lower())) for word in words]
         if self.emoticons:
-            emoticon = corpus.annotators[f"lexicon:{self.emoticons}"].by_type(corpus)[:, LISTED] > 0
+            emoticon = _lexicon(corpus, f"lexicon:{self.emoticons}").by_type(corpus)[:, LISTED] > 0
         else:
             emoticon = np.isin(corpus.kinds, (Kind.EMOTICON, Kind.EMOJI))
         flags = [flag.take(corpus.ids) for flag in (corpus.is_capitals, elongated, emoticon, corpus.is_run)]
@@ -167,7 +171,7 @@ class SentenceSentiment(Extractor):
             groups[2] = corpus.stream(f"tags:{self.tagger}").ids + 3
         scores = np.empty((len(corpus.types), len(self.lexicons)), np.float32)
         for i, name in enumerate(self.lexicons):
-            found = corpus.annotators[self._need_prefix + name].by_type(corpus)
+            found = _lexicon(corpus, self._need_prefix + name).by_type(corpus)
             scores[:, i] = np.where(found[:, LISTED], found[:, UNIGRAM], np.nan)
         for first in range(0, max(len(corpus), 1), size):
             offsets = corpus.offsets[first : first + size + 1]

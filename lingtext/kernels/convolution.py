@@ -25,6 +25,7 @@ from lingtext.kernels.lanes import (
     splat,
     store,
     where_greater,
+    whole_vectors,
 )
 
 _ROWS_AT_A_TIME = 8 * TILE_ROWS  # so that a product's inputs stay in the first cache
@@ -150,12 +151,17 @@ def pool_into_layer(
 ) -> np.ndarray:
     """Does as `pool_filters`, but returns `relu(responses + bias) @ layer`, [texts, units in whole vectors].
 
-    `bias` is [1, LANES]. `layer` is [units in whole vectors, LANES], with LANES rows for each LANES units.
+    `bias` [filters] and `layer` [filters, units] are those of these filters alone.
     """
+    biases, panels = aligned_rows(1, LANES), aligned_rows(whole_vectors(layer.shape[1]), LANES)
+    for lane in range(len(layer)):
+        biases[0, lane] = bias[lane]
+        for unit in range(layer.shape[1]):  # each LANES units get LANES rows, as `multiply` takes them
+            panels[unit // LANES * LANES + lane, unit % LANES] = layer[lane, unit]
     _, words, features, offsets, lengths = packed
     products, weights = _word_products(packed, word_count, size, kernel, first)
     width, texts = products.shape[1] // LANES, len(lengths)
-    active, out = aligned_rows(_ROWS_AT_A_TIME, LANES), empty_rows(texts + TILE_ROWS, len(layer))
+    active, out = aligned_rows(_ROWS_AT_A_TIME, LANES), empty_rows(texts + TILE_ROWS, len(panels))
     for start in range(0, texts, _ROWS_AT_A_TIME):
         rows = min(_ROWS_AT_A_TIME, texts - start)
         for text in range(start, start + rows):
@@ -170,8 +176,8 @@ def pool_into_layer(
                     if position + i < end:
                         response = _plus_words(from_features[i], products, words, position + i, width)
                         best = where_greater(best, response, best, response)
-            best = add(best, load(bias, 0, 0))
+            best = add(best, load(biases, 0, 0))
             store(active, text - start, 0, where_greater(splat(0), best, splat(0), best))
-        for unit in range(0, len(layer), LANES):
-            multiply(active, 0, rows, layer, unit, unit + LANES, out[start:], unit)
+        for unit in range(0, len(panels), LANES):
+            multiply(active, 0, rows, panels, unit, unit + LANES, out[start:], unit)
     return out[:texts]

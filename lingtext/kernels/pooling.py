@@ -59,11 +59,10 @@ def convolve_into_layer(
 ) -> np.ndarray:
     """Returns `relu(responses + bias) @ layer`, float32 [texts, units], without ever holding all the responses."""
     total = aligned_rows(len(tokens.lengths), layer.shape[1])
+    bias, layer = np.array(bias, np.float32), np.array(layer, np.float32, order="C")
 
     def pool(arguments: tuple, texts: slice, filters: slice) -> tuple[slice, np.ndarray]:
-        biases, weights, count = aligned_rows(1, LANES), aligned_rows(LANES, layer.shape[1]), len(bias[filters])
-        biases[0, :count], weights[:count, : layer.shape[1]] = bias[filters], layer[filters]
-        return texts, pool_into_layer(*arguments, biases, np.vstack(np.hsplit(weights, weights.shape[1] // LANES)))
+        return texts, pool_into_layer(*arguments, bias[filters], layer[filters])
 
     for texts, added in _for_each_part(pool, tokens, kernels):
         total[texts] += added

@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -52,8 +52,6 @@ class Corpus:
     texts: pa.Array | None = None
     is_training: bool = False
     labels: np.ndarray | None = None
-    # While extractors run, this holds the tool behind each need. The built-in ones take only a part of what it finds.
-    annotators: ClassVar[Mapping[str, Any]] = {}
 
     @classmethod
     def verbatim(cls, types: pa.Array, ids: np.ndarray, offsets: np.ndarray) -> Corpus:
