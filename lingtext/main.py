@@ -13,6 +13,7 @@ from absl import app
 from lingtext.commands.flags import FLAGS
 from lingtext.commands.help import overview, verb_help
 from lingtext.commands.parsing import parse
+from lingtext.core.children import allow_forking
 from lingtext.core.errors import Stopped, UserError, writing
 from lingtext.core.memory import share_one_heap
 from lingtext.core.version import __version__
@@ -75,6 +76,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # a GPU build of TensorFlow must leave JAX the memory
     share_one_heap()
+    allow_forking()
     logger = logging.getLogger("lingtext")
     logger.addHandler(handler := logging.StreamHandler())
     if sys.stderr.isatty():  # erases any progress bar from the line, which its next step draws again

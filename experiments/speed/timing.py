@@ -10,24 +10,19 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from experiments.speed import gauge
 from lingtext.core.storage import read_json
-
-# A child starts with its parent's peak memory, so a small process stands between the two.
-_GAUGE = """import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run([sys.executable, *sys.argv[1:]], check=True)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6 * 1.024)"""
 
 
 class Measured(NamedTuple):
     seconds: float
-    gigabytes: float  # peak resident memory
+    gigabytes: float  # peak resident memory, with that of any child processes
     accuracy: float  # on test, in percent
 
 
 def python(*arguments: str, **environment: str) -> tuple[float, float, list[str]]:
     """A whole process's seconds, peak gigabytes and lines of output."""
-    command = [sys.executable, "-c", _GAUGE, *arguments]
+    command = [sys.executable, gauge.__file__, *arguments]
     done = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=os.environ | environment)
     *lines, last = done.stdout.splitlines()
     seconds, gigabytes = map(float, last.split())

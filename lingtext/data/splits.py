@@ -190,10 +190,11 @@ def _read_keys(
         "date": lambda cell: _date_of(source, cell, data),
     }
 
-    # Reading is a pass of its own, so that it need not wait while Numba sets itself up on another thread.
-    tables = labelled(dataclasses.replace(source, columns=[*source.columns, *named.values()]))
-    for table in rows_progress(f"Reading {source.name}", resized(tables, data.shard_rows), source.estimated_rows()):
-        spool.append(table)
+    def spooled() -> Iterator[pa.Table]:
+        tables = labelled(dataclasses.replace(source, columns=[*source.columns, *named.values()]))
+        for table in rows_progress(f"Reading {source.name}", resized(tables, data.shard_rows), source.estimated_rows()):
+            spool.append(table)
+            yield table
 
     def keys_of(table: pa.Table) -> dict[str, np.ndarray]:
         columns = [*table.columns[:2], *table.columns[2 + len(source.columns) :]]
@@ -209,7 +210,7 @@ def _read_keys(
             keys[key] = (hash_strings(pa.array(values)) if key == "label" else np.array(values))[encoded.indices]
         return keys
 
-    shards = list(in_parallel(keys_of, spool))
+    shards = list(in_parallel(keys_of, spooled()))
     return {key: np.concatenate([keys[key] for keys in shards]) for key in shards[0]}
 
 

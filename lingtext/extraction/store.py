@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import operator
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -108,7 +110,13 @@ def input_digests(settings: Settings) -> dict[str, str]:
     return inputs
 
 
-def open_store(settings: Settings, inputs: dict[str, str], backend: Backend, folder: Path | None = None) -> Store:
+def open_store(
+    settings: Settings,
+    inputs: dict[str, str],
+    backend: Backend,
+    folder: Path | None = None,
+    runner: Callable[[Callable[[], None]], None] = operator.call,
+) -> Store:
     """Opens the store for these settings, and builds it first if the cache lacks it.
 
     Runs that differ only in their seed, heads or training settings share one store. The data check is logged, and in
@@ -119,6 +127,7 @@ def open_store(settings: Settings, inputs: dict[str, str], backend: Backend, fol
         inputs: The result of `input_digests(settings)`.
         backend: Runs the encoders and networks that some extractors and teachers need.
         folder: A new folder to build the store in, in place of the cache.
+        runner: Is given the function that builds a store for the cache, and may call it in another process.
     """
     if folder:
         build_store(settings, backend, folder)
@@ -128,7 +137,7 @@ def open_store(settings: Settings, inputs: dict[str, str], backend: Backend, fol
     built: list[Path] = []
 
     def build(draft: Path) -> None:
-        build_store(settings, backend, draft)
+        runner(lambda: build_store(settings, backend, draft))
         built.append(draft)
         return_free_memory()
 

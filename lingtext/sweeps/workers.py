@@ -10,7 +10,6 @@ import logging
 import multiprocessing
 import multiprocessing.connection
 import os
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.connection import Connection
@@ -18,6 +17,7 @@ from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING, NamedTuple, TypeVar, TypeVarTuple
 
 from lingtext.core import hardware
+from lingtext.core.children import die_with_parent
 from lingtext.core.parallel import cores
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ def _start_apart(level: int) -> None:
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(level)
     logger.propagate = False
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    die_with_parent()
 
 
 def _serve(pipe: Connection, share: Share) -> None:
@@ -119,17 +119,9 @@ def _serve(pipe: Connection, share: Share) -> None:
     os.environ |= {"TQDM_DISABLE": "1", "LINGTEXT_THREADS": str(min(len(share.cores), cores())), **share.environment}
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, share.cores)
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    die_with_parent()
     with contextlib.suppress(KeyboardInterrupt, EOFError):
         from lingtext.sweeps.trials import run_trials
 
         while True:
             pipe.send(run_trials(pipe.recv()))
-
-
-def _die_with_parent() -> None:
-    """Ends this worker when the sweep dies. An orphan would keep its trial locked against a restarted sweep."""
-    parent = multiprocessing.parent_process()
-    assert parent
-    parent.join()
-    os._exit(1)

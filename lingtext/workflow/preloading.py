@@ -1,51 +1,39 @@
-"""Imports the training loop on a spare core while the data is read, since JAX, Flax and Orbax take a second or two."""
+"""Imports the training loop while a child process extracts the features, since the imports take about two seconds."""
 
-import contextlib
+import functools
 import importlib
-import sys
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 
-import numpy as np
+import pyarrow as pa
 
+from lingtext.core.children import can_fork, run_in_child
 from lingtext.core.parallel import cores
 from lingtext.core.settings import Settings
 from lingtext.features.backend import BackedExtractor
 from lingtext.features.pipeline import Pipeline
 from lingtext.heads import NetworkHead, heads_of
-from lingtext.kernels.hashing import hash_runs
+from lingtext.text.hashing import hash_strings
 
-_SWITCH_SECONDS = 0.0003
-
-
-@contextlib.contextmanager
-def importing_loop(settings: Settings) -> Iterator[None]:
-    """Runs the import during the block, if the run has a Flax head and the block cannot import JAX itself.
-
-    Two threads that import one package can deadlock. If the import fails, it fails again where the loop is needed.
-    """
-    is_needed = any(isinstance(head, NetworkHead) for head in heads_of(settings).values())
-    with ThreadPoolExecutor(1, "lingtext") as pool:
-        if is_needed and cores() > 1 and not _may_import_jax(settings):
-            pool.submit(_import_loop)
-        yield
+_SLOW_IMPORTS = ("jax", "flax.nnx", "lingtext.training.loop", "scipy.optimize")
 
 
-def _import_loop() -> None:
-    # The reading thread needs the GIL after each call of Arrow, and by default would wait 5 ms for it each time.
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(_SWITCH_SECONDS)
-    try:
-        # Numba sets itself up at the first call of any kernel, which the reading thread will make next.
-        hash_runs(np.zeros(0, np.uint64), np.zeros(1, np.int64))
-        for module in ("lingtext.training.loop", "scipy.optimize"):
-            importlib.import_module(module)
-    finally:
-        sys.setswitchinterval(interval)
+def extract_while_importing(settings: Settings, extract: Callable[[], None]) -> None:
+    """Calls `extract`, which must leave its result in files. That is done in a child process if it saves time."""
+    needs_loop = any(isinstance(head, NetworkHead) for head in heads_of(settings).values())
+    if needs_loop and cores() > 1 and can_fork() and not _runs_other_code(settings):
+        imports = [functools.partial(importlib.import_module, name) for name in _SLOW_IMPORTS]
+        run_in_child(extract, [*imports, _start_arrow_and_numba])
+    else:
+        extract()
 
 
-def _may_import_jax(settings: Settings) -> bool:
-    """Returns whether extraction runs a teacher, a network, TensorFlow, or code that is not lingtext's."""
+def _start_arrow_and_numba() -> None:
+    """Makes an array and calls a kernel, since each library finishes its own imports at its first use."""
+    hash_strings(pa.array([""]))
+
+
+def _runs_other_code(settings: Settings) -> bool:
+    """Returns whether extraction runs a teacher, a network, TensorFlow or a plug-in, which a fork might break."""
     pipeline = Pipeline(settings.text, settings.features)
     parts = [pipeline.tokenizer, *pipeline.extractors.values()]
     return (

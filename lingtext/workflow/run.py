@@ -1,6 +1,7 @@
 """One run, from a config to its results. The command line, the experiments and the tests all enter here."""
 
 import dataclasses
+import functools
 import logging
 import statistics
 import time
@@ -33,7 +34,7 @@ from lingtext.workflow.claiming import claimed
 from lingtext.workflow.environment import environment
 from lingtext.workflow.head_run import reported_split, train_head
 from lingtext.workflow.notices import warn_about_scores, warn_of_ignored_settings
-from lingtext.workflow.preloading import importing_loop
+from lingtext.workflow.preloading import extract_while_importing
 from lingtext.workflow.teaching import with_teacher
 
 log = logging.getLogger(__name__)
@@ -144,8 +145,9 @@ def _inspect_folder(settings: Settings, folder: Workdir) -> tuple[dict[str, str]
 
 
 def _extract(settings: Settings, inputs: dict[str, str], store_folder: Path | None) -> Store:
-    with importing_loop(settings), hosts.together():
-        store = open_store(settings, inputs, JaxBackend(settings.task), store_folder)
+    runner = functools.partial(extract_while_importing, settings)
+    with hosts.together():
+        store = open_store(settings, inputs, JaxBackend(settings.task), store_folder, runner)
         check_against_store(settings, store)
     return store
 
