@@ -46,7 +46,10 @@ def count_words(shards: Iterable[Corpus]) -> collections.Counter[str]:
 def train_skipgram(shards: Iterable[Corpus], settings: VectorsSettings) -> Vectors:
     """Trains skip-gram vectors. Words rarer than `min_count` become UNKNOWN, which gets a vector too."""
     shards = list(shards)
-    frequent = [word for word, count in count_words(shards).most_common() if count >= settings.min_count]
+    counts = count_words(shards)
+    # A word's rank decides its random draws. Ties go by spelling, since the order of counting depends on the shards.
+    frequent = [word for word, count in counts.items() if count >= settings.min_count]
+    frequent.sort(key=lambda word: (-counts[word], word))
     if not frequent:
         raise UserError(f"No word of the unlabelled text occurs {settings.min_count} times. Lower vectors.min_count.")
     if settings.trainer == "gensim":

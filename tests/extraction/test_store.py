@@ -35,11 +35,13 @@ def test_changed_data_or_lexicons_get_a_new_store(small, write):
 @pytest.mark.slow
 def test_the_shard_size_changes_nothing(small, tmp_path, monkeypatch):
     more = {f"features.{name}": {} for name in ("ngrams", "character_ngrams", "quantiles", "language_model")}
+    more |= {"vectors.source": "skipgram", "vectors.trainer": "lingtext", "features.mean_vector": {}}
     whole = prepare(small(more))
     monkeypatch.setenv("LINGTEXT_CACHE_DIR", str(tmp_path))
     sharded = prepare(small(more | {"data.shard_rows": 37}))
     assert sharded.folder != whole.folder
     np.testing.assert_equal(sharded.splits, whole.splits)
+    np.testing.assert_equal(load_state(sharded.folder)["tables"], load_state(whole.folder)["tables"])
 
 
 def test_statistics_and_vocabulary_come_from_train_alone(small, write):
