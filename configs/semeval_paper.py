@@ -21,7 +21,8 @@ def get_config() -> ConfigDict:
     config.vectors.texts = ("sentiment140:train", "emoji:all", *[_TASK_TWEETS] * 3)
     config.vectors.size = 60
     config.features = {
-        "words": {},
+        # Skip-gram's vectors share a large mean, with which dev scores swing from one epoch to the next.
+        "words": {"centre": True},
         "word_sentiment": {"extractor": "word_sentiment.v2"},
         "sentence_counts": {},
         "sentence_sentiment": {"extractor": "sentence_sentiment.v2"},

@@ -26,6 +26,7 @@ class Words(Extractor):
     kind = "token"
     min_count: int = 1  # in the training rows
     frequent: int = 50_000  # how many of the vectors' words join the vocabulary
+    centre: bool = False  # subtracts the mean of the starting vectors from each
 
     def needs(self) -> list[str]:
         return ["vectors"]
@@ -52,10 +53,13 @@ class Words(Extractor):
         if (vectors := _config_vectors(tools)) is None:
             return None
         if isinstance(vectors, ComposedVectors):
-            return vectors.compose("" if word == UNKNOWN else word for word in self.columns)
-        known = _vector_rows(vectors, self.state["lowercase"])
-        rows = np.array([known.get(word, -1) for word in self.columns])
-        return np.where(rows[:, None] >= 0, vectors.table[rows], np.nan)
+            table = vectors.compose("" if word == UNKNOWN else word for word in self.columns)
+        else:
+            known = _vector_rows(vectors, self.state["lowercase"])
+            rows = np.array([known.get(word, -1) for word in self.columns])
+            table = np.where(rows[:, None] >= 0, vectors.table[rows], np.nan)
+        has_vector = ~np.isnan(table[:, 0])
+        return table - table[has_vector].mean(axis=0) if self.centre and has_vector.any() else table
 
     def _frequent_words(self, shards: Iterable[Corpus]) -> list[str]:
         return sorted(word for word, count in count_words(shards).items() if count >= self.min_count)

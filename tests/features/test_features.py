@@ -86,6 +86,13 @@ def test_vocabulary_is_train_plus_the_most_frequent_plus_unknown():
     assert pipeline.transform(pipeline.read(["THE rare tea"]))["words"].tolist() == [3, 0, 2]
 
 
+def test_centring_skips_the_words_that_have_no_vector():
+    vectors = Vectors(["tea", "milk"], np.float32([[1, 10], [3, 20]]))
+    words = fitted({"words": {"centre": True}}, ["oolong tea"], vectors=vectors).extractors["words"]
+    assert words.columns == ["<unk>", "oolong", "tea", "milk"]
+    np.testing.assert_array_equal(words.starting_table({"vectors": vectors}), [[np.nan] * 2] * 2 + [[-1, -5], [1, 5]])
+
+
 def test_a_saved_pipeline_gives_the_same_blocks_without_its_files(write, tmp_path):
     lexicon, tags = write("mine.tsv", "love\t3\nso late\t-1\n"), write("tags.conll", "love\tV\nit\tO\n")
     options = {"lexicons": [str(lexicon)]}
