@@ -10,7 +10,7 @@ import platformdirs
 from filelock import FileLock
 from isal import isal_zlib
 
-from lingtext.core.errors import writing
+from lingtext.core.errors import Killed, writing
 from lingtext.core.storage import State, load_state, save_state
 
 log = logging.getLogger(__name__)
@@ -44,8 +44,9 @@ def cached_folder(kind: str, key: str, build: Callable[[Path], None], resumes: b
         try:
             with writing(draft):
                 build(draft)
-        except Exception:
-            shutil.rmtree(draft, ignore_errors=True)
+        except Exception as error:
+            if not isinstance(error, Killed):
+                shutil.rmtree(draft, ignore_errors=True)
             raise
         seal(draft)
         return draft.rename(folder)

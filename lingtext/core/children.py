@@ -2,12 +2,13 @@
 
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable
 from multiprocessing.connection import Connection
 
-from lingtext.core.errors import UserError
+from lingtext.core.errors import Killed, UserError, given_notices
 
 _SECONDS_TO_END = 1.0
 _is_allowed = False
@@ -30,6 +31,9 @@ def run_in_child(work: Callable[[], None], meanwhile: Iterable[Callable[[], obje
     Args:
         work: What the child does. If it raises a UserError, an OSError or a MemoryError, that is raised here.
         meanwhile: Steps for this process to take while it waits. Those not begun when the child ends are skipped.
+
+    Raises:
+        Killed: A signal ended the child.
     """
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
@@ -41,12 +45,12 @@ def run_in_child(work: Callable[[], None], meanwhile: Iterable[Callable[[], obje
             if receiver.poll():
                 break
             step()
-        failure = receiver.recv()
+        failure, notices = receiver.recv()
+        given_notices.update(notices)  # so that they are not given again here
     except EOFError:
         child.join()
         assert child.exitcode is not None
-        cause = "failed with the error above" if child.exitcode > 0 else "was killed, perhaps for lack of memory"
-        failure = UserError(f"A helper process {cause}. With LINGTEXT_THREADS=1 there is none.")
+        failure = _failure_of(child.exitcode)
     finally:
         child.join(_SECONDS_TO_END)  # after Ctrl-C, it erases its progress bar
         child.kill()
@@ -56,17 +60,26 @@ def run_in_child(work: Callable[[], None], meanwhile: Iterable[Callable[[], obje
         raise failure
 
 
+def _failure_of(exit_code: int) -> UserError:
+    """Returns the error for a child that ended without a report. A negative code is the number of a signal."""
+    if exit_code >= 0:
+        return UserError("A helper process failed with the error above. Set LINGTEXT_THREADS=1 to work without one.")
+    cause = "perhaps for lack of memory" if -exit_code == signal.SIGKILL else f"by signal {-exit_code}"
+    return Killed(f"A helper process was killed, {cause}. The same command goes on from here.")
+
+
 def _work_and_report(work: Callable[[], None], sender: Connection) -> None:
     die_with_parent()
+    failure: BaseException | None = None
     try:
         work()
-        sender.send(None)
     except UserError as error:
-        sender.send(UserError(str(error)))  # a subclass may not survive pickling
+        failure = UserError(str(error))  # a subclass may not survive pickling
     except MemoryError:
-        sender.send(MemoryError())
+        failure = MemoryError()
     except (OSError, KeyboardInterrupt) as error:
-        sender.send(error)
+        failure = error
+    sender.send((failure, given_notices.copy()))
     os._exit(0)  # without waiting for threads, which may still be at work after a failure
 
 

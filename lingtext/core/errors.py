@@ -2,13 +2,15 @@
 
 import contextlib
 import errno
-import functools
 import importlib
 import logging
 import os
 import re
 from collections.abc import Iterator
 from types import ModuleType
+
+_MOST_REMEMBERED = 1000
+given_notices: set[str] = set()
 
 
 class UserError(ValueError):
@@ -22,10 +24,17 @@ class Stopped(KeyboardInterrupt):
     """Raised once a signal has made training save a checkpoint and stop. The argument is the signal's number."""
 
 
-@functools.lru_cache(maxsize=1000)
+class Killed(UserError):
+    """Raised when a signal has ended a child process. What the child had finished is sound, and can be resumed."""
+
+
 def notice(message: str) -> None:
     """Logs a warning only the first time that it is given, since a file may be read several times."""
-    logging.getLogger("lingtext").warning("%s", message)
+    if message not in given_notices:
+        if len(given_notices) >= _MOST_REMEMBERED:
+            given_notices.clear()
+        given_notices.add(message)
+        logging.getLogger("lingtext").warning("%s", message)
 
 
 @contextlib.contextmanager

@@ -50,7 +50,8 @@ def test_the_parent_takes_its_steps_while_the_child_works(tmp_path):
         ("open('absent')", "FileNotFoundError [Errno 2] No such file or directory: 'absent'", ""),
         ("raise MemoryError", "MemoryError", ""),
         ("threading.Timer(600, print).start(); raise UserError('Soon.')", "UserError Soon.", ""),
-        ("os.kill(os.getpid(), 9)", "UserError A helper process was killed", ""),
+        ("os.kill(os.getpid(), 9)", "Killed A helper process was killed, perhaps for lack of memory.", ""),
+        ("os.kill(os.getpid(), 15)", "Killed A helper process was killed, by signal 15.", ""),
         ("1 / 0", "UserError A helper process failed with the error above", "ZeroDivisionError: division by zero"),
     ],
 )
@@ -58,6 +59,26 @@ def test_a_childs_failure_is_raised_in_the_parent(tmp_path, work, raised, printe
     with started(tmp_path, work) as program:
         out, err = program.communicate(timeout=60)
     assert out.startswith(raised) and err.strip().rpartition("\n")[2] == printed
+
+
+def printed_by(code):
+    imports = (
+        "from lingtext.core.cache import *; from lingtext.core.children import *; from lingtext.core.errors import *"
+    )
+    return subprocess.run([sys.executable, "-c", f"{imports}\n{code}"], capture_output=True, text=True).stderr
+
+
+@pytest.mark.parametrize(("end", "is_kept"), [("os.kill(os.getpid(), 9)", True), ("1 / 0", False)])
+def test_what_a_killed_child_had_finished_is_kept_for_the_next_command(tmp_path, monkeypatch, end, is_kept):
+    monkeypatch.setenv("LINGTEXT_CACHE_DIR", str(tmp_path))
+    build = f"lambda draft: run_in_child(lambda: [(draft / 'shard').touch(), {end}], [])"
+    assert "A helper process" in printed_by(f"cached_folder('stores', 'key', {build}, resumes=True)")
+    assert (tmp_path / "stores/key.part/shard").exists() == is_kept
+
+
+def test_a_notice_that_the_child_gave_is_not_repeated():
+    code = "run_in_child(lambda: notice('Once.'), []); notice('Once.'); notice('Another.')"
+    assert printed_by(code) == "Once.\nAnother.\n"
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import lingtext
 from lingtext import UserError
 from lingtext import config as configs
 from lingtext.commands.eval import rows_of_split
-from lingtext.core.errors import notice
+from lingtext.core.errors import given_notices
 from lingtext.core.storage import load_state
 from lingtext.workflow.notices import warn_of_ignored_settings
 
@@ -21,7 +21,7 @@ QUICK = {"features": {"ngrams": {"orders": 1}}, "heads": {"stack": {"costs": 1.0
 @pytest.fixture
 def warnings_for(caplog):
     def warnings_for(name, overrides=None):
-        notice.cache_clear()
+        given_notices.clear()
         caplog.clear()
         warn_of_ignored_settings(configs.settings_of(configs.load(name, overrides)))
         return caplog.messages
