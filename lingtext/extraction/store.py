@@ -31,7 +31,7 @@ from lingtext.inference.backend import Backend
 log = logging.getLogger(__name__)
 
 # Part of the cache key. Raise it when the layout changes, or when the same inputs would give different features.
-_VERSION = 7
+_VERSION = 8
 
 
 class Store(Dataset):
@@ -127,7 +127,7 @@ def open_store(
         inputs: The result of `input_digests(settings)`.
         backend: Runs the encoders and networks that some extractors and teachers need.
         folder: A new folder to build the store in, in place of the cache.
-        runner: Is given the function that builds a store for the cache, and may call it in another process.
+        runner: Calls the function that it is given, perhaps in a child process, when the cache lacks the store.
     """
     if folder:
         build_store(settings, backend, folder)

@@ -46,6 +46,9 @@ from lingtext.text.vectors import Vectors, read_vectors, train_skipgram
 
 # Part of every tool's digest. Raise it when a tool would be built differently from the same files.
 _VERSION = 1
+# Part of the key of cached word vectors. Raise it, and the store's version, when lingtext's skip-gram gives other
+# vectors. It is not in their digest, by which a work folder recognises its run.
+_SKIPGRAM_VERSION = 2
 _KINDS = (
     *("lexicon", "negation", "vectors", "static_vectors", "language_model", "texts", "encoder", "usage", "raw_text"),
     *streams.KINDS,
@@ -158,10 +161,16 @@ class Toolbox:
     def is_cached(self, need: str) -> bool:
         """Returns whether the cache holds the tool, so that `build` will not read its source files."""
         folder = _CACHE_FOLDERS.get(need.partition(":")[0])
-        return folder is not None and is_sound(cache_dir() / folder / self.digest(need))
+        return folder is not None and is_sound(cache_dir() / folder / self._cache_key(need))
 
     def _cached(self, need: str, compute: Callable[[], State]) -> State:
-        return cached_state(_CACHE_FOLDERS[need.partition(":")[0]], self.digest(need), compute)
+        return cached_state(_CACHE_FOLDERS[need.partition(":")[0]], self._cache_key(need), compute)
+
+    def _cache_key(self, need: str) -> str:
+        kind, _, name = need.partition(":")
+        if kind == "vectors" and (options := self._vector_options(name)).source == "skipgram":
+            return self.digest(need) + ("" if options.trainer == "gensim" else f"-{_SKIPGRAM_VERSION}")
+        return self.digest(need)
 
     def _lexicon(self, name: str) -> State:
         layout, files = lexicon_files(name)

@@ -72,6 +72,18 @@ def test_skipgram_skips_test_texts_and_is_cached(write, small, monkeypatch, trai
     assert vectors.table.shape == (4, 8)
 
 
+@pytest.mark.slow
+def test_vectors_of_an_older_trainer_are_not_taken_from_the_cache(write, small, monkeypatch):
+    texts = write("texts.txt", "red wine please\n" * 9)
+    settings = small({"vectors.source": "skipgram", "vectors.texts": [str(texts)], "vectors.trainer": "lingtext"})
+    toolbox = tools.Toolbox(settings)
+    toolbox.build("vectors")
+    digest = toolbox.digest("vectors")
+    assert toolbox.is_cached("vectors")
+    monkeypatch.setattr(tools, "_SKIPGRAM_VERSION", tools._SKIPGRAM_VERSION + 1)
+    assert not toolbox.is_cached("vectors") and toolbox.digest("vectors") == digest
+
+
 def test_a_binary_file_may_repeat_or_cut_a_word_but_its_numbers_must_be_finite(write):
     def binary(*entries):
         rows = b"".join(word + b" " + np.float32([value]).tobytes() for word, value in entries)
