@@ -169,6 +169,10 @@ def expected_blocks(pipeline: Pipeline) -> list[Block]:
 def check_against_store(settings: Settings, store: Store) -> None:
     """Makes the checks that need the extracted data, and warns about labels that look wrong."""
     _check_heads(settings, store.blocks)
+    networks = [head for head in heads_of(settings).values() if isinstance(head, NetworkHead)]
+    for block in (block for head in networks for block in head.blocks_among(store.blocks, settings.model)):
+        if block.kind in ("dense", "sparse") and not block.width:
+            raise UserError(f"features.{block.name} has no columns, so a Flax head cannot read it. Check its options.")
     if settings.train.metric == "f1_pos_neg" and not {"positive", "negative"} <= set(map(str.lower, store.labels)):
         raise UserError("train.metric is f1_pos_neg, which needs the labels positive and negative. Try macro_f1.")
     for size in (table.shape[1] for table in store.tables.values() if isinstance(table, np.ndarray)):

@@ -55,6 +55,12 @@ def test_mistakes_are_caught_before_any_data_loads(overrides, message, tmp_path,
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
+def test_a_block_without_columns_is_named(small, tmp_path):
+    with pytest.raises(UserError, match=r"features\.sentence_sentiment has no columns"):
+        train_and_evaluate(small({"features.sentence_sentiment.lexicons": ()}), tmp_path / "run")
+
+
 def test_flags_take_the_type_of_their_key():
     flags = {"model.widths": "(3, 4)", "train.l2": "1", "data.label": "7", "features.words.min_count": "2"}
     config = configs.load("demo", flags | {"text.lowercase": "False", "data.text": "subject, body"})
