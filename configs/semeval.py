@@ -19,7 +19,8 @@ def get_config() -> ConfigDict:
     config.model.blocks = {"sentence_counts": {"scale": 0.3}, "sentence_sentiment": {"scale": 0.1}}
     # Rare words become <unk>, so that its embedding gets trained. They keep their lexicon scores.
     config.features.words.min_count = 3
-    config.features.words.centre = False  # with the tuned offsets, dev scores do not swing
+    # The offsets that are tuned for the logits already keep dev scores steady between epochs.
+    config.features.words.centre = False
     config.features.word_sentiment.lexicons += ("vader", "afinn")
     config.features.sentence_sentiment.lexicons += ("vader", "afinn")
     config.model.widths = (1, 2, 3)

@@ -32,7 +32,7 @@ Work = tuple[Callable[[], object], float]
 
 
 def arithmetic_limit(rounds: int) -> float:
-    """Returns the operations a second of the product's inner loop on all cores, with its data in the first cache."""
+    """Returns the operations a second of the product's inner loop on all cores, with its data in the L1 cache."""
 
     def repeat(_: int) -> None:
         inputs, out = transformer.tiled_zeros(24, 192), transformer.tiled_zeros(24, 16)

@@ -123,7 +123,8 @@ def _assign(
         A unit whose rows have several classes belongs to the class of its first row.
         """
         backwards, firsts = np.flatnonzero((parts == _TRAIN) & drawable)[::-1], np.full(len(unit_sizes), -1)
-        firsts[units[backwards]] = backwards  # of the rows that go to one place, the last stays
+        # The last write to an index wins, so writing backwards keeps each unit's first row.
+        firsts[units[backwards]] = backwards
         remaining = np.flatnonzero(firsts >= 0)
         unit_strata = strata[firsts[remaining]]
         for stratum in np.unique(unit_strata):

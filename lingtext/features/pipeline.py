@@ -161,7 +161,8 @@ class Pipeline:
 class _Annotations(dict):
     """A corpus's annotations, which computes a missing one when it is first looked up.
 
-    Under `tool:NEED` it has the tool itself, for an extractor that wants only a part of what the tool finds.
+    A key such as `tool:lexicon:vader` gives the lexicon itself and not its scores for each token, for an extractor
+    that needs only some of them.
     """
 
     def __init__(self, corpus: Corpus, annotators: Mapping[str, Any]) -> None:

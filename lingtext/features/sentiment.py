@@ -66,7 +66,10 @@ class WordSentiment(Extractor):
         return values
 
     def split(self, corpus: Corpus) -> tuple[dict[int, np.ndarray], dict[int, np.ndarray]]:
-        """Returns the columns that depend only on the word, each [types], and the others, each [tokens], by number."""
+        """Returns the block's columns in two dicts, whose keys are the columns' numbers.
+
+        The first has those that depend only on the word, each [types]. The second has the others, each [tokens].
+        """
         by_type, by_token, numbers = {}, {}, itertools.count()
         for name, taken in zip(self.lexicons, self.state["taken"], strict=True):
             lexicon = _lexicon(corpus, self._need_prefix + name)

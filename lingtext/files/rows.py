@@ -88,7 +88,10 @@ def in_shards(rows: Iterable[R], size: int) -> Iterator[list[R]]:
 
 
 def even_shards(texts: Sequence[str], size: int) -> Iterator[Sequence[str]]:
-    """Splits texts into an even number of equal shards of about `size`, so that no core is left with the last alone."""
+    """Splits texts into equal shards of about `size`.
+
+    Unless the texts are few, the number of shards is even, so that two cores finish together.
+    """
     count = 2 * max(round(len(texts) / size / 2), 1) if len(texts) > size // 10 else 1
     for number in range(count):
         shard = texts[len(texts) * number // count : len(texts) * (number + 1) // count]

@@ -1,7 +1,7 @@
 """The shortcut of models like that of the `semeval` config: lingCNN with the built-in word and sentence features.
 
 The general path holds every feature of every token, and hundreds for each text. Here a feature that depends only on the
-word is kept once for each word, and the sentence features are used up a few hundred texts at a time.
+word is kept once for each word, and the sentence features are computed and scored a few hundred texts at a time.
 """
 
 from collections.abc import Iterator, Sequence
@@ -53,7 +53,10 @@ class LexiconCnn:
         return self([text])[0]
 
     def _tokens_and_kernels(self, corpus: Corpus) -> tuple[Tokens, list[np.ndarray]]:
-        """Returns the convolution's inputs with each type's own scores in its vector, and the kernels to match."""
+        """Returns the convolution's inputs with each type's own scores in its vector, and the kernels to match.
+
+        `lingtext.kernels.pooling` would find such columns by itself, but only after they were written for each token.
+        """
         by_type, by_token = self._scores.split(corpus)
         word_ids, type_scores = self._words.by_type(corpus), self._scaled(by_type, len(corpus.types))
         firsts, groups = distinct_inputs(word_ids, type_scores, np.arange(len(by_type)))

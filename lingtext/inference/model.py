@@ -312,7 +312,7 @@ class Model:
             check_length("A text", len(texts[0]), self.limits.text_characters)
             return self._shortcut.one(as_cell(texts[0]))[None].astype(np.float64), []
         if isinstance(texts, list) and set(map(type, texts)) == {str} and not self.data_columns:
-            # Plain strings need no rows, which would take longer to make than a quick model takes to score them.
+            # This skips making a tuple for each text, which takes longer than a fast model takes to score it.
             check_length("A text", max(map(len, texts)), self.limits.text_characters)
             shards = ([as_cells(shard), ()] for shard in even_shards(texts, self._shard_rows))
             return np.concatenate(list(in_parallel(self.shard_outputs, shards)), dtype=np.float64), []

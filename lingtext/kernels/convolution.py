@@ -28,7 +28,7 @@ from lingtext.kernels.lanes import (
     whole_vectors,
 )
 
-_ROWS_AT_A_TIME = 8 * TILE_ROWS  # so that a product's inputs stay in the first cache
+_ROWS_AT_A_TIME = 8 * TILE_ROWS  # so that a product's inputs stay in the L1 cache
 _AHEAD = 12  # how many positions before its use a word's product is fetched; `Packed` has room for up to LANES
 
 
@@ -168,7 +168,7 @@ def pool_into_layer(
             begin, best = offsets[text] - (width - 1), splat(-np.inf)
             end = begin + max(lengths[text] + width - 1, 1)
             for position in range(begin, end, TILE_ROWS):
-                for tap in range(width):  # most words' products are not in the nearer caches
+                for tap in range(width):  # most words' products are not in the L1 or L2 cache
                     for i in range(TILE_ROWS):
                         prefetch(products, words[np.uint64(position + _AHEAD + i)], tap * LANES)
                 from_features = multiply_tile(features, position, weights, 0, len(weights))

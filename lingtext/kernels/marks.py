@@ -1,7 +1,7 @@
 """Cuts tweets at white space, and between words and marks, so that the tokenizer's slow pattern sees far fewer pieces.
 
 The pattern in `lingtext.text.patterns` defines the tokens. A cut goes only where it could not change them. So a rule
-here may give up too often, but may never guess.
+here may miss a safe cut, which only costs time, but it must never make an unsafe one.
 """
 
 import numba
@@ -18,7 +18,7 @@ _IS_DIGIT, _IS_TAG, _IS_JOINER, _IS_COLON = (
 _OPENS, _CLOSES, _SEPARATES = (
     np.isin(np.arange(256), [mark.encode()[-1] for mark in marks]) for marks in ("\"'([*“‘", "\"')]*.!?,”’…", ".!?,…")
 )
-# A word of one letter may be part of a face, and so may a word of two before a colon, as in `Do:`.
+# A word of one letter may be part of an emoticon, and so may a word of two before a colon, as in `Do:`.
 _SHORTEST, _SHORTEST_BEFORE_COLON = 2, 3
 # With a full stop after them, these are abbreviations or start an address.
 _TAKES_STOP = np.array([int.from_bytes(word) for word in b"mr mrs ms dr st jr sr vs sen www".split()])
@@ -85,7 +85,7 @@ def _cuts(data: np.ndarray, start: int, end: int) -> tuple[int, int]:
         return -1, after if after > start and _starts_word(data, after, end) else -1
     if marks == end or marks - start < _SHORTEST:
         return -1, -1
-    if _IS_COLON[data[marks]]:  # beside another mark it may be part of a face
+    if _IS_COLON[data[marks]]:  # beside another mark it may be part of an emoticon
         return marks if marks + 1 == end and marks - start >= _SHORTEST_BEFORE_COLON else -1, -1
     if data[marks] == _STOP and _takes_stop(data, start, marks):
         return -1, -1
@@ -118,7 +118,7 @@ def _word_end(data: np.ndarray, start: int, end: int) -> int:
 
 @_helper
 def _starts_word(data: np.ndarray, at: int, end: int) -> bool:
-    """Returns whether the two characters at `at` rule out a face, which is read differently at a piece's start."""
+    """Returns whether the two characters at `at` rule out an emoticon, which a cut before them might change."""
     return at + 1 < end and (_IS_ALPHANUMERIC[data[at]] or _IS_TAG[data[at]]) and _IS_ALPHANUMERIC[data[at + 1]]
 
 

@@ -1,7 +1,7 @@
 """Cuts UTF-8 at white space, and finds the words that the `prose` tokenizer gives for pieces of the common shapes.
 
-The patterns of `lingtext.text.prose` define those words. Wherever a face, an address or an abbreviation might match, a
-piece is called hard and is left to the patterns. So a rule here may give up too often, but may never guess.
+The patterns of `lingtext.text.prose` define those words. Wherever an emoticon, an address or an abbreviation might
+match, a piece is called hard and is left to the patterns. Calling too many pieces hard only costs time.
 
 The loops read a table of characters, uint32 [CODES]. An entry is a role plus 256 times the character as it stands in a
 word, such as its lower case.

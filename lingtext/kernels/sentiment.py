@@ -12,7 +12,8 @@ from lingtext.kernels.hashing import combine
 LEFT, RIGHT = 1, 2
 # Skip-n-grams are looked up about this many at a time.
 _BATCH = 2048
-_KEYS_IN_WORD = 12  # of a Bloom filter; up to twice as many once its length is rounded down to a power of two
+# A Bloom filter holds 12 to 24 keys in each 64 bits, since its length is rounded down to a power of two.
+_KEYS_PER_UINT64 = 12
 
 # The keys and the slots of a hash table, each key's value, and the `sieve_of` the keys.
 Table = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
@@ -46,7 +47,7 @@ def score_phrases(tokens: np.ndarray, offsets: np.ndarray, table: Table, longest
 @numba.njit(cache=True, nogil=True)
 def sieve_of(keys: np.ndarray) -> np.ndarray:
     """Returns a Bloom filter of the keys, as uint64 words. It is small enough to stay in the cache, unlike a table."""
-    sieve = np.zeros(1 << int(np.log2(len(keys) // _KEYS_IN_WORD + 64)), np.uint64)
+    sieve = np.zeros(1 << int(np.log2(len(keys) // _KEYS_PER_UINT64 + 64)), np.uint64)
     for key in keys:
         sieve[key & np.uint64(len(sieve) - 1)] |= _sieve_bits(key)
     return sieve

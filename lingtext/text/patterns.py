@@ -38,12 +38,12 @@ WEB = rf"""
   | <web>
 """
 
-# Faces made of letters alone. Any other run of letters is a word.
+# Emoticons made of letters alone. Any other run of letters is a word.
 LETTER_FACES = ["XD", "xD", "XDD", "xDD", "XP", "xP", "XO"]
 _NOSE = r"[-'’^*,_o]{0,2}"
 _EYE = r"[-\^*><;=¬ಠ@oO0TxXuU.]"
 EMOTICON = rf"""
-    # Upright faces: -_- (^_^) o.O \o/
+    # Upright emoticons: -_- (^_^) o.O \o/
     \((?:{_EYE}[_.-]{{1,20}}{_EYE}|\^\^)\)
   | {_START}[oO0TxXuU]_{{1,20}}[oO0TxXuU]{_END} | {_START}[oO]\.[oO0]{_END}(?!\.)
   | [-\^*><;=¬ಠ@.]_{{1,20}}[-\^*><;=¬ಠ@.] | \^[.o-]?\^ | >\.[<>] | <\.< | -\.- | \*?\\[om]/\*? | ¯\\_\(ツ\)_/¯
@@ -90,7 +90,7 @@ _COMMON = {
     Kind.USER: r"^@\w+$",
     Kind.WEB: r"^https?://[\w./]*[A-Za-z0-9]$",
     Kind.HASHTAG: r"^#\w+$",
-    # A word with joiners, or a number. One that starts with a lone 8 may be a face.
+    # A word with joiners, or a number. One that starts with a lone 8 may be an emoticon.
     Kind.WORD: r"^(?:[A-Za-z]+(?:['’-][A-Za-z]+)+|\$?(?:[0-79]|[0-9]{2,})(?:[.,:/-][0-9]+)*(?:%|-?[a-z]{2,})?)$",
 }
 

@@ -41,7 +41,7 @@ _WORD = rf"""
           | \.(?=(?i:{_FILE_TYPES}){_END}) ){_LETTERS} )*
 """
 
-# The order settles ties. In prose `8)` and `Do:` are no faces. Invisible characters are not tokens.
+# The order settles ties. In prose `8)` and `Do:` are not emoticons. Invisible characters are not tokens.
 TOKEN = regex.compile(
     rf"""
     {WEB} | <user> | {EMOJI} | (?![\w%]{{1,2}}[():;/\\])(?:{EMOTICON}) | {_WORD}
