@@ -1,8 +1,8 @@
 """Loops over *bags*: the non-zeros of a batch's sparse rows, end to end, each with the row that owns it."""
 
-import numba
 import numpy as np
 
+from lingtext.kernels.compiling import compiled
 from lingtext.kernels.jobs import floats, integers, task_count
 from lingtext.kernels.lanes import LANES, prefetch
 
@@ -10,7 +10,7 @@ from lingtext.kernels.lanes import LANES, prefetch
 _RUNS_AHEAD, _LINES_AHEAD = 6, 32
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def copy_runs(
     runs: np.ndarray,
     ids: np.ndarray,

@@ -8,10 +8,10 @@ the products in the processor's cache.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from numba.extending import register_jitable
 
+from lingtext.kernels.compiling import compiled
 from lingtext.kernels.lanes import (
     LANES,
     TILE_ROWS,
@@ -55,7 +55,7 @@ def gap_and_positions(widths: Sequence[int], texts: int, tokens: int) -> tuple[i
     return gap, tokens + (texts + 1) * gap + TILE_ROWS + LANES
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def pack(packed: Packed, words: np.ndarray, features: np.ndarray, firsts: np.ndarray, gap: int) -> None:
     """Fills in `packed`, but for its vectors, from texts that start at the rows `firsts` of `words` and `features`."""
     position, texts = 0, len(firsts)
@@ -75,7 +75,7 @@ def pack(packed: Packed, words: np.ndarray, features: np.ndarray, firsts: np.nda
                 position += 1
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _word_products(packed: Packed, word_count: int, size: int, kernel: np.ndarray, first: int) -> tuple:
     """Multiplies the word vectors by the LANES filters from `first` on.
 
@@ -116,7 +116,7 @@ def _plus_words(response, products, words, position, width):  # type: ignore[no-
     return response
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def pool_filters(
     packed: Packed, word_count: int, size: int, kernel: np.ndarray, first: int, pooled: Pooled, column: int
 ) -> None:
@@ -145,7 +145,7 @@ def pool_filters(
             starts[text, np.uint64(column) + lane] = np.int32(found[1, lane])
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def pool_into_layer(
     packed: Packed, word_count: int, size: int, kernel: np.ndarray, first: int, bias: np.ndarray, layer: np.ndarray
 ) -> np.ndarray:

@@ -3,16 +3,16 @@
 Pooling leaves one window for each text and filter, so the gradients visit those windows alone.
 """
 
-import numba
 import numpy as np
 
+from lingtext.kernels.compiling import compiled
 from lingtext.kernels.convolution import Packed, Pooled, pack, pool_filters
 from lingtext.kernels.hashing import combine
 from lingtext.kernels.jobs import floats, integers, task_count
 from lingtext.kernels.lanes import LANES, TILE_ROWS, add_scaled, aligned_rows, empty_rows, whole_vectors
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _packed(job: int, at: int) -> Packed:
     offsets, lengths = integers(job, at + 3), integers(job, at + 4)
     return Packed(floats(job, at), integers(job, at + 1), floats(job, at + 2), offsets, lengths)
@@ -32,7 +32,7 @@ def pack_batch(job: int, task: int) -> bool:
     return True
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _number_words(
     tokens: np.ndarray, firsts: np.ndarray, lengths: np.ndarray, distinct: np.ndarray, words: np.ndarray
 ) -> int:
@@ -66,7 +66,7 @@ def _number_words(
     return count
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _kernel_and_filter(job: int, task: int, kernels: int) -> tuple[int, int]:
     """Returns a task's kernel and its first filter. The widest kernel goes first, so that the threads end together."""
     kernel, tile = divmod(task, task_count(job) // kernels)

@@ -1,8 +1,8 @@
 """Counts n-grams: by hash bucket within each text, or exactly over a whole corpus."""
 
-import numba
 import numpy as np
 
+from lingtext.kernels.compiling import compiled
 from lingtext.kernels.hash_table import find_slot
 from lingtext.kernels.hashing import hash_ngram
 from lingtext.kernels.lanes import prefetch
@@ -14,7 +14,7 @@ _SLOTS_FOR_EACH = 8
 _EMPTY = np.uint32(2**32 - 1)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def count_buckets(hashes: np.ndarray, offsets: np.ndarray, layout: np.ndarray, unit: bool) -> tuple:
     """Hashes each text's n-grams into buckets and counts them, in one pass.
 
@@ -36,7 +36,7 @@ def count_buckets(hashes: np.ndarray, offsets: np.ndarray, layout: np.ndarray, u
     return values[:size], columns[:size], ends
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def longest_span(offsets: np.ndarray) -> int:
     """Returns the largest difference between neighbouring offsets, or 0 if there is only one."""
     longest = 0
@@ -45,7 +45,7 @@ def longest_span(offsets: np.ndarray) -> int:
     return longest
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def slots_for(ngrams: int) -> int:
     """Returns the size of the hash table for a text of this many n-grams, a power of two."""
     slots = 256
@@ -54,13 +54,13 @@ def slots_for(ngrams: int) -> int:
     return slots
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def new_slots(ngrams: int) -> np.ndarray:
     """Returns the scratch space that `count_text` needs for a text of up to this many n-grams."""
     return np.empty(slots_for(ngrams), np.uint32)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def count_text(
     hashes: np.ndarray,
     layout: np.ndarray,
@@ -107,13 +107,13 @@ def count_text(
     return np.int64(size)
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _sketch_cell(sketch: np.ndarray, key: np.uint64) -> np.int64:
     """Picks a cell by the high bits of a hash, since the low bits pick its slot in a hash table."""
     return np.int64(key >> np.uint64(32)) & (len(sketch) - 1)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def add_to_sketch(sketch: np.ndarray, hashes: np.ndarray, offsets: np.ndarray, repeats: np.ndarray) -> None:
     """Adds n-grams to a uint8 sketch, whose cells give upper bounds on their counts, up to 255.
 
@@ -125,7 +125,7 @@ def add_to_sketch(sketch: np.ndarray, hashes: np.ndarray, offsets: np.ndarray, r
             sketch[cell] = min(sketch[cell] + repeats[text], 255)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def add_to_counts(
     keys: np.ndarray,
     counts: np.ndarray,

@@ -4,15 +4,15 @@ The models' weights are a table, float32 [columns + 1, LANES], whose last row is
 cache line and one vector, so a pass costs about as much for all the models as it would for one.
 """
 
-import numba
 import numpy as np
 
+from lingtext.kernels.compiling import compiled
 from lingtext.kernels.lanes import LANES, load, multiply_add, prefetch, splat, store
 
 _ROWS_AHEAD = 2
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def add_rows(
     offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, factors: np.ndarray, table: np.ndarray
 ) -> None:
@@ -28,7 +28,7 @@ def add_rows(
                 store(table, column, 0, multiply_add(splat(values[i]), factor, load(table, column, 0)))
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+@compiled(fastmath={"reassoc", "contract"}, error_model="numpy")
 def descend(
     offsets: np.ndarray,
     columns: np.ndarray,

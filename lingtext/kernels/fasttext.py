@@ -6,9 +6,9 @@ bit could change a probability by almost 0.01.
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from lingtext.kernels.compiling import compiled
 from lingtext.kernels.hash_table import find_position
 from lingtext.kernels.hashing import hash_bytes
 from lingtext.kernels.lanes import prefetch
@@ -56,7 +56,7 @@ class Tokens(NamedTuple):
     hashes: np.ndarray  # int32 [tokens]: fastText's hash of each
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def read_entries(data: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Returns where `count` dictionary entries start, int64 [count + 1], and their keys. Fewer if `data` ends first."""
     starts, keys = np.zeros(count + 1, np.int64), np.empty(count, np.uint64)
@@ -70,7 +70,7 @@ def read_entries(data: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     return starts, keys
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def logits(
     data: np.ndarray, bounds: np.ndarray, dictionary: Dictionary, inputs: Matrix, kernel: np.ndarray
 ) -> np.ndarray:
@@ -92,7 +92,7 @@ def logits(
     return found
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def attribute(text: np.ndarray, dictionary: Dictionary, inputs: Matrix, slopes: np.ndarray) -> tuple:
     """Divides the product of one text's mean row and `slopes` [width] among its features.
 
@@ -110,7 +110,7 @@ def attribute(text: np.ndarray, dictionary: Dictionary, inputs: Matrix, slopes: 
     return tokens.marked, tokens.starts[: token_count + 1], origins[: len(contributions)], contributions
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def leaf_probabilities(right: np.ndarray, children: np.ndarray) -> np.ndarray:
     """Returns the probability of reaching each leaf of a binary tree, float32 [texts, leaves].
 
@@ -129,7 +129,7 @@ def leaf_probabilities(right: np.ndarray, children: np.ndarray) -> np.ndarray:
     return found
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _buffers(size: int, dictionary: Dictionary) -> tuple[Tokens, np.ndarray]:
     """Returns room for the tokens and the rows of any text of `size` bytes."""
     count = size // 2 + 2
@@ -138,13 +138,13 @@ def _buffers(size: int, dictionary: Dictionary) -> tuple[Tokens, np.ndarray]:
     return tokens, np.empty(count * dictionary.word_order + len(marked) * dictionary.longest + 1, np.int64)
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _add_byte(state: np.uint32, byte: np.uint8) -> np.uint32:
     """Takes a step of FNV-1a as fastText does, which treats the byte as signed."""
     return np.uint32((state ^ np.uint32(np.int8(byte))) * _FNV_PRIME)
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _starts_with(marked: np.ndarray, start: int, end: int, prefix: np.ndarray) -> bool:
     matched = 0
     while matched < len(prefix) and start + matched < end and marked[start + matched] == prefix[matched]:
@@ -152,7 +152,7 @@ def _starts_with(marked: np.ndarray, start: int, end: int, prefix: np.ndarray) -
     return matched == len(prefix)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _tokenize(text: np.ndarray, dictionary: Dictionary, tokens: Tokens) -> int:
     """Fills `tokens`, and returns their number. Labels are skipped, and the last token is the first `</s>`."""
     marked, starts, ids, hashes = tokens
@@ -179,7 +179,7 @@ def _tokenize(text: np.ndarray, dictionary: Dictionary, tokens: Tokens) -> int:
             return count
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _find_rows(tokens: Tokens, token_count: int, dictionary: Dictionary, rows: np.ndarray, origins: np.ndarray) -> int:
     """Fills `rows` with the row of each of a text's features, and returns their number.
 
@@ -221,7 +221,7 @@ def _find_rows(tokens: Tokens, token_count: int, dictionary: Dictionary, rows: n
     return count
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _sum_rows(matrix: Matrix, rows: np.ndarray, total: np.ndarray) -> None:
     values, codes, parts, norm_codes, norms = matrix
     total[:] = 0

@@ -4,8 +4,9 @@
 that exceeds the number of entries. A slot holds an entry's position in `keys` plus 1, or 0 if it is empty.
 """
 
-import numba
 import numpy as np
+
+from lingtext.kernels.compiling import compiled
 
 # A small index is given spare slots, so that a look-up almost never has to pass over another key.
 _FEWEST_SLOTS = 4096
@@ -24,7 +25,7 @@ class HashIndex:
         return find_all(self.keys, self.slots, hashes.ravel()).reshape(hashes.shape)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def build_slots(keys: np.ndarray, size: int) -> np.ndarray:
     """Returns `size` slots for these uint64 keys. A look-up finds the first of any keys that are equal."""
     slots = np.zeros(size, np.int32)
@@ -36,7 +37,7 @@ def build_slots(keys: np.ndarray, size: int) -> np.ndarray:
     return slots
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def probe(keys: np.ndarray, slots: np.ndarray, key: np.integer, key_hash: np.integer, expired: int) -> np.uint64:
     """Returns the slot that holds `key`, or else the free slot where it belongs.
 
@@ -49,19 +50,19 @@ def probe(keys: np.ndarray, slots: np.ndarray, key: np.integer, key_hash: np.int
     return slot
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def find_slot(keys: np.ndarray, slots: np.ndarray, key: np.uint64) -> np.uint64:
     """Calls `probe` for a key that is itself a hash."""
     return probe(keys, slots, key, key, 0)
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def find_position(keys: np.ndarray, slots: np.ndarray, key: np.uint64) -> int:
     """Returns the position of a hash in `keys`, or -1."""
     return slots[find_slot(keys, slots, key)] - 1
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def find_all(keys: np.ndarray, slots: np.ndarray, hashes: np.ndarray) -> np.ndarray:
     """Returns int32 [hashes], the `find_position` of each.
 

@@ -1,8 +1,8 @@
 """A linear model over n-grams, hashed or in a vocabulary, from UTF-8 to logits with nothing stored in between."""
 
-import numba
 import numpy as np
 
+from lingtext.kernels.compiling import compiled
 from lingtext.kernels.counting import count_text, longest_span, new_slots
 from lingtext.kernels.hash_table import find_position
 from lingtext.kernels.hashing import hash_ngram
@@ -12,7 +12,7 @@ from lingtext.kernels.scanning import scan_text
 _FEW_OUTPUTS = 4
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def score_texts(
     data: np.ndarray,
     bounds: np.ndarray,

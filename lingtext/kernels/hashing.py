@@ -3,13 +3,14 @@
 Saved models hold these hashes, so the values that the functions return must never change.
 """
 
-import numba
 import numpy as np
+
+from lingtext.kernels.compiling import compiled
 
 FNV_START = np.uint64(0xCBF29CE484222325)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def combine(left, right):  # type: ignore[no-untyped-def]
     """Mixes two hashes, uint64 scalars or arrays, into the hash of `left` followed by `right`."""
     mixed = left * np.uint64(0x9E3779B97F4A7C15) + right
@@ -17,13 +18,13 @@ def combine(left, right):  # type: ignore[no-untyped-def]
     return mixed ^ (mixed >> np.uint64(32))
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def add_byte(value: np.uint64, byte: int) -> np.uint64:
     """Takes one step of the FNV-1a hash."""
     return (value ^ np.uint64(byte)) * np.uint64(0x100000001B3)
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def hash_bytes(data: np.ndarray, start: int, stop: int) -> np.uint64:
     """Hashes `data[start:stop]` with FNV-1a, and then mixes the result, whose low bits are weak."""
     value = FNV_START
@@ -32,7 +33,7 @@ def hash_bytes(data: np.ndarray, start: int, stop: int) -> np.uint64:
     return combine(value, np.uint64(0))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def hash_byte_strings(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Returns uint64 [strings], the hash of each `data[offsets[i] : offsets[i + 1]]`."""
     hashes = np.empty(len(offsets) - 1, np.uint64)
@@ -41,7 +42,7 @@ def hash_byte_strings(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return hashes
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def hash_ngram(hashes: np.ndarray, start: int, order: int) -> np.uint64:
     """Hashes the `order` tokens from `start`, given each token's hash. A unigram keeps the hash of its token."""
     key = hashes[np.uint64(start)]
@@ -50,7 +51,7 @@ def hash_ngram(hashes: np.ndarray, start: int, order: int) -> np.uint64:
     return key
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def hash_runs(hashes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Returns uint64 [runs]: each `hashes[offsets[i] : offsets[i + 1]]` hashed as one n-gram, or 0 if it is empty."""
     result = np.zeros(len(offsets) - 1, np.uint64)
@@ -60,7 +61,7 @@ def hash_runs(hashes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return result
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def hash_ngrams(type_hashes: np.ndarray, ids: np.ndarray, offsets: np.ndarray, order: int) -> np.ndarray:
     """Returns uint64 [n-grams], the hash of every n-gram of one order that lies within a text, text by text.
 

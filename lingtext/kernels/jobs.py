@@ -18,6 +18,8 @@ from numba.core import cgutils
 from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
+from lingtext.kernels.compiling import compiled
+
 # Given a job and the number of a task, a kernel does that task and returns True.
 Kernel = Callable[[int, int], bool]
 
@@ -47,21 +49,21 @@ def _compiled(function: Callable[..., int], arguments: int) -> CFunc:
     return numba.cfunc(types.int64(*[types.int64] * arguments), cache=True, error_model="numpy")(function)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def floats(job: int, number: int) -> np.ndarray:
     """Returns a job's float32 array as a matrix [other axes, last axis]. Arguments come first, and then results."""
     fields = _fields(job + 8 * (_ARRAYS + 3 * number))
     return numba.carray(_pointer(fields[0]), (fields[1], fields[2]), np.float32)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def integers(job: int, number: int) -> np.ndarray:
     """Returns a job's int32 array, flattened."""
     fields = _fields(job + 8 * (_ARRAYS + 3 * number))
     return numba.carray(_pointer(fields[0]), fields[1] * fields[2], np.int32)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def task_count(job: int) -> int:
     return _fields(job)[_TASKS]
 
@@ -117,7 +119,7 @@ def _work(address: int) -> int:
     return 0
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _fields(address: int) -> np.ndarray:
     """Returns the memory at an address as int64. The length is nominal, since Numba checks no bounds."""
     return numba.carray(_pointer(address), 1 << 16, np.int64)

@@ -4,12 +4,13 @@ The operations are LLVM's portable vector instructions, which it lowers to AVX-5
 allows. They can be called only from compiled code, and they check no bounds.
 """
 
-import numba
 import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_jitable, register_model
+
+from lingtext.kernels.compiling import compiled
 
 LANES = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
@@ -168,7 +169,7 @@ def first_largest(_, values):  # type: ignore[no-untyped-def]
     return types.uint64(values), build
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def add_scaled(
     sums: np.ndarray, row: int, column: int, factor: float, source: np.ndarray, source_row: int, count: int
 ) -> None:
@@ -178,7 +179,7 @@ def add_scaled(
         store(sums, row, column + at, multiply_add(factors, load(source, source_row, at), load(sums, row, column + at)))
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def multiply(
     left: np.ndarray, first: int, rows: int, right: np.ndarray, start: int, stop: int, out: np.ndarray, column: int
 ) -> None:
@@ -193,7 +194,7 @@ def multiply(
             store(out, row + i, column, sums[i])
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def multiply_tile(left: np.ndarray, first: int, right: np.ndarray, start: int, stop: int) -> tuple:
     """Returns TILE_ROWS rows of what `multiply` computes, as a tuple of vectors."""
     sums = _zero_tile()

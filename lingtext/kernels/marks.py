@@ -4,9 +4,10 @@ The pattern in `lingtext.text.patterns` defines the tokens. A cut goes only wher
 here may miss a safe cut, which only costs time, but it must never make an unsafe one.
 """
 
-import numba
 import numpy as np
 from numba.extending import register_jitable
+
+from lingtext.kernels.compiling import compiled
 
 _STOP, _LOW_LINE, _SLASH, _AT = b"._/@"
 _IS_SPACE = np.array([chr(code).isspace() for code in range(0x3001)])  # no later character is white space
@@ -26,7 +27,7 @@ _LONGEST_BEFORE_AT = 64  # in an e-mail address
 _helper = register_jitable(_nrt=False)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def cut_pieces(data: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Cuts the texts `data[bounds[i] : bounds[i + 1]]` at white space, and inside pieces like `"word?!"` or `yes,no`.
 

@@ -1,13 +1,13 @@
 """Cuts words into the pieces of a subword vocabulary, longest first, as WordPiece does."""
 
-import numba
 import numpy as np
 
+from lingtext.kernels.compiling import compiled
 from lingtext.kernels.hash_table import find_position
 from lingtext.kernels.hashing import FNV_START, add_byte, combine
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def match_pieces(
     data: np.ndarray, offsets: np.ndarray, keys: np.ndarray, slots: np.ndarray, longest: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -36,7 +36,7 @@ def match_pieces(
     return pieces[:count], starts
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _longest_piece(data: np.ndarray, keys: np.ndarray, slots: np.ndarray, prefixes: np.ndarray) -> tuple[int, int]:
     """Returns the longest piece that `data` starts with and its length, or -1 and 1. `prefixes` is scratch space."""
     value = FNV_START

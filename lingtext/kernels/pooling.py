@@ -8,10 +8,10 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-import numba
 import numpy as np
 
 from lingtext.core.parallel import in_parallel
+from lingtext.kernels.compiling import compiled
 from lingtext.kernels.convolution import Packed, Pooled, gap_and_positions, pack, pool_filters, pool_into_layer
 from lingtext.kernels.hash_table import build_slots, find_slot
 from lingtext.kernels.hashing import combine
@@ -129,7 +129,7 @@ def distinct_inputs(ids: np.ndarray, features: np.ndarray, columns: np.ndarray) 
     return _group(np.require(ids, np.int32, ["C", "W"]), features.view(np.uint32), factors)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _group(ids: np.ndarray, bits: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     # These are sized for the worst case, but only the pages that are written take memory.
     keys, firsts, groups = np.empty(len(ids), np.uint64), np.empty(len(ids), np.int64), np.empty(len(ids), np.int32)

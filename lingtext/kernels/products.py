@@ -1,12 +1,12 @@
 """The product of a CSR matrix, given as its three arrays, and a dense or sparse table of weights."""
 
-import numba
 import numpy as np
 
+from lingtext.kernels.compiling import compiled
 from lingtext.kernels.lanes import LANES, load, multiply_add, splat, store
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def times_dense(offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, table: np.ndarray) -> np.ndarray:
     """Returns `matrix @ table`, float32 [rows, outputs], for a C-contiguous float32 table [columns, outputs]."""
     outputs = table.shape[1]
@@ -33,7 +33,7 @@ def times_dense(offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, ta
     return result
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def times_sparse(
     offsets: np.ndarray,
     columns: np.ndarray,
@@ -53,7 +53,7 @@ def times_sparse(
     return result
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def larger_weights(table: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns the values, rows and columns of the weights that exceed `share` of the largest in their column."""
     least, count = np.zeros(table.shape[1], np.float32), 0

@@ -7,10 +7,10 @@ The loops read a table of characters, uint32 [CODES]. An entry is a role plus 25
 word, such as its lower case.
 """
 
-import numba
 import numpy as np
 from numba.extending import register_jitable
 
+from lingtext.kernels.compiling import compiled
 from lingtext.kernels.hash_table import build_slots, find_slot
 from lingtext.kernels.hashing import FNV_START, add_byte, combine
 from lingtext.kernels.vocabulary import END_OF_PIECE, END_OF_WORD
@@ -29,7 +29,7 @@ _IS_IN_PATH = np.array([bytes([code]).isalnum() or code in b"./_-=?%#" for code 
 _helper = register_jitable(_nrt=False)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def find_pieces(data: np.ndarray, bounds: np.ndarray, characters: np.ndarray, exceptions: np.ndarray) -> tuple:
     """Cuts the texts `data[bounds[i] : bounds[i + 1]]` at ASCII's white space, and spells each distinct piece once.
 

@@ -4,9 +4,9 @@ The loops read a table of characters, uint32 [CODES]. A code point's entry is it
 that is hashed in its place, such as its lower case.
 """
 
-import numba
 import numpy as np
 
+from lingtext.kernels.compiling import compiled
 from lingtext.kernels.counting import longest_span
 from lingtext.kernels.hash_table import build_slots, find_slot
 from lingtext.kernels.hashing import FNV_START, add_byte, combine
@@ -16,7 +16,7 @@ SPACE, MARK, LETTER, ALONE, APOSTROPHE = range(5)
 CODES = 0x20000  # past these come only ideographs and tags, which stand alone
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _character(data: np.ndarray, at: int, characters: np.ndarray) -> tuple[np.int64, int]:
     """Returns the table's entry for the character at byte `at`, and the byte at which the next character starts."""
     code, size = np.int64(data[at]), 1
@@ -28,7 +28,7 @@ def _character(data: np.ndarray, at: int, characters: np.ndarray) -> tuple[np.in
     return np.int64(characters[code]) if code < CODES else code << 8 | ALONE, at + size
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _add_code(key: np.uint64, code: int) -> np.uint64:
     """Adds the UTF-8 bytes of a code point to a hash."""
     trailing = 0 if code < 0x80 else 1 if code < 0x800 else 2 if code < 0x10000 else 3
@@ -38,7 +38,7 @@ def _add_code(key: np.uint64, code: int) -> np.uint64:
     return key
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def scan_text(
     data: np.ndarray, at: int, end: int, characters: np.ndarray, hashes: np.ndarray, starts: np.ndarray
 ) -> int:
@@ -70,7 +70,7 @@ def scan_text(
     return count
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def intern_tokens(data: np.ndarray, bounds: np.ndarray, characters: np.ndarray) -> tuple:
     """Tokenises the texts `data[bounds[i] : bounds[i + 1]]`. Tokens with equal hashes count as one type.
 

@@ -1,9 +1,9 @@
 """The loops of lingCNN's lexicon features: finding listed phrases and skip-n-grams, and summing scores by text."""
 
-import numba
 import numpy as np
 from numba.extending import register_jitable
 
+from lingtext.kernels.compiling import compiled
 from lingtext.kernels.counting import longest_span
 from lingtext.kernels.hash_table import find_all
 from lingtext.kernels.hashing import combine
@@ -19,13 +19,13 @@ _KEYS_PER_UINT64 = 12
 Table = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def pair_hash(left, right):  # type: ignore[no-untyped-def]
     """Hashes a skip-n-gram from the hashes of its two sides."""
     return combine(combine(left, np.uint64(0)), right)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def score_phrases(tokens: np.ndarray, offsets: np.ndarray, table: Table, longest: int) -> np.ndarray:
     """Returns float32 [tokens, 2]: the sum of the scores of the listed phrases that hold a token, and their number."""
     totals, phrases, firsts = np.zeros((len(tokens), 2), np.float32), tokens.copy(), np.empty(len(tokens), np.uint64)
@@ -44,7 +44,7 @@ def score_phrases(tokens: np.ndarray, offsets: np.ndarray, table: Table, longest
     return totals
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def sieve_of(keys: np.ndarray) -> np.ndarray:
     """Returns a Bloom filter of the keys, as uint64 words. It is small enough to stay in the cache, unlike a table."""
     sieve = np.zeros(1 << int(np.log2(len(keys) // _KEYS_PER_UINT64 + 64)), np.uint64)
@@ -63,7 +63,7 @@ def _sieve_bits(key: np.uint64) -> np.uint64:
     return np.uint64(1) << (key >> np.uint64(58)) | np.uint64(1) << (key >> np.uint64(52) & np.uint64(63))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def score_pairs(units: np.ndarray, roles: np.ndarray, offsets: np.ndarray, table: Table, window: int) -> np.ndarray:
     """Does for skip-n-grams what `score_phrases` does for phrases.
 
@@ -102,7 +102,7 @@ def score_pairs(units: np.ndarray, roles: np.ndarray, offsets: np.ndarray, table
     return totals
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _add_listed(by_unit: np.ndarray, candidates: np.ndarray, members: np.ndarray, table: Table) -> None:
     """Adds each listed candidate's score, and 1, to its two units `members` [candidates, 2]."""
     listed, scores = _look_up(table, candidates)
@@ -112,7 +112,7 @@ def _add_listed(by_unit: np.ndarray, candidates: np.ndarray, members: np.ndarray
             by_unit[members[listed[i], side], 1] += 1
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _look_up(table: Table, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the positions of the candidates that are listed, and their values."""
     keys, slots, values, _ = table
@@ -126,7 +126,7 @@ def _look_up(table: Table, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return listed[:count], scores
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def summarise(
     out: np.ndarray, scores: np.ndarray, ids: np.ndarray, offsets: np.ndarray, groups: np.ndarray, by_polarity: bool
 ) -> None:

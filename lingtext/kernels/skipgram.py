@@ -12,10 +12,10 @@ and the changes are merged when the round ends. The result is the same on any nu
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from lingtext.core.parallel import in_parallel
+from lingtext.kernels.compiling import compiled
 from lingtext.kernels.hashing import combine
 from lingtext.kernels.lanes import (
     LANES,
@@ -119,25 +119,25 @@ class Skipgram:
             list(in_parallel(phase, range(parts)))
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _seeded(seed: int) -> np.ndarray:
     return np.full(1, combine(np.uint64(seed), np.uint64(1)), np.uint64)
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _draw(state: np.ndarray) -> np.int64:
     """Advances a linear congruential generator, and returns its top 32 bits."""
     state[0] = state[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
     return np.int64(state[0] >> np.uint64(32))
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _prefetch_row(table: np.ndarray, row: int) -> None:
     for column in range(0, table.shape[1], LANES):
         prefetch(table, row, column)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _draw_round(
     ids: np.ndarray, offsets: np.ndarray, rows: np.ndarray, keep: np.ndarray, window: int, parts: int, seed: int
 ) -> Round:
@@ -172,7 +172,7 @@ def _draw_round(
     return Round(words[:distinct], tokens[:count], windows, part_starts)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _train_part(
     tables: tuple[np.ndarray, np.ndarray, np.ndarray],
     pairs: np.ndarray,
@@ -211,7 +211,7 @@ def _train_part(
         train_window(copies, outputs, context, count, targets, rate, errors)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def merge_copies(
     inputs: np.ndarray, words: np.ndarray, copies: np.ndarray, pairs: np.ndarray, rate: float, first: int, stop: int
 ) -> None:
@@ -240,7 +240,7 @@ def merge_copies(
             store(inputs, words[word], column, multiply_add(splat(kept), old, load(merged, 0, column)))
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def train_window(
     inputs: np.ndarray,
     outputs: np.ndarray,
@@ -297,7 +297,7 @@ def train_window(
         store(outputs, a, column, new_a)
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _sigmoid(logit: float) -> float:
     place = logit * np.float32(_STEPS_PER_UNIT) + np.float32(_LOGIT_LIMIT * _STEPS_PER_UNIT + 0.5)
     return _SIGMOID[min(np.uint32(max(place, np.float32(0))), np.uint32(len(_SIGMOID) - 1))]

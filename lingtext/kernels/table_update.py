@@ -1,8 +1,8 @@
 """The CPU's form of an optimizer's step on the rows of a table that a batch has read, in one pass and in place."""
 
-import numba
 import numpy as np
 
+from lingtext.kernels.compiling import compiled
 from lingtext.kernels.jobs import floats, integers, task_count
 from lingtext.kernels.lanes import LANES, prefetch
 
@@ -19,7 +19,7 @@ _GOLDEN = np.uint32(0x9E3779B1)  # the high bits of a 32-bit product with it are
 _SLOTS_FOR_EACH = np.uint64(4)
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _adagrad(
     weight: np.float32, square: np.float32, gradient: np.float32, rate: np.float32, epsilon: np.float32
 ) -> tuple[np.float32, np.float32]:

@@ -1,9 +1,9 @@
 """The part-of-speech tagger's loops: hashing what it knows of each word type, Viterbi decoding, and training."""
 
-import numba
 import numpy as np
 from numba.extending import register_jitable
 
+from lingtext.kernels.compiling import compiled
 from lingtext.kernels.counting import longest_span
 from lingtext.kernels.hashing import FNV_START, add_byte, combine
 from lingtext.kernels.lanes import LANES, add, empty_rows, first_largest, load, splat, store, where_greater
@@ -35,7 +35,7 @@ _SHAPE_OF = np.frombuffer(
 Strings = tuple[np.ndarray, np.ndarray]  # UTF-8 bytes, and where each string starts
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def feature_hashes(written: Strings, words: Strings, forms: Strings, kinds: np.ndarray) -> np.ndarray:
     """Returns uint64 [types + 1, templates]. The last row is for positions beyond either end of a text.
 
@@ -63,7 +63,7 @@ def feature_hashes(written: Strings, words: Strings, forms: Strings, kinds: np.n
     return hashes
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _hash_word(word: np.ndarray, found: np.ndarray) -> None:
     """Adds a word's bytes to the hash of each attribute that they belong to."""
     characters = 0
@@ -84,14 +84,14 @@ def _hash_word(word: np.ndarray, found: np.ndarray) -> None:
     found[_LENGTH] = add_byte(FNV_START, _ZERO + min(characters, 8))
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _row(rows: np.ndarray, ids: np.ndarray, position: int, template: int) -> int:
     """Returns the row of the weights that a template selects at a token."""
     at = np.uint64(position + _OFFSETS[template])  # before the text's start, this is very large
     return rows[np.uint64(ids[at] if at < np.uint64(len(ids)) else len(rows) - 1), template]
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _own_scores(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Returns what each type adds to every tag's score wherever it stands, [types, tags in whole vectors]."""
     own = empty_rows(len(rows), weights.shape[1])
@@ -115,7 +115,7 @@ def _add_neighbours(scores: np.ndarray, rows: np.ndarray, ids: np.ndarray, weigh
             store(scores, position, column, total)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _arrivals(transitions: np.ndarray) -> np.ndarray:
     """Transposes the transitions. The last row ends a text, and the columns past the last tag are never chosen."""
     tags = len(transitions) - 1
@@ -150,7 +150,7 @@ def _viterbi(scores: np.ndarray, transitions: np.ndarray, arrivals: np.ndarray, 
         path[position] = after = tag
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def tag_texts(
     rows: np.ndarray, ids: np.ndarray, offsets: np.ndarray, weights: np.ndarray, transitions: np.ndarray
 ) -> np.ndarray:
@@ -167,7 +167,7 @@ def tag_texts(
     return tags
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def train_pass(
     rows: np.ndarray,
     all_ids: np.ndarray,

@@ -7,13 +7,13 @@ A BLAS library copies its right-hand matrix into panels on every call, and bring
 are arranged once, and each block of results is finished while it is in the cache.
 """
 
-import numba
 import numpy as np
 from numba.extending import register_jitable
 
+from lingtext.kernels.compiling import compiled
 from lingtext.kernels.lanes import LANES, TILE_ROWS, aligned_rows, multiply, whole_vectors
 
-_compiled = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz", "nnan"}, error_model="numpy")
+_compiled = compiled(fastmath={"reassoc", "contract", "nsz", "nnan"}, error_model="numpy")
 MASKED = np.float32(-1e30)  # an attention score that gets no weight
 _BLOCK_ROWS = 48  # whole tiles, whose inputs and outputs stay in the second-level cache
 _f = np.float32

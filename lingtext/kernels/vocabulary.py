@@ -1,8 +1,8 @@
 """Turns texts into the TF-IDF of a vocabulary of n-grams, which are of words or of the characters in a word."""
 
-import numba
 import numpy as np
 
+from lingtext.kernels.compiling import compiled
 from lingtext.kernels.counting import DAMPED, slots_for
 from lingtext.kernels.hash_table import find_all
 from lingtext.kernels.hashing import FNV_START, add_byte, combine, hash_bytes, hash_ngram
@@ -12,7 +12,7 @@ END_OF_WORD, END_OF_PIECE = 0xFF, 0xFE
 _STRIDE = 97  # between a text's probes. Its columns often come in runs, which a stride of 1 would have to walk through
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def read_pieces(spelling: np.ndarray, pieces: np.ndarray, piece_offsets: np.ndarray) -> tuple:
     """Turns texts that are sequences of pieces, each of which is some words, into sequences of words.
 
@@ -53,7 +53,7 @@ def read_pieces(spelling: np.ndarray, pieces: np.ndarray, piece_offsets: np.ndar
     return data[:size], bounds[: words + 1], hashes[:words], ids, offsets
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def hash_characters(data: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Spells the words `data[bounds[i] : bounds[i + 1]]`, with a space at either end.
 
@@ -72,7 +72,7 @@ def hash_characters(data: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, n
     return hashes[:size], offsets
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def find_columns(
     hashes: np.ndarray, offsets: np.ndarray, orders: np.ndarray, keys: np.ndarray, slots: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -98,7 +98,7 @@ def find_columns(
     return found[:kept], ends
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def weigh_texts(found: np.ndarray, ends: np.ndarray, runs: np.ndarray, offsets: np.ndarray, idf: np.ndarray) -> tuple:
     """Gives each column of a text the value (1 + log(count)) * IDF, and scales the text to unit length.
 
