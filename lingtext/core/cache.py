@@ -78,4 +78,4 @@ def _checksum(folder: Path) -> bytes:
 
 def cached_state(kind: str, key: str, compute: Callable[[], State]) -> State:
     """Returns the state cached as `kind/key`, after computing and saving it if need be."""
-    return load_state(cached_folder(kind, key, lambda folder: save_state(folder, compute())))
+    return load_state(cached_folder(kind, key, lambda folder: save_state(folder, compute())), mapped=True)

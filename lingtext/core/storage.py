@@ -218,8 +218,12 @@ def quantized(state: State) -> State:
     return result
 
 
-def load_state(folder: Path) -> State:
-    """Reads what `save_state` wrote. Arrays are memory-mapped, so unused ones cost nothing."""
+def load_state(folder: Path, mapped: bool = False) -> State:
+    """Reads what `save_state` wrote.
+
+    With `mapped`, the arrays are memory-mapped, so unused ones cost nothing. That is only for lingtext's own temporary
+    and cached files: writing over a mapped file changes the array, or ends the process.
+    """
 
     def load_array(group: State) -> State | np.ndarray | pa.Array:
         if "$int8" in group:
@@ -230,8 +234,9 @@ def load_state(folder: Path) -> State:
         try:
             if path.suffix == ".npy":
                 with PARSING:  # NumPy parses the file's header with `ast`
-                    return np.asarray(np.load(path, mmap_mode="c"))
-            return pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0).column(0)
+                    return np.asarray(np.load(path, mmap_mode="c" if mapped else None))
+            with (pa.memory_map if mapped else pa.OSFile)(str(path)) as file:
+                return pa.ipc.open_file(file).get_batch(0).column(0)
         except (ValueError, EOFError):  # NumPy's own message would advise unpickling it
             raise UserError(f"{path} is damaged.") from None
 

@@ -34,4 +34,4 @@ class Shards(Iterable[Corpus]):
         return len(self._paths)
 
     def __iter__(self) -> Iterator[Corpus]:
-        return (Corpus.from_state(load_state(path)) for path in self._paths)
+        return (Corpus.from_state(load_state(path, mapped=True)) for path in self._paths)

@@ -44,7 +44,7 @@ class Store(Dataset):
     """
 
     def __init__(self, folder: Path) -> None:
-        index = load_state(folder)
+        index = load_state(folder, mapped=True)
         blocks, train = open_split(folder / "splits/train")
         splits = {
             name: train if name == "train" else open_split(folder / "splits" / name)[1] for name in index["unseen"]
