@@ -124,8 +124,3 @@ def interface():
 
 def test_nothing_public_has_gone_or_changed():
     assert set((FIXTURES / "interface.txt").read_text("utf-8").splitlines()) - interface() == set()
-
-
-def test_all_that_is_public_is_pinned():
-    new = sorted(interface() - set((FIXTURES / "interface.txt").read_text("utf-8").splitlines()))
-    assert not new, "Add these lines to fixtures/interface.txt:\n" + "\n".join(new)

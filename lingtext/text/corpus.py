@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lingtext.core.dealing import deal
 from lingtext.core.storage import State
 from lingtext.kernels.hashing import hash_runs
 from lingtext.text.hashing import hash_strings
@@ -38,6 +39,7 @@ class Corpus:
         columns: The data's other columns that extractors asked for, each string [texts].
         texts: string [texts], the original texts. It is None unless an extractor needs "raw_text".
         is_training: Whether these are rows that the extractors were fitted on.
+        turns: int64 [texts], the turn at which each training row is dealt to a fold, for `folds`. Otherwise None.
         labels: Set only during `fit`: int32 [texts] of positions among the sorted labels, float32 [texts] in
             regression, or int8 [texts, classes] if a text can have several labels.
     """
@@ -52,6 +54,7 @@ class Corpus:
     texts: pa.Array | None = None
     is_training: bool = False
     labels: np.ndarray | None = None
+    turns: np.ndarray | None = None
 
     @classmethod
     def verbatim(cls, types: pa.Array, ids: np.ndarray, offsets: np.ndarray) -> Corpus:
@@ -143,7 +146,7 @@ class Corpus:
         return hash_runs(self.hashes[self.ids], self.offsets)
 
     def folds(self, count: int) -> np.ndarray:
-        """Assigns the texts to folds by their hashes, so that copies of a text share a fold.
+        """Assigns the texts to folds. Copies of a text share a fold, and so do the training rows of one group.
 
         Args:
             count: The number of folds.
@@ -151,7 +154,7 @@ class Corpus:
         Returns:
             int64 [texts], each from 0 to `count` - 1.
         """
-        return (self.text_hashes % np.uint64(count)).astype(np.int64)
+        return (deal(self.text_hashes) if self.turns is None else self.turns) % count
 
     def stream(self, name: str) -> Corpus:
         """Returns the same texts as another sequence of tokens, such as their tags or lemmas.
@@ -169,7 +172,8 @@ class Corpus:
         """
         if not column:
             return self
-        return self.annotations[f"text:{column}"].with_(is_training=self.is_training, labels=self.labels)
+        other = self.annotations[f"text:{column}"]
+        return other.with_(is_training=self.is_training, labels=self.labels, turns=self.turns)
 
     def with_(self, **fields: object) -> Corpus:
         """Returns a shallow copy with these attributes replaced. Unlike `dataclasses.replace`, it keeps cached ones."""
