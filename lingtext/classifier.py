@@ -102,7 +102,7 @@ class Classifier(Model):
         longest = self.limits.text_characters
         dialect = Dialect(encoding, delimiter, longest_line=longest_line(longest))
         reader = Reader([*text, *self.data_columns], len(text), dialect, [keep] if isinstance(keep, str) else keep)
-        scorer = RowScorer(self, self.readout(top_k, threshold), longest, keep_label)
+        scorer = RowScorer(self, self.readout(top_k, threshold), longest, [keep_label] if keep_label else ())
         return score_files(str(input), output, reader, scorer, ray=ray)
 
     def save(self, path: str | Path, prune: float = 0.0, quantize: bool = False) -> None:

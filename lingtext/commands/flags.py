@@ -198,8 +198,11 @@ class PredictFlags(ModelFlags):
     threshold: float | None = _flag(
         "P", "Gives no label below this probability. In a multilabel task, the probability that each label needs."
     )
-    keep_label: str | None = _flag("LABEL", "Writes only the rows that get this label, with all their columns.")
+    keep_label: list[str] | None = _flag(
+        "LABEL", "Writes only the rows that get this label, with all their columns. Repeat it to keep several."
+    )
     ray: str | None = _flag("ADDRESS|auto", "Scores the files on a Ray cluster that is already running.")
+    gpus: float | None = _flag("N", "With --ray, the GPUs for each worker, such as 1 or 0.5. By default, none.")
     escape_formulas: bool | None = _flag(
         "", "Puts no ' before a CSV or TSV cell that a spreadsheet would run. In an output folder, that is the default."
     )

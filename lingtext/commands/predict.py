@@ -39,7 +39,7 @@ _FAULTS_SHOWN = 20
 def run(flags: PredictFlags) -> None:
     model = model_from(flags)
     source = input_for(model, flags, labelled=False)
-    scorer = RowScorer(model, model.readout(flags.top_k, flags.threshold), source.longest, flags.keep_label)
+    scorer = RowScorer(model, model.readout(flags.top_k, flags.threshold), source.longest, flags.keep_label or ())
     keep = listed(flags.keep) or ([FILE] if source.is_documents else None)
     reader = Reader([*source.text, *source.columns], len(source.text), source.dialect, keep)
 
@@ -54,7 +54,7 @@ def run(flags: PredictFlags) -> None:
         raise UserError("With --ray, --output must be a folder or a .parquet file.")
     else:
         tally = _write_one(source, target, reader, scorer, flags.escape_formulas is not False)
-    _report(tally, flags.keep_label)
+    _report(tally, " or ".join(scorer.keep_labels) or None)
 
 
 def _files_of(source: Source) -> list[Path]:
@@ -71,7 +71,7 @@ def _suits_a_job(source: Source, reader: Reader) -> bool:
 def _write_one(source: Source, target: Path | None, reader: Reader, scorer: RowScorer, escape_formulas: bool) -> Tally:
     """Writes one file, or standard output. A bad row stops it, since the rows after it would be out of step."""
     tally, is_json = Tally(), target is None or format_suffix(target) == ".jsonl"
-    if is_json and reader.keep is None and scorer.keep_label is None:
+    if is_json and reader.keep is None and not scorer.keep_labels:
         reader = dataclasses.replace(reader, keep=())
 
     def score(item: tuple[str, Parse]) -> ScoredRows:

@@ -111,7 +111,7 @@ def _identity(reader: Reader, scorer: RowScorer, escape_formulas: bool) -> str:
     dialect, readout = reader.dialect, scorer.readout
     reading = [reader.columns, reader.keep, dialect.encoding, dialect.delimiter, dialect.quotes, dialect.columns]
     return digest(
-        [scorer.model.fingerprint(), reading, readout.top_k, readout.threshold, scorer.keep_label, escape_formulas]
+        [scorer.model.fingerprint(), reading, readout.top_k, readout.threshold, scorer.keep_labels, escape_formulas]
     )
 
 

@@ -61,12 +61,12 @@ class RowScorer:
     model: Model
     readout: Readout
     longest: int  # the most characters that a cell may have
-    keep_label: str | None = None  # keeps only the rows that get this label
+    keep_labels: Sequence[str] = ()  # if any are given, only the rows that get one of them are kept
 
     def __post_init__(self) -> None:
-        if self.keep_label is not None and self.keep_label not in self.model.labels:
+        if unknown := [label for label in self.keep_labels if label not in self.model.labels]:
             known = ", ".join(self.model.labels[:30]) or "none"
-            raise UserError(f"keep_label is {self.keep_label!r}, but this model's labels are {known}.")
+            raise UserError(f"keep_label is {unknown[0]!r}, but this model's labels are {known}.")
 
     def __call__(self, name: str, block: RowBlock) -> ScoredRows:
         """Scores a block of the file `name`. A row that the model refuses gets no label, and counts as a fault."""
@@ -78,8 +78,8 @@ class RowScorer:
         values[text.is_null().to_numpy(zero_copy_only=False)] = np.nan
 
         rows = block.rows
-        if self.keep_label is not None:
-            is_kept = self.readout.given(values)[:, self.model.labels.index(self.keep_label)]
+        if self.keep_labels:
+            is_kept = self.readout.given(values)[:, list(map(self.model.labels.index, self.keep_labels))].any(axis=1)
             rows, values = rows.filter(is_kept), values[is_kept]
         faults = [*block.faults, *(f"{name}, {block.place(row)}: {error}" for row, error in refused.items())]
         empty = pc.equal(text, "").true_count
