@@ -13,6 +13,7 @@ import regex
 
 from lingtext.kernels.scanning import ALONE, APOSTROPHE, CODES, LETTER, MARK, SPACE, intern_tokens
 from lingtext.text.hashing import utf8_of
+from lingtext.text.normalising import every_character
 from lingtext.text.prose import UNSPACED
 
 
@@ -24,9 +25,7 @@ def fold(words: pa.Array) -> pa.Array:
 @functools.cache
 def character_table(lowercase: bool) -> np.ndarray:
     """Returns uint32 [CODES]: each character's role, plus 256 times its code point after any folding."""
-    codes = np.arange(CODES, dtype=np.uint32)
-    codes[0xD800:0xE000] = ord(" ")  # surrogates
-    characters, roles = codes.tobytes().decode("utf-32-le"), np.full(CODES, ALONE, np.uint8)
+    characters, roles = every_character(), np.full(CODES, ALONE, np.uint8)
     for role, pattern in (
         (LETTER, r"[\p{L}\p{N}_]"),
         (ALONE, UNSPACED),
@@ -37,8 +36,8 @@ def character_table(lowercase: bool) -> np.ndarray:
         for run in regex.finditer(f"{pattern}+", characters):
             roles[run.start() : run.end()] = role
     if lowercase:
-        codes = np.frombuffer(fold(pa.array([characters]))[0].as_py().encode("utf-32-le"), np.uint32)
-    return codes << 8 | roles
+        characters = fold(pa.array([characters]))[0].as_py()
+    return np.frombuffer(characters.encode("utf-32-le"), np.uint32) << 8 | roles
 
 
 def scan(texts: pa.Array) -> tuple[pa.Array, np.ndarray, np.ndarray]:

@@ -1,0 +1,30 @@
+"""A cached property for what is costly to build and may first be needed by several threads at once."""
+
+import functools
+import os
+import threading
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class built_once(functools.cached_property[T]):
+    """A `cached_property` whose value only one thread builds, while the others wait. Python 3.12's has no lock."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        super().__set_name__(owner, name)
+        self._new_lock()
+        if hasattr(os, "register_at_fork"):  # a child inherits a held lock, but not the thread that would release it
+            os.register_at_fork(after_in_child=self._new_lock)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        with self._lock:
+            values = vars(instance)
+            if self.attrname not in values:
+                values[str(self.attrname)] = self.func(instance)
+            return values[str(self.attrname)]
+
+    def _new_lock(self) -> None:
+        self._lock = threading.RLock()
