@@ -53,7 +53,7 @@ def test_capitals_of_any_language_share_a_key(spellings):
 
 
 def test_other_letters_stay_apart():
-    words = "schon schön cote côte côté мои мой か が".split()
+    words = ["schon", "schön", "cote", "côte", "côté", "мои", "мой", "か", "が"]
     assert caseless(pa.array(words)).to_pylist() == words
 
 
