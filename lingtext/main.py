@@ -1,6 +1,7 @@
 """The `lingtext` command. `lingtext.commands` has its verbs and their flags."""
 
 import atexit
+import contextlib
 import gc
 import importlib
 import logging
@@ -16,6 +17,7 @@ from lingtext.commands.parsing import parse
 from lingtext.core.children import allow_forking
 from lingtext.core.errors import Stopped, UserError, writing
 from lingtext.core.memory import share_one_heap
+from lingtext.core.parallel import thread_limits
 from lingtext.core.version import __version__
 
 # The names of each verb's flags.
@@ -75,6 +77,8 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # a GPU build of TensorFlow must leave JAX the memory
+    with contextlib.suppress(UserError):  # a wrong LINGTEXT_THREADS is reported by the verb
+        os.environ |= {name: count for name, count in thread_limits().items() if name not in os.environ}
     share_one_heap()
     allow_forking()
     logger = logging.getLogger("lingtext")

@@ -2,11 +2,14 @@
 
 import collections
 import contextlib
+import functools
 import itertools
+import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import TypeVar
 
 from lingtext.core.errors import UserError
@@ -14,6 +17,13 @@ from lingtext.core.errors import UserError
 T = TypeVar("T")
 R = TypeVar("R")
 
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",  # Arrow, BLAS and scikit-learn
+    "PJRT_NPROC",  # XLA
+    "RAYON_NUM_THREADS",  # Hugging Face's tokenizers
+    "TF_NUM_INTEROP_THREADS",
+    "TF_NUM_INTRAOP_THREADS",
+)
 
 _limits: list[int] = []
 
@@ -33,14 +43,51 @@ PARSING = threading.Lock()
 
 
 def cores() -> int:
-    """Returns how many threads to use: the cap of `at_most`, `$LINGTEXT_THREADS`, or the cores available."""
+    """Returns how many threads to use: the cap of `at_most`, or `$LINGTEXT_THREADS`, or the cores that we may use.
+
+    Those are limited by the process's affinity, by its container's quota, and by the variables through which joblib,
+    Ray and job schedulers share a machine among their workers.
+    """
     if _limits:
         return _limits[-1]
     if asked := os.environ.get("LINGTEXT_THREADS"):
         if not asked.isdecimal() or int(asked) < 1:
             raise UserError(f"LINGTEXT_THREADS is {asked!r}, but must be a whole number from 1.")
         return int(asked)
+    shares = [os.environ.get(name, "").partition(",")[0] for name in ("OMP_NUM_THREADS", "LOKY_MAX_CPU_COUNT")]
+    return min([_visible_cores(), *_quotas(), *(int(share) for share in shares if share.isdecimal() and int(share))])
+
+
+def thread_limits() -> dict[str, str]:
+    """Returns the environment variables that keep other libraries to `cores()` threads, if they would start more.
+
+    A library reads its variable once, when it starts its threads.
+    """
+    return dict.fromkeys(_THREAD_VARIABLES, str(cores())) if cores() < _visible_cores() else {}
+
+
+def _visible_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _quotas(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> list[int]:
+    """Returns the CPU quota, in cores rounded up, of each control group that has one and holds this process.
+
+    `joblib.cpu_count` reads these files too, but importing joblib would add a tenth to the start-up of a prediction.
+    """
+    quotas = []
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        # Version 1 of control groups names its controllers, and version 2 does not.
+        top, files = (root / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]) if controllers else (root, ["cpu.max"])
+        for group in (path := Path(name.lstrip("/")), *path.parents):
+            with contextlib.suppress(OSError, ValueError):  # "max" and -1 both mean no quota
+                quota, period = map(int, " ".join((top / group / file).read_text() for file in files).split())
+                quotas += [math.ceil(quota / period)] if quota > 0 else []
+    return quotas
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

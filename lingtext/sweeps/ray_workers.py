@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from lingtext.core import hardware
 from lingtext.core.clusters import connected
+from lingtext.core.parallel import thread_limits
 from lingtext.sweeps.trials import Trial, run_trials
 
 
@@ -44,5 +45,6 @@ class RayWorkers:
 
 def _run_in_worker(trials: Sequence[Trial], folder: str, environment: dict[str, str]) -> list[str]:
     os.environ |= environment
+    os.environ |= thread_limits()
     os.chdir(folder)  # the config's paths may be relative
     return run_trials(trials)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -18,7 +19,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar, TypeVarTuple
 
 from lingtext.core import hardware
 from lingtext.core.children import die_with_parent
-from lingtext.core.parallel import cores
+from lingtext.core.parallel import cores, thread_limits
 
 if TYPE_CHECKING:
     from lingtext.sweeps.trials import Trial
@@ -67,7 +68,8 @@ class LocalWorkers:
         if slot not in self._workers or not self._workers[slot][0].is_alive():
             context = multiprocessing.get_context("spawn")  # JAX does not survive a fork
             parent_end, child_end = context.Pipe()
-            process = context.Process(target=_serve, args=(child_end, self._shares[slot]))
+            threads = math.ceil(cores() / self.count)  # under a quota, that is fewer than the worker's cores
+            process = context.Process(target=_serve, args=(child_end, self._shares[slot], threads))
             process.start()
             child_end.close()
             self._workers[slot] = process, parent_end
@@ -114,11 +116,12 @@ def _start_apart(level: int) -> None:
     die_with_parent()
 
 
-def _serve(pipe: Connection, share: Share) -> None:
+def _serve(pipe: Connection, share: Share, threads: int) -> None:
     """A worker's main function: runs each bundle that comes through the pipe, and sends back its failures."""
-    os.environ |= {"TQDM_DISABLE": "1", "LINGTEXT_THREADS": str(min(len(share.cores), cores())), **share.environment}
+    os.environ |= {"TQDM_DISABLE": "1", "LINGTEXT_THREADS": str(min(len(share.cores), threads)), **share.environment}
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, share.cores)
+    os.environ |= thread_limits()
     die_with_parent()
     with contextlib.suppress(KeyboardInterrupt, EOFError):
         from lingtext.sweeps.trials import run_trials
