@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from threading import Event
 
     from lingtext.classifier import Classifier
+    from lingtext.core.eviction import CacheUsage
     from lingtext.estimators import TextClassifier, TextFeatures, TextRegressor
     from lingtext.inference.explaining import Explanation
     from lingtext.labelling.auditing import audit
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from lingtext.workflow.run import prepare, train_and_evaluate
 
 __all__ = [
+    "CacheUsage",
     "Classifier",
     "Explanation",
     "Scored",
@@ -33,6 +35,7 @@ __all__ = [
     "UserError",
     "audit",
     "auto",
+    "cache",
     "compare",
     "load",
     "prepare",
@@ -43,6 +46,7 @@ __all__ = [
 ]
 # The module of each name. It is imported on first use, so that importing lingtext stays quick.
 _MODULES = {
+    "CacheUsage": "core.eviction",
     "Classifier": "classifier",
     "Explanation": "inference.explaining",
     "Scored": "report.comparing",
@@ -113,6 +117,24 @@ def serve(
     from lingtext.serving import server
 
     server.serve(load(model) if isinstance(model, str | Path) else model, host, port, workers, on_ready, stop)
+
+
+def cache(clear: bool = False) -> CacheUsage:
+    """Measures the cache folder, as `lingtext cache` does.
+
+    Args:
+        clear: First removes every entry that no running process is using. Downloads are kept.
+
+    Returns:
+        The cache's folder, its limit and the size of what it holds.
+
+    Raises:
+        UserError: If `$LINGTEXT_MAX_CACHE_GB` is not a number.
+    """
+    from lingtext.core.cache import cache_dir
+    from lingtext.core.eviction import usage
+
+    return usage(cache_dir(), clear)
 
 
 def __getattr__(name: str) -> Any:

@@ -3,6 +3,7 @@ import logging
 import os
 from pathlib import Path
 
+import platformdirs
 import pytest
 
 # Before JAX starts: the tests compare one device with four, on any machine.
@@ -10,6 +11,8 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 # Compiling takes most of the tests' time, and their steps are too small to gain from it.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Kernels are keyed by their sources, so all sessions, their subprocesses and all checkouts can share them.
+os.environ.setdefault("LINGTEXT_KERNEL_CACHE_DIR", platformdirs.user_cache_dir("lingtext-tests"))
 # As in `main`: each full collection walks all that JAX and TensorFlow have imported.
 gc.set_threshold(100_000)
 

@@ -310,6 +310,16 @@ class InfodensFlags(Flags):
     workdir: str | None = _flag("DIR", "A folder to keep the trained models in. By default they are discarded.")
 
 
+@dataclass(frozen=True)
+class CacheFlags(Flags):
+    """Shows the size of the cached features, vectors and compiled code, or clears them."""
+
+    EXAMPLE = "lingtext cache --clear"
+    OVERRIDES = None
+
+    clear: bool | None = _flag("", "Removes all that no running job uses. Downloads are kept.")
+
+
 FLAGS: dict[str, type[Flags]] = {
     "train": TrainFlags,
     "prepare": PrepareFlags,
@@ -325,4 +335,5 @@ FLAGS: dict[str, type[Flags]] = {
     "tokenize": TokenizeFlags,
     "features": FeaturesFlags,
     "infodens": InfodensFlags,
+    "cache": CacheFlags,
 }

@@ -1,39 +1,77 @@
-"""The cache folder, whose entries appear whole or not at all, and are built again if they are damaged."""
+"""The cache folder, whose entries appear whole or not at all, and are built again if they are damaged.
 
+`lingtext.core.eviction` describes an entry's files, and keeps the folder within its size.
+"""
+
+import contextlib
+import fcntl
 import logging
 import os
 import shutil
-from collections.abc import Callable
-from pathlib import Path
+import stat
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator
+from pathlib import Path, PosixPath
 
 import platformdirs
 from filelock import FileLock
 from isal import isal_zlib
 
-from lingtext.core.errors import Killed, writing
+from lingtext.core.errors import Killed, UserError, writing
+from lingtext.core.eviction import CHECKSUM_FILE, size_of, trim
 from lingtext.core.storage import State, load_state, save_state
 
 log = logging.getLogger(__name__)
 
-_CHECKSUM_FILE = "checksum"
-
 
 def cache_dir() -> Path:
-    return Path(os.environ.get("LINGTEXT_CACHE_DIR") or platformdirs.user_cache_dir("lingtext")).expanduser().resolve()
+    """Returns `$LINGTEXT_CACHE_DIR`, or else the user's cache folder, or without a writable home a temporary one."""
+    if named := os.environ.get("LINGTEXT_CACHE_DIR"):
+        return Path(named).expanduser().resolve()
+    usual = Path(platformdirs.user_cache_dir("lingtext"))
+    with contextlib.suppress(OSError):
+        if usual.is_absolute():  # it starts with "~" for a user who has no home
+            usual.mkdir(parents=True, exist_ok=True)
+            return usual.resolve()
+    with contextlib.suppress(OSError):
+        spare = Path(tempfile.gettempdir()).resolve() / f"lingtext-cache-{os.getuid()}"
+        spare.mkdir(0o700, exist_ok=True)
+        status = spare.lstat()
+        # The cache holds code that is run, so nobody else may be able to write there.
+        if stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid() and not status.st_mode & 0o022:
+            return spare
+    return Path("/") / usual
+
+
+def make_folder(folder: Path) -> None:
+    """Makes a folder of the cache if it is missing. Raises a UserError if files cannot be written in it."""
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
+        raise UserError(f"The cache cannot be written at {folder}. Set LINGTEXT_CACHE_DIR to a writable folder.")
 
 
 def cached_folder(kind: str, key: str, build: Callable[[Path], None], resumes: bool = False) -> Path:
-    """Returns the cache's folder `kind/key`, after calling `build` to fill it if it is missing or damaged.
+    """Returns the cache's folder `kind/key`, as `entry_at` does. If that adds to the cache, old entries may go."""
+    folder, is_new = entry_at(cache_dir() / kind / key, build, resumes)
+    if is_new:
+        trim(cache_dir())
+    return folder
 
-    A second process waits for the first. With `resumes`, `build` gets whatever an interrupted build left behind.
+
+def entry_at(folder: Path, build: Callable[[Path], None], resumes: bool = False) -> tuple[Path, bool]:
+    """Returns an entry's folder, and whether `build` was called to fill it because it was missing or damaged.
+
+    No process evicts the entry while the returned path object is alive. A second process waits for the first to build
+    it. With `resumes`, `build` gets whatever an interrupted build left behind.
     """
-    folder = cache_dir() / kind / key
-    if is_sound(folder):
-        return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    if is_sound(held := _hold(folder)):
+        return held, False
+    make_folder(folder.parent)
     with FileLock(f"{folder}.lock"):
-        if is_sound(folder):
-            return folder
+        if is_sound(held := _hold(folder)):
+            return held, False
         if folder.exists():
             log.warning("The cache entry %s is damaged, so it is built again.", folder)
             shutil.rmtree(folder)
@@ -49,26 +87,51 @@ def cached_folder(kind: str, key: str, build: Callable[[Path], None], resumes: b
                 shutil.rmtree(draft, ignore_errors=True)
             raise
         seal(draft)
-        return draft.rename(folder)
+        return _hold(draft.rename(folder)), True
+
+
+def growing_folder(kind: str, key: str) -> Path:
+    """Returns the cache's folder `kind/key`, to which the caller adds sealed parts. It is held as by `entry_at`."""
+    folder = cache_dir() / kind / key
+    make_folder(folder.parent)
+    with FileLock(f"{folder}.lock"):
+        folder.mkdir(exist_ok=True)
+        (folder / CHECKSUM_FILE).touch()
+        return _hold(folder)
+
+
+class _HeldPath(PosixPath):
+    """Unlike a plain path, an instance of a subclass can have a finalizer."""
+
+
+def _hold(folder: Path) -> Path:
+    """Marks an entry, if it exists, as just used, and as in use until the returned object is freed."""
+    held = _HeldPath(folder)
+    with contextlib.suppress(OSError):  # the entry may be missing, or the cache read-only
+        descriptor = os.open(folder / CHECKSUM_FILE, os.O_RDONLY)
+        weakref.finalize(held, os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        os.utime(descriptor)
+    return held
 
 
 def seal(folder: Path) -> None:
-    """Records the checksum of a finished folder, for `is_sound`."""
-    (folder / _CHECKSUM_FILE).write_bytes(_checksum(folder))
+    """Records the checksum of a finished folder, for `is_sound`, and its size, which spares `trim` a walk."""
+    (folder / CHECKSUM_FILE).write_bytes(b"%s %d" % (_checksum(folder), size_of(folder)))
 
 
 def is_sound(folder: Path) -> bool:
     """Returns whether a folder was sealed and its files are unchanged since."""
     try:
-        return (folder / _CHECKSUM_FILE).read_bytes() == _checksum(folder)
-    except FileNotFoundError:
+        return (folder / CHECKSUM_FILE).read_bytes().partition(b" ")[0] == _checksum(folder)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
         return False
 
 
 def _checksum(folder: Path) -> bytes:
     """Returns a CRC of the files' names and contents. It is fast, and detects accidents but not tampering."""
     value = 0
-    for path in sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / _CHECKSUM_FILE):
+    for path in sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / CHECKSUM_FILE):
         value = isal_zlib.crc32(path.relative_to(folder).as_posix().encode(), value)
         with path.open("rb") as file:
             while block := file.read(1 << 20):
@@ -78,4 +141,16 @@ def _checksum(folder: Path) -> bytes:
 
 def cached_state(kind: str, key: str, compute: Callable[[], State]) -> State:
     """Returns the state cached as `kind/key`, after computing and saving it if need be."""
-    return load_state(cached_folder(kind, key, lambda folder: save_state(folder, compute())), mapped=True)
+    folder = cached_folder(kind, key, lambda folder: save_state(folder, compute()))
+    state = load_state(folder, mapped=True)
+    for array in _arrays_in(state):  # they are mapped, so the entry is in use until the last of them is freed
+        weakref.finalize(array, lambda _: None, folder)
+    return state
+
+
+def _arrays_in(value: object) -> Iterator[object]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _arrays_in(item)
+    elif hasattr(value, "nbytes"):
+        yield value

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock
 
-from lingtext.core.cache import cache_dir
+from lingtext.core.cache import cache_dir, make_folder
 from lingtext.core.errors import UserError
 from lingtext.core.storage import digest, file_digest
 from lingtext.data.archives import ARCHIVES, unpack
@@ -157,7 +157,7 @@ class _Fetcher:
             return path
         if path and (path != cached or not resource.addresses):
             raise UserError(f"{path} is not the published file: {problem}. Replace it, or remove it to download it.")
-        cached.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(cached.parent)
         with FileLock(cache_dir() / "data.lock"):
             # Another process may have got it while this one waited.
             if not cached.exists() or _mismatch(resource, known_digest(cached)):

@@ -4,11 +4,14 @@ A *job* is one call of a kernel from a jitted function. It is divided into numbe
 turn. A task writes its own part of the results, so they do not depend on the number of threads.
 
 XLA describes a call in the C structures of version 0.3 of `xla/ffi/api/c_api.h`. All their fields are 8 bytes apart,
-so this module reads them as arrays of int64, which spares the user a C compiler.
+so this module reads them as arrays of int64, which spares the user a C compiler. `LayoutCheck` finds out whether the
+installed XLA still has those structures.
 """
 
+import ctypes
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numba
 import numpy as np
@@ -16,6 +19,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.ccallback import CFunc
+from numba.core.types.function_type import CompileResultWAP
 from numba.extending import intrinsic
 
 from lingtext.kernels.compiling import compiled
@@ -27,6 +31,8 @@ _VERSION = 3 << 32  # the major version is in the low half, and the minor versio
 # The positions of fields in XLA_FFI_CallFrame, XLA_FFI_Buffer and XLA_FFI_Api.
 _EXTENSION, _API, _CONTEXT, _ARGUMENTS, _RESULTS, _FRAME_FUTURE = 1, 2, 3, 7, 12, 21
 _DATA, _RANK, _DIMENSIONS = 3, 4, 5
+# The size in bytes that each structure states in its first field. XLA_FFI_Api grows at its end, so it may be larger.
+_SIZES = {"frame": 168, "list": 40, "buffer": 48, "version": 24, "extension": 32}
 _CREATE_ERROR, _SCHEDULE, _CREATE_FUTURE, _SET_AVAILABLE, _SET_ERROR = 6, 17, 19, 20, 21
 _RESOURCE_EXHAUSTED, _MESSAGE = 8, np.frombuffer(b"A kernel could not allocate its memory.\0", np.uint8)
 # The fields of a job. The address, rows and columns of each array follow them.
@@ -34,19 +40,60 @@ _NEXT_TASK, _TASKS_LEFT, _FAILURES, _USERS, _TASKS, _KERNEL, _JOB_API, _FUTURE, 
 
 _malloc = types.ExternalFunction("malloc", types.int64(types.int64))
 _free = types.ExternalFunction("free", types.void(types.int64))
+_alive: list[object] = []  # compiled functions whose addresses are in use
 
 
 @functools.cache
 def handler(kernel: Kernel) -> CFunc:
     """Compiles a kernel, and returns the C function that XLA calls to run it."""
-    task, start, work = _compiled(kernel, 2).address, _compiled(_start, 3).ctypes, _compiled(_work, 1).address
+    task, work = _address_of(kernel, 2), _address_of(_work, 1)
+    start = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(_address_of(_start, 3))
     # Addresses differ between processes, so they are kept to this function, which is too small to need the cache.
     return numba.cfunc("int64(int64)")(lambda frame: start(frame, task, work))
 
 
 @functools.cache
-def _compiled(function: Callable[..., int], arguments: int) -> CFunc:
-    return numba.cfunc(types.int64(*[types.int64] * arguments), cache=True, error_model="numpy")(function)
+def _address_of(function: Callable[..., int], arguments: int) -> int:
+    """Compiles a function of int64 arguments, and returns the address at which C can call it."""
+    _alive.append(kernel := compiled(error_model="numpy")(function))
+    return CompileResultWAP(kernel.get_compile_result(types.int64(*[types.int64] * arguments))).address
+
+
+class LayoutCheck:
+    """A handler for XLA that only compares the sizes of the structures in a call with those that this module assumes.
+
+    It reads no field until the size of its structure has proved right.
+
+    Attributes:
+        function: The C function, to be registered and called with one argument.
+        has_passed: Whether such a call has come, and every size in it was right.
+    """
+
+    def __init__(self) -> None:
+        self.function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(self._answer)
+        self.has_passed = False
+
+    def _answer(self, address: int) -> int:
+        def at(address: int) -> Any:
+            return ctypes.cast(address, ctypes.POINTER(ctypes.c_int64))
+
+        frame = at(address)
+        if frame[0] != _SIZES["frame"]:
+            return 0
+        if frame[_EXTENSION]:  # unless it is told a version, XLA refuses to register the handler
+            extension = at(frame[_EXTENSION])
+            if extension[0] == _SIZES["extension"]:
+                at(extension[3])[3] = _VERSION
+            return 0
+        api = at(frame[_API])
+        self.has_passed = (
+            api[0] > 8 * _SET_ERROR
+            and api[2] == _SIZES["version"]
+            and ctypes.c_int32(api[4]).value == ctypes.c_int32(_VERSION).value  # the major versions
+            and frame[_ARGUMENTS - 2] == frame[_RESULTS - 2] == _SIZES["list"]
+            and at(at(frame[_ARGUMENTS + 2])[0])[0] == _SIZES["buffer"]
+        )
+        return 0
 
 
 @compiled()

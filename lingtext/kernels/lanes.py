@@ -5,18 +5,18 @@ allows. They can be called only from compiled code, and they check no bounds.
 """
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_jitable, register_model
 
-from lingtext.kernels.compiling import compiled
+from lingtext.kernels.compiling import compiled, target_features
 
 LANES = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _CACHE_LINE_BYTES = 64
 # How many rows `multiply` takes at a time. Their sums must fit in the processor's vector registers.
-TILE_ROWS = 8 if binding.get_host_cpu_features().get("avx512f") else 6
+TILE_ROWS = 8 if "avx512f" in target_features() else 6
 
 
 class _Lanes(types.Type):

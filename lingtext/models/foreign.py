@@ -1,8 +1,10 @@
 """Calls a Numba kernel from a jitted function on the CPU, through XLA's foreign function interface.
 
 Unlike a Python callback, such a call never waits for the GIL, and JAX's persistent cache can keep the compiled step.
+That step holds only the kernel's name, so it calls whatever code the running process has registered under that name.
 """
 
+import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 
@@ -11,8 +13,34 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct
 from jax.typing import ArrayLike
 
-from lingtext.core.parallel import cores
-from lingtext.kernels.jobs import Kernel, handler
+from lingtext.core.errors import notice
+from lingtext.core.hardware import environment_defaults
+from lingtext.core.parallel import cores, thread_limits
+from lingtext.kernels.jobs import Kernel, LayoutCheck, handler
+
+_checks: list[LayoutCheck] = []  # XLA keeps their addresses
+
+
+@functools.cache
+def start_xla() -> None:
+    """Starts JAX's backend with no more threads than lingtext may use, unless the program has started it already."""
+    with environment_defaults(thread_limits()):
+        jax.local_devices()
+
+
+@functools.cache
+def can_call_kernels() -> bool:
+    """Returns whether XLA describes a call as `lingtext.kernels.jobs` expects, and gives a notice if it does not."""
+    _checks.append(check := LayoutCheck())
+    name, shape = f"lingtext.layout_check_{len(_checks)}", ShapeDtypeStruct((1,), np.int32)
+    start_xla()  # or a refused registration would be raised later, when it starts
+    with contextlib.suppress(jax.errors.JaxRuntimeError):
+        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(check.function), platform="cpu")
+        # Compiled ahead of time, the call runs at once even while a step is being traced.
+        jax.jit(jax.ffi.ffi_call(name, shape)).lower(shape).compile()(np.zeros(1, np.int32)).block_until_ready()
+    if not check.has_passed:
+        notice(f"JAX {jax.__version__} cannot call lingtext's CPU kernels, so training is slower. Upgrade lingtext.")
+    return check.has_passed
 
 
 def call_kernel(

@@ -12,7 +12,9 @@ from typing import Any
 import jax
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
-from lingtext.core.cache import cache_dir
+from lingtext.core.cache import cache_dir, make_folder
+from lingtext.core.errors import UserError
+from lingtext.core.eviction import COMPILED_STEPS, trim
 
 # JAX's settings belong to the whole process, so the first thread to enter changes them and the last restores them.
 _lock, _users, _undo = threading.Lock(), 0, contextlib.ExitStack()
@@ -24,7 +26,8 @@ def compilation_cache() -> Iterator[None]:
     global _users
     with _lock:
         if not jax.config.values["jax_compilation_cache_dir"]:
-            _turn_on(cache_dir() / "compiled")
+            with contextlib.suppress(UserError):  # steps are compiled anew if the cache cannot be written
+                _turn_on(cache_dir() / COMPILED_STEPS)
         _users += 1
     try:
         yield
@@ -36,6 +39,8 @@ def compilation_cache() -> Iterator[None]:
 
 
 def _turn_on(folder: Path) -> None:
+    make_folder(folder)
+    _undo.callback(_trim_if_changed, folder, folder.stat().st_mtime_ns)
     _undo.callback(reset_cache)
     options = {"jax_compilation_cache_dir": str(folder), "jax_persistent_cache_min_compile_time_secs": 0}
     for name, value in options.items():
@@ -44,6 +49,11 @@ def _turn_on(folder: Path) -> None:
     reset_cache()  # JAX remembers whether it had a cache when it last compiled
     _undo.callback(setattr, warnings, "showwarning", warnings.showwarning)
     warnings.showwarning = functools.partial(_delete_damaged_entry, folder, warnings.showwarning)
+
+
+def _trim_if_changed(folder: Path, modified: int) -> None:
+    if folder.exists() and folder.stat().st_mtime_ns != modified:
+        trim(folder.parent)
 
 
 def _delete_damaged_entry(

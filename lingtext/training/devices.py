@@ -18,6 +18,7 @@ from lingtext.core.blocks import Batch
 from lingtext.core.errors import UserError, notice
 from lingtext.features.values import Features
 from lingtext.models import forms
+from lingtext.models.foreign import start_xla
 from lingtext.training import hosts
 from lingtext.training.clock import Clock
 
@@ -45,6 +46,7 @@ class Devices:
     """
 
     def __init__(self, count: int = 0, clock: Clock | None = None, across_hosts: bool = False) -> None:
+        start_xla()
         available = jax.local_devices()
         _warn_of_unused_cards()
         if count > len(available):

@@ -1,8 +1,12 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
 
-from lingtext.kernels import pooling
+from lingtext.core.blocks import Bag
+from lingtext.kernels import jobs, pooling
+from lingtext.models import foreign, forms
 from lingtext.models.convolution import convolve_and_pool
 from lingtext.models.forms import reference_convolution
 
@@ -52,3 +56,14 @@ def test_padding_never_wins_even_when_every_real_window_is_negative(form):
     tokens[0, :2] = 1
     pooled = form(tokens, tokens[..., :0], np.array([2]), [-np.ones((3, 1, 1), np.float32)], np.float32)
     assert pooled.tolist() == [[-1]]
+
+
+@pytest.mark.parametrize("structure", [None, *jobs._SIZES])
+def test_steps_use_xlas_forms_if_a_structure_has_another_size(monkeypatch, structure):
+    monkeypatch.setattr(forms, "can_call_kernels", functools.cache(foreign.can_call_kernels.__wrapped__))
+    if structure:
+        monkeypatch.setitem(jobs._SIZES, structure, jobs._SIZES[structure] + 8)
+    bag = Bag(ids=np.int32([1, 0]), values=np.float32([2, 3]), owners=np.int32([0, 0]))
+    step = jax.jit(lambda table: forms.multiply_bag(bag, table, 1))  # the check runs while this is traced
+    assert step(table := np.float32([[1], [10]])).tolist() == [[23]]
+    assert ("lingtext.kernels" in step.lower(table).as_text()) == (structure is None)
