@@ -1,5 +1,6 @@
 """A trained model, as programs use it."""
 
+import copy
 from collections.abc import Sequence
 from functools import cache, cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from lingtext.core.forks import jax_is_inherited
 from lingtext.core.limits import longest_line
 from lingtext.core.settings import LimitsSettings
 from lingtext.core.storage import State
+from lingtext.features.encoders import Pretrained
 from lingtext.features.extractor import Embed
 from lingtext.features.transformer import Architecture, CpuEncoder
 from lingtext.files import Dialect
@@ -20,12 +22,18 @@ from lingtext.inference.model import Model
 from lingtext.training.backend import JaxBackend
 
 if TYPE_CHECKING:
-    from lingtext.serving.bulk_scorer import Tally
+    from lingtext.bulk.scorer import Tally
 
 
 class _ForkSafeBackend(JaxBackend):
+    # Encoders whose weights are already laid out for the CPU's kernels, each after the weights that it was made from.
+    packed: Sequence[tuple[State, CpuEncoder]] = ()
+
     def embedder(self, architecture: State, weights: State) -> Embed:
         """Returns the usual embedder, but one that runs on JAX gives way to the CPU's kernels after a fork."""
+        for original, encoder in self.packed:
+            if original is weights:
+                return encoder
         in_kernels = cache(lambda: CpuEncoder(Architecture(**architecture), weights))
         usual = in_kernels() if jax_is_inherited() else super().embedder(architecture, weights)
         if isinstance(usual, CpuEncoder):
@@ -52,7 +60,8 @@ class Classifier(Model):
         encoder_dtype: str = "",
     ) -> None:
         """Opens a model. The arguments and errors are those of `lingtext.load`."""
-        super().__init__(path, step, head, plugins, encoder_dtype, backend=_ForkSafeBackend())
+        self._backend = _ForkSafeBackend()
+        super().__init__(path, step, head, plugins, encoder_dtype, backend=self._backend)
 
     @cached_property
     def config(self) -> ConfigDict:
@@ -68,42 +77,64 @@ class Classifier(Model):
         keep: Sequence[str] | None = None,
         top_k: int | None = None,
         threshold: float | None = None,
-        keep_label: str | None = None,
+        keep_label: str | Sequence[str] | None = None,
         ray: str | None = None,
+        gpus: float = 0,
         encoding: str = "",
         delimiter: str = "",
     ) -> "Tally":
-        """Scores files in bulk, as `lingtext predict` does into a folder. Called again, it does what is left to do.
+        """Scores files in bulk, as `lingtext predict` does. Called again, it does what is left to do.
 
         Args:
-            input: A folder, a glob pattern or a file, of Parquet, JSON Lines, CSV or TSV.
-            output: A folder, which gets a file for each input file, or one `.parquet` file.
+            input: A folder, a glob pattern or a file, on this machine or in an object store.
+            output: A folder, which gets a file for each input file, or one file in a format that `predict` writes.
             text: The names of the text columns, if they differ from training's.
-            keep: The input columns to copy. The default is all.
+            keep: The input columns to copy. The default is all, except in one `.jsonl` file.
             top_k: Adds columns for this many of the likeliest labels.
             threshold: As in `predict`.
-            keep_label: Writes only the rows that get this label.
+            keep_label: Writes only the rows that get this label, or one of these labels.
             ray: The address of a running Ray cluster to score on, or "auto".
-            encoding: The encoding of the input, if that of a CSV is detected wrongly, or JSON Lines are not UTF-8.
+            gpus: With `ray`, the GPUs for each worker, such as 1 or 0.5.
+            encoding: The encoding of the input, if it is detected wrongly.
             delimiter: The delimiter of a CSV, if it is detected wrongly.
 
         Returns:
             The counts `rows`, `written`, `null_texts`, `empty_texts` and `bad_rows`, and the messages in `faults` and
-            `bad_files`. A bad row or file raises nothing, so check these.
+            `bad_files`. A bad row or file raises nothing, so check these. `other_files` has the tables in an output
+            folder that came from none of the input files.
 
         Raises:
-            UserError: An argument is wrong, there is no file to score, or `output` holds another job's files.
+            UserError: An argument is wrong, there is no file to score, or `output` holds files that are not this job's.
         """
-        from lingtext.serving.bulk import score_files
-        from lingtext.serving.bulk_reader import Reader
-        from lingtext.serving.bulk_scorer import RowScorer
+        from lingtext.bulk.running import score_files
+        from lingtext.bulk.scorer import RowScorer
+        from lingtext.data.sources import Source
 
-        text = [text] if isinstance(text, str) else text or self.settings.data.text
+        texts, kept, labels = ([names] if isinstance(names, str) else names for names in (text, keep, keep_label))
         longest = self.limits.text_characters
         dialect = Dialect(encoding, delimiter, longest_line=longest_line(longest))
-        reader = Reader([*text, *self.data_columns], len(text), dialect, [keep] if isinstance(keep, str) else keep)
-        scorer = RowScorer(self, self.readout(top_k, threshold), longest, [keep_label] if keep_label else ())
-        return score_files(str(input), output, reader, scorer, ray=ray)
+        source = Source(str(input), texts or self.settings.data.text, "", self.data_columns, dialect, longest)
+        source.check_exists()
+        model = self.for_sharing() if ray and not gpus else self
+        scorer = RowScorer(model, self.readout(top_k, threshold), longest, kept, labels or ())
+        return score_files(source, str(output), scorer, ray=ray, gpus=gpus)
+
+    def for_sharing(self) -> "Classifier":
+        """Returns a copy whose pickle also holds its encoders as the CPU runs them.
+
+        Workers that read one pickle from shared memory then need no copy of their own.
+        """
+        if not self.has_encoder:
+            return self
+        twin = copy.copy(self)
+        twin._backend.packed = [
+            (state["weights"], CpuEncoder(Architecture(**state["architecture"]), state["weights"]))
+            for extractor in twin._pipeline.extractors.values()
+            if isinstance(extractor, Pretrained)
+            and extractor.dtype == "float32"
+            and "weights" in (state := extractor.state)
+        ]
+        return twin
 
     def save(self, path: str | Path, prune: float = 0.0, quantize: bool = False) -> None:
         """Exports this head as a self-contained model, without checkpoints or paths to other files.

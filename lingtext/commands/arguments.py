@@ -1,10 +1,6 @@
 """Turns flags into the arguments that verbs pass down: settings, an open model, an input and an output file."""
 
-import contextlib
-import os
-import stat
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from lingtext import config as configs
 from lingtext.classifier import Classifier
@@ -12,8 +8,9 @@ from lingtext.commands.flags import DataFlags, ModelFlags, listed
 from lingtext.core.errors import UserError
 from lingtext.core.plugins import import_for_model
 from lingtext.core.settings import Settings, Tree
-from lingtext.core.storage import format_suffix
+from lingtext.core.stores import AnyPath, path_of
 from lingtext.data.sources import Source
+from lingtext.files.outputs import check_output
 from lingtext.heads import heads_of
 from lingtext.inference.workdir import Workdir
 
@@ -79,22 +76,15 @@ def input_for(model: Classifier, flags: ModelFlags, labelled: bool) -> Source:
     return source
 
 
-def output_for(source: Source, output: str | None, suffixes: Sequence[str], packed: Sequence[str] = ()) -> Path | None:
-    """Checks `--output` before any work, and makes its folder. Returns its path, or None for standard output.
+def check_suffix(output: str, suffixes: Sequence[str]) -> None:
+    if path_of(output).suffix.lower() not in suffixes:
+        raise UserError(f"--output must end in {' or '.join(suffixes)}, unlike {output}.")
 
-    `packed` has those of the `suffixes` that may be followed by `.gz` or `.zst`.
-    """
+
+def output_for(source: Source, output: str | None, suffixes: Sequence[str], verb: str) -> AnyPath | None:
+    """Checks `--output` before any work, and makes its folder. Returns its path, or None for standard output."""
     if output is None or output == "-":
         return None
-    target = Path(output)
-    if target.suffix.lower() not in suffixes and format_suffix(target) not in packed:
-        raise UserError(f"--output must end in {' or '.join(suffixes)}, unlike {output}.")
-    if target.resolve() in {path.resolve() for path in source.files().values()}:
-        raise UserError("--output would overwrite --input.")
-    if os.path.exists(target.parent) and not target.parent.is_dir():
-        raise UserError(f"--output cannot be inside {target.parent}, which is not a folder.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with contextlib.suppress(FileNotFoundError):  # any other error, as for a name that is too long, is the user's
-        if stat.S_ISDIR(target.stat().st_mode):
-            raise UserError(f"--output must be a file, and {output} is a folder.")
+    check_suffix(output, suffixes)
+    check_output(target := path_of(output), verb, source.files().values())
     return target

@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Sequence
-from pathlib import Path
+
+import pyarrow as pa
 
 from lingtext.commands.arguments import output_for, settings_from
 from lingtext.commands.flags import AuditFlags
+from lingtext.core.stores import AnyPath
 from lingtext.data.sources import Source
-from lingtext.files.writers import Cell
+from lingtext.files.writers import Cell, check_fits
 from lingtext.labelling import sheets
 from lingtext.labelling.auditing import AuditedRow, audit
 
@@ -19,12 +21,12 @@ _COLUMNS = ("suggested_label", "doubt", "words_behind", "conflicts_with")
 def run(flags: AuditFlags) -> None:
     settings = settings_from(flags)
     source = Source.under(settings, settings.data.train)
-    target = output_for(source, flags.output, sheets.SUFFIXES)
-    found = audit(settings, every_row=sheets.is_sheet(target))
+    target = output_for(source, flags.output, sheets.SUFFIXES, "audit")
     if target and sheets.is_sheet(target):
-        _write_sheet(target, source, found, settings.data.label_separator or "; ")
+        check_fits(target, own := sheets.read_whole(source)[0])
+        _write_sheet(target, own, found := audit(settings, every_row=True), settings.data.label_separator or "; ")
     else:
-        sheets.write_lines(target, found)
+        sheets.write_lines(target, "audit", found := audit(settings))
     doubts = [row["doubt"] for row in found if row["suggested"] != row["label"]]
     log.info(
         f"{len(doubts):,} labels are doubtful, of which about {sum(doubts):,.0f} are wrong. "
@@ -32,9 +34,8 @@ def run(flags: AuditFlags) -> None:
     )
 
 
-def _write_sheet(target: Path, source: Source, found: Sequence[AuditedRow], separator: str) -> None:
+def _write_sheet(target: AnyPath, own: pa.Table, found: Sequence[AuditedRow], separator: str) -> None:
     """Writes every row of the file, in its own order. A row without a label gets blank cells."""
-    own = sheets.read_whole(source)[0]
     if set(_COLUMNS) <= set(own.column_names):  # the file is an earlier audit's sheet
         own = own.drop_columns(list(_COLUMNS))
     cells: list[Sequence[Cell]] = [[None] * len(_COLUMNS)] * len(own)
@@ -46,4 +47,4 @@ def _write_sheet(target: Path, source: Source, found: Sequence[AuditedRow], sepa
             " ".join(row["words"]) or None,
             "; ".join(map(str, row["conflicts_with"])) or None,
         ]
-    sheets.write_sheet(target, own, dict(zip(_COLUMNS, zip(*cells, strict=True), strict=True)))
+    sheets.write_sheet(target, "audit", own, dict(zip(_COLUMNS, zip(*cells, strict=True), strict=True)))

@@ -12,9 +12,9 @@ from lingtext.commands.flags import ExplainFlags
 from lingtext.commands.terminal import printable
 from lingtext.core.errors import UserError
 from lingtext.core.progress import advance, progress
-from lingtext.core.storage import replacing
 from lingtext.data.sources import Source
 from lingtext.files.folders import FILE
+from lingtext.files.outputs import writing_output
 from lingtext.files.rows import rows_of
 from lingtext.inference.explaining import Explanation
 from lingtext.report.html import write_explanations
@@ -28,16 +28,17 @@ def run(flags: ExplainFlags) -> None:
         raise UserError("--top_k must be at least 1.")
     model = model_from(flags)
     source = input_for(model, flags, labelled=False)
-    target, found = output_for(source, flags.output, (".html", ".jsonl")), _explained(model, source)
+    target, found = output_for(source, flags.output, (".html", ".jsonl"), "explain"), _explained(model, source)
     if target is None:
         colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
         for origin, explanation in found:
             text = _as_text(explanation, shown, colour) if explanation else "(a null text)\n"
             print(*map(printable, origin.values()), text, sep=": ")
     elif target.suffix.lower() == ".html":
-        write_explanations(target, (explanation for _, explanation in found if explanation), shown)
+        with writing_output(target, "explain") as draft:
+            write_explanations(draft, (explanation for _, explanation in found if explanation), shown)
     else:
-        with replacing(target) as draft, draft.open("w", encoding="utf-8") as file:
+        with writing_output(target, "explain") as draft, draft.open("w", encoding="utf-8") as file:
             for origin, explanation in found:
                 print(json.dumps({**origin, **(explanation.to_dict() if explanation else {"label": None})}), file=file)
 

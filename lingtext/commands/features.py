@@ -1,8 +1,9 @@
 """lingtext features: lists what is registered, or exports a config's features."""
 
+import contextlib
 import dataclasses
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from lingtext import config as configs
@@ -13,13 +14,15 @@ from lingtext.core.names import check_file_name
 from lingtext.core.plugins import import_packages
 from lingtext.core.registry import Registry
 from lingtext.core.settings import Settings, Task
-from lingtext.core.storage import replacing
+from lingtext.core.stores import AnyPath, StorePath, path_of
 from lingtext.extraction.store import Store
 from lingtext.features import EXTRACTORS
 from lingtext.features.exports import FORMATS, Format, Table, describe
 from lingtext.features.values import side_by_side
+from lingtext.files.outputs import check_output, writing_output
 from lingtext.heads import HEADS
 from lingtext.text.arpa import write_arpa
+from lingtext.text.language_model import LanguageModel
 from lingtext.text.tagger import TAGGERS
 from lingtext.text.tokenizers import TOKENIZERS
 from lingtext.workflow.run import prepare
@@ -42,15 +45,39 @@ def run(flags: FeaturesFlags) -> None:
     for writer in writers:
         if settings.task == Task.MULTILABEL and not writer.takes_multilabel:
             raise UserError(f"A {writer.suffix} file holds one label for each row, so it cannot be multilabel.")
-    # Checked now, since extraction may take minutes. The longest ending is a split's or a block's name.
-    for part in (*settings.data.more_tests, *(settings.features if "arpa" in formats else ()), "columns"):
-        check_file_name("--output", f"{prefix}.{part}.libsvm")
+
+    def paths(splits: Iterable[str]) -> list[AnyPath]:
+        endings = [f".{split}{writer.suffix}" for split in splits for writer in writers]
+        endings += [".columns.json"] if writers else []
+        return [_named(prefix, ending) for ending in endings]
+
+    # Checked now, since extraction may take minutes, and again once it is known which splits and blocks there are.
+    for path in paths(["train", *settings.data.more_tests]):
+        check_file_name("--output", path.name)
+        check_output(path, "features")
     store = prepare(settings)
-    Path(prefix).parent.mkdir(parents=True, exist_ok=True)
+    models = _language_models(store) if "arpa" in formats else {}
+    for path in [*paths(store.splits), *(_named(prefix, f".{name}.arpa") for name in models)]:
+        check_output(path, "features")
     if writers:
         _export(settings, store, writers, prefix)
-    if "arpa" in formats:
-        _export_language_models(store, prefix)
+    for name, model in models.items():
+        with _written(prefix, f".{name}.arpa") as draft:
+            write_arpa(model, draft)
+
+
+def _named(prefix: str, ending: str) -> AnyPath:
+    """Returns the path whose name is the prefix and then `ending`. A URL's options stay at its end."""
+    path = path_of(prefix)
+    return path.parent / f"{path.name}{ending}" if isinstance(path, StorePath) else path_of(prefix + ending)
+
+
+@contextlib.contextmanager
+def _written(prefix: str, ending: str) -> Iterator[Path]:
+    """Yields the draft of one exported file, and prints the file's name once it is written."""
+    with writing_output(path := _named(prefix, ending), "features") as draft:
+        yield draft
+    print(path)
 
 
 def _export(settings: Settings, store: Store, writers: Sequence[Format], prefix: str) -> None:
@@ -65,27 +92,24 @@ def _export(settings: Settings, store: Store, writers: Sequence[Format], prefix:
         matrix = side_by_side(list(map(features.matrix, store.blocks)))
         table = Table.of(matrix, names, features.labels, store.labels_of(split), classes if store.labels else None)
         for writer in writers:
-            with replacing(path := Path(f"{prefix}.{split}{writer.suffix}")) as draft:
+            with _written(prefix, f".{split}{writer.suffix}") as draft:
                 writer.write(draft, table)
-            print(path)
-    describe(path := Path(f"{prefix}.columns.json"), columns, classes if store.labels else None)
-    print(path)
+    with _written(prefix, ".columns.json") as draft:
+        describe(draft, columns, classes if store.labels else None)
 
 
-def _export_language_models(store: Store, prefix: str) -> None:
+def _language_models(store: Store) -> dict[str, LanguageModel]:
+    """Returns the language model of each block that has one, by the block's name."""
     pipeline = store.pipeline()
-    needs = {
-        name: need
+    models = {
+        name: pipeline.annotators[need].model
         for name, extractor in pipeline.extractors.items()
         for need in extractor.needs()
         if "language_model:" in need
     }
-    if not needs:
+    if not models:
         raise UserError("The format arpa is for language_model blocks, and this config has none.")
-    for name, need in needs.items():
-        with replacing(path := Path(f"{prefix}.{name}.arpa")) as draft:
-            write_arpa(pipeline.annotators[need].model, draft)
-        print(path)
+    return models
 
 
 def _catalogue() -> str:

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 def run(flags: SuggestFlags) -> None:
     model, count = model_from(flags), 100 if flags.count is None else flags.count
     source = input_for(model, flags, labelled=False)
-    target = output_for(source, flags.output, sheets.SUFFIXES)
+    target = output_for(source, flags.output, sheets.SUFFIXES, "suggest")
     own, table = sheets.read_whole(source)
     texts, _, *cells = (column.to_pylist() for column in table.columns)
     picked = suggest(model, texts, count, dict(zip(model.data_columns, cells, strict=True)))
@@ -24,7 +24,9 @@ def run(flags: SuggestFlags) -> None:
         log.warning("Only %d rows are left to pick. The rest are blank, repeats, or known to the model.", len(picked))
     if target and sheets.is_sheet(target):
         label = model.settings.data.label
-        to_fill = {} if has_columns(own.column_names, [label]) else {label: [None] * len(picked)}
-        sheets.write_sheet(target, own.take(pa.array(picked, pa.int64())), {"row": [i + 1 for i in picked], **to_fill})
+        added: dict[str, list[int | None]] = {"row": [i + 1 for i in picked]}
+        if not has_columns(own.column_names, [label]):
+            added[label] = [None] * len(picked)
+        sheets.write_sheet(target, "suggest", own.take(pa.array(picked, pa.int64())), added)
     else:
-        sheets.write_lines(target, ({"row": i + 1, "text": texts[i]} for i in picked))
+        sheets.write_lines(target, "suggest", ({"row": i + 1, "text": texts[i]} for i in picked))

@@ -4,7 +4,6 @@ import gzip
 import io
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from lingtext.core.errors import UserError
@@ -31,15 +30,14 @@ def longest_line(text_characters: int) -> int:
     return 10 * max(text_characters, 1_000_000)
 
 
-def check_line(where: str, characters: int, limit: int) -> None:
-    """Raises a UserError, which starts with `where`, if what has been read of a line is over `limit` characters."""
-    if characters > limit:
-        raise UserError(
-            f"{where} is over {limit:,} characters long. If it is really one text, raise limits.text_characters."
-        )
+def long_line(where: str, limit: int) -> UserError:
+    """Returns the refusal of a line of over `limit` characters, which starts with `where`."""
+    return UserError(
+        f"{where} is over {limit:,} characters long. If it is really one text, raise limits.text_characters."
+    )
 
 
-def check_expansion(name: str | Path, packed: int, unpacked: int) -> None:
+def check_expansion(name: object, packed: int, unpacked: int) -> None:
     """Raises a UserError if `packed` bytes have grown to implausibly many `unpacked` ones."""
     if unpacked <= _HARMLESS_BYTES:
         return
@@ -56,7 +54,7 @@ class Unpacking(io.RawIOBase):
     `packed` returns the number of compressed bytes to compare with.
     """
 
-    def __init__(self, name: str | Path, stream: IO[bytes] | gzip.GzipFile, packed: Callable[[], int]) -> None:
+    def __init__(self, name: object, stream: IO[bytes] | gzip.GzipFile, packed: Callable[[], int]) -> None:
         self._name, self._stream, self._packed = name, stream, packed
 
     def readinto(self, buffer: "WriteableBuffer") -> int:

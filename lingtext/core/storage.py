@@ -19,6 +19,7 @@ from isal import igzip, isal_zlib
 from lingtext.core.errors import UserError, writing
 from lingtext.core.limits import Unpacking
 from lingtext.core.parallel import PARSING
+from lingtext.core.stores import AnyPath, path_of
 
 # NumPy arrays, Arrow arrays and JSON values, by name, nested as need be.
 State = dict[str, Any]
@@ -30,13 +31,13 @@ GZIP_ERRORS = (EOFError, gzip.BadGzipFile, cast(type[Exception], isal_zlib.error
 _LONGEST_NAME = 255  # in bytes, on the usual file systems
 
 
-def format_suffix(name: str | Path) -> str:
+def format_suffix(name: str | AnyPath) -> str:
     """Returns the lower-case suffix that gives a file's format, which is `.csv` for both a.CSV and a.csv.gz."""
-    path = Path(str(name).lower())
+    path = Path(path_of(name).name.lower())
     return path.with_suffix("").suffix if path.suffix in CODECS else path.suffix
 
 
-def gunzipped(name: str | Path, file: IO[bytes]) -> io.BufferedReader:
+def gunzipped(name: str | AnyPath, file: IO[bytes]) -> io.BufferedReader:
     """Returns a stream that decompresses `file`, within the limit on expansion. Errors call it `name`."""
     return io.BufferedReader(Unpacking(name, igzip.IGzipFile(fileobj=file), file.tell), 1 << 16)
 
@@ -44,7 +45,7 @@ def gunzipped(name: str | Path, file: IO[bytes]) -> io.BufferedReader:
 class _Zstd(io.RawIOBase):
     """Decompresses a zstd file with Arrow, whose streams cannot seek. Seeking back starts again from the top."""
 
-    def __init__(self, name: str | Path, file: IO[bytes]) -> None:
+    def __init__(self, name: AnyPath, file: IO[bytes]) -> None:
         self._name, self._file = name, file
         self._rewind()
 
@@ -73,7 +74,7 @@ class _Zstd(io.RawIOBase):
 
 
 @contextlib.contextmanager
-def unpacked(path: Path, file: io.BufferedReader) -> Iterator[io.BufferedReader]:
+def unpacked(path: AnyPath, file: io.BufferedReader) -> Iterator[io.BufferedReader]:
     """Yields the content of the open file at `path`, decompressed if its suffix is among CODECS."""
     codec = CODECS.get(path.suffix.lower())
     try:
@@ -86,7 +87,7 @@ def unpacked(path: Path, file: io.BufferedReader) -> Iterator[io.BufferedReader]
 
 
 @contextlib.contextmanager
-def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
+def open_bytes(path: AnyPath) -> Iterator[io.BufferedReader]:
     """Opens a file for reading, and decompresses it if it is gzip or zstd."""
     with path.open("rb") as file, unpacked(path, file) as content:
         yield content
@@ -114,7 +115,7 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def file_digest(path: Path) -> str:
+def file_digest(path: AnyPath) -> str:
     """Returns the SHA-256 of a file's content, after decompressing it if need be."""
     with open_bytes(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,27 +16,29 @@ from lingtext.core.errors import UserError, notice
 from lingtext.core.limits import check_length, longest_line
 from lingtext.core.settings import DEFAULTS, Settings
 from lingtext.core.storage import digest, file_digest
+from lingtext.core.stores import AnyPath, exists, is_folder, path_of
 from lingtext.data import tfds_sets
 from lingtext.data.corpora import CORPORA, PublishedCorpus, zhang
 from lingtext.data.resources import Resource
+from lingtext.data.reviews import accepted
 from lingtext.files import RowStream, folders, parallel_files
+from lingtext.files.columns import as_table
 from lingtext.files.decoding import is_pipe
 from lingtext.files.label_columns import as_label_cells
+from lingtext.files.locations import files_under, relative_names
+from lingtext.files.partitions import with_partitions
 from lingtext.files.rows import Row, rows_of
 from lingtext.files.sizes import estimated_rows
-from lingtext.files.table import MissingColumn, joined
+from lingtext.files.table import Block, MissingColumn, Parse, StringTable, joined
 
 _DEMO = {f"demo:{split}": Path(__file__).parent / "demo" / f"{split}.tsv" for split in ("train", "dev", "test")}
 
 
-class _Part(NamedTuple):
-    """One file of a source, with the positions in its header of the columns that the source reads."""
+class Part(NamedTuple):
+    """One file of a source. A source that is not made of tables, such as a corpus, is one part without a path."""
 
-    name: str
-    stream: RowStream
-    texts: Sequence[int]
-    labels: Sequence[int]  # none, one, or a 0/1 column for each label
-    extras: Sequence[int]
+    path: AnyPath | None = None
+    relative: str = ""  # the path from the folder that the source names, or that its files share
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Source:
     @property
     def is_documents(self) -> bool:
         """Whether the source is a folder in which each file is one text. Its rows then have a column "file"."""
-        return self._pattern == self.name and os.path.isdir(self.name) and files.expand(self.name) == [Path(self.name)]
+        return self._pattern == self.name and is_folder(self.name) and files.expand(self.name) == [path_of(self.name)]
 
     @property
     def _splits(self) -> list[str]:
@@ -109,10 +109,10 @@ class Source:
             return None
         return str(_DEMO.get(self.name, self.name))
 
-    def files(self) -> dict[str, Path]:
-        """Returns the local files behind the source, by column if parallel, by name if documents, or by position."""
+    def files(self) -> dict[str, AnyPath]:
+        """Returns the files behind the source, by column if parallel, by name if documents, or by position."""
         if self.is_documents:
-            return folders.files_under(self.name)
+            return files_under(path_of(self.name))
         if parallel_files.is_parallel(self.name):
             return parallel_files.paths(self.name)
         paths = files.expand(self._pattern) if self._pattern and self.name != "-" else []
@@ -134,7 +134,7 @@ class Source:
 
     def check_exists(self) -> None:
         for path in self.files().values():
-            if not os.path.exists(path):  # Path.exists would raise if the name is too long
+            if not exists(path):
                 raise UserError(f"{path}: no such file.")
 
     def digest(self) -> str:
@@ -151,98 +151,89 @@ class Source:
         reading = ["number:" in self.name, list(self.text), self.label, layout]
         return digest([content or tfds_sets.digest(self.name), reading])
 
-    def blocks(self) -> Iterator[tuple[Sequence[str], Sequence[pa.Array], pa.Table]]:
-        """Yields, for each block of rows, the file's header, an array for each of its columns, and the source's table.
+    def parts(self) -> list[Part]:
+        """Returns the parts, each of which `open` can read without the others."""
+        if not self._pattern or self.is_documents:
+            return [Part()]
+        paths = files.expand(self._pattern)
+        return list(map(Part, paths, relative_names(self._pattern, paths)))
 
-        Each file's first block is empty, so that a file without rows still gives its header. A missing value is null
-        in the arrays. In the table it is "", except that a text is null if all its columns are missing.
+    def open(self, part: Part) -> RowStream:
+        """Opens a part. The `wanted` columns of its blocks are the text, the label, and one for each of `columns`.
+
+        A text is null if all its columns are missing. Any other missing value is "".
         """
-        rows_before = 0
-        for number, part in enumerate(self._parts()):
-            first_row = rows_before
-            for cells in itertools.chain(
-                [[pa.array([], pa.string())] * len(part.stream.header)], part.stream.in_blocks()
-            ):
-                table = self._table(part, cells, functools.partial(self._place, number, rows_before - first_row))
-                self._check_lengths(table, rows_before)
-                rows_before += len(table)
-                yield part.stream.header, cells, table
+        texts, labels = ["text"] if self.corpus else self.text, [self.label] if self.label else []
+        try:
+            stream = self._stream(part, texts, labels)
+        except MissingColumn:
+            if "," not in self.label or part.path is None:
+                raise
+            labels = [name.strip() for name in self.label.split(",")]  # the commas are not part of one column's name
+            stream = self._stream(part, texts, labels)
+
+        def parse_example(parse: Parse) -> Block:
+            block = parse()
+            text, rest = functools.reduce(joined, block.wanted[: len(texts)]), block.wanted[len(texts) :]
+            if len(labels) > 1:
+                label = as_label_cells(labels, rest[: len(labels)], block.place)
+            else:
+                label = pc.utf8_trim_whitespace(_filled(rest[0])) if labels else pa.repeat("", len(text))
+            label = accepted(stream.name, stream.header, block.rows, self.label, label) if labels else label
+            return block._replace(wanted=[text, label, *map(_filled, rest[len(labels) :])])
+
+        return stream._replace(blocks=(functools.partial(parse_example, parse) for parse in stream.blocks))
+
+    def _stream(self, part: Part, texts: Sequence[str], labels: Sequence[str]) -> RowStream:
+        wanted = [*texts, *(["label"] if labels and self.corpus else labels), *self.columns]
+        if part.path:
+            name = str(part.path)
+            read = functools.partial(files.read_table, name, text_columns=len(texts), dialect=self.dialect)
+            return with_partitions(read, name, part.relative, wanted)
+        if self._pattern:
+            return folders.read(self.name, texts, self.label, wanted, self.dialect)
+        header = wanted
+        rows: Iterable[Sequence[str]]
+        if corpus := self.corpus:
+            header, rows = ["text", "label"], (pair for split in self._splits for pair in corpus.read(split))
+        elif self.name.startswith("tfds:"):
+            rows = tfds_sets.read(self.name, wanted)
+        else:
+            rows = parallel_files.read_rows(self.name, wanted, self.dialect)
+        return StringTable(self.name, header, wanted, "row").stream_of(enumerate(rows, 1))
+
+    def _sound_blocks(self) -> Iterator[tuple[Block, pa.Table]]:
+        """Yields each block with the source's table of it. A bad row or too long a cell raises a UserError."""
+        names = ["text", "label", *map(str, range(len(self.columns)))]
+        for part in self.parts():
+            for parse in self.open(part).blocks:
+                if (block := parse()).faults:
+                    raise UserError(next(iter(block.faults.values())))
+                for column in (column for column in block.wanted if column.nbytes > self.longest):
+                    if (pc.max(pc.binary_length(column)).as_py() or 0) > self.longest:  # bytes are quicker to count
+                        lengths = pc.utf8_length(column).fill_null(0).to_numpy()
+                        check_length(f"{block.place(int(lengths.argmax()))}: a text", lengths.max(), self.longest)
+                yield block, pa.table(block.wanted, names)
+
+    def blocks(self) -> Iterator[tuple[Sequence[str], Sequence[pa.Array], pa.Table]]:
+        """Yields, for each block of rows, the names of its columns, each of them as strings, and the source's table.
+
+        A missing value is null in the arrays. In the table it is "", except that a missing text is null.
+        """
+        for block, table in self._sound_blocks():
+            cells = as_table(block.rows, as_text=True, name=self.name)
+            yield cells.column_names, [column.combine_chunks() for column in cells.columns], table
 
     def place_of(self, label: str) -> str:
         """Returns where a label cell first occurs, as in "reviews.csv, line 7". It reads the source again."""
-        for number, part in enumerate(self._parts()):
-            rows_before = 0
-            for cells in part.stream.in_blocks():
-                place = functools.partial(self._place, number, rows_before)
-                if (row := pc.index(self._table(part, cells, place)["label"], label).as_py()) >= 0:
-                    return place(row)
-                rows_before += len(cells[0])
+        for block, table in self._sound_blocks():
+            if (row := pc.index(table["label"], label).as_py()) >= 0:
+                return block.place(row)
         return self.name
-
-    def _place(self, part_number: int, rows_before: int, row: int) -> str:
-        """Returns the file and the line of a block's row. Counting lines would slow every read, so this reads again."""
-        row += rows_before
-        if is_pipe(self.name):
-            return f"{self.name}, row {row + 1}"
-        part = next(itertools.islice(self._parts(), part_number, None))
-        return f"{part.name}, {next(itertools.islice(part.stream.places, row, None), f'row {row + 1}')}"
-
-    def _table(self, part: _Part, cells: Sequence[pa.Array], place: Callable[[int], str]) -> pa.Table:
-        text = functools.reduce(joined, [cells[i] for i in part.texts])
-        if len(part.labels) > 1:
-            label = as_label_cells(self._label_columns, [cells[i] for i in part.labels], place)
-        else:
-            label = pc.utf8_trim_whitespace(_filled(cells[part.labels[0]])) if part.labels else pa.repeat("", len(text))
-        extras = [_filled(cells[i]) for i in part.extras]
-        return pa.table([text, label, *extras], ["text", "label", *map(str, range(len(extras)))])
-
-    def _check_lengths(self, table: pa.Table, rows_before: int) -> None:
-        for column in (column for column in table.columns if column.nbytes > self.longest):
-            if (pc.max(pc.binary_length(column)).as_py() or 0) > self.longest:  # bytes are quicker to count
-                lengths = pc.utf8_length(column).fill_null(0).to_numpy()
-                check_length(f"{self.name}: row {rows_before + lengths.argmax() + 1:,}", lengths.max(), self.longest)
-
-    @property
-    def _label_columns(self) -> list[str]:
-        return [name.strip() for name in self.label.split(",")]
-
-    def _parts(self) -> Iterator[_Part]:
-        labels = [self.label] if self.label else []
-        wanted = [*self.text, *labels, *self.columns]
-        if self.is_documents:
-            yield self._part(self.name, folders.read(self.name, self.text, self.label, self.dialect), self.text, labels)
-        elif self._pattern:
-            for path in map(str, files.expand(self._pattern)):
-                try:
-                    part = self._file(path, labels)
-                except MissingColumn:
-                    if "," not in self.label:
-                        raise
-                    part = self._file(path, self._label_columns)  # the commas are not part of one column's name
-                yield part
-        elif corpus := self.corpus:
-            stream = RowStream(("text", "label"), (pair for split in self._splits for pair in corpus.read(split)))
-            yield self._part(self.name, stream, ["text"], ["label"] if self.label else [])
-        elif self.name.startswith("tfds:"):
-            yield self._part(self.name, RowStream(wanted, tfds_sets.read(self.name, wanted)), self.text, labels)
-        else:
-            stream = RowStream(wanted, parallel_files.read_rows(self.name, wanted, self.dialect))
-            yield self._part(self.name, stream, self.text, labels)
-
-    def _file(self, path: str, labels: Sequence[str]) -> _Part:
-        stream = files.read_table(path, [*self.text, *labels, *self.columns], len(self.text), self.dialect)
-        return self._part(path, stream, self.text, labels)
-
-    def _part(self, name: str, stream: RowStream, texts: Sequence[str], labels: Sequence[str]) -> _Part:
-        groups = (texts, labels, self.columns)
-        if stream.header == [*texts, *labels, *self.columns]:  # the same column may be asked for twice
-            found = iter(range(len(stream.header)))
-            return _Part(name, stream, *([next(found) for _ in group] for group in groups))
-        return _Part(name, stream, *(files.positions(name, stream.header, group) for group in groups))
 
     def tables(self) -> Iterator[pa.Table]:
         """Yields every row, labelled or not, in Arrow tables. A missing text is ""."""
-        return (table.set_column(0, "text", _filled(table["text"])) for *_, table in self.blocks() if len(table))
+        return (table.set_column(0, "text", _filled(table["text"])) for _, table in self._sound_blocks() if len(table))
 
     def labelled(self) -> Iterator[pa.Table]:
         """Yields the rows that have a label, in Arrow tables. Raises a UserError if there are none."""

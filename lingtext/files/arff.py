@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from lingtext.core.errors import UserError, notice
 from lingtext.files.decoding import text_lines
-from lingtext.files.table import Cells, Dialect, RowStream
+from lingtext.files.table import Cells, Dialect, PlacedRow, RowStream, StringTable
 from lingtext.text.cells import repaired
 
 # A quoted value, a brace, a comment, a bare value, or a quote that is never closed. Commas only separate these.
@@ -27,6 +27,8 @@ def read(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
         if keyword.lower() == "@relation":
             continue
         kind = rest[1].lower() if keyword.lower() == "@attribute" and len(rest) > 1 else ""
+        if "'" in rest or '"' in rest:
+            raise UserError(f"{name}, line {number}: a quote is not closed.")
         if kind == "{" and rest[-1] == "}":
             values = [_value(token, name) for token in rest[2:-1]]
             nominal[len(header)] = {*values, None}
@@ -42,38 +44,38 @@ def read(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
     else:
         raise UserError(f"{name} has no @data line, so it is not an ARFF file.")
 
-    def rows() -> Iterator[tuple[int, Cells]]:
-        for number, tokens in lines:
-            if len(tokens) > 3 and tokens[-3] == "{" and tokens[-1] == "}":
-                notice(f"{name}: the rows' weights in braces are not read. --weight names an attribute of weights.")
-                del tokens[-3:]
-            if tokens[0] == "{":
-                row = _sparse_row(name, number, tokens, omitted)
-            elif len(row := [_value(token, name) for token in tokens]) != len(header):
-                raise UserError(
-                    f"{name}, line {number}: {len(row)} values, but there are {len(header)} attributes. Quote a text "
-                    "that holds a space or a comma."
-                )
-            for position, allowed in nominal.items():
-                if row[position] not in allowed:
-                    raise UserError(
-                        f"{name}, line {number}: {row[position]!r:.60} is not a value of {header[position]}."
-                    )
-            yield number, row
+    def row_of(number: int, tokens: list[str]) -> Cells:
+        if "'" in tokens or '"' in tokens:
+            raise UserError(f"{name}, line {number}: a quote is not closed. Put \\ before a quote inside a text.")
+        if len(tokens) > 3 and tokens[-3] == "{" and tokens[-1] == "}":
+            notice(f"{name}: the rows' weights in braces are not read. --weight names an attribute of weights.")
+            del tokens[-3:]
+        if tokens[0] == "{":
+            row = _sparse_row(name, number, tokens, omitted)
+        elif len(row := [_value(token, name) for token in tokens]) != len(header):
+            raise UserError(
+                f"{name}, line {number}: {len(row)} values, but there are {len(header)} attributes. Quote a text "
+                "that holds a space or a comma."
+            )
+        for position, allowed in nominal.items():
+            if row[position] not in allowed:
+                raise UserError(f"{name}, line {number}: {row[position]!r:.60} is not a value of {header[position]}.")
+        return row
 
-    return RowStream.numbered(header, rows())
+    def rows() -> Iterator[PlacedRow]:
+        for number, tokens in lines:
+            try:
+                yield number, row_of(number, tokens)
+            except UserError as fault:
+                yield number, str(fault)
+
+    return StringTable(name, header, columns).stream_of(rows())
 
 
 def _tokenised(name: str, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
     """Yields the number and the tokens of each line that has more than a comment."""
     for number, line in enumerate(text_lines(name, dialect), 1):
-        tokens = []
-        for match in _TOKEN.finditer(line):
-            if match[0] in ("'", '"'):
-                raise UserError(f"{name}, line {number}: a quote is not closed. Put \\ before a quote inside a text.")
-            if not match[0].startswith("%"):
-                tokens.append(match[0])
-        if tokens:
+        if tokens := [token for token in _TOKEN.findall(line) if not token.startswith("%")]:
             yield number, tokens
 
 

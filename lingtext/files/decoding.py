@@ -1,29 +1,27 @@
-"""Turns a user's file into lines of text: its encoding, its line endings, and the limit on a line's length."""
+"""Turns a user's file into lines of UTF-8: its encoding, its line endings, and the limit on a line's length."""
 
 import codecs
 import contextlib
-import functools
 import io
 import os
 import re
+import select
 import sys
-from collections.abc import Iterator
-from pathlib import Path
-from typing import IO
+from collections.abc import Iterable, Iterator
 
 import chardet
 import numpy as np
 
 from lingtext.core.errors import UserError, notice
-from lingtext.core.limits import check_line
+from lingtext.core.limits import long_line
 from lingtext.core.storage import open_bytes
+from lingtext.core.stores import exists, path_of
 from lingtext.files.table import Dialect
 
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 # On a few accented letters chardet's guesses are within 0.05 of each other, and on a line of Chinese 0.1 to 0.5 apart.
 _CLEARLY_LIKELIER = 0.1
-_SAMPLE_BYTES = 1 << 16
-_BLOCK_CHARACTERS = 1 << 21
+_SAMPLE_BYTES, _BLOCK_BYTES = 1 << 16, 1 << 21
+_FLOOD_BYTES = 4096  # a pipe that gives this much at once is not waiting for an answer
 
 
 def is_pipe(name: str) -> bool:
@@ -31,72 +29,105 @@ def is_pipe(name: str) -> bool:
     return name == "-" or (os.path.exists(name) and not os.path.isfile(name) and not os.path.isdir(name))
 
 
-def text_lines(name: str, dialect: Dialect, is_table: bool = False) -> Iterator[str]:
-    """Yields a file's lines, without any byte-order mark. Each ends in a line feed, except perhaps the last."""
-    with decoded(name, dialect, is_table) as file:
-        yield from lines_of(name, file, dialect)
+def utf8_chunks(name: str, dialect: Dialect) -> Iterator[bytes]:
+    """Yields a file, or `-` for standard input, a few megabytes at a time and without a byte-order mark.
 
-
-def lines_of(name: str, file: IO[str], dialect: Dialect, first: int = 1) -> Iterator[str]:
-    """Yields the remaining lines of a decoded file. `first` is the number of the next one."""
-    limit = dialect.longest_line
-    for number, line in enumerate(iter(functools.partial(file.readline, limit + 1), ""), first):
-        if len(line) > limit:
-            check_line(f"{name}, line {number}", len(line), limit)
-        if "\r" in line and line.endswith(("\r\n", "\r")):
-            line = line.rstrip("\r\n") + "\n"
-        if line := line.removeprefix("\ufeff") if number == 1 else line:
-            yield line
-
-
-def next_block(name: str, file: IO[str], dialect: Dialect, first: int) -> bytes:
-    """Returns a few megabytes of the lines that `lines_of` would yield, as UTF-8. It is empty at the file's end."""
-    start, last = file.read(_BLOCK_CHARACTERS), file.readline(dialect.longest_line + 1)
-    if len(last) > dialect.longest_line:
-        number = first + start.count("\n")
-        check_line(f"{name}, line {number}", len(last), dialect.longest_line)
-    block = (start + last).encode()
-    if b"\r" in block:
-        codes = np.frombuffer(block, np.uint8)
-        only_ends_lines = (codes.take(np.flatnonzero(codes == ord("\r")) + 1, mode="clip") == ord("\n")).all()
-        # Removing one byte is several times as quick as matching two.
-        block = block.replace(b"\r", b"") if only_ends_lines else re.sub(rb"(?<!\r)\r++(?:\n|\Z)", b"\n", block)
-    return block.removeprefix(codecs.BOM_UTF8) if first == 1 else block
-
-
-@contextlib.contextmanager
-def decoded(name: str, dialect: Dialect, is_table: bool = False) -> Iterator[IO[str]]:
-    """Opens a file, or `-` for standard input, as text in the dialect's encoding or in the one detected.
-
-    A carriage return alone ends a line only in a file from a classic Mac. In any other it is part of a text.
+    Other encodings are converted to UTF-8. A file that is taken for UTF-8 is passed on unchecked.
     """
-    encoding = dialect.encoding or "utf-8"
-    newline: str | None = "\n"
-    if not is_pipe(name):
-        if not os.path.exists(name):  # also if the name is too long for the system
-            raise UserError(f"{name}: no such file.")
-        head, sample = _samples(name, dialect)
-        encoding = dialect.encoding or encoding_of(name, sample)
-        first_line, line_feed, _ = head.decode(encoding, "ignore").partition("\n")
-        # A Mac's table has line feeds inside its cells, so there the end of the header decides.
-        if "\r" in first_line.rstrip("\r") and (is_table or not line_feed):
-            newline = None
-    with contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open_bytes(Path(name)) as raw:
-        try:
-            yield io.TextIOWrapper(raw, encoding, newline=newline)  # type: ignore[arg-type]
-        except UnicodeDecodeError as error:
-            raise wrong_encoding(name, encoding, error) from None
+    if name != "-" and not exists(name):
+        raise UserError(f"{name}: no such file.")
+    encoding, decoder = dialect.encoding or ("utf-8" if is_pipe(name) else ""), None
+    with contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open_bytes(path_of(name)) as file:
+        for number, chunk in enumerate(_chunks(file)):  # type: ignore[arg-type]
+            # Plain ASCII says nothing of the encoding, so that is chosen at the first chunk that has anything else.
+            if not encoding and (not chunk.isascii() or (not number and b"\0" in chunk)):
+                encoding = encoding_of(name, chunk)
+            if encoding and not codecs.lookup(encoding).name.startswith("utf-8"):
+                decoder = decoder or codecs.getincrementaldecoder(encoding)()
+                with decoding(name, encoding):
+                    chunk = decoder.decode(chunk, final=not chunk).encode()
+            if chunk := chunk if number else chunk.removeprefix(codecs.BOM_UTF8):
+                yield chunk
 
 
-def _samples(name: str, dialect: Dialect) -> tuple[bytes, bytes]:
-    """Returns a file's first block, and the first that is not plain ASCII, in which the encoding shows."""
-    with open_bytes(Path(name)) as file:
-        head = block = file.read(_SAMPLE_BYTES)
-        unbroken = 0  # the bytes since a line last ended
-        while block and block.isascii() and b"\0" not in block and not dialect.encoding:
-            unbroken = 0 if b"\n" in block or b"\r" in block else unbroken + len(block)
-            block = file.read(_SAMPLE_BYTES) if unbroken <= dialect.longest_line else b""
-        return head, block + file.read(4)  # the block may end in the middle of its only non-ASCII character
+def _chunks(file: io.BufferedReader) -> Iterator[bytes]:
+    """Yields a file's bytes, and last an empty chunk. From a pipe, each chunk is what has arrived so far."""
+    chunk = None
+    while chunk != b"":
+        if file.seekable():
+            chunk = file.read(_BLOCK_BYTES) + file.readline(_SAMPLE_BYTES)
+        else:
+            parts, size = [file.read1(_BLOCK_BYTES)], 0
+            while len(parts[-1]) >= _FLOOD_BYTES and size < _BLOCK_BYTES and select.select([file], [], [], 0.005)[0]:
+                parts.append(file.read1(_BLOCK_BYTES))
+                size += len(parts[-1])
+            chunk = b"".join(parts)
+        yield chunk
+
+
+def whole_lines(chunks: Iterable[bytes], longest: int, is_table: bool = False) -> Iterator[tuple[int, bytes | None]]:
+    """Regroups chunks into runs of lines that each end in a line feed, and yields each run after its first line number.
+
+    A line of over `longest` characters yields None, and is passed over without being held in memory.
+    """
+    number, rest, is_skipping, ending = 1, b"", False, b""
+    for chunk in chunks:
+        ending = ending or _line_ending(chunk, is_table)
+        if is_skipping:
+            _, found, chunk = chunk.partition(ending)
+            is_skipping = not found
+        rest += chunk
+        # On a Mac, a return at the chunk's end may yet be followed by its line feed.
+        end = rest.rfind(ending, 0, -1 if ending == b"\r" else None) + 1
+        if end := end + (ending == b"\r" and end > 0 and rest[end] == ord("\n")):
+            lines, rest = _with_line_feeds(rest[:end], ending), rest[end:]
+            yield number, lines
+            number += count_lines(lines)
+        if len(rest) > longest and len(rest.decode(errors="ignore")) > longest:
+            yield number, None
+            number, rest, is_skipping = number + 1, b"", True
+    if rest:
+        yield number, _with_line_feeds(rest + b"\n", ending)
+
+
+def _line_ending(start: bytes, is_table: bool) -> bytes:
+    """Returns a carriage return for a file from a classic Mac. In any other, a lone one is part of a text."""
+    first_line, line_feed, _ = start[:_SAMPLE_BYTES].partition(b"\n")
+    # A Mac's table has line feeds inside its cells, so there the end of the header decides.
+    return b"\r" if b"\r" in first_line.rstrip(b"\r") and (is_table or not line_feed) else b"\n"
+
+
+def _with_line_feeds(lines: bytes, ending: bytes) -> bytes:
+    if b"\r" not in lines:
+        return lines
+    if ending == b"\r":
+        return lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    codes = np.frombuffer(lines, np.uint8)
+    only_ends_lines = (codes[np.flatnonzero(codes == ord("\r")) + 1] == ord("\n")).all()
+    # Removing one byte is several times as quick as matching two.
+    return lines.replace(b"\r", b"") if only_ends_lines else re.sub(rb"(?<!\r)\r++\n", b"\n", lines)
+
+
+def count_lines(lines: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(lines, np.uint8) == ord("\n")))  # several times as quick as bytes.count
+
+
+def line_blocks(name: str, dialect: Dialect, is_table: bool = False) -> Iterator[tuple[int, bytes]]:
+    """Yields the `whole_lines` of a file, and raises a UserError at one that is too long or is not in its encoding."""
+    chunks = utf8_chunks(name, dialect)
+    for number, lines in whole_lines(chunks, dialect.longest_line, is_table and not is_pipe(name)):
+        if lines is None:
+            raise long_line(f"{name}, line {number}", dialect.longest_line)
+        if not lines.isascii():
+            with decoding(name, "utf-8"):
+                lines.decode()
+        yield number, lines
+
+
+def text_lines(name: str, dialect: Dialect, is_table: bool = False) -> Iterator[str]:
+    """Yields a file's lines, each with a line feed at its end."""
+    for _, lines in line_blocks(name, dialect, is_table):
+        yield from map(bytes.decode, io.BytesIO(lines))
 
 
 def encoding_of(name: str, sample: bytes, subject: str = "") -> str:
@@ -104,35 +135,45 @@ def encoding_of(name: str, sample: bytes, subject: str = "") -> str:
 
     `subject` takes the place of the file's name in the notice.
     """
-    if sample.isascii() and b"\0" not in sample:
+    # A few damaged bytes do not make it another encoding.
+    decodable = len(sample.decode(errors="ignore"))
+    is_utf8 = len(sample.decode(errors="replace")) - decodable <= decodable - len(sample.decode("ascii", "ignore"))
+    if is_utf8 and b"\0" not in sample:
         return "utf-8"
-    expected = chardet.detect(sample, include_encodings=_ENCODINGS, no_match_encoding="utf-8")
-    encoding = expected["encoding"] or "utf-8"
-    if "1252" not in encoding:
-        return encoding
-    if sample.isascii():  # its NULs are not those of UTF-16
+    guesses = _guesses(sample)
+    best = next(iter(guesses), "utf-8")
+    if best.lower().startswith("utf"):
+        return best
+    if is_utf8:  # its NULs are not those of UTF-16
         return "utf-8"
-    # Nearly any bytes decode as Windows-1252, so chardet is also asked without our list.
-    telling = _telling_lines(sample)
-    found, western = chardet.detect(telling), chardet.detect(telling, include_encodings=["cp1252", "utf-8"])
-    if found["confidence"] > western["confidence"] + _CLEARLY_LIKELIER:
-        raise UserError(f"{name} is neither Unicode nor Windows-1252.{_advice(found['encoding'])}")
+    if "Windows-1252" not in guesses or guesses[best] > guesses["Windows-1252"] + _CLEARLY_LIKELIER:
+        raise UserError(f"{name} is neither Unicode nor Windows-1252.{_advice(guesses)}")
     notice(f"{subject or name} is not Unicode, and is read as Windows-1252. If that is wrong, give --encoding.")
-    return encoding
+    return "Windows-1252"
 
 
-def wrong_encoding(name: str, encoding: str, error: UnicodeDecodeError) -> UserError:
-    """Returns the refusal of a file that does not decode, which names the encoding that chardet finds there."""
-    before, after = bytes(error.object[: error.start]), bytes(error.object[error.start :])
-    found = chardet.detect(_telling_lines(before.rpartition(b"\n")[2][-1000:] + after[:_SAMPLE_BYTES]))
-    near = before.decode(encoding, "ignore")[-40:]
-    return UserError(f"{name} is not {encoding} text, near {near!r}.{_advice(found['encoding'])}")
+@contextlib.contextmanager
+def decoding(name: str, encoding: str) -> Iterator[None]:
+    """Turns a failure to decode into a refusal that names the encoding which chardet finds there."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        before, after = bytes(error.object[: error.start]), bytes(error.object[error.start :])
+        near, guesses = before.decode(encoding, "ignore")[-40:], _guesses(before.rpartition(b"\n")[2][-1000:] + after)
+        raise UserError(f"{name} is not {encoding} text, near {near!r}.{_advice(guesses)}") from None
 
 
-def _telling_lines(sample: bytes) -> bytes:
-    """Returns the lines that are not plain ASCII. The others would make any Western encoding look likely."""
-    return b"\n".join(line for line in sample.split(b"\n") if not line.isascii())
+def _guesses(sample: bytes) -> dict[str, float]:
+    """Returns chardet's confidence in each encoding, likeliest first."""
+    if b"\0" not in sample:  # lines of plain ASCII would make any Western encoding look likely
+        sample = b"\n".join(line for line in sample.split(b"\n") if not line.isascii())
+    guesses: dict[str, float] = {}
+    for guess in chardet.detect_all(sample[:_SAMPLE_BYTES], ignore_threshold=True):
+        if guess["encoding"]:
+            guesses.setdefault(guess["encoding"], guess["confidence"])
+    return guesses
 
 
-def _advice(found: str | None) -> str:
-    return f" It looks like {found}. If it is, give --encoding={found}." if found else " Name yours with --encoding."
+def _advice(guesses: dict[str, float]) -> str:
+    best = next(iter(guesses), None)
+    return f" It looks like {best}. If it is, give --encoding={best}." if best else " Name yours with --encoding."

@@ -2,18 +2,20 @@
 
 import collections
 import csv
+import functools
 import io
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-import pyarrow as pa
-
-from lingtext.core.errors import UserError, notice
-from lingtext.files import long_cells
-from lingtext.files.decoding import decoded, is_pipe, lines_of, next_block, text_lines
+from lingtext.core.errors import notice
+from lingtext.files import formulas, long_cells
+from lingtext.files.decoding import count_lines, is_pipe, line_blocks
 from lingtext.files.plain_rows import MOST_COLUMNS, parse_plain_rows
-from lingtext.files.table import HEADER_ROWS, Cells, Dialect, RowStream, as_blocks, find_header, has_columns
+from lingtext.files.table import HEADER_ROWS, Dialect, Parse, RowStream, StringTable, find_header, has_columns
+
+# The number of the line on which a record starts, and its cells or else a message that says why it cannot be read.
+_Record = tuple[int, list[str] | str]
 
 _DELIMITERS = "\t;,|"  # in order of preference, since a comma may be part of a text or of a column's name
 # Stands in as the delimiter of a file with one column, in which a comma is part of the text.
@@ -24,8 +26,13 @@ _RETURN = "\ud800"
 
 def read(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
     """Finds the header that has `columns`, or takes the dialect's names, and returns the rows."""
-    lines = text_lines(name, dialect, is_table=True)
-    top = _top(lines, is_live=bool(dialect.columns) and is_pipe(name))
+    runs, start = line_blocks(name, dialect, is_table=True), b""
+    for _, lines in runs:
+        start += lines
+        # A live stream's writer may be waiting for an answer, so there the first line must show the layout.
+        if count_lines(start) >= HEADER_ROWS or (dialect.columns and is_pipe(name) and start.strip()):
+            break
+    top = [line.decode() for line in itertools.islice(io.BytesIO(start), HEADER_ROWS)]
     delimiters = [dialect.delimiter or _delimiter_of(line, columns) for line in top]
     cells = list(map(_cells, top, delimiters))
     header_at = find_header(name, cells, columns, dialect)
@@ -37,54 +44,45 @@ def read(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
     later_cells = top[max(header_at, 0)].split(delimiter)[1:]
     spaced = bool(later_cells) and all(cell.startswith(" ") for cell in later_cells)
 
-    def rows(lines: Iterator[str], number: int) -> Iterator[tuple[int, Cells]]:
-        records = _records(name, lines, number, len(header), delimiter, spaced, dialect)
-        return _rows(name, records, header, "the header has" if header_at >= 0 else "--columns names", dialect)
+    table = StringTable(name, [cell.strip() for cell in header], columns)
+    is_plain = 1 < len(header) <= MOST_COLUMNS and delimiter.isascii() and dialect.quotes and not spaced
 
-    def blocks() -> Iterator[Sequence[pa.Array]]:
-        """Yields columns that Arrow parses while the rows are plain, and uses the `csv` parser for the rest."""
-        with decoded(name, dialect, is_table=True) as file:
-            for _ in top:
-                file.readline()
-            number, rest = header_at + 2, "".join(top[header_at + 1 :]).encode()
-            while True:
-                rest += next_block(name, file, dialect, number + rest.count(b"\n"))
-                arrays, size = parse_plain_rows(rest, header, delimiter)
-                if not size:
-                    break
-                yield arrays
-                number, rest = number + rest.count(b"\n", 0, size), rest[size:]
-            unread = lines_of(name, file, dialect, number + rest.count(b"\n"))
-            yield from as_blocks(row for _, row in rows(itertools.chain(io.StringIO(rest.decode()), unread), number))
+    def rows(number: int, lines: bytes, later: Iterator[tuple[int, bytes]]) -> Iterator[_Record]:
+        records = _records(name, number, lines, later, len(header), delimiter, spaced, dialect)
+        return _rows(name, records, header, "the header has" if header_at >= 0 else "--columns names")
 
-    suits_arrow = 1 < len(header) <= MOST_COLUMNS and delimiter.isascii() and dialect.quotes and not spaced
-    every_row = rows(itertools.chain(top[header_at + 1 :], lines), header_at + 2)
-    return RowStream.numbered([cell.strip() for cell in header], every_row)._replace(
-        blocks=blocks() if suits_arrow and not is_pipe(name) else None,
-        delimiter="," if delimiter == _NO_DELIMITER else delimiter,
-    )
+    def line_numbers(number: int, lines: bytes) -> Callable[[int], int]:
+        """Arrow does not count lines, so its rows are parsed again if anyone asks where one is."""
+        numbers = functools.cache(lambda: [number for number, _ in rows(number, lines, iter(()))])
+        return lambda row: numbers()[row]
+
+    def blocks(number: int, lines: bytes) -> Iterator[Parse]:
+        """Arrow parses the rows that are plain, and the `csv` parser the rest of any run that has others."""
+        while True:
+            number, lines = (number, lines) if lines else next(runs, (0, b""))
+            if not lines:
+                return
+            arrays, size = parse_plain_rows(lines, header, delimiter) if is_plain and not is_pipe(name) else ([], 0)
+            if size:
+                yield table.block(arrays, line_numbers(number, lines[:size]), {})
+                # What is left may be a row whose quoted text goes on in the next run.
+                number, lines = number + count_lines(lines[:size]), lines[size:] + next(runs, (0, b""))[1]
+            else:
+                yield from table.blocks(rows(number, lines, runs))
+                lines = b""
+
+    stream = table.stream(blocks(header_at + 2, start[len("".join(top[: header_at + 1]).encode()) :]))
+    return formulas.undone(stream._replace(delimiter=delimiter if len(header) > 1 else ""))
 
 
-def starts_with_header(name: str, columns: Sequence[str], dialect: Dialect) -> bool:
-    """Returns whether the file's first line has several cells, with `columns` among them."""
-    line = next(text_lines(name, dialect, is_table=True), "")
+def is_header(line: str, columns: Sequence[str]) -> bool:
+    """Returns whether a line has several cells, with `columns` among them."""
     return len(cells := _cells(line, _delimiter_of(line, columns))) > 1 and has_columns(cells, columns)
 
 
-def fits_named_columns(name: str, dialect: Dialect) -> bool:
-    """Returns whether the dialect names several columns, and most of the file's first lines have as many cells."""
-    top = itertools.islice(text_lines(name, dialect, is_table=True), HEADER_ROWS)
-    return len(dialect.columns) > 1 and bool(_delimiter_for(list(top), dialect))
-
-
-def _top(lines: Iterator[str], is_live: bool) -> list[str]:
-    """Returns the lines that show a table's layout. A live stream's writer may be waiting, so there it is the first."""
-    top = []
-    for line in itertools.islice(lines, HEADER_ROWS):
-        top.append(line)
-        if is_live and line.strip():
-            break
-    return top
+def fits_named_columns(top: list[str], dialect: Dialect) -> bool:
+    """Returns whether the dialect names several columns, and most of a file's first lines have as many cells."""
+    return len(dialect.columns) > 1 and bool(_delimiter_for(top, dialect))
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -121,21 +119,32 @@ def _delimiter_of(line: str, columns: Sequence[str]) -> str:
 
 
 def _records(
-    name: str, lines: Iterator[str], number: int, width: int, delimiter: str, spaced: bool, dialect: Dialect
-) -> Iterator[tuple[int, list[str]]]:
-    """Yields the number of the line on which each record starts, and the record's cells.
+    name: str,
+    number: int,
+    lines: bytes,
+    later: Iterator[tuple[int, bytes]],
+    width: int,
+    delimiter: str,
+    spaced: bool,
+    dialect: Dialect,
+) -> Iterator[_Record]:
+    """Yields the records of a run of lines, from line `number`. If its last goes on in a `later` run, that is read too.
 
     Files written without quoting can still have texts that start with a quote. The quote is taken as part of the text
     if parsing it as a quoted cell fails, or would join complete rows of a TSV.
     """
     record_lines: list[str] = []
-    pushed_back: collections.deque[str] = collections.deque()
+    unread = collections.deque(map(bytes.decode, io.BytesIO(lines)))
     has_return = False
 
     def feed() -> Iterator[str]:
         nonlocal has_return
-        while (line := pushed_back.popleft() if pushed_back else next(lines, None)) is not None:
-            record_lines.append(line)
+        while True:
+            if record_lines and not unread:
+                unread.extend(map(bytes.decode, io.BytesIO(next(later, (0, b""))[1])))
+            if not unread:
+                return
+            record_lines.append(line := unread.popleft())
             if "\r" in line:
                 has_return = True
                 if not line.count('"') and len(record_lines) == 1:
@@ -168,17 +177,13 @@ def _records(
                 notice(f"{name}: some texts start with a quote that does not close their cell. It is read as text.")
                 yield number, row
             else:
-                _bad_row(
-                    f"{name}, line {number}: a quote does not close its cell. Double any quotes inside it.", dialect
-                )
+                yield number, f"{name}, line {number}: a quote does not close its cell. Double any quotes inside it."
             number += 1
-            pushed_back.extendleft(reversed(record_lines[1:]))
+            unread.extendleft(reversed(record_lines[1:]))
             record_lines.clear()
 
 
-def _rows(
-    name: str, records: Iterator[tuple[int, list[str]]], header: list[str], origin: str, dialect: Dialect
-) -> Iterator[tuple[int, Cells]]:
+def _rows(name: str, records: Iterator[_Record], header: list[str], origin: str) -> Iterator[_Record]:
     """Yields the records padded or trimmed to the header's width, skipping blank rows and repeats of the header.
 
     `origin` says, for an error, where the width comes from.
@@ -187,9 +192,11 @@ def _rows(
     # Files that were joined end to end keep their byte-order marks.
     first_cells, later_cells = (header[0], f"\ufeff{header[0]}", f'\ufeff"{header[0]}"'), header[1:]
     for number, row in records:
-        if width > 1 and not any(map(str.strip, row)):
+        if isinstance(row, str):
+            yield number, row
+        elif width > 1 and not any(map(str.strip, row)):
             continue
-        if row and row[0] in first_cells and row[1:] == later_cells:
+        elif row and row[0] in first_cells and row[1:] == later_cells:
             notice(f"{name}, line {number}: the header is repeated, and is skipped.")
         elif len(row) == width:
             yield number, row
@@ -200,10 +207,4 @@ def _rows(
             advice = f"Quote a text that {cause}."
             if any(cell.startswith("'") for cell in row):
                 advice += " Only double quotes count, so save Weka's data as ARFF."
-            _bad_row(f"{name}, line {number}: {len(row)} cells, but {origin} {width}. {advice}", dialect)
-
-
-def _bad_row(message: str, dialect: Dialect) -> None:
-    if not dialect.on_bad_row:
-        raise UserError(message) from None
-    dialect.on_bad_row(message)
+            yield number, f"{name}, line {number}: {len(row)} cells, but {origin} {width}. {advice}"

@@ -1,16 +1,27 @@
 """Reads JSON under either name: JSON Lines, an array of records, or one object that holds a table."""
 
+import codecs
+import functools
+import io
 import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from lingtext.core.errors import UserError, notice
-from lingtext.files.decoding import decoded
+from lingtext.core.limits import long_line
+from lingtext.files.decoding import decoding, utf8_chunks, whole_lines
 from lingtext.files.table import (
-    Cells,
+    BLOCK_ROWS,
+    HEADER_ROWS,
+    Block,
     Dialect,
+    Parse,
     RowStream,
     as_cell,
     as_cell_or_none,
@@ -18,67 +29,166 @@ from lingtext.files.table import (
     has_columns,
     positions,
 )
+from lingtext.text.cells import folded
 
-_RECORDS_FOR_HEADER = 1000
-_CHUNK = 1 << 20
+_RECORDS_FOR_HEADER, _BLOCK_CHARACTERS = 1000, 1 << 21
 # A parse that ends or fails this near the end of what has been read may only be cut off.
 _MARGIN = 1000
 _GAP = re.compile(r"[\s,\ufeff]*")
 _ARRAY_OF_RECORDS = re.compile(r"\[\s*[\[{\]]")
 
-# A parsed JSON value, after the number of the line on which it starts.
-_Value = tuple[int, Any]
+# A record's place, the record or else a message that says why it cannot be read, and its JSON on one line.
+_Record = tuple[int | str, dict | str, str | bytes]
 
 
 def read(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
     """Reads the records. The header is every key of the first ones, and a key that a record lacks is missing."""
-    records = _records(name, columns, dialect)
-    first = list(itertools.islice(records, _RECORDS_FOR_HEADER))
-    header = list(dict.fromkeys(key for _, record in first for key in record)) or list(columns)
-    wanted = [header[position] for position in positions(name, header, columns)]
-    if any(isinstance(record.get(wanted[0]), list | dict) for _, record in first):
-        notice(f"{name}: {wanted[0]!r} holds lists or objects. Their JSON, brackets and all, is read as the text.")
-    if any(record.get("answer") in ("reject", "ignore") and "_task_hash" in record for _, record in first):
-        notice(f"{name} has labels that were rejected in Prodigy, and they are read too. Keep only accepted records.")
+    chunks = utf8_chunks(name, dialect)
+    start = next(chunks, b"")
+    chunks = itertools.chain([start], chunks)
+    first = list(itertools.islice(_on_lines(name, 1, start, dialect), _RECORDS_FOR_HEADER))
+    if is_document := not _is_lines(name, start, first, columns, dialect):
+        records = _in_document(name, chunks, columns, dialect)
+        first = list(itertools.islice(records, _RECORDS_FOR_HEADER))
+    sound = [record for _, record, _ in first if isinstance(record, dict)]
+    if first and not sound:
+        raise UserError(first[0][1])
+    header = list(dict.fromkeys(key for record in sound for key in record)) or list(columns)
+    keys = [header[position] for position in positions(name, header, columns)]
+    if any(isinstance(record.get(keys[0]), list | dict) for record in sound):
+        notice(f"{name}: {keys[0]!r} holds lists or objects. Their JSON, brackets and all, is read as the text.")
 
-    def row(record: dict) -> Cells:
-        for column in wanted:
-            if column not in record:  # this record may spell the key with other case or spacing
-                record[column] = next((record[key] for key in record if has_columns([key], [column])), None)
-        return [as_cell_or_none(record.get(key), name) for key in header]
+    def blocks() -> Iterator[Parse]:
+        if is_document:
+            yield from (functools.partial(_block, name, keys, some) for some in _runs(itertools.chain(first, records)))
+        else:
+            for number, lines in whole_lines(chunks, dialect.longest_line):
+                yield functools.partial(_parse_lines, name, keys, number, lines, dialect)
+        if not first:
+            yield functools.partial(_block, name, keys, [])
 
-    records = itertools.chain(first, records)
-    places = (f"line {line}" + f" (record {n})" * (n != line) for n, (line, _) in enumerate(records, 1))
-    return RowStream([as_cell(key, name) for key in header], (row(record) for _, record in records), places=places)
+    return RowStream(name, [as_cell(key, name) for key in header], blocks(), is_document=is_document)
 
 
-def _records(name: str, columns: Sequence[str], dialect: Dialect) -> Iterator[tuple[int, dict]]:
-    """Yields each record as a dict, with its line. A record may also be a bare text, or an array of cells."""
-    values = _values(name, dialect)
-    top = list(itertools.islice(values, 30))
+def value_of(record: dict, key: str) -> object:
+    """Looks up a key, which the record may spell with other case or spacing."""
+    return record[key] if key in record else next((record[k] for k in record if folded(k) == folded(key)), None)
+
+
+def _block(name: str, keys: Sequence[str], records: Sequence[_Record]) -> Block:
+    faults = {row: record for row, (_, record, _) in enumerate(records) if isinstance(record, str)}
+    sound = [record if isinstance(record, dict) else {} for _, record, _ in records]
+    wanted = [pa.array([as_cell_or_none(value_of(one, key), name) for one in sound], pa.string()) for key in keys]
+    rows, places = pa.array([text for *_, text in records], pa.string()), [place for place, *_ in records]
+    return Block(rows, wanted, lambda row: f"{name}, line {places[row]}", faults)
+
+
+def _is_lines(name: str, start: bytes, first: Sequence[_Record], columns: Sequence[str], dialect: Dialect) -> bool:
+    """Returns whether a file is JSON Lines. `first` has what its `start` holds if it is read as such."""
+    if not first:
+        return True
+    record = first[0][1]
+    if start.lstrip().startswith(b"["):
+        return False
+    if isinstance(record, str):  # either a damaged line, or the start of a value that has several
+        is_indented = re.match(rb"\s*\{[^\n]*[\[{,]\s*\n|\s*\{\s*\n", start)
+        return not is_indented and any(isinstance(other, dict) for _, other, _ in first)
+    is_one_table = len(first) == 1 and _unpacked(name, record, columns, dialect) != [record]
+    return not is_one_table and _label_studio_record(name, record) is record
+
+
+def _parse_lines(name: str, keys: Sequence[str], number: int, lines: bytes | None, dialect: Dialect) -> Block:
+    if lines is None:
+        return _block(name, keys, [(number, str(long_line(f"{name}, line {number}", dialect.longest_line)), "{}")])
+    return _with_arrow(name, keys, number, lines) or _block(name, keys, list(_on_lines(name, number, lines, dialect)))
+
+
+def _with_arrow(name: str, keys: Sequence[str], number: int, lines: bytes) -> Block | None:
+    """Parses without the GIL. Returns None unless each line is one object that has a string for every key."""
+    from pyarrow import json as arrow_json
+
+    ends = np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n")) + 1
+    buffers = [None, pa.py_buffer(np.append(0, ends).astype(np.int32)), pa.py_buffer(lines)]
+    schema = pa.schema(dict.fromkeys(keys, pa.string()))
+    try:
+        rows = pc.ascii_trim_whitespace(pa.Array.from_buffers(pa.binary(), len(ends), buffers).cast(pa.string()))
+        if not pc.all(pc.and_(pc.starts_with(rows, "{"), pc.ends_with(rows, "}"))).as_py():
+            return None
+        table = arrow_json.read_json(
+            pa.BufferReader(lines),
+            arrow_json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
+            arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
+        )
+        table.validate(full=True)  # an escape can spell half of an emoji
+    except pa.ArrowException:
+        return None
+    if len(table) != len(rows) or any(column.null_count for column in table.columns):
+        return None
+    return Block(rows, [table[key].combine_chunks() for key in keys], lambda row: f"{name}, line {number + row}", {})
+
+
+def _on_lines(name: str, first: int, lines: bytes, dialect: Dialect) -> Iterator[_Record]:
+    """Yields the records of JSON Lines, from line `first`. A bad line spoils no other, and a blank one is no row."""
+    for number, line in enumerate(map(bytes.strip, io.BytesIO(lines)), first):
+        try:
+            if line and isinstance(record := json.loads(line.decode()), dict):
+                yield number, record, line if record else "{}"
+                continue
+        except (ValueError, RecursionError):
+            pass
+        try:  # files that were joined end to end may have a byte-order mark, or two records, on a line
+            values = [value for _, value in _values(name, iter([line]), dialect, number)]
+            if not all(isinstance(value, dict) for value in values):
+                raise UserError(f"{name}, line {number} is not a JSON object.")
+            yield from ((number, value, json.dumps(value)) for value in values)
+        except UserError as fault:
+            yield number, str(fault), "{}"
+
+
+def _runs(records: Iterable[_Record]) -> Iterator[list[_Record]]:
+    """Groups records into lists that are each as large as a block should be."""
+    run, size = [], 0
+    for record in records:
+        run.append(record)
+        if (size := size + len(record[2])) >= _BLOCK_CHARACTERS or len(run) == BLOCK_ROWS:
+            yield run
+            run, size = [], 0
+    yield run
+
+
+def _in_document(name: str, chunks: Iterator[bytes], columns: Sequence[str], dialect: Dialect) -> Iterator[_Record]:
+    """Yields the records of any layout of JSON. A record may also be a bare text, or an array of cells."""
+    values = _values(name, chunks, dialect)
+    top = list(itertools.islice(values, HEADER_ROWS))
     if len(top) == 1:
         top = [(top[0][0], record) for record in _unpacked(name, top[0][1], columns, dialect)]
     names: Sequence[str] = ()
     if top and all(isinstance(value, list) for _, value in top):
-        rows = [[as_cell(cell, name) for cell in value] for _, value in top[:30]]
+        rows = [[as_cell(cell, name) for cell in value] for _, value in top[:HEADER_ROWS]]
         header_at = find_header(name, rows, columns, dialect)
         names, top = rows[header_at] if header_at >= 0 else dialect.columns, top[header_at + 1 :]
-    for line, value in itertools.chain(top, values):
+    for number, (line, value) in enumerate(itertools.chain(top, values), 1):
+        place = line if number == line else f"{line} (record {number})"
         if isinstance(value, dict):
-            yield line, _label_studio_record(name, value) if "annotations" in value else value
+            record = _label_studio_record(name, value) if "annotations" in value else value
         elif isinstance(value, list) and names and len(value) == len(names):
-            yield line, dict(zip(names, value, strict=True))
+            record = dict(zip(names, value, strict=True))
         elif isinstance(value, str | None) and len(columns) == 1:
-            yield line, {columns[0]: value}
+            record = {columns[0]: value}
         else:
-            raise UserError(f"{name}, line {line} is not {f'{len(names)} cells' if names else 'a JSON object'}.")
+            yield place, f"{name}, line {line} is not {f'{len(names)} cells' if names else 'a JSON object'}.", "{}"
+            continue
+        yield place, record, json.dumps(record)
 
 
-def _values(name: str, dialect: Dialect) -> Iterator[_Value]:
-    """Yields the file's values, or the items of its array, and holds only one of them in memory at a time."""
-    parse = json.JSONDecoder().raw_decode
-    text, at, line, in_array, has_ended, is_cut_off = "", 0, 1, False, False, False
-    with decoded(name, dialect) as file:
+def _values(name: str, chunks: Iterator[bytes], dialect: Dialect, line: int = 1) -> Iterator[tuple[int, Any]]:
+    """Yields JSON values, or the items of an array, each after its line. It holds only one in memory at a time.
+
+    ijson would refuse the NaN that Python writes and integers of over 64 bits, and it does not count lines.
+    """
+    parse, texts = json.JSONDecoder().raw_decode, codecs.iterdecode(chunks, "utf-8")
+    text, at, in_array, has_ended, is_cut_off = "", 0, False, False, False
+    with decoding(name if line == 1 else f"{name}, line {line}", "utf-8"):
         while True:
             if not has_ended and (is_cut_off or len(text) - at < _MARGIN):
                 if len(text) - at > dialect.longest_line:
@@ -86,7 +196,8 @@ def _values(name: str, dialect: Dialect) -> Iterator[_Value]:
                         f"{name}, line {line}: one JSON value has over {dialect.longest_line:,} characters. Save the "
                         "file with one record on each line, or raise limits.text_characters."
                     )
-                more = file.read(max(_CHUNK, (len(text) - at) // 2))
+                # A long value is parsed again after each read, so the reads grow with it.
+                more = "".join(itertools.islice(texts, 1 + (len(text) - at) // (2 * _BLOCK_CHARACTERS)))
                 text, at, has_ended, is_cut_off = text[at:] + more, 0, not more, False
             start = _GAP.match(text, at).end()  # type: ignore[union-attr]
             line, at = line + text.count("\n", at, start), start
@@ -111,7 +222,7 @@ def _values(name: str, dialect: Dialect) -> Iterator[_Value]:
             yield line, value
             line, at = line + text.count("\n", at, end), end
     if in_array:
-        raise UserError(f"{name} is cut off: its array has no closing bracket.")
+        raise UserError(f"{name}, line {line} is cut off: its array has no closing bracket.")
 
 
 def _unpacked(name: str, value: Any, columns: Sequence[str], dialect: Dialect) -> list:

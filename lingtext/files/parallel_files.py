@@ -5,12 +5,11 @@ with `libsvm:`, which skips blank lines and comments. `lines:FILE` alone reads o
 """
 
 import itertools
-import os
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from lingtext.core.errors import UserError
+from lingtext.core.stores import AnyPath, exists, path_of
 from lingtext.files.decoding import text_lines
 from lingtext.files.table import Dialect
 from lingtext.text.cells import parse_number
@@ -20,12 +19,12 @@ _COLUMN_NAME = re.compile(r",(\w+)=")
 
 def is_parallel(source: str) -> bool:
     """Returns whether a source's name has this form, and is not the name of an existing file."""
-    return (source.startswith("lines:") or bool(_COLUMN_NAME.search(source))) and not os.path.exists(source)
+    return (source.startswith("lines:") or bool(_COLUMN_NAME.search(source))) and not exists(source)
 
 
-def paths(source: str) -> dict[str, Path]:
+def paths(source: str) -> dict[str, AnyPath]:
     """Returns the file of each column."""
-    return {name: Path(re.sub("^(lines|number|libsvm):", "", part)) for name, part in _parts(source).items()}
+    return {name: path_of(re.sub("^(lines|number|libsvm):", "", part)) for name, part in _parts(source).items()}
 
 
 def read_rows(source: str, columns: Sequence[str], dialect: Dialect) -> Iterator[Sequence[str]]:
@@ -51,7 +50,7 @@ def _parts(source: str) -> dict[str, str]:
     return {"text": text, **dict(zip(rest[::2], rest[1::2], strict=True))}
 
 
-def _cells(path: Path, part: str, dialect: Dialect) -> Iterator[str]:
+def _cells(path: AnyPath, part: str, dialect: Dialect) -> Iterator[str]:
     for number, line in enumerate(text_lines(str(path), dialect), 1):
         if part.startswith("number:"):
             yield repr(parse_number(line, f"{path}, line {number}"))

@@ -1,17 +1,17 @@
 """Estimates how many rows files have, so that a progress bar can show the time left."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 import pyarrow as pa
 
 from lingtext.core.errors import UserError
 from lingtext.core.storage import format_suffix, unpacked
+from lingtext.core.stores import AnyPath
 
 _SAMPLED_FILES, _SAMPLED_BYTES = 3, 1 << 19
 
 
-def estimated_rows(paths: Iterable[Path]) -> int | None:
+def estimated_rows(paths: Iterable[AnyPath]) -> int | None:
     """Scales the rows at the start of the largest few files to the size of all. None if that tells nothing."""
     try:
         sizes = {path: path.stat().st_size for path in paths if path.is_file()}  # a sample would drain a pipe
@@ -22,13 +22,14 @@ def estimated_rows(paths: Iterable[Path]) -> int | None:
     return round(rows * sum(sizes.values()) / size) if rows else None
 
 
-def _sample(path: Path) -> tuple[int, int]:
+def _sample(path: AnyPath) -> tuple[int, int]:
     """Returns the number of rows in the start of a file, and the bytes that they take on disk."""
     suffix = format_suffix(path)
     if suffix == ".parquet":
         from pyarrow import parquet
 
-        return parquet.read_metadata(path).num_rows, path.stat().st_size
+        with path.open("rb") as file:
+            return parquet.read_metadata(file).num_rows, path.stat().st_size
     if suffix in (".xlsx", ".xlsm"):
         return 0, 0
     data, size = bytearray(), 0

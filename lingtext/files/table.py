@@ -1,10 +1,11 @@
-"""What the readers share: the dialect, the stream of rows, finding the header, and writing values as strings."""
+"""What the readers share: the dialect, blocks of rows, finding the header, and writing values as strings."""
 
 import dataclasses
 import datetime
 import io
+import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ BLOCK_ROWS = 10_000
 
 # The cells of one row of a file. None is a missing value, such as JSON's null, as opposed to an empty string.
 Cells = Sequence[str | None]
+# A row's place in its file, such as its line number, and its cells or else a message that says why it cannot be read.
+PlacedRow = tuple[int | str, Cells | str]
 
 
 class MissingColumn(UserError):
@@ -39,8 +42,6 @@ class Dialect:
     sheet: str = ""
     columns: Sequence[str] = ()  # the names of the columns, in order, of a file that has no header
     longest_line: int = longest_line(DEFAULTS["limits"]["text_characters"])
-    # If this is set, a malformed row of a CSV or TSV is skipped, and this is called with the error's message.
-    on_bad_row: Callable[[str], None] | None = None
 
     def __post_init__(self) -> None:
         if len(self.delimiter) > 1 or self.delimiter in ('"', "\n", "\r"):
@@ -51,29 +52,67 @@ class Dialect:
             raise UserError(f"There is no encoding {self.encoding!r}. Some are utf-8, utf-16 and cp1252.") from None
 
 
+class Block(NamedTuple):
+    """Some consecutive rows of a file."""
+
+    rows: pa.Table | pa.Array  # every column in its own type, or else each row's JSON object as a string
+    wanted: Sequence[pa.Array]  # the columns that were asked for, as strings or nulls
+    place: Callable[[int], str]  # says where the row with an index is, as in "reviews.csv, line 7"
+    faults: Mapping[int, str]  # by index, why a row could not be read; all its cells are null
+
+
+# Makes a block. A reader may leave its parsing to this call, so that several threads can do it.
+Parse = Callable[[], Block]
+
+
 class RowStream(NamedTuple):
-    """A file's header, and its rows as they are read. Consume just one of `rows`, `in_blocks()` and `places`, once."""
+    """An open file, with what is needed to write another like it. It has at least one block, which may be empty."""
 
+    name: str
     header: Sequence[str]
-    rows: Iterable[Cells]  # each as long as the header
-    blocks: Iterable[Sequence[pa.Array]] | None = None  # set by a reader that can make blocks without Python rows
-    places: Iterable[str] = ()  # where each row is, such as "line 7", if the file has more to tell than its number
-    delimiter: str = ","
-
-    @classmethod
-    def numbered(cls, header: Sequence[str], rows: Iterator[tuple[int, Cells]], unit: str = "line") -> "RowStream":
-        """Returns the stream of rows that each come with the number of their line, or of another `unit`."""
-        return cls(header, (cells for _, cells in rows), places=(f"{unit} {number}" for number, _ in rows))
-
-    def in_blocks(self) -> Iterable[Sequence[pa.Array]]:
-        """Returns the rows in blocks, each of which is one Arrow array for every column."""
-        return as_blocks(self.rows) if self.blocks is None else self.blocks
+    blocks: Iterable[Parse]
+    delimiter: str = ""  # of a CSV or TSV with several columns
+    is_escaped: bool = False  # whether a CSV or TSV had a ' before each formula, which the blocks do not have
+    compression: str = "snappy"  # of a Parquet file
+    is_document: bool = False  # whether it is JSON that does not have one record on each line
 
 
-def as_blocks(rows: Iterable[Cells]) -> Iterator[Sequence[pa.Array]]:
-    """Groups rows into blocks, each of which is one Arrow array for every column."""
-    for shard in in_shards(rows, BLOCK_ROWS):
-        yield [pa.array(cells, pa.string()) for cells in zip(*shard, strict=True)]
+class StringTable:
+    """Makes the blocks of a file whose cells are all strings. It raises a UserError unless `header` has `columns`."""
+
+    def __init__(self, name: str, header: Sequence[str], columns: Sequence[str], unit: str = "line") -> None:
+        self.name, self.header, self._unit = name, list(header), unit
+        # A reader that takes its header from `columns` may be asked for the same one twice.
+        self._found = range(len(header)) if self.header == list(columns) else positions(name, header, columns)
+
+    def block(self, cells: Sequence[pa.Array], place: Callable[[int], object], faults: Mapping[int, str]) -> Parse:
+        """Returns a block with an array for each column. `place` gives a row's line, or its other `unit`."""
+        rows, wanted = pa.table(list(cells), self.header), [cells[i] for i in self._found]
+        return lambda: Block(rows, wanted, lambda row: f"{self.name}, {self._unit} {place(row)}", faults)
+
+    def blocks(self, rows: Iterable[PlacedRow]) -> Iterator[Parse]:
+        """Groups rows into blocks."""
+        places, faults = list[int | str](), dict[int, str]()
+
+        def cells() -> Iterator[Cells]:
+            for place, row in rows:
+                if isinstance(row, str):
+                    faults[len(places)], row = row, [None] * len(self.header)
+                places.append(place)
+                yield row
+
+        for shard in in_shards(cells(), BLOCK_ROWS):
+            arrays = [pa.array(column, pa.string()) for column in zip(*shard, strict=True)]
+            yield self.block(arrays, places.__getitem__, faults)
+            places, faults = [], {}
+
+    def stream(self, blocks: Iterable[Parse]) -> RowStream:
+        """Returns the file's stream. It starts with an empty block, so that a file without rows still has columns."""
+        empty = self.block([pa.array([], pa.string())] * len(self.header), str, {})
+        return RowStream(self.name, self.header, itertools.chain([empty], blocks))
+
+    def stream_of(self, rows: Iterable[PlacedRow]) -> RowStream:
+        return self.stream(self.blocks(rows))
 
 
 def has_columns(cells: Iterable[str], columns: Sequence[str]) -> bool:
@@ -88,7 +127,12 @@ def positions(where: str, header: Sequence[str], columns: Sequence[str]) -> list
         matches = [i for i, cell in enumerate(header) if cell == column]
         matches = matches or [i for i, cell in enumerate(header) if folded(cell) == folded(column)]
         if len(matches) > 1:
-            raise UserError(f"{where} has several columns named {column!r}. Its columns are {_shown(header)}.")
+            raise UserError(
+                f"{where} has several columns named {column!r}. If they hold a list, as Jira's do, join them into one "
+                "column with commas between the items, which --task=multilabel reads. If not, rename the others."
+            )
+        if not matches and has_columns(header, [f"{column}.responses"]):
+            raise UserError(f"{where} seems to be an export of Argilla. Give --label={column}.responses.")
         if not matches:
             raise MissingColumn(
                 f"{where} has no column named {column!r}. Its columns are {_shown(header)}. "
@@ -116,6 +160,7 @@ def find_header(name: str, rows: Sequence[Sequence[str]], columns: Sequence[str]
         return -1
     for number, row in enumerate(rows):
         if has_columns(row, columns):
+            _refuse_extra_headers(name, rows, number)
             if above := sum(any(cells) for cells in rows[:number]):
                 notice(f"{name}: the header is on line {number + 1}, so {above} lines above it are taken for a title.")
             return number
@@ -124,6 +169,14 @@ def find_header(name: str, rows: Sequence[Sequence[str]], columns: Sequence[str]
         raise no_header(name, filled, columns)
     positions(name, likeliest, columns)  # raises an error that names the missing column
     raise AssertionError
+
+
+def _refuse_extra_headers(name: str, rows: Sequence[Sequence[str]], header_at: int) -> None:
+    """Refuses a survey from Qualtrics, which has each question's wording and then its id below the header."""
+    for number, row in enumerate(rows[header_at + 1 :], header_at + 2):
+        if row and row[0].startswith('{"ImportId"'):
+            lines = f"line {number}" if number == header_at + 2 else f"lines {header_at + 2} to {number}"
+            raise UserError(f"{name} has Qualtrics' extra header rows, which are not answers. Delete {lines}.")
 
 
 def _is_data(row: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:

@@ -7,7 +7,6 @@ import threading
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import IO
 from xml.etree.ElementTree import iterparse
 
@@ -19,8 +18,19 @@ from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
 from lingtext.core.errors import UserError, notice
 from lingtext.core.limits import check_expansion
+from lingtext.core.stores import path_of
 from lingtext.files.packed import opened
-from lingtext.files.table import HEADER_ROWS, Cells, Dialect, RowStream, as_cell, find_header, has_columns, positions
+from lingtext.files.table import (
+    HEADER_ROWS,
+    Cells,
+    Dialect,
+    RowStream,
+    StringTable,
+    as_cell,
+    find_header,
+    has_columns,
+    positions,
+)
 from lingtext.text.cells import repaired
 
 _TAG = f"{{{SHEET_MAIN_NS}}}"
@@ -34,7 +44,7 @@ def read(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
     A formula is read as its saved value. In `columns`, an error such as #N/A is a missing value.
     """
     rows = _header_and_rows(name, columns, dialect)
-    return RowStream.numbered([cell or "" for cell in next(rows)[1]], rows, "row")
+    return StringTable(name, [cell or "" for cell in next(rows)[1]], columns, "row").stream_of(rows)
 
 
 class _Workbook(ExcelReader):
@@ -97,7 +107,7 @@ class _Workbook(ExcelReader):
 def _header_and_rows(name: str, columns: Sequence[str], dialect: Dialect) -> Iterator[tuple[int, Cells]]:
     """Yields the header, and then each row that is not blank, each with its number in the sheet."""
     with opened(name, "an xlsx workbook") as file:
-        packed, unpacked = Path(name).stat().st_size, 0
+        packed, unpacked = path_of(name).stat().st_size, 0
         check_expansion(name, packed, sum(member.file_size for member in zipfile.ZipFile(file).infolist()))
         book = _Workbook(name, file)
         tops = {

@@ -127,17 +127,12 @@ def test_each_line_of_standard_input_is_answered_before_the_next_comes(linear, m
     assert found == ["positive", "negative", "positive"]
 
 
-def test_waiting_rows_are_batched_and_an_error_comes_after_them(monkeypatch):
-    monkeypatch.setattr(streaming, "_BATCH_CHARACTERS", 250)
-    waiting, found = threading.Event(), []
-
+def test_a_pipes_error_comes_after_the_answers_before_it():
     def rows():
-        yield from ([str(number)] for number in range(7))
-        waiting.set()
+        yield from range(7)
         raise ValueError("bad line")
 
+    found = []
     with pytest.raises(ValueError, match="bad line"):
-        for burst in streaming.bursts(rows()):
-            assert waiting.wait(60)
-            found += ["".join(row[0] for row in batch) for batch in burst if batch]
-    assert found == ["012", "345", "6"]
+        found.extend(streaming.as_they_come(str, rows()))
+    assert "".join(found) == "0123456"

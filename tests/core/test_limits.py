@@ -26,7 +26,7 @@ def test_a_text_past_the_limit_is_refused_by_its_row(cli, linear, write, tmp_pat
     path = write("rows.csv", f"text,label\nfine,positive\n{LONG},negative\n")
     flags = {"train": [f"--train={path}", f"--workdir={tmp_path}/run"], "tokenize": [f"--input={path}"]}
     status, _, errors = cli(verb, *flags.get(verb, [f"--input={path}", f"--workdir={linear}"]))
-    assert status == 1 and "row 2 has 2,000,005 characters" in errors and "limits.text_characters" in errors
+    assert status == 1 and "line 3: a text has 2,000,005 characters" in errors and "limits.text_characters" in errors
 
 
 def test_the_limit_on_a_text_can_be_raised_for_a_trained_model(cli, linear, write):

@@ -5,6 +5,7 @@ import gzip
 import io
 import os
 import resource
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -68,9 +69,9 @@ def test_rows_are_estimated_from_the_start_of_a_few_files(write):
 @pytest.mark.filterwarnings("error")
 def test_a_full_disk_is_reported_once_for_a_workbook_a_spool_and_standard_output(tmp_path, monkeypatch):
     table = pa.table({"text": ["tea"]})
-    (tmp_path / "a.xlsx.part").symlink_to("/dev/full")
-    with pytest.raises(OSError, match="No space.*a.xlsx'"):
-        write_table(tmp_path / "a.xlsx", iter([table]))
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space.*a.xlsx'"):
+        patch.setattr(Path, "write_bytes", lambda _, content, write=Path.write_bytes: write(Path("/dev/full"), content))
+        write_table(tmp_path / "a.xlsx", "predict", iter([table]))
     with monkeypatch.context() as patch, pytest.raises(OSError, match=f"No space.*{tmp_path.name}"):
         patch.setattr("tempfile.TemporaryFile", lambda dir: open("/dev/full", "wb"))  # noqa: SIM115
         Spool(tmp_path, [table])

@@ -172,7 +172,7 @@ def test_labels_that_only_have_punctuation_pass_in_silence(csv_of, caplog):
     ("name", "content", "place"),
     [
         ("a.txt", "\n__label__billing,the bill\n__label__billing,my bill\n", "a.txt, line 2: the label 'billing,the'"),
-        ("a.jsonl", '{"text": "", "label": "a"}\n\n{"text": "", "label": "a,"}', r"a.jsonl, line 3 \(record 2\)"),
+        ("a.jsonl", '{"text": "", "label": "a"}\n\n{"text": "", "label": "a,"}', r"a.jsonl, line 3:"),
         ("a.csv", "Title\ntext,label\n" + "tea,a\n" * 30_000 + "\npie,a;\n", "a.csv, line 30004"),
     ],
     ids=range(3),

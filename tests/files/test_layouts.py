@@ -22,7 +22,7 @@ from lingtext import UserError
 from lingtext.data.sources import Source
 from lingtext.data.tool_files import lexicon_files, tagger_files
 from lingtext.features.exports import Arff, Table
-from lingtext.files import Dialect, decoding, json_records, read_table
+from lingtext.files import Dialect, decoding, delimited, read_table
 
 ROWS = [('it\'s "late", 50% {off}', "shipping"), ("my café bill\nis wrong", "billing"), ("?", "billing")]
 FRAME = pd.DataFrame(ROWS, columns=["text", "label"])
@@ -95,7 +95,8 @@ def test_every_layout_of_json_gives_the_same_rows(write, name, content):
 
 @pytest.mark.parametrize("indent", [None, 1])
 def test_a_json_array_is_read_in_chunks_wherever_they_end(write, monkeypatch, indent):
-    monkeypatch.setattr(json_records, "_CHUNK", 1001)
+    monkeypatch.setattr(decoding, "_BLOCK_BYTES", 1001)
+    monkeypatch.setattr(decoding, "_SAMPLE_BYTES", 7)
     rows = [(f"é😀 {i} " + "x" * (i * i % 3000), str(i % 3)) for i in range(200)]
     path = write("a.json", json.dumps([{"text": text, "label": int(label)} for text, label in rows], indent=indent))
     assert examples(path, dialect=Dialect(longest_line=5000)) == rows
@@ -329,11 +330,24 @@ def test_an_overlong_line_is_refused_without_being_held(write, name, start, line
     assert peak < 10_000_000
 
 
-def test_bad_rows_can_be_reported_and_skipped(write):
-    faults = []
-    path = write("a.csv", 'text;label\na;x\nb;c;x\n"d;e;x\nf;y\n')
-    assert examples(path, dialect=Dialect(on_bad_row=faults.append)) == [("a", "x"), ("f", "y")]
-    assert ["line 3: 3 cells" in faults[0], "line 4: a quote" in faults[1], len(faults)] == [True, True, 2]
+@pytest.mark.parametrize(
+    ("name", "content", "messages"),
+    [
+        ("a.csv", 'text;label\na;x\nb;c;x\n"d;e;x\nf;y\n', ["line 3: 3 cells", "line 4: a quote"]),
+        (
+            "a.jsonl",
+            '{"text": "a"}\n{"text"\n[1]\n{"text": "f"}',
+            ["line 2 is not JSON", "line 3 is not a JSON object"],
+        ),
+        ("a.arff", ARFF + "a,a\nb c,a\n'd,a\nf,b\n", ["line 6: 3 values", "line 7: a quote"]),
+    ],
+    ids=["csv", "jsonl", "arff"],
+)
+def test_a_bad_row_keeps_its_place_and_spoils_no_other(write, name, content, messages):
+    blocks = [parse() for parse in read_table(str(write(name, content)), ["text"], 1, Dialect()).blocks]
+    assert [text for block in blocks for text in block.wanted[0].to_pylist()] == ["a", None, None, "f"]
+    faults = [fault for block in blocks for fault in block.faults.values()]
+    assert all(message in fault for message, fault in zip(messages, faults, strict=True))
 
 
 @pytest.mark.parametrize("use", [examples, lexicon_files, tagger_files, lambda name: examples(f"{name},label={name}")])
@@ -352,10 +366,13 @@ def test_a_stray_nul_is_text_and_says_nothing_of_the_encoding(write, caplog):
 @pytest.mark.parametrize(
     ("name", "header"), [("a.txt", ""), ("a.csv", "text,id\n" + "tea,1\n" * 30)], ids=["txt", "csv"]
 )
-def test_blocks_hold_the_same_rows_as_lines_wherever_they_end(write, monkeypatch, name, header):
+def test_rows_and_their_lines_are_the_same_wherever_the_blocks_end(write, monkeypatch, name, header):
+    def placed_texts(path):
+        blocks = [parse() for parse in read_table(path, ["text"], 1, Dialect("utf-8")).blocks]
+        return [(block.place(row), text) for block in blocks for row, text in enumerate(block.wanted[0].to_pylist())]
+
     chance, ending = random.Random(0), ",2" if header else ""
     for _ in range(100):
-        monkeypatch.setattr(decoding, "_BLOCK_CHARACTERS", chance.randrange(1, 30))
         texts = chance.choices(
             ["tea", "", "é", "\ufeffa", "a\rb", "__label__x b", '"a\r\nb"'], [9, 3, 3, 1, 1, 1, 1], k=8
         )
@@ -363,8 +380,13 @@ def test_blocks_hold_the_same_rows_as_lines_wherever_they_end(write, monkeypatch
             header + "x" + "".join(text + ending + chance.choice(["\n", "\r\n", "\r\r\n"]) for text in ["", *texts])
         )
         path = str(write(name, "\ufeff" + content.removesuffix(chance.choice(["", "\n"]))))
-        by_rows, by_blocks = (read_table(path, ["text"], 1, Dialect("utf-8")) for _ in range(2))
-        assert [text for block in by_blocks.blocks for text in block[0].to_pylist()] == [row[0] for row in by_rows.rows]
+        with monkeypatch.context() as patch:
+            patch.setattr(delimited, "parse_plain_rows", lambda *_: ([], 0))
+            expected = placed_texts(path)
+        with monkeypatch.context() as patch:
+            patch.setattr(decoding, "_BLOCK_BYTES", chance.randrange(3, 30))
+            patch.setattr(decoding, "_SAMPLE_BYTES", 12)
+            assert placed_texts(path) == expected
 
 
 @pytest.mark.parametrize("name", ["a.tsv", "a.csv"])
@@ -399,9 +421,9 @@ def test_a_pipe_with_named_columns_gives_its_first_row_without_waiting_for_more(
             print("pie,food", file=file)
 
     (sender := threading.Thread(target=send)).start()
-    rows = iter(read_table(str(pipe), ["text"], 1, NAMED).rows)
+    rows = Source(str(pipe), dialect=NAMED).examples()
     first = next(rows)
     has_answer.set()
-    assert [first, *rows] == [["tea, hot", "drink"], ["pie", "food"]]
+    assert [first, *rows] == [("tea, hot", "drink"), ("pie", "food")]
     sender.join()
     assert answered_in_time == [True]

@@ -3,12 +3,13 @@
 import zipfile
 
 import openpyxl
+import pyarrow as pa
 import pytest
 from openpyxl.xml.constants import SHARED_STRINGS
 
 from lingtext import UserError
 from lingtext.data.sources import Source
-from lingtext.files.writers import write_xlsx
+from lingtext.files.writers import write_table
 
 HEADER = ["text", "label", "note"]
 
@@ -74,7 +75,7 @@ def test_a_hidden_sheet_gives_way_to_a_visible_one(saved):
 
 def test_an_escape_that_was_typed_stays_as_typed(tmp_path, caplog):
     typed = ["a_x0020_b", "_x005F_", "x005F_", "tab\x0b"]
-    write_xlsx(tmp_path / "ours.xlsx", [["text"], *([text] for text in typed)])
+    write_table(tmp_path / "ours.xlsx", "predict", iter([pa.table({"text": typed})]))
     assert list(Source(str(tmp_path / "ours.xlsx")).texts()) == typed
 
     # Excel keeps its strings in a shared table.

@@ -107,11 +107,11 @@ def test_tables_keep_the_inputs_columns_and_its_text_stays_text(linear, cli, wri
 
 
 def test_prediction_streams(linear, cli, write, monkeypatch):
-    monkeypatch.setattr("lingtext.files.decoding._BLOCK_CHARACTERS", 4)
+    monkeypatch.setattr("lingtext.files.decoding._BLOCK_BYTES", 4)
     monkeypatch.setenv("LINGTEXT_THREADS", "1")  # more would read further ahead
     path = write("new.csv", "id,text\n1,a\n2,b\n3,c\n4,d,one cell too many\n")
     status, out, _ = cli("predict", f"--workdir={linear}", f"--input={path}")
-    assert (status, len(out.splitlines())) == (1, 3)
+    assert status == 1 and [json.loads(line)["label"] is None for line in out.splitlines()] == [False] * 3 + [True]
 
 
 @pytest.mark.slow

@@ -44,7 +44,6 @@ def test_a_sheet_has_the_users_columns_and_a_label_to_fill_in(linear, cli, write
     assert cli("suggest", f"--workdir={linear}", f"--input={path}", f"--output={tmp_path}/next.csv")[0] == 0
     rows = list(csv.reader((tmp_path / "next.csv").open(encoding="utf-8-sig")))
     assert rows == [["id", "text", "input_row", "row", "label"], ["a", "'=1+1", "x", "1", ""]]
-    assert "An .xlsx sheet keeps them" in caplog.text
 
 
 @pytest.mark.slow

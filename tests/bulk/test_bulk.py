@@ -20,8 +20,10 @@ from pyarrow import parquet
 
 import lingtext
 from lingtext import UserError
-from lingtext.core.storage import digest, open_bytes
-from lingtext.serving import bulk_file, bulk_reader
+from lingtext.bulk import ray_workers
+from lingtext.bulk.job import Job
+from lingtext.core.storage import open_bytes
+from lingtext.files import decoding, json_records
 
 GOOD, BAD = "love it, wonderful :)", "awful and sad :("
 
@@ -33,7 +35,7 @@ def model(linear):
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(bulk_reader, "_BLOCK_BYTES", 100)
+    monkeypatch.setattr(decoding, "_BLOCK_BYTES", 100)
     monkeypatch.setenv("LINGTEXT_THREADS", "3")
 
 
@@ -103,7 +105,7 @@ def test_csv_keeps_its_cells_and_its_delimiter(model, write, tmp_path, cli, line
     write("in/b.tsv.gz", gzip.compress(f"text\n{GOOD}\n".encode()))
     model.predict_files(tmp_path / "in", tmp_path / "out")
     found = [line.rsplit(";", 2)[:2] for line in (tmp_path / "out/a.csv").read_bytes().decode().split("\r\n")[:-1]]
-    labels = ["predicted_label", "negative", "", "positive"]
+    labels = ["predicted_label", "negative", *model.predict([""]), "positive"]
     assert found == list(map(list, zip([f"\ufeff{rows[0]}", *rows[1:]], labels, strict=True)))
     assert content(tmp_path / "out/b.tsv.gz").startswith(f"text\tpredicted_label\tprobability\r\n{GOOD}\tpos".encode())
     cli("predict", f"--workdir={linear}", f"--input={tmp_path}/in", f"--output={tmp_path}/safe", "--escape_formulas")
@@ -148,7 +150,7 @@ def test_one_parquet_file_gets_the_columns_of_every_input(model, write, tmp_path
     assert (found["n"][3:], found["mixed"][3:]) == ([None, 1, 2.5], ["1", "x", None])
     assert (found["meta"][4], found["day"][4:]) == ({"a": 1}, [None, datetime.date(2024, 1, 2)])
     assert found["predicted_label"] == model.predict(found["text"])
-    assert "column 'mixed'" in caplog.text and sorted(os.listdir(tmp_path)) == ["all.parquet", "in"]
+    assert "column 'mixed'" in caplog.text and sorted(os.listdir(tmp_path)) == [".lingtext", "all.parquet", "in"]
 
 
 def test_columns_of_one_name_all_reach_a_parquet_file(model, write, tmp_path):
@@ -158,12 +160,12 @@ def test_columns_of_one_name_all_reach_a_parquet_file(model, write, tmp_path):
 
 
 def test_bad_rows_and_files_are_named_and_the_rest_is_scored(cli, linear, write, tmp_path, caplog):
-    good = as_lines({"text": GOOD}).encode()
+    good = f'{{"text": "{GOOD} é"}}\n'.encode()
     faulty = [
         b'{"text": "cut\n',
         b"[1]\n",
         b'{"text": "\xe9"}\n',
-        good[:-1] + good,
+        good[:-2] + good,
         as_lines({"text": "a" * 51}).encode(),
     ]
     write("in/a.jsonl", good + b"".join(faulty) + good + b'{"text": "' + b"a" * 10_500_000 + b'"}\n' + good)
@@ -185,7 +187,7 @@ def test_bad_rows_and_files_are_named_and_the_rest_is_scored(cli, linear, write,
             "e.jsonl",
             "f.json",
         ]
-        assert [place for place in places if f"{tmp_path}/in/{place}" not in caplog.text] == []
+        assert [place for place in places if f"{tmp_path}/in/{place}" not in caplog.text + errors] == []
     assert outputs(tmp_path / "out") == ["a.jsonl", "b.csv"]
     assert [row["predicted_label"] for row in records(tmp_path / "out/a.jsonl")] == [
         "positive",
@@ -231,7 +233,6 @@ def test_no_file_of_the_user_or_of_another_job_is_replaced(model, linear, write,
         "has no Parquet": lambda: model.predict_files(write("texts/a.txt", GOOD).parent, out),
         "is not a folder": lambda: model.predict_files(source, write("notes", "mine")),
         "For a pipe": lambda: model.predict_files("-", out),
-        "is neither": lambda: model.predict_files(source, tmp_path / "a.csv"),
     }
     for message, refused in refusals.items():
         with pytest.raises(UserError, match=message):
@@ -243,46 +244,50 @@ def test_no_file_of_the_user_or_of_another_job_is_replaced(model, linear, write,
 
 def test_reading_stays_a_few_blocks_ahead_of_writing(model, write, tmp_path, monkeypatch):
     write("in/a.jsonl", as_lines(*[{"text": GOOD * 5}] * 40))
-    read, counts, ahead = bulk_reader.Reader.read, [0], []
+    read, counts, ahead = json_records.whole_lines, [0], []
 
-    def counted(reader, path):
-        for parse in read(reader, path):
+    def counted(*arguments):
+        for lines in read(*arguments):
             counts[0] += 1
-            yield parse
+            yield lines
 
-    monkeypatch.setattr(bulk_reader.Reader, "read", counted)
-    monkeypatch.setattr("lingtext.serving.bulk.advance", lambda bar, rows: ahead.append(counts[0] - len(ahead)))
+    monkeypatch.setattr(json_records, "whole_lines", counted)
+    monkeypatch.setattr("lingtext.bulk.running.advance", lambda bar, rows: ahead.append(counts[0] - len(ahead)))
     model.predict_files(tmp_path / "in", tmp_path / "out")
     assert len(ahead) == 40 and max(ahead) == 7
 
 
 def test_a_file_on_which_three_workers_have_died_is_given_up(model, corpus, tmp_path, monkeypatch):
-    run = bulk_file.BulkJob.run
+    def on_ray(job, tasks, attempts, *_):
+        """Stands in for a cluster on which as many workers die on each file as its name says."""
+        attempts.mkdir()
+        for task in tasks:
+            for _ in range(int(task.part.path.stem)):
+                with monkeypatch.context() as patch, pytest.raises(SystemExit):
+                    patch.setattr(Job, "run", lambda *_: sys.exit())
+                    ray_workers.attempt(job, task, attempts / task.target.name)
+            yield task, ray_workers.attempt(job, task, attempts / task.target.name)
 
-    def after_deaths(job, task, *rest):
-        for attempt in range(int(task.source.stem)):
-            (job.drafts / f"{digest(task.target.name)}.{attempt}.part").touch()
-        return run(job, task, *rest)
-
-    monkeypatch.setattr(bulk_file.BulkJob, "run", after_deaths)
-    tally = model.predict_files(corpus, tmp_path / "out")
+    monkeypatch.setattr("lingtext.bulk.running.on_ray", on_ray)
+    tally = model.predict_files(corpus, tmp_path / "out", ray="auto")
     assert tally.rows == 36 and tally.bad_files[0].startswith(f"{corpus}/3.jsonl: 3 workers died")
 
 
-# Kills its own process, once, at the second block of the file 2.jsonl, whose draft is then half written.
+# Kills its own process, once, at the last block of the file 2.jsonl, whose draft is then half written.
 KILLER = """
 import os, signal
-from lingtext.serving import bulk_reader, bulk_scorer
+from lingtext.bulk.scorer import RowScorer
+from lingtext.files import decoding
 
-bulk_reader._BLOCK_BYTES, score = 100, bulk_scorer.RowScorer.__call__
+decoding._BLOCK_BYTES, score = 100, RowScorer.__call__
 
-def score_or_die(scorer, name, block):
-    if name.endswith("2.jsonl") and block.numbers[0] > 9 and not os.path.exists(os.environ["KILLED"]):
+def score_or_die(scorer, parse):
+    if parse().place(0).endswith("2.jsonl, line 10") and not os.path.exists(os.environ["KILLED"]):
         open(os.environ["KILLED"], "w").close()
         os.kill(os.getpid(), signal.SIGKILL)
-    return score(scorer, name, block)
+    return score(scorer, parse)
 
-bulk_scorer.RowScorer.__call__ = score_or_die
+RowScorer.__call__ = score_or_die
 """
 
 

@@ -1,7 +1,7 @@
-"""Scores a block of rows: joins its text columns, withholds a label from a row that has no text, and filters."""
+"""Scores a block of rows: withholds a label from a row that has no text, and chooses the rows and columns to write."""
 
 import dataclasses
-import functools
+import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,10 +11,12 @@ import pyarrow.compute as pc
 
 from lingtext.core.errors import UserError
 from lingtext.core.limits import check_length
-from lingtext.files.table import joined
+from lingtext.data.sources import Part, Source
+from lingtext.files.columns import Rows, filtered, records, renamed_on_clash, with_columns
+from lingtext.files.folders import FILE
+from lingtext.files.table import Parse, RowStream, as_cell, positions
 from lingtext.inference.model import Model
 from lingtext.inference.readout import Readout
-from lingtext.serving.bulk_reader import RowBlock
 
 _MOST_FAULTS = 100  # that are described, for one file or for one job
 
@@ -31,6 +33,7 @@ class Tally:
         bad_rows: How many rows could not be read and were left out, or could not be scored and got no label.
         faults: A message for each of the first 100 bad rows, which names its file and its place.
         bad_files: A message for each file that could not be read, and so has no output.
+        other_files: The tables in an output folder that came from none of the input files, and may repeat their rows.
     """
 
     rows: int = 0
@@ -40,6 +43,7 @@ class Tally:
     bad_rows: int = 0
     faults: list[str] = dataclasses.field(default_factory=list)
     bad_files: list[str] = dataclasses.field(default_factory=list)
+    other_files: list[str] = dataclasses.field(default_factory=list)
 
     def __iadd__(self, other: "Tally") -> "Tally":
         for name, value in vars(other).items():
@@ -49,18 +53,19 @@ class Tally:
 
 
 class ScoredRows(NamedTuple):
-    rows: pa.Table | pa.Array  # as a RowBlock has them, less any that `keep_label` rules out
+    rows: Rows  # the rows and columns that are to be written
     values: np.ndarray  # for those rows, as a Readout takes them
     tally: Tally
 
 
 @dataclasses.dataclass(frozen=True)
 class RowScorer:
-    """Scores blocks whose `wanted` columns are the text columns and then the model's `data_columns`."""
+    """Scores the blocks of a source whose extra columns are the model's `data_columns`."""
 
     model: Model
     readout: Readout
     longest: int  # the most characters that a cell may have
+    keep: Sequence[str] | None = None  # the input columns to copy; None means all
     keep_labels: Sequence[str] = ()  # if any are given, only the rows that get one of them are kept
 
     def __post_init__(self) -> None:
@@ -68,22 +73,54 @@ class RowScorer:
             known = ", ".join(self.model.labels[:30]) or "none"
             raise UserError(f"keep_label is {unknown[0]!r}, but this model's labels are {known}.")
 
-    def __call__(self, name: str, block: RowBlock) -> ScoredRows:
-        """Scores a block of the file `name`. A row that the model refuses gets no label, and counts as a fault."""
-        extras_start = len(block.wanted) - len(self.model.data_columns)
-        text = functools.reduce(joined, block.wanted[:extras_start])
-        columns = [column.fill_null("") for column in (text, *block.wanted[extras_start:])]
+    def with_default_columns(self, source: Source, is_lines: bool) -> "RowScorer":
+        """Returns the scorer with the usual columns to copy, unless it names some. `is_lines` is for `lines`."""
+        if self.keep is not None:
+            return self
+        keep = [FILE] if source.is_documents else () if is_lines and not self.keep_labels else None
+        return dataclasses.replace(self, keep=keep)
+
+    @property
+    def is_by_position(self) -> bool:
+        """Whether no input column is copied, so that only its position ties an answer to its row."""
+        return self.keep is not None and not self.keep and not self.keep_labels
+
+    def open(self, source: Source, part: Part) -> RowStream:
+        """Opens a part of a source, and checks that it has the columns to copy."""
+        stream = source.open(part)
+        positions(stream.name, stream.header, self.keep or ())
+        return stream
+
+    def __call__(self, parse: Parse) -> ScoredRows:
+        """Scores a block. A row that the model refuses gets no label, and counts as a fault.
+
+        So does a row that could not be read. It has no cells to copy, so it is written only to hold its position.
+        """
+        block = parse()
+        text, _, *extras = block.wanted
         refused: dict[int, UserError] = {}
-        values = np.concatenate(list(self._values(columns, 0, len(text), refused)))
+        values = np.concatenate(list(self._values([text.fill_null(""), *extras], 0, len(text), refused)))
         values[text.is_null().to_numpy(zero_copy_only=False)] = np.nan
 
-        rows = block.rows
+        is_kept: np.ndarray = np.ones(len(text), bool)
         if self.keep_labels:
-            is_kept = self.readout.given(values)[:, list(map(self.model.labels.index, self.keep_labels))].any(axis=1)
-            rows, values = rows.filter(is_kept), values[is_kept]
-        faults = [*block.faults, *(f"{name}, {block.place(row)}: {error}" for row, error in refused.items())]
-        empty = pc.equal(text, "").true_count
-        return ScoredRows(rows, values, Tally(len(text), len(values), text.null_count, empty, len(faults), faults))
+            is_kept &= self.readout.given(values)[:, list(map(self.model.labels.index, self.keep_labels))].any(axis=1)
+        is_kept[list(block.faults)] = self.is_by_position
+        faults = {row: f"{block.place(row)}: {error}" for row, error in refused.items()} | dict(block.faults)
+        unread, empty = len(block.faults), pc.equal(text, "").true_count
+        tally = Tally(len(text) - unread, int(is_kept.sum()), text.null_count - unread, empty, len(faults))
+        tally.faults = [faults[row] for row in sorted(faults)]
+        return ScoredRows(filtered(with_columns(block.rows, self.keep), is_kept), values[is_kept], tally)
+
+    def lines(self, scored: ScoredRows) -> str:
+        """Returns the JSON lines that `predict` prints: any kept cells, and then a `Prediction`."""
+        if self.keep is not None and not self.keep:
+            return "\n".join([*self.readout.json_lines(scored.values), ""])
+        pairs = zip(records(scored.rows), self.readout.lines(scored.values), strict=True)
+        rows = (
+            dict(zip(renamed_on_clash(list(kept), ours), kept.values(), strict=True), **ours) for kept, ours in pairs
+        )
+        return "".join(json.dumps(row, default=as_cell) + "\n" for row in rows)
 
     def _values(
         self, columns: Sequence[pa.Array], start: int, stop: int, refused: dict[int, UserError]
