@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from lingtext.core.errors import UserError
 from lingtext.core.forks import jax_is_inherited
 from lingtext.core.limits import longest_line
+from lingtext.core.names import check_file_name
 from lingtext.core.settings import LimitsSettings
 from lingtext.core.storage import State
 from lingtext.features.encoders import Pretrained
@@ -60,6 +61,7 @@ class Classifier(Model):
         encoder_dtype: str = "",
     ) -> None:
         """Opens a model. The arguments and errors are those of `lingtext.load`."""
+        check_file_name("The model", path)
         self._backend = _ForkSafeBackend()
         super().__init__(path, step, head, plugins, encoder_dtype, backend=self._backend)
 

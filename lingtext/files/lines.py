@@ -21,10 +21,11 @@ def refuse_other_prefix(name: str, top: Sequence[str]) -> None:
     words = [line.split()[0] for line in top if len(line.split()) > 1]
     start = re.match(r"[^\s\"',;|]*[_#@:]", os.path.commonprefix(words))
     if start and len(words) > 1 and not start[0][0].isdecimal():
-        change = "s/" + re.sub(r"[][\\/.*^$]", r"\\\g<0>", start[0]) + f"/{PREFIX}/g"
+        prefix = re.sub(r"[][\\/.*+?^$(){}]", r"\\\g<0>", start[0])
+        change = rf"s/(^|[[:space:]]){prefix}/\1{PREFIX}/g"
         raise UserError(
             f"{name} marks its labels with {start[0]}, and lingtext reads only fastText's usual {PREFIX}. Use the copy "
-            f"that this makes: sed {shlex.quote(change)} {shlex.quote(name)} > relabelled.txt"
+            f"that this makes: sed -E {shlex.quote(change)} {shlex.quote(name)} > relabelled.txt"
         )
 
 
