@@ -11,17 +11,11 @@ import threading
 
 from absl import app
 
-from lingtext.commands.flags import FLAGS
-from lingtext.commands.help import overview, verb_help
 from lingtext.commands.parsing import parse
 from lingtext.core.children import allow_forking
 from lingtext.core.errors import Stopped, UserError, writing
 from lingtext.core.memory import share_one_heap
 from lingtext.core.parallel import thread_limits
-from lingtext.core.version import __version__
-
-# The names of each verb's flags.
-VERBS = {verb: tuple(flags.declared()) for verb, flags in FLAGS.items()}
 
 
 def execute(argv: list[str]) -> int:
@@ -57,18 +51,15 @@ def execute(argv: list[str]) -> int:
 
 
 def _dispatch(argv: list[str]) -> None:
-    if {"--help", "-h"} & set(argv) or len(argv) == 1:
-        verbs = [word for word in argv[1:] if word in FLAGS]
-        print(verb_help(verbs[0]) if verbs else overview())
-    elif "--version" in argv:
-        print(f"lingtext {__version__}")
-    else:
+    try:
         verb, flags = parse(argv)
-        if flags.TRAINS:
-            from lingtext.training.backend import require_jax
+    except SystemExit:  # help or the version has been printed
+        return
+    if flags.TRAINS:
+        from lingtext.training.backend import require_jax
 
-            require_jax(f"`lingtext {verb}`")
-        importlib.import_module(f"lingtext.commands.{verb}").run(flags)
+        require_jax(f"`lingtext {verb}`")
+    importlib.import_module(f"lingtext.commands.{verb}").run(flags)
 
 
 def main() -> None:

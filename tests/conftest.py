@@ -76,8 +76,11 @@ def small():
 
 
 @pytest.fixture(scope="session")
-def small_flags():
-    return ["--config=demo", *(f"--config.{key}={value}" for key, value in SMALL.items())]
+def small_flags(tmp_path_factory):
+    """SMALL as a config file, so that a test can set any of its keys without repeating a flag."""
+    path = tmp_path_factory.mktemp("config") / "demo.py"
+    path.write_text(f"from lingtext.config import load\n\ndef get_config():\n    return load('demo', {SMALL})\n")
+    return [f"--config={path}"]
 
 
 @pytest.fixture(scope="session")

@@ -15,13 +15,13 @@ import pytest
 
 import lingtext
 from lingtext import config as configs
+from lingtext.commands.flags import FLAGS
 from lingtext.core.errors import UserError
 from lingtext.core.registry import Registry
 from lingtext.core.settings import BLOCK_SETTINGS, DEFAULTS
 from lingtext.core.storage import read_json, write_json
 from lingtext.core.version import FORMAT
 from lingtext.data.corpora import CORPORA
-from lingtext.main import VERBS
 from lingtext.sweeps.sweep import sweep
 from lingtext.workflow.run import train_and_evaluate
 
@@ -110,7 +110,7 @@ def described(name, value):
 @functools.cache
 def interface():
     configs.resolve({})  # registers every extractor
-    lines = [f"lingtext {verb} --{flag}" for verb, flags in VERBS.items() for flag in flags]
+    lines = [f"lingtext {verb} --{flag}" for verb, flags in FLAGS.items() for flag in flags.declared()]
     lines += [f"config {path.stem}" for path in (FIXTURES.parents[1] / "configs").glob("*.py")]
     lines += [f"corpus {name}:{split}" for name, corpus in CORPORA.items() for split in corpus.SPLITS]
     for group, values in (DEFAULTS | {"model.blocks.NAME": BLOCK_SETTINGS}).items():

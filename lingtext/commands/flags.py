@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 
 def _flag(placeholder: str, meaning: str, key: str = "") -> Any:
-    """Declares a flag that help shows as `--name=PLACEHOLDER`. `key` is the config key that it is short for."""
+    """Declares a flag that help shows as `--name PLACEHOLDER`. `key` is the config key that it is short for."""
     return dataclasses.field(default=None, metadata={"placeholder": placeholder, "meaning": meaning, "key": key})
 
 

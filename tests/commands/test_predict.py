@@ -88,7 +88,7 @@ def test_a_pattern_that_the_shell_has_expanded_is_read_whole(predict, write, tmp
     assert [line["label"] for line in predict("--input", *paths, "--top_k", "1")] == ["negative", "positive"]
     predict(f"--input={paths[0]}", paths[1], f"--output={tmp_path}/out")
     assert sorted(path.name for path in tmp_path.glob("out/*.csv")) == [path.name for path in paths]
-    assert len(predict(*(f"--input={path}" for path in paths))) == 1 and "only the last is read" in caplog.text
+    assert len(predict(*(f"--input={path}" for path in paths))) == 2
     monkeypatch.chdir(write("predict", "").parent)
     assert parse(["lingtext", "--input", str(paths[0]), "predict"])[1].input == str(paths[0])
 
