@@ -77,7 +77,7 @@ def test_the_command_keeps_the_best_and_works_offline(cli, large_dev, tmp_path):
     assert json.loads((folder / "results.json").read_text())["splits"]["dev"]["macro_f1"] == record["best"]["score"]
     assert lingtext.load(folder).threshold > 0
     assert cli(*command, "--precision=0.9")[1] == out
-    assert "another time" in cli(*command, "--time=2h")[2] and "another run" in cli(*command, "--seed=1")[2]
+    assert "another time" in cli(*command[:-1], "--time=2h")[2] and "another run" in cli(*command, "--seed=1")[2]
 
 
 @pytest.mark.slow

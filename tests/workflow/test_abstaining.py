@@ -84,10 +84,10 @@ def test_multilabel_precision_counts_labels(write, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flags, message", [(["--precision=95"], "such as 0.95"), (["--task=regression"], "gives values")]
+    "flags, message", [(["--precision=95"], "such as 0.95"), (["--precision=0.9", "--task=regression"], "gives values")]
 )
 def test_a_precision_that_means_nothing_is_refused(cli, flags, message):
-    status, _, errors = cli(*DEMO, "--precision=0.9", *flags)
+    status, _, errors = cli(*DEMO, *flags)
     assert status == 1 and message in errors
 
 
