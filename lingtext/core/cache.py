@@ -132,11 +132,16 @@ def _checksum(folder: Path) -> bytes:
     """Returns a CRC of the files' names and contents. It is fast, and detects accidents but not tampering."""
     value = 0
     for path in sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / CHECKSUM_FILE):
-        value = isal_zlib.crc32(path.relative_to(folder).as_posix().encode(), value)
-        with path.open("rb") as file:
-            while block := file.read(1 << 20):
-                value = isal_zlib.crc32(block, value)
+        value = file_checksum(path, isal_zlib.crc32(path.relative_to(folder).as_posix().encode(), value))
     return b"%08x" % value
+
+
+def file_checksum(path: Path, value: int = 0) -> int:
+    """Returns the CRC-32 of a file's content, continued from `value`."""
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            value = isal_zlib.crc32(block, value)
+    return value
 
 
 def cached_state(kind: str, key: str, compute: Callable[[], State]) -> State:

@@ -1,4 +1,7 @@
-"""The only module that uses Orbax. A checkpoint holds the weights, the rest of the training state, and the history."""
+"""The only module that uses Orbax. A checkpoint holds the weights, the rest of the training state, and the history.
+
+Orbax does not check the arrays that it reads, so each checkpoint also gets a file with the checksums of its others.
+"""
 
 import contextlib
 import copy
@@ -15,14 +18,17 @@ import orbax.checkpoint as ocp
 from etils import epath
 from orbax.checkpoint import checkpoint_managers as policies
 
+from lingtext.core.cache import file_checksum
 from lingtext.core.errors import UserError
 from lingtext.core.memory import return_free_memory
-from lingtext.core.storage import State, read_json
+from lingtext.core.storage import State, read_json, write_json
 from lingtext.evaluation.results import History, best_epoch
 from lingtext.inference.backend import Weights
 from lingtext.training import hosts
 
 log = logging.getLogger(__name__)
+
+_CHECKSUMS = "checksums.json"
 
 
 class SavedWeights(TypedDict):
@@ -59,9 +65,10 @@ def latest_readable(folder: Path, template: _State) -> Progress[_State]:
     """
     for step in sorted(_steps(folder), reverse=True):
         try:
+            _check(folder, step)
             saved = _restore(folder, step, "history", ocp.JsonCheckpointHandler())
             state = copy.copy(template)
-            state["weights"] = weights_at(folder, step, template["weights"])
+            state["weights"] = _restore_arrays(folder, step, "weights", template["weights"])
             if rest := {key: value for key, value in template.items() if key != "weights"}:
                 state.update(_restore_arrays(folder, step, "state", rest))
             if saved["epochs"] and (best := best_epoch(saved["epochs"])["step"]) != step:
@@ -75,8 +82,7 @@ def latest_readable(folder: Path, template: _State) -> Progress[_State]:
 def weights_at(folder: Path, step: int, template: Weights) -> Weights:
     if step not in _steps(folder):
         raise UserError(f"There is no checkpoint at step {step}. Those kept are at {_steps(folder)}.")
-    if _lacks_records(folder, step):
-        raise UserError(f"The checkpoint {folder / str(step)} cannot be read: its records are damaged.")
+    _check(folder, step)
     return _restore_arrays(folder, step, "weights", template)
 
 
@@ -91,7 +97,7 @@ class Checkpoints:
         """
         with hosts.together():
             for step in _steps(folder) if hosts.index == 0 else ():
-                if step > after or _lacks_records(folder, step):
+                if step > after or _damaged_file(folder / str(step), within="metrics/"):
                     shutil.rmtree(aside := folder / "damaged" / str(step), ignore_errors=True)
                     aside.parent.mkdir(exist_ok=True)
                     (folder / str(step)).rename(aside)
@@ -101,6 +107,7 @@ class Checkpoints:
             preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(2), best]),
             best_fn=lambda metrics: metrics["best_at"],
             cleanup_tmp_directories=True,
+            async_options=ocp.AsyncOptions(post_finalization_callback=self._write_checksums),
         )
         # Trained floats do not compress, and trying takes a core from the next epoch.
         handlers = ocp.DefaultCheckpointHandlerRegistry()
@@ -139,6 +146,14 @@ class Checkpoints:
         with self._as_user_error():
             self._manager.wait_until_finished()
 
+    def _write_checksums(self) -> None:
+        """Orbax calls this in the background, after it writes a checkpoint's items and before it commits them."""
+        for draft in self.folder.glob("[0-9]*.*") if hosts.index == 0 else ():
+            # Orbax still changes the files at the top, so only those of the items are listed.
+            files = [path for path in draft.glob("*/**/*") if path.is_file()]
+            if files:
+                write_json(draft / _CHECKSUMS, {str(path.relative_to(draft)): file_checksum(path) for path in files})
+
     @contextlib.contextmanager
     def _as_user_error(self) -> Iterator[None]:
         try:
@@ -160,11 +175,28 @@ def _steps(folder: Path) -> list[int]:
     return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
 
 
-def _lacks_records(folder: Path, step: int) -> bool:
+def _check(folder: Path, step: int) -> None:
+    if name := _damaged_file(folder / str(step)):
+        raise UserError(f"The checkpoint {folder / str(step)} cannot be read: its file {name} is damaged.")
+
+
+def _damaged_file(checkpoint: Path, within: str = "") -> str | None:
+    """Returns the name of a checkpoint's first file that is missing or has changed, if there is one.
+
+    Orbax's records are always parsed. Of the files that have a checksum, those whose names start with `within` are
+    read. A checkpoint from before there were checksums has none.
+    """
     try:
-        return not all(read_json(folder / str(step) / name) for name in ("_CHECKPOINT_METADATA", "metrics/metrics"))
-    except (UserError, FileNotFoundError):
-        return True
+        for name in ("_CHECKPOINT_METADATA", "metrics/metrics"):
+            if not read_json(checkpoint / name):
+                return name
+        checksums = read_json(checkpoint / name) if (checkpoint / (name := _CHECKSUMS)).exists() else {}
+        for name, checksum in checksums.items():
+            if name.startswith(within) and file_checksum(checkpoint / name) != checksum:
+                return name
+    except (UserError, FileNotFoundError, NotADirectoryError):
+        return name
+    return None
 
 
 def _restore_arrays(folder: Path, step: int, item: str, template: Weights | State) -> Any:

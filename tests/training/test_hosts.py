@@ -95,6 +95,7 @@ def test_two_hosts_train_as_one_device_does(alone, flags, tmp_path):
         "ocdbt.process_0",
         "ocdbt.process_1",
     }
+    assert "ocdbt.process_1" in (tmp_path / "checkpoints/mlp/32/checksums.json").read_text()
 
 
 @pytest.mark.slow
