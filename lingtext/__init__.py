@@ -100,6 +100,7 @@ def serve(
     workers: int = 1,
     on_ready: Callable[[str], object] | None = None,
     stop: Event | None = None,
+    allow_host: Sequence[str] = (),
 ) -> None:
     """Answers HTTP requests as `lingtext serve` does, until it is stopped. It needs the `serve` extra.
 
@@ -110,13 +111,16 @@ def serve(
         workers: How many processes answer requests. With more than 1, they are forked from this one.
         on_ready: Is called with the server's URL once the model is warm. By default the URL is printed.
         stop: Setting this event stops the server. So do SIGTERM and SIGINT, if it runs in the main thread.
+        allow_host: The names that a request's Host header may have besides localhost, or `["*"]` for all. A server
+            that listens beyond loopback checks that header only if there are some.
 
     Raises:
         UserError: If the model cannot be opened, the port cannot be used, or the extra is not installed.
     """
     from lingtext.serving import server
 
-    server.serve(load(model) if isinstance(model, str | Path) else model, host, port, workers, on_ready, stop)
+    opened = load(model) if isinstance(model, str | Path) else model
+    server.serve(opened, host, port, workers, on_ready, stop, allow_host)
 
 
 def cache(clear: bool = False) -> CacheUsage:

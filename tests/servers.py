@@ -60,11 +60,11 @@ def wait_until(condition):
 
 
 @contextlib.contextmanager
-def in_a_thread(model):
+def in_a_thread(model, **options):
     """Yields a client of a server in this process."""
     urls, stop = queue.Queue(), threading.Event()
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(lingtext.serve, model, port=0, on_ready=urls.put, stop=stop)
+        running = pool.submit(lingtext.serve, model, port=0, on_ready=urls.put, stop=stop, **options)
         try:
             wait_until(lambda: running.done() or not urls.empty())
             yield Client(running.result() if running.done() else urls.get())

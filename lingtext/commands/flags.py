@@ -257,6 +257,9 @@ class ServeFlags(Flags):
     host: str | None = _flag("HOST", "The address to listen on. The default is 127.0.0.1, which is this machine only.")
     port: int | None = _flag("N", "The port to listen on. The default is 8000, and 0 takes any free port.")
     workers: int | None = _flag("N", "How many processes answer requests. They share the weights. The default is 1.")
+    allow_host: str | None = _flag(
+        "NAME,NAME", "Host names to answer to besides localhost, such as a reverse proxy's, or * for all."
+    )
     head: str | None = _flag("NAME", "The head to use. The default is the one that scored best on dev.")
     plugins: str | None = _flag("FILE,FILE", "Python files to import instead of the model's own plug-ins.")
 

@@ -11,4 +11,4 @@ def run(flags: ServeFlags) -> None:
     model = Classifier(required(flags.workdir, "workdir"), head=flags.head, plugins=listed(flags.plugins))
     model.config.limits = configs.resolve({"limits": model.config.limits.to_dict()}, flags.overrides).limits
     given = {name: value for name in ("host", "port", "workers") if (value := getattr(flags, name)) is not None}
-    serve(model, **given)
+    serve(model, allow_host=listed(flags.allow_host), **given)

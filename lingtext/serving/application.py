@@ -6,9 +6,10 @@ import functools
 import hashlib
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -21,7 +22,8 @@ from lingtext.serving import answers
 from lingtext.serving.batching import Batcher
 from lingtext.serving.bodies import ExplainBody, Limits, PredictBody, Query, parse
 from lingtext.serving.endpoint import Endpoint, check_token
-from lingtext.serving.metrics import CONTENT_TYPE, Metrics
+from lingtext.serving.hosts import for_hosts
+from lingtext.serving.metrics import Metrics
 from lingtext.serving.openapi import openapi
 
 log = logging.getLogger(__name__)
@@ -30,9 +32,9 @@ _SAMPLE = "The café’s 2 new owners weren't very kind, but I love it! Is it op
 
 
 class Application:
-    """One model's server. `asgi` answers the requests, once `warm_up` has been called."""
+    """One model's server. `asgi` answers the requests for `hosts`, once `warm_up` has been called."""
 
-    def __init__(self, model: Model, token: str, workers: int) -> None:
+    def __init__(self, model: Model, token: str, workers: int, hosts: Sequence[str]) -> None:
         self._model, self.metrics, self._limits = model, Metrics(workers), Limits.from_environment()
         self._token = os.fsencode(token)
         self._batchers: dict[str, Batcher] = {}
@@ -53,10 +55,10 @@ class Application:
             self._get("/", _page, needs_token=False),
             self._get("/health", lambda: JSONResponse({"status": "ok"}), needs_token=False),
             self._get("/model", lambda: JSONResponse(self._description())),
-            self._get("/metrics", lambda: Response(self.metrics.report(), media_type=CONTENT_TYPE)),
+            self._get("/metrics", lambda: Response(generate_latest(self.metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)),
             self._get("/openapi.json", lambda: JSONResponse(openapi(model, needs_token=bool(token)))),
         ]
-        self.asgi = Starlette(routes=routes, exception_handlers={HTTPException: _refuse})
+        self.asgi = for_hosts(Starlette(routes=routes, exception_handlers={HTTPException: _refuse}), hosts)
 
     def warm_up(self) -> None:
         """Runs the model on made-up texts, so that no request waits for code to compile or tables to be built."""

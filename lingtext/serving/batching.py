@@ -1,9 +1,11 @@
 """Joins concurrent requests into batches, since a call of the model costs far more than one more text in it."""
 
 import asyncio
+import bisect
 import collections
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from starlette.exceptions import HTTPException
@@ -13,6 +15,7 @@ from lingtext.serving.bodies import Limits, Query
 _CHARACTERS_A_TEXT = 100  # a text costs about as much as this many more characters
 _BATCH_WORK = 50_000  # a batch takes no further request past this
 _SECONDS_ON_THE_LOOP = 0.005
+_LANE_LIMITS = (_BATCH_WORK, 16 * _BATCH_WORK)  # the most work in a request of each lane but the last
 
 
 class _Waiting(NamedTuple):
@@ -21,12 +24,23 @@ class _Waiting(NamedTuple):
     deadline: float
 
 
+class _Lane:
+    """The queue of the requests of one range of sizes, and the thread that runs their slower batches."""
+
+    def __init__(self) -> None:
+        self.queue = collections.deque[_Waiting]()
+        self.running: asyncio.Task[None] | None = None
+        self.thread = ThreadPoolExecutor(1, "lingtext-lane")  # it starts with its first batch, so after any fork
+
+
 def overloaded() -> HTTPException:
     return HTTPException(503, "The server is overloaded. Try again shortly.", {"retry-after": "1"})
 
 
 class Batcher:
-    """Runs one batch at a time. A batch is whatever has arrived meanwhile, so no request waits for it to fill.
+    """Runs one batch at a time in each lane. A batch is whatever has arrived meanwhile, so none waits to be filled.
+
+    Requests are sorted into lanes by their size, so that a small one never waits behind a large one.
 
     `answer` returns the response body of each query, and `on_batch` is told how many texts each batch had.
     """
@@ -35,8 +49,7 @@ class Batcher:
         self, answer: Callable[[Sequence[Query]], list[bytes]], limits: Limits, on_batch: Callable[[int], None]
     ) -> None:
         self._answer, self._limits, self._on_batch = answer, limits, on_batch
-        self._queue = collections.deque[_Waiting]()
-        self._running: asyncio.Task[None] | None = None
+        self._lanes = [_Lane() for _ in range(len(_LANE_LIMITS) + 1)]
         # Handing a batch to a thread takes longer than a quick model does, so up to this much work stays on the loop.
         self._work_on_the_loop = 0.0
 
@@ -53,26 +66,26 @@ class Batcher:
     def submit(self, query: Query) -> asyncio.Future[bytes]:
         """Returns the query's response body, as a future. It fails with status 503 if the query waits for too long."""
         loop = asyncio.get_running_loop()
-        answer = loop.create_future()
-        self._queue.append(_Waiting(query, answer, loop.time() + self._limits.waiting_seconds))
-        if self._running is None:
+        answer, lane = loop.create_future(), self._lanes[bisect.bisect_left(_LANE_LIMITS, _work(query))]
+        lane.queue.append(_Waiting(query, answer, loop.time() + self._limits.waiting_seconds))
+        if lane.running is None:
             # The task starts after the handlers of the other requests that have arrived, so they join its batch.
-            self._running = loop.create_task(self._drain())
+            lane.running = loop.create_task(self._drain(lane))
         return answer
 
-    async def _drain(self) -> None:
+    async def _drain(self, lane: _Lane) -> None:
         try:
-            while batch := self._next_batch():
-                await self._run(batch)
-                if self._queue:
+            while batch := self._next_batch(lane):
+                await self._run(lane, batch)
+                if lane.queue:
                     await asyncio.sleep(0)  # lets the finished responses go out
         finally:
-            self._running = None
+            lane.running = None
 
-    def _next_batch(self) -> list[_Waiting]:
+    def _next_batch(self, lane: _Lane) -> list[_Waiting]:
         batch, work, now = [], 0, asyncio.get_running_loop().time()
-        while self._queue and work < _BATCH_WORK:
-            waiting = self._queue.popleft()
+        while lane.queue and work < _BATCH_WORK:
+            waiting = lane.queue.popleft()
             if now <= waiting.deadline:
                 batch.append(waiting)
                 work += _work(waiting.query)
@@ -80,15 +93,17 @@ class Batcher:
                 waiting.answer.set_exception(overloaded())
         return batch
 
-    async def _run(self, batch: list[_Waiting]) -> None:
+    async def _run(self, lane: _Lane, batch: list[_Waiting]) -> None:
         queries = [waiting.query for waiting in batch]
         try:
-            is_quick = sum(map(_work, queries)) <= self._work_on_the_loop
-            bodies = self._answer(queries) if is_quick else await asyncio.to_thread(self._answer, queries)
+            if sum(map(_work, queries)) <= self._work_on_the_loop:
+                bodies = self._answer(queries)
+            else:
+                bodies = await asyncio.get_running_loop().run_in_executor(lane.thread, self._answer, queries)
         except Exception as error:
             if len(batch) > 1:  # one request's bad cell must not fail the others
-                await self._run(batch[: len(batch) // 2])
-                await self._run(batch[len(batch) // 2 :])
+                await self._run(lane, batch[: len(batch) // 2])
+                await self._run(lane, batch[len(batch) // 2 :])
             elif not batch[0].answer.cancelled():
                 batch[0].answer.set_exception(error)
             return

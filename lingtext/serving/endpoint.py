@@ -23,6 +23,7 @@ from lingtext.serving.metrics import Metrics
 log = logging.getLogger(__name__)
 
 _BODIES_HELD = 10  # an endpoint holds at most this many times the bytes of the largest body
+_BYTES_ON_THE_LOOP = 100_000  # a larger body is parsed on a thread, so that other requests go on
 _SECONDS_FOR_A_BODY = 30
 _SECONDS_TO_DISCARD = 5
 
@@ -72,10 +73,11 @@ class Endpoint:
         content = await self._read(body)
         if self._waiting >= self._limits.waiting_requests:
             raise overloaded()
-        answer = self._batcher.submit(self._parse(content))
         self._count_waiting(1)
         try:
-            return await answer
+            is_small = len(content) <= _BYTES_ON_THE_LOOP
+            query = self._parse(content) if is_small else await asyncio.to_thread(self._parse, content)
+            return await self._batcher.submit(query)
         finally:
             self._count_waiting(-1)
 

@@ -1,12 +1,17 @@
-"""Counts requests in memory that all the workers share, so that any of them can report the whole server's metrics."""
+"""Counts requests in memory that all the workers share, so that any of them can report the whole server's metrics.
+
+prometheus-client writes the report. Its own counters would add several microseconds to each request, and between
+processes they need a writable folder, which is set for the whole program.
+"""
 
 import bisect
 import itertools
 import mmap
+from collections.abc import Iterator
 
 import numpy as np
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"  # Prometheus's text format
 _PATHS = ("/predict", "/explain")
 _STATUSES = (200, 401, 408, 413, 422, 500, 503)
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)  # seconds
@@ -43,28 +48,24 @@ class Metrics:
     def set_waiting(self, path: str, requests: int) -> None:
         self._counters[self._worker, _PATHS.index(path), _WAITING] = float(requests)
 
-    def report(self) -> str:
-        """Returns the sums over all the workers, in Prometheus's text format."""
+    def collect(self) -> Iterator[Metric]:
+        """Yields the sums over all the workers. This makes the object a collector for `prometheus_client`."""
         totals = dict(zip(_PATHS, np.asarray(self._counters).sum(axis=0).tolist(), strict=True))
-        lines = _heading("requests_total", "counter", "Requests that were answered.")
+        requests = CounterMetricFamily("lingtext_requests", "Requests that were answered.", labels=["path", "status"])
+        meaning = "The time from a request's headers to its response."
+        seconds = HistogramMetricFamily("lingtext_request_seconds", meaning, labels=["path"])
         for path, row in totals.items():
             for status, count in zip(_STATUSES, row[_FIRST_STATUS:], strict=False):
-                lines.append(f'lingtext_requests_total{{path="{path}",status="{status}"}} {count:.0f}')
-        lines += _heading("request_seconds", "histogram", "The time from a request's headers to its response.")
-        for path, row in totals.items():
-            for bound, count in zip([*_BUCKETS, "+Inf"], itertools.accumulate(row[_FIRST_BUCKET:]), strict=True):
-                lines.append(f'lingtext_request_seconds_bucket{{path="{path}",le="{bound}"}} {count:.0f}')
-            lines.append(f'lingtext_request_seconds_sum{{path="{path}"}} {row[_SECONDS]}')
-            lines.append(f'lingtext_request_seconds_count{{path="{path}"}} {count:.0f}')
+                requests.add_metric([path, str(status)], count)
+            buckets = zip([*map(str, _BUCKETS), "+Inf"], itertools.accumulate(row[_FIRST_BUCKET:]), strict=True)
+            seconds.add_metric([path], list(buckets), row[_SECONDS])
+        yield from (requests, seconds)
         for column, name, kind, meaning in (
-            (_TEXTS, "texts_total", "counter", "Texts that the model has read."),
-            (_BATCHES, "batches_total", "counter", "Batches that the model has run."),
-            (_WAITING, "waiting_requests", "gauge", "Requests that are queued or in a running batch."),
+            (_TEXTS, "texts", CounterMetricFamily, "Texts that the model has read."),
+            (_BATCHES, "batches", CounterMetricFamily, "Batches that the model has run."),
+            (_WAITING, "waiting_requests", GaugeMetricFamily, "Requests that are queued or in a running batch."),
         ):
-            lines += _heading(name, kind, meaning)
-            lines += [f'lingtext_{name}{{path="{path}"}} {row[column]:.0f}' for path, row in totals.items()]
-        return "\n".join(lines) + "\n"
-
-
-def _heading(name: str, kind: str, meaning: str) -> list[str]:
-    return [f"# HELP lingtext_{name} {meaning}", f"# TYPE lingtext_{name} {kind}"]
+            family = kind(f"lingtext_{name}", meaning, labels=["path"])
+            for path, row in totals.items():
+                family.add_metric([path], row[column])
+            yield family

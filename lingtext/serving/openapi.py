@@ -13,6 +13,7 @@ Schema = dict[str, Any]
 
 _NUMBER, _STRING = {"type": "number"}, {"type": "string"}
 _REFUSALS = {
+    "403": "The Host header is not one of the server's names.",
     "408": "The body arrived too slowly.",
     "413": "The request is past a limit. /model lists them.",
     "422": "The body is malformed.",

@@ -7,12 +7,14 @@ import logging
 import os
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from lingtext.core.errors import UserError
 from lingtext.inference.model import Model
 
 log = logging.getLogger(__name__)
+
+_PACKAGES = ("msgspec", "prometheus_client", "starlette", "uvicorn")
 
 
 def serve(
@@ -22,9 +24,10 @@ def serve(
     workers: int = 1,
     on_ready: Callable[[str], object] | None = None,
     stop: threading.Event | None = None,
+    allow_host: Sequence[str] = (),
 ) -> None:
     """Answers requests until a signal or `stop` ends it. `lingtext.serve` describes the arguments."""
-    if missing := [name for name in ("msgspec", "starlette", "uvicorn") if not importlib.util.find_spec(name)]:
+    if missing := [name for name in _PACKAGES if not importlib.util.find_spec(name)]:
         raise UserError(
             f"The server needs {', '.join(missing)}. Install the extra: pip install '.[serve]', or for the light "
             "install './packaging/predict[serve]'"
@@ -35,11 +38,14 @@ def serve(
     if workers < 1:
         raise UserError(f"workers is {workers}, but must be at least 1.")
     token = os.environ.get("LINGTEXT_TOKEN", "").strip()
-    application = Application(model, token, workers)
     # The port is taken first, so that a clash is reported at once. Early connections wait until the model is warm.
     with contextlib.closing(_listener(host, port)) as listener:
         address, port = listener.getsockname()[:2]
-        if not (token or ipaddress.ip_address(address).is_loopback):
+        is_local = ipaddress.ip_address(address).is_loopback
+        names = [allow_host] if isinstance(allow_host, str) else allow_host
+        # Beyond loopback the server has names that it cannot know, unless it is told them.
+        application = Application(model, token, workers, [host, *names] if is_local or names else ["*"])
+        if not (token or is_local):
             log.warning("Anyone who can reach %s can use the model. Set LINGTEXT_TOKEN to require a token.", host)
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         run_workers(application, listener, workers, lambda: (on_ready or _announce)(url), stop or threading.Event())

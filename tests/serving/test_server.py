@@ -258,6 +258,36 @@ def test_the_token(linear, monkeypatch):
         assert client.ask("/health")[0] == client.ask("/")[0] == 200
 
 
+@pytest.mark.parametrize("size", [60_000, 1_000_000])
+def test_a_small_request_does_not_wait_for_a_large_one(gated, size):
+    outputs, gate, has_begun = gated.shard_outputs, threading.Event(), threading.Event()
+
+    def slow_if_large(columns):
+        if len(columns[0][0]) == size:
+            has_begun.set()
+            assert gate.wait(60)
+        return outputs(columns)
+
+    gated.shard_outputs = slow_if_large
+    with in_a_thread(gated) as client, ThreadPoolExecutor(1) as pool:
+        large = pool.submit(client.predictions, texts=["word " * (size // 5)])
+        assert has_begun.wait(60)
+        assert len(client.predictions(texts=TEXTS)) == len(TEXTS) and not large.done()
+        gate.set()
+        assert len(large.result()) == 1
+
+
+def test_a_foreign_host_is_refused_unless_it_is_allowed(client, linear):
+    own = ["localhost", "LOCALHOST.:8000", "127.0.0.1:1", "[::1]:8000"]
+    foreign = ["models.example", "localhost.models.example", "127.0.0.1.models.example:80", "192.0.2.1", "[", ""]
+    for path, body in (("/predict", HELLO), ("/model", None), ("/", None)):
+        assert [client.ask(path, body, host=host)[0] for host in own + foreign] == [200] * 4 + [403] * 6
+    assert "--allow_host" in client.ask("/health", host=foreign[0])[1]["error"]
+    for allowed, statuses in ((["Models.example"], [200, 403]), (["*"], [200, 200])):
+        with in_a_thread(linear, allow_host=allowed) as other:
+            assert [other.ask("/health", host=host)[0] for host in ("models.example:443", foreign[1])] == statuses
+
+
 def test_mistakes_in_starting_it(cli, linear, monkeypatch):
     def refusal(*flags):
         status, out, err = cli("serve", f"--workdir={linear}", *flags)
@@ -267,6 +297,7 @@ def test_mistakes_in_starting_it(cli, linear, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "already in use" in refusal(f"--port={taken.getsockname()[1]}")
     assert "from 0 to 65535" in refusal("--port=70000")
+    assert "takes names such as" in refusal("--port=0", "--allow_host=https://models.example")
     assert "at least 1" in refusal("--workers=0")
     monkeypatch.setenv("LINGTEXT_MAX_TEXTS", "many")
     assert "LINGTEXT_MAX_TEXTS is 'many'" in refusal("--port=0")

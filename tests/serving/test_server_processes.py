@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -71,6 +72,25 @@ def test_workers_share_memory_and_metrics_and_are_replaced(linear):
 
         process.kill()
         wait_until(lambda: not is_listening(client))
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_the_loaded_model_answers_whatever_happens_to_its_files(linear, trained, tmp_path, workers):
+    folder, body = shutil.copytree(linear, tmp_path / "served"), {"texts": ["what a lovely day", "東京 " * 40_000]}
+
+    def answers():
+        return client.predictions(**body), client.ask("/explain", BODY), client.ask("/model")
+
+    with serving(folder, workers) as (client, process):
+        before, first = answers(), workers_of(process)
+        for path in filter(Path.is_file, folder.rglob("*")):
+            path.write_bytes(b"")
+        shutil.copytree(trained, folder, dirs_exist_ok=True)
+        assert answers() == before
+        for pid in first:
+            os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: len(workers_of(process) - first) == len(first))
+        assert answers() == before
 
 
 def test_workers_run_a_model_with_an_encoder(tmp_path):
