@@ -8,6 +8,7 @@ def test_mine():
 
 import itertools
 import tempfile
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -30,7 +31,8 @@ def check_extractor(
     """Fits an extractor on the demo posts, and checks that it keeps the contract.
 
     Its columns must have distinct names, and any values by word must add up to the text's. A text's values must not
-    depend on the other texts, on earlier calls, on saving and loading, or on how the training rows are sharded.
+    depend on the other texts, on its Unicode form, on earlier calls, on saving and loading, or on how the training
+    rows are sharded.
 
     Args:
         name: The extractor's registered name.
@@ -50,8 +52,8 @@ def check_extractor(
         cells = {column: [given[row % len(given)] for row in rows] for column, given in (columns or {}).items()}
         return pipeline.read([texts[row] for row in rows], cells)
 
-    def block(pipeline: Pipeline, rows: Sequence[int] = range(len(texts))) -> np.ndarray:
-        values = pipeline.transform(read(pipeline, texts, rows))["it"]  # checks the shape, the type and finiteness
+    def block(pipeline: Pipeline, rows: Sequence[int] = range(len(texts)), given: Sequence[str] = texts) -> np.ndarray:
+        values = pipeline.transform(read(pipeline, given, rows))["it"]  # checks the shape, the type and finiteness
         return values.toarray() if sparse.issparse(values) else values
 
     def fitted(shard_rows: int, folder: Path) -> Pipeline:
@@ -83,6 +85,8 @@ def check_extractor(
         alone = np.concatenate([block(pipeline, [row]) for row in range(len(texts))])
         assert_close(alone, whole, "gives a text other values alone than among others")
         assert_close(block(pipeline), whole, "changes as it transforms")
+        decomposed = [unicodedata.normalize("NFD", text) for text in texts]
+        assert_close(block(pipeline, given=decomposed), whole, "gives a text other values in another Unicode form")
 
         pipeline.save(Path(folder, "saved"))
         loaded = Pipeline.load(Path(folder, "saved"), backend=JaxBackend())

@@ -1,4 +1,4 @@
-"""lingtext tokenize: a JSON array of tokens for each input row, before lower-casing."""
+"""lingtext tokenize: a JSON array of tokens for each input row, after normalising and before lower-casing."""
 
 import json
 
@@ -9,14 +9,14 @@ from lingtext.commands.terminal import show
 from lingtext.data.sources import Source
 from lingtext.data.splits import training_texts
 from lingtext.files.rows import resized
-from lingtext.text.tokenizers import tokenizer_for
+from lingtext.text.tokenizers import fit_tokenizer, tokenizer_for
 
 
 def run(flags: TokenizeFlags) -> None:
     overrides = flags.shortcuts() | flags.overrides
     settings = configs.settings_of(configs.load(flags.config or "default", overrides))
     tokenizer = tokenizer_for(settings.text)
-    tokenizer.fit(training_texts(settings))
+    fit_tokenizer(tokenizer, training_texts(settings))
     source = Source.under(settings, required(flags.input, "input"), labelled=False)
     for table in resized(source.tables(), settings.data.shard_rows):
         corpus = tokenizer(table["text"].combine_chunks())

@@ -21,7 +21,7 @@ from lingtext.core.storage import read_versioned
 from lingtext.core.version import FORMAT
 from lingtext.features import EXTRACTORS
 from lingtext.heads import HEADS
-from lingtext.text.tokenizers import TOKENIZERS
+from lingtext.text.tokenizers import full_name
 
 # Settings by key, as a user gives them. Their types are not known until they are checked against the defaults.
 Values = Mapping[str, Any]
@@ -89,8 +89,22 @@ def resolve(values: Values, overrides: Values | None = None, import_plugins: boo
     for key, value in overrides.items():
         _override(tree, key, value)
         _complete(tree)
-    tree["text"]["tokenizer"] = TOKENIZERS.resolve(tree["text"]["tokenizer"])
+    tree["text"]["tokenizer"] = full_name(tree["text"]["tokenizer"])
+    if tree["start_from"] and import_plugins:  # a saved config has its tokenizer already
+        tree["text"]["tokenizer"] = tokenizer_as_in(Path(tree["start_from"]), tree["text"]["tokenizer"])
     return ConfigDict(tree).lock()
+
+
+def tokenizer_as_in(folder: Path, name: str) -> str:
+    """Returns the full name that a model or a sweep in `folder` has for the tokenizer `name`, or else `name`.
+
+    A run that goes on from a folder has to read texts as the folder's model does, whatever the name means today.
+    """
+    for record in filter(os.path.isfile, (folder / "run.json", folder / "sweep.json")):
+        saved = read_versioned(record, FORMAT)["config"]["text"]["tokenizer"]
+        if saved.rpartition(".v")[0] == name.rpartition(".v")[0]:
+            return saved
+    return name
 
 
 def settings_of(
@@ -162,6 +176,8 @@ def _typed(key: str, value: _Value, default: _Value) -> _Value:
         return tuple(_typed(key, item, default[0] if default else "") for item in items)
     if isinstance(value, Task):
         value = str(value)
+    if isinstance(value, str) and value.startswith("~/"):  # a shell leaves the ~ of --flag=~/file alone
+        value = os.path.expanduser(value)
     if isinstance(default, float) and type(value) is int:
         return float(value)
     if type(value) is not type(default):

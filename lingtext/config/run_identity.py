@@ -26,7 +26,8 @@ def default_workdir(name: str, config: ConfigDict | Settings) -> str:
         for group, key in (("features", "extractor"), ("heads", "head"))
     }
     blocks: Tree = {block: {} for block in settings.model.blocks}
-    defaults = identity(settings_of(classes | {"model": {"blocks": blocks}}))
+    # The tokenizer is named with its version, so that a run whose texts are normalised gets another folder.
+    defaults = identity(settings_of(classes | {"model": {"blocks": blocks}, "text": {"tokenizer": "tweet.v1"}}))
     changed = {key: value for key, value in identity(settings).items() if defaults.get(key) != value}
     stem = Path(name).stem.encode(errors="replace")[:LONGEST_NAME].decode(errors="ignore")
     return f"runs/{stem}-{digest([classes, changed])[:8]}"

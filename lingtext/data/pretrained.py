@@ -1,26 +1,28 @@
 """Reads a pretrained encoder from a folder or the Hugging Face hub. Only JSON and safetensors files are read."""
 
+import contextlib
 import importlib
+import os
 from pathlib import Path
 from typing import Any
 
-from lingtext.core.errors import UserError, import_extra, notice
+from lingtext.core.errors import UserError, import_extra
 from lingtext.core.storage import State, read_json
 from lingtext.data.encoder_families import FAMILIES, read_weights, variant_of
 from lingtext.data.overriding import overriding
 
-_FILES = ("config.json", "tokenizer.json", "model.safetensors")
+_WEIGHTS = "model.safetensors"
 _POOLINGS = {"mean": "mean", "mean_tokens": "mean", "cls": "cls", "cls_token": "cls", "max": "max", "max_tokens": "max"}
 
 
 def encoder_files(name: str) -> list[Path]:
-    """Returns the paths of an encoder's config, tokenizer and weights, which are downloaded if need be.
+    """Returns the paths of an encoder's config, tokenizer and files of weights, which are downloaded if need be.
 
     `name` is a folder, or a model on the hub as OWNER/NAME or OWNER/NAME@REVISION. A model that lingtext cannot run is
     refused on its config alone.
     """
     _checked_config(name)
-    return [_file(name, file) for file in _FILES]
+    return [_file(name, "config.json"), _file(name, "tokenizer.json"), *_weights_files(name)]
 
 
 def read_encoder(name: str) -> State:
@@ -30,12 +32,16 @@ def read_encoder(name: str) -> State:
         "tokenizer", the text of its tokenizer.json; "architecture", the fields of an `Architecture`; and "weights", its
         float32 arrays.
     """
-    config, (_, tokenizer_file, weights_file) = _checked_config(name), encoder_files(name)
+    config, (_, tokenizer_file, *weights_files) = _checked_config(name), encoder_files(name)
     safetensors = import_extra("safetensors")
     importlib.import_module("ml_dtypes")  # registers bfloat16 with NumPy
     try:
-        with safetensors.safe_open(weights_file, "numpy") as file:
-            weights = read_weights(config, file.keys(), file.get_tensor)
+        with contextlib.ExitStack() as stack:
+            holders = {}  # the open file that has each array
+            for weights_file in weights_files:
+                file = stack.enter_context(safetensors.safe_open(weights_file, "numpy"))
+                holders |= dict.fromkeys(file.keys(), file)
+            weights = read_weights(config, holders, lambda key: holders[key].get_tensor(key))
         embeddings, (layers, size, inner) = weights["embeddings"], weights["layers"]["up"].shape
         positions = len(embeddings["positions"]) if "positions" in embeddings else config["max_position_embeddings"]
         architecture = {"pieces": len(embeddings["pieces"]), "positions": positions, "size": size, "inner": inner}
@@ -111,22 +117,41 @@ class _Unavailable(UserError):
         self.is_absent = is_absent
 
 
+def _weights_files(name: str) -> list[Path]:
+    """Returns the one file of an encoder's weights, or else the shards that its index lists."""
+    try:
+        return [_file(name, _WEIGHTS)]
+    except _Unavailable as error:
+        try:
+            index = _file(name, f"{_WEIGHTS}.index.json")
+        except _Unavailable:
+            raise error from None
+    try:
+        shards = {Path(shard).name for shard in read_json(index)["weight_map"].values()}
+    except (KeyError, TypeError, AttributeError):
+        raise UserError(f"{index} is damaged: it does not list the files of weights.") from None
+    return [_file(name, shard) for shard in sorted(shards)]
+
+
 def _optional_json(name: str, file: str) -> Any:
-    """Returns the content of a file that many encoders lack, or else an empty dict."""
+    """Returns the content of a file that many encoders lack, or an empty dict if it is known not to exist."""
     try:
         return read_json(_file(name, file))
     except _Unavailable as error:
-        if not error.is_absent:
-            notice(f"The hub could not be asked whether {name} has a {file}, so it is used without one.")
-        return {}
+        if error.is_absent:
+            return {}
+        raise UserError(
+            f"The encoder {name} is cached without {file}, which would say how it is pooled and prompted, and the hub "
+            "cannot be reached. Run once with a network, or give the model's whole folder."
+        ) from None
 
 
 def _file(name: str, file: str) -> Path:
     """Returns the path of one of an encoder's files, which is downloaded if need be."""
-    if Path(name).is_dir():
-        if not Path(name, file).is_file():
+    if os.path.isdir(folder := os.path.expanduser(name)):
+        if not Path(folder, file).is_file():
             raise _Unavailable(f"The encoder's folder {name} lacks {file}.")
-        return Path(name, file)
+        return Path(folder, file)
     hub, (repository, _, revision) = import_extra("huggingface_hub"), name.partition("@")
     try:
         # What is in the hub's cache is used as it is, so that a model does not change under a run that resumes.

@@ -13,11 +13,23 @@ from lingtext.core.errors import UserError, notice
 from lingtext.core.settings import Settings, Task
 from lingtext.evaluation import label_cells
 from lingtext.text.cells import folded, parse_number
+from lingtext.text.normalising import normalise
+
+# Labels that are side by side on fewer rows than this, and never apart, may be so by chance.
+_FEWEST_ROWS_TOGETHER = 5
+_SAME_LETTERS = str.maketrans({"ß": "ss", "ẞ": "SS", "ς": "σ"})
 
 
 def loosely(label: str) -> str:
     """Returns a key that is equal for labels that differ only in case, spacing or a trailing `.0`."""
     return re.sub(r"^(-?\d+)\.0+$", r"\1", folded(label))
+
+
+def _are_other_words(first: str, second: str) -> bool:
+    """Returns whether labels with one key differ in small letters, as Turkish `kır` and `kir` or Greek accents do."""
+    first, second = (" ".join(normalise(label).split()).translate(_SAME_LETTERS) for label in (first, second))
+    pairs = zip(first.replace("i\u0307", "i"), second.replace("i\u0307", "i"), strict=False)
+    return any(one != other and one.islower() and other.islower() for one, other in pairs)
 
 
 def class_weights(labels: np.ndarray, names: Sequence[str], method: str) -> np.ndarray:
@@ -81,6 +93,8 @@ class Labels:
         self._vector_size: int | None = None  # 0 once the first cells have shown that the labels are not vectors
         self._ids: dict[str, int] = {}  # by spelling
         self._counts: collections.Counter[str] = collections.Counter()
+        # The rows in which a label, a separator and another label follow each other.
+        self._joined: collections.Counter[tuple[str, str, str]] = collections.Counter()
 
     def parse(self, cells: Sequence[str]) -> list[list[str]]:
         """Returns the labels in each cell, which are exactly one in classification. Raises a BadLabel otherwise."""
@@ -113,7 +127,11 @@ class Labels:
         if self._task == Task.REGRESSION:
             return np.array([parse_number(cell, self._where) for cell in distinct], np.float32)[rows]
         lists = self.parse(distinct)
-        for labels, count in zip(lists, np.bincount(rows).tolist(), strict=True):
+        for cell, labels, count in zip(distinct, lists, np.bincount(rows).tolist(), strict=True):
+            if len(labels) > 1:
+                parts = re.split(f"({self._separator})", cell)
+                for first, separator, second in zip(parts[::2], parts[1::2], parts[2::2], strict=False):
+                    self._joined[first.strip(), separator, second.strip()] += count
             for label in labels:
                 self._counts[label] += count
                 self._ids.setdefault(label, len(self._ids))
@@ -124,39 +142,64 @@ class Labels:
 
     def names(self, known: Sequence[str] = ()) -> list[str]:
         """Returns the `known` classes followed by the new ones, which are sorted and in their commonest spelling."""
-        chosen = self._by_key(known)
-        merged = []
+        classes, new, merged = self._by_key(known), [], []
         # Of spellings that are equally common, full-width letters and the like come last.
         for spelling in sorted(
             self._counts, key=lambda s: (-self._counts[s], not unicodedata.is_normalized("NFKC", s))
         ):
-            if (name := chosen.setdefault(self._key(spelling), spelling)) != spelling:
+            if (name := self._class_of(spelling, classes)) is None:
+                classes[self._key(spelling)][spelling] = spelling
+                new.append(spelling)
+            elif name != spelling:
                 merged.append(f"{spelling!r} as {name!r}")
         if merged:
             notice(
                 f"{self._where}: {len(merged)} spellings of labels are merged, such as {', '.join(merged[:5])}. "
                 "--config.data.merge_labels=false keeps them apart."
             )
-        return [*known, *sorted(set(chosen.values()) - set(known))]
+        self._check_separator(new)
+        return [*known, *sorted(new)]
 
     def renumber(self, encoded: np.ndarray, names: Sequence[str]) -> np.ndarray:
         """Turns the ids from `encode` into positions in `names`, or for multilabel into 0 or 1, int8 [rows, names]."""
         if self._task == Task.REGRESSION:
             return encoded
         index = {name: i for i, name in enumerate(names)}
-        position = {key: index[name] for key, name in self._by_key(names).items()}
-        ids = np.array([*(position[self._key(spelling)] for spelling in self._ids), len(names)], np.int32)[encoded]
+        classes = self._by_key(names)
+        found = [index[str(self._class_of(spelling, classes))] for spelling in self._ids]
+        ids = np.array([*found, len(names)], np.int32)[encoded]
         if self._task == Task.CLASSIFICATION:
             return ids
         label_matrix = np.zeros((len(ids), len(names) + 1), np.int8)
         np.put_along_axis(label_matrix, ids, 1, axis=1)
         return label_matrix[:, :-1]
 
-    def _by_key(self, names: Sequence[str]) -> dict[str, str]:
-        """Returns the classes by the key that their cells have. An older model may have a class such as `['spam']`."""
+    def _by_key(self, names: Sequence[str]) -> dict[str, dict[str, str]]:
+        """Returns the classes by key and then by spelling. An older model may have a class such as `['spam']`."""
         lists = {name: items for name in names if isinstance(items := label_cells.parse(name), list)}
-        unwrapped = {self._key(items[0]): name for name, items in lists.items() if len(items) == 1}
-        return ({} if self._as_written else unwrapped) | {self._key(name): name for name in names}
+        unwrapped = {items[0]: name for name, items in lists.items() if len(items) == 1 and not self._as_written}
+        classes: dict[str, dict[str, str]] = collections.defaultdict(dict)
+        for spelling, name in (unwrapped | {name: name for name in names}).items():
+            classes[self._key(spelling)][spelling] = name
+        return classes
+
+    def _class_of(self, spelling: str, classes: Mapping[str, Mapping[str, str]]) -> str | None:
+        """Returns the class that a label is a spelling of, among those from `_by_key`."""
+        alike = classes.get(self._key(spelling), {})
+        if spelling in alike:
+            return alike[spelling]
+        return next((name for other, name in sorted(alike.items()) if not _are_other_words(spelling, other)), None)
+
+    def _check_separator(self, new: Sequence[str]) -> None:
+        """Gives a notice if two new labels are never apart, and so may be one that has a separator in its name."""
+        for (first, separator, second), rows in self._joined.most_common():
+            if _FEWEST_ROWS_TOGETHER <= rows == self._counts[first] == self._counts[second] and first in new:
+                notice(
+                    f"{self._where}: the labels {first!r} and {second!r} always occur together, with {separator!r} "
+                    "between them. If they are one label, put another mark between labels and name it with "
+                    '--config.data.label_separator, or write each cell as a JSON list, such as ["a, b", "c"].'
+                )
+                return
 
     def _structure(self, cell: str) -> label_cells.Parsed | None:
         """Returns the list or map in a cell. In a multilabel task, labels with separators between them are a list."""

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from lingtext.core.progress import progress
 from lingtext.data.pretrained import read_encoder
-from lingtext.features.encoders import parse_tokenizer
 from lingtext.features.transformer import Architecture, CpuEncoder
 from lingtext.text.piece_vectors import PieceVectors
+from lingtext.text.pieces import normalised_probe, parse_tokenizer
 
 if TYPE_CHECKING:
     import tokenizers
@@ -54,7 +54,7 @@ def make_static_vectors(model: str) -> PieceVectors:
     table = both @ components.astype(np.float32)
     table *= weights[:, None]
 
-    probe = tokenizer.normalizer.normalize_str("É").strip("▁ ") if tokenizer.normalizer else "É"
+    probe = normalised_probe(tokenizer)
     return PieceVectors(pa.array(list(pieces)), table.astype(np.float16), probe.islower(), probe.isascii())
 
 
@@ -64,10 +64,10 @@ def _spellings(tokenizer: "tokenizers.Tokenizer", most: int) -> dict[str, int]:
     Each kind of tokenizer marks that in its own way, but all of them decode it to a space after another piece.
     """
     ids = sorted(number for number in tokenizer.get_vocab().values() if number < most)
-    alone = tokenizer.decode_batch([[number] for number in ids])
-    first, spelt = next((number, text) for number, text in zip(ids, alone, strict=True) if text.isalpha())
+    # `decode_batch` would use the library's threads, which a forked process lacks.
+    first, spelt = next((number, text) for number in ids if (text := tokenizer.decode([number])).isalpha())
     pieces: dict[str, int] = {}
-    for number, text in zip(ids, tokenizer.decode_batch([[first, number] for number in ids]), strict=True):
-        if not _UNUSABLE.search(piece := text.removeprefix(spelt)):
+    for number in ids:
+        if not _UNUSABLE.search(piece := tokenizer.decode([first, number]).removeprefix(spelt)):
             pieces.setdefault(piece, number)
     return pieces

@@ -41,7 +41,7 @@ from lingtext.text.perceptron import Perceptron
 from lingtext.text.piece_vectors import ComposedVectors, PieceVectors
 from lingtext.text.scorer import Scorer
 from lingtext.text.tagger import TAGGERS, Tagger
-from lingtext.text.tokenizers import Tokenizer, WhitespaceTokenizer, tokenizer_for
+from lingtext.text.tokenizers import Tokenizer, as_written, tokenizer_for
 from lingtext.text.vectors import Vectors, read_vectors, train_skipgram
 
 # Part of every tool's digest. Raise it when a tool would be built differently from the same files.
@@ -170,7 +170,7 @@ class Toolbox:
         kind, _, name = need.partition(":")
         if kind == "vectors" and (options := self._vector_options(name)).source == "skipgram":
             return self.digest(need) + ("" if options.trainer == "gensim" else f"-{_SKIPGRAM_VERSION}")
-        return self.digest(need)
+        return self.digest(need) + "-nfkc" * (kind in ("lexicon", "tags") and self.tokenizer.normalises)
 
     def _lexicon(self, name: str) -> State:
         layout, files = lexicon_files(name)
@@ -179,7 +179,7 @@ class Toolbox:
         entries = list(progress(f"Reading the lexicon {name}", lines, unit="term"))
         if not entries:
             raise UserError(f"The lexicon {name} has no terms.")
-        return Lexicon.build(entries, binary, self.settings.text.skip_window).state()
+        return Lexicon.build(entries, binary, self.settings.text.skip_window, self.tokenizer.normalises).state()
 
     def _tagger(self, name: str) -> Tagger:
         column, files = tagger_files(name)
@@ -188,14 +188,20 @@ class Toolbox:
             sentences = [sentence for file in files for sentence in read_tagged(path_of(file), column)]
             if not sentences:
                 raise UserError(f"{name} holds no tagged text.")
-            return Perceptron.train(sentences).state()
+            return Perceptron.train(sentences, normalises=self.tokenizer.normalises).state()
 
         return Perceptron(**self._cached(f"tags:{name}", train)) if files else TAGGERS[name]()
 
     def _scorer(self, need: str, options: _LanguageModelOptions) -> Scorer:
         of, order, min_count = options["of"], options["order"], options["min_count"]
         if options["arpa"]:
-            return Scorer(of, read_arpa(Path(options["arpa"])).state())
+            model = read_arpa(Path(options["arpa"]))
+            if self.tokenizer.normalises:  # the file's words are spelt as the stream spells its own
+                like = Corpus.from_tokens([]).with_(
+                    is_normalised=True, lowercase=of == "words" and self.tokenizer.lowercase
+                )
+                model = model.respelt(like.words_for(model.vocabulary.words))
+            return Scorer(of, model.state())
         if not options["texts"]:
             train = Reiterable(lambda corpus: corpus.view(options["text"]), self.train)
             return Scorer.fit(train, of, order, min_count, options["folds"])
@@ -257,12 +263,11 @@ class Toolbox:
         banned = np.unique(np.concatenate([np.zeros(1, np.uint64), *hashes]))
         needs = streams.needs_of(of)
         taggers = {need: self._tagger(need.removeprefix("tags:")) for need in needs if need.startswith("tags:")}
-        as_written = WhitespaceTokenizer({"placeholders": False, "lowercase": False})
 
         def read(table: pa.Table) -> Corpus:
             texts = table["text"].combine_chunks()
             if of.startswith("column:"):  # these texts are what such a column would hold
-                return as_written(texts)
+                return as_written(self.tokenizer.normalises)(texts)
             corpus = self.tokenizer(texts)
             if hashes:
                 corpus = corpus.select(~among(corpus.text_hashes, banned))

@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import math
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +11,12 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from lingtext.core.errors import UserError, notice
+from lingtext.core.once import built_once
 from lingtext.features.extractor import EXTRACTORS, Extractor
 from lingtext.features.tools import Tools
 from lingtext.text.cells import parse_number
 from lingtext.text.corpus import Corpus
+from lingtext.text.normalising import caseless
 
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-")
 
@@ -98,9 +99,13 @@ class Categories(_FromColumns):
         return [value for value, count in counts.items() if count >= self.min_count]
 
     def _values(self, corpus: Corpus) -> list[str]:
-        return [f"{name}={cell.strip().casefold()}" for name in self.names for cell in corpus.columns[name].to_pylist()]
+        values = []
+        for name in self.names:
+            cells = caseless(corpus.columns[name]) if corpus.is_normalised else corpus.columns[name]
+            values += [f"{name}={cell.strip().casefold()}" for cell in cells.to_pylist()]
+        return values
 
-    @cached_property
+    @built_once
     def _positions(self) -> dict[str, int]:
         return {value: i for i, value in enumerate(self.columns)}
 

@@ -3,14 +3,13 @@
 import dataclasses
 import json
 from collections.abc import Iterable
-from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError, import_extra, notice
+from lingtext.core.once import built_once
 from lingtext.core.storage import State, digest
 from lingtext.features.backend import BackedExtractor
 from lingtext.features.extractor import EXTRACTORS, Embed, check_among
@@ -19,10 +18,8 @@ from lingtext.features.tools import PretrainedEncoder, Tools, get_tool
 from lingtext.features.transformer import Usage
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import hash_strings
-from lingtext.text.pieces import Pieces
-
-if TYPE_CHECKING:
-    import tokenizers
+from lingtext.text.normalising import caseless
+from lingtext.text.pieces import Pieces, parse_tokenizer
 
 DTYPES = ("float32", "bfloat16")
 
@@ -32,20 +29,6 @@ def block_in(dtype: str, block: Block) -> Block:
     if not (dtype and block.architecture):
         return block
     return dataclasses.replace(block, architecture=json.dumps(json.loads(block.architecture) | {"dtype": dtype}))
-
-
-def parse_tokenizer(text: str, model: str) -> "tokenizers.Tokenizer":
-    """Builds an encoder's tokenizer from the text of its tokenizer.json."""
-    library = import_extra("tokenizers")
-    try:
-        return library.Tokenizer.from_str(text)
-    except Exception as error:  # the library raises nothing narrower
-        raise UserError(f"the tokenizer.json of {model} cannot be read: {error}") from None
-
-
-def _raw_texts(corpus: Corpus) -> list[str]:
-    assert corpus.texts is not None  # the need "raw_text" makes the pipeline keep them
-    return corpus.texts.to_pylist()
 
 
 @dataclasses.dataclass
@@ -76,7 +59,7 @@ class Pretrained(BackedExtractor):
 
     def pieces(self, corpus: Corpus) -> np.ndarray:
         """Returns the texts' subword ids, int32 [texts, max_pieces], padded with -1."""
-        ids = self._pieces(_raw_texts(corpus))
+        ids = self._pieces(self._as_read(corpus, corpus.texts).to_pylist())
         if (ids[:, -1] >= 0).any():
             notice(f"The encoder reads only the first {self.max_pieces} pieces of a longer text (see max_pieces).")
         return ids
@@ -84,8 +67,8 @@ class Pretrained(BackedExtractor):
     def by_leaving_out(self, corpus: Corpus, encode: Embed | None = None) -> np.ndarray:
         assert encode is not None
         whole, parts = self.pieces(corpus), []
-        texts = zip(whole, _raw_texts(corpus), corpus.spell(corpus.types).to_pylist(), strict=True)
-        for ids, text, words in texts:
+        texts, tokens = self._as_read(corpus, corpus.texts), corpus.spell(self._as_read(corpus, corpus.types))
+        for ids, text, words in zip(whole, texts.to_pylist(), tokens.to_pylist(), strict=True):
             variants = np.vstack([ids, self._pieces.without_each(text, words[: self.max_pieces])])
             distinct, places = np.unique(variants, axis=0, return_inverse=True)
             vectors = encode(distinct)[places]
@@ -96,10 +79,14 @@ class Pretrained(BackedExtractor):
     def columns(self) -> list[str]:
         return [f"dimension {i + 1}" for i in range(self.state["architecture"]["size"])]
 
+    def _as_read(self, corpus: Corpus, strings: pa.Array) -> pa.Array:
+        """Folds strings for an uncased encoder, whose own lower-casing would not make `STRASSE` equal `Straße`."""
+        return caseless(strings) if corpus.ignores_case and self._pieces.is_uncased else strings
+
     def _encoder(self, tools: Tools) -> PretrainedEncoder:
         return get_tool(tools, f"encoder:{self.model}", PretrainedEncoder)
 
-    @cached_property
+    @built_once
     def _pieces(self) -> Pieces:
         state, tokenizer = self.state, parse_tokenizer(self.state["tokenizer"][0].as_py(), self.model)
         prefix, lowercase = state.get("prefix", self.prefix), state.get("lowercase", False)
@@ -161,7 +148,7 @@ class FrozenEncoder(Pretrained):
     def by_leaving_out(self, corpus: Corpus, encode: Embed | None = None) -> np.ndarray:
         return super().by_leaving_out(corpus, self._embed)
 
-    @cached_property
+    @built_once
     def _embed(self) -> Embed:
         return self._backend.embedder(self.state["architecture"] | {"dtype": self.dtype}, self.state["weights"])
 

@@ -3,7 +3,6 @@
 import dataclasses
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from lingtext.core.errors import UserError
+from lingtext.core.once import built_once
 from lingtext.core.parallel import in_parallel
 from lingtext.features.extractor import EXTRACTORS, Extractor, check_among, need_with
 from lingtext.features.tools import OutsideTexts, Tools, get_tool
@@ -296,11 +296,11 @@ class NgramBag(NgramCounter):
         offsets, columns, values = weigh_texts(*self.find_known(PlainTexts.of(stream)), idf)
         return sparse.csr_array((values, columns, offsets), (len(stream), self.width))
 
-    @cached_property
+    @built_once
     def _orders(self) -> np.ndarray:
         return np.array(self.orders)
 
-    @cached_property
+    @built_once
     def _index(self) -> HashIndex:
         """Finds an n-gram of any order. In a vocabulary, its position is its column."""
         return HashIndex(np.concatenate(self.state["keys"]))

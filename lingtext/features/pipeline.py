@@ -13,17 +13,19 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from lingtext.core.errors import UserError, naming
+from lingtext.core.errors import UserError, naming, notice
 from lingtext.core.parallel import in_parallel
 from lingtext.core.settings import Options, TextSettings
 from lingtext.core.storage import State, are_alike, load_state, read_json, save_state, write_json
 from lingtext.features.backend import BackedExtractor, BlockBackend
 from lingtext.features.extractor import EXTRACTORS, Extractor, Matrix
-from lingtext.features.tools import Tool, Tools
+from lingtext.features.tools import Tool, Tools, english_only
 from lingtext.text import streams
 from lingtext.text.corpus import Corpus, Reiterable
+from lingtext.text.english import is_other_language
 from lingtext.text.lexicon import MEAN_PREFIX, Lexicon
 from lingtext.text.negation import Negation
+from lingtext.text.normalising import normalised
 from lingtext.text.perceptron import Perceptron
 from lingtext.text.scorer import Scorer
 from lingtext.text.tagger import TAGGERS
@@ -81,9 +83,10 @@ class Pipeline:
         cells = {name: pa.array((columns or {})[name], pa.string()) for name in self.data_columns}
         read = {}
         for column, needs in self._needs.items():
-            corpus = self.tokenizer(cells[column] if column else texts).with_(columns=cells)
+            written = cells[column] if column else pa.array(texts, pa.string())
+            corpus = self.tokenizer(written).with_(columns=cells)
             if "raw_text" in needs:
-                corpus.texts = cells[column] if column else pa.array(texts, pa.string())
+                corpus.texts = normalised(written) if corpus.is_normalised else written
             corpus.hashes  # noqa: B018  (computed now, so that every copy shares them)
             read[column] = streams.add_streams(corpus, needs, self.annotators)
         corpus = read.pop("")
@@ -93,6 +96,7 @@ class Pipeline:
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         """Fits every extractor on shards of training rows from `read`."""
         self.equip(tools)
+        self._check_language(shards, tools)
 
         def fit_one(name: str) -> None:
             extractor = self.extractors[name]
@@ -100,6 +104,19 @@ class Pipeline:
                 extractor.fit(Reiterable(lambda corpus: self.view(corpus, extractor.text), shards), tools)
 
         list(in_parallel(fit_one, self.extractors))
+
+    def _check_language(self, shards: Iterable[Corpus], tools: Tools) -> None:
+        """Gives a notice if tools for English are about to read another language."""
+        for column, needs in self._needs.items():
+            used = {need: tools[need] for need in needs if tools.get(need) is not None}
+            if not (used and is_other_language(next(iter(shards)).view(column))):
+                continue
+            if names := dict.fromkeys(filter(None, map(english_only, used, used.values()))):
+                notice(
+                    f"The {f'texts in {column!r}' if column else 'training texts'} do not look like English, but these "
+                    f"tools know only English: {', '.join(names)}. Their features will mean little. Name a tagger, "
+                    "lexicon or encoder for the language, or use --config=default."
+                )
 
     def extend(self, shards: Iterable[Corpus]) -> None:
         """Lets fitted extractors add columns for new training rows."""

@@ -2,16 +2,17 @@
 
 import dataclasses
 from collections.abc import Iterable
-from functools import cached_property
 
 import numpy as np
 import pyarrow.compute as pc
 from scipy import sparse
 
 from lingtext.core.errors import UserError
+from lingtext.core.once import built_once
 from lingtext.features.extractor import EXTRACTORS, Extractor
 from lingtext.features.tools import Tools, get_tool
 from lingtext.text.corpus import Corpus
+from lingtext.text.normalising import caseless
 from lingtext.text.patterns import Kind
 from lingtext.text.piece_vectors import PieceVectors
 
@@ -63,14 +64,15 @@ class StaticVectors(Extractor):
     def _pieces_of_types(self, corpus: Corpus) -> sparse.csr_array:
         """Returns counts [types, pieces]. With placeholders, user names and addresses have no pieces."""
         is_hidden = np.isin(corpus.kinds, (Kind.USER, Kind.WEB)) & corpus.placeholders
-        return self._vectors.pieces_of(pc.if_else(is_hidden, "", corpus.types).to_pylist())
+        types = caseless(corpus.types) if corpus.ignores_case and self._vectors.lowercase else corpus.types
+        return self._vectors.pieces_of(pc.if_else(is_hidden, "", types).to_pylist())
 
     def _counts(self, corpus: Corpus, of_types: sparse.csr_array) -> sparse.csr_array:
         """Returns counts [texts, pieces]."""
         ones = np.ones(len(corpus.ids), np.float32)
         return sparse.csr_array((ones, corpus.ids, corpus.offsets), (len(corpus), len(corpus.types))) @ of_types
 
-    @cached_property
+    @built_once
     def _vectors(self) -> PieceVectors:
         return PieceVectors(**self.state)
 

@@ -10,9 +10,11 @@ from typing import TypeVar
 from lingtext.core.storage import State
 from lingtext.features.transformer import Usage
 from lingtext.text.corpus import Corpus
-from lingtext.text.lexicon import Lexicon
+from lingtext.text.english import is_english_need, is_english_vocabulary
+from lingtext.text.lexicon import MEAN_PREFIX, Lexicon
 from lingtext.text.negation import Negation
-from lingtext.text.piece_vectors import PieceVectors
+from lingtext.text.piece_vectors import ComposedVectors, PieceVectors
+from lingtext.text.pieces import parse_tokenizer
 from lingtext.text.scorer import Scorer
 from lingtext.text.tagger import Tagger
 from lingtext.text.vectors import Vectors
@@ -48,3 +50,14 @@ def get_tool(tools: Tools, need: str, kind: type[T]) -> T:
     if not isinstance(tool, kind):
         raise TypeError(f"The tool for {need!r} is a {type(tool).__name__}, not a {kind.__name__}.")
     return tool
+
+
+def english_only(need: str, tool: Tool) -> str:
+    """Returns a name for a tool that is known to be for English alone, and otherwise an empty string."""
+    if isinstance(tool, PretrainedEncoder):
+        pieces = list(parse_tokenizer(tool.tokenizer, need.partition(":")[2]).get_vocab())
+    elif isinstance(tool, PieceVectors | ComposedVectors):
+        pieces = tool.pieces.to_pylist() if isinstance(tool, PieceVectors) else tool.words
+    else:
+        return need.replace(MEAN_PREFIX, "", 1) if is_english_need(need) else ""
+    return need.partition(":{")[0] if is_english_vocabulary(pieces) else ""

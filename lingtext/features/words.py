@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Iterable
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
 from lingtext.core.errors import UserError
+from lingtext.core.once import built_once
 from lingtext.features.extractor import EXTRACTORS, Extractor, need_with
 from lingtext.features.tools import Tools, get_tool
 from lingtext.kernels.hash_table import HashIndex
@@ -33,8 +33,10 @@ class Words(Extractor):
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         seen = self._frequent_words(shards)
-        self.state["lowercase"] = next(iter(shards)).lowercase
-        listed = [word for word in _vector_rows(_config_vectors(tools), self.state["lowercase"]) if word != UNKNOWN]
+        first = next(iter(shards))
+        self.state["lowercase"] = first.lowercase
+        self._vector_rows = _vector_rows(_config_vectors(tools), first)  # for `starting_table`, which follows `fit`
+        listed = [word for word in self._vector_rows if word != UNKNOWN]
         self.state["columns"] = list(dict.fromkeys([UNKNOWN, *seen, *listed[: self.frequent]]))
 
     def extend(self, shards: Iterable[Corpus]) -> None:
@@ -55,8 +57,7 @@ class Words(Extractor):
         if isinstance(vectors, ComposedVectors):
             table = vectors.compose("" if word == UNKNOWN else word for word in self.columns)
         else:
-            known = _vector_rows(vectors, self.state["lowercase"])
-            rows = np.array([known.get(word, -1) for word in self.columns])
+            rows = np.array([self._vector_rows.get(word, -1) for word in self.columns])
             table = np.where(rows[:, None] >= 0, vectors.table[rows], np.nan)
         has_vector = ~np.isnan(table[:, 0])
         return table - table[has_vector].mean(axis=0) if self.centre and has_vector.any() else table
@@ -64,7 +65,7 @@ class Words(Extractor):
     def _frequent_words(self, shards: Iterable[Corpus]) -> list[str]:
         return sorted(word for word, count in count_words(shards).items() if count >= self.min_count)
 
-    @cached_property
+    @built_once
     def _index(self) -> HashIndex:
         return HashIndex(hash_strings(pa.array(self.columns, pa.string())))
 
@@ -91,7 +92,7 @@ class MeanVector(Extractor):
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         vectors = get_tool(tools, self.needs()[0], Vectors)
-        rows = _vector_rows(vectors, next(iter(shards)).lowercase)
+        rows = _vector_rows(vectors, next(iter(shards)))
         rows.pop(UNKNOWN, None)
         self.state = {
             "keys": hash_strings(pa.array(list(rows), pa.string())),
@@ -111,7 +112,7 @@ class MeanVector(Extractor):
             self.state["table"][found] * ((found >= 0) / corpus.sum_by_text(found >= 0).clip(1)[corpus.rows])[:, None]
         )
 
-    @cached_property
+    @built_once
     def _index(self) -> HashIndex:
         return HashIndex(self.state["keys"])
 
@@ -121,14 +122,13 @@ def _config_vectors(tools: Tools) -> Vectors | None:
     return None if tools["vectors"] is None else get_tool(tools, "vectors", Vectors)
 
 
-def _vector_rows(vectors: Vectors | None, lowercase: bool) -> dict[str, int]:
-    """Maps each word to its row of the vectors. If several spellings fold to one word, the most frequent wins."""
+def _vector_rows(vectors: Vectors | None, corpus: Corpus) -> dict[str, int]:
+    """Maps each word, as the corpus spells it, to its row. If several rows have one word, the most frequent wins."""
     if vectors is None:
         return {}
     # GloVe's Twitter vectors have their own names for two of our placeholders.
     spelt = [{"<url>": "<web>", "<unknown>": UNKNOWN}.get(word, word) for word in vectors.words]
-    listed = Corpus.from_tokens([spelt]).with_(placeholders=False, lowercase=lowercase)
     rows: dict[str, int] = {}
-    for row, word in enumerate(listed.words.take(listed.ids).to_pylist()):
+    for row, word in enumerate(corpus.words_for(spelt)):
         rows.setdefault(word, row)
     return rows

@@ -1,11 +1,10 @@
-"""Reads a supervised fastText model, .bin or .ftz. Its input matrix stays in the file, which is memory-mapped.
+"""Reads a supervised fastText model, .bin or .ftz.
 
 A file holds, end to end and little-endian: its options, its dictionary, its input matrix and its output matrix. The
 kernels check no bounds, so every size and index is checked here.
 """
 
 import enum
-import mmap
 import struct
 from pathlib import Path
 from typing import NamedTuple
@@ -15,8 +14,6 @@ import numpy as np
 from lingtext.core.errors import UserError
 from lingtext.kernels.fasttext import ENTRY_TAIL, Dictionary, Matrix, read_entries
 from lingtext.kernels.hash_table import HashIndex
-
-LABEL_PREFIX = "__label__"
 
 _MAGIC = struct.pack("<i", 793712314)
 _VERSIONS = (11, 12)
@@ -34,7 +31,7 @@ class Loss(enum.IntEnum):
 
 class FastTextFile(NamedTuple):
     loss: Loss
-    labels: list[str]  # without `__label__`, commonest first
+    labels: list[bytes]  # with their prefix, commonest first
     label_counts: list[int]  # in the training data
     dictionary: Dictionary
     inputs: Matrix
@@ -42,9 +39,20 @@ class FastTextFile(NamedTuple):
     norms: np.ndarray  # float32 [labels], which are 1 unless the output matrix is quantised
 
 
-def read_fasttext(path: Path) -> FastTextFile:
-    """Raises a UserError if the file is damaged, or is not a supervised fastText model."""
-    file = _Reader(path)
+def content_of(path: Path) -> np.ndarray:
+    """Reads a fastText file's bytes. A memory map would change, or end the process, when the file is written over."""
+    try:
+        with path.open("rb") as file:
+            if file.read(len(_MAGIC)) != _MAGIC:
+                raise UserError(f"{path} is not a work folder, and does not start as a fastText model does.")
+        return np.fromfile(path, np.uint8)
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}.") from None
+
+
+def parse_fasttext(content: np.ndarray, path: Path) -> FastTextFile:
+    """Returns the model in the file's `content`, which it does not copy. Raises a UserError unless that is sound."""
+    file = _Reader(content[len(_MAGIC) :], path)
     (version,) = file.numbers("i", "header")
     if version not in _VERSIONS:
         raise UserError(f"{path} is damaged, or has fastText's format {version}. lingtext reads formats 11 and 12.")
@@ -80,17 +88,10 @@ def read_fasttext(path: Path) -> FastTextFile:
 
 
 class _Reader:
-    """Reads a memory-mapped file in order. Errors name the `part` of the file that was being read."""
+    """Reads a file's bytes in order. Errors name the `part` of the file that was being read."""
 
-    def __init__(self, path: Path) -> None:
-        try:
-            with path.open("rb") as file:
-                if file.read(len(_MAGIC)) != _MAGIC:
-                    raise UserError(f"{path} is not a work folder, and does not start as a fastText model does.")
-                self.rest = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)[len(_MAGIC) :]
-        except OSError as error:
-            raise UserError(f"{path}: {error.strerror}.") from None
-        self._path = path
+    def __init__(self, content: np.ndarray, path: Path) -> None:
+        self.rest, self._path = content, path
 
     @property
     def left(self) -> int:
@@ -122,7 +123,7 @@ class _Reader:
             raise UserError(f"{self._path} is damaged: no fastText model has such values in its {part}.")
 
 
-def _entries(file: _Reader, words: int, label_count: int) -> tuple[HashIndex, list[str], list[int]]:
+def _entries(file: _Reader, words: int, label_count: int) -> tuple[HashIndex, list[bytes], list[int]]:
     """Reads the words and then the labels. Returns an index of both, and each label's name and count."""
     count = words + label_count
     file.require(count * ENTRY_TAIL, "dictionary")
@@ -130,7 +131,7 @@ def _entries(file: _Reader, words: int, label_count: int) -> tuple[HashIndex, li
     data = file.take(int(starts[-1]) if len(keys) == count else file.left + 1, "dictionary")
     file.check((data[starts[1:] - 1] == (np.arange(count) >= words)).all(), "dictionary")
     entries = [data[start:end].tobytes() for start, end in zip(starts[words:], starts[words + 1 :], strict=False)]
-    labels = [entry[:-ENTRY_TAIL].decode(errors="backslashreplace").removeprefix(LABEL_PREFIX) for entry in entries]
+    labels = [entry[:-ENTRY_TAIL] for entry in entries]
     counts = [int.from_bytes(entry[1 - ENTRY_TAIL : -1], "little") for entry in entries]
     file.check(len(set(labels)) == label_count and counts == sorted(counts, reverse=True), "dictionary")
     return HashIndex(keys), labels, counts

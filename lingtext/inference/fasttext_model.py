@@ -3,22 +3,28 @@
 import collections
 import copy
 import dataclasses
+import functools
+import hashlib
+import itertools
+import json
+import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from scipy import special
 
-from lingtext.core.errors import UserError
+from lingtext.core.errors import UserError, notice
+from lingtext.core.once import built_once
 from lingtext.core.settings import DataSettings, LimitsSettings, Settings, Task
+from lingtext.evaluation import label_cells
 from lingtext.evaluation.metrics import Scores
 from lingtext.files.rows import Row
 from lingtext.files.table import as_cell
 from lingtext.inference.backend import Backend
 from lingtext.inference.explaining import Explanation, Feature, Word
-from lingtext.inference.fasttext_file import LABEL_PREFIX, Loss, read_fasttext
+from lingtext.inference.fasttext_file import FastTextFile, Loss, content_of, parse_fasttext
 from lingtext.inference.model import Model
 from lingtext.inference.readout import Readout
 from lingtext.inference.workdir import Workdir
@@ -27,12 +33,22 @@ from lingtext.text.hashing import utf8_of
 
 _BLOCKS = {kernels.WORD: "words", kernels.CHARACTER_NGRAM: "character_ngrams", kernels.WORD_NGRAM: "word_ngrams"}
 _SHARD_ROWS = 1000
+_USUAL_PREFIX = "__label__"
 
 
 def is_fasttext_path(path: str | Path) -> bool:
     """Returns whether a model's path is meant as a fastText file, since lingtext's own models are folders."""
     path = Path(path)
     return path.is_file() or (path.suffix in (".bin", ".ftz") and not path.exists())
+
+
+def _names(labels: Sequence[bytes], path: str | Path) -> list[str]:
+    """Returns the labels as text, without the usual prefix. A byte that is not UTF-8 is written as `\\xe9` is."""
+    names = [label.decode(errors="backslashreplace") for label in labels]
+    if [name.encode() for name in names] != list(labels):
+        notice(f"{path} was trained on text that is not UTF-8, so it will not know the words of a text beyond ASCII.")
+    has_prefix = all(name.startswith(_USUAL_PREFIX) for name in names)
+    return [name.removeprefix(_USUAL_PREFIX) for name in names] if has_prefix else names
 
 
 class FastTextModel(Model):
@@ -54,10 +70,10 @@ class FastTextModel(Model):
         backend: Backend,
     ) -> None:
         self.workdir, self.head, self.step = Workdir(path), "fastText", None
-        self._file = read_fasttext(Path(path))
+        self._content = content_of(Path(path))
         if step is not None or head not in (None, self.head) or plugins:
             raise UserError(f"{path} is a fastText model, so it has no steps, heads or plug-ins to choose from.")
-        self.labels, self._shard_rows = self._file.labels, _SHARD_ROWS
+        self.labels, self._shard_rows = _names(self._file.labels, path), _SHARD_ROWS
         self._task = Task.MULTILABEL if self._file.loss == Loss.ONE_VS_ALL else Task.CLASSIFICATION
         limits = LimitsSettings(classes=len(self.labels) + LimitsSettings.classes)
         self.settings = Settings(task=self._task, data=DataSettings(merge_labels=False), limits=limits)
@@ -66,9 +82,13 @@ class FastTextModel(Model):
     def has_seen(self, texts: Sequence[str]) -> None:
         return None
 
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self._content.data).hexdigest()
+
     def evaluate(self, examples: Iterable[Row], threshold: float | None = None) -> Scores:
         """Also scores a model that gives one label on rows that have several, as `fasttext test` does."""
-        examples = [(text, as_cell(label).strip().removeprefix(LABEL_PREFIX)) for text, label, *_ in examples]
+        respelt = functools.cache(self._respelt)
+        examples = [(text, respelt(as_cell(label).strip())) for text, label, *_ in examples]
         has_several = any(label.startswith('["') for _, label in examples)
         # The usual scoring would compare the threshold with a softmax, which this loss does not use.
         has_own_scale = threshold is not None and self._file.loss == Loss.NEGATIVE_SAMPLING
@@ -114,6 +134,34 @@ class FastTextModel(Model):
                     text, self.labels[chosen], float(probabilities[chosen]), score, baseline, words, features
                 )
 
+    @built_once
+    def _file(self) -> FastTextFile:
+        """Views of the file's content. As a cached property they stay out of a pickle, which has the content."""
+        return parse_fasttext(self._content, self.workdir.path)
+
+    @built_once
+    def _by_spelling(self) -> dict[str, str]:
+        """Each label by the ways in which data may spell it: with or without its prefix, or decoded as Latin-1.
+
+        The file does not record the prefix, so if that is not the usual one, it may be any start that all labels share.
+        """
+        shared = os.path.commonprefix(self._file.labels)
+        cuts = (0, len(_USUAL_PREFIX)) if shared.startswith(_USUAL_PREFIX.encode()) else range(len(shared) + 1)
+        spellings = {}
+        for cut, encoding in itertools.product(reversed(cuts), ("latin-1", "utf-8")):
+            written = (label[cut:].decode(encoding, "replace").strip() for label in self._file.labels)
+            spellings |= dict(zip(written, self.labels, strict=True))
+        return spellings | {label: label for label in self.labels}
+
+    def _respelt(self, cell: str) -> str:
+        """Returns a cell of true labels with the model's own names for them."""
+        if cell and cell in self._by_spelling:
+            label = self._by_spelling[cell]  # in a list, it is not split at any comma that it has
+            return json.dumps([label]) if self._task == Task.MULTILABEL else label
+        if cell.startswith('["') and isinstance(labels := label_cells.parse(cell), list):
+            return json.dumps([self._by_spelling.get(label, label) for label in labels])
+        return cell.removeprefix(_USUAL_PREFIX)
+
     def _logits(self, texts: Sequence[str] | pa.Array) -> np.ndarray:
         """Returns float32 [texts, labels]. With hierarchical softmax, the columns are the inner nodes of the tree."""
         file = self._file
@@ -129,7 +177,7 @@ class FastTextModel(Model):
         right = 1 / (1 + np.exp(-logits.clip(-80, 80)))  # several times as fast as SciPy's sigmoid
         return np.log(kernels.leaf_probabilities(right, self._children))
 
-    @cached_property
+    @built_once
     def _children(self) -> np.ndarray:
         """The Huffman tree of the labels, as `leaf_probabilities` takes it. Ties are broken as fastText breaks them."""
         counts, children = list(self._file.label_counts), []

@@ -13,21 +13,24 @@ from lingtext.inference.forward import ForwardPass
 from lingtext.kernels.hashed_linear import score_texts
 from lingtext.text import scanner
 from lingtext.text.hashing import utf8_of
-from lingtext.text.tokenizers import SimpleTokenizer
+from lingtext.text.normalising import nearly_caseless, normalised
+from lingtext.text.tokenizers import SimpleTokenizer, Tokenizer
 
 
 class HashedLinear:
     """Goes from bytes to calibrated logits in one compiled call. See `lingtext.inference.shortcut.Shortcut`."""
 
     def __init__(
-        self, bag: NgramBag, lowercase: bool, table: np.ndarray, bias: np.ndarray, calibration: Calibration
+        self, bag: NgramBag, tokenizer: Tokenizer, table: np.ndarray, bias: np.ndarray, calibration: Calibration
     ) -> None:
         chosen = np.ascontiguousarray(np.hsplit(table, calibration.candidates)[calibration.candidate], np.float32)
         shift = calibration(bias[None])[0].astype(np.float32)
         weights = chosen, float(calibration.scale), shift
         index = bag.vocabulary
         vocabulary = (index.keys, index.slots) if index else (np.empty(0, np.uint64), np.empty(0, np.int32))
-        self._model = scanner.character_table(lowercase), bag.layout, *vocabulary, bag.values == "unit", *weights
+        characters = scanner.character_table(tokenizer.lowercase)  # the kernel lower-cases as it reads
+        self._rewrite = nearly_caseless if tokenizer.ignores_case else normalised if tokenizer.normalises else None
+        self._model = characters, bag.layout, *vocabulary, bag.values == "unit", *weights
 
     @classmethod
     def of(cls, pipeline: Pipeline, forward: ForwardPass) -> Self | None:
@@ -47,12 +50,13 @@ class HashedLinear:
         if len(block_input.kernels) != 1 or block_input.kept is not None or (block_input.scaling["scale"] != 1).any():
             return None
         table, bias = block_input.kernels[0], forward.layers[0].bias
-        return cls(bag, pipeline.tokenizer.lowercase, table, bias, forward.calibration)
+        return cls(bag, pipeline.tokenizer, table, bias, forward.calibration)
 
     def __call__(self, texts: Sequence[str] | pa.Array) -> np.ndarray:
-        data, bounds = utf8_of(pa.array(texts, pa.string()))
+        strings = pa.array(texts, pa.string())
+        data, bounds = utf8_of(self._rewrite(strings) if self._rewrite else strings)
         return score_texts(data, bounds, *self._model)
 
     def one(self, text: str) -> np.ndarray:
-        data = text.encode()
+        data = text.encode() if text.isascii() or not self._rewrite else self._rewrite.utf8(text)
         return score_texts(np.frombuffer(data, np.uint8), np.array((0, len(data))), *self._model)[0]

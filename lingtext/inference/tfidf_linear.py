@@ -15,6 +15,7 @@ from lingtext.inference.forward import ForwardPass
 from lingtext.kernels.vocabulary import weigh_texts
 from lingtext.text.corpus import text_groups
 from lingtext.text.hashing import utf8_of
+from lingtext.text.normalising import normalised
 from lingtext.text.piece_words import PieceWords
 from lingtext.text.tokenizers import ProseTokenizer
 
@@ -27,7 +28,7 @@ class TfidfLinear:
     """Goes from texts to calibrated logits without a Corpus. See `lingtext.inference.shortcut.Shortcut`."""
 
     def __init__(self, tokenizer: ProseTokenizer, bags: Sequence[NgramBag], forward: ForwardPass) -> None:
-        self._piece_words = PieceWords(tokenizer)
+        self._tokenizer, self._piece_words = tokenizer, PieceWords(tokenizer)
         self._bias, self._calibration = forward.layers[0].bias, forward.calibration
         self._blocks: list[tuple[NgramBag, np.ndarray, Matrix]] = []
         for bag, block_input in zip(bags, forward.block_inputs, strict=True):
@@ -54,13 +55,13 @@ class TfidfLinear:
         return cls(pipeline.tokenizer, bags, forward)
 
     def __call__(self, texts: Sequence[str] | pa.Array) -> np.ndarray:
-        data, bounds = utf8_of(pa.array(texts, pa.string()))
+        data, bounds = utf8_of(self._tokenizer.prepared(texts))
         # One part for each core, since the fewer the parts, the fewer times each word is looked up.
         parts = text_groups(bounds, max(_BYTES_WORTH_A_THREAD, (bounds[-1] - bounds[0]) // cores() + 1))
         return np.concatenate(list(in_parallel(lambda part: self._logits(data, bounds[part]), parts)))
 
     def one(self, text: str) -> np.ndarray:
-        data = text.encode()
+        data = normalised.utf8(text) if self._tokenizer.normalises else text.encode()
         return self._logits(np.frombuffer(data, np.uint8), np.array((0, len(data))))[0]
 
     def _logits(self, data: np.ndarray, bounds: np.ndarray) -> np.ndarray:

@@ -2,16 +2,16 @@
 
 import math
 import re
-import unicodedata
 
 from lingtext.core.errors import UserError, notice
+from lingtext.text.normalising import fold_case
 
 LARGEST_NUMBER = 1e30  # so that sums of them still fit in float32
 
 
 def folded(cell: str) -> str:
     """Normalises a cell, so that cells which differ only in case, spacing or Unicode form become equal."""
-    return " ".join(unicodedata.normalize("NFKC", cell).casefold().split())
+    return " ".join(fold_case(cell).split())
 
 
 def repaired(text: str | bytes, where: str) -> str:

@@ -17,6 +17,7 @@ from lingtext.core.dealing import deal
 from lingtext.core.storage import State
 from lingtext.kernels.hashing import hash_runs
 from lingtext.text.hashing import hash_strings
+from lingtext.text.normalising import caseless, normalised
 from lingtext.text.patterns import Kind, kinds_of
 
 T = TypeVar("T")
@@ -30,18 +31,19 @@ class Corpus:
     value of every token. `len(corpus)` is the number of texts.
 
     Attributes:
-        types: string [types], the distinct tokens as written.
+        types: string [types], the distinct tokens, in their own case.
         ids: int32 [tokens], the tokens of all texts end to end, as positions in `types`.
         offsets: int64 [texts + 1], where each text starts in `ids`.
         placeholders: Whether `forms` replaces user names, addresses and runs of punctuation.
         lowercase: Whether `words` is in lower case.
         annotations: What each tool found in the texts, by the name of the need, such as "tags:penn".
         columns: The data's other columns that extractors asked for, each string [texts].
-        texts: string [texts], the original texts. It is None unless an extractor needs "raw_text".
+        texts: string [texts], the texts after any normalising. It is None unless an extractor needs "raw_text".
         is_training: Whether these are rows that the extractors were fitted on.
         turns: int64 [texts], the turn at which each training row is dealt to a fold, for `folds`. Otherwise None.
         labels: Set only during `fit`: int32 [texts] of positions among the sorted labels, float32 [texts] in
             regression, or int8 [texts, classes] if a text can have several labels.
+        is_normalised: Whether the tokenizer normalised the texts.
     """
 
     types: pa.Array
@@ -55,6 +57,7 @@ class Corpus:
     is_training: bool = False
     labels: np.ndarray | None = None
     turns: np.ndarray | None = None
+    is_normalised: bool = False
 
     @classmethod
     def verbatim(cls, types: pa.Array, ids: np.ndarray, offsets: np.ndarray) -> Corpus:
@@ -82,6 +85,11 @@ class Corpus:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
+    @property
+    def ignores_case(self) -> bool:
+        """Whether `words` is the same for a text and for its capitals, in any language."""
+        return self.is_normalised and self.lowercase
+
     @cached_property
     def lengths(self) -> np.ndarray:
         """The number of tokens in each text, int64 [texts]."""
@@ -95,7 +103,7 @@ class Corpus:
     @cached_property
     def kinds(self) -> np.ndarray:
         """Each type's `lingtext.text.patterns.Kind`, such as word, hashtag or emoji, int8 [types]."""
-        return kinds_of(self.types)
+        return kinds_of(self.types, self.ignores_case)
 
     @cached_property
     def is_run(self) -> np.ndarray:
@@ -122,7 +130,14 @@ class Corpus:
     @cached_property
     def words(self) -> pa.Array:
         """The forms after any lower-casing, as vocabularies hold them, string [types]. Several may be equal."""
-        return fold(self.forms, self.kinds) if self.lowercase else self.forms
+        if self.ignores_case:
+            return _without_variants(caseless(self.forms))
+        return self._folded(self.forms) if self.lowercase else self.forms
+
+    @property
+    def terms(self) -> pa.Array:
+        """The types as lexicons list them: in lower case unless they are emoticons, string [types]."""
+        return self._folded(self.types)
 
     @cached_property
     def hashes(self) -> np.ndarray:
@@ -133,7 +148,7 @@ class Corpus:
     def lexicon_hashes(self) -> np.ndarray:
         """The hashes under which lexicons look up each type, as a first and a second choice, uint64 [2, types]."""
         # Lexicons list `!!!` as written, so there are no placeholders. Names and addresses score nothing.
-        written = pc.if_else(np.isin(self.kinds, (Kind.USER, Kind.WEB)), " ", fold(self.types, self.kinds))
+        written = pc.if_else(np.isin(self.kinds, (Kind.USER, Kind.WEB)), " ", self.terms)
         hashes = np.tile(hash_strings(written), (2, 1))
         # The second choices are `:d` for `:D`, in a lexicon that is kept in lower case, and `happy` for `#happy`.
         retry = np.flatnonzero(np.isin(self.kinds, (Kind.EMOTICON, Kind.HASHTAG)))
@@ -228,6 +243,17 @@ class Corpus:
         """
         return pa.LargeListArray.from_arrays(self.offsets, column.take(self.ids))
 
+    def words_for(self, tokens: Sequence[str]) -> list[str]:
+        """Normalises and lower-cases tokens from elsewhere, such as a file of word vectors, as `words` are.
+
+        Args:
+            tokens: The tokens as they were written. They get no placeholders.
+        """
+        other = Corpus.from_tokens([tokens])
+        types = normalised(other.types) if self.is_normalised else other.types
+        other = other.with_(types=types, placeholders=False, lowercase=self.lowercase, is_normalised=self.is_normalised)
+        return other.words.take(other.ids).to_pylist()
+
     def select(self, keep: np.ndarray) -> Corpus:
         """Picks some of the texts.
 
@@ -239,7 +265,7 @@ class Corpus:
         """
         offsets = np.concatenate([[0], np.cumsum(self.lengths[keep])])
         selected = Corpus(self.types, self.ids[keep[self.rows]], offsets, self.placeholders, self.lowercase)
-        return selected.with_(**self._cached())
+        return selected.with_(is_normalised=self.is_normalised, **self._cached())
 
     def state(self) -> State:
         """Returns the corpus in the form that `save_state` takes. Its annotations must all be streams."""
@@ -251,6 +277,11 @@ class Corpus:
     def from_state(cls, state: State) -> Corpus:
         streams = {need: cls.from_state(stream) for need, stream in state["annotations"].items()}
         return cls(state["types"], state["ids"], state["offsets"]).with_(**state | {"annotations": streams})
+
+    def _folded(self, tokens: pa.Array) -> pa.Array:
+        """Lower-cases a spelling of each type, except those of emoticons: `:D` is not `:d`."""
+        lower = caseless(tokens) if self.is_normalised else pc.utf8_lower(tokens)
+        return _without_variants(pc.if_else(self.kinds == Kind.EMOTICON, tokens, lower))
 
     def _cached(self, *more: str) -> State:
         """Returns those of the costly cached properties that have been computed."""
@@ -276,10 +307,9 @@ def text_groups(offsets: np.ndarray, size: int) -> list[slice]:
     return [slice(first, last + 1) for first, last in itertools.pairwise([*firsts, len(offsets) - 1])]
 
 
-def fold(tokens: pa.Array, kinds: np.ndarray) -> pa.Array:
-    """Lower-cases tokens, but not emoticons (`:D` is not `:d`), and normalises apostrophes and emoji variants."""
-    folded = pc.if_else(kinds == Kind.EMOTICON, tokens, pc.utf8_lower(tokens))
-    changed = folded.filter(is_foreign := pc.invert(pc.string_is_ascii(folded)))
+def _without_variants(tokens: pa.Array) -> pa.Array:
+    """Straightens apostrophes, and deletes the selectors of an emoji's style."""
+    changed = tokens.filter(is_foreign := pc.invert(pc.string_is_ascii(tokens)))
     for old, new in (("’", "'"), ("\ufe0f", ""), ("\ufe0e", "")):
         changed = pc.replace_substring(changed, old, new)
-    return pc.replace_with_mask(folded, is_foreign, changed)
+    return pc.replace_with_mask(tokens, is_foreign, changed)

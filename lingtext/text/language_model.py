@@ -62,6 +62,18 @@ class LanguageModel:
         arrays = {f"{name}{n}": array for n, level in enumerate(levels, 1) for name, array in level._asdict().items()}
         return cls({"order": len(levels), "words": words, **arrays})
 
+    def respelt(self, spellings: list[str]) -> "LanguageModel":
+        """Returns the model with another spelling for each word of its vocabulary, such as its lower case.
+
+        Where several words get one spelling, it goes to the word that has it already, or else to the likeliest.
+        """
+        words, taken = list(self.vocabulary.words), set(self.vocabulary.words)
+        for word in np.argsort(-self.levels[0].scores, kind="stable").tolist():
+            if spellings[word] and spellings[word] not in taken and " " not in spellings[word]:
+                words[word] = spellings[word]
+                taken.add(spellings[word])
+        return LanguageModel(self._state | {"words": words})
+
     def state(self) -> State:
         return self._state
 

@@ -1,8 +1,12 @@
 """Lemmas from simplemma's dictionaries. They ignore context, so each word type is looked up only once."""
 
+import functools
+
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lingtext.core.errors import UserError
+from lingtext.text.normalising import caseless
 
 # simplemma's codes, each with its other ISO 639 codes.
 _LANGUAGES = """
@@ -23,9 +27,25 @@ def check_language(language: str) -> str:
     return _CODES[language.lower()]
 
 
-def lemmatize(words: pa.Array, language: str) -> pa.Array:
-    """Returns the lemma of each word. Pass types and not tokens, since each word costs a Python call."""
+def lemmatize(words: pa.Array, language: str, are_folded: bool = False) -> pa.Array:
+    """Returns the lemma of each word. Pass types and not tokens, since each word costs a Python call.
+
+    `are_folded` says that the words come from `caseless`, and so may not be spelt as a dictionary spells them.
+    """
     import simplemma
 
     code = check_language(language)
-    return pa.array([simplemma.lemmatize(word, code) if word else word for word in words.to_pylist()], pa.string())
+    spellings = _spellings(code) if are_folded else {}
+    lemmas = [simplemma.lemmatize(spellings.get(word, word), code) if word else word for word in words.to_pylist()]
+    return pa.array(lemmas, pa.string())
+
+
+@functools.cache
+def _spellings(code: str) -> dict[str, str]:
+    """Maps a folded word that the dictionary lacks, such as `strassen`, to the entry that it stands for, `straßen`."""
+    from simplemma.strategies.dictionaries.dictionary_factory import DEFAULT_DICTIONARY_FACTORY
+
+    entries = pa.array(list(DEFAULT_DICTIONARY_FACTORY.get_dictionary(code)), pa.string())
+    lower, folded = pc.utf8_lower(entries), caseless(entries)
+    is_lacking = pc.invert(pc.is_in(folded, lower))
+    return dict(zip(folded.filter(is_lacking).to_pylist(), lower.filter(is_lacking).to_pylist(), strict=True))

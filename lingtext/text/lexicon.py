@@ -12,9 +12,10 @@ from lingtext.core.storage import State
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.kernels.hashing import combine, hash_runs
 from lingtext.kernels.sentiment import LEFT, RIGHT, pair_hash, score_pairs, score_phrases, sieve_of
-from lingtext.text.corpus import Corpus, fold, text_groups
+from lingtext.text.corpus import Corpus, text_groups
 from lingtext.text.hashing import hash_strings
 from lingtext.text.lexicon_formats import Entry
+from lingtext.text.normalising import normalised
 
 # The columns of `Lexicon.annotate`.
 COLUMNS = ("listed", "positive", "negative", "unigram", "bigram", "skipgram")
@@ -48,16 +49,17 @@ class Lexicon:
         self._word_values = np.pad(state["word_values"], [(0, 1), (0, 0)])
 
     @classmethod
-    def build(cls, entries: Iterable[Entry], binary: bool, window: int) -> Lexicon:
+    def build(cls, entries: Iterable[Entry], binary: bool, window: int, normalises: bool = True) -> Lexicon:
         """Builds a lexicon from terms and their scores. A term that is listed twice gets its mean score.
 
         `binary` says that the scores are only polarities. `window` is the most tokens that a skip-n-gram may skip.
+        `normalises` must be as for the tokenizer of the texts.
         """
         entries = list(entries)
-        terms, sizes = _hash_terms([term for term, _ in entries if isinstance(term, str)])
+        terms, sizes = _hash_terms([term for term, _ in entries if isinstance(term, str)], normalises)
         scores = np.array([score for term, score in entries if isinstance(term, str)])
-        left, _ = _hash_terms([term[0] for term, _ in entries if isinstance(term, tuple)])
-        right, _ = _hash_terms([term[1] for term, _ in entries if isinstance(term, tuple)])
+        left, _ = _hash_terms([term[0] for term, _ in entries if isinstance(term, tuple)], normalises)
+        right, _ = _hash_terms([term[1] for term, _ in entries if isinstance(term, tuple)], normalises)
         pair_scores = np.array([score for term, score in entries if isinstance(term, tuple)])
 
         state: State = {"binary": binary, "window": window, "longest": int(sizes.max(initial=1))}
@@ -120,10 +122,11 @@ class Lexicon:
         return self._state
 
 
-def _hash_terms(terms: list[str]) -> tuple[np.ndarray, np.ndarray]:
+def _hash_terms(terms: list[str], normalises: bool) -> tuple[np.ndarray, np.ndarray]:
     """Returns each term's hash and its number of words."""
-    corpus = Corpus.from_tokens(pc.utf8_split_whitespace(pa.array(terms, pa.string())))
-    hashes = hash_strings(fold(corpus.types, corpus.kinds))
+    strings = pa.array(terms, pa.string())
+    corpus = Corpus.from_tokens(pc.utf8_split_whitespace(normalised(strings) if normalises else strings))
+    hashes = hash_strings(corpus.with_(is_normalised=normalises).terms)
     return hash_runs(hashes[corpus.ids], corpus.offsets), corpus.lengths
 
 

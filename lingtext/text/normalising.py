@@ -33,7 +33,9 @@ def normalise(text: str) -> str:
     """Deletes Unicode's default ignorable characters, except those that hold an emoji together, and applies NFKC."""
     if text.isascii():
         return text
-    return unicodedata.normalize("NFKC", _HEAPED_MARKS.sub(r"\1", _INVISIBLE.sub(r"\1", text)))
+    text = unicodedata.normalize("NFKC", _HEAPED_MARKS.sub(r"\1", _INVISIBLE.sub(r"\1", text)))
+    # NFKC writes these two as a space and a mark, which would break up don´t and ¯\_(ツ)_/¯.
+    return text.replace(" \u0301", "´").replace(" \u0304", "¯")
 
 
 def fold_case(text: str) -> str:

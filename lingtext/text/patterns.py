@@ -4,6 +4,7 @@ Every pattern that can fail after a long scan has a bounded repeat. That keeps t
 """
 
 import enum
+import functools
 
 import numpy as np
 import pyarrow as pa
@@ -62,11 +63,15 @@ EMOTICON = rf"""
 _PICTURE = r"\p{Extended_Pictographic}[\uFE0E\uFE0F\p{Emoji_Modifier}\U000E0020-\U000E007F]*"
 EMOJI = rf"{_PICTURE}(?:\u200D{_PICTURE})* | \p{{Regional_Indicator}}{{2}} | [0-9\#*]\uFE0F?\u20E3"
 
+# Joins `AT&T` but not `tea&cake`. Where case is ignored, the lengths of the two sides have to tell these apart.
+AMPERSAND = r"(?<=\p{Lu})&(?=\p{Lu})"
+_CASELESS_AMPERSAND = r"&(?<=\b\p{L}{1,2}&)(?=\p{L}{1,2}\b)"
+
 WORD = rf"""
     (?:[A-Za-z]\.){{2,8}}{_END} | (?i:mrs?|ms|dr|st|jr|sr|vs|sen)\.(?![.!?])
   | [A-Za-z]/[A-Za-z]{_END}(?!['’/]) | [wW]/{_END}
   | (?:\p{{Sc}}(?=\d))?{LETTER}+
-    (?: (?:['’`\u200C\u200D\u00AD-]|\*{{1,5}}|(?<=\p{{Lu}})&(?=\p{{Lu}})|(?<=\d)[.,:/](?=\d)){LETTER}+ )*
+    (?: (?:['’`\u200C\u200D\u00AD-]|\*{{1,5}}|{AMPERSAND}|(?<=\d)[.,:/](?=\d)){LETTER}+ )*
     (?:(?<=\d)%)?
 """
 
@@ -77,13 +82,10 @@ PUNCTUATION = r"""
 """
 
 # The order settles ties. Group names are members of Kind.
-TOKEN = regex.compile(
-    rf"""
+TOKEN = rf"""
     (?P<WEB>{WEB}) | (?P<USER>@{LETTER}+|<user>) | (?P<EMOJI>{EMOJI}) | (?P<HASHTAG>\#{LETTER}+)
   | (?P<EMOTICON>{EMOTICON}) | (?P<WORD>{WORD}) | (?P<PUNCTUATION>{PUNCTUATION})
-    """,
-    regex.VERBOSE | regex.VERSION1,
-)
+"""
 _SIGNS = regex.compile(r"[\p{P}\p{S}]+")
 # In RE2's syntax, the commonest tokens that are more than letters and digits. Arrow finds them far faster than TOKEN.
 _COMMON = {
@@ -93,6 +95,14 @@ _COMMON = {
     # A word with joiners, or a number. One that starts with a lone 8 may be an emoticon.
     Kind.WORD: r"^(?:[A-Za-z]+(?:['’-][A-Za-z]+)+|\$?(?:[0-79]|[0-9]{2,})(?:[.,:/-][0-9]+)*(?:%|-?[a-z]{2,})?)$",
 }
+
+
+@functools.cache
+def compiled(pattern: str, ignores_case: bool) -> regex.Pattern[str]:
+    """Compiles a pattern for tokens. With `ignores_case`, it cuts `EXAMPLE.COM` and `:d` as it cuts other cases."""
+    if ignores_case:
+        pattern = "(?i-f)" + pattern.replace(AMPERSAND, _CASELESS_AMPERSAND)
+    return regex.compile(pattern, regex.VERBOSE | regex.VERSION1)
 
 
 def common_kinds(strings: pa.Array) -> np.ndarray:
@@ -107,16 +117,16 @@ def common_kinds(strings: pa.Array) -> np.ndarray:
     return kinds
 
 
-def kinds_of(tokens: pa.Array) -> np.ndarray:
+def kinds_of(tokens: pa.Array, ignores_case: bool = False) -> np.ndarray:
     """Returns int8 [tokens], the Kind of each token, whichever tokenizer produced it."""
     kinds = common_kinds(tokens)
-    kinds[kinds < 0] = [kind_of(token) for token in tokens.filter(kinds < 0).to_pylist()]
+    kinds[kinds < 0] = [kind_of(token, ignores_case) for token in tokens.filter(kinds < 0).to_pylist()]
     return kinds
 
 
-def kind_of(token: str) -> Kind:
+def kind_of(token: str, ignores_case: bool = False) -> Kind:
     """Returns the Kind of one token, by the patterns alone."""
-    match = TOKEN.match(token, concurrent=False)
+    match = compiled(TOKEN, ignores_case).match(token, concurrent=False)
     if match and match.end() == len(token):
         return Kind[str(match.lastgroup)]
     return Kind.PUNCTUATION if _SIGNS.fullmatch(token, concurrent=False) else Kind.WORD

@@ -15,6 +15,7 @@ from lingtext.kernels.lanes import aligned_rows
 from lingtext.kernels.tagging import feature_hashes, tag_texts, train_pass
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import utf8_of
+from lingtext.text.normalising import normalised
 from lingtext.text.tagger import Tagger
 
 
@@ -31,9 +32,16 @@ class Perceptron(Tagger):
         self._padded[0][1:, : len(tags)], self._padded[1][:, : len(tags)] = weights, transitions
 
     @classmethod
-    def train(cls, sentences: list[list[tuple[str, str]]], epochs: int = 12, margin: float = 60.0) -> Perceptron:
-        """Trains an averaged structured perceptron, which updates until the right tag wins by `margin`."""
+    def train(
+        cls, sentences: list[list[tuple[str, str]]], epochs: int = 12, margin: float = 60.0, normalises: bool = True
+    ) -> Perceptron:
+        """Trains an averaged structured perceptron, which updates until the right tag wins by `margin`.
+
+        `normalises` must be as for the tokenizer of the texts that it will tag.
+        """
         corpus = Corpus.from_tokens([[token for token, _ in sentence] for sentence in sentences])
+        if normalises:
+            corpus = corpus.with_(types=normalised(corpus.types), is_normalised=True)
         tags, gold = np.unique([tag for sentence in sentences for _, tag in sentence], return_inverse=True)
         hashes = _feature_hashes(corpus)
         features, rows = np.unique(hashes.ravel(), return_inverse=True)
@@ -64,7 +72,7 @@ def _feature_hashes(corpus: Corpus) -> np.ndarray:
     """Returns uint64 [types + 1, templates]. The last row is for positions beyond either end of a text."""
     # The tagger sees the same words whatever the corpus's own settings are.
     if not (corpus.placeholders and corpus.lowercase):
-        corpus = Corpus(corpus.types, corpus.ids, corpus.offsets)
+        corpus = Corpus(corpus.types, corpus.ids, corpus.offsets, is_normalised=corpus.is_normalised)
     forms, is_foreign = corpus.forms, pc.invert(pc.string_is_ascii(corpus.forms))
     shapes = forms.filter(is_foreign)
     for pattern, sign in ((r"\p{Ll}", "a"), (r"\p{Lu}", "A"), (r"\p{N}", "0")):

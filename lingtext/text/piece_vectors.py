@@ -6,7 +6,6 @@ import dataclasses
 import string
 import unicodedata
 from collections.abc import Iterable
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +13,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from lingtext.core.errors import UserError
+from lingtext.core.once import built_once
 from lingtext.core.storage import State
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.kernels.piece_matching import match_pieces
@@ -63,11 +63,11 @@ class PieceVectors:
         word = word if word.isalnum() else word.translate(_SPACED)
         return " " + (word.lower() if self.lowercase else word)
 
-    @cached_property
+    @built_once
     def _index(self) -> HashIndex:
         return HashIndex(hash_strings(self.pieces))
 
-    @cached_property
+    @built_once
     def _longest(self) -> int:
         return pc.max(pc.binary_length(self.pieces)).as_py()
 

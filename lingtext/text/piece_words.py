@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from lingtext.kernels import prose as kernel
 from lingtext.kernels.vocabulary import END_OF_PIECE, END_OF_WORD, read_pieces
 from lingtext.text import prose
+from lingtext.text.normalising import fold_case
 from lingtext.text.patterns import LETTER_FACES, Kind, kind_of
 from lingtext.text.tokenizers import ProseTokenizer
 
@@ -50,10 +51,11 @@ class PieceWords(dict[str, bytes]):
     def __init__(self, tokenizer: ProseTokenizer) -> None:
         self._tokenizer, self._lowercase, self._placeholders = tokenizer, tokenizer.lowercase, tokenizer.placeholders
         self._words: dict[str, bytes] = {}  # by token
-        self._characters = character_table(only_spaces=not (self._lowercase and self._placeholders))
+        self._ignores_case = tokenizer.ignores_case
+        self._characters = character_table(not (self._lowercase and self._placeholders), self._ignores_case)
 
     def read(self, data: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Tokenises the UTF-8 texts `data[bounds[i] : bounds[i + 1]]`, and returns what `read_pieces` does."""
+        """Tokenises the prepared texts `data[bounds[i] : bounds[i + 1]]`, and returns what `read_pieces` does."""
         easy, hard, pieces, offsets = kernel.find_pieces(data, bounds, self._characters, EXCEPTIONS)
         spelling = easy.tobytes()
         if len(hard):
@@ -86,17 +88,20 @@ class PieceWords(dict[str, bytes]):
         """Does for one token what `Corpus.words` does."""
         if token.isascii() and token.isalnum() and token not in LETTER_FACES:  # the commonest case
             return (token.lower() if self._lowercase else token).encode() + _END_OF_WORD
-        kind = kind_of(token) if token in LETTER_FACES or token.translate(_WITHOUT_ALPHANUMERIC) else Kind.WORD
+        is_word = token not in LETTER_FACES and not token.translate(_WITHOUT_ALPHANUMERIC)
+        kind = Kind.WORD if is_word else kind_of(token, self._ignores_case)
         if self._placeholders:
             if kind == Kind.PUNCTUATION and (len(token) > 1 or token == "…"):
                 token = f"[{''.join(sorted(set(token.replace('…', '.'))))}]"
             token = "<user>" if kind == Kind.USER else "<web>" if kind == Kind.WEB else token
-        if self._lowercase:
+        if self._ignores_case:
+            token = fold_case(token).translate(_LOWER).translate(_FOLDED)
+        elif self._lowercase:
             token = (token if kind == Kind.EMOTICON else token.translate(_LOWER)).translate(_FOLDED)
         return token.encode() + _END_OF_WORD
 
 
-def character_table(only_spaces: bool = False) -> np.ndarray:
+def character_table(only_spaces: bool = False, ignores_case: bool = False) -> np.ndarray:
     """Returns the table that `find_pieces` reads. With `only_spaces`, it leaves every piece to the patterns."""
     roles = {kernel.SPACE: "".join(filter(str.isspace, map(chr, range(128))))}
     if not only_spaces:
@@ -106,7 +111,8 @@ def character_table(only_spaces: bool = False) -> np.ndarray:
         roles |= {kernel.SIGN: ',")$%\\“”–—', kernel.JOINER: "'’-@#_:;/(="}
     table = np.zeros(kernel.CODES, np.uint32)
     for role, members in roles.items():
-        table[list(map(ord, members))] = [
-            ord(each) << 8 | role for each in members.translate(_LOWER).translate(_FOLDED)
-        ]
+        for member in members:
+            # A letter that folds to two, such as ß, stays hard.
+            if len(folded := fold_case(member) if ignores_case else member) == 1:
+                table[ord(member)] = ord(folded.translate(_LOWER).translate(_FOLDED)) << 8 | role
     return table

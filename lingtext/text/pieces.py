@@ -1,11 +1,14 @@
 """Texts as a pretrained encoder's own subword ids."""
 
+import os
 import re
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lingtext.core.errors import UserError, import_extra
 from lingtext.text.tokenizers import unescape
 
 if TYPE_CHECKING:
@@ -14,6 +17,32 @@ if TYPE_CHECKING:
 _ADDRESS, _USER = re.compile(r"\bhttps?://\S+"), re.compile(r"(?<!\w)@\w+")
 # No real text averages this many characters a piece, so a long text can be cut to length before it is tokenised.
 _CHARACTERS_PER_PIECE = 25
+
+# A fork copies the library's thread pool but not its threads, so a batch that is sent to that pool waits for ever.
+_pool_is_inherited = False
+
+
+def _after_fork() -> None:
+    global _pool_is_inherited
+    _pool_is_inherited = "tokenizers" in sys.modules
+
+
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def parse_tokenizer(text: str, model: str) -> "tokenizers.Tokenizer":
+    """Builds an encoder's tokenizer from the text of its tokenizer.json."""
+    library = import_extra("tokenizers")
+    try:
+        return library.Tokenizer.from_str(text)
+    except Exception as error:  # the library raises nothing narrower
+        raise UserError(f"the tokenizer.json of {model} cannot be read: {error}") from None
+
+
+def normalised_probe(tokenizer: "tokenizers.Tokenizer") -> str:
+    """Returns what a tokenizer makes of `É`, which shows whether it lower-cases and whether it strips accents."""
+    return tokenizer.normalizer.normalize_str("É").strip("▁ ") if tokenizer.normalizer else "É"
 
 
 class Pieces:
@@ -24,6 +53,7 @@ class Pieces:
     ) -> None:
         self._tokenizer, self._max_pieces, self._prefix = tokenizer, max_pieces, prefix
         self._placeholders, self._lower = placeholders, lower
+        self.is_uncased = lower or normalised_probe(tokenizer).islower()
         tokenizer.no_padding()
         tokenizer.enable_truncation(max_pieces)
         tokenizer.encode_special_tokens = True  # "[SEP]" in a user's text is only text
@@ -52,7 +82,8 @@ class Pieces:
             texts = [_USER.sub("@user", _ADDRESS.sub("http", text)) for text in texts]
         ids = np.full((len(texts), self._max_pieces), -1, np.int32)
         texts = [(self._prefix + text).lower() if self._lower else self._prefix + text for text in texts]
-        encodings = self._tokenizer.encode_batch_fast(texts)
+        tokenizer = self._tokenizer
+        encodings = map(tokenizer.encode, texts) if _pool_is_inherited else tokenizer.encode_batch_fast(texts)
         for row, encoding in zip(ids, encodings, strict=True):
             row[: len(encoding)] = encoding.ids
         return ids

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import regex
 
-from lingtext.text.patterns import EMOJI, EMOTICON, LETTER, WEB
+from lingtext.text.patterns import AMPERSAND, EMOJI, EMOTICON, LETTER, WEB, compiled
 
 # Scripts written without spaces, and the kana signs that belong to no script. RE2 and `regex` both read this.
 _SCRIPTS = "Han Hiragana Katakana Bopomofo Yi Thai Lao Khmer Myanmar Tai_Le Tai_Tham New_Tai_Lue Javanese Balinese"
@@ -37,18 +37,15 @@ _WORD = rf"""
     # Telephone numbers and dates, but not ranges.
   | (?:\d{{1,4}}(?:-\d{{1,4}}){{2,4}}|\d{{3}}-\d{{4}}){_END}
   | (?:[@\#](?=\p{{L}})|(?i:{_PREFIXES})-)?{_LETTERS}
-    (?: (?: (?!{_CLITIC})['’] | [\u200C\u200D\u00AD·״] | (?<=\p{{Lu}})&(?=\p{{Lu}}) | (?<=\d)[.,:/٫٬](?=\d)
+    (?: (?: (?!{_CLITIC})['’] | [\u200C\u200D\u00AD·״] | {AMPERSAND} | (?<=\d)[.,:/٫٬](?=\d)
           | \.(?=(?i:{_FILE_TYPES}){_END}) ){_LETTERS} )*
 """
 
 # The order settles ties. In prose `8)` and `Do:` are not emoticons. Invisible characters are not tokens.
-TOKEN = regex.compile(
-    rf"""
+TOKEN = rf"""
     {WEB} | <user> | {EMOJI} | (?![\w%]{{1,2}}[():;/\\])(?:{EMOTICON}) | {_WORD}
   | [.!?…]+ | -+ | \*+ | =+ | \++ | <+ | >+ | ~+ | '' | `` | [^\s\p{{Cf}}\p{{Cc}}\uFE0E\uFE0F]
-    """,
-    regex.VERBOSE | regex.VERSION1,
-)
+"""
 _SPECIAL = {*FUSED, *_ABBREVIATIONS.split("|")}
 # The words that a pattern above treats specially when this character follows. The last is the elided `un'` in `un't`.
 SPECIAL_BEFORE = {".": [*_ABBREVIATIONS.split("|"), "www"], "-": _PREFIXES.split("|"), "n": ["u"]}
@@ -60,10 +57,10 @@ def is_word(pieces: pa.Array) -> np.ndarray:
     return pc.and_not(pc.utf8_is_alnum(pieces), odd).to_numpy(zero_copy_only=False)
 
 
-def split_prose(piece: str) -> list[str]:
+def split_prose(piece: str, ignores_case: bool = False) -> list[str]:
     """Tokenises a string that has no white space."""
     if piece.isascii():
-        return _split_spaced(piece)
+        return _split_spaced(piece, ignores_case)
     # Graphemes of unspaced scripts are split off first, or an address would swallow the Chinese sentence after it.
     # `split` puts them at the odd positions.
     tokens = []
@@ -71,12 +68,13 @@ def split_prose(piece: str) -> list[str]:
         if number % 2:
             tokens.append(part)
         elif part:
-            tokens += _split_spaced(part)
+            tokens += _split_spaced(part, ignores_case)
     return tokens
 
 
-def _split_spaced(piece: str) -> list[str]:
+def _split_spaced(piece: str, ignores_case: bool) -> list[str]:
     word = piece[:-1]
     if word.isalnum() and piece[-1] in ',.;:!?)"”' and word.lower() not in _SPECIAL:
         return [word, piece[-1]]  # the commonest case needs no regular expression
-    return TOKEN.findall(piece, concurrent=False)  # handing over the GIL would take longer than the match
+    # Handing over the GIL would take longer than the match.
+    return compiled(TOKEN, ignores_case).findall(piece, concurrent=False)

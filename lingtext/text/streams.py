@@ -16,7 +16,7 @@ from lingtext.core.errors import UserError
 from lingtext.text.corpus import Corpus
 from lingtext.text.lemmas import check_language, lemmatize
 from lingtext.text.tagger import Tagger
-from lingtext.text.tokenizers import WhitespaceTokenizer
+from lingtext.text.tokenizers import as_written
 
 KINDS = ("tags", "mixed", "lemmas", "column")
 
@@ -42,10 +42,10 @@ def add_streams(corpus: Corpus, needs: Iterable[str], taggers: Mapping[str, Tagg
         elif kind == "mixed":
             corpus.annotations[need] = _mixed(corpus, corpus.stream(f"tags:{name}"))
         elif kind == "lemmas":
-            corpus.annotations[need] = Corpus.verbatim(lemmatize(corpus.words, name), corpus.ids, corpus.offsets)
+            lemmas = lemmatize(corpus.words, name, corpus.ignores_case)
+            corpus.annotations[need] = Corpus.verbatim(lemmas, corpus.ids, corpus.offsets)
         elif kind == "column":
-            split = WhitespaceTokenizer({"placeholders": False, "lowercase": False})
-            corpus.annotations[need] = split(corpus.columns[name])
+            corpus.annotations[need] = as_written(corpus.is_normalised)(corpus.columns[name])
     return corpus
 
 

@@ -1,7 +1,8 @@
 """Tokenizers: texts in, a Corpus out."""
 
 import html
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +18,16 @@ from lingtext.kernels.marks import cut_pieces
 from lingtext.text import prose, scanner, subwords
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import utf8_of
-from lingtext.text.patterns import TOKEN, common_kinds
+from lingtext.text.normalising import caseless, normalised
+from lingtext.text.patterns import TOKEN, common_kinds, compiled
+
+# Follows the versioned name of a tokenizer that normalises its texts, as in `prose.v1+nfkc`.
+_NORMALISING = "+nfkc"
+_TEXTS_AT_A_TIME = 1000
 
 
 class Tokenizer:
-    """Splits texts at white space into pieces, and then splits each distinct piece into tokens, only once.
+    """Normalises texts, splits them at white space into pieces, and then splits each distinct piece into tokens.
 
     A subclass defines `split`. One that learns from data also defines `fit`. Calling a tokenizer on a sequence of texts
     returns their `Corpus`. A call must change nothing, because threads share the tokenizer.
@@ -31,6 +37,8 @@ class Tokenizer:
 
     Attributes:
         settings: The whole `text` group, as a dict.
+        normalises: Whether texts are normalised, as they are unless the tokenizer's name ends in its version.
+        ignores_case: Whether texts are normalised and `text.lowercase` is set.
         state: What `fit` has learnt, as arrays and JSON values. It is saved with a model, and assigned on loading.
     """
 
@@ -38,14 +46,25 @@ class Tokenizer:
         self.settings = {**DEFAULTS["text"], **(settings or {})}
         self.placeholders = self.settings["placeholders"]
         self.lowercase = self.settings["lowercase"]
+        self.normalises = not regex.search(r"\.v\d+$", self.settings["tokenizer"])
+        self.ignores_case = self.normalises and self.lowercase
         self.state: State = {}
 
     def fit(self, texts: Iterable[str]) -> None:
         """Learns from the training texts, and keeps the result in `state`. By default it does nothing.
 
         Args:
-            texts: The training texts.
+            texts: The training texts, as `prepared` gives them.
         """
+
+    def prepared(self, texts: Sequence[str] | pa.Array) -> pa.Array:
+        """Returns texts as they are cut into pieces, which is after any normalising.
+
+        Args:
+            texts: The texts as they were written.
+        """
+        strings = pa.array(texts, pa.string())
+        return normalised(strings) if self.normalises else strings
 
     def split(self, piece: str) -> list[str]:
         """Splits one piece into tokens.
@@ -81,7 +100,7 @@ class Tokenizer:
         return pc.utf8_split_whitespace(texts)
 
     def __call__(self, texts: Sequence[str] | pa.Array) -> Corpus:
-        spaced = self.pieces(pa.array(texts, pa.string()))
+        spaced = self.pieces(self.prepared(texts))
         pieces = spaced.flatten().dictionary_encode()
         piece_ids = pieces.indices.to_numpy()
 
@@ -96,15 +115,40 @@ class Tokenizer:
         entries = entry[piece_ids]
         ids = pa.LargeListArray.from_arrays(table.offsets, table.ids).take(entries)
         offsets = ids.offsets.to_numpy()[spaced.offsets.to_numpy()]
-        return Corpus(table.types, ids.flatten().to_numpy(), offsets, self.placeholders, self.lowercase)
+        return self._corpus(table.types, ids.flatten().to_numpy(), offsets)
+
+    def _corpus(self, types: pa.Array, ids: np.ndarray, offsets: np.ndarray) -> Corpus:
+        return Corpus(types, ids, offsets, self.placeholders, self.lowercase, is_normalised=self.normalises)
 
 
 TOKENIZERS: Registry[Tokenizer] = Registry("tokenizer")
 
 
+def full_name(name: str) -> str:
+    """Returns the name under which a tokenizer is saved: `prose.v1+nfkc` for `prose`, and `prose.v1` for itself."""
+    versioned = TOKENIZERS.resolve(name.removesuffix(_NORMALISING))
+    return name if name == versioned else versioned + _NORMALISING
+
+
 def tokenizer_for(settings: TextSettings) -> Tokenizer:
     """Builds the tokenizer that a config's `text` group describes."""
-    return TOKENIZERS[settings.tokenizer](settings.to_dict())
+    return TOKENIZERS[settings.tokenizer.removesuffix(_NORMALISING)](settings.to_dict())
+
+
+def fit_tokenizer(tokenizer: Tokenizer, texts: Iterable[str]) -> None:
+    """Fits a tokenizer on training texts as they were written. They are read only if it learns from them."""
+    tokenizer.fit(_prepared(tokenizer, iter(texts)))
+
+
+def _prepared(tokenizer: Tokenizer, texts: Iterator[str]) -> Iterator[str]:
+    while some := list(itertools.islice(texts, _TEXTS_AT_A_TIME)):
+        yield from tokenizer.prepared(some).to_pylist()
+
+
+def as_written(normalises: bool) -> Tokenizer:
+    """Returns a tokenizer for a column of tags or other tokens, which keeps their case and has no placeholders."""
+    name = "whitespace.v1" + _NORMALISING * normalises
+    return WhitespaceTokenizer({"tokenizer": name, "placeholders": False, "lowercase": False})
 
 
 # The semicolon is required: `html.unescape` alone would read `&copy=2` in an address as a sign.
@@ -130,7 +174,7 @@ class TweetTokenizer(Tokenizer):
 
     def split(self, piece: str) -> list[str]:
         # Releasing the GIL for each match would cost threads more than the match takes.
-        return [match[0] for match in TOKEN.finditer(unescape(piece), concurrent=False)]
+        return [match[0] for match in compiled(TOKEN, self.ignores_case).finditer(unescape(piece), concurrent=False)]
 
 
 @TOKENIZERS.register("prose.v1")
@@ -141,7 +185,7 @@ class ProseTokenizer(Tokenizer):
         return prose.is_word(pieces)
 
     def split(self, piece: str) -> list[str]:
-        return prose.split_prose(unescape(piece))
+        return prose.split_prose(unescape(piece), self.ignores_case)
 
 
 @TOKENIZERS.register("simple.v1")
@@ -149,8 +193,8 @@ class SimpleTokenizer(Tokenizer):
     """The fastest tokenizer: a token is a run of letters and digits, or one other character. No placeholders."""
 
     def __call__(self, texts: Sequence[str] | pa.Array) -> Corpus:
-        corpus = Corpus(*scanner.scan(pa.array(texts, pa.string())), placeholders=False, lowercase=self.lowercase)
-        return corpus.with_(words=scanner.fold(corpus.types)) if self.lowercase else corpus
+        corpus = self._corpus(*scanner.scan(self.prepared(texts))).with_(placeholders=False)
+        return corpus.with_(words=scanner.fold(corpus.types)) if self.lowercase and not self.normalises else corpus
 
     def split(self, piece: str) -> list[str]:
         corpus = self([piece])
@@ -195,8 +239,12 @@ class SentencePieceTokenizer(Tokenizer):
             except OSError as error:
                 raise UserError(f"Cannot read the SentencePiece model {path}: {error.strerror}.") from None
         else:
-            model = subwords.train_model(texts, self.settings["sentencepiece_size"])
+            model = subwords.train_model(_prepared(self, iter(texts)), self.settings["sentencepiece_size"])
         self.state = {"model": np.frombuffer(model, np.uint8)}
+
+    def prepared(self, texts: Sequence[str] | pa.Array) -> pa.Array:
+        # A model cuts a word in capitals into other pieces, so folding the pieces afterwards would be too late.
+        return caseless(pa.array(texts, pa.string())) if self.ignores_case else super().prepared(texts)
 
     def pieces(self, texts: pa.Array) -> pa.ListArray:
         if not self.state:

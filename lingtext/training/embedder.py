@@ -29,7 +29,7 @@ class Embedder:
         self._encode = self._devices.compile(encode, structure, rows_axis=0)
 
     @compilation_cache()
-    @explaining_exhaustion("Lower the encoder's max_length, or choose a smaller encoder.")
+    @explaining_exhaustion("Lower the encoder's max_pieces, or choose a smaller encoder.")
     def __call__(self, ids: np.ndarray) -> np.ndarray:
         """Maps int32 piece ids [texts, length], padded with -1, to float32 vectors [texts, size]."""
         # Results are read only at the end, so the next batch is sent while the devices work.

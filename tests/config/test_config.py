@@ -113,6 +113,12 @@ def test_a_later_version_of_a_class_changes_no_config(monkeypatch):
     assert configs.resolve({}).features.words.extractor == "words.v1"
 
 
+def test_a_path_may_start_at_the_home_folder(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/ann")
+    config = configs.resolve({}, {"features.word_sentiment": {"lexicons": "~/a.tsv"}, "data.delimiter": "~"})
+    assert (config.features.word_sentiment.lexicons, config.data.delimiter) == (("/home/ann/a.tsv",), "~")
+
+
 def test_the_shipped_configs_are_listed_without_running_them(monkeypatch):
     monkeypatch.setattr("runpy.run_path", None)
     listed = configs.shipped_configs()

@@ -1,11 +1,15 @@
 import json
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import huggingface_hub
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import lingtext
 from lingtext import config as configs
@@ -132,7 +136,39 @@ def test_a_file_that_the_hub_lacks_differs_from_one_that_it_cannot_be_asked_for(
     cached = {"config.json": str(tmp_path / "hub/config.json")}
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda _, file, revision: cached.get(file))
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    assert read_usage("some/encoder") == {} and "could not be asked" in caplog.text
+    with pytest.raises(UserError, match="is cached without modules.json"):
+        read_usage("some/encoder")
+
+
+def test_shards_in_a_folder_under_home_give_the_same_weights(encoders, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    folder = shutil.copytree(encoders / "mpnet", tmp_path / "sharded")
+    weights = load_file(folder / "model.safetensors")
+    (folder / "model.safetensors").unlink()
+    files = {key: f"model-{number % 2}.safetensors" for number, key in enumerate(weights)}
+    for file in set(files.values()):
+        save_file({key: array for key, array in weights.items() if files[key] == file}, folder / file)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    np.testing.assert_equal(read_encoder("~/sharded"), read_encoder(str(encoders / "mpnet")))
+    (folder / "model-1.safetensors").unlink()
+    with pytest.raises(UserError, match="lacks model-1.safetensors"):
+        read_encoder("~/sharded")
+
+
+@pytest.mark.slow
+def test_a_tokenizer_that_has_used_its_threads_answers_after_a_fork(tiny_encoder):
+    program = f"""
+import os, signal, tokenizers
+from lingtext.text.pieces import Pieces
+pieces = Pieces(tokenizers.Tokenizer.from_file({str(tiny_encoder / "tokenizer.json")!r}), 16, "", True)
+texts = ["what a lovely morning, " * size for size in range(50)]
+expected = pieces(texts)
+if not os.fork():
+    signal.alarm(30)
+    os._exit(int((pieces(texts) != expected).any()))
+assert os.wait()[1] == 0
+"""
+    subprocess.run([sys.executable, "-c", program], env=os.environ | {"TOKENIZERS_PARALLELISM": "true"}, check=True)
 
 
 @pytest.mark.slow

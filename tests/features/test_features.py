@@ -69,7 +69,9 @@ def test_version_2_gives_a_word_the_clipped_mean_of_its_ngrams_where_version_1_a
     folder = write("nrc/pairs-pmilexicon.txt", "not---luck\t1\nnot---today\t0.5\n").parent
     options = {"lexicons": [f"nrc_scores:{folder}"]}
     new = {"extractor": "word_sentiment.v2", "limit": 2.5}
-    fitted({"word_sentiment": options, "new": options | new}).save(tmp_path / "pipeline")
+    fitted({"word_sentiment": options | {"extractor": "word_sentiment.v1"}, "new": options | new}).save(
+        tmp_path / "pipeline"
+    )
     pipeline = Pipeline.load(tmp_path / "pipeline")
     blocks = pipeline.transform(pipeline.read(["not bad luck today"]))
     assert pipeline.extractors["new"].columns[1:3] == ["nrc bigram", "nrc skipgram"]

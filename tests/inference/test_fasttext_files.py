@@ -1,5 +1,6 @@
 """fastText's .bin and .ftz files give what the real library gives, and damaged ones are refused."""
 
+import hashlib
 import importlib.util
 import json
 import pickle
@@ -194,14 +195,44 @@ def test_it_pickles_and_is_served(saved, name):
         assert [word["word"] for word in client.predictions("/explain", texts=["a b"])[0]["words"]] == ["a", "b"]
 
 
-def test_the_input_matrix_stays_in_the_file(saved, write):
+def test_a_loaded_model_does_not_need_its_file(saved, write):
+    path = write("model.bin", saved("softmax").read_bytes())
+    model, expected = lingtext.load(path), lingtext.load(saved("softmax")).predictions(TEXTS)
+    fingerprint = hashlib.sha256(path.read_bytes()).hexdigest()
+    for change in (lambda: path.write_bytes(bytes(path.stat().st_size)), lambda: path.write_bytes(b""), path.unlink):
+        change()
+        assert model.predictions(TEXTS) == expected and model.fingerprint() == fingerprint
+
+
+@pytest.mark.parametrize("loss", ["softmax", "ova"])
+@pytest.mark.parametrize("prefix", ["__label__", "__tag__", "LBL", "_"])
+def test_labels_may_have_any_bytes_and_any_prefix(write, tmp_path, loss, prefix):
+    topics = {b"caf\xe9": "tea", b"caf\xe8": "cake", "é".encode(): "soup", "e\u0301".encode(): "rice", b"a,b": "jam"}
+    topics |= {b"A": "ＳＡＬＴ", b"a": "SALT", b"1.0": "salt", b"1": "oil", b"[x]": "egg"}
+    lines = [prefix.encode() + label + f" some {word}\n".encode() for label, word in topics.items()]
+    train = str(write("train.txt", b"".join(lines * 20)))
+    real = fasttext.train_supervised(train, label=prefix, loss=loss, dim=20, epoch=50, lr=1, thread=1, verbose=0)
+    real.save_model(str(tmp_path / "model.bin"))
+    real, model = fasttext.load_model(str(tmp_path / "model.bin")).f, lingtext.load(tmp_path / "model.bin")
+    texts = [f"some {word}" for word in topics.values()]
+    for text in [*texts, f"{prefix}a {prefix}unheard_of __label__x tea"]:
+        answer = real.predict(f"{text}\n", -1, 0.0, "backslashreplace")
+        expected = {label.removeprefix("__label__"): p for p, label in answer}
+        assert dict(zip(model.labels, model.predict_proba([text])[0], strict=True)) == pytest.approx(expected, abs=1e-4)
+    written = [label.decode("latin-1" if label.startswith(b"caf") else "utf-8") for label in topics]
+    for start in ("", prefix):
+        scores = model.evaluate(zip(texts, [start + label for label in written], strict=True))
+        assert scores["macro_f1"] == 1 and list(scores["classes"]) == model.labels
+
+
+def test_weights_that_are_not_finite_are_refused(saved, write):
     path = write("model.bin", saved("words").read_bytes())
     model = lingtext.load(path)
     with path.open("r+b") as file:
         file.seek(-(17 + 4 * 7 * len(model.labels)) - 4 * 7 * len(fasttext.load_model(str(path)).words), 2)
         file.write(struct.pack("<f", np.nan))  # in the first word's row, which is that of `</s>`
     with pytest.raises(lingtext.UserError, match="damaged: its input matrix has values that are not finite"):
-        model.predict(["a"])
+        lingtext.load(path).predict(["a"])
 
 
 def test_files_of_other_kinds_are_refused(saved, write):

@@ -44,13 +44,33 @@ PARTS = [
 # What the kernel's rules are made of, and what the patterns make faces, addresses and abbreviations of.
 NEARLY_EASY = [
     *"..,,!?…''’--@#_:;/()\"$%\\=“—oOxXDdnNtsuTeBPa0183éÞß",
-    *("n't", "'s", "'LL", "'re", "word", "Mr", "www", "com", "co", "pdf", "gonna", "XD", "http://", "1.5", "555", "qu"),
+    *(
+        "n't",
+        "'s",
+        "'LL",
+        "'re",
+        "word",
+        "Mr",
+        "www",
+        "com",
+        "co",
+        "COM",
+        "xd",
+        "ά",
+        "pdf",
+        "gonna",
+        "XD",
+        "http://",
+        "1.5",
+        "555",
+        "qu",
+    ),
 ]
 HARD = ["", " \n", "love " * 5000, "a\xa0b\u2028c\x1cd\x85e", " ".join(PARTS), "".join(PARTS)]
 
 
 def assert_same_words(tokenizer, texts):
-    data, bounds, _, ids, offsets = PieceWords(tokenizer).read(*utf8_of(pa.array(texts)))
+    data, bounds, _, ids, offsets = PieceWords(tokenizer).read(*utf8_of(tokenizer.prepared(texts)))
     words = [data[start:stop].tobytes().decode() for start, stop in itertools.pairwise(bounds)]
     corpus = tokenizer(texts)
     for text, start, stop, expected in zip(
@@ -59,7 +79,9 @@ def assert_same_words(tokenizer, texts):
         assert [words[i] for i in ids[start:stop]] == expected, text
 
 
-@pytest.mark.parametrize("settings", [{}, {"lowercase": False}, {"placeholders": False}], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{}, {"lowercase": False}, {"placeholders": False}, {"tokenizer": "prose.v1"}], ids=str
+)
 def test_the_words_of_a_text_are_those_of_a_corpus(settings):
     choose = random.Random(0)
     texts = ["".join(choose.choices(PARTS, k=choose.randrange(4))) for _ in range(3000)]
@@ -73,7 +95,7 @@ def test_the_kernel_reads_a_piece_as_the_patterns_do_or_leaves_it_to_them():
 
 
 def test_ordinary_prose_needs_no_pattern():
-    text = '@ann_b "Don’t," (they said): well-known #Größe costs $1,000.50?! Привет... https://a.org/B'
+    text = '@ann_b "Don’t," (they said): well-known #Höhe costs $1,000.50?! Привет... Οδός https://a.org/B'
     piece_words = PieceWords(ProseTokenizer())
     piece_words.read(*utf8_of(pa.array([text])))
     assert list(piece_words) == ["said):"]

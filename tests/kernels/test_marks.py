@@ -5,6 +5,7 @@ import random
 import pyarrow as pa
 
 from lingtext.text import patterns
+from lingtext.text.normalising import normalise
 from lingtext.text.tokenizers import TweetTokenizer
 
 
@@ -12,8 +13,9 @@ def assert_tokens_are_the_patterns(pieces):
     texts = [" ".join(pieces[i : i + 7]) for i in range(0, len(pieces), 7)]
     corpus, split = TweetTokenizer()(texts), TweetTokenizer().split
     for text, tokens in zip(texts, corpus.spell(corpus.types).to_pylist(), strict=True):
-        assert tokens == [token for piece in text.split() for token in split(piece)], text
-    assert corpus.kinds.tolist() == [patterns.kind_of(token) for token in corpus.types.to_pylist()]
+        assert tokens == [token for piece in normalise(text).split() for token in split(piece)], text
+    # Letters alone are a face only in the listed cases: `XD`, but not `xd`.
+    assert corpus.kinds.tolist() == [patterns.kind_of(each, not each.isalnum()) for each in corpus.types.to_pylist()]
 
 
 def test_the_tweet_tokenizers_fast_paths_give_what_its_pattern_gives():
@@ -27,7 +29,7 @@ def test_random_words_and_marks_are_cut_as_the_pattern_cuts_them():
     choose, rounds = random.Random(0), int(os.environ.get("FUZZ_ROUNDS", 400))
     parts = [
         *"\"'([*“‘)].!?,”’…:;@#_-\\/&^oODxXT0839a$%/",
-        *("Mr", "SEN", "co", "12", "www", "com", "XD", "st", "amp", "word", "a@b.org"),
+        *("Mr", "SEN", "co", "12", "www", "com", "XD", "st", "xd", "do", "COM", "amp", "word", "a@b.org"),
     ]
     pieces = ["".join(choose.choices(parts, k=choose.randrange(1, 7))) for _ in range(50 * rounds)]
     assert_tokens_are_the_patterns(pieces)

@@ -30,6 +30,7 @@ from lingtext.text.cells import not_a_formula
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import utf8_of
 from lingtext.text.kneser_ney import estimate
+from lingtext.text.normalising import nearly_caseless, normalise, normalised
 from lingtext.text.prose import UNSPACED
 from lingtext.text.tokenizers import TOKENIZERS
 
@@ -66,7 +67,7 @@ def test_a_text_has_the_same_tokens_alone_and_among_others(tokenizer, some):
 @given(st.sampled_from(["tweet", "prose", "simple", "whitespace"]), texts.map(lambda text: text.replace("&", "+")))
 def test_tokens_keep_every_letter_and_digit_in_order(name, text):
     (tokens,) = tokens_of(TOKENIZERS[name]()([text]))
-    assert [c for c in "".join(tokens) if c.isalnum()] == [c for c in text if c.isalnum()]
+    assert [c for c in "".join(tokens) if c.isalnum()] == [c for c in normalise(text) if c.isalnum()]
     assert not any(" " in token or "\n" in token for token in tokens)
 
 
@@ -75,7 +76,7 @@ def test_tokens_keep_every_letter_and_digit_in_order(name, text):
 @given(st.lists(texts, min_size=1, max_size=5), st.booleans())
 def test_the_shortcut_hashes_words_as_the_pipeline_does(some, lowercase):
     corpus = TOKENIZERS["simple"]({"lowercase": lowercase})(some)
-    data, bounds = utf8_of(pa.array(some))
+    data, bounds = utf8_of((nearly_caseless if lowercase else normalised)(pa.array(some)))
     hashes, starts = np.empty(len(data) + 2, np.uint64), np.empty(len(data) + 2, np.int64)
     for text, expected in enumerate(np.split(corpus.hashes[corpus.ids], corpus.offsets[1:-1])):
         tokens = scan_text(data, bounds[text], bounds[text + 1], scanner.character_table(lowercase), hashes, starts)
@@ -90,7 +91,7 @@ def test_the_simple_tokenizer_follows_its_regular_expression(text):
     letter = rf"(?:(?!{UNSPACED})[\p{{L}}\p{{N}}_])"
     token = rf"{letter}(?:{letter}|{mark}|['’](?={letter}))*|(?!{space}|{mark}).{mark}*"
     text = regex.sub("[\U00020000-\U0010ffff]", "東", text)  # the tokenizer takes all of these for ideographs
-    assert tokens_of(TOKENIZERS["simple"]()([text])) == [regex.findall(token, text, regex.DOTALL)]
+    assert tokens_of(TOKENIZERS["simple"]()([text])) == [regex.findall(token, normalise(text), regex.DOTALL)]
 
 
 @seeded

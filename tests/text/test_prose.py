@@ -6,6 +6,8 @@ import pytest
 
 from lingtext.text import prose
 from lingtext.text.conll import read_tagged
+from lingtext.text.normalising import normalise
+from lingtext.text.patterns import compiled
 from lingtext.text.tokenizers import ProseTokenizer
 
 CHEF = "\U0001f469\U0001f3fd\u200d\U0001f373"
@@ -35,13 +37,13 @@ def tokens(texts):
             "wait... what?! fine:) ): (page 8) verdict:Delightful",
             "wait ... what ?! fine :) ): ( page 8 ) verdict : Delightful",
         ),
-        (f"chef{CHEF}rocks 😡😡 1️⃣", f"chef {CHEF} rocks 😡 😡 1️⃣"),
+        (f"chef{CHEF}rocks 😡😡 1️⃣", f"chef {CHEF} rocks 😡 😡 1\u20e3"),
         ("«L'homme qu’il aime» aujourd'hui dell'arte", "« L' homme qu’ il aime » aujourd'hui dell' arte"),
-        ("cafe\u0301, ¿qué? z.B. привет!", "cafe\u0301 , ¿ qué ? z.B. привет !"),
-        ("नमस्ते दुनिया। مَرْحَبًا، می\u200cروم 안녕하세요.", "नमस्ते दुनिया । مَرْحَبًا ، می\u200cروم 안녕하세요 ."),
+        ("cafe\u0301, ¿qué? z.B. привет!", "café , ¿ qué ? z.B. привет !"),
+        ("नमस्ते दुनिया। مَرْحَبًا، می\u200cروم 안녕하세요.", "नमस्ते दुनिया । مَرْحَبًا ، میروم 안녕하세요 ."),
         ("日本 我买了2个iPhone。", "日 本 我 买 了 2 个 iPhone 。"),
-        ("コーヒーか\u3099 น้ำดี ๑๒", "コ ー ヒ ー か\u3099 น้ำ ดี ๑๒"),
-        ("看http://example.org/a，很好", "看 http://example.org/a ， 很 好"),
+        ("コーヒーか\u3099 น้ำดี ๑๒", "コ ー ヒ ー が น้ํ า ดี ๑๒"),
+        ("看http://example.org/a，很好", "看 http://example.org/a , 很 好"),
         (" a\u00a0b\u200b \ufeffc ", "a b c"),
     ],
 )
@@ -57,16 +59,16 @@ def test_cuts(text, expected):
 def test_repeats_do_not_hang_the_patterns(unit):
     # A guard against hanging and not a timing: a quadratic pattern would need hours here.
     text = unit * 50_000 + "%"
-    assert "".join(prose.TOKEN.findall(text, timeout=120)) == text
+    assert "".join(compiled(prose.TOKEN, True).findall(text, timeout=120)) == text
 
 
 def test_short_cuts_agree_with_the_pattern_and_lose_nothing():
     chance = random.Random(0)
     parts = [*"abwnXDo038é    :;()<>-_=.,!?@#'’\"”/*$😡\u0301", "n't", "'s", "Dr", "cannot", "http://", ".com"]
     texts = ["".join(chance.choices(parts, k=chance.randrange(20))) for _ in range(3000)]
-    for text, found in zip(texts, tokens(texts), strict=True):
+    for text, found in zip(map(normalise, texts), tokens(texts), strict=True):
         assert "".join(found) == text.replace(" ", "")
-        assert found == [token for piece in text.split() for token in prose.TOKEN.findall(piece)]
+        assert found == [token for piece in text.split() for token in compiled(prose.TOKEN, True).findall(piece)]
 
 
 def test_agrees_with_the_treebank(real_data):

@@ -10,6 +10,7 @@ import sentencepiece
 from lingtext import UserError
 from lingtext.core.storage import load_state, save_state
 from lingtext.text import subwords
+from lingtext.text.normalising import normalise
 from lingtext.text.tokenizers import SentencePieceTokenizer
 
 WORDS = ["the", "kettle", "boils", "boiling", "slowly", "slower", "tea,", "(green)", "teapots", "Größe", "日本茶"]
@@ -18,7 +19,7 @@ ODD = ["", "  ", " the  tea ", "the\ttea\nboils\u00a0slowly", "the\x1ftea\x85 \u
 
 
 def fitted(texts=TEXTS, **settings):
-    tokenizer = SentencePieceTokenizer(settings)
+    tokenizer = SentencePieceTokenizer({"lowercase": False} | settings)
     tokenizer.fit(iter(texts))
     return tokenizer
 
@@ -29,7 +30,7 @@ def tokens(tokenizer, texts):
 
 
 def reference(model, texts):
-    return sentencepiece.SentencePieceProcessor(model_proto=model).encode(texts, out_type=str)
+    return sentencepiece.SentencePieceProcessor(model_proto=model).encode(list(map(normalise, texts)), out_type=str)
 
 
 def foreign_model(**options):
@@ -70,7 +71,7 @@ def test_the_state_replaces_the_file(write, tmp_path):
     path = write("other.model", model)
     save_state(tmp_path / "state", fitted(sentencepiece_model=str(path)).state)
     path.unlink()
-    loaded = SentencePieceTokenizer({"sentencepiece_model": str(path)})
+    loaded = SentencePieceTokenizer({"sentencepiece_model": str(path), "lowercase": False})
     loaded.state = load_state(tmp_path / "state")
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(tokens, [loaded] * 8, [TEXTS] * 8)) == [reference(model, TEXTS)] * 8

@@ -10,7 +10,7 @@ from lingtext.core.settings import TextSettings
 from lingtext.kernels.hashing import hash_runs
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import hash_strings
-from lingtext.text.patterns import TOKEN, Kind
+from lingtext.text.patterns import TOKEN, Kind, compiled
 from lingtext.text.tokenizers import Tokenizer, TweetTokenizer, tokenizer_for
 
 CHEF = "\U0001f469\U0001f3fd\u200d\U0001f373"
@@ -30,7 +30,8 @@ def tokens(text, column="forms", **settings):
         ("#happydays#again ##twice", "#happydays #again # #twice"),
         (f"chef{CHEF}rocks", f"chef {CHEF} rocks"),
         ("delayed😡😡", "delayed 😡 😡"),
-        ("🇮🇸🇮🇪 1️⃣ ❤️❤️", "🇮🇸 🇮🇪 1️⃣ ❤️ ❤️"),
+        ("🇮🇸🇮🇪 1️⃣ ❤️❤️", "🇮🇸 🇮🇪 1\u20e3 ❤ ❤"),
+        ("don´t ¯\\_(ツ)_/¯ ：） ＠ａｎｎ", "don ´ t ¯\\_(ツ)_/¯ :) <user>"),
         ("verdict:Delightful", "verdict : Delightful"),
         ("batch 7000000000000012", "batch 7000000000000012"),
         ("bus left ): bus came (:", "bus left ): bus came (:"),
@@ -49,7 +50,8 @@ def test_cuts(text, expected):
 
 def test_placeholders_and_case_can_be_kept():
     text = "@Desk Wow!?! :D Don’t"
-    assert tokens(text, "words") == ["<user>", "wow", "[!?]", ":D", "don't"]
+    assert tokens(text, "words") == ["<user>", "wow", "[!?]", ":d", "don't"]
+    assert tokens(text, "words", tokenizer="tweet.v1") == ["<user>", "wow", "[!?]", ":D", "don't"]
     assert tokens(text, "words", placeholders=False, lowercase=False) == ["@Desk", "Wow", "!?!", ":D", "Don’t"]
 
 
@@ -69,7 +71,7 @@ def test_long_runs_stay_whole():
 def test_repeats_do_not_hang_the_patterns(unit):
     # A guard against hanging and not a timing: a quadratic pattern would need hours here.
     text = unit * 100_000 + "!"
-    assert "".join(match[0] for match in TOKEN.finditer(text, timeout=120)) == text
+    assert "".join(match[0] for match in compiled(TOKEN, True).finditer(text, timeout=120)) == text
 
 
 def test_no_visible_character_is_lost_and_batching_changes_nothing():
