@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import functools
+import os
 import re
 import shlex
 import textwrap
@@ -17,6 +18,7 @@ from lingtext.core.version import __version__
 
 _FILE_FLAGS = ("train", "dev", "test", "input")
 _ON_BY_DEFAULT = ("quotes", "escape_formulas")
+_CONVERTERS: dict[object, type] = {int | None: int, float | None: float}
 _OVERRIDE = "--config."
 # Each flag's type, which is the same in every verb that has the flag.
 _TYPES = {name: field.type for flags in FLAGS.values() for name, field in flags.declared().items()}
@@ -53,8 +55,7 @@ def parse(argv: Sequence[str]) -> tuple[str, Flags]:
     given = vars(found)
     overrides = {key.removeprefix("config."): given.pop(key) for key in list(given) if key.startswith("config.")}
     for flag in given.keys() & _FILE_FLAGS:
-        names = list(dict.fromkeys(given[flag]))
-        given[flag] = shlex.join(names) if len(names) > 1 else names[0]  # `lingtext.files.expand` splits them again
+        given[flag] = _as_one_source(flag, list(dict.fromkeys(given[flag])))
     return name, declaration(tuple(others), overrides, **given)
 
 
@@ -106,6 +107,16 @@ def _with_files_apart(words: Sequence[str]) -> list[str]:
     return apart
 
 
+def _as_one_source(flag: str, names: Sequence[str]) -> str:
+    """Joins the names of several files into one value, which `lingtext.files.expand` splits again."""
+    if len(names) == 1:
+        return names[0]
+    for name in names:
+        if re.fullmatch(r"-|\w+:(?!//).*", name) and not os.path.exists(name):  # standard input, or a corpus
+            raise UserError(f"--{flag} can join several files, but {name} is not one, and must be given alone.")
+    return shlex.join(names)
+
+
 def _declare(parser: argparse.ArgumentParser, declaration: type[Flags], words: Sequence[str]) -> None:
     """Adds a verb's flags to its parser, and each `--config.KEY` among the words that the verb takes."""
     add = parser.add_argument_group("flags").add_argument
@@ -120,7 +131,7 @@ def _declare(parser: argparse.ArgumentParser, declaration: type[Flags], words: S
         elif field.type == list[str] | None:
             add(f"--{name}", action="append", metavar=placeholder, help=meaning)
         else:
-            kind = {int | None: int, float | None: float}.get(field.type, str)
+            kind = _CONVERTERS.get(field.type, str)
             add(f"--{name}", action=_Once, type=kind, metavar=placeholder, help=meaning)
     if (prefix := declaration.OVERRIDES) is not None:
         meaning = "Changes one key of the config, as in --config.text.lowercase=false."

@@ -82,6 +82,7 @@ def test_a_repeated_flag_is_either_kept_whole_or_refused(verb):
         ("predict --work=run", "Unknown command line flag 'work'"),
         ("predict --top_k=many", "--top_k: invalid int value: 'many'"),
         ("predict --input --top_k=1", "--input needs a value"),
+        ("--train=a.csv --train=demo:train", "demo:train is not one, and must be given alone"),
         ("predict run", "predict does not take run"),
         ("cache --config.seed=1", "cache does not take --config.seed"),
     ],
