@@ -14,7 +14,7 @@ from lingtext.core.limits import check_length
 from lingtext.data.sources import Part, Source
 from lingtext.files.columns import Rows, filtered, records, renamed_on_clash, with_columns
 from lingtext.files.folders import FILE
-from lingtext.files.table import Parse, RowStream, as_cell, positions
+from lingtext.files.table import Parse, RowStream, as_cell, has_columns, positions
 from lingtext.inference.model import Model
 from lingtext.inference.readout import Readout
 
@@ -88,7 +88,11 @@ class RowScorer:
     def open(self, source: Source, part: Part) -> RowStream:
         """Opens a part of a source, and checks that it has the columns to copy."""
         stream = source.open(part)
-        positions(stream.name, stream.header, self.keep or ())
+        if self.keep and not has_columns(stream.header, self.keep):
+            if part.path and part.path.is_file():  # JSON is searched further for the keys that are asked for
+                dataclasses.replace(source, columns=self.keep).open(part)
+            else:
+                positions(stream.name, stream.header, self.keep)
         return stream
 
     def __call__(self, parse: Parse) -> ScoredRows:

@@ -6,6 +6,7 @@ from lingtext import config as configs
 from lingtext.classifier import Classifier
 from lingtext.commands.flags import DataFlags, ModelFlags, listed
 from lingtext.core.errors import UserError
+from lingtext.core.names import check_file_name
 from lingtext.core.plugins import import_for_model
 from lingtext.core.settings import Settings, Tree
 from lingtext.core.stores import AnyPath, path_of
@@ -26,6 +27,7 @@ def required(value: str | None, flag: str) -> str:
 
 def overrides_from(flags: DataFlags, verb_overrides: Mapping[str, object] | None = None) -> Tree:
     """Returns changes to a config by dotted key: those of the flags, then `verb_overrides`, then `--config.KEY`."""
+    check_file_name("--workdir", getattr(flags, "workdir", None) or "")  # before any verb that trains can make it
     columns = {"numbers": flags.numbers, "categories": flags.categories}
     overrides: Tree = {
         f"features.{name}": {"names": listed(names)} for name, names in columns.items() if names is not None

@@ -46,10 +46,10 @@ def read(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
     chunks = utf8_chunks(name, dialect)
     start = next(chunks, b"")
     chunks = itertools.chain([start], chunks)
-    first = list(itertools.islice(_on_lines(name, 1, start, dialect), _RECORDS_FOR_HEADER))
+    first = _first(_on_lines(name, 1, start, dialect), columns)
     if is_document := not _is_lines(name, start, first, columns, dialect):
         records = _in_document(name, chunks, columns, dialect)
-        first = list(itertools.islice(records, _RECORDS_FOR_HEADER))
+        first = _first(records, columns)
     sound = [record for _, record, _ in first if isinstance(record, dict)]
     if first and not sound:
         raise UserError(first[0][1])
@@ -68,6 +68,14 @@ def read(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
             yield functools.partial(_block, name, keys, [])
 
     return RowStream(name, [as_cell(key, name) for key in header], blocks(), is_document=is_document)
+
+
+def _first(records: Iterator[_Record], columns: Sequence[str]) -> list[_Record]:
+    """Returns the records that the header is taken from: a few, or many if those lack one of `columns`."""
+    first = list(itertools.islice(records, HEADER_ROWS))
+    if not has_columns({key for _, record, _ in first if isinstance(record, dict) for key in record}, columns):
+        first += itertools.islice(records, _RECORDS_FOR_HEADER - HEADER_ROWS)
+    return first
 
 
 def value_of(record: dict, key: str) -> object:
@@ -137,10 +145,10 @@ def _on_lines(name: str, first: int, lines: bytes, dialect: Dialect) -> Iterator
         except (ValueError, RecursionError):
             pass
         try:  # files that were joined end to end may have a byte-order mark, or two records, on a line
-            values = [value for _, value in _values(name, iter([line]), dialect, number)]
-            if not all(isinstance(value, dict) for value in values):
+            values = list(_values(name, iter([line]), dialect, number))
+            if not all(isinstance(value, dict) for _, value, _ in values):
                 raise UserError(f"{name}, line {number} is not a JSON object.")
-            yield from ((number, value, json.dumps(value)) for value in values)
+            yield from values
         except UserError as fault:
             yield number, str(fault), "{}"
 
@@ -161,13 +169,13 @@ def _in_document(name: str, chunks: Iterator[bytes], columns: Sequence[str], dia
     values = _values(name, chunks, dialect)
     top = list(itertools.islice(values, HEADER_ROWS))
     if len(top) == 1:
-        top = [(top[0][0], record) for record in _unpacked(name, top[0][1], columns, dialect)]
+        top = [(top[0][0], record, "") for record in _unpacked(name, top[0][1], columns, dialect)]
     names: Sequence[str] = ()
-    if top and all(isinstance(value, list) for _, value in top):
-        rows = [[as_cell(cell, name) for cell in value] for _, value in top[:HEADER_ROWS]]
+    if top and all(isinstance(value, list) for _, value, _ in top):
+        rows = [[as_cell(cell, name) for cell in value] for _, value, _ in top[:HEADER_ROWS]]
         header_at = find_header(name, rows, columns, dialect)
         names, top = rows[header_at] if header_at >= 0 else dialect.columns, top[header_at + 1 :]
-    for number, (line, value) in enumerate(itertools.chain(top, values), 1):
+    for number, (line, value, spelling) in enumerate(itertools.chain(top, values), 1):
         place = line if number == line else f"{line} (record {number})"
         if isinstance(value, dict):
             record = _label_studio_record(name, value) if "annotations" in value else value
@@ -178,13 +186,14 @@ def _in_document(name: str, chunks: Iterator[bytes], columns: Sequence[str], dia
         else:
             yield place, f"{name}, line {line} is not {f'{len(names)} cells' if names else 'a JSON object'}.", "{}"
             continue
-        yield place, record, json.dumps(record)
+        yield place, record, spelling if spelling and record is value else json.dumps(record)
 
 
-def _values(name: str, chunks: Iterator[bytes], dialect: Dialect, line: int = 1) -> Iterator[tuple[int, Any]]:
-    """Yields JSON values, or the items of an array, each after its line. It holds only one in memory at a time.
+def _values(name: str, chunks: Iterator[bytes], dialect: Dialect, line: int = 1) -> Iterator[tuple[int, Any, str]]:
+    """Yields JSON values, or the items of an array, between their line number and their JSON on one line.
 
-    ijson would refuse the NaN that Python writes and integers of over 64 bits, and it does not count lines.
+    Only one is in memory at a time. ijson would refuse the NaN that Python writes and integers of over 64 bits, and it
+    does not count lines.
     """
     parse, texts = json.JSONDecoder().raw_decode, codecs.iterdecode(chunks, "utf-8")
     text, at, in_array, has_ended, is_cut_off = "", 0, False, False, False
@@ -219,7 +228,7 @@ def _values(name: str, chunks: Iterator[bytes], dialect: Dialect, line: int = 1)
                 raise UserError(f"{name}, line {line} is not JSON: {problem}.") from None
             except (ValueError, RecursionError) as error:
                 raise UserError(f"{name}, line {line} is not JSON: {error}.") from None
-            yield line, value
+            yield line, value, text[at:end].replace("\n", "").replace("\r", "") if value else json.dumps(value)
             line, at = line + text.count("\n", at, end), end
     if in_array:
         raise UserError(f"{name}, line {line} is cut off: its array has no closing bracket.")

@@ -138,3 +138,10 @@ def test_keep_label_filters_columns_of_any_type(model, tmp_path, output):
     if path.suffix == ".parquet":
         before, after = parquet.read_table(source), parquet.read_table(path).select(list(columns))
         assert after.schema == before.schema and after.to_pylist() == [before.to_pylist()[i] for i in (0, 2, 3)]
+
+
+def test_a_key_to_keep_may_be_rare_but_not_absent(model, write, tmp_path):
+    source = write("a.jsonl", '{"text": "tea"}\n' * 99 + '{"text": "pie", "rare": 1}\n')
+    model.predict_files(source, tmp_path / "x.parquet", keep="rare")
+    assert parquet.read_table(tmp_path / "x.parquet")["rare"].to_pylist() == [None] * 99 + [1]
+    assert "no column named 'absent'" in model.predict_files(source, tmp_path / "y.parquet", keep="absent").bad_files[0]

@@ -139,6 +139,8 @@ def test_a_url_that_cannot_be_used_is_refused_by_name(cli, linear, write, tmp_pa
         ("train", "--train=https://example.org/a.csv", "cannot open https://example.org"),
         ("features", f"--train={source}", "--output=r2://b/x", "cannot open r2://b"),
         ("train", f"--train={source}", "--workdir=s3://b/run", "must be on this machine, and not at s3://"),
+        ("sweep", "--config=demo", "--seeds=2", "--workdir=s3://b/run", "must be on this machine"),
+        ("train", "--config=auto", f"--train={source}", "--workdir=s3://b/run", "must be on this machine"),
         ("predict", "--workdir=s3://b/run", f"--input={source}", "must be on this machine, and not at s3://"),
         ("export", f"--workdir={linear}", "--output=gs://b/model", "must be on this machine, and not at gs://"),
     ]:
