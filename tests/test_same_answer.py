@@ -21,7 +21,7 @@ from lingtext.training.backend import JaxBackend
 from lingtext.workflow.run import train_and_evaluate
 
 TOPICS = [
-    "배송 straße οδός giriş café ガス น้ำ good q&a 😀 ǆep",
+    "배송 straße οδός giriş café ガス น้ำ good q&a &lt;3 😀 ǆep",
     "결제 größe μάιος sıkıntı việt パン ทำ bad example.com ❤️ wait…",
     "로그인 fuß ευχαριστώ ılık ёлка ﬁle don´t not :d 👩🏽\u200d🍳 don’t",
 ]

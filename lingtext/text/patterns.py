@@ -99,7 +99,7 @@ _COMMON = {
 
 @functools.cache
 def compiled(pattern: str, ignores_case: bool) -> regex.Pattern[str]:
-    """Compiles a pattern for tokens. With `ignores_case`, it cuts `EXAMPLE.COM` and `:d` as it cuts other cases."""
+    """Compiles a verbose pattern. With `ignores_case`, it cuts `EXAMPLE.COM` and `:d` as it cuts other cases."""
     if ignores_case:
         pattern = "(?i-f)" + pattern.replace(AMPERSAND, _CASELESS_AMPERSAND)
     return regex.compile(pattern, regex.VERBOSE | regex.VERSION1)

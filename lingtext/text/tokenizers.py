@@ -152,12 +152,14 @@ def as_written(normalises: bool) -> Tokenizer:
 
 
 # The semicolon is required: `html.unescape` alone would read `&copy=2` in an address as a sign.
-_ENTITY = regex.compile(r"&(?:amp;){0,3}(amp|lt|gt|quot|apos|nbsp|#\d{1,6}|#x[0-9a-fA-F]{1,5});")
+_ENTITY = r"&(?:amp;){0,3}(amp|lt|gt|quot|apos|nbsp|\#\d{1,6}|\#x[0-9a-fA-F]{1,5});"
 
 
-def unescape(piece: str) -> str:
+def unescape(piece: str, ignores_case: bool = False) -> str:
     """Decodes HTML entities. Twitter's API and many web pages write `<3` as `&lt;3`, at times escaped twice."""
-    return _ENTITY.sub(lambda match: html.unescape(f"&{match[1]};"), piece) if "&" in piece else piece
+    if "&" not in piece:
+        return piece
+    return compiled(_ENTITY, ignores_case).sub(lambda match: html.unescape(f"&{match[1].lower()};"), piece)
 
 
 @TOKENIZERS.register("tweet.v1")
@@ -173,8 +175,9 @@ class TweetTokenizer(Tokenizer):
         return common_kinds(pieces) >= 0
 
     def split(self, piece: str) -> list[str]:
+        piece = unescape(piece, self.ignores_case)
         # Releasing the GIL for each match would cost threads more than the match takes.
-        return [match[0] for match in compiled(TOKEN, self.ignores_case).finditer(unescape(piece), concurrent=False)]
+        return [match[0] for match in compiled(TOKEN, self.ignores_case).finditer(piece, concurrent=False)]
 
 
 @TOKENIZERS.register("prose.v1")
@@ -185,7 +188,7 @@ class ProseTokenizer(Tokenizer):
         return prose.is_word(pieces)
 
     def split(self, piece: str) -> list[str]:
-        return prose.split_prose(unescape(piece), self.ignores_case)
+        return prose.split_prose(unescape(piece, self.ignores_case), self.ignores_case)
 
 
 @TOKENIZERS.register("simple.v1")
