@@ -37,7 +37,7 @@ def read_encoder(name: str) -> State:
     importlib.import_module("ml_dtypes")  # registers bfloat16 with NumPy
     try:
         with contextlib.ExitStack() as stack:
-            holders = {}  # the open file that has each array
+            holders: dict[str, Any] = {}  # the open file that has each array
             for weights_file in weights_files:
                 file = stack.enter_context(safetensors.safe_open(weights_file, "numpy"))
                 holders |= dict.fromkeys(file.keys(), file)

@@ -50,9 +50,9 @@ def content_of(path: Path) -> np.ndarray:
         raise UserError(f"{path}: {error.strerror}.") from None
 
 
-def parse_fasttext(content: np.ndarray, path: Path) -> FastTextFile:
-    """Returns the model in the file's `content`, which it does not copy. Raises a UserError unless that is sound."""
-    file = _Reader(content[len(_MAGIC) :], path)
+def read_fasttext(path: Path, content: np.ndarray | None = None) -> FastTextFile:
+    """Returns a file's model, as views of any `content` that was read before. Raises a UserError unless it is sound."""
+    file = _Reader((content_of(path) if content is None else content)[len(_MAGIC) :], path)
     (version,) = file.numbers("i", "header")
     if version not in _VERSIONS:
         raise UserError(f"{path} is damaged, or has fastText's format {version}. lingtext reads formats 11 and 12.")

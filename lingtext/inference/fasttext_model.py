@@ -24,7 +24,7 @@ from lingtext.files.rows import Row
 from lingtext.files.table import as_cell
 from lingtext.inference.backend import Backend
 from lingtext.inference.explaining import Explanation, Feature, Word
-from lingtext.inference.fasttext_file import FastTextFile, Loss, content_of, parse_fasttext
+from lingtext.inference.fasttext_file import FastTextFile, Loss, content_of, read_fasttext
 from lingtext.inference.model import Model
 from lingtext.inference.readout import Readout
 from lingtext.inference.workdir import Workdir
@@ -137,7 +137,7 @@ class FastTextModel(Model):
     @built_once
     def _file(self) -> FastTextFile:
         """Views of the file's content. As a cached property they stay out of a pickle, which has the content."""
-        return parse_fasttext(self._content, self.workdir.path)
+        return read_fasttext(self.workdir.path, self._content)
 
     @built_once
     def _by_spelling(self) -> dict[str, str]:
@@ -147,7 +147,7 @@ class FastTextModel(Model):
         """
         shared = os.path.commonprefix(self._file.labels)
         cuts = (0, len(_USUAL_PREFIX)) if shared.startswith(_USUAL_PREFIX.encode()) else range(len(shared) + 1)
-        spellings = {}
+        spellings: dict[str, str] = {}
         for cut, encoding in itertools.product(reversed(cuts), ("latin-1", "utf-8")):
             written = (label[cut:].decode(encoding, "replace").strip() for label in self._file.labels)
             spellings |= dict(zip(written, self.labels, strict=True))

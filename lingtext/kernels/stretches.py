@@ -42,7 +42,7 @@ def cut_stretches(data: np.ndarray, bounds: np.ndarray, is_unstable: np.ndarray)
                     code &= 0x7F >> size
                     for i in range(1, size):
                         code = code << 6 | data[np.uint64(at + i)] & 0x3F
-                    unstable = code >= len(is_unstable) or is_unstable[np.uint64(code)]
+                    unstable = bool(code >= len(is_unstable) or is_unstable[np.uint64(code)])
                 if unstable and (last == firsts[text] or cuts[last] < at):
                     cuts[last + 1], last = previous, last + 2
                 if unstable or was_unstable:
