@@ -37,7 +37,7 @@ def on_ray(
         level = logger.level
         logger.setLevel(logging.ERROR)  # it describes its plan and its progress at length
         try:
-            dataset = ray.data.range(len(tasks), override_num_blocks=len(tasks))
+            dataset = ray.data.from_items(list(range(len(tasks))), override_num_blocks=len(tasks))
             dataset.context.enable_progress_bars = False
             # The job holds the model, which so travels to each machine once. Its workers read the arrays in place.
             options = {"fn_args": [ray.put((job, tasks, attempts))], "num_cpus": 1}
@@ -49,7 +49,7 @@ def on_ray(
                 variables = {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
             dataset = dataset.map(_Actor if gpus else _run_in_worker, runtime_env={"env_vars": variables}, **options)
             for batch in dataset.iter_batches(batch_size=None, prefetch_batches=0):
-                for number, tally, failure in zip(batch["id"], batch["tally"], batch["failure"], strict=True):
+                for number, tally, failure in zip(batch["item"], batch["tally"], batch["failure"], strict=True):
                     if failure:
                         raise UserError(failure)
                     yield tasks[number], Tally(**json.loads(tally))
@@ -65,12 +65,12 @@ def _run_in_worker(row: dict[str, int], reference: "ObjectRef") -> dict[str, obj
     job, tasks, attempts = _unpickled(reference)
     tally, failure = Tally(), ""
     try:
-        tally = attempt(job, tasks[row["id"]], attempts / str(row["id"]))
+        tally = attempt(job, tasks[row["item"]], attempts / str(row["item"]))
     except UserError as error:
         failure = str(error)
     except OSError as error:
         failure = f"{error.filename}: {error.strerror}." if error.filename else str(error)
-    return {"id": row["id"], "tally": json.dumps(vars(tally)), "failure": failure}
+    return {"item": row["item"], "tally": json.dumps(vars(tally)), "failure": failure}
 
 
 class _Actor:

@@ -1,6 +1,7 @@
 import datetime
 import decimal
 import gzip
+import itertools
 import json
 import os
 import secrets
@@ -231,6 +232,7 @@ def test_no_file_of_the_user_or_of_another_job_is_replaced(model, linear, write,
         ),
         "was scored from": lambda: model.predict_files(write("else/a.jsonl", as_lines({"text": "hm"})), out),
         "has no Parquet": lambda: model.predict_files(write("texts/a.txt", GOOD).parent, out),
+        "--gpus needs --ray": lambda: model.predict_files(source, out, gpus=1),
         "is not a folder": lambda: model.predict_files(source, write("notes", "mine")),
         "For a pipe": lambda: model.predict_files("-", out),
     }
@@ -291,6 +293,17 @@ RowScorer.__call__ = score_or_die
 """
 
 
+# Records which cards each process that scores a block can see.
+WITNESS = """
+def score_and_record(scorer, parse):
+    with open(os.environ["KILLED"] + ".cards", "a") as file:
+        print(repr(os.environ.get("CUDA_VISIBLE_DEVICES")), file=file)
+    return score_or_die(scorer, parse)
+
+RowScorer.__call__ = score_and_record
+"""
+
+
 @pytest.fixture
 def corpus(write, tmp_path):
     for file in range(4):
@@ -323,7 +336,7 @@ def test_ray_gives_the_same_files_although_a_worker_is_killed(model, linear, cor
         port = probe.getsockname()[1]
     # Without this file, Ray's head asks the clouds' metadata addresses where it runs, even with reports off.
     write("ray_bootstrap_config.yaml", "provider: {type: local}\n")
-    write("killer.py", f"{KILLER}\ndef install(): pass")
+    write("killer.py", f"{KILLER}\ndef install(): pass\n{WITNESS}")
     environment = os.environ | {
         "HOME": str(tmp_path),
         "KILLED": str(tmp_path / "killed"),
@@ -341,10 +354,11 @@ def test_ray_gives_the_same_files_although_a_worker_is_killed(model, linear, cor
     request.addfinalizer(lambda: shutil.rmtree(sockets, ignore_errors=True))
     start = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", f"--port={port}"]
     start += ["--node-ip-address=127.0.0.1", "--include-dashboard=false", "--disable-usage-stats", "--num-cpus=1"]
-    start += ["--object-store-memory=100000000", f"--temp-dir={sockets}"]
+    start += ["--num-gpus=1", "--object-store-memory=100000000", f"--temp-dir={sockets}"]
     # Unpickling the model imports the killer in each worker, since the model has been given one of its functions.
     code = "import killer, sys, lingtext; model = lingtext.load(sys.argv[1]); model.hook = killer.install;"
-    code += "assert model.predict_files(*sys.argv[2:4], ray=sys.argv[4]).rows == 48"
+    code += "assert model.predict_files(*sys.argv[2:4], ray=sys.argv[4]).rows == 48;"
+    code += "assert model.predict_files('in/0.jsonl', 'one.csv', ray=sys.argv[4], gpus=0.5).rows == 12"
     with subprocess.Popen(start, env=environment) as head:
         try:
             deadline = time.monotonic() + 120
@@ -355,6 +369,8 @@ def test_ray_gives_the_same_files_although_a_worker_is_killed(model, linear, cor
         finally:
             head.terminate()
     assert (tmp_path / "killed").exists() and not list(tmp_path.rglob("*.part"))
+    # The cluster only declares a card. The workers of the first job see none, and that of the second sees its own.
+    assert [cards for cards, _ in itertools.groupby((tmp_path / "killed.cards").read_text().split())] == ["''", "'0'"]
     model.predict_files(corpus, tmp_path / "local")
     assert outputs(tmp_path / "out") == outputs(tmp_path / "local")
     assert all(content(tmp_path / "out" / n) == content(tmp_path / "local" / n) for n in outputs(tmp_path / "out"))
