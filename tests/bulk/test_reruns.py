@@ -92,7 +92,7 @@ def damage(path, chance):
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FUZZ_ROUNDS", 12))))
 def test_each_row_stands_once_or_the_run_says_what_is_wrong(model, tmp_path, monkeypatch, seed):
     monkeypatch.setenv("LINGTEXT_THREADS", "1")  # so that a seed always kills at the same moment
     chance, ids, names = random.Random(seed), itertools.count(), itertools.count()
