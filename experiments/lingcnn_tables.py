@@ -100,15 +100,16 @@ def size() -> tuple[list[str], list[list[Any]], list[list[Any]]]:
     ]
 
     # [1 + resamples, sizes]: the gain from the linguistic features, with the same rows drawn for every size
-    scores = bootstrap([scored(inputs, rows) for inputs in _SIZES for rows in sizes])[_METRIC]
+    tables, units = bootstrap([scored(inputs, rows) for inputs in _SIZES for rows in sizes])
+    scores = tables[_METRIC]
     plain, full = np.hsplit(scores, 2)
     gains, published = full - plain, [_SIZES[_FULL][rows] - _SIZES[_PLAIN][rows] for rows in sizes]
     claims = [
-        claim(f"features, on {title} tweets", difference(plain[:, i], full[:, i]), published[i])
+        claim(f"features, on {title} tweets", difference(plain[:, i], full[:, i], units), published[i])
         for i, title in enumerate(titles)
     ]
     for i, title in enumerate(titles[:-1]):
-        found = difference(gains[:, -1], gains[:, i])
+        found = difference(gains[:, -1], gains[:, i], units)
         claims.append(claim(f"that gain on {title}, over that on all", found, published[i] - published[-1]))
 
     with figure(place("size.png"), "training tweets", "mean F1 of positive and negative, 2015") as axes:

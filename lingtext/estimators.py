@@ -5,11 +5,12 @@ import io
 import json
 import tempfile
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 from scipy import sparse
@@ -20,7 +21,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from lingtext import config as configs
 from lingtext.classifier import Classifier
 from lingtext.core.blocks import Block
-from lingtext.core.errors import UserError
+from lingtext.core.errors import UserError, new_job
 from lingtext.core.limits import check_length
 from lingtext.core.settings import DEFAULTS, Settings, Task, Tree
 from lingtext.extraction.store import input_digests, open_store
@@ -29,26 +30,12 @@ from lingtext.features.pipeline import Pipeline
 from lingtext.features.values import Features, describe_blocks, side_by_side
 from lingtext.files.rows import in_shards
 from lingtext.files.table import as_cell, has_columns
+from lingtext.inference.containers import Texts, as_table, inputs_of
 from lingtext.inference.explaining import Explanation
 from lingtext.training.backend import JaxBackend
 from lingtext.workflow.checks import check
 from lingtext.workflow.run import train_and_evaluate
 
-
-@runtime_checkable
-class Frame(Protocol):
-    """A data frame, such as one of pandas or Polars."""
-
-    @property
-    def columns(self) -> Iterable[str]: ...
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, name: str, /) -> Iterable[object]: ...
-
-
-# The texts alone, or a data frame that has them among its columns.
-Texts = Iterable[str] | Frame
 _OTHER_COLUMNS = ("numbers", "categories")
 # An estimator learns from its arguments alone, keeps every label that they have, and writes no pages or curves.
 _IN_MEMORY: Tree = {
@@ -74,9 +61,10 @@ class _Estimator(BaseEstimator):
         Args:
             config: The name of a config that ships with lingtext, a config file, or the config itself.
             overrides: Changes to the config, by dotted key, as in `{"train.max_epochs": 5}`.
-            text: The data frame's text column or columns. A frame with one column needs none named.
-            numbers: Numeric columns of the data frame, to use as features beside the text.
-            categories: Categorical columns of the data frame, to use as features beside the text.
+            text: The text column or columns, where X is a table: a data frame, an Arrow table, a list of records or a
+                dict of columns. A table with one column needs none named.
+            numbers: Numeric columns of the table, to use as features beside the text.
+            categories: Categorical columns of the table, to use as features beside the text.
             seed: The random seed. The default is the config's.
         """
         self.config, self.overrides, self.seed = config, overrides, seed
@@ -109,9 +97,12 @@ class _Estimator(BaseEstimator):
         raise NotImplementedError
 
     def _settings(
-        self, X: Texts, labels: Sequence[str | list[str]], weights: ArrayLike | None, task: Task, folder: Path
+        self, X: Texts, labels: Sequence[str | list[str]], task: Task, folder: Path, **by_row: ArrayLike | None
     ) -> Settings:
-        """Writes the rows to a file in `folder`, and returns the config's settings with that file as training data."""
+        """Writes the rows to a file in `folder`, and returns the config's settings with that file as training data.
+
+        `by_row` may give each row a `weight` and a `group`.
+        """
         changes: Tree = {"task": task.value} | ({} if self.seed is None else {"seed": self.seed})
         changes |= {f"features.{key}": {"names": names} for key in _OTHER_COLUMNS if (names := getattr(self, key))}
         changes |= self.overrides or {}
@@ -119,49 +110,42 @@ class _Estimator(BaseEstimator):
             settings = configs.settings_of(configs.load(str(self.config), changes))
         else:
             settings = configs.settings_of(ConfigDict(self.config), changes)
-        data, present = settings.data, list(X.columns) if isinstance(X, Frame) else []
-        named = [self.text] if isinstance(self.text, str) else self.text
+        data, table = settings.data, as_table(X)
+        present, named = (
+            [] if isinstance(table, list) else list(table),
+            [self.text] if isinstance(self.text, str) else self.text,
+        )
         self._text = list(named or (present if len(present) == 1 else data.text if present else ["text"]))
+        given = {role: column_or_1d(cells).tolist() for role, cells in by_row.items() if cells is not None}
         read = Pipeline(settings.text, settings.features).data_columns
-        columns: dict[str, Sequence] = {**self._columns(X, [*read, *filter(None, (data.split, data.group, data.date))])}
+        others = [*read, *filter(None, (data.split, "" if "group" in given else data.group, data.date))]
+        rows = _rows_of(table, self._text, others)
+        texts = [row[0] for row in rows]
+        columns: dict[str, Sequence] = {str(name): [""] * len(rows) for name in self._text} | {
+            str(self._text[0]): texts
+        }
+        if set(self._text) <= set(present):  # they are kept apart, since a block may read one alone
+            columns = {str(name): [row[0] for row in _rows_of(table, [name], ())] for name in self._text}
+        columns |= {name: [row[place] for row in rows] for place, name in enumerate(others, 2)}
         # A saved model looks for this column in the files that it is scored on.
-        label, texts = "label_" if has_columns(list(columns), [data.label]) else data.label, columns[str(self._text[0])]
-        columns |= {label: labels} | ({} if weights is None else {"weight_": column_or_1d(weights).tolist()})
-        for name, what in ((label, "labels"), ("weight_", "weights")):
+        label = "label_" if has_columns(list(columns), [data.label]) else data.label
+        columns |= {label: labels} | {f"{role}_": list(map(as_cell, cells)) for role, cells in given.items()}
+        for name, what in ((label, "labels"), ("weight_", "weights"), ("group_", "groups")):
             if len(columns.get(name, texts)) != len(texts):
                 raise UserError(f"There are {len(texts)} texts, but {len(columns[name])} {what}.")
         if not texts:
             raise UserError("There are no texts to learn from.")
-        if not any(columns.get("weight_", [1])):
+        if not any(given.get("weight", [1])):
             raise UserError("Every sample_weight is zero.")
         with (path := folder / "train.jsonl").open("w", encoding="utf-8") as file:
             for row in zip(*columns.values(), strict=True):
                 file.write(json.dumps(dict(zip(columns, row, strict=True))) + "\n")
-        rows = {"data.train": str(path), "data.text": list(map(str, self._text)), "data.label": label}
-        return configs.settings_of(settings, rows | {"data.weight": "" if weights is None else "weight_"} | _IN_MEMORY)
-
-    def _columns(self, X: Texts, others: Sequence[str]) -> dict[str, list[str]]:
-        """Returns the cells of the text columns and of `others` as strings, by column name."""
-        if isinstance(X, str):
-            raise TypeError("Expected several texts. Put a single one in a list.")
-        if sparse.issparse(X):
-            raise TypeError("Expected texts, but X is a sparse matrix. This estimator extracts its own features.")
-        if not isinstance(X, Frame):
-            cells = np.asarray(X if hasattr(X, "__array__") else list(X), object)
-            if others or cells.shape[1:] not in ((), (1,)):
-                raise UserError("Several columns must come as a data frame, so that they have names.")
-            texts = list(map(as_cell, cells.ravel()))
-            return {str(name): [""] * len(texts) if i else texts for i, name in enumerate(self._text)}
-        if missing := [name for name in (*self._text, *others) if name not in X.columns]:
-            raise UserError(f"There is no column {missing[0]!r} among {list(X.columns)}. Name the text with text=...")
-        return {str(name): list(map(as_cell, X[name])) for name in (*self._text, *others)}
+        changes = {"data.train": str(path), "data.text": list(map(str, self._text)), "data.label": label}
+        changes |= {"data.weight": ""} | {f"data.{role}": f"{role}_" for role in given}
+        return configs.settings_of(settings, changes | _IN_MEMORY)
 
     def _rows(self, X: Texts, others: Sequence[str]) -> list[tuple[str, ...]]:
-        """Returns rows of the joined text, an empty label and the cells of `others`."""
-        columns = self._columns(X, others)
-        parts = zip(*(columns[str(name)] for name in self._text), strict=True)
-        texts = (" ".join(filter(None, cells)) for cells in parts)
-        return [(text, "", *rest) for text, *rest in zip(texts, *(columns[name] for name in others), strict=True)]
+        return _rows_of(X, self._text, others)
 
 
 class _Model(_Estimator):
@@ -189,9 +173,10 @@ class _Model(_Estimator):
         check_is_fitted(self)
         self._fitted.save(path, prune, quantize)
 
-    def _train(self, X: Texts, labels: Sequence[str | list[str]], weights: ArrayLike | None, task: Task) -> Self:
+    @new_job()
+    def _train(self, X: Texts, labels: Sequence[str | list[str]], task: Task, **by_row: ArrayLike | None) -> Self:
         with tempfile.TemporaryDirectory() as scratch:
-            settings = self._settings(X, labels, weights, task, Path(scratch))
+            settings = self._settings(X, labels, task, Path(scratch), **by_row)
             results = train_and_evaluate(settings, Path(scratch, "run"), Path(scratch, "store"))
             self._plugins, self._folder = settings.plugins, tempfile.TemporaryDirectory()
             Classifier(Path(scratch, "run")).save(Path(self._folder.name, "model"))
@@ -218,13 +203,14 @@ class TextClassifier(ClassifierMixin, _Model):
     def __sklearn_tags__(self) -> Tags:
         return dataclasses.replace(super().__sklearn_tags__(), classifier_tags=ClassifierTags(multi_label=True))
 
-    def fit(self, X: Texts, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: Texts, y: Any, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None) -> Self:
         """Trains the config's model, and returns this estimator.
 
         Args:
-            X: The texts, or a data frame.
+            X: The texts, or a table.
             y: A label for each text. For a multilabel task, a 0/1 matrix or a list of labels for each text.
             sample_weight: A weight for each text.
+            groups: A group for each text, such as its author. The splits and folds within training keep each whole.
 
         Raises:
             UserError: If the config is invalid, a column is missing, the arguments differ in length, or a label is a
@@ -245,23 +231,28 @@ class TextClassifier(ClassifierMixin, _Model):
             raise UserError("Some labels differ only in the spaces around them. Make them the same, or distinct.")
         cells = [[as_cell(label).strip() for label in row] for row in given]
         task = Task.MULTILABEL if is_multilabel else Task.CLASSIFICATION
-        self._train(X, cells if is_multilabel else [row[0] for row in cells], sample_weight, task)
+        self._train(X, cells if is_multilabel else [row[0] for row in cells], task, weight=sample_weight, group=groups)
         self.classes_, self._names, self._as_matrix = classes, names, as_matrix
         return self
 
     def predict_proba(self, X: Texts) -> np.ndarray:
-        """Returns the probabilities for texts or a data frame: [texts, classes], in the order of `classes_`."""
+        """Returns the probabilities for texts or a table: [texts, classes], in the order of `classes_`."""
         outputs = self._outputs(X)
-        padded = np.pad(self._fitted.probabilities(outputs), [(0, 0), (0, 1)])  # zeros for an unseen class
-        return padded[:, [self._fitted.labels.index(n) if n in self._fitted.labels else -1 for n in self._names]]
+        return self._by_class(self._fitted.probabilities(outputs), 0.0)
 
     def predict(self, X: Texts) -> np.ndarray | list[list[str | int]]:
-        """Returns the labels for texts or a data frame, in the form of `y`: an array, a 0/1 matrix or lists."""
-        probabilities = self.predict_proba(X)
+        """Returns the labels for texts or a table, in the form of `y`: an array, a 0/1 matrix or lists."""
+        outputs = self._outputs(X)
+        margins = self._by_class(self._fitted.margins(outputs), -np.inf)
         if self._fitted.settings.task == Task.CLASSIFICATION:
-            return self.classes_[probabilities.argmax(axis=1)]
-        label_matrix = probabilities > 0.5
-        return label_matrix.astype(int) if self._as_matrix else [self.classes_[row].tolist() for row in label_matrix]
+            return self.classes_[margins.argmax(axis=1)]
+        return (margins > 0).astype(int) if self._as_matrix else [self.classes_[row].tolist() for row in margins > 0]
+
+    def _by_class(self, values: np.ndarray, unseen: float) -> np.ndarray:
+        """Puts the model's columns in the order of `classes_`. A class that the model lacks gets the value `unseen`."""
+        positions = {label: i for i, label in enumerate(self._fitted.labels)}
+        padded = np.pad(values, [(0, 0), (0, 1)], constant_values=unseen)
+        return padded[:, [positions.get(name, -1) for name in self._names]]
 
     def score(self, X: Texts, y: Any, sample_weight: Sequence[float] | np.ndarray | None = None) -> float:
         """Returns the accuracy on `X` and `y`. In a multilabel task, a text counts only if all its labels are right."""
@@ -273,21 +264,25 @@ class TextClassifier(ClassifierMixin, _Model):
 class TextRegressor(RegressorMixin, _Model):
     """A scikit-learn regressor that predicts a number for each text."""
 
-    def fit(self, X: Texts, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: Texts, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None
+    ) -> Self:
         """Trains the config's model, and returns this estimator.
 
         Args:
-            X: The texts, or a data frame.
+            X: The texts, or a table.
             y: A number for each text.
             sample_weight: A weight for each text.
+            groups: A group for each text, such as its author. The splits and folds within training keep each whole.
 
         Raises:
             UserError: If the config is invalid, a column is missing, or the arguments differ in length.
         """
-        return self._train(X, list(map(as_cell, column_or_1d(_targets(y)).tolist())), sample_weight, Task.REGRESSION)
+        values = list(map(as_cell, column_or_1d(_targets(y)).tolist()))
+        return self._train(X, values, Task.REGRESSION, weight=sample_weight, group=groups)
 
     def predict(self, X: Texts) -> np.ndarray:
-        """Returns the predicted value for each text or row of a data frame, float64 [texts]."""
+        """Returns the predicted value for each text or row of a table, float64 [texts]."""
         return self._outputs(X)[:, 0]
 
 
@@ -297,17 +292,19 @@ class TextFeatures(TransformerMixin, _Estimator):
     def __sklearn_tags__(self) -> Tags:
         return dataclasses.replace(super().__sklearn_tags__(), transformer_tags=TransformerTags(preserves_dtype=[]))
 
-    def fit(self, X: Texts, y: ArrayLike | None = None) -> Self:
+    def fit(self, X: Texts, y: ArrayLike | None = None, groups: ArrayLike | None = None) -> Self:
         """Fits the extractors, and returns this transformer. The arguments and errors are as in `fit_transform`."""
-        self.fit_transform(X, y)
+        self.fit_transform(X, y, groups)
         return self
 
-    def fit_transform(self, X: Texts, y: ArrayLike | None = None) -> sparse.csr_array:
+    @new_job()
+    def fit_transform(self, X: Texts, y: ArrayLike | None = None, groups: ArrayLike | None = None) -> sparse.csr_array:
         """Fits the extractors, and returns the features of the same texts.
 
         Args:
-            X: The texts, or a data frame.
+            X: The texts, or a table.
             y: A label for each text. Only blocks that learn from labels need it.
+            groups: A group for each text. The folds behind any out-of-fold values keep each group whole.
 
         Returns:
             float32 [texts, columns]. Unlike `transform`, this has out-of-fold values for the blocks that have them.
@@ -315,15 +312,16 @@ class TextFeatures(TransformerMixin, _Estimator):
         Raises:
             UserError: If the config is invalid, a column is missing, or a block needs `y` and it is not given.
         """
-        X = X if isinstance(X, Sized) else list(X)
+        X = as_table(X)
+        count = len(X if isinstance(X, list) else next(iter(X.values()), ()))
         y = None if y is None else _targets(y)
         # Several labels a text, or the same for all, are not labels that a block can learn from.
         has_labels = y is not None and not any(map(np.ndim, y[:1])) and len(set(y)) > 1
-        given = np.asarray(y) if has_labels else np.zeros(len(X))
+        given = np.asarray(y) if has_labels else np.zeros(count)
         are_counts = given.dtype.kind in "iu" and len(np.unique(given)) > DEFAULTS["limits"]["classes"]
         task = Task.REGRESSION if given.dtype.kind == "f" or are_counts else Task.CLASSIFICATION
         with tempfile.TemporaryDirectory() as scratch:
-            settings = self._settings(X, list(map(as_cell, given.tolist())), None, task, Path(scratch))
+            settings = self._settings(X, list(map(as_cell, given.tolist())), task, Path(scratch), group=groups)
             changes = {"heads": {}, "train.metric": "auto", "data.dev_share": 0, "data.test_share": 0, "data.split": ""}
             settings = configs.settings_of(settings, changes | {"train.class_weights": "none", "distil": {}})
             check(settings)
@@ -333,7 +331,7 @@ class TextFeatures(TransformerMixin, _Estimator):
                     "A block of this config learns from labels, so fit needs y: one of several for each text."
                 )
             store = open_store(settings, input_digests(settings), JaxBackend(settings.task), Path(scratch, "store"))
-            if len(store.splits["train"].labels) != len(X):
+            if len(store.splits["train"].labels) != count:
                 raise UserError("Every text needs a label here, since each must keep its row.")
             self._plugins, self._folder = settings.plugins, tempfile.TemporaryDirectory()
             (store.folder / "pipeline").rename(Path(self._folder.name, "pipeline"))
@@ -342,7 +340,7 @@ class TextFeatures(TransformerMixin, _Estimator):
             return _joined(store.splits["train"], store.blocks).copy()
 
     def transform(self, X: Texts) -> sparse.csr_array:
-        """Returns the features of texts or a data frame, float32 [texts, columns]."""
+        """Returns the features of texts or a table, float32 [texts, columns]."""
         check_is_fitted(self)
         pipeline, parts = self._fitted, [sparse.csr_array((0, self.n_columns_), dtype=np.float32)]
         for shard in in_shards(self._rows(X, pipeline.data_columns), 20_000):
@@ -365,10 +363,18 @@ class TextFeatures(TransformerMixin, _Estimator):
         self._fitted = Pipeline.load(Path(self._folder.name, "pipeline"), backend=JaxBackend())
 
 
+def _rows_of(X: Texts, text: Sequence[str], others: Sequence[str]) -> list[tuple[str, ...]]:
+    """Returns rows of the joined text, an empty label and the cells of `others`."""
+    if others and isinstance(X := as_table(X), list):
+        raise UserError("Several columns must come as a data frame, so that they have names.")
+    return inputs_of(X, text, others).rows()
+
+
 def _targets(y: Any) -> Any:
     """Returns `y` as a list or a NumPy array. A single column becomes a vector, with scikit-learn's usual warning."""
     if y is None:
         raise UserError("This estimator requires y to be passed, but the target y is None.")
+    y = y.to_pylist() if isinstance(y, pa.Array | pa.ChunkedArray) else y
     y = y.toarray() if sparse.issparse(y) else np.asarray(y) if hasattr(y, "__array__") else list(y)
     return column_or_1d(y, warn=True) if getattr(y, "shape", ())[1:] == (1,) else y
 

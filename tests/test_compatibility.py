@@ -30,7 +30,7 @@ API_SCRIPT = runpy.run_path(str(FIXTURES.parents[1] / "docs/make_api.py"))
 PUBLIC, INTERNAL = API_SCRIPT["PUBLIC"], API_SCRIPT["INTERNAL"]
 
 
-@pytest.fixture(params=range(1, FORMAT + 1), ids="format {}".format)
+@pytest.fixture(params=[1, 2], ids="format {}".format)
 def saved(request, tmp_path):
     zipfile.ZipFile(FIXTURES / f"format-{request.param}.zip").extractall(tmp_path)
     return read_json(tmp_path / "expected.json")

@@ -50,8 +50,8 @@ class Regressor(Spelling, TextRegressor):
 
 
 class Features(Spelling, TextFeatures):
-    def fit_transform(self, X, y=None):
-        return super().fit_transform(self.spelt(X, reset=True), y)
+    def fit_transform(self, X, y=None, groups=None):
+        return super().fit_transform(self.spelt(X, reset=True), y, groups)
 
 
 CHECKS = [

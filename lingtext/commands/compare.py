@@ -6,6 +6,7 @@ from lingtext.commands.flags import CompareFlags, listed
 from lingtext.commands.terminal import show
 from lingtext.core.errors import UserError
 from lingtext.evaluation.metrics import format_score
+from lingtext.inference.workdir import FOLDS, Workdir
 from lingtext.report.comparing import Scored, compare, finished
 from lingtext.report.tables import SUFFIXES, render
 
@@ -16,10 +17,15 @@ def run(flags: CompareFlags) -> None:
         raise UserError("compare takes two work folders, and --head one name for both or one for each.")
     if flags.format not in (None, "json", *SUFFIXES):
         raise UserError(f"--format is {flags.format!r}, but must be json or one of {', '.join(SUFFIXES)}.")
-    split = flags.split or ("test" if all("test" in finished(path)["splits"] for path in files) else "dev")
+    shared = set.intersection(*(set(finished(path)["splits"]) for path in files))
+    split = flags.split or next((name for name in ("test", FOLDS) if name in shared), "dev")
     sides = list(zip(files, (heads[0], heads[-1]), strict=True))
     first, second = (Scored.of(path, split, head) for path, head in sides)
     differences = compare([first], [second])
+    if not (first.kinship or second.kinship) and any(
+        Workdir(path).saved()["config"]["data"]["group"] for path in files
+    ):
+        raise UserError("These runs kept no record of their groups, which the test must resample. Train one again.")
     names = [f"{path} ({head})" if head else path for path, head in sides]
     if flags.format == "json":
         metrics = {name: row._asdict() | {"difference": row.second - row.first} for name, row in differences.items()}

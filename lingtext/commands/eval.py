@@ -5,7 +5,9 @@ import json
 import logging
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+import numpy as np
 
 from lingtext.classifier import Classifier
 from lingtext.commands.arguments import input_for, model_from, required
@@ -14,13 +16,14 @@ from lingtext.commands.terminal import score_tables, show
 from lingtext.core import hardware
 from lingtext.core.errors import UserError
 from lingtext.core.progress import progress
-from lingtext.core.storage import read_json
+from lingtext.data.relatives import with_column_if_present
 from lingtext.data.sources import Source
-from lingtext.data.splits import read_splits, sources
+from lingtext.data.splits import read_splits, recorded_parts, sources
+from lingtext.evaluation.caveats import caveats_of
 from lingtext.evaluation.metrics import Scores
 from lingtext.files.rows import Row, rows_of
 from lingtext.heads import heads_of
-from lingtext.inference.workdir import Workdir
+from lingtext.inference.workdir import FOLDS, Workdir, read_record
 
 log = logging.getLogger(__name__)
 
@@ -37,35 +40,65 @@ def run(flags: EvalFlags) -> None:
     if flags.follow:
         with hardware.environment_defaults(hardware.beside_a_job()):
             _follow(flags)
-    elif flags.format == "table" or (flags.format is None and sys.stdout.isatty()):
-        show(score_tables(_scores(flags)))
-    else:
-        show(json.dumps(_scores(flags), indent=1))
+        return
+    scores = _scores(flags)
+    is_table = flags.format == "table" or (flags.format is None and sys.stdout.isatty())
+    show(score_tables(scores) if is_table else json.dumps(scores, indent=1))
 
 
 def _scores(flags: EvalFlags) -> Scores:
     model = model_from(flags)
     if flags.input:
-        source = input_for(model, flags, labelled=True)
-        examples, total = source.examples(), source.estimated_rows()
+        source = with_column_if_present(input_for(model, flags, labelled=True), model.settings.data.group)
+        name, scores = (
+            source.name,
+            model.evaluate(_counted(source.examples(), source.estimated_rows()), flags.threshold),
+        )
     else:
-        examples, total = rows_of_split(model, flags.split), _rows_in_split(model, flags.split)
-    scores = model.evaluate(progress("Scoring", examples, total=total, unit="text", unit_scale=True), flags.threshold)
-    if unseen := list(scores.get("classes", []))[len(model.labels) :]:
+        name, scores = _scores_of_split(model, flags.split, flags.threshold)
+    if unseen := [label for label in scores.get("classes", []) if label not in model.labels]:
         log.warning("Rows whose labels training never saw count as errors: %s", ", ".join(unseen[:10]))
+    for line in caveats_of(scores, name):
+        log.warning("%s", line)
     return scores
 
 
-def _rows_in_split(model: Classifier, name: str | None) -> int | None:
-    """Returns the size of one of the run's own splits, if the run has finished."""
-    splits = read_json(model.workdir.results_file).get("data", {}) if model.workdir.results_file.exists() else {}
-    return splits.get(name or ("test" if "test" in splits else "dev"), {}).get("rows")
+def _counted(examples: Iterable[Row], total: int | None) -> Iterable[Row]:
+    return progress("Scoring", examples, total=total, unit="text", unit_scale=True)
 
 
-def rows_of_split(model: Classifier, name: str | None) -> Iterator[Row]:
-    """Returns the rows of a split of the model's run, or of the corpus that it was trained on.
+def _scores_of_split(model: Classifier, name: str | None, threshold: float | None) -> tuple[str, Scores]:
+    """Scores one of the run's splits, and returns its name too. The default is test, or else the folds, or else dev.
 
-    The default is test, or else dev.
+    Rows that the saved model has learnt from are not scored again. Their outputs from before that are on record.
+    """
+    folder = model.workdir
+    results = read_record(folder.results_file) if folder.results_file.exists() else {}
+    recorded = results.get("heads", {}).get(model.head, {}).get("splits", {})
+    name = name or next((split for split in ("test", FOLDS, "dev") if split in recorded), None)
+    if name in recorded and (name == FOLDS or (name == "dev" and _has_learnt_dev(model))):
+        whose = "the folds' own models" if name == FOLDS else "the model before it learnt from them"
+        log.warning("The saved model has learnt from the rows of %s, so these are the scores of %s.", name, whose)
+        scores = model.summary(folder.scored(model.head, name, recorded[name]), threshold)
+        return name, {**scores, "before_refit": True}
+    name, rows = rows_of_split(model, name)
+    scored = model.scored(_counted(rows, recorded.get(name, {}).get("examples")))
+    if name == "dev" and scored.kinship:  # the model was selected on every row of dev, which makes none of them a copy
+        own = folder.kinship(name, scored.kinship.has_groups)
+        scored.kinship = own or scored.kinship._replace(is_copy=np.zeros(0, bool))
+    return name, model.summary(scored, threshold)
+
+
+def _has_learnt_dev(model: Classifier) -> bool:
+    heads = heads_of(model.settings)
+    members = getattr(heads[model.head], "members", [model.head])
+    return model.workdir.tuning.path.exists() or any(getattr(heads[name], "refit", False) for name in members)
+
+
+def rows_of_split(model: Classifier, name: str | None) -> tuple[str, Iterator[Row]]:
+    """Returns the name and the rows of a split of the model's run, or of the corpus that it was trained on.
+
+    The default is test, or else dev. A dev set that the model has learnt from is refused.
     """
     data = model.settings.data
     if not data.train:
@@ -74,18 +107,20 @@ def rows_of_split(model: Classifier, name: str | None) -> Iterator[Row]:
     for origin in {name if name in named else "train"} if name else {"train", "test", "dev"} & set(named):
         if named[origin].digest() != model.run.inputs[origin]:
             raise UserError(f"{named[origin].name} has changed since training. Score it with --input.")
-    splits = read_splits(model.settings, model.data_columns, check_labels=False, workdir=model.workdir.path)
+    parts = recorded_parts(model.settings, model.workdir)
+    splits = read_splits(model.settings, model.data_columns, check_labels=False, parts=parts)
     splits.pop("predict", None)
     name = name or ("test" if "test" in splits else "dev")
-    if name == "dev" and getattr(heads_of(model.settings)[model.head], "refit", False):
-        log.warning("This model went on to learn from dev. results.json has its score from before that.")
+    if name == "dev" and _has_learnt_dev(model):
+        raise UserError("This model has learnt from dev, and has no other held-out rows. Give it some as --input.")
     if name in splits:
-        return rows_of(splits[name])
+        tables = (table.drop_columns(list({"weight"} & set(table.column_names))) for table in splits[name])
+        return name, rows_of(tables)
     corpus = named["train"].corpus
     others = [split for split in corpus.SPLITS if split not in splits] if corpus else []
     if name not in others:
         raise UserError(f"This run has no split {name!r}. It has {', '.join([*splits, *others])}.")
-    return Source(f"{data.train.partition(':')[0]}:{name}", columns=model.data_columns).examples()
+    return name, Source(f"{data.train.partition(':')[0]}:{name}", columns=model.data_columns).examples()
 
 
 def _follow(flags: EvalFlags) -> None:

@@ -8,8 +8,10 @@ from lingtext.commands.flags import TrainFlags
 from lingtext.config import default_workdir
 from lingtext.core.errors import UserError
 from lingtext.core.storage import digest
+from lingtext.evaluation.caveats import caveats
 from lingtext.evaluation.metrics import format_score, metrics_in
 from lingtext.evaluation.results import RunResults
+from lingtext.inference.workdir import FOLDS, Workdir
 from lingtext.sweeps.auto import auto, describe
 from lingtext.workflow.run import train_and_evaluate
 
@@ -24,7 +26,7 @@ def run(flags: TrainFlags) -> None:
     workdir = flags.workdir or default_workdir(flags.config or "default", settings)
     results = train_and_evaluate(settings, workdir)
     if settings.hosts.index == 0:
-        print(closing_table(results, workdir))
+        print(closing_table(results, workdir, settings.data.dev))
 
 
 def _run_auto(flags: TrainFlags) -> None:
@@ -40,11 +42,11 @@ def _run_auto(flags: TrainFlags) -> None:
         print(f"{attempt['name']:{width}}  {seconds:>6}  {describe(attempt, found['results']['metric'])}")
     recipe = [f"--config={best['config']}", *(f"--config.{key}={value}" for key, value in best["changes"].items())]
     print(f"\nThe best is {shlex.join(recipe)}\n")
-    print(closing_table(found["results"], workdir))
+    print(closing_table(found["results"], workdir, overrides.get("data.dev", ""), is_selected=True))
 
 
-def closing_table(results: RunResults, workdir: str) -> str:
-    """Returns each head's scores on each split, and notes on the run, from what its results.json holds."""
+def closing_table(results: RunResults, workdir: str, dev_source: str = "", is_selected: bool = False) -> str:
+    """Returns each head's scores on each split, and notes on the run. The last two arguments are those of `caveats`."""
     heads = results["heads"]
     scored = [(head, split, scores) for head in heads for split, scores in heads[head]["splits"].items()]
     metrics = metrics_in(scores for *_, scores in scored)
@@ -55,11 +57,17 @@ def closing_table(results: RunResults, workdir: str) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows] + [""]
 
-    for metric, summary in results.get("cross_validation", {}).items():
-        mean, deviation = (format_score(summary[key], metric) for key in ("mean", "deviation"))
-        lines.append(
-            f"Over {len(summary['folds'])} folds, {metric} is {mean} with a standard deviation of {deviation}."
-        )
+    for head, own in heads.items():
+        for metric, summary in own.get("cross_validation", {}).items():
+            if len(heads) == 1 or metric == results["metric"]:
+                mean, deviation = (format_score(summary[key], metric) for key in ("mean", "deviation"))
+                figure = metric if len(heads) == 1 else f"the {metric} of {head}"
+                lines.append(
+                    f"Over {len(summary['folds'])} folds, {figure} is {mean} with a standard deviation of {deviation}."
+                )
+    if FOLDS in results["splits"] and (path := Workdir(workdir).head(results["head"]).out_of_fold).exists():
+        lines.append(f"The split {FOLDS} pools the rows of all the folds. Each row's prediction is in {path}")
+    lines += caveats(results, dev_source, is_selected)
     if "threshold" in results:
         lines += _threshold_notes(results)
     if samples := [split for split, data in results["data"].items() if data["sample"]]:

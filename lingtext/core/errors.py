@@ -11,6 +11,7 @@ from types import ModuleType
 
 _MOST_REMEMBERED = 1000
 given_notices: set[str] = set()
+_jobs_under_way = 0
 
 
 class UserError(ValueError):
@@ -29,12 +30,25 @@ class Killed(UserError):
 
 
 def notice(message: str) -> None:
-    """Logs a warning only the first time that it is given, since a file may be read several times."""
+    """Logs a warning only the first time that a job gives it, since a file may be read several times."""
     if message not in given_notices:
         if len(given_notices) >= _MOST_REMEMBERED:
             given_notices.clear()
         given_notices.add(message)
         logging.getLogger("lingtext").warning("%s", message)
+
+
+@contextlib.contextmanager
+def new_job() -> Iterator[None]:
+    """Lets every notice be given again, unless this job is a part of another. It also works as a decorator."""
+    global _jobs_under_way
+    if not _jobs_under_way:
+        given_notices.clear()
+    _jobs_under_way += 1
+    try:
+        yield
+    finally:
+        _jobs_under_way -= 1
 
 
 @contextlib.contextmanager

@@ -1,6 +1,5 @@
 """Reads the train, dev and test splits, and draws dev and test from train where the settings ask for that."""
 
-import dataclasses
 import datetime
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,32 +7,32 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from scipy import sparse
 
 from lingtext.core.errors import UserError, notice
 from lingtext.core.parallel import in_parallel
 from lingtext.core.progress import SizedTables, rows_progress
 from lingtext.core.settings import DataSettings, Settings, Task
+from lingtext.data.drawing import DEV, TEST, TRAIN, Keys, draw
 from lingtext.data.label_check import checked
 from lingtext.data.overlap import Sieve
+from lingtext.data.relatives import copy_keys, with_column_if_present
+from lingtext.data.released_splits import released_parts
 from lingtext.data.seen import seen_before
 from lingtext.data.sources import Source
-from lingtext.evaluation.labels import loosely
+from lingtext.evaluation.labels import Labels, loosely
 from lingtext.files.rows import Spool, chosen, first_rows, resized
-from lingtext.text.hashing import hash_strings
+from lingtext.inference.workdir import Workdir, read_record
+from lingtext.text.identity import group_keys
 
 # The keys of the `data` group that decide which rows of data.train go to which split.
 DRAWING = (
     *("train_rows", "dev_share", "test_share", "split_seed", "deduplicate"),
     *("split", "group", "date", "date_format", "folds", "fold"),
 )
-_TRAIN, _DEV, _TEST = range(3)
-_SPLIT_NAMES = {"train": _TRAIN, "training": _TRAIN, "test": _TEST, "testing": _TEST}
-_SPLIT_NAMES |= dict.fromkeys(("dev", "development", "val", "valid", "validation"), _DEV)
-# The most rows in a drawn dev set. A larger one would take longer to score, and choose no better a model.
-_MOST_DEV_ROWS = 50_000
-# With fewer rows that are new to the model in `start_from`, a tenth of them would be too few to choose anything.
-_FEWEST_NEW_ROWS = 50
+_SPLIT_NAMES = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST}
+_SPLIT_NAMES |= dict.fromkeys(("dev", "development", "val", "valid", "validation"), DEV)
+_IDS = pa.list_(pa.int32())
 
 
 def sources(settings: Settings, columns: Sequence[str] = ()) -> dict[str, Source]:
@@ -43,41 +42,56 @@ def sources(settings: Settings, columns: Sequence[str] = ()) -> dict[str, Source
     return {split: Source.under(settings, name, columns, split != "predict") for split, name in names.items() if name}
 
 
+def is_drawn(data: DataSettings) -> bool:
+    """Returns whether the settings hold out some rows of data.train."""
+    return bool(data.split or data.fold or data.test_share or (data.dev_share and not data.dev))
+
+
+class Splits(dict[str, Iterator[pa.Table]]):
+    """Each split's tables, train first. `parts` is what `draw` gave the rows of data.train, if any were held out."""
+
+    parts: np.ndarray | None = None
+
+
 def read_splits(
     settings: Settings,
     columns: Sequence[str] = (),
     scratch: Path | None = None,
     check_labels: bool = True,
-    workdir: Path | None = None,
-) -> dict[str, Iterator[pa.Table]]:
-    """Returns each split's rows in tables of data.shard_rows rows, train first.
+    parts: np.ndarray | None = None,
+) -> Splits:
+    """Returns each split's rows in tables of data.shard_rows rows.
 
-    With data.weight, the tables of train, and of a dev set drawn from it, have the weights as their last column.
-    Temporary files go in `scratch`. `check_labels` refuses labels that are probably mistakes. `workdir` is the
-    folder of a run whose splits are being read again.
+    After the text, the label and `columns`, a table may have the columns "weight" and "group". Only train, and a dev
+    set drawn from it, have weights. Temporary files go in `scratch`. `check_labels` refuses labels that are probably
+    mistakes. `parts` are those of an earlier draw, to use again.
     """
 
-    def labelled(source: Source) -> Iterator[pa.Table]:
-        return checked(source, settings, source.labelled()) if check_labels else source.labelled()
+    def labelled(source: Source, *roles: str) -> Iterator[pa.Table]:
+        """Yields the labelled tables of a source, whose columns after `columns` have these roles."""
+        tables = checked(source, settings, source.labelled()) if check_labels else source.labelled()
+        return _with_roles(tables, len(columns), roles)
 
     data, named = settings.data, sources(settings, columns)
-    whole = dataclasses.replace(named.pop("train"), columns=[*columns, *filter(None, [data.weight])])
-    splits: dict[str, Iterable[pa.Table]] = {"train": labelled(whole)}
-    rows = {name: source.estimated_rows() for name, source in {"train": whole, **named}.items()}
-    if data.split or data.fold or data.test_share or (data.dev_share and not data.dev):
-        spool, by_class = Spool(scratch), settings.task == Task.CLASSIFICATION
-        keys = _read_keys(whole, data, spool, labelled)
-        seen = seen_before(settings, (table["text"].combine_chunks() for table in spool), workdir)
-        parts = _assign(whole, keys, data, by_class, seen)
-        splits["train"] = chosen(spool, parts == _TRAIN, 2 + len(whole.columns))
-        rows["train"] = int((parts == _TRAIN).sum())
-        for name, part in (("dev", _DEV), ("test", _TEST)):
-            if (parts == part).any():
-                if name in named:
+    whole, roles = _training_source(settings, columns)
+    rows = {name: source.estimated_rows() for name, source in named.items()}
+    splits: dict[str, Iterable[pa.Table]] = {"train": labelled(whole, *roles)}
+    if is_drawn(data):
+        spool = Spool(scratch, () if parts is None else splits["train"])
+        if parts is None:
+            keys = _read_keys(settings, whole, splits["train"], spool)
+            seen = seen_before(settings, (table["text"].combine_chunks() for table in spool))
+            parts = draw(whole.name, keys._replace(seen=seen), data, settings.task)
+        for name, part in (("train", TRAIN), ("dev", DEV), ("test", TEST)):
+            if size := int((parts == part).sum()):
+                if name != "train" and name in named:
                     raise UserError(f"data.{name} names a {name} set, and {whole.name} is to give one too. Keep one.")
-                splits[name] = chosen(spool, parts == part, 2 + len(whole.columns if part == _DEV else columns))
-                rows[name] = int((parts == part).sum())
-    splits |= {name: labelled(source) if source.label else source.tables() for name, source in named.items()}
+                dropped = [role for role in roles if role in ("split", "date") or (role, part) == ("weight", TEST)]
+                splits[name], rows[name] = _without(chosen(spool, parts == part), dropped), size
+    for name, source in list(named.items())[1:]:
+        splits[name] = (
+            labelled(with_column_if_present(source, data.group), "group") if source.label else source.tables()
+        )
     if data.deduplicate:
         held_out = {name: Spool(scratch, splits[name]) for name in splits if name not in ("train", "predict")}
         splits |= held_out | {
@@ -86,7 +100,40 @@ def read_splits(
     if data.train_rows:
         splits["train"] = first_rows(splits["train"], data.train_rows)
         rows["train"] = min(rows["train"] or data.train_rows, data.train_rows)
-    return {name: SizedTables(resized(tables, data.shard_rows), rows[name]) for name, tables in splits.items()}
+    found = Splits({name: SizedTables(resized(tables, data.shard_rows), rows[name]) for name, tables in splits.items()})
+    found.parts = parts
+    return found
+
+
+def recorded_parts(settings: Settings, folder: Workdir) -> np.ndarray | None:
+    """Returns the draw that the run in a folder was trained with, or None if there is no run or nothing was drawn."""
+    if not (is_drawn(settings.data) and folder.pipeline.exists()):
+        return None
+    if folder.saved()["format"] > 2:
+        return read_record(folder.parts) if folder.parts.exists() else None
+    whole, roles = _training_source(settings, ())
+    keys = _read_keys(settings, whole, _with_roles(whole.labelled(), 0, roles), spool := Spool(None))
+    texts = (table["text"].combine_chunks() for table in spool)
+    keys = keys._replace(seen=seen_before(settings, texts, folder.path / "seen_before.npy"))
+    return released_parts(pa.concat_tables(spool), keys, settings.data, settings.task)
+
+
+def _training_source(settings: Settings, columns: Sequence[str]) -> tuple[Source, list[str]]:
+    """Returns data.train with `columns`, and then a column for each of the roles that are returned with it."""
+    data = settings.data
+    roles = [role for role in ("weight", "group", "split", "date") if getattr(data, role)]
+    roles = [role for role in roles if role != "date" or is_drawn(data)]
+    return Source.under(settings, data.train, [*columns, *(getattr(data, role) for role in roles)]), roles
+
+
+def _with_roles(tables: Iterable[pa.Table], columns: int, roles: Sequence[str]) -> Iterator[pa.Table]:
+    """Names the columns that follow the text, the label and so many others."""
+    for table in tables:
+        yield table.rename_columns([*table.column_names[: 2 + columns], *roles][: table.num_columns])
+
+
+def _without(tables: Iterable[pa.Table], names: list[str]) -> Iterator[pa.Table]:
+    return (table.drop_columns(names) for table in tables)
 
 
 def _deduplicated(train: Iterable[pa.Table], held_out: Sequence[Iterable[pa.Table]]) -> Iterator[pa.Table]:
@@ -95,124 +142,56 @@ def _deduplicated(train: Iterable[pa.Table], held_out: Sequence[Iterable[pa.Tabl
     notice("Left out of train: {copies:,} copies, and {held_out:,} texts that are held out.".format(**sieve.left_out))
 
 
-def training_texts(settings: Settings) -> Iterator[str]:
-    """Yields the training texts for a tokenizer to learn from. Nothing is read until the first is asked for."""
+def training_texts(settings: Settings, columns: Sequence[str] = (), parts: np.ndarray | None = None) -> Iterator[str]:
+    """Yields the training texts for a tokenizer to learn from. Nothing is read until the first is asked for.
+
+    The other arguments are those of `read_splits`, since the draw depends on them.
+    """
     if not settings.data.train:
         raise UserError("This tokenizer learns from the training texts, so data.train must name them.")
-    for table in read_splits(settings)["train"]:
+    for table in read_splits(settings, columns, parts=parts)["train"]:
         yield from table["text"].to_pylist()
 
 
-def _assign(
-    source: Source, keys: dict[str, np.ndarray], data: DataSettings, by_class: bool, seen: np.ndarray | None
-) -> np.ndarray:
-    """Returns each row's split, [rows] of _TRAIN, _DEV or _TEST, or -1 if unused.
+def _read_keys(settings: Settings, source: Source, tables: Iterable[pa.Table], spool: Spool) -> Keys:
+    """Reads the tables of `_training_source` into `spool`, and returns what is needed to draw from their rows."""
+    data, encoder = settings.data, Labels(settings, source.name)
+    ids: dict[str, int] = {}  # of the labels, in order of appearance, so that their spelling cannot change the draw
 
-    `keys` come from `_read_keys`, and `seen` from `seen_before`.
-    """
-    parts = keys.get("split", np.zeros(len(keys["label"]), np.int8))
-    # A unit is a set of rows that must stay in one split: those with the same date, or else the same group or text.
-    _, units = np.unique(keys.get("date", keys["unit"]), return_inverse=True)
-    strata = keys["label"] if by_class and not data.date else np.zeros(len(units), np.uint64)
-    random = np.random.default_rng(data.split_seed)
-    drawable = _drawable(units, strata, parts == _TRAIN, seen)
+    def label_lists(cells: pa.Array) -> pa.ListArray:
+        if settings.task == Task.REGRESSION:
+            return pa.repeat(pa.scalar([ids.setdefault("", 0)], _IDS), len(cells))
+        encoded, key = cells.dictionary_encode(), loosely if data.merge_labels else str
+        parsed = encoder.parse(encoded.dictionary.to_pylist())
+        lists = [sorted({ids.setdefault(key(label), len(ids)) for label in labels}) for labels in parsed]
+        return pa.array(lists, _IDS).take(encoded.indices)
 
-    def by_stratum() -> Iterator[np.ndarray]:
-        """Yields each stratum's units that are still in train, shuffled or, with dates, latest first.
-
-        A unit whose rows have several classes belongs to the class of its first row.
-        """
-        backwards, firsts = np.flatnonzero((parts == _TRAIN) & drawable)[::-1], np.full(len(unit_sizes), -1)
-        # The last write to an index wins, so writing backwards keeps each unit's first row.
-        firsts[units[backwards]] = backwards
-        remaining = np.flatnonzero(firsts >= 0)
-        unit_strata = strata[firsts[remaining]]
-        for stratum in np.unique(unit_strata):
-            yield remaining[::-1] if data.date else random.permutation(remaining[unit_strata == stratum])
-
-    def move(selected: Sequence[np.ndarray], part: int) -> None:
-        moved = np.isin(units, np.concatenate([units[:0], *selected])) & (parts == _TRAIN)
-        # A class that would vanish from train stays there, with every unit that has a row of it.
-        lost = np.setdiff1d(strata[moved], strata[~moved & (parts == _TRAIN)])
-        parts[moved & ~np.isin(units, units[np.isin(strata, lost)])] = part
-
-    def share_of(members: np.ndarray, share: float) -> np.ndarray:
-        """Returns the leading units whose rows come nearest to `share` of the total, leaving at least one unit."""
-        sizes = unit_sizes[members]
-        nearest = np.abs(np.cumsum(sizes) - share * sizes.sum()).argmin() + 1
-        return members[: min(nearest, len(members) - 1)]
-
-    unit_sizes = np.bincount(units[parts == _TRAIN], minlength=units.max() + 1)
-    if not unit_sizes.any():
-        raise UserError(f"{source.name}: no row has train in the column {data.split!r}.")
-    if data.fold:
-        parts[parts == _TEST] = -1  # a fold takes the place of the file's own test rows
-        # Units are dealt to the folds in turn, which spreads each class evenly. With dates, each fold is one period.
-        dealt = np.concatenate(list(by_stratum()))
-        fold = np.array_split(dealt, data.folds)[data.fold - 1] if data.date else dealt[data.fold - 1 :: data.folds]
-        move([fold], _TEST)
-        if not (parts == _TEST).any():
-            raise UserError(f"{source.name} has too few rows or groups for {data.folds} folds.")
-    elif data.test_share and not (parts == _TEST).any():
-        move([share_of(members, data.test_share) for members in by_stratum()], _TEST)
-    if data.dev_share and not data.dev and not (parts == _DEV).any():
-        share = min(data.dev_share, _MOST_DEV_ROWS / len(units))
-        move([share_of(members, share) for members in by_stratum()], _DEV)
-        if not (parts == _DEV).any():
-            notice(f"{source.name} has too few rows or groups to hold out a dev set. Name one with --dev.")
-    return parts
-
-
-def _drawable(units: np.ndarray, strata: np.ndarray, in_train: np.ndarray, seen: np.ndarray | None) -> np.ndarray:
-    """Returns bool [rows], true for those that may be held out: the units with no row that an old model has seen.
-
-    If these are few, or lack most classes, a dev set of them could not show what the model forgets. Then any row may be
-    held out, and the run warns about its scores.
-    """
-    if seen is None:
-        return in_train
-    new = in_train & ~np.isin(units, units[seen])
-    has_most_classes = 2 * len(np.unique(strata[new])) > len(np.unique(strata[in_train]))
-    return new if has_most_classes and new.sum() >= _FEWEST_NEW_ROWS else in_train
-
-
-def _read_keys(
-    source: Source, data: DataSettings, spool: Spool, labelled: Callable[[Source], Iterator[pa.Table]]
-) -> dict[str, np.ndarray]:
-    """Reads the rows that `labelled` gives into `spool`, and returns what is needed to assign them to splits.
-
-    Each value is an array [rows]: "label" and "unit" are hashes, and "split" and "date" are present if `data` names
-    such a column.
-    """
-    named = {key: column for key in ("split", "group", "date") if (column := getattr(data, key))}
-    parsers: dict[str, Callable[[str], str | float]] = {
-        "label": loosely,
-        "split": lambda cell: _split_of(source, cell),
-        "date": lambda cell: _date_of(source, cell, data),
-    }
-
-    def spooled() -> Iterator[pa.Table]:
-        tables = labelled(dataclasses.replace(source, columns=[*source.columns, *named.values()]))
+    def spooled() -> Iterator[tuple[pa.Table, pa.ListArray]]:
+        """This runs in one thread, since it numbers the labels."""
         for table in rows_progress(f"Reading {source.name}", resized(tables, data.shard_rows), source.estimated_rows()):
             spool.append(table)
-            yield table
+            yield table, label_lists(table["label"].combine_chunks())
 
-    def keys_of(table: pa.Table) -> dict[str, np.ndarray]:
-        columns = [*table.columns[:2], *table.columns[2 + len(source.columns) :]]
-        cells = {key: column.combine_chunks() for key, column in zip(("text", "label", *named), columns, strict=True)}
-        units = pc.utf8_trim_whitespace(pc.utf8_lower(cells.pop("text")))
-        if "group" in cells:
-            groups = pc.utf8_trim_whitespace(pc.utf8_lower(cells.pop("group")))
-            units = pc.if_else(pc.equal(groups, ""), units, groups)
-        keys = {"unit": hash_strings(units)}
-        for key, column in cells.items():  # each distinct cell is read once
-            encoded = column.dictionary_encode()
-            values = [parsers[key](cell) for cell in encoded.dictionary.to_pylist()]
-            keys[key] = (hash_strings(pa.array(values)) if key == "label" else np.array(values))[encoded.indices]
-        return keys
+    def parsed(cells: pa.Array, parse: Callable[[str], float]) -> np.ndarray:
+        encoded = cells.dictionary_encode()  # each distinct cell is read once
+        return np.array(list(map(parse, encoded.dictionary.to_pylist())))[encoded.indices]
 
-    shards = list(in_parallel(keys_of, spooled()))
-    return {key: np.concatenate([keys[key] for keys in shards]) for key in shards[0]}
+    def keys_of(shard: tuple[pa.Table, pa.ListArray]) -> tuple[pa.ListArray, dict[str, np.ndarray]]:
+        cells = {name: shard[0][name].combine_chunks() for name in shard[0].column_names}
+        keys = {"copies": copy_keys([cells[name] for name in cells if name == "text" or name.isdecimal()])}
+        if data.group:
+            keys["groups"] = group_keys(cells["group"])
+        if data.date:
+            keys["dates"] = parsed(cells["date"], lambda cell: _date_of(source, cell, data))
+        if data.split:
+            keys["given"] = parsed(cells["split"], lambda cell: _split_of(source, cell))
+        return shard[1], keys
+
+    lists, shards = zip(*in_parallel(keys_of, spooled()), strict=True)
+    joined = pa.concat_arrays(lists)
+    arrays = np.ones(len(joined.values), bool), joined.values.to_numpy(), joined.offsets.to_numpy()
+    labels = sparse.csr_array(arrays, (len(joined), len(ids)))
+    return Keys(labels=labels, **{key: np.concatenate([keys[key] for keys in shards]) for key in shards[0]})
 
 
 def _split_of(source: Source, cell: str) -> int:

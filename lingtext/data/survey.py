@@ -15,6 +15,8 @@ _TITLES = {"pretrain": "To pretrain on", "distil": "In train, from the teacher"}
 def survey(
     task: Task,
     text_hashes: Mapping[str, np.ndarray],
+    row_hashes: Mapping[str, np.ndarray],
+    groups: Mapping[str, np.ndarray],
     labels: np.ndarray,
     classes: Sequence[str],
     outside: Mapping[str, Mapping[str, int]],
@@ -24,12 +26,14 @@ def survey(
     Args:
         task: What the labels mean.
         text_hashes: uint64 [rows] for each split.
+        row_hashes: The same, of all that the model reads.
+        groups: The keys of the rows' groups, for each split that has any.
         labels: The training labels, as the store holds them.
         classes: The names of the classes, which are none in regression.
         outside: The counts of the rows that were used and left out for pretraining and distillation.
     """
-    train = text_hashes["train"]
-    held_out = {name: hashes for name, hashes in text_hashes.items() if name not in ("train", "pretrain")}
+    train = row_hashes["train"]
+    held_out = {name: hashes for name, hashes in row_hashes.items() if name not in ("train", "pretrain")}
     # `label_keys` has one integer a row, which is equal for rows with equal labels.
     if task == Task.MULTILABEL:
         class_counts = labels.sum(axis=0)
@@ -46,16 +50,20 @@ def survey(
 
     def held_out_left(group: str) -> int:
         """Counts held-out texts among a group's rows. This checks the Sieve, which uses another tokenizer."""
-        used = np.sort(text_hashes["pretrain"] if group == "pretrain" else train[-outside[group]["rows"] :])
-        return sum(int(among(hashes, used).sum()) for name, hashes in held_out.items() if name != "predict")
+        used = np.sort(text_hashes["pretrain" if group == "pretrain" else "train"][-outside[group]["rows"] :])
+        return sum(int(among(text_hashes[name], used).sum()) for name in held_out if name != "predict")
 
+    known_groups = np.setdiff1d(groups.get("train", np.zeros(0, np.uint64)), np.zeros(1, np.uint64))
     return {
         "rows": {name: len(hashes) for name, hashes in text_hashes.items()},
         "classes": dict(zip(classes, map(int, class_counts), strict=True)),
-        "empty_texts": int((train == 0).sum()),
+        "empty_texts": int((text_hashes["train"] == 0).sum()),
         "duplicates": len(repeats),
         "conflicts": int((labels_per_text > 1).sum()),
         "also_in_train": {name: int(among(hashes, ordered).sum()) for name, hashes in held_out.items()},
+        "in_groups_of_train": {
+            name: int(among(groups[name], known_groups).sum()) for name in held_out if name in groups
+        },
         "outside": {group: {**counts, "held_out_left": held_out_left(group)} for group, counts in outside.items()},
     }
 
@@ -86,6 +94,7 @@ def describe(found: Survey) -> list[str]:
         "rows of train repeat an earlier text": found["duplicates"],
         "texts have conflicting labels": found["conflicts"],
         **{f"rows of {name} are also in train": count for name, count in found["also_in_train"].items()},
+        **{f"rows of {name} have a group of train": n for name, n in found.get("in_groups_of_train", {}).items()},
     }
     listed = [f"{count:,} {fault}" for fault, count in faults.items() if count]
     return lines + [f"Check: {'; '.join(listed)}." if listed else "Check: no duplicates, conflicts or overlap."]

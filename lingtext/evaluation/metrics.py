@@ -1,8 +1,7 @@
 """Metrics. Those of classification run from 0 to 1, and a metric that the data leaves undefined is None."""
 
-import itertools
 from collections.abc import Iterable, Sequence
-from typing import Literal, TypedDict
+from typing import Literal, TypedDict, cast
 
 import numpy as np
 
@@ -17,7 +16,6 @@ METRICS: dict[Task, tuple[Metric, ...]] = {
     Task.REGRESSION: ("mse", "mae", "pearson"),
 }
 PERCENTAGES: tuple[Metric, ...] = ("accuracy", "micro_f1", "macro_f1", "macro_recall", "f1_pos_neg")
-_RESAMPLES = 400
 _MOST_CLASSES_FOR_CONFUSION = 500  # the matrix grows with the square of their number
 
 
@@ -46,6 +44,7 @@ class Scores(TypedDict, total=False):
     """The scores of one split. It has `examples`, the metrics of its task, and `classes` except in regression."""
 
     examples: int
+    groups: int  # only where the rows have groups, which the intervals then resample
     accuracy: float | None
     micro_f1: float | None
     macro_f1: float | None
@@ -58,6 +57,9 @@ class Scores(TypedDict, total=False):
     confusion: Confusion
     intervals: dict[Metric, list[float]]  # the two ends of each 95% bootstrap interval
     at_threshold: AtThreshold  # only with a threshold, which the other scores ignore
+    copies: int  # the rows that repeat one that the model was trained or selected on, if there are any
+    without_copies: "Scores"  # the metrics of the other rows, if there are both
+    before_refit: bool  # true for dev if the saved model went on to learn from it, after these scores
 
 
 def metric_of(settings: Settings) -> Metric:
@@ -73,35 +75,22 @@ def higher_is_better(value: float | None, metric: str) -> float:
 
 
 def score_outputs(gold: np.ndarray, outputs: np.ndarray, labels: Sequence[str], task: Task) -> Scores:
-    """Scores logits [rows, classes] or values [rows, 1]. `labels` may end with some that the model never saw."""
-    if task == Task.REGRESSION:
-        return _score_regression(gold, outputs[:, 0])
+    """Scores margins [rows, classes] or values [rows, 1]. `labels` may end with some that the model never saw."""
+    return score_answers(gold, answers_of(outputs, len(labels), task), labels, task)
+
+
+def answers_of(outputs: np.ndarray, labels: int, task: Task) -> np.ndarray:
+    """Turns margins or values into the form of the gold labels: class ids, bool [rows, labels], or values."""
     if task == Task.MULTILABEL:
-        predicted = np.pad(outputs > 0, [(0, 0), (0, gold.shape[1] - outputs.shape[1])])
-        return _score_multilabel(gold > 0, predicted, labels)
-    return score(gold, outputs.argmax(axis=1), labels)
+        return np.pad(outputs > 0, [(0, 0), (0, labels - outputs.shape[1])])
+    return outputs[:, 0] if task == Task.REGRESSION else outputs.argmax(axis=1)
 
 
-def score_with_intervals(gold: np.ndarray, outputs: np.ndarray, labels: Sequence[str], task: Task) -> Scores:
-    """Returns `score_outputs` with each metric's 95% bootstrap interval over the rows."""
-    scores, random = score_outputs(gold, outputs, labels, task), np.random.default_rng(0)
-    samples: list[Scores] = []
-    if task == Task.CLASSIFICATION:  # resampling the confusion matrix is the same as resampling rows, and far quicker
-        cells, sizes = np.unique(gold.astype(np.int64) * len(labels) + outputs.argmax(axis=1), return_counts=True)
-        truths, guesses = np.divmod(cells, len(labels))
-        for counts in random.multinomial(len(gold), sizes / len(gold), _RESAMPLES):
-            right = np.bincount(truths, counts * (truths == guesses), len(labels))
-            support, guessed = (np.bincount(ids, counts, len(labels)) for ids in (truths, guesses))
-            samples.append({**_by_class(right, support, guessed, labels), "accuracy": right.sum() / len(gold)})
-    else:
-        draws = (random.integers(len(gold), size=len(gold)) for _ in range(_RESAMPLES))
-        samples = [score_outputs(gold[rows], outputs[rows], labels, task) for rows in draws]
-    scores["intervals"] = {}
-    for metric in dict.fromkeys(itertools.chain(*METRICS.values())):
-        values = [value for sample in samples if (value := sample.get(metric)) is not None]
-        if values and scores.get(metric) is not None:
-            scores["intervals"][metric] = np.quantile(values, [0.025, 0.975]).tolist()
-    return scores
+def score_answers(gold: np.ndarray, answers: np.ndarray, labels: Sequence[str], task: Task) -> Scores:
+    """Scores what `answers_of` returns."""
+    if task == Task.REGRESSION:
+        return _score_regression(gold, answers)
+    return _score_multilabel(gold > 0, answers, labels) if task == Task.MULTILABEL else score(gold, answers, labels)
 
 
 def _score_multilabel(gold: np.ndarray, predicted: np.ndarray, labels: Sequence[str]) -> Scores:
@@ -147,23 +136,28 @@ def _by_class(right: np.ndarray, support: np.ndarray, guessed: np.ndarray, label
         }
         for label, correct, gold, predicted in counts
     }
+    averages = class_averages(right, support, guessed, labels)
+    means = {metric: None if np.isnan(value) else float(value) for metric, value in averages.items()}
+    return cast(Scores, {**means, "classes": classes})
+
+
+def class_averages(
+    right: np.ndarray, support: np.ndarray, guessed: np.ndarray, labels: Sequence[str]
+) -> dict[Metric, np.ndarray]:
+    """Returns the metrics that are means over classes, from counts [..., classes]. An undefined one is NaN."""
     # SemEval's official metric leaves out the neutral class's F1, but mistakes on neutral rows still lower it.
-    polar = [scores["f1"] for label, scores in classes.items() if label.lower() in ("positive", "negative")]
-    return {
-        "macro_f1": _mean([scores["f1"] for scores in classes.values()]),
-        "macro_recall": _mean([scores["recall"] for scores in classes.values()]),
-        "f1_pos_neg": _mean(polar) if len(polar) == 2 and None not in polar else None,
-        "classes": classes,
-    }
+    polar = [i for i, label in enumerate(labels) if label.lower() in ("positive", "negative")]
+    with np.errstate(invalid="ignore"):
+        f1, recall = 2 * right / (support + guessed), right / support
+        return {
+            "macro_f1": np.nansum(f1, axis=-1) / np.isfinite(f1).sum(axis=-1),
+            "macro_recall": np.nansum(recall, axis=-1) / np.isfinite(recall).sum(axis=-1),
+            "f1_pos_neg": f1[..., polar].mean(axis=-1) if len(polar) == 2 else np.full(f1.shape[:-1], np.nan),
+        }
 
 
 def _ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
-
-
-def _mean(values: Sequence[float | None]) -> float | None:
-    defined = [value for value in values if value is not None]
-    return _ratio(sum(defined), len(defined))
 
 
 def format_score(value: float | None, metric: str = "accuracy") -> str:

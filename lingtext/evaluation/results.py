@@ -1,6 +1,6 @@
 """The types of a run's results. They are plain dicts at run time, and results.json holds them as they are."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from lingtext.core.storage import State
 from lingtext.evaluation.metrics import AtThreshold, Metric, Scores
@@ -39,6 +39,14 @@ class ChosenThreshold(AtThreshold):
     examples: int
 
 
+class FoldScores(TypedDict):
+    """One metric over the folds of a cross-validation."""
+
+    mean: float
+    deviation: float
+    folds: list[float]
+
+
 class HeadResults(TypedDict, total=False):
     """What training one head gave. The first five keys are always there."""
 
@@ -50,6 +58,7 @@ class HeadResults(TypedDict, total=False):
     ranking: list[tuple[int, float]]  # with `rank`: each kept column and its mutual information
     learning_curve: list[list[float]]  # for a quick matrix head: pairs of training rows and dev score
     threshold: ChosenThreshold  # only with `train.precision`
+    cross_validation: dict[Metric, FoldScores]  # only with `data.folds`, which also adds the split "folds"
     # The rest are for Flax heads.
     best: BestEpoch
     history: History
@@ -63,14 +72,6 @@ class SplitInfo(TypedDict, total=False):
     sample: bool  # whether the source is only a sample of its corpus
     texts: str  # for a held-out split: the digest of its texts
     seen: int  # for a held-out split after `start_from`: its rows that the old model was trained or selected on
-
-
-class FoldScores(TypedDict):
-    """One metric over the folds of a cross-validation."""
-
-    mean: float
-    deviation: float
-    folds: list[float]
 
 
 class Environment(TypedDict):
@@ -87,9 +88,10 @@ class Survey(TypedDict):
     rows: dict[str, int]  # by split
     classes: dict[str, int]  # training rows, by class
     empty_texts: int  # training rows without a token
-    duplicates: int  # training rows that repeat an earlier text
+    duplicates: int  # training rows that repeat an earlier one, in all that the model reads
     conflicts: int  # training texts whose copies have different labels
-    also_in_train: dict[str, int]  # by held-out split, its rows whose text is in train
+    also_in_train: dict[str, int]  # by held-out split, its rows that repeat one of train
+    in_groups_of_train: NotRequired[dict[str, int]]  # with groups: by held-out split, its rows whose group is in train
     # For "pretrain" and "distil": the "rows" used, the "held_out" texts and "copies" left out, and "held_out_left".
     outside: dict[str, dict[str, int]]
 
@@ -103,4 +105,3 @@ class RunResults(HeadResults, total=False):
     check: Survey
     heads: dict[str, HeadResults]
     environment: Environment
-    cross_validation: dict[Metric, FoldScores]  # only with `data.folds`

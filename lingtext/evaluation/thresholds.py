@@ -1,42 +1,41 @@
 """The probability that a label needs before a model gives it: choosing, scoring and saving that threshold.
 
-The functions take `gold` as the metrics do, and `logits` [rows, labels]. They are not for regression.
+The functions are not for regression.
 """
 
 from pathlib import Path
 
 import numpy as np
-from scipy import special
 
-from lingtext.core.settings import Task
 from lingtext.core.storage import read_json, write_json
 from lingtext.evaluation.metrics import AtThreshold
+from lingtext.evaluation.scored import ScoredSplit
 
 # In a head's model folder. Only a model that was trained with `train.precision` has it.
 FILE = "threshold.json"
 
 
-def _offered(gold: np.ndarray, logits: np.ndarray, task: Task) -> tuple[np.ndarray, np.ndarray]:
+def _offered(scored: ScoredSplit) -> tuple[np.ndarray, np.ndarray]:
     """Returns the probability of each label that a row could get, and whether it is right, both [rows, offers].
 
-    In classification the only offer is the likeliest label. In the multilabel task every label is one.
+    In classification the only offer is the label with the highest margin. In the multilabel task every label is one.
     """
-    if task == Task.MULTILABEL:
-        return special.expit(logits.astype(np.float64)), gold[:, : logits.shape[1]] > 0
-    probabilities = special.softmax(logits.astype(np.float64), axis=1)
-    return probabilities.max(axis=1, keepdims=True), (logits.argmax(axis=1) == gold)[:, None]
+    probabilities = scored.probabilities()
+    if scored.gold.ndim == 2:
+        return probabilities, scored.gold[:, : probabilities.shape[1]] > 0
+    return np.take_along_axis(probabilities, scored.answers[:, None], axis=1), (scored.answers == scored.gold)[:, None]
 
 
-def score_at(threshold: float, gold: np.ndarray, logits: np.ndarray, task: Task) -> AtThreshold:
+def score_at(threshold: float, scored: ScoredSplit) -> AtThreshold:
     """Scores the labels that reach the threshold."""
-    return _score(threshold, gold, *_offered(gold, logits, task))
+    return _score(threshold, scored.gold, *_offered(scored))
 
 
-def threshold_curve(gold: np.ndarray, logits: np.ndarray, task: Task) -> list[AtThreshold]:
+def threshold_curve(scored: ScoredSplit) -> list[AtThreshold]:
     """Scores thresholds from 0 to 0.99, up to the last that some label reaches."""
-    probabilities, is_right = _offered(gold, logits, task)
+    probabilities, is_right = _offered(scored)
     thresholds = [threshold for threshold in (*np.arange(20) / 20, 0.99) if threshold <= probabilities.max()]
-    return [_score(float(threshold), gold, probabilities, is_right) for threshold in thresholds]
+    return [_score(float(threshold), scored.gold, probabilities, is_right) for threshold in thresholds]
 
 
 def _score(threshold: float, gold: np.ndarray, probabilities: np.ndarray, is_right: np.ndarray) -> AtThreshold:
@@ -50,13 +49,13 @@ def _score(threshold: float, gold: np.ndarray, probabilities: np.ndarray, is_rig
     }
 
 
-def precision_bounds(gold: np.ndarray, logits: np.ndarray, task: Task) -> tuple[np.ndarray, np.ndarray]:
+def precision_bounds(scored: ScoredSplit) -> tuple[np.ndarray, np.ndarray]:
     """Returns each threshold that gives different answers, highest first, and a cautious estimate of its precision.
 
     The estimate is the lower end of Wilson's interval at one standard error. The lowest threshold that just reaches a
     precision on these rows has usually been lucky with them, and would fall short on new rows.
     """
-    probabilities, is_right = _offered(gold, logits, task)
+    probabilities, is_right = _offered(scored)
     negated, places, sizes = np.unique(-probabilities.ravel(), return_inverse=True, return_counts=True)
     given, right = sizes.cumsum(), np.bincount(places, is_right.ravel()).cumsum()
     bounds = (right + 0.5 - np.sqrt(right * (given - right) / given + 0.25)) / (given + 1)

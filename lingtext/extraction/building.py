@@ -8,15 +8,18 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from lingtext.core.dealing import inner_turns
 from lingtext.core.errors import UserError
 from lingtext.core.memory import return_free_memory
 from lingtext.core.parallel import in_parallel
 from lingtext.core.progress import Passes, progress, rows_progress
 from lingtext.core.settings import Settings, Task
 from lingtext.core.storage import State, folder_digest, load_state, read_json, save_state
+from lingtext.data.relatives import units_for_inner_folds
 from lingtext.data.splits import read_splits, sources, training_texts
 from lingtext.data.survey import describe, survey
 from lingtext.evaluation.labels import Labels
+from lingtext.evaluation.scored import Kinship
 from lingtext.extraction.flat_files import write_split
 from lingtext.extraction.outside import Outside
 from lingtext.extraction.preflight import fetch_inputs
@@ -24,34 +27,39 @@ from lingtext.extraction.shards import Shards
 from lingtext.extraction.tools import Toolbox
 from lingtext.features.pipeline import Pipeline
 from lingtext.inference.backend import Backend
+from lingtext.inference.workdir import read_record
 from lingtext.kernels.hashing import hash_runs
 from lingtext.text.cells import parse_number
-from lingtext.text.corpus import Corpus, Reiterable
-from lingtext.text.hashing import hash_strings
+from lingtext.text.corpus import Corpus
+from lingtext.text.hashing import among, hash_strings
+from lingtext.text.identity import group_keys, row_hashes
 
 log = logging.getLogger(__name__)
 
 
-def build_store(settings: Settings, backend: Backend, folder: Path) -> None:
+def build_store(settings: Settings, backend: Backend, folder: Path, parts: np.ndarray | None = None) -> None:
     """Fills `folder` with a store. After an interruption it reuses the finished shards, but fits the pipeline again."""
     fetch_inputs(settings)
     scratch = _open_scratch(folder, settings.data.shard_rows)
-    pipeline = _start_pipeline(settings, backend, scratch)
+    pipeline = _start_pipeline(settings, backend, scratch, parts)
     toolbox = Toolbox(settings, pipeline.tokenizer, scratch / "tools")
     taggers = [need for need in pipeline.needs if need.startswith("tags:") and need not in pipeline.annotators]
     pipeline.equip({need: toolbox.build(need) for need in taggers})
 
     # All the data is read before any fitting, so that a fault in it shows before minutes go into word vectors.
-    tables = read_splits(settings, pipeline.data_columns, scratch)
+    tables = read_splits(settings, pipeline.data_columns, scratch, parts=parts)
     return_free_memory()
     outside = Outside(settings, tables, pipeline.data_columns, scratch, backend)
     splits = {name: _Split(settings, name, rows, pipeline, folder, scratch) for name, rows in outside.splits.items()}
     weights = _scaled_weights(splits)
     classes, label_names = _name_labels(splits, settings.task, settings.start_from)
-    shards = {name: split.labelled(label_names[name]) for name, split in splits.items()}
+    labels, groups = splits["train"].label_ids(label_names["train"]), _by_split(splits, "groups")
+    texts, rows = _by_split(splits, "text_hashes"), _by_split(splits, "row_hashes")
+    units = units_for_inner_folds(rows["train"], groups.get("train"), labels if labels.dtype == np.int32 else None)
+    turns = inner_turns(units, labels, settings.data.split_seed)
+    shards = {name: split.labelled(label_names[name], turns) for name, split in splits.items()}
 
-    hashes = {name: split.token_hashes for name, split in splits.items()}
-    found = survey(settings.task, hashes, splits["train"].label_ids(label_names["train"]), classes, outside.counts)
+    found = survey(settings.task, texts, rows, groups, labels, classes, outside.counts)
     log.info("%s", "\n".join(describe(found)))
 
     return_free_memory()
@@ -66,7 +74,9 @@ def build_store(settings: Settings, backend: Backend, folder: Path) -> None:
         bar = progress(f"Extracting {name}", shards[name], total=len(split.shards))
         write_split(folder / "splits" / name, pipeline.extractors, bar, pipeline.transform)
 
-    _save_seen(folder, hashes, settings.start_from)
+    _save_seen(folder, "seen.npy", texts, settings.start_from)
+    if pipeline.data_columns:
+        _save_seen(folder, "seen_rows.npy", rows, settings.start_from)
     index = {
         "labels": classes,
         "weights": weights,
@@ -76,6 +86,9 @@ def build_store(settings: Settings, backend: Backend, folder: Path) -> None:
         "text_digests": {name: splits[name].text_digest() for name in tables if name != "train"},
         "tables": starting_tables,
         "survey": found,
+        "parts": tables.parts,
+        "units": units,
+        "kinship": {name: _kinship(name, rows, groups) for name in tables if name not in ("train", "predict")},
     }
     save_state(folder, index)
     shutil.rmtree(scratch.rename(folder / "spent"))  # renamed first, so that a half-deleted folder is never resumed
@@ -92,6 +105,7 @@ class _Split:
         self._source_name = "pretrain.data" if name == "pretrain" else named.get(name, named["train"]).name
         self.labels = Labels(settings, self._source_name)
         self.weights: list[np.ndarray] = []  # for each shard, if the split has a weight column
+        self._groups: list[np.ndarray] = []  # for each shard, if the split has a group column
         self._raw_hashes: list[np.ndarray] = []  # for each shard of a held-out split, of the texts as written
         self._encoded: list[np.ndarray] = []  # for each shard, its provisional label ids
 
@@ -99,7 +113,9 @@ class _Split:
             """Yields each shard's columns and label ids. This runs in one thread, since it numbers the labels."""
             for number, table in enumerate(rows_progress(f"Tokenising {name}", tables)):
                 text, labels, *cells = (column.combine_chunks() for column in table.columns)
-                if len(cells) > len(pipeline.data_columns):
+                if "group" in table.column_names:
+                    self._groups.append(group_keys(cells.pop()))
+                if "weight" in table.column_names:
                     self.weights.append(self._parse_weights(cells.pop()))
                 if name not in ("train", "pretrain"):
                     self._raw_hashes.append(hash_strings(text))
@@ -115,22 +131,25 @@ class _Split:
             return corpus.with_(labels=labels, text_hashes=corpus.text_hashes)
 
         self.shards = Shards(scratch / "splits" / name, scan(), tokenise)
-        # Of each text's tokens. The copies let go of the shards' files.
-        self.token_hashes = np.concatenate([np.array(corpus.text_hashes) for corpus in self.shards])
+        # The copies let go of the shards' files.
+        hashes = [(np.array(corpus.text_hashes), row_hashes(corpus)) for corpus in self.shards]
+        self.text_hashes, self.row_hashes = map(np.concatenate, zip(*hashes, strict=True))
+        self.groups = np.concatenate(self._groups) if self._groups else None
 
     def label_ids(self, label_names: Sequence[str]) -> np.ndarray:
         """Returns the labels of all the rows, as positions in `label_names`."""
         return np.concatenate([self.labels.renumber(encoded, label_names) for encoded in self._encoded])
 
-    def labelled(self, label_names: Sequence[str]) -> Reiterable[Corpus]:
-        """Returns the shards, with their labels renumbered as positions in `label_names`."""
+    def labelled(self, label_names: Sequence[str], turns: np.ndarray) -> Iterable[Corpus]:
+        """Returns the shards, with their labels as positions in `label_names`. `turns` are the training rows'."""
+        turns_by_shard = np.split(turns, np.cumsum(list(map(len, self._encoded))))
 
-        def renumber(corpus: Corpus) -> Corpus:
+        def renumber(number: int, corpus: Corpus) -> Corpus:
             assert corpus.labels is not None
-            labels = self.labels.renumber(corpus.labels, label_names)
-            return corpus.with_(labels=labels, is_training=self._name == "train")
+            corpus = corpus.with_(labels=self.labels.renumber(corpus.labels, label_names))
+            return corpus.with_(is_training=True, turns=turns_by_shard[number]) if self._name == "train" else corpus
 
-        return Reiterable(renumber, self.shards)
+        return self.shards.mapped(renumber)
 
     def text_digest(self) -> str:
         """Returns a fingerprint of a held-out split's texts and their order, which no tokenizer affects."""
@@ -153,13 +172,13 @@ def _open_scratch(folder: Path, shard_rows: int) -> Path:
     return scratch
 
 
-def _start_pipeline(settings: Settings, backend: Backend, scratch: Path) -> Pipeline:
+def _start_pipeline(settings: Settings, backend: Backend, scratch: Path, parts: np.ndarray | None) -> Pipeline:
     """Returns the pipeline of the model in `start_from`, or else a new one in which only the tokenizer is fitted."""
     if settings.start_from:
         return Pipeline.load(Path(settings.start_from, "pipeline"), list(settings.features), backend)
     pipeline = Pipeline(settings.text, settings.features, backend)
     if not (scratch / "tokenizer/state.json").exists():
-        pipeline.tokenizer.fit(training_texts(settings))
+        pipeline.tokenizer.fit(training_texts(settings, pipeline.data_columns, parts))
         save_state(scratch / "tokenizer", pipeline.tokenizer.state)
     pipeline.tokenizer.state = load_state(scratch / "tokenizer")
     return pipeline
@@ -212,11 +231,22 @@ def _save_pipeline(pipeline: Pipeline, folder: Path, scratch: Path) -> None:
         draft.rename(folder / "pipeline")
 
 
-def _save_seen(folder: Path, hashes: Mapping[str, np.ndarray], start_from: str) -> None:
-    """Saves the hashes of the texts that the model learns from, so that a student can check its tests against them."""
+def _by_split(splits: Mapping[str, _Split], attribute: str) -> dict[str, np.ndarray]:
+    return {name: keys for name, split in splits.items() if (keys := getattr(split, attribute)) is not None}
+
+
+def _kinship(name: str, rows: Mapping[str, np.ndarray], groups: Mapping[str, np.ndarray]) -> Kinship:
+    """Describes a held-out split, given every split's row hashes and groups. For a test, dev counts as learnt."""
+    learnt = np.sort(np.concatenate([rows[split] for split in {"train", "dev"} - {name} if split in rows]))
+    units = np.where(groups[name] == 0, rows[name], groups[name]) if name in groups else rows[name]
+    return Kinship(units, among(rows[name], learnt), name in groups)
+
+
+def _save_seen(folder: Path, file: str, hashes: Mapping[str, np.ndarray], start_from: str) -> None:
+    """Saves the hashes of the rows that the model learns from, so that a later score can be checked against them."""
     seen = [hashes[name] for name in ("train", "dev", "pretrain") if name in hashes]
     if start_from:
-        if not Path(start_from, "seen.npy").exists():
+        if not Path(start_from, file).exists():
             return  # an export does not record what it learnt from, so the list would be incomplete
-        seen.append(np.load(Path(start_from, "seen.npy")))
-    np.save(folder / "seen.npy", np.concatenate(seen))
+        seen.append(read_record(Path(start_from, file)))
+    np.save(folder / file, np.concatenate(seen))

@@ -79,8 +79,8 @@ class Outside:
         for table in self._drawn("distil", sieve, outside_sources(self._settings, columns)["distil"]):
             text, _, *cells = (column.combine_chunks() for column in table.columns)
             self._teacher_outputs.append(outputs := self._teacher.outputs(text, cells[len(self._columns) :]))
-            weights = [pa.repeat("1", len(text))] if self._settings.data.weight else []
-            yield pa.table([text, self._teacher.labels(outputs), *cells[: len(self._columns)], *weights], names)
+            roles = [pa.repeat("1" if name == "weight" else "", len(text)) for name in names[2 + len(self._columns) :]]
+            yield pa.table([text, self._teacher.labels(outputs), *cells[: len(self._columns)], *roles], names)
 
     def _drawn(self, group: str, sieve: Sieve, sources: Sequence[Source]) -> Iterator[pa.Table]:
         """Yields the rows of each source that pass the sieve, up to the group's limit on rows.

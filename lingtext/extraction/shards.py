@@ -1,5 +1,7 @@
 """Keeps tokenised texts on disk, so that they can be read several times without being held in memory."""
 
+import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -35,3 +37,16 @@ class Shards(Iterable[Corpus]):
 
     def __iter__(self) -> Iterator[Corpus]:
         return (Corpus.from_state(load_state(path, mapped=True)) for path in self._paths)
+
+    def mapped(self, function: Callable[[int, Corpus], Corpus]) -> Iterable[Corpus]:
+        """Returns the shards after a function of each one's number and corpus. They can be iterated more than once."""
+        return _Mapped(self, function)
+
+
+@dataclasses.dataclass
+class _Mapped(Iterable[Corpus]):
+    shards: Shards
+    function: Callable[[int, Corpus], Corpus]
+
+    def __iter__(self) -> Iterator[Corpus]:
+        return itertools.starmap(self.function, enumerate(self.shards))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 import operator
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from lingtext.core.storage import digest, file_digest, folder_digest, load_state
 from lingtext.data.splits import DRAWING, sources
 from lingtext.data.survey import describe
 from lingtext.evaluation.results import Survey
+from lingtext.evaluation.scored import Kinship
 from lingtext.extraction.building import build_store
 from lingtext.extraction.dataset import Dataset
 from lingtext.extraction.flat_files import open_split
@@ -31,7 +33,7 @@ from lingtext.inference.backend import Backend
 log = logging.getLogger(__name__)
 
 # Part of the cache key. Raise it when the layout changes, or when the same inputs would give different features.
-_VERSION = 8
+_VERSION = 9
 
 
 class Store(Dataset):
@@ -40,6 +42,7 @@ class Store(Dataset):
     Attributes:
         survey: The counts of rows, classes, duplicates and overlap.
         text_digests: A fingerprint of the texts of each held-out split.
+        parts: The split of each labelled row of data.train, or None if none was held out.
         pretraining: The rows of pretrain.data, with their own labels, or None.
     """
 
@@ -51,7 +54,8 @@ class Store(Dataset):
         }
         splits |= {name: splits[name]._replace(weights=weights) for name, weights in index["weights"].items()}
         super().__init__(blocks, index["labels"], splits, index["tables"], index["unseen"])
-        self.folder = folder
+        self.folder, self.parts, self.units = folder, index["parts"], index["units"]
+        self.kinship = {name: Kinship(*fields) for name, fields in index["kinship"].items()}
         self.survey: Survey = index["survey"]
         self.text_digests: dict[str, str] = index["text_digests"]
         self._teacher_logits = index["teacher_logits"]
@@ -80,7 +84,7 @@ class Store(Dataset):
 
     def cells(self, split: str, rows: np.ndarray) -> list[pa.Array]:
         """Returns the given rows of a held-out split as they were written: the texts, and then each extra column."""
-        shards = [load_state(folder)["cells"] for folder in sorted((self.folder / "cells" / split).iterdir())]
+        shards = [load_state(path, mapped=True)["cells"] for path in sorted((self.folder / "cells" / split).iterdir())]
         columns = [pa.chunked_array(parts) for parts in zip(*shards, strict=True)]
         return [pa.array([column[row].as_py() for row in rows.tolist()], pa.string()) for column in columns]
 
@@ -116,6 +120,7 @@ def open_store(
     backend: Backend,
     folder: Path | None = None,
     runner: Callable[[Callable[[], None]], None] = operator.call,
+    parts: np.ndarray | None = None,
 ) -> Store:
     """Opens the store for these settings, and builds it first if the cache lacks it.
 
@@ -128,16 +133,18 @@ def open_store(
         backend: Runs the encoders and networks that some extractors and teachers need.
         folder: A new folder to build the store in, in place of the cache.
         runner: Calls the function that it is given, perhaps in a child process, when the cache lacks the store.
+        parts: The split of each row of data.train, in place of a new draw.
     """
     if folder:
-        build_store(settings, backend, folder)
+        build_store(settings, backend, folder, parts)
         return Store(folder).weigh_teacher(settings.distil)
     reading = [getattr(settings.data, key) for key in (*DRAWING, "weight", "merge_labels", "label_separator")]
+    reading.append(None if parts is None else hashlib.sha256(parts.tobytes()).hexdigest())
     key = digest([_VERSION, settings.task, inputs, reading, settings.text.to_dict(), settings.features])
     built: list[Path] = []
 
     def build(draft: Path) -> None:
-        runner(lambda: build_store(settings, backend, draft))
+        runner(lambda: build_store(settings, backend, draft, parts))
         built.append(draft)
         return_free_memory()
 

@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 
 from lingtext.core.errors import UserError, naming, notice
 from lingtext.core.settings import DistilSettings, Task
-from lingtext.core.storage import digest, folder_digest, read_json
+from lingtext.core.storage import digest, folder_digest
 from lingtext.evaluation.labels import loosely
 from lingtext.features.memo import Memo
 from lingtext.inference.backend import Backend
 from lingtext.inference.model import Model
+from lingtext.inference.workdir import read_record
 from lingtext.kernels.hashing import combine
 from lingtext.text.hashing import hash_strings
 
@@ -29,7 +30,7 @@ def teacher_digest(distil: DistilSettings) -> str:
     if not (results.exists() or (folder / "TERMS.txt").exists()):
         raise UserError(f"The teacher {folder} is neither a finished run nor an export.")
     parts = [folder / "pipeline", *sorted(folder.glob("heads/*/model"))]
-    return digest([list(map(folder_digest, parts)), results.exists() and read_json(results)["head"], distil.dtype])
+    return digest([list(map(folder_digest, parts)), results.exists() and read_record(results)["head"], distil.dtype])
 
 
 class Teacher:
@@ -57,13 +58,14 @@ class Teacher:
             notice(message)
 
     def outputs(self, texts: pa.Array, cells: Sequence[pa.Array]) -> np.ndarray:
-        """Returns the teacher's outputs, float32 [texts, outputs]. `cells` has an array for each of `self.columns`."""
+        """Returns the teacher's margins, float32 [texts, outputs]. `cells` has an array for each of `self.columns`."""
         hashes = hash_strings(texts)
         for column in cells:
             hashes = combine(hashes, hash_strings(column))
 
         def compute(rows: np.ndarray) -> np.ndarray:
-            return self._model.shard_outputs([texts.take(rows), None, *(column.take(rows) for column in cells)])
+            shard = [texts.take(rows), None, *(column.take(rows) for column in cells)]
+            return self._model.margins(self._model.shard_outputs(shard))  # the student is to decide as the teacher does
 
         return self._memo.rows(hashes, pc.utf8_length(texts).to_numpy(), compute)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from lingtext.core.blocks import Block
+from lingtext.core.dealing import inner_turns
 from lingtext.core.errors import UserError
 from lingtext.core.registry import Registry
 from lingtext.core.settings import ModelSettings, Task, TrainSettings
@@ -141,6 +142,7 @@ class Examples:
             in regression. None when predicting.
         weights: Each row's weight in the loss, float32 [rows]. None when predicting.
         task: What is predicted. If it is left out, `classes` and the shape of `labels` decide it.
+        units: Integers [rows], equal for the rows of one group and for copies of a row. None if all are unrelated.
     """
 
     blocks: dict[str, Matrix]
@@ -148,6 +150,7 @@ class Examples:
     labels: Any = None
     weights: Any = None
     task: Task = Task.CLASSIFICATION
+    units: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         # lingtext always passes the task, but a plug-in that builds its own Examples need not.
@@ -160,6 +163,19 @@ class Examples:
     def matrix(self) -> Matrix:
         """All the blocks side by side, [rows, total width]. It is sparse if any block is."""
         return side_by_side(list(self.blocks.values()))
+
+    def folds(self, count: int, seed: int = 0) -> np.ndarray:
+        """Assigns labelled rows to folds, which keep related rows together and spread each label evenly.
+
+        Args:
+            count: The number of folds. Where each class has fewer units than that, the last folds are empty.
+            seed: Decides the draw.
+
+        Returns:
+            int64 [rows], each from 0 to `count` - 1.
+        """
+        units = np.arange(len(self.labels)) if self.units is None else self.units
+        return inner_turns(units, self.labels, seed) % count
 
     def by_block(self, kernel: np.ndarray) -> dict[str, np.ndarray]:
         """Splits a weight matrix by block.
@@ -185,14 +201,17 @@ class MatrixHead(Head):
     Attributes:
         can_be_saved: False for a head that is only trained for comparison, and whose state is not saved.
         is_quick: Whether a run can afford to fit it twice more, on a few rows, for a learning curve.
+        needs_dev: False for a head that chooses its settings and calibrates itself on folds of the training rows.
         refit: Whether to fit it again on train and dev together, once it has been scored on dev.
         state: All that `scores` needs, as arrays and JSON values. `fit` fills it, and lingtext saves it.
-        chosen: The hyperparameters that `fit` selected, for results.json.
+        chosen: The hyperparameters that `fit` selected, for results.json. If it is filled before `fit`, they were
+            selected on a dev set that is now among the training rows, and `fit` may use them without a search.
         seed: The seed for `fit` to use.
     """
 
     can_be_saved: ClassVar[bool] = True
     is_quick: ClassVar[bool] = False
+    needs_dev: ClassVar[bool] = True
 
     refit: bool = False
 

@@ -81,6 +81,12 @@ class BlockModels:
             # With one class for each row, the number of classes. Otherwise each output is a choice between two.
             self._rivals = examples.classes if examples.task == Task.CLASSIFICATION and examples.classes > 2 else 0
 
+    @classmethod
+    def side_by_side(cls, blocks: Sequence["BlockModels"], examples: Examples, seed: int) -> "BlockModels":
+        """Returns the models of several blocks together. Their kernels are for each block's scaled `columns`."""
+        matrix = sparse.hstack([block._matrix for block in blocks], format="csr")
+        return cls(dataclasses.replace(examples, blocks={"": matrix}), "", seed)
+
     def svm_out_of_fold(self, targets: np.ndarray, folds: Folding, costs: Sequence[float]) -> Iterator[np.ndarray]:
         """Yields out-of-fold outputs [rows, outputs] for each C. Each solution is the next one's starting point."""
         paths: Iterable[Iterator[Solution]] = (
@@ -112,7 +118,10 @@ class BlockModels:
             return table
 
         tables = [fitted(_in_lanes(targets[:, first : first + LANES])) for first in range(0, targets.shape[1], LANES)]
-        kernel = (np.hstack(tables) if len(tables) > 1 else tables[0])[:, : targets.shape[1]]
+        return self.unscaled((np.hstack(tables) if len(tables) > 1 else tables[0])[:, : targets.shape[1]])
+
+    def unscaled(self, kernel: np.ndarray) -> np.ndarray:
+        """Turns a kernel for the scaled columns into one for the block's own values, in place."""
         if (self._scale != 1).any():
             kernel[:-1] *= self._scale[:, None]
         if self._shift is not None:

@@ -56,7 +56,7 @@ class ScikitHead(MatrixHead):
         grid = self.grid(train.task == Task.REGRESSION)
         settings, rows = list(ParameterGrid(grid)), (train.matrix, train.labels, train.weights)
         if len(settings) == 1 or judge is None:
-            self.chosen = settings[0] if len(settings) == 1 else self._cross_validated(train, grid)
+            self.chosen = settings[0] if len(settings) == 1 else self.chosen or self._cross_validated(train, grid)
             self.fit_again(train)
             return
         jobs = (delayed(_fitted)(self._configured(train, setting), *rows) for setting in settings)
@@ -76,13 +76,13 @@ class ScikitHead(MatrixHead):
         return model.set_params(random_state=self.seed) if "random_state" in model.get_params() else model
 
     def _cross_validated(self, train: Examples, grid: Grid) -> dict[str, Any]:
-        from sklearn.model_selection import GridSearchCV
+        from sklearn.model_selection import GridSearchCV, PredefinedSplit
 
-        most = len(train.labels) // 2 if train.task == Task.REGRESSION else np.bincount(train.labels).max()
-        folds = min(self.folds, most)
-        if folds < 2:
-            raise UserError("there are too few rows to search by cross-validation. Give a dev set.")
-        search = GridSearchCV(self._configured(train, {}), grid, cv=folds, refit=False, n_jobs=_processes(train))
+        folds = train.folds(max(1, min(self.folds, len(train.labels) // 2)), self.seed)
+        if not folds.any():
+            raise UserError("there are too few rows or groups to search by cross-validation. Give a dev set.")
+        model, splits = self._configured(train, {}), PredefinedSplit(folds)
+        search = GridSearchCV(model, grid, cv=splits, refit=False, n_jobs=_processes(train))
         return _fitted(search, train.matrix, train.labels, train.weights).best_params_
 
     def _keep(self, model: "BaseEstimator", train: Examples) -> None:

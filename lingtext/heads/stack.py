@@ -27,8 +27,13 @@ from lingtext.kernels.products import larger_weights
 # With many classes, C is chosen on enough of them to have these rows, within these bounds.
 _ROWS_FOR_COST, _CLASSES_FOR_COST = 2000, (20, 64)
 _MOST_CLASSES_FOR_BLEND = 160
+# With fewer groups or distinct rows, weights between classes learn which classes happened to be confused in the folds.
+_FEWEST_UNITS_TO_CROSS = 100
 _MOST_LABELS_FOR_COST = 128  # in the multilabel task. The search holds all their models in memory at once
 _SMALLEST_WEIGHT = 0.02  # in a sparse kernel, as a share of the largest weight of its class
+# In regression, what one block explains is noise to the others, and can drown what they would find. So where a narrow
+# block may hold something else than the text, such as a house's area, one more member is fitted to all the blocks.
+_ALL_BLOCKS, _WIDEST_NARROW_BLOCK = "all blocks", 5000
 
 
 class _Member(NamedTuple):
@@ -61,7 +66,7 @@ class Stack(MatrixHead):
     """For each block a linear SVM with its own C and naive Bayes, or a ridge regression, stacked out of fold."""
 
     tasks = ("classification", "multilabel", "regression")
-    is_quick = True
+    is_quick, needs_dev = True, False
     costs: tuple[float, ...] = (0.03, 0.1, 0.3, 1.0, 3.0)  # for rows of unit length
     folds: int = 4
     search_rows: int = 100_000  # with more rows, a sample of this size chooses the costs and fits the blend
@@ -82,7 +87,8 @@ class Stack(MatrixHead):
         if len(labels) > self.search_rows:
             rows = np.sort(np.random.default_rng(self.seed).permutation(len(labels))[: self.search_rows])
             blocks = {name: block[rows] for name, block in train.blocks.items()}
-            sample = Examples(blocks, train.classes, labels[rows], train.weights[rows], train.task)
+            units = None if train.units is None else train.units[rows]
+            sample = Examples(blocks, train.classes, labels[rows], train.weights[rows], train.task, units)
             self._search(sample, self._models_of(sample))
             self.fit_again(train)
         else:
@@ -98,7 +104,11 @@ class Stack(MatrixHead):
 
     def _models_of(self, examples: Examples) -> dict[str, BlockModels]:
         made = in_parallel(lambda name: BlockModels(examples, name, self.seed), examples.blocks)
-        return dict(zip(examples.blocks, made, strict=True))
+        models = dict(zip(examples.blocks, made, strict=True))
+        widths = [block.shape[1] for block in examples.blocks.values()]
+        if examples.task == Task.REGRESSION and len(widths) > 1 and min(widths) <= _WIDEST_NARROW_BLOCK:
+            models[_ALL_BLOCKS] = BlockModels.side_by_side(list(models.values()), examples, self.seed)
+        return models
 
     def _targets(self, examples: Examples, outputs: np.ndarray) -> np.ndarray:
         """Returns float32 [rows, outputs] of -1 and 1 for these classes, or of standardised values."""
@@ -117,7 +127,7 @@ class Stack(MatrixHead):
 
     def _search(self, train: Examples, models: dict[str, BlockModels]) -> None:
         """Chooses each block's C, and fits the blend, from out-of-fold outputs."""
-        folds = _draw_folds(train, self.folds, self.seed)
+        folds = Folding(self.folds, train.folds(self.folds, self.seed))
         for_cost, for_blend = (self._trial(train, outputs) for outputs in _searched_outputs(train, self.seed))
 
         def svm(block: str) -> tuple[_Member, np.ndarray]:
@@ -150,10 +160,13 @@ class Stack(MatrixHead):
             class_and_fold = labels * folds.count + folds.of_row[rows]
             usable = np.bincount(class_and_fold)[class_and_fold] < np.bincount(labels)[labels]
         stacked = np.stack(held_out, axis=1)[usable]
-        self._blend: Blend = fit_blend(stacked, labels[usable], train.weights[rows][usable], train.task)
+        # The rows of a group say much the same, so they outweigh the blend's penalties less than unrelated rows would.
+        units = len(train.labels) if train.units is None else len(np.unique(train.units))
+        weights = train.weights[rows][usable] * (units / len(train.labels)) ** 0.5
+        self._blend: Blend = fit_blend(stacked, labels[usable], weights, train.task, units >= _FEWEST_UNITS_TO_CROSS)
         if train.task == Task.CLASSIFICATION and train.classes > 2:
             self._blend = self._blend._replace(bias=_biases_of_all(train, for_blend.outputs, self._blend.bias))
-        self.chosen = {name: {} for name in train.blocks}
+        self.chosen = {name: {} for name in models}
         for member, trust in zip(self._members, self._blend.trust.tolist(), strict=True):
             self.chosen[member.block] |= {"C": member.cost, "weight": trust} if member.cost else {"bayes_weight": trust}
 
@@ -170,6 +183,9 @@ class Stack(MatrixHead):
             is_large = sparse.issparse(block) and block.shape[1] * classes > MOST_DENSE_WEIGHTS
             if not (is_large and self.can_be_sparse(examples.task, classes)):
                 kernels[name] = np.zeros((len(models[name].columns), classes), np.float32)
+
+        if _ALL_BLOCKS in models:
+            kernels[_ALL_BLOCKS] = np.zeros((len(models[_ALL_BLOCKS].columns), classes), np.float32)
 
         def fitted(job: tuple[str, int]) -> tuple[np.ndarray, sparse.coo_array | None]:
             """Returns a block's bias for a group of outputs, and those weights that are not written to `kernels`."""
@@ -197,7 +213,9 @@ class Stack(MatrixHead):
         for kernel in kernels.values() if examples.task == Task.CLASSIFICATION else ():
             kernel -= np.einsum("ij->i", kernel)[:, None] / classes  # what a column adds to every logit has no effect
         bias, joined = self._blend.bias * self._spread + self._mean, dict[str, Matrix]()
-        for block in models:
+        if _ALL_BLOCKS in models:
+            _share_out(kernels.pop(_ALL_BLOCKS), models, kernels)
+        for block in examples.blocks:
             biases, parts = zip(*(found[block, group] for group in range(len(groups))), strict=True)
             bias = bias + np.concatenate(biases)
             if block in kernels:
@@ -205,6 +223,17 @@ class Stack(MatrixHead):
             else:
                 joined[block] = sparse.hstack(parts, format="csr")
         self.state = {"kernels": joined, "bias": bias.astype(np.float32)}
+        if examples.task == Task.REGRESSION:  # the members' biases are only roughly solved, and this one can be exact
+            errors = examples.labels - self.scores(examples)[:, 0].astype(np.float64)
+            self.state["bias"] += np.float32(np.average(errors, weights=examples.weights))
+
+
+def _share_out(kernel: np.ndarray, models: dict[str, BlockModels], kernels: dict[str, np.ndarray]) -> None:
+    """Adds the weights of the member that reads all the blocks to each block's own. Its bias is left out."""
+    sizes = [len(own) for own in kernels.values()]
+    parts = np.split(_widened(kernel, models[_ALL_BLOCKS].columns, sum(sizes)), np.cumsum(sizes)[:-1])
+    for name, part in zip(kernels, parts, strict=True):
+        kernels[name] += models[name].unscaled(np.pad(part, [(0, 1), (0, 0)]))[:-1]
 
 
 def _widened(kernel: np.ndarray, columns: np.ndarray, width: int) -> np.ndarray:
@@ -244,16 +273,3 @@ def _biases_of_all(train: Examples, searched: np.ndarray, biases: np.ndarray) ->
     extended = logs * (logs[searched] @ biases) / (logs[searched] @ logs[searched] + 1)
     extended[searched] = biases
     return extended
-
-
-def _draw_folds(train: Examples, folds: int, seed: int) -> Folding:
-    """Draws folds that are stratified by label. Rows that are equal in the widest block share a fold."""
-    random = np.random.default_rng(seed)
-    widest = max(train.blocks.values(), key=lambda block: block.shape[1])
-    # SciPy sums every row in the same order, which BLAS does not.
-    fingerprints = sparse.csr_array(widest) @ random.random(widest.shape[1], np.float32)
-    _, first, group = np.unique(fingerprints, return_index=True, return_inverse=True)
-    if len(first) < len(group) / 10:  # too few distinct rows to keep the duplicates together
-        first = group = np.arange(len(group))
-    order = np.lexsort([random.random(len(first)), *np.atleast_2d(train.labels[first].T)])
-    return Folding(folds, (np.argsort(order) % folds)[group])

@@ -37,6 +37,10 @@ class EnsembleModel:
     step = None
 
     @property
+    def calibration(self) -> Calibration:
+        return self.mix.calibration
+
+    @property
     def blocks(self) -> list[Block]:
         return list(dict.fromkeys(block for member in self.members.values() for block in member.blocks))
 

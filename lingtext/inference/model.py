@@ -1,6 +1,8 @@
 """A trained model, opened from its work folder or from an export."""
 
 import dataclasses
+import functools
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,13 +12,14 @@ import numpy as np
 import pyarrow as pa
 from scipy import special
 
-from lingtext.core.errors import UserError
+from lingtext.core.errors import UserError, new_job
 from lingtext.core.limits import check_length
 from lingtext.core.parallel import in_parallel
 from lingtext.core.settings import LimitsSettings, Task
-from lingtext.core.storage import digest, file_digest, folder_digest, read_json
+from lingtext.core.storage import digest, file_digest, folder_digest
 from lingtext.evaluation.labels import Labels
-from lingtext.evaluation.metrics import Scores, score_with_intervals
+from lingtext.evaluation.metrics import Scores
+from lingtext.evaluation.scored import Kinship, ScoredSplit
 from lingtext.evaluation.thresholds import saved_threshold, score_at
 from lingtext.features.encoders import DTYPES, Pretrained, block_in
 from lingtext.features.extractor import check_among
@@ -26,23 +29,27 @@ from lingtext.files.rows import Row, even_shards, in_shards
 from lingtext.files.table import as_cell, as_cells
 from lingtext.heads import heads_of
 from lingtext.inference.backend import Backend
+from lingtext.inference.containers import Columns, Inputs, Texts, as_table, inputs_of
 from lingtext.inference.explaining import Explanation, Trace, explanations
 from lingtext.inference.forward import ForwardPass
 from lingtext.inference.pickling import reduced
 from lingtext.inference.readout import Prediction, Readout
 from lingtext.inference.saved import open_head
 from lingtext.inference.shortcut import Shortcut, find_shortcut
-from lingtext.inference.workdir import Workdir
+from lingtext.inference.workdir import Workdir, read_record
+from lingtext.kernels.hashing import combine
 from lingtext.text.corpus import Corpus
-
-# For a model that reads other columns besides the text: each column's cells, by name. Cells may be of any type.
-Columns = Mapping[str, Sequence[Any]] | None
+from lingtext.text.hashing import among, hash_strings
+from lingtext.text.identity import group_keys, row_hashes
 
 _ROWS_TO_EXPLAIN_AT_A_TIME = 200
 
 
 class Model:
     """One head of a work folder or an export. Users get it as its subclass `lingtext.Classifier`."""
+
+    # What the decision rule adds to the logits, for each label or for all. Class weights and tuning for F1 set them.
+    offsets: Sequence[float] = (0.0,)
 
     def __init__(
         self,
@@ -61,12 +68,13 @@ class Model:
         self.settings, self.labels = self.run.settings, self.run.labels
         self._shard_rows, self._task = self.settings.data.shard_rows, self.settings.task
         if head is None and self.workdir.results_file.exists():
-            head = read_json(self.workdir.results_file)["head"]
+            head = read_record(self.workdir.results_file)["head"]
         heads = heads_of(self.settings)  # an export has no training data, and lists its main head last
         self.head: str = head or list(heads)[0 if self.settings.data.train else -1]
         run = dataclasses.replace(self.run, blocks=[block_in(encoder_dtype, block) for block in self.run.blocks])
         self._model = open_head(self.workdir, run, self.head, backend, step)
         self.step: int | None = self._model.step
+        self.offsets = self._model.calibration.offsets
         # The probability that a label needs unless a call names another. `train.precision` chooses it.
         self.threshold: float | None = saved_threshold(self.workdir.head(self.head).model)
         self._pipeline = Pipeline.load(self.workdir.pipeline, [block.name for block in self._model.blocks], backend)
@@ -94,7 +102,7 @@ class Model:
 
     def predict(
         self,
-        texts: Iterable[str | None],
+        texts: Texts,
         columns: Columns = None,
         top_k: int | None = None,
         threshold: float | None = None,
@@ -102,19 +110,20 @@ class Model:
         """Predicts the label of each text.
 
         Args:
-            texts: The texts to label.
-            columns: For each of `data_columns`, one cell for each text.
-            top_k: Gives each text a list of up to this many labels, likeliest first, in place of one label. It never
-                shortens a multilabel answer.
-            threshold: The probability that a label needs. In the multilabel task it takes the place of 0.5. The
-                default is the model's own `threshold`, if it was trained with `train.precision`.
+            texts: The texts to label, as a list, a series or an array. Or a table with the columns that the model was
+                trained on: a data frame, an Arrow table, a list of records, or a dict of columns.
+            columns: For each of `data_columns` that `texts` lacks, one cell for each text.
+            top_k: Gives each text a list of up to this many labels in place of one: its label, and then the likeliest
+                others. It never shortens a multilabel answer.
+            threshold: The probability that a label needs. In the multilabel task it takes the place of the model's
+                cut-offs. The default is the model's own `threshold`, if it was trained with `train.precision`.
 
         Returns:
             For each text: its label, a list of labels in the multilabel task, or a float in regression. A null text
             (None or NaN) gets None, and so does a text whose one label is below the threshold.
 
         Raises:
-            TypeError: `texts` is a single string.
+            TypeError: `texts` is a single string or record, or a container that does not say which its texts are.
             UserError: A column is missing, a text is longer than `limits.text_characters`, or `top_k` or `threshold`
                 is out of range.
         """
@@ -128,6 +137,7 @@ class Model:
             ranked = (line["probabilities"] for line in lines)
             return [[label for label, p in row.items() if p >= (threshold or 0)] if row else None for row in ranked]
         outputs, nulls = self._outputs_and_nulls(texts, columns)
+        outputs = self.margins(outputs)
         answers: list[Any]
         if self._task == Task.MULTILABEL:
             answers = [[self.labels[i] for i in np.flatnonzero(row > 0)] for row in outputs]
@@ -141,7 +151,7 @@ class Model:
 
     def predictions(
         self,
-        texts: Iterable[str | None],
+        texts: Texts,
         columns: Columns = None,
         top_k: int | None = None,
         threshold: float | None = None,
@@ -157,18 +167,18 @@ class Model:
         values[nulls] = np.nan
         return readout.lines(values)
 
-    def predict_proba(self, texts: Iterable[str], columns: Columns = None) -> np.ndarray:
+    def predict_proba(self, texts: Texts, columns: Columns = None) -> np.ndarray:
         """Predicts the probability of every label for each text.
 
         Args:
-            texts: The texts to label.
-            columns: For each of `data_columns`, one cell for each text.
+            texts: As in `predict`.
+            columns: As in `predict`.
 
         Returns:
             float64 [texts, labels], in the order of `labels`. Rows sum to 1, except in the multilabel task.
 
         Raises:
-            TypeError: `texts` is a single string.
+            TypeError: `texts` is a single string or record, or a container that does not say which its texts are.
             UserError: The model is for regression, a column is missing, or a text is too long.
         """
         return self.probabilities(self._outputs_and_nulls(texts, columns)[0])
@@ -178,7 +188,7 @@ class Model:
 
         Args:
             text: The text to explain.
-            label: The label whose score is explained. The default is the likeliest.
+            label: The label whose score is explained. The default is the one that `predict` ranks first.
             columns: For each of `data_columns`, the text's cell.
 
         Returns:
@@ -188,53 +198,83 @@ class Model:
             UserError: The head is not made of linear layers, the label is unknown, or a column is missing.
         """
         cells = {name: [cell] for name, cell in columns.items()} if columns is not None else None
-        return next(self.explain_rows(self._rows([text], cells), label))
+        return next(self.explain_rows(self.inputs([text], cells).rows(), label))
 
+    @new_job()
     def evaluate(self, examples: Iterable[Row], threshold: float | None = None) -> Scores:
         """Scores the model on labelled examples.
 
         Args:
-            examples: Tuples of a text, a label, and a cell for each of `data_columns`. Rows with a blank label are
-                skipped. A label that training never saw counts as an error.
+            examples: Tuples of a text, a label, a cell for each of `data_columns`, and optionally the row's group.
+                Rows with a blank label are skipped. A label that training never saw counts as an error.
             threshold: As in `predict`. With one, the scores also have `at_threshold`: its precision and coverage.
 
         Returns:
-            A dict of the task's metrics and their 95% bootstrap intervals, as results.json has for each split.
+            A dict of the task's metrics and their 95% bootstrap intervals, as results.json has for each split. If some
+            examples are among those that the model was trained or selected on, `copies` counts them, and
+            `without_copies` has the metrics of the rest.
 
         Raises:
             UserError: No example has a label, or a label or a text cannot be used.
         """
-        threshold = self.readout(threshold=threshold).threshold
-        labels, gold, outputs = Labels(dataclasses.replace(self.settings, limits=self.limits), "The data"), [], []
-        rows = ((as_cell(text), as_cell(label).strip(), *map(as_cell, rest)) for text, label, *rest in examples)
-        for shard in in_shards((row for row in rows if row[1]), self._shard_rows):
-            gold.append(labels.encode([row[1] for row in shard]))
+        return self.summary(self.scored(examples), threshold)
+
+    def scored(self, examples: Iterable[Row]) -> ScoredSplit:
+        """Returns the model's outputs for the examples of `evaluate`, with their labels and how they are related."""
+        if isinstance(examples, Mapping) or hasattr(type(examples), "columns"):
+            raise TypeError(f"Expected tuples of a text and a label, but found a {type(examples).__name__}. Use zip.")
+        labels, width = (
+            Labels(dataclasses.replace(self.settings, limits=self.limits), "The data"),
+            len(self.data_columns),
+        )
+        gold, outputs, texts, hashes, groups = (list[np.ndarray]() for _ in range(5))
+        for shard in in_shards(filter(operator.itemgetter(1), map(_as_example, examples)), self._shard_rows):
+            text, label, *cells = (pa.array(column, pa.string()) for column in zip(*shard, strict=True))
+            gold.append(labels.encode(label))
             outputs.append(self.outputs(shard).astype(np.float32))
+            for found, part in zip((texts, hashes), self._hashes(text, cells[:width]), strict=True):
+                found.append(part)
+            groups += map(group_keys, cells[width : width + 1])
         if not gold:
             raise UserError("There are no examples to score that have a label.")
-        names = labels.names(self.labels)
-        truth, logits = np.concatenate([labels.renumber(encoded, names) for encoded in gold]), np.concatenate(outputs)
-        scores = score_with_intervals(truth, logits, names, self._task)
-        if threshold is not None:
-            scores["at_threshold"] = score_at(threshold, truth, logits, self._task)
-        return scores
+        names, units = labels.names(self.labels), np.concatenate(hashes)
+        is_copy = self._among_seen(np.concatenate(texts), units)
+        if groups:
+            units = np.where((keys := np.concatenate(groups)) == 0, units, keys)
+        kinship = Kinship(units, np.zeros(len(units), bool) if is_copy is None else is_copy, bool(groups))
+        truth = np.concatenate([labels.renumber(encoded, names) for encoded in gold])
+        return ScoredSplit(self._task, "", names, truth, np.concatenate(outputs), self.offsets, kinship)
 
-    def has_seen(self, texts: Sequence[str]) -> np.ndarray | None:
+    def summary(self, scored: ScoredSplit, threshold: float | None = None) -> Scores:
+        """Returns what `evaluate` does, for outputs that are at hand."""
+        threshold, scores = self.readout(threshold=threshold).threshold, scored.summary()
+        return scores if threshold is None else {**scores, "at_threshold": score_at(threshold, scored)}
+
+    def has_seen(self, texts: Texts) -> np.ndarray | None:
         """Finds the texts that have the same words as one that the model was trained or selected on.
 
         Args:
-            texts: The texts to look up.
+            texts: The texts to look up, in any form that `predict` takes.
 
         Returns:
             bool [texts], or None for an exported model, which keeps no record of its training texts.
         """
         if not self.workdir.seen.exists():
             return None
-        return np.isin(self._pipeline.tokenizer(texts).text_hashes, np.load(self.workdir.seen))
+        plain = [text or "" for text in inputs_of(texts, self.settings.data.text, ()).texts]
+        return self._among_seen(self._pipeline.tokenizer(plain).text_hashes)
+
+    def inputs(self, texts: Texts, columns: Columns = None) -> Inputs:
+        """Returns the texts and the other cells that the model reads, from the arguments of `predict`."""
+        return inputs_of(texts, self.settings.data.text, self.data_columns, columns)
 
     def readout(self, top_k: int | None = None, threshold: float | None = None) -> Readout:
         """Returns how values become answers. Without a `threshold`, any that is saved with the model applies."""
-        return Readout(self.labels, self._task, top_k, self.threshold if threshold is None else threshold)
+        return Readout(self.labels, self._task, top_k, self.threshold if threshold is None else threshold, self.offsets)
+
+    def margins(self, outputs: np.ndarray) -> np.ndarray:
+        """Returns the logits plus the `offsets`. The highest of these, or those above 0, give a text's labels."""
+        return outputs + np.array(self.offsets, outputs.dtype) if any(self.offsets) else outputs
 
     def fingerprint(self) -> str:
         """Returns a digest that differs between models, by which a bulk job recognises its own output."""
@@ -273,7 +313,8 @@ class Model:
             corpus, features = self._extract(list(zip(*shard, strict=True)))
             traces = [Trace(forward, features, self._task) for forward in self._forward_passes]
             outputs = np.sum([trace.outputs for trace in traces], axis=0)
-            classes = outputs.argmax(axis=1) if label is None else np.full(len(shard), self.labels.index(label))
+            firsts = self.margins(outputs).argmax(axis=1)
+            classes = firsts if label is None else np.full(len(shard), self.labels.index(label))
             for trace in traces:
                 trace.attribute(classes)
             found = explanations(traces, [row[0] for row in shard], corpus, self._pipeline.extractors)
@@ -305,24 +346,36 @@ class Model:
         corpus = self._pipeline.read(texts, dict(zip(self.data_columns, cells, strict=False)))
         return corpus, Features.of(self._model.blocks, self._pipeline.transform(corpus), corpus.lengths)
 
-    def _outputs_and_nulls(self, texts: Iterable[str | None], columns: Columns) -> tuple[np.ndarray, list[int]]:
+    def _outputs_and_nulls(self, texts: Texts, columns: Columns) -> tuple[np.ndarray, list[int]]:
         """Returns the `outputs` of the texts, and the positions of the null ones."""
-        texts = texts if isinstance(texts, str) else list(texts)  # `_rows` refuses a string
         if isinstance(texts, list) and len(texts) == 1 and isinstance(texts[0], str) and self._shortcut:
             check_length("A text", len(texts[0]), self.limits.text_characters)
             return self._shortcut.one(as_cell(texts[0]))[None].astype(np.float64), []
-        if isinstance(texts, list) and set(map(type, texts)) == {str} and not self.data_columns:
+        table = as_table(texts)
+        if isinstance(table, list) and set(map(type, table)) == {str} and not self.data_columns:
             # This skips making a tuple for each text, which takes longer than a fast model takes to score it.
-            check_length("A text", max(map(len, texts)), self.limits.text_characters)
-            shards = ([as_cells(shard), ()] for shard in even_shards(texts, self._shard_rows))
+            check_length("A text", max(map(len, table)), self.limits.text_characters)
+            shards = ([as_cells(shard), ()] for shard in even_shards(table, self._shard_rows))
             return np.concatenate(list(in_parallel(self.shard_outputs, shards)), dtype=np.float64), []
-        nulls = [row for row, text in enumerate(texts) if not isinstance(text, str) and not as_cell(text)]
-        return self.outputs(self._rows(texts, columns)), nulls
+        inputs = self.inputs(table, columns)
+        return self.outputs(inputs.rows()), [row for row, text in enumerate(inputs.texts) if text is None]
 
-    def _rows(self, texts: Iterable[str | None], columns: Columns) -> Iterable[Row]:
-        if isinstance(texts, str):
-            raise TypeError("Expected several texts. Put a single one in a list.")
-        if missing := [name for name in self.data_columns if columns is None or name not in columns]:
-            raise UserError(f"Besides the text, this model reads the columns {', '.join(missing)}.")
-        others = [map(as_cell, columns[name]) for name in self.data_columns] if columns is not None else []
-        return ((text, "", *rest) for text, *rest in zip(map(as_cell, texts), *others, strict=True))
+    def _hashes(self, texts: pa.Array, cells: Sequence[pa.Array]) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the hashes of the texts' words, and those of the whole rows, both uint64 [texts]."""
+        if not self.workdir.seen.exists():  # there is no record to match, so the tokenizer is spared
+            return (hashes := functools.reduce(combine, map(hash_strings, [texts, *cells]))), hashes
+        corpus = self._pipeline.tokenizer(texts).with_(columns=dict(zip(self.data_columns, cells, strict=True)))
+        return corpus.text_hashes, row_hashes(corpus)
+
+    def _among_seen(self, texts: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray | None:
+        """Looks hashes up in the run's record. Those of whole rows are used if the record has such too."""
+        if rows is not None and self.data_columns and self.workdir.seen_rows.exists():
+            return among(rows, np.sort(read_record(self.workdir.seen_rows)))
+        return among(texts, np.sort(read_record(self.workdir.seen))) if self.workdir.seen.exists() else None
+
+
+def _as_example(example: Sequence[object]) -> Row:
+    if isinstance(example, str | Mapping) or len(example) < 2:
+        raise TypeError(f"Expected a tuple of a text and a label, but found a {type(example).__name__}.")
+    text, label, *rest = map(as_cell, example)
+    return text, label.strip(), *rest

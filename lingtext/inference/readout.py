@@ -35,6 +35,8 @@ class Readout:
     task: Task
     top_k: int | None = None  # how many labels to list with their probabilities; None lists all
     threshold: float | None = None  # the probability that a label needs
+    # Added to the logits before labels are chosen, for each label or for all. They never change a probability.
+    offsets: Sequence[float] = (0.0,)
 
     def __post_init__(self) -> None:
         if self.top_k is not None and self.top_k < 1:
@@ -52,23 +54,28 @@ class Readout:
     def given(self, values: np.ndarray) -> np.ndarray:
         """Returns which labels each row gets, bool [rows, labels]."""
         if self.task == Task.MULTILABEL:
-            return values > 0.5 if self.threshold is None else values >= self.threshold
-        return (np.arange(values.shape[1]) == values.argmax(axis=1)[:, None]) & (values >= (self.threshold or 0))
+            return values > self._cutoffs if self.threshold is None else values >= self.threshold
+        return (np.arange(values.shape[1]) == self.first_choices(values)[:, None]) & (values >= (self.threshold or 0))
+
+    def first_choices(self, values: np.ndarray) -> np.ndarray:
+        """Returns the position of the label that each row would get first, whatever the threshold, [rows]."""
+        return self._ranked(values, 1)[:, 0]
 
     def lines(self, values: np.ndarray) -> list[Prediction]:
         """Returns each row's prediction, as `predict` writes it on a line."""
         if self.task == Task.REGRESSION:
             return [{"value": value} for value in pa.array(values[:, 0], from_pandas=True).to_pylist()]
-        # The labels that a row gets are its likeliest, so their number says which they are.
+        # The labels that a row gets are ranked first, so their number says which they are.
         counts, is_null = self.given(values).sum(axis=1).tolist(), np.isnan(values[:, 0]).tolist()
-        order = _ranked(values, max(self.top_k or 1, max(counts, default=0)))
+        order = self._ranked(values, max(self.top_k or 1, max(counts, default=0)))
         # The lists are flat, since a list for each row would have the garbage collector take most of the time.
         names, starts = list(map(self.labels.__getitem__, order.ravel().tolist())), range(0, order.size, order.shape[1])
         if not self.top_k:
             cells = iter(values.ravel().tolist())
             probabilities = [dict(zip(self.labels, cells, strict=False)) for _ in starts]
         elif order.shape[1] == 1:
-            probabilities = [{name: p} for name, p in zip(names, values.max(axis=1).tolist(), strict=True)]
+            listed = np.take_along_axis(values, order, axis=1).ravel().tolist()
+            probabilities = [{name: p} for name, p in zip(names, listed, strict=True)]
         else:
             listed = np.take_along_axis(values, order, axis=1).ravel().tolist()
             sizes = np.maximum(counts, min(self.top_k, order.shape[1])).tolist()
@@ -92,7 +99,7 @@ class Readout:
         # The same lines from a template, since `json.dumps` would take most of a fast model's time.
         quoted = list(map(json.dumps, self.labels))
         pairs = ", ".join(f"{label.replace('%', '%%')}: %r" for label in quoted)
-        template, given = f'{{"label": %s, "probabilities": {{{pairs}}}}}', values.argmax(axis=1).tolist()
+        template, given = f'{{"label": %s, "probabilities": {{{pairs}}}}}', self.first_choices(values).tolist()
         return list(map(template.__mod__, zip(map(quoted.__getitem__, given), *values.T.tolist(), strict=True)))
 
     def table(self, values: np.ndarray) -> pa.Table:
@@ -101,7 +108,7 @@ class Readout:
         if self.task == Task.REGRESSION:
             return pa.table({"predicted_value": pa.array(values[:, 0], mask=is_null)})
         counts = self.given(values).sum(axis=1)
-        ranked = _ranked(values, max(self.top_k or 1, counts.max(initial=0)))
+        ranked = self._ranked(values, max(self.top_k or 1, counts.max(initial=0)))
 
         def label(rank: int, is_blank: np.ndarray) -> pa.Array:
             return names.take(pa.array(ranked[:, rank], mask=is_blank))
@@ -119,7 +126,17 @@ class Readout:
             columns |= {f"label_{rank + 1}": label(rank, is_null), f"probability_{rank + 1}": probability(rank)}
         return pa.table(columns)
 
+    @property
+    def _cutoffs(self) -> np.ndarray:
+        """The probability at which each label's margin is 0, in the multilabel task."""
+        return 1 / (1 + np.exp(self.offsets))
 
-def _ranked(values: np.ndarray, count: int) -> np.ndarray:
-    """Returns the indices of each row's `count` likeliest labels, likeliest first, [rows, count]."""
-    return values.argmax(axis=1)[:, None] if count == 1 else np.argsort(-values, kind="stable")[:, :count]
+    def _ranked(self, values: np.ndarray, count: int) -> np.ndarray:
+        """Returns each row's first `count` labels, [rows, count]: those that it is given, and then the likeliest."""
+        if any(self.offsets) and self.task == Task.MULTILABEL:
+            values = values + 2 * self.given(values)
+        elif any(self.offsets):
+            values = values + 2 * (
+                np.arange(values.shape[1]) == (values * np.exp(self.offsets)).argmax(axis=1)[:, None]
+            )
+        return values.argmax(axis=1)[:, None] if count == 1 else np.argsort(-values, kind="stable")[:, :count]

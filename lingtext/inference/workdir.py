@@ -4,19 +4,45 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from filelock import FileLock, Timeout
 
 from lingtext import config as configs
 from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError
+from lingtext.core.parallel import PARSING
 from lingtext.core.plugins import import_files, import_for_model
-from lingtext.core.settings import Settings, Tree
+from lingtext.core.settings import Settings, Task, Tree
 from lingtext.core.storage import read_json, read_versioned
 from lingtext.core.version import FORMAT
-from lingtext.evaluation.results import RunResults
+from lingtext.evaluation.metrics import Scores
+from lingtext.evaluation.results import HeadResults, RunResults
+from lingtext.evaluation.scored import Kinship, ScoredSplit
 
-_LOCK = ".lock"
+_LOCK, _TUNING = ".lock", "tuning"
+FOLDS = "folds"  # the split that pools the test rows of a cross-validation
+
+
+def read_record(path: Path) -> Any:
+    """Reads one of the arrays or JSON files in which a run records its rows and its results."""
+    try:
+        if path.suffix == ".npy":
+            with PARSING:  # NumPy parses the file's header with `ast`
+                return np.load(path)
+        return read_json(path)
+    except (ValueError, EOFError, FileNotFoundError) as error:
+        problem = "missing" if isinstance(error, FileNotFoundError) else "damaged"
+        raise UserError(f"{path} is {problem}. Repeat the command that trained this run, to write it again.") from None
+
+
+def is_readable(path: Path) -> bool:
+    try:
+        read_record(path)
+    except UserError:
+        return False
+    return True
 
 
 @dataclasses.dataclass
@@ -40,6 +66,28 @@ class HeadFolder:
         self.predictions = workdir / "heads" / name / "predictions"
         self.results_file = workdir / "heads" / name / "results.json"
         self.analysis_file = workdir / "heads" / name / "analysis.json"
+        self.out_of_fold = workdir / "heads" / name / "out_of_fold.csv"
+
+    def save_outputs(self, split: str, outputs: np.ndarray, offsets: np.ndarray | Sequence[float]) -> None:
+        """Saves the head's logits or values for a split, and any offsets that its decision rule adds to them."""
+        np.save(self.predictions / f"{split}.npy", outputs)
+        (self.predictions / f"{split}.offsets.npy").unlink(missing_ok=True)
+        if np.any(offsets):
+            np.save(self.predictions / f"{split}.offsets.npy", np.asarray(offsets, np.float32))
+
+    def outputs(self, split: str) -> tuple[np.ndarray, np.ndarray]:
+        """Returns what `save_outputs` saved."""
+        offsets = self.predictions / f"{split}.offsets.npy"
+        outputs = read_record(self.predictions / f"{split}.npy")
+        return outputs, read_record(offsets) if offsets.exists() else np.zeros(1, np.float32)
+
+    def finished_results(self) -> HeadResults | None:
+        """Returns the head's results, or None if they or its outputs are missing or damaged."""
+        if not is_readable(self.results_file):
+            return None
+        results = read_record(self.results_file)
+        outputs = {*self.predictions.iterdir(), *(self.predictions / f"{split}.npy" for split in results["splits"])}
+        return results if all(map(is_readable, outputs)) else None
 
     @property
     def pretraining(self) -> "HeadFolder":
@@ -61,7 +109,34 @@ class Workdir:
         self.report = self.path / "report.html"
         self.pipeline = self.path / "pipeline"
         self.gold = self.path / "gold"  # each held-out split's labels, as numbers
-        self.seen = self.path / "seen.npy"
+        self.seen = self.path / "seen.npy"  # the hashes of the texts that the model was trained or selected on
+        self.seen_rows = self.path / "seen_rows.npy"  # the same with their other columns, if the model reads any
+        self.parts = self.path / "parts.npy"  # the split of each labelled row of data.train, if any were held out
+
+    @property
+    def tuning(self) -> "Workdir":
+        """The folder of the first training, for a run that is trained again on all its rows."""
+        return Workdir(self.path / _TUNING, self.shared / _TUNING)
+
+    def save_truth(self, split: str, gold: np.ndarray, kinship: Kinship | None) -> None:
+        """Saves a held-out split's labels, and how its rows are related."""
+        self.gold.mkdir(exist_ok=True)
+        np.save(self.gold / f"{split}.npy", gold)
+        if kinship:
+            np.save(self.gold / f"{split}.kinship.npy", np.array([kinship.units, kinship.is_copy], np.uint64))
+
+    def scored(self, head: str, split: str, scores: Scores, texts: str = "") -> ScoredSplit:
+        """Reads a head's outputs on a held-out split, with the truth. `scores` are those of its results."""
+        task, labels = Task(Workdir(self.shared).saved()["config"]["task"]), list(scores.get("classes", []))
+        gold, kinship = read_record(self.gold / f"{split}.npy"), self.kinship(split, "groups" in scores)
+        return ScoredSplit(task, texts, labels, gold, *self.head(head).outputs(split), kinship)
+
+    def kinship(self, split: str, has_groups: bool) -> Kinship | None:
+        """Reads how a held-out split's rows are related. Formats 1 and 2 kept no record of that."""
+        if not (path := self.gold / f"{split}.kinship.npy").exists():
+            return None
+        units, is_copy = read_record(path)
+        return Kinship(units, is_copy > 0, has_groups)
 
     def head(self, name: str) -> HeadFolder:
         return HeadFolder(self.path, self.shared, name)
@@ -95,7 +170,7 @@ class Workdir:
     def check_free_for(self, settings: Settings, inputs: dict[str, str]) -> None:
         """Refuses a folder that holds anything but this same run."""
         if not self.run_file.exists():
-            if self.path.exists() and {entry.name for entry in self.path.iterdir()} - {_LOCK, "run.json.part"}:
+            if {entry.name for entry in self.path.glob("*")} - {_LOCK, _TUNING, "run.json.part"} or self.path.is_file():
                 raise UserError(f"{self.path} holds other files. Give --workdir a new or empty folder.")
             return
         saved, new = self.saved(), configs.identity(settings)
@@ -113,9 +188,14 @@ class Workdir:
     def finished_results(self, settings: Settings) -> RunResults | None:
         """Returns the results of a finished run, or None if there is work left to do.
 
-        There is work left after a change to `max_epochs`, `max_examples`, `log.report_texts` or `train.precision`.
+        There is work left after a change to `max_epochs`, `max_examples`, `log.report_texts` or `train.precision`,
+        and after damage to a record of the run.
         """
-        if not self.results_file.exists():
+        if not is_readable(self.results_file):
+            return None
+        results = read_record(self.results_file)
+        records = {*self.path.glob("*.npy"), *self.gold.glob("*"), *(self.gold / f"{s}.npy" for s in results["splits"])}
+        if not all(map(is_readable, records)) or not all(self.head(h).finished_results() for h in results["heads"]):
             return None
         saved = configs.settings_of(self.saved()["config"], import_plugins=False)  # with any keys added since
         limits = [
@@ -126,7 +206,7 @@ class Workdir:
             }
             for settings in (saved.to_dict(), settings.to_dict())
         ]
-        return read_json(self.results_file) if limits[0] == limits[1] else None
+        return results if limits[0] == limits[1] else None
 
     def is_in_use(self) -> bool:
         """Returns whether a process is training in this folder."""

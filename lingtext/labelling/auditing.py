@@ -13,19 +13,23 @@ import pyarrow.compute as pc
 from ml_collections import ConfigDict
 
 from lingtext.config import settings_of
-from lingtext.core.errors import UserError, notice
+from lingtext.core.errors import UserError, new_job, notice
 from lingtext.core.settings import Settings, Task
 from lingtext.data.sources import Source
 from lingtext.evaluation.calibration import Calibration
+from lingtext.evaluation.labels import Labels, loosely
+from lingtext.evaluation.scored import NEVER
+from lingtext.features.pipeline import Pipeline
 from lingtext.files.rows import rows_of
 from lingtext.inference.model import Model
 from lingtext.labelling.doubts import least_listed, true_classes
 from lingtext.text.cells import folded
 from lingtext.training.backend import JaxBackend
-from lingtext.workflow.folds import Fold, Folds, can_cross_validate, extra_columns
+from lingtext.workflow.folds import COUNT, Fold, can_cross_validate, pooled, train_folds
 from lingtext.workflow.run import ready, run
 
 _MOST_EXPLAINED, _WORDS = 1000, 5
+_LOWEST_LOGIT = -30.0  # as good as never, yet it does not swamp the scale of the others
 
 
 class AuditedRow(TypedDict):
@@ -50,6 +54,7 @@ class AuditedRow(TypedDict):
     conflicts_with: list[int]
 
 
+@new_job()
 def audit(config: ConfigDict | Settings, every_row: bool = False) -> list[AuditedRow]:
     """Lists the rows of `data.train` whose labels are probably wrong, and the copies of a text whose labels differ.
 
@@ -70,8 +75,10 @@ def audit(config: ConfigDict | Settings, every_row: bool = False) -> list[Audite
         raise UserError("audit is for labels and not for regression. A run's report lists its largest errors.")
     if not can_cross_validate(settings):
         raise UserError("audit needs a config that learns only from the file, without a teacher or a first stage.")
-    settings = ready(settings)
-    source = Source.under(settings, settings.data.train, extra_columns(settings))
+    # Every row is audited, so none is set aside for a test or for being the latest.
+    whole = {"data.dev": "", "data.split": "", "data.date": "", "data.test_share": 0.0, "data.train_rows": 0}
+    settings = ready(settings_of(settings, whole | {"data.folds": COUNT}))
+    source = Source.under(settings, settings.data.train, Pipeline(settings.text, settings.features).data_columns)
     source.digest()  # refuses standard input, as training does
     tables = list(source.tables())
     has_label = [pc.not_equal(table["label"], "").to_numpy() for table in tables]
@@ -79,21 +86,24 @@ def audit(config: ConfigDict | Settings, every_row: bool = False) -> list[Audite
         raise UserError(f"{source.name} has no labelled rows.")
     table, numbers = pa.concat_tables(map(pa.Table.filter, tables, has_label)), np.flatnonzero(np.hstack(has_label)) + 1
 
+    encoder = Labels(settings, source.name)
+    encoded, names = encoder.encode(table["label"].combine_chunks()), encoder.names()
+    gold = encoder.renumber(encoded, names)
+
     with tempfile.TemporaryDirectory() as scratch:
-        folds = Folds(settings, [table], Path(scratch))
-        runs = list(folds.trained(settings, run))
-        verdicts = _judge(table["text"].to_pylist(), folds, runs)
+        runs = train_folds(settings, COUNT, Path(scratch), run)
+        verdicts = _judge(table, gold, names, runs)
         order = np.argsort(-verdicts.doubts, kind="stable")
-        words = _words_behind(order[verdicts.is_doubtful[order]][:_MOST_EXPLAINED], table, verdicts, runs)
+        words = _words_behind(order[verdicts.is_doubtful[order]][:_MOST_EXPLAINED], table, verdicts, names, runs)
 
     def named(labels: np.ndarray) -> str | list[str]:
-        return [folds.labels[i] for i in np.flatnonzero(labels)] if labels.ndim else folds.labels[labels]
+        return [names[i] for i in np.flatnonzero(labels)] if labels.ndim else names[labels]
 
     return [
         {
             "row": int(numbers[row]),
             "text": table["text"][row].as_py(),
-            "label": named(folds.gold[row]),
+            "label": named(gold[row]),
             "suggested": named(verdicts.suggested[row]),
             "doubt": float(verdicts.doubts[row]),
             "words": words.get(row, []),
@@ -114,18 +124,21 @@ class _Verdicts:
     conflicts: dict[int, list[int]]  # by row, the first rows of its text's other labellings
 
 
-def _judge(texts: Sequence[str], folds: Folds, runs: Sequence[Fold]) -> _Verdicts:
-    gold, count, everyone = folds.gold, len(folds.labels), np.arange(len(texts))
-    is_multilabel, head = gold.ndim == 2, runs[0].best_head
-    scored = np.concatenate([fold.rows for fold in runs])
-    logits = np.vstack([fold.outputs(head, Calibration()) for fold in runs])
-    if unscored := len(texts) - len(scored):
-        notice(f"{unscored} rows cannot be judged, since no other text has their label. Is it misspelt?")
+def _judge(table: pa.Table, gold: np.ndarray, names: list[str], runs: Sequence[Fold]) -> _Verdicts:
+    count, everyone, is_multilabel = len(names), np.arange(len(table)), gold.ndim == 2
+    pool = pooled(runs, [fold.scored(runs[0].results["head"], Calibration(), names) for fold in runs], names)
+    scored, logits = np.sort(np.concatenate([fold.rows for fold in runs])), pool.outputs
+    if not is_multilabel:  # a row cannot be judged by a model that has never seen its class
+        is_known = logits[np.arange(len(scored)), gold[scored]] > NEVER
+        scored, logits = scored[is_known], logits[is_known]
+    logits = logits.clip(_LOWEST_LOGIT)
+    if unscored := len(table) - len(scored):
+        notice(f"{unscored} rows cannot be judged, since no unrelated row has their label. Is it misspelt?")
 
     # `named` says which side each label takes in each choice: [rows, 1, classes], or [rows, labels, 2].
     named = np.eye(2 if is_multilabel else count, dtype=np.float32)[gold if is_multilabel else gold[:, None]]
     votes, conflicts = named.copy(), dict[int, list[int]]()
-    for copies in _conflicting_copies(texts, gold):
+    for copies in _conflicting_copies(table, gold):
         # Copies that agree may be one decision that was pasted, so the rarest labelling counts as one vote.
         votes[sum(copies, [])] = sum(len(rows) * named[rows[0]] for rows in copies) / min(map(len, copies))
         conflicts |= {row: [others[0] for others in copies if others is not rows] for rows in copies for row in rows}
@@ -143,29 +156,35 @@ def _judge(texts: Sequence[str], folds: Folds, runs: Sequence[Fold]) -> _Verdict
         suggested, gains = np.where(is_doubtful, 1 - gold, gold), gold[everyone, disputed] == 0
     else:
         disputed = others[:, 0].argmax(axis=1)
-        suggested, gains = np.where(is_doubtful[:, 0], disputed, gold), np.ones(len(texts), bool)
+        suggested, gains = np.where(is_doubtful[:, 0], disputed, gold), np.ones(len(table), bool)
     return _Verdicts(doubts.max(axis=1), is_doubtful.any(axis=1), suggested, disputed, gains, conflicts)
 
 
-def _conflicting_copies(texts: Sequence[str], gold: np.ndarray) -> list[list[list[int]]]:
-    """Returns the rows of each text that has several labellings, grouped by labelling. Case and spacing are ignored."""
-    copies = collections.defaultdict[str, dict[bytes, list[int]]](dict)
-    for row, text in enumerate(texts):
-        copies[folded(text)].setdefault(gold[row].tobytes(), []).append(row)
+def _conflicting_copies(table: pa.Table, gold: np.ndarray) -> list[list[list[int]]]:
+    """Returns the copies of each row that has several labellings, by labelling. Case and spacing are ignored."""
+    copies = collections.defaultdict[tuple[str, ...], dict[bytes, list[int]]](dict)
+    for row, cells in enumerate(rows_of([table.drop_columns("label")])):
+        copies[tuple(map(folded, cells))].setdefault(gold[row].tobytes(), []).append(row)
     return [list(by_labels.values()) for by_labels in copies.values() if len(by_labels) > 1]
 
 
-def _words_behind(rows: np.ndarray, table: pa.Table, verdicts: _Verdicts, runs: Sequence[Fold]) -> dict[int, list[str]]:
+def _words_behind(
+    rows: np.ndarray, table: pa.Table, verdicts: _Verdicts, names: list[str], runs: Sequence[Fold]
+) -> dict[int, list[str]]:
     """Returns, by row, the words that speak most for the change. Each is explained by the model that judged it."""
     found = {}
     for fold in runs:
         if not len(held_out := np.intersect1d(rows, fold.rows)):
             continue
-        model = Model(fold.workdir.path, head=runs[0].best_head, plugins=fold.settings.plugins, backend=JaxBackend())
+        model = Model(
+            fold.workdir.path, head=runs[0].results["head"], plugins=fold.settings.plugins, backend=JaxBackend()
+        )
         for label in np.unique(verdicts.disputed[held_out]):
             group = held_out[verdicts.disputed[held_out] == label]
             try:
-                explanations = list(model.explain_rows(rows_of([table.take(group)]), fold.labels[label]))
+                own_name = {loosely(name): name for name in model.labels}.get(loosely(names[label]), names[label])
+                own_name = names[label] if names[label] in model.labels else own_name
+                explanations = list(model.explain_rows(rows_of([table.take(group)]), own_name))
             except UserError:  # the head cannot be explained, or this fold never saw the label
                 continue
             for row, explanation in zip(group.tolist(), explanations, strict=True):

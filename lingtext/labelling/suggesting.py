@@ -1,7 +1,7 @@
 """Picks the unlabelled texts that are most worth labelling next. It needs only the light install."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -9,8 +9,8 @@ from scipy import sparse
 from lingtext.core.errors import UserError
 from lingtext.core.settings import Task, TextSettings
 from lingtext.features.pipeline import Pipeline
-from lingtext.files.table import as_cell
-from lingtext.inference.model import Columns, Model
+from lingtext.inference.containers import Columns, Texts
+from lingtext.inference.model import Model
 from lingtext.text.cells import folded
 
 _CANDIDATES_A_PICK = 10
@@ -18,14 +18,14 @@ _PICKS_AT_A_TIME = 500  # the similarities of their candidates take 100 MB
 _SHORT = 20  # a text of this many characters is worth half as much as a long one, since it has few words to teach
 
 
-def suggest(model: Model, texts: Iterable[str], count: int = 100, columns: Columns = None) -> list[int]:
+def suggest(model: Model, texts: Texts, count: int = 100, columns: Columns = None) -> list[int]:
     """Picks texts that the model is unsure of, that are typical of many such texts, and that are unlike each other.
 
     Blank texts, repeats, and texts that the model was trained or selected on are never picked.
 
     Args:
         model: A model from `lingtext.load`.
-        texts: The unlabelled texts.
+        texts: The unlabelled texts, in any form that `Classifier.predict` takes.
         count: How many to pick. Fewer are returned if there are not so many to pick from.
         columns: For each of the model's `data_columns`, one cell for each text.
 
@@ -36,13 +36,12 @@ def suggest(model: Model, texts: Iterable[str], count: int = 100, columns: Colum
         TypeError: `texts` is a single string.
         UserError: The model is for regression, `count` is below 1, a column is missing, or a text is too long.
     """
-    if isinstance(texts, str):
-        raise TypeError("Expected several texts. Put a single one in a list.")
     if model.settings.task == Task.REGRESSION:
         raise UserError("suggest needs probabilities, and a regression model gives values.")
     if count < 1:
         raise UserError(f"count is {count}, but must be at least 1.")
-    texts = list(map(as_cell, texts))
+    given = model.inputs(texts, columns)
+    texts, columns = [text or "" for text in given.texts], dict(zip(model.data_columns, given.cells, strict=True))
     lengths = np.array(list(map(len, texts)))
     worth = _uncertainty(model.predict_proba(texts, columns), model.settings.task) * lengths / (lengths + _SHORT)
     ranked = _new_texts(model, texts, np.argsort(-worth, kind="stable"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,32 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from lingtext.core.errors import UserError
-from lingtext.core.settings import Task
-from lingtext.core.storage import read_json
-from lingtext.evaluation.metrics import METRICS, Scores, score, score_outputs
+from lingtext.evaluation import resampling
+from lingtext.evaluation.metrics import METRICS
 from lingtext.evaluation.results import RunResults
-from lingtext.inference.workdir import Workdir
+from lingtext.evaluation.scored import FEWEST_GROUPS, ScoredSplit
+from lingtext.inference.workdir import Workdir, read_record
 
 _RESAMPLES = 2000
 
 
-@dataclasses.dataclass
-class Scored:
-    """The outputs of one head of a finished run on one split, with the gold labels.
-
-    Attributes:
-        task: The run's task.
-        texts: A digest of the split's texts, which shows whether two runs were scored on the same rows.
-        labels: The names of the classes. Empty in regression.
-        gold: Class ids [rows], 0 or 1 [rows, labels] in the multilabel task, or values [rows] in regression.
-        outputs: Logits [rows, classes], or values [rows, 1].
-    """
-
-    task: Task
-    texts: str
-    labels: list[str]
-    gold: np.ndarray
-    outputs: np.ndarray
+class Scored(ScoredSplit):
+    """The outputs of one head of a finished run on one split, with the gold labels."""
 
     @classmethod
     def of(cls, path: str | Path, split: str, head: str | None = None) -> Scored:
@@ -43,7 +27,7 @@ class Scored:
 
         Args:
             path: The run's work folder.
-            split: A held-out split, such as "dev" or "test".
+            split: A held-out split, such as "dev" or "test", or "folds" for the pooled rows of a cross-validation.
             head: The head's name. The default is the best on dev.
 
         Returns:
@@ -57,31 +41,8 @@ class Scored:
             raise UserError(f"{path} has no head {head!r}. It has {', '.join(results['heads'])}.")
         if split not in results["splits"]:
             raise UserError(f"{path} was not scored on {split!r}, but on {', '.join(results['splits']) or 'nothing'}.")
-        task, labels = Task(folder.saved()["config"]["task"]), list(results["splits"][split].get("classes", []))
-        arrays = (np.load(place / f"{split}.npy") for place in (folder.gold, folder.head(head).predictions))
-        return cls(task, results["data"][split]["texts"], labels, *arrays)
-
-    def truth(self) -> list[str] | list[set[str]] | list[float]:
-        """Returns each row's gold label by name, its set of labels in the multilabel task, or its value."""
-        if self.task == Task.MULTILABEL:
-            return [{self.labels[i] for i in np.flatnonzero(row)} for row in self.gold]
-        return self.gold.tolist() if self.task == Task.REGRESSION else [self.labels[i] for i in self.gold]
-
-    def scores(self, rows: np.ndarray | slice) -> Scores:
-        """Scores some of the rows.
-
-        Args:
-            rows: Row numbers, which may repeat, or a slice.
-
-        Returns:
-            A dict of the task's metrics.
-        """
-        if self.task == Task.CLASSIFICATION:  # spares each resample a copy of the logits
-            return score(self.gold[rows], self._predicted[rows], self.labels)
-        return score_outputs(self.gold[rows], self.outputs[rows], self.labels, self.task)
-
-    def __post_init__(self) -> None:
-        self._predicted = self.outputs.argmax(axis=1)
+        scores, texts = results["heads"][head]["splits"][split], results["data"][split]["texts"]
+        return cls(**vars(folder.scored(head, split, scores, texts)))
 
 
 class Difference(NamedTuple):
@@ -100,11 +61,11 @@ def finished(path: str | Path) -> RunResults:
     folder.saved()
     if not folder.results_file.exists():
         raise UserError(f"{path} has no results: it is an export, or a run that has not ended.")
-    return read_json(folder.results_file)
+    return read_record(folder.results_file)
 
 
-def compare(first: Sequence[Scored], second: Sequence[Scored]) -> dict[str, Difference]:
-    """Compares two models by a paired bootstrap.
+def compare(first: Sequence[ScoredSplit], second: Sequence[ScoredSplit]) -> dict[str, Difference]:
+    """Compares two models by a paired bootstrap, which resamples groups where the rows have them.
 
     Args:
         first: One run, or several runs of one config with different seeds.
@@ -115,41 +76,43 @@ def compare(first: Sequence[Scored], second: Sequence[Scored]) -> dict[str, Diff
         interval of their difference (second minus first), and the two-sided p-value `p`.
 
     Raises:
-        UserError: The runs were not all scored on the same rows and labels.
+        UserError: The runs were not all scored on the same rows and labels, or those have too few groups.
     """
-    return {metric: difference(*scores.T) for metric, scores in bootstrap([first, second]).items()}
+    tables, units = bootstrap([first, second])
+    if units < FEWEST_GROUPS:
+        raise UserError(f"A test needs at least {FEWEST_GROUPS} groups or distinct rows, and these runs have {units}.")
+    return {metric: difference(scores[:, 0], scores[:, 1], units) for metric, scores in tables.items()}
 
 
-def bootstrap(recipes: Sequence[Sequence[Scored]], resamples: int = _RESAMPLES) -> dict[str, np.ndarray]:
-    """Returns each recipe's mean score over its seeds, by metric, as [1 + resamples, recipes].
+def bootstrap(
+    recipes: Sequence[Sequence[ScoredSplit]], resamples: int = _RESAMPLES
+) -> tuple[dict[str, np.ndarray], int]:
+    """Returns each recipe's mean score over its seeds, by metric, as [1 + resamples, recipes], and the number of units.
 
-    A recipe is the runs of one config. Row 0 has the observed scores. Each resample draws the same rows for all the
+    A recipe is the runs of one config. Row 0 has the observed scores. Each resample draws the same units for all the
     recipes, and also draws each recipe's seeds, so that a lucky seed proves nothing.
     """
-    first, *others = (run for seeds in recipes for run in seeds)
+    first, *others = runs = [run for seeds in recipes for run in seeds]
     if any((run.task, run.texts, run.truth()) != (first.task, first.texts, first.truth()) for run in others):
         raise UserError("A paired test needs the same rows and labels, and these runs were scored on different ones.")
-    metrics, random = METRICS[first.task], np.random.default_rng(0)
+    # If only one of the runs was told of the groups, the rows have them all the same.
+    choices = [np.arange(len(first.gold)), *(run.kinship.units for run in runs if run.kinship)]
+    units, random = min(choices, key=lambda units: len(np.unique(units))), np.random.default_rng(0)
+    samples, count = resampling.resampled([run.tally() for run in runs], units, resamples, random)
+    observed, sizes = [run.scores(slice(None)) for run in runs], [len(seeds) for seeds in recipes]
+    drawn_seeds = [np.vstack([np.arange(size), random.integers(size, size=(resamples, size))]) for size in sizes]
+    tables = dict[str, np.ndarray]()
+    for metric in METRICS[first.task]:
+        by_run = np.vstack([np.array([x[metric] for x in observed], float), np.transpose([x[metric] for x in samples])])
+        by_recipe = zip(np.split(by_run, np.cumsum(sizes)[:-1], axis=1), drawn_seeds, strict=True)
+        table = np.column_stack([np.take_along_axis(own, seeds, axis=1).mean(axis=1) for own, seeds in by_recipe])
+        if np.isfinite(table[0]).all():
+            tables[metric] = table[np.isfinite(table).all(axis=1)]
+    return tables, count
 
-    def mean(seeds: Sequence[Scored], rows: np.ndarray | slice) -> np.ndarray:
-        """Returns the mean of each metric over the seeds, with NaN where one is undefined."""
-        found = [run.scores(rows) for run in seeds]
-        return np.array([[scores[name] for name in metrics] for scores in found], float).mean(axis=0)
 
-    scores = [[mean(seeds, slice(None)) for seeds in recipes]]
-    for _ in range(resamples):
-        rows = random.integers(len(first.gold), size=len(first.gold))
-        scores.append(
-            [mean([seeds[i] for i in random.integers(len(seeds), size=len(seeds))], rows) for seeds in recipes]
-        )
-    by_metric = zip(metrics, np.array(scores).transpose(2, 0, 1), strict=True)
-    return {name: table[np.isfinite(table).all(axis=1)] for name, table in by_metric if np.isfinite(table[0]).all()}
-
-
-def difference(first: np.ndarray, second: np.ndarray) -> Difference:
+def difference(first: np.ndarray, second: np.ndarray, units: int) -> Difference:
     """Summarises the difference between two columns of a table from `bootstrap`."""
     seen, drawn = second[0] - first[0], second[1:] - first[1:]
-    # Moved to a mean difference of 0, the resamples stand for two models that are equally good.
-    as_large = int((np.abs(drawn - seen) >= abs(seen) - 1e-12).sum())
-    low, high = np.quantile(drawn, [0.025, 0.975]).tolist()
-    return Difference(float(first[0]), float(second[0]), low, high, (as_large + 1) / (len(drawn) + 1))
+    low, high = resampling.interval(drawn, units)
+    return Difference(float(first[0]), float(second[0]), low, high, resampling.p_value(drawn, seen, units))

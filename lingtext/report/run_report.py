@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from lingtext.core.settings import Settings, Task
 from lingtext.data import survey
+from lingtext.evaluation.caveats import caveats
 from lingtext.evaluation.metrics import metrics_in
 from lingtext.evaluation.results import RunResults
+from lingtext.evaluation.scored import ScoredSplit
 from lingtext.evaluation.thresholds import threshold_curve
 from lingtext.extraction.store import Store
 from lingtext.report.analysis import Analysis
@@ -33,23 +34,23 @@ def write_report(
     results: RunResults,
     store: Store,
     split: str | None,
-    outputs: np.ndarray | None,
+    scored: ScoredSplit | None,
     analysis: Analysis | None,
 ) -> None:
-    """Writes report.html. `outputs` are the best head's on `split`. Both are None if no rows were held out."""
+    """Writes report.html. `scored` is the best head's `split`. Both are None if no rows were held out."""
     values: dict[str, Any] = {"curves": _curves(results), "metrics": metrics_in(results["splits"].values())}
-    if split and outputs is not None:
-        gold, labels = store.splits[split].labels, store.labels_of(split)
+    if split and scored:
         values["scores"] = results["splits"][split]
-        values["charts"], errors = _CHARTS_AND_ERRORS[settings.task](gold, outputs.astype(np.float64), labels)
+        values["charts"], errors = _CHARTS_AND_ERRORS[settings.task](scored)
         if settings.task != Task.REGRESSION:
-            values["charts"] += _by_threshold(gold, outputs, settings.task)
+            values["charts"] += _by_threshold(scored)
         if settings.log.report_texts:
             texts = store.cells(split, np.array([error.row for error in errors], int))[0].to_pylist()
             values["errors"] = [(_shortened(text), *error[1:]) for text, error in zip(texts, errors, strict=True)]
         if settings.task == Task.CLASSIFICATION:
-            values["matrix"] = _confusion_matrix(gold, outputs.argmax(axis=1), labels)
+            values["matrix"] = _confusion_matrix(scored.gold, scored.answers, scored.labels)
     values |= {"survey": survey.describe(store.survey), "texts": settings.log.report_texts}
+    values["caveats"] = caveats(results, settings.data.dev)
     write_page(path, "report.html", results=results, split=split, analysis=analysis, **values)
 
 
@@ -67,9 +68,9 @@ def _curves(results: RunResults) -> list[Chart]:
     return curves
 
 
-def _by_threshold(gold: np.ndarray, logits: np.ndarray, task: Task) -> list[Chart]:
+def _by_threshold(scored: ScoredSplit) -> list[Chart]:
     """Returns charts of the precision and the coverage that each `--threshold` gives."""
-    curve = threshold_curve(gold, logits, task)
+    curve = threshold_curve(scored)
     thresholds = [point["threshold"] for point in curve]
     return [
         chart("Precision against threshold", "threshold", thresholds, [point["precision"] or 0.0 for point in curve]),
@@ -115,32 +116,32 @@ def _reliability(confidence: np.ndarray, right: np.ndarray, sureness: np.ndarray
     ]
 
 
-def _for_classification(gold: np.ndarray, logits: np.ndarray, labels: list[str]) -> tuple[list[Chart], list[_Error]]:
-    given, confidence = logits.argmax(axis=1), special.softmax(logits, axis=1).max(axis=1)
+def _for_classification(scored: ScoredSplit) -> tuple[list[Chart], list[_Error]]:
+    gold, given, labels = scored.gold, scored.answers, scored.labels
+    confidence = scored.probabilities()[np.arange(len(given)), given]
     wrong = np.flatnonzero(given != gold)
     worst = wrong[np.argsort(-confidence[wrong])[:_ERRORS]]
     errors = [_Error(row, labels[gold[row]], labels[given[row]], f"{confidence[row]:.3f}") for row in worst]
     return _reliability(confidence, given == gold, confidence, given == gold), errors
 
 
-def _for_multilabel(gold: np.ndarray, logits: np.ndarray, labels: list[str]) -> tuple[list[Chart], list[_Error]]:
-    known = gold[:, : logits.shape[1]] > 0
-    mistaken = ((logits > 0) != known) * np.abs(logits)
-    correct = ~mistaken.any(axis=1) & ~gold[:, logits.shape[1] :].any(axis=1)
+def _for_multilabel(scored: ScoredSplit) -> tuple[list[Chart], list[_Error]]:
+    gold, labels, probabilities = scored.gold, scored.labels, scored.probabilities()
+    known, given = gold[:, : probabilities.shape[1]] > 0, scored.answers[:, : probabilities.shape[1]]
+    mistaken = (given != known) * np.where(given, probabilities, 1 - probabilities)
+    correct = (scored.answers == (gold > 0)).all(axis=1)
 
     def listed(is_given: np.ndarray) -> str:
         return ", ".join(labels[i] for i in np.flatnonzero(is_given))
 
     worst = [row for row in np.argsort(-mistaken.max(axis=1))[:_ERRORS] if not correct[row]]
-    errors = [
-        _Error(row, listed(gold[row]), listed(logits[row] > 0), f"{special.expit(mistaken[row].max()):.3f}")
-        for row in worst
-    ]
-    return _reliability(special.expit(logits).ravel(), known.ravel(), np.abs(logits).min(axis=1), correct), errors
+    errors = [_Error(row, listed(gold[row]), listed(given[row]), f"{mistaken[row].max():.3f}") for row in worst]
+    sureness = np.abs(scored.outputs + np.asarray(scored.offsets)).min(axis=1)
+    return _reliability(probabilities.ravel(), known.ravel(), sureness, correct), errors
 
 
-def _for_regression(gold: np.ndarray, outputs: np.ndarray, labels: list[str]) -> tuple[list[Chart], list[_Error]]:
-    values = outputs[:, 0]
+def _for_regression(scored: ScoredSplit) -> tuple[list[Chart], list[_Error]]:
+    gold, values = scored.gold, scored.answers.astype(np.float64)
     bins = np.array_split(np.argsort(values), min(10, len(values)))
     means = [[float(series[rows].mean()) for rows in bins] for series in (values, gold)]
     worst = np.argsort(-np.abs(values - gold))[:_ERRORS]
@@ -148,7 +149,7 @@ def _for_regression(gold: np.ndarray, outputs: np.ndarray, labels: list[str]) ->
     return [chart("Calibration: mean true value", "value predicted", means[0], means[1], True)], errors
 
 
-# Each takes gold labels, outputs and the labels' names, and returns charts and the worst errors.
+# Each returns charts and the worst errors.
 _CHARTS_AND_ERRORS = {
     Task.CLASSIFICATION: _for_classification,
     Task.MULTILABEL: _for_multilabel,

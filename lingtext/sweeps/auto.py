@@ -14,13 +14,13 @@ from time import time as now
 from typing import TypedDict
 
 from lingtext import config as configs
-from lingtext.core.errors import UserError
+from lingtext.core.errors import UserError, new_job
 from lingtext.core.settings import Tree
 from lingtext.core.storage import read_json, write_json
 from lingtext.data import survey
 from lingtext.evaluation.metrics import format_score, metric_of
 from lingtext.evaluation.results import RunResults
-from lingtext.inference.workdir import Workdir
+from lingtext.inference.workdir import Workdir, read_record
 from lingtext.workflow.checks import check
 from lingtext.workflow.run import run
 
@@ -58,6 +58,7 @@ class AutoResults(TypedDict):
     results: RunResults  # the best's results.json
 
 
+@new_job()
 def auto(
     overrides: Mapping[str, object], workdir: str | Path, time: str | float = "5m", min_speed: float = 0.0
 ) -> AutoResults:
@@ -104,9 +105,9 @@ def auto(
         for attempt in attempts:
             attempt.pop("folder", None)
         write_json(folder.path / _RECORD, {**request, "attempts": attempts, "best": best})
-    results = read_json(folder.results_file)
+    results = read_record(folder.results_file)
     log.info("%s", "\n".join(survey.describe(results["check"])))
-    # Notices about the data are given once in a process, so they are among the first attempt's warnings.
+    # Notices about the data are given once in a search, so they are among the first attempt's warnings.
     for warning in dict.fromkeys([*attempts[0].get("warnings", ()), *best["warnings"]]):
         log.warning("%s", warning)
     return {"attempts": attempts, "best": best, "results": results}

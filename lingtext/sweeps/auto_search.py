@@ -121,7 +121,8 @@ class Search:
         seconds = results["seconds"]
         self._reading_seconds = min(self._reading_seconds, seconds["prepare"])
         fold_seconds = seconds["total"] - seconds.get("report", 0) - seconds["prepare"] + self._reading_seconds
-        return Contender(settings, Scored.of(folder, "dev") if "dev" in results["splits"] else None, fold_seconds)
+        dev, rows = Scored.of(folder, "dev") if "dev" in results["splits"] else None, results["check"]["rows"]
+        return Contender(settings, dev, fold_seconds, rows["train"] + (0 if settings.data.dev else rows.get("dev", 0)))
 
     def _wins(self, contender: Contender, attempt: Attempt, margin: float) -> bool:
         """Returns whether a contender beats the best so far, and notes both scores in its attempt."""

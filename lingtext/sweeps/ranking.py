@@ -11,11 +11,13 @@ from lingtext.core.errors import UserError
 from lingtext.core.storage import read_json, write_json
 from lingtext.evaluation.metrics import PERCENTAGES, Metric, higher_is_better
 from lingtext.evaluation.results import RunResults
+from lingtext.inference.workdir import Workdir, read_record
 from lingtext.report.charts import dot_plot
 from lingtext.report.html import write_page
 from lingtext.sweeps.space import Setting
 from lingtext.sweeps.trials import Trial
 from lingtext.sweeps.workers import sparing_tpus
+from lingtext.workflow.relearning import wants_to_relearn
 from lingtext.workflow.run import train_and_evaluate
 
 _MOST_PLOTTED = 40
@@ -94,10 +96,13 @@ def conclude(folder: Path, seeds: Sequence[int], metric: Metric) -> SweepRanking
 
 def score_on_test(trial: Trial, target: Path) -> RunResults:
     """Copies a trial to `target` and resumes it there as an ordinary run, which scores it on every split."""
-    source = target.with_suffix(".json")
+    source, settings = target.with_suffix(".json"), trial.settings()
     if not (target.exists() and source.exists() and read_json(source) == trial.name):
         source.unlink(missing_ok=True)
         shutil.rmtree(target, ignore_errors=True)
-        shutil.copytree(trial.folder, target, ignore=shutil.ignore_patterns("results.json"))
+        rows = read_record(trial.folder / "results.json")["check"]["rows"]
+        is_first_of_two = wants_to_relearn(settings, rows, always=bool(settings.data.folds))
+        copy = Workdir(target).tuning.path if is_first_of_two else target
+        shutil.copytree(trial.folder, copy, ignore=shutil.ignore_patterns("results.json"))
         write_json(source, trial.name)
-    return sparing_tpus(train_and_evaluate, trial.settings(), target)
+    return sparing_tpus(train_and_evaluate, settings, target)

@@ -12,9 +12,9 @@ from ml_collections import ConfigDict
 
 from lingtext import config as configs
 from lingtext.core import hardware
-from lingtext.core.errors import UserError
+from lingtext.core.errors import UserError, new_job
 from lingtext.core.settings import Settings
-from lingtext.core.storage import read_json, read_versioned, write_json
+from lingtext.core.storage import State, read_json, read_versioned, write_json
 from lingtext.evaluation.metrics import format_score, metric_of
 from lingtext.extraction.store import input_digests
 from lingtext.inference.workdir import Workdir
@@ -29,12 +29,13 @@ from lingtext.workflow.run import prepare, ready
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 # JAX and Ray read these only from the environment. This process extracts and scores, and must leave the GPUs' memory
 # to the workers, which inherit the variable and so can share a GPU.
 _ENVIRONMENT = hardware.SHARING_A_GPU | {"RAY_USAGE_STATS_ENABLED": "0"}
 
 
+@new_job()
 def sweep(config: ConfigDict | Settings, workdir: str | Path, shard: str = "1/1") -> SweepRanking | None:
     """Runs or resumes a sweep: trains a config with some keys varied, and ranks the trials on dev.
 
@@ -103,15 +104,16 @@ def _claim(folder: Path, settings: Settings, space: Space) -> None:
         raise UserError(f"{folder} holds other files. Give --workdir a new or empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
-        saved = read_versioned(record, FORMAT)["identity"] if record.exists() else {}
-        if changed := [name for name, value in saved.items() if identity.get(name) != value]:
+        saved: State = read_versioned(record, FORMAT) if record.exists() else {"format": FORMAT, "identity": {}}
+        if changed := [name for name, value in saved["identity"].items() if identity.get(name) != value]:
             raise UserError(f"{folder} belongs to another sweep: {changed[0]} has changed. Give --workdir a new one.")
-        write_json(record, {"format": FORMAT, "config": plain.to_dict(), "identity": identity})
+        write_json(record, saved | {"config": plain.to_dict(), "identity": identity})
 
 
 def _run_trials(settings: Settings, space: Space, folder: Path, numbers: range, record: Path) -> None:
     """Runs the unfinished and failed trials. The file `record` keeps the time spent, for a sweep that resumes."""
     started, metric = time.monotonic() - (read_json(record)["seconds"] if record.exists() else 0), metric_of(settings)
+    has_another_dev = read_json(folder / "sweep.json")["format"] < 2 and not (settings.data.dev or settings.data.split)
 
     def unfinished() -> Iterator[list[Trial]]:
         """Yields each setting's trials."""
@@ -126,7 +128,13 @@ def _run_trials(settings: Settings, space: Space, folder: Path, numbers: range, 
                     return
                 path.parent.mkdir(parents=True, exist_ok=True)
                 write_json(path, setting)
-            yield [trial for seed in space.seeds if not (trial := Trial(folder, number, seed)).dev_scores()]
+            trials = [trial for seed in space.seeds if not (trial := Trial(folder, number, seed)).dev_scores()]
+            if trials and has_another_dev:
+                raise UserError(
+                    f"{folder} was begun by a release that drew another dev set, so no more trials can be ranked with "
+                    "its own. Those still open and predict. Give --workdir a new folder."
+                )
+            yield trials
 
     def collect() -> None:
         for trial, failure in workers.wait().items():

@@ -11,6 +11,7 @@ from lingtext import config as configs
 from lingtext.core.errors import UserError
 from lingtext.core.settings import Settings
 from lingtext.core.storage import read_json, write_json
+from lingtext.inference.workdir import is_readable
 from lingtext.workflow.bundling import train_together
 from lingtext.workflow.run import train_and_evaluate
 
@@ -38,9 +39,9 @@ class Trial:
         return configs.settings_of(read_json(self.sweep / "sweep.json")["config"], setting | {"seed": self.seed})
 
     def dev_scores(self) -> dict[str, float | None] | None:
-        """Returns the dev scores by metric, or None until the trial has finished."""
+        """Returns the dev scores by metric, or None until the trial has finished and while its results are damaged."""
         path = self.folder / "results.json"
-        return read_json(path)["splits"].get("dev") if path.exists() else None
+        return read_json(path)["splits"].get("dev") if is_readable(path) else None
 
     def failure(self) -> str | None:
         return read_json(self.failure_file) if self.failure_file.exists() else None

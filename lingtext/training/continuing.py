@@ -112,7 +112,7 @@ class WarmStart:
                     selection["scaling"][key][self.columns[name]] = values
                 rows = self.columns[name] if before["kept"] is None else self.columns[name][before["kept"]]
                 kernels[name][np.ix_(rows, self.labels)] = as_dense(old["kernels"][name]) * calibration.scale
-        old_bias = calibration(old["bias"][None])[0]
+        old_bias = calibration.margins(old["bias"][None])[0]
         bias = np.full(max(classes, 1), old_bias.min(), np.float32)  # a new label starts as the rarest
         bias[self.labels] = old_bias
         return {"kernels": kernels, "bias": bias}

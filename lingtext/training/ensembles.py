@@ -1,5 +1,6 @@
 """Weighs the members of an ensemble on dev."""
 
+import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,21 +14,33 @@ from lingtext.heads.ensemble import Ensemble
 from lingtext.inference.ensemble_model import Mix
 
 
-def fit_mix(settings: Settings, head: Ensemble, data: Dataset, on_dev: Mapping[str, np.ndarray]) -> Mix:
+def fit_mix(
+    settings: Settings,
+    head: Ensemble,
+    data: Dataset,
+    on_dev: Mapping[str, np.ndarray],
+    offsets: Mapping[str, np.ndarray],
+) -> Mix:
     """Fits the members' weights to their outputs `on_dev`. Without dev, all the weights are equal.
 
-    A member's seeds always get equal weights, since dev could tell them apart only by chance.
+    A member's seeds always get equal weights, since dev could tell them apart only by chance. The ensemble's decision
+    starts from the weighted sum of its members' `offsets`.
     """
-    trust, calibration = np.full(len(head.members), 1 / len(head.members)), Calibration()
-    if on_dev:
-        means = np.stack([np.mean([on_dev[name] for name in head.copies(m)], axis=0) for m in head.members], axis=1)
-        gold = data.splits["dev"].labels
-        if len(head.members) > 1:
-            found = _member_weights(settings, means, gold, data.labels)
-            trust = found / found.sum() if found.any() else trust
-        calibration = calibration.fitted(np.einsum("rmo,m->ro", means, trust), gold, data.labels_of("dev"), settings)
+    trust = np.full(len(head.members), 1 / len(head.members))
+    if on_dev and len(head.members) > 1:
+        means = [np.mean([on_dev[name] + offsets[name] for name in head.copies(m)], axis=0) for m in head.members]
+        found = _member_weights(settings, np.stack(means, axis=1), data.splits["dev"].labels, data.labels)
+        trust = found / found.sum() if found.any() else trust
     shares = zip(head.members, (trust / head.seeds).tolist(), strict=True)
-    return Mix({name: share for member, share in shares for name in head.copies(member)}, calibration)
+    weights = {name: share for member, share in shares for name in head.copies(member)}
+    favour = sum((share * offsets[name].astype(np.float64) for name, share in weights.items()), np.zeros(1))
+    calibration = Calibration().favouring(favour)
+    if on_dev:
+        margins = Mix(weights, Calibration())(on_dev) + favour.astype(np.float32)
+        calibration = calibration.fitted(margins, data.splits["dev"].labels, data.labels_of("dev"), settings)
+    # It was fitted to margins, and will be given logits.
+    shift = calibration.shift + calibration.scale * favour
+    return Mix(weights, dataclasses.replace(calibration, shift=shift.tolist()))
 
 
 def _member_weights(settings: Settings, outputs: np.ndarray, gold: np.ndarray, labels: list[str]) -> np.ndarray:

@@ -14,7 +14,7 @@ import numpy as np
 from lingtext.core.errors import UserError
 from lingtext.core.progress import progress
 from lingtext.core.settings import Settings, Task
-from lingtext.evaluation.calibration import Calibration
+from lingtext.evaluation.calibration import Calibration, favour_of
 from lingtext.evaluation.metrics import METRICS, Scores, higher_is_better, metric_of, score_outputs
 from lingtext.evaluation.results import EpochRecord, History, best_epoch
 from lingtext.extraction.batches import Schedule
@@ -30,6 +30,7 @@ from lingtext.inference.workdir import HeadFolder
 from lingtext.models.network import split
 from lingtext.training import hosts
 from lingtext.training.checkpoints import Checkpoints, Progress, UnfinishedEpoch, latest_readable, weights_at
+from lingtext.training.choices import Choices
 from lingtext.training.clock import Clock
 from lingtext.training.compilation_cache import compilation_cache
 from lingtext.training.continuing import WarmStart
@@ -87,6 +88,8 @@ class Loop:
         self.predictor = Predictor(self.structure, self.devices)
         self.use_rows(None)
         self.best_on_dev: np.ndarray | None = None  # the best epoch's outputs, if this process has scored it
+        self.choices: Choices | None = None  # without dev, these may settle the epochs and the calibration
+        self._favour = favour_of(settings, data.splits["train"].labels, data.labels)
         self._epoch_began = 0.0  # the clock's training seconds at the start of the current epoch
 
     @explaining_exhaustion("Set train.feed to direct, which does not keep the data there.")
@@ -253,6 +256,8 @@ class Loop:
             yield min(start + size, total), state
 
     def is_done(self, history: History) -> bool:
+        if self.choices:
+            return len(history) >= self.choices.epochs
         train, since_best = self.train, len(history) - best_epoch(history)["epoch"] if history else 0
         has_seen_enough = len(history) * self.schedule.examples >= (train.max_examples or np.inf)
         epochs = min(train.max_epochs, train.decay_epochs or np.inf)  # after the decay, the learning rate is 0
@@ -266,7 +271,8 @@ class Loop:
     def _calibrations(self) -> list[Calibration]:
         """The uncalibrated mapping from raw outputs to each candidate's logits or values."""
         spread, mean = float(self.objective.get("spread", 1)), float(self.objective.get("mean", 0))
-        return [Calibration(len(self.head.candidates), i, spread, [mean]) for i in range(len(self.head.candidates))]
+        count = len(self.head.candidates)
+        return [Calibration(count, i, spread, [mean]).favouring(self._favour) for i in range(count)]
 
     @compilation_cache()
     def dev_outputs(self, weights: Weights) -> np.ndarray:
@@ -279,9 +285,12 @@ class Loop:
     def score_dev(self, state: TrainState, outputs: np.ndarray | None) -> tuple[Scores, Calibration, np.ndarray | None]:
         """Returns the scores, the calibration and the calibrated outputs of the candidate that does best on dev.
 
-        Without dev there are no scores or outputs, and the middle candidate is chosen.
+        Without dev there are no scores or outputs, and `choices` decide, or else the middle candidate is taken.
         """
         candidates = self._calibrations
+        if outputs is None and self.choices:
+            chosen = Calibration(**self.choices.calibration)
+            return {}, candidates[chosen.candidate] if self.settings.task == Task.REGRESSION else chosen, None
         if outputs is None:
             return {}, candidates[len(candidates) // 2], None
         if not np.isfinite(outputs).all():
@@ -289,7 +298,7 @@ class Loop:
         gold, labels, metric = self.splits["dev"].labels, self.data.labels_of("dev"), metric_of(self.settings)
 
         def scores(candidate: Calibration) -> Scores:
-            return score_outputs(gold, candidate(outputs), labels, self.settings.task)
+            return score_outputs(gold, candidate.margins(outputs), labels, self.settings.task)
 
         best = max(candidates, key=lambda candidate: higher_is_better(scores(candidate)[metric], metric))
         best = best.fitted(outputs, gold, labels, self.settings)
@@ -322,7 +331,10 @@ class Loop:
     def _log(self, record: EpochRecord) -> None:
         metric, verdict = metric_of(self.settings), ""
         if record["dev"]:
-            verdict = f", dev {metric} {record['dev'][metric] or 0:.4f}{' (best)' if record['best'] else ''}"
+            is_first_to_count = record["epoch"] == self.pace.sure_epochs > 1
+            note = " (the earliest that may be kept)" if is_first_to_count else " (best)"
+            is_noted = record["best"] and record["epoch"] >= self.pace.sure_epochs
+            verdict = f", dev {metric} {record['dev'][metric] or 0:.4f}{note if is_noted else ''}"
         log.info("Epoch %d: loss %.4f%s", record["epoch"], record["loss"], verdict)
 
     def _divergence(self, step: int) -> UserError:

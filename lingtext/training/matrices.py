@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from lingtext.core.settings import Settings, Task
-from lingtext.evaluation.calibration import Calibration
+from lingtext.evaluation.calibration import Calibration, favour_of
 from lingtext.evaluation.labels import class_weights
 from lingtext.evaluation.metrics import higher_is_better, metric_of, score_outputs
 from lingtext.extraction.dataset import Dataset
@@ -16,6 +16,7 @@ from lingtext.heads.linear import MOST_DENSE_WEIGHTS, linear_scores
 from lingtext.heads.ranking import Ranking
 from lingtext.heads.stack import Stack
 from lingtext.inference.matrix_model import BlockColumns, MatrixModel
+from lingtext.training.choices import Choices
 from lingtext.training.continuing import WarmStart
 from lingtext.training.scaling import fit_scaling
 
@@ -36,11 +37,11 @@ class MatrixFitter:
         self.model = MatrixModel(head, data.blocks, settings.task, len(data.labels), columns)
         self._old_state = start.linear_state(columns, len(data.labels)) if start else None
 
-    def fit(self) -> MatrixModel:
-        """Learns from train. Dev, if there is one, chooses the head's settings and calibrates its outputs."""
+    def fit(self, choices: Choices | None = None, calibrate: bool = True) -> MatrixModel:
+        """Learns from train. Dev, or else any `choices`, settle the head's settings and calibrate its outputs."""
         head, model, data = self._head, self.model, self._data
         train = data.splits["train"]
-        examples = self._labelled(model.examples(train).blocks, train.labels, train.weights)
+        examples = self._labelled(model.examples(train).blocks, train.labels, train.weights, data.units)
         dev = model.examples(data.splits["dev"]) if "dev" in data.splits else None
 
         def judge(scores: Callable[[Examples], np.ndarray]) -> float:
@@ -49,19 +50,20 @@ class MatrixFitter:
             found = score_outputs(gold, scores(dev), data.labels_of("dev"), self._settings.task)
             return higher_is_better(found[metric], metric)
 
-        head.seed = self._settings.seed
+        head.seed, head.chosen = self._settings.seed, dict(choices.chosen) if choices else {}
         if self._old_state:
-            costs = adapting.COSTS if dev else adapting.COSTS[1:2]
+            costs = adapting.COSTS if dev else (head.chosen.get("C", adapting.COSTS[1]),)
             states = {cost: adapting.adapted(self._old_state, examples, cost) for cost in costs}
             best = max(costs, key=lambda cost: judge(lambda rows: linear_scores(states[cost], rows)) if dev else 0)
             head.state, head.chosen = states[best], {"C": best}
         else:
             head.fit(examples, judge if dev else None)
-        if dev:
-            outputs = np.asarray(head.scores(dev), np.float32)
-            model.calibration = Calibration().fitted(
-                outputs, data.splits["dev"].labels, data.labels_of("dev"), self._settings
-            )
+        model.calibration = Calibration().favouring(favour_of(self._settings, train.labels, data.labels))
+        if dev and calibrate:
+            outputs, gold = np.asarray(head.scores(dev), np.float32), data.splits["dev"].labels
+            model.calibration = model.calibration.fitted(outputs, gold, data.labels_of("dev"), self._settings)
+        elif choices and choices.calibration:
+            model.calibration = Calibration(**choices.calibration)
         return model
 
     def refit(self) -> None:
@@ -70,17 +72,19 @@ class MatrixFitter:
         Dev's rows with a label that train lacks are left out.
         """
         train, dev, classes = self._data.splits["train"], self._data.splits["dev"], self.model.classes
+        units, dev_units = self._data.units, self._data.kinship["dev"].units
+        assert units is not None
         if self._settings.task == Task.MULTILABEL:
             dev = dev._replace(labels=dev.labels[:, :classes])
         elif self._settings.task == Task.CLASSIFICATION and (dev.labels >= classes).any():
-            dev = dev.take(dev.labels < classes)
+            dev, dev_units = dev.take(dev.labels < classes), dev_units[dev.labels < classes]
         more = self.model.examples(dev).blocks
         blocks = {
             name: (sparse.vstack if sparse.issparse(block) else np.vstack)([block, more[name]])
             for name, block in self.model.examples(train).blocks.items()
         }
         labels, weights = np.concatenate([train.labels, dev.labels]), np.concatenate([train.weights, dev.weights])
-        everything = self._labelled(blocks, labels, weights)
+        everything = self._labelled(blocks, labels, weights, np.append(units, dev_units))
         if self._old_state:
             self._head.state = adapting.adapted(self._old_state, everything, self._head.chosen["C"])
         else:
@@ -100,7 +104,9 @@ class MatrixFitter:
                 columns[block.name] = {"scaling": fit_scaling(values, block, self._settings.model), "kept": kept}
         return columns
 
-    def _labelled(self, blocks: dict[str, Matrix], labels: np.ndarray, weights: np.ndarray) -> Examples:
+    def _labelled(
+        self, blocks: dict[str, Matrix], labels: np.ndarray, weights: np.ndarray, units: np.ndarray | None
+    ) -> Examples:
         if self._settings.task == Task.CLASSIFICATION:
             weights = weights * class_weights(labels, self._data.labels, self._settings.train.class_weights)[labels]
-        return Examples(blocks, self.model.classes, labels, weights, self._settings.task)
+        return Examples(blocks, self.model.classes, labels, weights, self._settings.task, units)

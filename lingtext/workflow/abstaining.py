@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,11 @@ from lingtext.core.errors import UserError
 from lingtext.core.settings import Settings
 from lingtext.evaluation import thresholds
 from lingtext.evaluation.results import HeadResults
+from lingtext.evaluation.scored import ScoredSplit
 from lingtext.extraction.dataset import Dataset
 from lingtext.inference.workdir import Workdir
 from lingtext.training import hosts
-from lingtext.workflow.folds import Folds, Train, calibration_of, can_cross_validate
+from lingtext.workflow.folds import Fold, Train, calibration_of, can_cross_validate, folds_needed, pooled, train_folds
 
 log = logging.getLogger(__name__)
 
@@ -22,48 +24,62 @@ _ENOUGH_ROWS = 1000
 
 
 def add_thresholds(
-    settings: Settings, by_head: dict[str, HeadResults], data: Dataset, folder: Workdir, train: Train
+    settings: Settings,
+    by_head: dict[str, HeadResults],
+    data: Dataset,
+    folder: Workdir,
+    folds: Sequence[Fold],
+    train: Train,
 ) -> None:
-    """Saves each head's threshold, and adds to its results. Without `train.precision`, it removes any earlier one."""
+    """Saves each head's threshold, and adds to its results. Without `train.precision`, it removes any earlier one.
+
+    `folds` are those of the run's own cross-validation, if it has one.
+    """
     heads = [name for name in by_head if folder.head(name).model.exists()]
     for name in heads:
         (folder.head(name).model / thresholds.FILE).unlink(missing_ok=True)
     if not (wanted := settings.train.precision):
         return
-    origin, gold, logits = _held_out(settings, heads, data, folder, train)
-    for name in heads:
-        candidates, bounds = thresholds.precision_bounds(gold, logits[name], settings.task)
+    origin, held_out = _held_out(settings, {name: by_head[name] for name in heads}, data, folder, folds, train)
+    for name, scored in held_out.items():
+        candidates, bounds = thresholds.precision_bounds(scored)
         if bounds.max() < wanted:
             log.warning(
-                f"No threshold shows a precision of {wanted:g} on the {len(gold):,} held-out rows, so the head {name} "
-                f"will give no labels. The most that they show is {np.floor(1000 * bounds.max()) / 1000:g}. Run this "
-                "again with a lower --precision, which keeps the trained model, or label more rows."
+                f"No threshold shows a precision of {wanted:g} on the {len(scored.gold):,} held-out rows, so the head "
+                f"{name} will give no labels. The most that they show is {np.floor(1000 * bounds.max()) / 1000:g}. Run "
+                "this again with a lower --precision, which keeps the trained model, or label more rows."
             )
         threshold = float(candidates[bounds >= wanted].min(initial=1.0))
         thresholds.save_threshold(folder.head(name).model, threshold)
-        scores = thresholds.score_at(threshold, gold, logits[name], settings.task)
-        by_head[name]["threshold"] = {**scores, "wanted": wanted, "chosen_on": origin, "examples": len(gold)}
+        scores = thresholds.score_at(threshold, scored)
+        by_head[name]["threshold"] = {**scores, "wanted": wanted, "chosen_on": origin, "examples": len(scored.gold)}
         for split, split_scores in by_head[name]["splits"].items():
-            outputs = np.load(folder.head(name).predictions / f"{split}.npy")
-            split_scores["at_threshold"] = thresholds.score_at(
-                threshold, data.splits[split].labels, outputs, settings.task
-            )
+            split_scores["at_threshold"] = thresholds.score_at(threshold, folder.scored(name, split, split_scores))
 
 
 def _held_out(
-    settings: Settings, heads: list[str], data: Dataset, folder: Workdir, train: Train
-) -> tuple[str, np.ndarray, dict[str, np.ndarray]]:
-    """Returns where the held-out rows come from, their gold labels, and each head's logits for them."""
-    dev, may_fold = data.splits.get("dev"), can_cross_validate(settings) and hosts.count == 1
+    settings: Settings,
+    by_head: dict[str, HeadResults],
+    data: Dataset,
+    folder: Workdir,
+    folds: Sequence[Fold],
+    train: Train,
+) -> tuple[str, dict[str, ScoredSplit]]:
+    """Returns where the held-out rows come from, and each head's outputs for them."""
+    devs = {name: results["splits"]["dev"] for name, results in by_head.items() if "dev" in results["splits"]}
+    dev_rows = max((scores["examples"] for scores in devs.values()), default=0)
+    may_fold = bool(folds) or (can_cross_validate(settings) and hosts.count == 1 and not settings.data.fold)
     # A dev set that the user has picked may differ from train on purpose, so folds of train cannot stand in for it.
     is_picked = settings.data.dev or settings.data.date or settings.data.split
-    if dev and (len(dev.labels) >= _ENOUGH_ROWS or is_picked or not may_fold):
-        return "dev", dev.labels, {name: np.load(folder.head(name).predictions / "dev.npy") for name in heads}
+    if dev_rows and (dev_rows >= _ENOUGH_ROWS or is_picked or not may_fold):
+        return "dev", {name: folder.scored(name, "dev", scores) for name, scores in devs.items()}
     if not may_fold:
         raise UserError("train.precision needs held-out rows, and this run has no dev set. Name one with --dev.")
     log.info("Dev is too small to choose a threshold on, so it is chosen by cross-validation.")
     with tempfile.TemporaryDirectory() as scratch:
-        folds = Folds.of_training_rows(settings, Path(scratch), data.labels)
-        runs = list(folds.trained(settings, train, folds.needed_for(2 * _ENOUGH_ROWS)))
-        logits = {name: np.vstack([run.outputs(name, calibration_of(folder, name)) for run in runs]) for name in heads}
-    return "folds", folds.gold[np.concatenate([run.rows for run in runs])], logits
+        count = folds_needed(2 * _ENOUGH_ROWS, len(data.splits["train"].labels) + dev_rows)
+        folds = folds or train_folds(settings, count, Path(scratch), train)
+        return "folds", {
+            name: pooled(folds, [fold.scored(name, calibration_of(folder, name), data.labels) for fold in folds])
+            for name in by_head
+        }

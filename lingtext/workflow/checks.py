@@ -36,7 +36,7 @@ def _at_least(least: int) -> Rule:
     return (lambda value: least <= value < math.inf), f"at least {least}"
 
 
-_SPLITS = ("train", "dev", "test", "predict", "pretrain")
+_SPLITS = ("train", "dev", "test", "predict", "pretrain", "folds")
 _COUNTS = (
     *("data.shard_rows", "text.skip_window", "text.sentencepiece_size", "model.filters"),
     *("train.batch_size", "train.max_epochs", "train.steps_per_call", "hosts.count", "sweep.seeds", "pretrain.epochs"),

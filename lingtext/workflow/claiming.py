@@ -14,7 +14,7 @@ from lingtext.core.storage import write_json
 from lingtext.core.version import FORMAT
 from lingtext.extraction.store import Store
 from lingtext.features.pipeline import Pipeline
-from lingtext.inference.workdir import Workdir
+from lingtext.inference.workdir import FOLDS, Workdir
 from lingtext.training import hosts
 
 
@@ -45,15 +45,26 @@ def _write_run(folder: Workdir, settings: Settings, inputs: dict[str, str], stor
             "that it has learnt from. It still predicts. Give --workdir a new folder."
         )
     folder.results_file.unlink(missing_ok=True)
+    if folder.run_file.exists() and folder.saved()["format"] < FORMAT:
+        _prepare_to_go_on(folder, store)
     model = {"labels": store.labels, "blocks": [dataclasses.asdict(block) for block in store.blocks]}
     write_json(folder.run_file, {"format": FORMAT, "config": settings.to_dict(), "inputs": inputs, **model})
+    if store.parts is not None:
+        np.save(folder.parts, store.parts)
+    for split, kinship in store.kinship.items():
+        folder.save_truth(split, store.splits[split].labels, kinship)
+    for record in (folder.seen, folder.seen_rows):
+        if (store.folder / record.name).exists():
+            shutil.copyfile(store.folder / record.name, record)
     if folder.pipeline.exists():
         return
-    folder.gold.mkdir(exist_ok=True)
-    for split in store.splits.keys() - {"train", "predict"}:
-        np.save(folder.gold / f"{split}.npy", store.splits[split].labels)
-    if (store.folder / folder.seen.name).exists():
-        shutil.copyfile(store.folder / folder.seen.name, folder.seen)
     draft = folder.path / "pipeline.part"
     shutil.copytree(store.folder / "pipeline", draft, dirs_exist_ok=True)
     draft.rename(folder.pipeline)
+
+
+def _prepare_to_go_on(folder: Workdir, store: Store) -> None:
+    """Readies a folder of an earlier format, whose run is about to go on in this one."""
+    if store.parts is not None:  # they must be on record before the format says so
+        np.save(folder.parts, store.parts)
+    shutil.rmtree(folder.path / FOLDS, ignore_errors=True)  # its folds would overlap those that are drawn now

@@ -7,20 +7,24 @@ import time
 
 import numpy as np
 
+from lingtext.core.dealing import deal
 from lingtext.core.settings import Settings
-from lingtext.core.storage import read_json, save_state, write_json
+from lingtext.core.storage import load_state, read_json, save_state, write_json
 from lingtext.evaluation.calibration import Calibration
-from lingtext.evaluation.metrics import metric_of, score_outputs, score_with_intervals
+from lingtext.evaluation.metrics import metric_of, score_outputs
 from lingtext.evaluation.results import HeadResults, best_epoch
+from lingtext.evaluation.scored import ScoredSplit
 from lingtext.extraction.dataset import Dataset
 from lingtext.extraction.store import Store
 from lingtext.heads import Ensemble, Head, MatrixHead, NetworkHead
 from lingtext.heads.ranking import Ranking, rank_columns
+from lingtext.inference.ensemble_model import Mix
 from lingtext.inference.flax_model import FlaxModel
 from lingtext.inference.matrix_model import MatrixModel
 from lingtext.inference.workdir import HeadFolder
 from lingtext.report.analysis import analyse
 from lingtext.training.backend import JaxBackend
+from lingtext.training.choices import Choices
 from lingtext.training.clock import Clock
 from lingtext.training.continuing import WarmStart, dev_can_calibrate
 from lingtext.training.ensembles import fit_mix
@@ -35,13 +39,24 @@ def reported_split(data: Dataset) -> str | None:
 
 
 def train_head(
-    settings: Settings, name: str, head: Head, store: Store, folder: HeadFolder, clock: Clock
+    settings: Settings,
+    name: str,
+    head: Head,
+    store: Store,
+    folder: HeadFolder,
+    clock: Clock,
+    choices: Choices | None = None,
+    may_refit: bool = True,
 ) -> HeadResults:
-    """Returns the head's results, and leaves its model and its outputs for each held-out split in its folder."""
-    if isinstance(head, MatrixHead) and folder.results_file.exists():
-        return read_json(folder.results_file)
+    """Returns the head's results, and leaves its model and its outputs for each held-out split in its folder.
+
+    `choices` stand in for a dev set that the store has among its training rows.
+    """
+    if isinstance(head, MatrixHead) and (finished := folder.finished_results()):
+        return finished
     folder.predictions.mkdir(parents=True, exist_ok=True)
-    run = _HeadRun(dataclasses.replace(settings, seed=settings.seed + head.seed_offset), store, folder, clock)
+    seeded = dataclasses.replace(settings, seed=settings.seed + head.seed_offset)
+    run = _HeadRun(seeded, store, folder, clock, choices, may_refit)
     if isinstance(head, Ensemble):
         run.mix_members(head)
     else:
@@ -50,11 +65,18 @@ def train_head(
     return read_json(folder.results_file)
 
 
+@dataclasses.dataclass
 class _HeadRun:
     """The steps of one head's training. Each adds what it finds to `results`."""
 
-    def __init__(self, settings: Settings, store: Store, folder: HeadFolder, clock: Clock) -> None:
-        self.settings, self.store, self.folder, self.clock = settings, store, folder, clock
+    settings: Settings
+    store: Store
+    folder: HeadFolder
+    clock: Clock
+    choices: Choices | None
+    may_refit: bool
+
+    def __post_init__(self) -> None:
         self.results: HeadResults = {"splits": {}}
         self._started = time.perf_counter()
 
@@ -74,15 +96,24 @@ class _HeadRun:
 
     def mix_members(self, head: Ensemble) -> None:
         """Works from the outputs that the members have left in their folders, so that none of them runs again."""
+        folders = {name: self.folder.sibling(name) for name in head.heads}
 
         def outputs_on(split: str) -> dict[str, np.ndarray]:
-            return {name: np.load(self.folder.sibling(name).predictions / f"{split}.npy") for name in head.heads}
+            return {name: folder.outputs(split)[0] for name, folder in folders.items()}
 
-        mix = fit_mix(self.settings, head, self.store, outputs_on("dev") if "dev" in self.store.splits else {})
+        if self.choices:
+            mix = Mix(self.choices.chosen, Calibration(**self.choices.calibration))
+        else:
+            readings = {name: load_state(folder.model, mapped=True)["reading"] for name, folder in folders.items()}
+            offsets = {name: np.array(Calibration(**fields).offsets, np.float32) for name, fields in readings.items()}
+            on_dev = outputs_on("dev") if "dev" in self.store.splits else {}
+            mix = fit_mix(self.settings, head, self.store, on_dev, offsets)
         for split in (split for split in self.store.splits if split != "train"):
-            self._keep_outputs(split, mix(outputs_on(split)))
+            self._keep_outputs(split, mix(outputs_on(split)), mix.calibration)
         save_state(self.folder.model, mix.state())
-        members = [read_json(self.folder.sibling(name).results_file) for name in head.heads]
+        members = [read_json(folder.results_file) for folder in folders.values()]
+        if any(member["splits"].get("dev", {}).get("before_refit") for member in members) and not self.choices:
+            self.results["splits"]["dev"]["before_refit"] = True
         self.results |= {
             "chosen": mix.weights,
             "devices": members[0]["devices"],
@@ -106,6 +137,7 @@ class _HeadRun:
         if store.pretraining:
             start, self.results["pretraining"] = pretrain(settings, head, store, folder, clock, ranking)
         loop = Loop(settings, head, store, clock, ranking, across_hosts=True)
+        loop.choices = self.choices
         if start:
             loop.start_from(start)
         shutil.rmtree(folder.model, ignore_errors=True)  # an earlier run with a lower epoch limit may have left one
@@ -128,18 +160,19 @@ class _HeadRun:
     def _fit_matrix_head(self, head: MatrixHead, ranking: Ranking | None, start: WarmStart | None) -> MatrixModel:
         with self.clock("train"):
             fitter = MatrixFitter(self.settings, head, self.store, ranking, start)
-            model = fitter.fit()
+            # The weights that a head starts from include the old temperature, which may be the better one.
+            is_tempered = start and "dev" in self.store.splits and not dev_can_calibrate(self.settings, self.store)
+            model = fitter.fit(self.choices, calibrate=self.settings.train.tune_offsets or not is_tempered)
         speed = len(self.store.splits["train"].labels) / (time.perf_counter() - self._started)
         if "dev" in self.store.splits:
-            if start and not self.settings.train.tune_offsets and not dev_can_calibrate(self.settings, self.store):
-                model.calibration = Calibration()  # the weights that it started from include the old temperature
             self._evaluate(model, "dev")  # before any refit, while dev is still unseen
             if self.settings.log.report and head.is_quick and not start:
                 with self.clock("report"):
                     self.results["learning_curve"] = self._learning_curve(head)
-            if head.refit:
+            if head.refit and self.may_refit:
                 with self.clock("train"):
                     fitter.refit()
+                self.results["splits"]["dev"]["before_refit"] = True
         self.results |= {"chosen": head.chosen, "examples_per_second": speed, "devices": "the CPU"}
         if head.can_be_saved:
             save_state(self.folder.model, model.state())
@@ -149,12 +182,16 @@ class _HeadRun:
         """Returns pairs of a number of rows and a dev score: for a sixteenth of train, a quarter, and all of it."""
         data = self.store
         train, dev, curve = data.splits["train"], data.splits["dev"], []
-        ranks = np.random.default_rng(0).permutation(len(train.labels))
+        assert data.units is not None
+        # Whole groups are added one after another, as more data would be.
+        ranks = np.argsort(np.argsort(deal(data.units), kind="stable"))
         most = min(len(ranks) // 4, _MOST_CURVE_ROWS)
         for rows in (size for size in (most // 4, most) if size >= 10):
-            part = Dataset(data.blocks, data.labels, {"train": train.take(ranks < rows)})
-            outputs = MatrixFitter(self.settings, dataclasses.replace(head), part).fit().outputs(dev)
-            curve.append([rows, self._score("dev", dev.labels, outputs) or 0.0])
+            part = Dataset(
+                data.blocks, data.labels, {"train": train.take(ranks < rows)}, units=data.units[ranks < rows]
+            )
+            model = MatrixFitter(self.settings, dataclasses.replace(head), part).fit()
+            curve.append([rows, self._score("dev", model.calibration, dev.labels, model.outputs(dev)) or 0.0])
         return [*curve, [len(train.labels), self.results["splits"]["dev"][metric_of(self.settings)] or 0.0]]
 
     def _evaluate(self, model: FlaxModel | MatrixModel, split: str, outputs: np.ndarray | None = None) -> None:
@@ -162,18 +199,20 @@ class _HeadRun:
         with self.clock("evaluate"):
             outputs = model.outputs(self.store.splits[split]) if outputs is None else outputs
         with self.clock("report"):
-            self._keep_outputs(split, outputs)
+            self._keep_outputs(split, outputs, model.calibration)
             is_reported = self.settings.log.report and split == reported_split(self.store)
             if is_reported and (passes := model.forward_passes()):
-                score = functools.partial(self._score, split)
+                score = functools.partial(self._score, split, model.calibration)
                 write_json(self.folder.analysis_file, analyse(passes[0], self.store, split, self.settings.task, score))
 
-    def _score(self, split: str, gold: np.ndarray, outputs: np.ndarray) -> float | None:
+    def _score(self, split: str, calibration: Calibration, gold: np.ndarray, outputs: np.ndarray) -> float | None:
         """Returns the run's metric for some rows of a split."""
-        return score_outputs(gold, outputs, self.store.labels_of(split), self.settings.task)[metric_of(self.settings)]
+        margins = outputs + np.array(calibration.offsets, np.float32)
+        return score_outputs(gold, margins, self.store.labels_of(split), self.settings.task)[metric_of(self.settings)]
 
-    def _keep_outputs(self, split: str, outputs: np.ndarray) -> None:
-        np.save(self.folder.predictions / f"{split}.npy", outputs)
+    def _keep_outputs(self, split: str, outputs: np.ndarray, calibration: Calibration) -> None:
+        self.folder.save_outputs(split, outputs, calibration.offsets)
         if split != "predict":
-            gold, labels = self.store.splits[split].labels, self.store.labels_of(split)
-            self.results["splits"][split] = score_with_intervals(gold, outputs, labels, self.settings.task)
+            gold, labels, kinship = self.store.splits[split].labels, self.store.labels_of(split), self.store.kinship
+            scored = ScoredSplit(self.settings.task, "", labels, gold, outputs, calibration.offsets, kinship[split])
+            self.results["splits"][split] = scored.summary()

@@ -1,9 +1,9 @@
 """One run, from a config to its results. The command line, the experiments and the tests all enter here."""
 
+import copy
 import dataclasses
 import functools
 import logging
-import statistics
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,17 +12,16 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from lingtext.config import settings_of
-from lingtext.core.errors import naming
+from lingtext.core.errors import naming, new_job
 from lingtext.core.names import check_file_name
-from lingtext.core.settings import HostsSettings, Settings, Tree
+from lingtext.core.settings import HostsSettings, Settings
 from lingtext.core.storage import digest, read_json, write_json
-from lingtext.data.seen import inherit_record
-from lingtext.data.splits import sources
-from lingtext.evaluation.metrics import METRICS, Metric, higher_is_better, metric_of
-from lingtext.evaluation.results import FoldScores, HeadResults, RunResults, SplitInfo
+from lingtext.data.splits import recorded_parts, sources
+from lingtext.evaluation.metrics import higher_is_better, metric_of
+from lingtext.evaluation.results import HeadResults, RunResults, SplitInfo
 from lingtext.extraction.store import Store, input_digests, open_store
 from lingtext.heads import Ensemble, heads_of
-from lingtext.inference.workdir import Workdir
+from lingtext.inference.workdir import FOLDS, Workdir, is_readable
 from lingtext.report.run_report import write_report
 from lingtext.training import hosts
 from lingtext.training.backend import JaxBackend, require_jax
@@ -31,15 +30,19 @@ from lingtext.training.continuing import seen_rows
 from lingtext.workflow.abstaining import add_thresholds
 from lingtext.workflow.checks import check, check_against_store
 from lingtext.workflow.claiming import claimed
+from lingtext.workflow.cross_validation import add_cross_validation
 from lingtext.workflow.environment import environment
+from lingtext.workflow.folds import train_folds, warnings_only
 from lingtext.workflow.head_run import reported_split, train_head
 from lingtext.workflow.notices import warn_about_scores, warn_of_ignored_settings
 from lingtext.workflow.preloading import extract_while_importing
+from lingtext.workflow.relearning import Tuning, wants_to_relearn, without_dev
 from lingtext.workflow.teaching import with_teacher
 
 log = logging.getLogger(__name__)
 
 
+@new_job()
 def prepare(config: ConfigDict | Settings) -> Store:
     """Downloads and extracts all that training will read, and trains any teacher.
 
@@ -64,6 +67,7 @@ def ready(config: ConfigDict | Settings) -> Settings:
     return with_teacher(settings, run)
 
 
+@new_job()
 def train_and_evaluate(
     config: ConfigDict | Settings, workdir: str | Path, store_folder: Path | None = None, dev_only: bool = False
 ) -> RunResults:
@@ -88,41 +92,73 @@ def train_and_evaluate(
 
 
 def run(
-    config: ConfigDict | Settings, workdir: str | Path, store_folder: Path | None = None, dev_only: bool = False
+    config: ConfigDict | Settings,
+    workdir: str | Path,
+    store_folder: Path | None = None,
+    dev_only: bool = False,
+    *,
+    always_relearn: bool = False,
 ) -> RunResults:
-    """Does `train_and_evaluate` for settings that lingtext derived, which get no notice of those that go unread."""
+    """Does `train_and_evaluate` for settings that lingtext derived, which get no notice of those that go unread.
+
+    With `always_relearn`, as in a run that cross-validates, a dev set that is drawn from train is learnt in the end.
+    """
     check_file_name("The work folder", workdir)
-    started, clock, folder = time.perf_counter(), Clock(), Workdir(workdir)
-    teacher = config.distil.teacher  # as it was named, since `ready` replaces a config with its trained folder
+    clock, folder = Clock(), Workdir(workdir)
+    started, teacher = time.perf_counter(), config.distil.teacher  # `ready` replaces a config with its trained folder
     settings = _join_hosts(ready(config), folder)
+    has_folds = bool(settings.data.folds and not (settings.data.fold or dev_only))
     with clock("prepare"):
         inputs, finished = _inspect_folder(settings, folder)
         if finished:
             log.info("This run has already finished.")
             warn_about_scores(settings, finished)
             return finished
-        store = _extract(settings, inputs, store_folder)
+        # A folder that was begun without a second training, as by an earlier release, goes on without one.
+        may_relearn = not dev_only and (folder.tuning.path.exists() or not folder.run_file.exists())
+        store = _extract(settings, inputs, store_folder, folder.tuning if may_relearn else folder)
     if dev_only:
         settings = dataclasses.replace(settings, log=dataclasses.replace(settings.log, report=False))
+    tuning = None
+    if may_relearn and wants_to_relearn(settings, store.survey["rows"], always_relearn or has_folds):
+        tuning = _tune(settings, inputs, store, folder, clock)
+        log.info("Training again, on the rows of dev too.")
+        with clock("prepare"), warnings_only():
+            store = _extract(without_dev(settings), inputs, store_folder and store_folder / "all rows", folder)
 
     with claimed(folder, settings, inputs, store) as folder:
-        inherit_record(settings, folder.path)
-        if dev_only:
-            store.splits = {name: store.splits[name] for name in ("train", "dev") if name in store.splits}
-        by_head = _train_heads(settings, store, folder, clock)
-        if not dev_only:
-            add_thresholds(settings, by_head, store, folder, run)
-        results = _summarise(settings, by_head, store, inputs)
-        if settings.data.folds and not (settings.data.fold or dev_only):
+        by_head = _train_heads(settings, store, folder, clock, dev_only, tuning)
+        data, folds = _describe_splits(settings, store, inputs), []
+        if tuning:
+            data = {"train": data["train"], "dev": tuning.results["data"]["dev"]} | data
+        if has_folds:
             with clock("cross_validation"):
-                results["cross_validation"] = _cross_validate(settings, teacher, folder)
+                # Each fold is a run of its own, so that its features and any teacher are fitted without its test rows.
+                untaught = settings_of(settings, {"distil.teacher": teacher})
+                folds = train_folds(untaught, settings.data.folds, folder.shared / FOLDS, run, is_kept=True)
+                data[FOLDS] = add_cross_validation(settings, folds, by_head, store.labels, folder)
+        if not dev_only:
+            add_thresholds(settings, by_head, store, folder, folds, run)
+        results = _summarise(settings, by_head, data, tuning.store if tuning else store)
         if settings.log.report:
             with clock("report"):
-                _report(settings, results, store, folder)
+                _report(settings, results, tuning.store if tuning else store, folder)
         results["seconds"] = {**clock.seconds, "total": time.perf_counter() - started}
         write_json(folder.results_file, results)
-    warn_about_scores(settings, results)
+    if not settings.data.fold:
+        warn_about_scores(settings, results)
     return results
+
+
+def _tune(settings: Settings, inputs: dict[str, str], store: Store, folder: Workdir, clock: Clock) -> Tuning:
+    """Does the first training of a run that is to be trained again."""
+    trial = copy.copy(store)
+    with claimed(folder.tuning, settings, inputs, trial) as own:
+        by_head = _train_heads(settings, trial, own, clock, dev_only=True)
+        results = _summarise(settings, by_head, _describe_splits(settings, trial, inputs), trial)
+    with hosts.together():  # every host reads the files of the first, once that has written them
+        pass
+    return Tuning(folder.tuning, store, results)
 
 
 def _join_hosts(settings: Settings, folder: Workdir) -> Settings:
@@ -144,30 +180,38 @@ def _inspect_folder(settings: Settings, folder: Workdir) -> tuple[dict[str, str]
     return inputs, results
 
 
-def _extract(settings: Settings, inputs: dict[str, str], store_folder: Path | None) -> Store:
-    runner = functools.partial(extract_while_importing, settings)
+def _extract(settings: Settings, inputs: dict[str, str], store_folder: Path | None, folder: Workdir) -> Store:
+    """Returns the store. If `folder` holds an earlier run, its splits have the rows that they had in that run."""
+    runner, backend = functools.partial(extract_while_importing, settings), JaxBackend(settings.task)
     with hosts.together():
-        store = open_store(settings, inputs, JaxBackend(settings.task), store_folder, runner)
+        is_damaged = folder.parts.exists() and not is_readable(folder.parts)
+        parts = None if is_damaged else recorded_parts(settings, folder)
+        store = open_store(settings, inputs, backend, store_folder, runner)
+        if parts is not None and not np.array_equal(parts, store.parts):
+            store = open_store(settings, inputs, backend, store_folder, runner, parts)
         check_against_store(settings, store)
     return store
 
 
-def _train_heads(settings: Settings, store: Store, folder: Workdir, clock: Clock) -> dict[str, HeadResults]:
+def _train_heads(
+    settings: Settings, store: Store, folder: Workdir, clock: Clock, dev_only: bool, tuning: Tuning | None = None
+) -> dict[str, HeadResults]:
+    if dev_only:
+        store.splits = {name: store.splits[name] for name in ("train", "dev") if name in store.splits}
     heads, by_head = heads_of(settings), {}
     for name, head in heads.items():
         if len(heads) > 1:
             log.info("Head: %s", name)
         with naming(f"heads.{name}" if settings.heads else ""):
-            by_head[name] = train_head(settings, name, head, store, folder.head(name), clock)
+            choices = tuning.choices(name) if tuning else None
+            by_head[name] = train_head(settings, name, head, store, folder.head(name), clock, choices, not dev_only)
+        if tuning:
+            tuning.hand_over(name, by_head[name], folder)
     return by_head
 
 
-def _summarise(
-    settings: Settings, by_head: dict[str, HeadResults], store: Store, inputs: Mapping[str, str]
-) -> RunResults:
-    """Returns the run's results: those of its best head, with every head's and a description of the data."""
-    best, named = _best_head(settings, by_head), sources(settings)
-    data: dict[str, SplitInfo] = {}
+def _describe_splits(settings: Settings, store: Store, inputs: Mapping[str, str]) -> dict[str, SplitInfo]:
+    named, data = sources(settings), dict[str, SplitInfo]()
     for split, features in store.splits.items():
         origin = split if split in named else "train"  # a split without a source was drawn from train
         data[split] = {"rows": len(features.labels), "digest": inputs[origin], "sample": named[origin].is_sample}
@@ -176,6 +220,14 @@ def _summarise(
         is_scored = split not in ("train", "predict")
         if settings.start_from and is_scored and (seen := seen_rows(settings, store, split)) is not None:
             data[split]["seen"] = seen
+    return data
+
+
+def _summarise(
+    settings: Settings, by_head: dict[str, HeadResults], data: dict[str, SplitInfo], store: Store
+) -> RunResults:
+    """Returns the run's results: those of its best head, with every head's and a description of the data."""
+    best = _best_head(settings, by_head)
     return {
         **by_head[best],
         "head": best,
@@ -188,35 +240,20 @@ def _summarise(
 
 
 def _best_head(settings: Settings, by_head: dict[str, HeadResults]) -> str:
-    """Returns the best on dev among the heads that the config names and that can be loaded, or else the first."""
+    """Returns the best in the folds or on dev, or else the first, of the named heads that can be loaded."""
     heads = heads_of(settings)
     seeds = {name for head in heads.values() if isinstance(head, Ensemble) for name in head.further_seeds}
     named = [name for name in heads if name not in seeds]
     candidates = [name for name in named if getattr(heads[name], "can_be_saved", True)] or named
-    if "dev" not in by_head[candidates[0]]["splits"]:
+    split = next((split for split in (FOLDS, "dev") if split in by_head[candidates[0]]["splits"]), None)
+    if split is None:
         return candidates[0]
     metric = metric_of(settings)
-    return max(candidates, key=lambda name: higher_is_better(by_head[name]["splits"]["dev"][metric], metric))
-
-
-def _cross_validate(settings: Settings, teacher: str, folder: Workdir) -> dict[Metric, FoldScores]:
-    """Runs each fold as a separate run, so that its features and any teacher are fitted without its test rows."""
-    changes: Tree = {"data.test": "", "data.more_tests": {}, "data.predict": "", "distil.teacher": teacher}
-    changes |= {"log.report": False, "log.tensorboard": False}
-    scores = [
-        run(settings_of(settings, changes | {"data.fold": fold}), folder.shared / "folds" / str(fold))["splits"]["test"]
-        for fold in range(1, settings.data.folds + 1)
-    ]
-    by_metric = {metric: [fold[metric] for fold in scores] for metric in METRICS[settings.task]}
-    return {
-        metric: {"mean": statistics.mean(values), "deviation": statistics.stdev(values), "folds": values}
-        for metric, found in by_metric.items()
-        if len(values := [value for value in found if value is not None]) == len(scores)
-    }
+    return max(candidates, key=lambda name: higher_is_better(by_head[name]["splits"][split][metric], metric))
 
 
 def _report(settings: Settings, results: RunResults, store: Store, folder: Workdir) -> None:
     head, split = folder.head(results["head"]), reported_split(store)
-    outputs = np.load(head.predictions / f"{split}.npy") if split else None
+    scored = folder.scored(results["head"], split, results["splits"][split]) if split else None
     analysis = read_json(head.analysis_file) if head.analysis_file.exists() else None
-    write_report(folder.report, settings, results, store, split, outputs, analysis)
+    write_report(folder.report, settings, results, store, split, scored, analysis)

@@ -35,7 +35,8 @@ def test_own_files_replace_the_configs_data(cli, small_flags, write, tmp_path):
 def test_eval_repeats_the_runs_scores(cli, trained):
     results = json.loads((trained / "results.json").read_text())
     assert json.loads(cli("eval", f"--workdir={trained}")[1]) == results["splits"]["test"]
-    assert json.loads(cli("eval", f"--workdir={trained}", f"--input={DEMO}/dev.tsv")[1]) == results["splits"]["dev"]
+    on_file = json.loads(cli("eval", f"--workdir={trained}", f"--input={DEMO}/dev.tsv")[1])
+    assert on_file == results["splits"]["dev"] | {"copies": 90}  # the model was selected on them
     latest = json.loads(cli("eval", f"--workdir={trained}", "--split=dev", "--step=48")[1])
     assert latest["macro_f1"] == results["history"][-1]["dev"]["macro_f1"]
 

@@ -7,12 +7,12 @@ from lingtext.commands.arguments import settings_from
 from lingtext.commands.parsing import parse
 from lingtext.commands.terminal import score_tables
 from lingtext.core.settings import Task
-from lingtext.evaluation.metrics import score_with_intervals
+from lingtext.evaluation.scored import ScoredSplit
 
 
 def test_the_tables_show_each_class_and_the_commonest_confusions_first():
     gold, predicted = np.array([0, 0, 0, 0, 1, 1, 2]), np.array([0, 0, 0, 1, 2, 2, 2])
-    scores = score_with_intervals(gold, np.eye(3)[predicted], ["a", "好评", "c\x1b[0m"], Task.CLASSIFICATION)
+    scores = ScoredSplit(Task.CLASSIFICATION, "", ["a", "好评", "c\x1b[0m"], gold, np.eye(3)[predicted]).summary()
     overall, classes, confusions = score_tables(scores).split("\n\n")
     assert overall.splitlines()[1].split()[:2] == ["accuracy", "57.14"]
     assert classes.splitlines() == [
@@ -28,7 +28,7 @@ def test_the_tables_show_each_class_and_the_commonest_confusions_first():
 
 
 def test_regression_has_only_the_overall_table():
-    scores = score_with_intervals(np.arange(4.0), np.arange(4.0)[:, None] + 1, [], Task.REGRESSION)
+    scores = ScoredSplit(Task.REGRESSION, "", [], np.arange(4.0), np.arange(4.0)[:, None] + 1).summary()
     assert [line.split()[:2] for line in score_tables(scores).splitlines()[2:]] == [["mae", "1"], ["mse", "1"]]
 
 
@@ -45,5 +45,5 @@ def test_seed_is_short_for_the_configs_key():
 
 
 def test_a_perfect_score_on_two_rows_is_not_shown_as_certain():
-    scores = score_with_intervals(np.arange(2), np.eye(2), ["a", "b"], Task.CLASSIFICATION)
+    scores = ScoredSplit(Task.CLASSIFICATION, "", ["a", "b"], np.arange(2), np.eye(2)).summary()
     assert score_tables(scores).splitlines()[1].split() == ["accuracy", "100.00"]

@@ -13,7 +13,7 @@ from lingtext import config as configs
 from lingtext.core.errors import UserError
 from lingtext.core.settings import Task
 from lingtext.data.sources import Source
-from lingtext.evaluation.metrics import score_with_intervals
+from lingtext.evaluation.scored import ScoredSplit
 from lingtext.files import rows as shards
 from lingtext.heads.blend import fit_blend
 from lingtext.workflow.run import prepare
@@ -71,7 +71,7 @@ def test_ids_as_labels_are_refused_before_the_file_is_read_to_its_end(write):
 @pytest.mark.slow
 def test_scores_of_many_classes_do_not_grow_with_their_square():
     gold, labels = np.arange(600), list(map(str, range(600)))
-    scores = score_with_intervals(gold, np.eye(600)[gold // 2 * 2], labels, Task.CLASSIFICATION)
+    scores = ScoredSplit(Task.CLASSIFICATION, "", labels, gold, np.eye(600)[gold // 2 * 2]).summary()
     assert "confusion" not in scores and scores["accuracy"] == 0.5
     np.testing.assert_allclose(scores["intervals"]["accuracy"], [0.46, 0.54], atol=0.01)
 

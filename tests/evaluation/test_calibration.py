@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from lingtext import config as configs
-from lingtext.evaluation.calibration import Calibration
+from lingtext.evaluation.calibration import Calibration, favour_of
 from lingtext.evaluation.metrics import score_outputs
 
 
@@ -31,9 +31,10 @@ def test_offsets_favour_a_rare_class_when_the_metric_does():
     logits, gold = drawn(prior=(-1.5, 0, 0))
     config = configs.settings_of({"train": {"tune_offsets": True, "metric": "macro_recall"}})
     calibration = Calibration().fitted(logits, gold, "abc", config)
-    assert calibration.shift[0] > max(calibration.shift[1:]) + 0.7
+    assert calibration.offsets[0] > max(calibration.offsets[1:]) + 0.7
+    np.testing.assert_allclose(softmax(calibration(logits), 1), softmax(logits, 1), atol=0.04)
     before, after = (
-        score_outputs(gold, each, "abc", config.task)["macro_recall"] for each in (logits, calibration(logits))
+        score_outputs(gold, each, "abc", config.task)["macro_recall"] for each in (logits, calibration.margins(logits))
     )
     assert after > before + 0.03
 
@@ -45,10 +46,23 @@ def test_one_cutoff_for_all_labels_raises_f1_and_leaves_classification_alone():
     config = configs.settings_of({"task": "multilabel", "train": {"tune_cutoff": True}})
     calibration = Calibration().fitted(logits, gold, "abc", config)
     before, after = (
-        score_outputs(gold, each, "abc", config.task)["micro_f1"] for each in (logits, calibration(logits))
+        score_outputs(gold, each, "abc", config.task)["micro_f1"] for each in (logits, calibration.margins(logits))
     )
     assert after > before + 0.15
     # With calibrated probabilities, F1 is highest at a threshold of half of itself. Offsets are a quarter apart.
-    assert calibration.shift == pytest.approx([np.log(2 / after - 1)] * 3, abs=0.25)
+    assert calibration.offsets == pytest.approx([np.log(2 / after - 1)] * 3, abs=0.25)
+    assert expit(calibration(logits)).mean(axis=0) == pytest.approx(gold.mean(axis=0), abs=0.002)
     single = configs.settings_of({"train": {"tune_cutoff": True}})
-    assert not any(Calibration().fitted(*drawn(prior=(-1.5, 0, 0)), "abc", single).shift)
+    assert not any(Calibration().fitted(*drawn(prior=(-1.5, 0, 0)), "abc", single).offsets)
+
+
+@pytest.mark.parametrize("has_dev", [False, True])
+def test_class_weights_move_the_decision_and_not_the_probabilities(has_dev):
+    logits, gold = drawn(prior=(-2, 0, 0))
+    config = configs.settings_of({"train": {"class_weights": "balanced"}})
+    favour = favour_of(config, gold, "abc")
+    weighted = (logits + favour).astype(np.float32)  # the best outputs under the weighted loss
+    calibration = Calibration().favouring(favour)
+    calibration = calibration.fitted(weighted, gold, "abc", config) if has_dev else calibration
+    np.testing.assert_allclose(softmax(calibration(weighted), 1), softmax(logits, 1), atol=0.04)
+    np.testing.assert_array_equal(calibration.margins(weighted).argmax(axis=1), weighted.argmax(axis=1))

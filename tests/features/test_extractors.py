@@ -9,6 +9,7 @@ from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 
 from lingtext import UserError
 from lingtext import config as configs
+from lingtext.core.dealing import inner_turns
 from lingtext.data.sources import Source
 from lingtext.features import EXTRACTORS
 from lingtext.testing import check_extractor
@@ -189,8 +190,9 @@ def test_no_training_row_is_scored_by_a_model_that_saw_it(extract, write):
     options = {"extractor": "language_model", "order": 3, "statistics": "log_probability", "folds": 3}
     _, held_out, seen = extract(options, train)
     corpus = Corpus.from_tokens([text.split() for text in train])
-    for row, fold in enumerate(corpus.folds(3)):
-        model = estimate([corpus.select(corpus.folds(3) != fold)], 3)
+    folds = corpus.with_(turns=inner_turns(corpus.text_hashes, np.arange(16) % 2, 0)).folds(3)
+    for row, fold in enumerate(folds):
+        model = estimate([corpus.select(folds != fold)], 3)
         assert held_out[row, 0] == pytest.approx(model.score(corpus.select(np.arange(16) == row)).sum())
     assert held_out.max() < seen.min()
 

@@ -154,7 +154,7 @@ def test_refitting_learns_from_dev_but_reports_the_score_from_before(write, tmp_
     for refit in (False, True):
         config = config_of({"stack": {"refit": refit}}, {"train": str(train), "dev": str(dev)}, features={"ngrams": {}})
         scores[refit] = train_and_evaluate(config, tmp_path / str(refit))["splits"]["dev"]
-    assert scores[True] == scores[False]
+    assert scores[True] == scores[False] | {"before_refit": True}
     assert lingtext.load(tmp_path / "True").evaluate(Source(str(dev)).examples())["accuracy"] == 18 / 19
     assert scores[True]["accuracy"] < 18 / 19
 

@@ -119,12 +119,12 @@ def test_eval_follows_a_running_job(small, cli, tmp_path, monkeypatch):
     """Each epoch waits until the one before has been scored."""
     scored, evaluate, train_epoch = (
         threading.Semaphore(1),
-        lingtext.classifier.Classifier.evaluate,
+        lingtext.classifier.Classifier.summary,
         loop.Loop.train_epoch,
     )
     monkeypatch.setattr(loop.Loop, "train_epoch", lambda *given: scored.acquire(timeout=120) and train_epoch(*given))
     monkeypatch.setattr(
-        lingtext.classifier.Classifier, "evaluate", lambda *given: (evaluate(*given), scored.release())[0]
+        lingtext.classifier.Classifier, "summary", lambda *given: (evaluate(*given), scored.release())[0]
     )
     job = threading.Thread(target=train_and_evaluate, args=(small(), tmp_path / "run"))
     job.start()

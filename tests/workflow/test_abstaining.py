@@ -7,7 +7,8 @@ import pytest
 import lingtext
 from lingtext import config as configs
 from lingtext.data.sources import Source
-from lingtext.workflow.folds import Folds
+from lingtext.workflow.folds import COUNT, train_folds
+from lingtext.workflow.run import run
 
 DEMO = ("--train=demo:train", "--test=demo:test")
 pytestmark = pytest.mark.slow
@@ -93,4 +94,4 @@ def test_a_precision_that_means_nothing_is_refused(cli, flags, message):
 
 def test_folds_leave_out_a_drawn_test_set(tmp_path):
     settings = configs.settings_of(configs.load("default", {"data.train": "demo:train", "data.test_share": 0.25}))
-    assert len(Folds.of_training_rows(settings, tmp_path).gold) == 360
+    assert sum(len(fold.rows) for fold in train_folds(settings, COUNT, tmp_path, run)) == 360

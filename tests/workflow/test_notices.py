@@ -94,9 +94,7 @@ def test_dev_is_drawn_from_new_rows_and_drawn_again_without_the_old_model(train,
     results, folder = train("mixed", moved, train=posts("old", WORDS, 20) + posts("new", WORDS, 10))
     assert (results["data"]["dev"]["rows"], results["data"]["dev"]["seen"]) == (8, 0) and "too high" not in caplog.text
     shutil.rmtree(moved)
-    assert [" new" in row[0] for row in rows_of_split(lingtext.load(folder), "dev")] == [True] * 8
-    (folder / "seen_before.npy").unlink()  # as in the folder of an earlier release, which drew from every row
-    assert len(list(rows_of_split(lingtext.load(folder), "dev"))) == 24
+    assert [" new" in row[0] for row in rows_of_split(lingtext.load(folder), "train")[1]].count(True) == 80 - 8
 
 
 def test_with_new_rows_of_one_label_dev_has_every_label_and_is_said_to_be_seen(train, old, caplog):

@@ -93,11 +93,11 @@ def test_the_defaults_adapt_to_many_rows_and_many_classes(write, tmp_path, monke
 
 
 def test_the_interval_is_that_of_a_binomial():
-    from lingtext.evaluation.metrics import score_with_intervals
+    from lingtext.evaluation.scored import ScoredSplit
 
     gold, outputs = np.zeros(400, np.int32), np.eye(2)[[0] * 320 + [1] * 80]
     for task, labels in (("classification", gold), ("multilabel", np.eye(2, dtype=np.int8)[gold])):
-        low, high = score_with_intervals(labels, outputs, "ab", task)["intervals"]["accuracy"]
+        low, high = ScoredSplit(task, "", ["a", "b"], labels, outputs).summary()["intervals"]["accuracy"]
         assert (low, high) == pytest.approx((0.8 - 1.96 * 0.02, 0.8 + 1.96 * 0.02), abs=0.008)
 
 

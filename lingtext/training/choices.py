@@ -1,0 +1,11 @@
+"""What a dev set has chosen for one head, so that the head can be trained again without it."""
+
+from typing import NamedTuple
+
+from lingtext.core.storage import State
+
+
+class Choices(NamedTuple):
+    chosen: State  # the head's hyperparameters, or an ensemble's weights
+    calibration: State  # the fields of its Calibration; empty for a head that is not saved
+    epochs: int  # of a Flax head

@@ -1,0 +1,59 @@
+"""A second training, on all the rows, for a run that can ill spare the dev set that it drew from them.
+
+The first training is a run of its own, in the subfolder `tuning`. Its dev set chooses each head's settings, epochs and
+calibration. The second fits the features and the heads again, with those choices and without a dev set.
+"""
+
+import dataclasses
+import shutil
+
+from lingtext.core.settings import Settings
+from lingtext.core.storage import load_state
+from lingtext.evaluation.results import HeadResults, RunResults
+from lingtext.extraction.store import Store
+from lingtext.inference.workdir import Workdir
+from lingtext.training.choices import Choices
+
+# A drawn dev set that takes more than this many times its share, as a large group or many small classes make it do.
+_OVERSIZE = 2
+
+
+def wants_to_relearn(settings: Settings, rows: dict[str, int], always: bool) -> bool:
+    """Returns whether a run whose splits have these `rows` is to be trained again on train and dev together."""
+    data = settings.data
+    if "dev" not in rows or data.dev or data.split or data.train_rows:
+        return False
+    return always or rows["dev"] > _OVERSIZE * data.dev_share * (rows["train"] + rows["dev"])
+
+
+def without_dev(settings: Settings) -> Settings:
+    return dataclasses.replace(settings, data=dataclasses.replace(settings.data, dev_share=0.0))
+
+
+@dataclasses.dataclass
+class Tuning:
+    """The finished first training."""
+
+    folder: Workdir
+    store: Store
+    results: RunResults
+
+    def choices(self, head: str) -> Choices:
+        results, model = self.results["heads"][head], self.folder.head(head).model
+        saved = load_state(model, mapped=True) if model.exists() else {}
+        epochs = results["best"]["epoch"] if "best" in results else 0
+        return Choices(results["chosen"], saved.get("reading", {}), epochs)
+
+    def hand_over(self, head: str, results: HeadResults, folder: Workdir) -> None:
+        """Gives a head that was trained again the outputs, the scores and the curves that it had on dev."""
+        tuned, source, target = self.results["heads"][head], self.folder.head(head), folder.head(head)
+        folder.save_truth("dev", self.store.splits["dev"].labels, self.store.kinship["dev"])
+        shutil.copytree(source.predictions, target.predictions, dirs_exist_ok=True)
+        if source.analysis_file.exists() and "test" not in results["splits"]:
+            shutil.copyfile(source.analysis_file, target.analysis_file)
+        others = {name: scores for name, scores in results["splits"].items() if name != "dev"}
+        results["splits"] = {"dev": {**tuned["splits"]["dev"], "before_refit": True}, **others}
+        if "history" in tuned:
+            results["history"] = tuned["history"]
+        if "learning_curve" in tuned:
+            results["learning_curve"] = tuned["learning_curve"]
