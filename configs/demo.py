@@ -12,9 +12,9 @@ def get_config() -> ConfigDict:
     config.data.test = "demo:test"
     config.features = {
         "words": {},
-        "word_sentiment": {"lexicons": ("vader",)},
+        "word_sentiment": {"extractor": "word_sentiment.v1", "lexicons": ("vader",)},
         "sentence_counts": {"emoticons": ""},
-        "sentence_sentiment": {"lexicons": ("vader",), "tagger": ""},
+        "sentence_sentiment": {"extractor": "sentence_sentiment.v1", "lexicons": ("vader",), "tagger": ""},
     }
     config.model.filters = 50
     config.model.dropout = 0.5

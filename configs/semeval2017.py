@@ -14,8 +14,9 @@ def get_config() -> ConfigDict:
     config.data.dev = "semeval:2016devtest"
     config.data.test = "semeval:2017test"
     config.data.deduplicate = True
-    encoder = {"extractor": "tuned_encoder", "model": "sentence-transformers/all-MiniLM-L6-v2", "max_pieces": 64}
-    config.features = {"encoder": encoder, "sentence_counts": {}, "sentence_sentiment": {}}
+    encoder = {"extractor": "tuned_encoder.v1", "model": "sentence-transformers/all-MiniLM-L6-v2", "max_pieces": 64}
+    sentiment = {"extractor": "sentence_sentiment.v1"}
+    config.features = {"encoder": encoder, "sentence_counts": {}, "sentence_sentiment": sentiment}
     config.model.sentence_scaling = "rms"
     config.model.blocks = {"sentence_sentiment": {"scale": 0.1}}
     config.train.optimizer = "adam"

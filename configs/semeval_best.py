@@ -9,7 +9,8 @@ from lingtext.config import load
 
 
 def get_config() -> ConfigDict:
-    config = load("semeval", {"features.encoder": {"extractor": "tuned_encoder", "model": "FacebookAI/roberta-base"}})
+    encoder = {"extractor": "tuned_encoder.v1", "model": "FacebookAI/roberta-base"}
+    config = load("semeval", {"features.encoder": encoder})
     config.features.encoder.max_pieces = 64
     config.features.encoder.frozen_layers = 6  # spares a third of the time
     config.train.rates = {"encoder": 0.05}

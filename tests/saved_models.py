@@ -59,7 +59,7 @@ EVERY_EXTRACTOR = {
     "static_vectors": {"model": "bert", "size": 4},
 }
 for name in ("word_sentiment", "sentence_sentiment", "encoder", "tuned_encoder"):
-    EVERY_EXTRACTOR[f"second_{name}"] = EVERY_EXTRACTOR[name] | {"extractor": f"{name}.v2"}
+    EVERY_EXTRACTOR[f"first_{name}"] = EVERY_EXTRACTOR[name] | {"extractor": f"{name}.v1"}
 SOME = {"blocks": ["ngrams", "surface", "encoder"]}
 EVERY_HEAD = {
     "softmax": {},

@@ -38,14 +38,14 @@ class Registry(Generic[T]):
         return add
 
     def resolve(self, name: str) -> str:
-        """Returns a name with its version. A bare name means the first version, so new versions change no config.
+        """Returns a name with its version. A bare name means the newest version.
 
         Raises:
             UserError: If no class has the name. The message lists the known names.
         """
         if name not in self:
             raise UserError(f"Unknown {self.kind} {name!r}. Known: {', '.join(sorted(self.classes))}.")
-        return min(self._versions(name), key=lambda known: int(known.rpartition(".v")[2]))
+        return max(self._versions(name), key=lambda known: int(known.rpartition(".v")[2]))
 
     def _versions(self, name: str) -> list[str]:
         return [known for known in self.classes if name in (known, known.rpartition(".v")[0])]

@@ -10,6 +10,7 @@ from lingtext.core.settings import BLOCK_SETTINGS, BlockSettings
 from lingtext.extraction import store
 from lingtext.features import EXTRACTORS
 from lingtext.heads import HEADS
+from lingtext.text.tokenizers import TOKENIZERS
 from lingtext.workflow.run import train_and_evaluate
 
 ROOT = Path(__file__).parents[2]
@@ -108,9 +109,14 @@ def test_a_new_option_does_not_rename_the_default_work_folder(monkeypatch):
     assert folder() == before
 
 
-def test_a_later_version_of_a_class_changes_no_config(monkeypatch):
-    monkeypatch.setitem(EXTRACTORS.classes, "words.v2", EXTRACTORS["ngrams"])
-    assert configs.resolve({}).features.words.extractor == "words.v1"
+def test_a_bare_name_means_the_newest_version_and_a_saved_config_keeps_its_own(monkeypatch):
+    saved = configs.resolve({}).to_dict()
+    for version in (2, 10):
+        monkeypatch.setitem(EXTRACTORS.classes, f"words.v{version}", EXTRACTORS["ngrams"])
+        monkeypatch.setitem(TOKENIZERS.classes, f"tweet.v{version}", TOKENIZERS["prose"])
+    new, old = configs.resolve({}), configs.resolve(saved)
+    assert (new.features.words.extractor, new.text.tokenizer) == ("words.v10", "tweet.v10+nfkc")
+    assert (old.features.words.extractor, old.text.tokenizer) == ("words.v1", "tweet.v1+nfkc")
 
 
 def test_a_path_may_start_at_the_home_folder(monkeypatch):
