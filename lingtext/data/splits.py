@@ -95,7 +95,9 @@ def read_splits(
     if data.deduplicate:
         held_out = {name: Spool(scratch, splits[name]) for name in splits if name not in ("train", "predict")}
         splits |= held_out | {
-            "train": _deduplicated(resized(splits["train"], data.shard_rows), list(held_out.values()))
+            "train": _deduplicated(
+                resized(splits["train"], data.shard_rows), Sieve(itertools.chain(*held_out.values()), len(columns))
+            )
         }
     if data.train_rows:
         splits["train"] = first_rows(splits["train"], data.train_rows)
@@ -136,8 +138,7 @@ def _without(tables: Iterable[pa.Table], names: list[str]) -> Iterator[pa.Table]
     return (table.drop_columns(names) for table in tables)
 
 
-def _deduplicated(train: Iterable[pa.Table], held_out: Sequence[Iterable[pa.Table]]) -> Iterator[pa.Table]:
-    sieve = Sieve(itertools.chain(*held_out))
+def _deduplicated(train: Iterable[pa.Table], sieve: Sieve) -> Iterator[pa.Table]:
     yield from sieve.sift(train)
     notice("Left out of train: {copies:,} copies, and {held_out:,} texts that are held out.".format(**sieve.left_out))
 

@@ -1,8 +1,9 @@
 """Builds a store: reads and tokenises every split, fits the pipeline on train, and extracts the features to disk."""
 
+import functools
 import logging
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,7 @@ from lingtext.text.cells import parse_number
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import among, hash_strings
 from lingtext.text.identity import group_keys, row_hashes
+from lingtext.text.tokenizers import fit_tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +58,7 @@ def build_store(settings: Settings, backend: Backend, folder: Path, parts: np.nd
     labels, groups = splits["train"].label_ids(label_names["train"]), _by_split(splits, "groups")
     texts, rows = _by_split(splits, "text_hashes"), _by_split(splits, "row_hashes")
     units = units_for_inner_folds(rows["train"], groups.get("train"), labels if labels.dtype == np.int32 else None)
-    turns = inner_turns(units, labels, settings.data.split_seed)
+    turns = functools.cache(lambda: inner_turns(units, labels, settings.data.split_seed))  # few extractors ask
     shards = {name: split.labelled(label_names[name], turns) for name, split in splits.items()}
 
     found = survey(settings.task, texts, rows, groups, labels, classes, outside.counts)
@@ -140,14 +142,15 @@ class _Split:
         """Returns the labels of all the rows, as positions in `label_names`."""
         return np.concatenate([self.labels.renumber(encoded, label_names) for encoded in self._encoded])
 
-    def labelled(self, label_names: Sequence[str], turns: np.ndarray) -> Iterable[Corpus]:
-        """Returns the shards, with their labels as positions in `label_names`. `turns` are the training rows'."""
-        turns_by_shard = np.split(turns, np.cumsum(list(map(len, self._encoded))))
+    def labelled(self, label_names: Sequence[str], turns: Callable[[], np.ndarray]) -> Iterable[Corpus]:
+        """Returns the shards, with their labels as positions in `label_names`. `turns` deals the training rows."""
+        starts = np.cumsum([0, *map(len, self._encoded)])
 
         def renumber(number: int, corpus: Corpus) -> Corpus:
             assert corpus.labels is not None
             corpus = corpus.with_(labels=self.labels.renumber(corpus.labels, label_names))
-            return corpus.with_(is_training=True, turns=turns_by_shard[number]) if self._name == "train" else corpus
+            own = slice(starts[number], starts[number + 1])
+            return corpus.with_(is_training=True, turns=lambda: turns()[own]) if self._name == "train" else corpus
 
         return self.shards.mapped(renumber)
 
@@ -178,7 +181,7 @@ def _start_pipeline(settings: Settings, backend: Backend, scratch: Path, parts: 
         return Pipeline.load(Path(settings.start_from, "pipeline"), list(settings.features), backend)
     pipeline = Pipeline(settings.text, settings.features, backend)
     if not (scratch / "tokenizer/state.json").exists():
-        pipeline.tokenizer.fit(training_texts(settings, pipeline.data_columns, parts))
+        fit_tokenizer(pipeline.tokenizer, training_texts(settings, pipeline.data_columns, parts))
         save_state(scratch / "tokenizer", pipeline.tokenizer.state)
     pipeline.tokenizer.state = load_state(scratch / "tokenizer")
     return pipeline

@@ -7,13 +7,13 @@ output layer, frozen, so that all their features mean the same.
 
 import dataclasses
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError
+from lingtext.core.once import built_once
 from lingtext.core.storage import State, load_state
 from lingtext.features.backend import BackedExtractor, Recipe
 from lingtext.features.extractor import EXTRACTORS, Extractor
@@ -93,7 +93,7 @@ class Learned(BackedExtractor):
     def _blocks(self) -> list[Block]:
         return [Block(**block) for block in self.state["blocks"]]
 
-    @cached_property
+    @built_once
     def _inputs(self) -> dict[str, Extractor]:
         inputs = self.make_inputs()
         for name, extractor in inputs.items():

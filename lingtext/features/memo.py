@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lingtext.core.cache import cache_dir, is_sound, seal
+from lingtext.core.cache import growing_folder, is_sound, seal
 from lingtext.core.progress import progress
 from lingtext.core.storage import load_state, save_state
 from lingtext.text.hashing import among
@@ -19,7 +19,7 @@ class Memo:
     """A cache of a model's output rows, by the hash of their input. `key` must change whenever the model does."""
 
     def __init__(self, kind: str, key: str, title: str) -> None:
-        self._folder, self._title, self._lock = cache_dir() / kind / key, title, threading.Lock()
+        self._folder, self._title, self._lock = growing_folder(kind, key), title, threading.Lock()
         self._parts = list(filter(is_sound, sorted(self._folder.glob("*"))))
 
     def rows(self, hashes: np.ndarray, sizes: np.ndarray, compute: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

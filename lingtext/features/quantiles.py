@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Iterable
-from functools import cached_property
 
 import numpy as np
 
 from lingtext.core.errors import UserError
+from lingtext.core.once import built_once
 from lingtext.features.extractor import EXTRACTORS
 from lingtext.features.ngrams import NgramCounter
 from lingtext.features.tools import Tools
@@ -84,6 +84,6 @@ class Quantiles(NgramCounter):
             bands[fold, ranked] = np.searchsorted(shares, (sums - own[ranked] / 2) / max(own[ranked].sum(), 1))
         return bands
 
-    @cached_property
+    @built_once
     def _indexes(self) -> list[HashIndex]:
         return [HashIndex(keys) for keys in self.state["keys"]]

@@ -11,6 +11,7 @@ import numpy as np
 
 from lingtext.core.blocks import Block
 from lingtext.core.forks import jax_is_inherited
+from lingtext.core.once import built_once
 from lingtext.core.storage import State, load_state
 from lingtext.evaluation.calibration import Calibration
 from lingtext.features.backend import Embed
@@ -59,11 +60,11 @@ class FlaxModel:
             return self.calibration(compiled(features.only(self.blocks)))
         return forward.predict(forward.encoded(features))
 
-    @functools.cached_property
+    @built_once
     def _compiled(self) -> CompiledForward | None:
         return self.compiled()
 
-    @functools.cached_property
+    @built_once
     def _forward(self) -> ForwardPass:
         return self.forward_passes()[0]
 

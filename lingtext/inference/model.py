@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from scipy import special
 
 from lingtext.core.errors import UserError, new_job
 from lingtext.core.limits import check_length
+from lingtext.core.once import built_once
 from lingtext.core.parallel import in_parallel
 from lingtext.core.settings import LimitsSettings, Task
 from lingtext.core.storage import digest, file_digest, folder_digest
@@ -328,11 +328,11 @@ class Model:
         """The sizes past which input is refused."""
         return self.settings.limits
 
-    @cached_property
+    @built_once
     def _forward_passes(self) -> list[ForwardPass]:
         return self._model.forward_passes()
 
-    @cached_property
+    @built_once
     def _shortcut(self) -> Shortcut | None:
         return find_shortcut(self._pipeline, self._forward_passes)
 

@@ -83,7 +83,7 @@ def _new_texts(model: Model, texts: Sequence[str], order: np.ndarray) -> Iterato
 
 def _word_vectors(texts: Sequence[str]) -> sparse.csr_array:
     """Returns TF-IDF vectors of unit length. The model's own features would miss the words that it has yet to learn."""
-    pipeline = Pipeline(TextSettings(tokenizer="prose.v1"), {"words": {"extractor": "ngrams.v1", "orders": (1,)}})
+    pipeline = Pipeline(TextSettings(tokenizer="prose"), {"words": {"extractor": "ngrams.v1", "orders": (1,)}})
     corpus = pipeline.read(texts)
     if not len(corpus.ids):
         return sparse.eye_array(len(texts), dtype=np.float32, format="csr")

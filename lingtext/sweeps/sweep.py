@@ -53,7 +53,8 @@ def sweep(config: ConfigDict | Settings, workdir: str | Path, shard: str = "1/1"
     """
     with hardware.environment_defaults(_ENVIRONMENT):
         settings = sparing_tpus(ready, config) if config.distil.teacher else ready(config)
-        return _sweep(settings, Path(workdir).absolute(), shard)
+        tokenizer = configs.tokenizer_as_in(Path(workdir), settings.text.tokenizer)
+        return _sweep(configs.settings_of(settings, {"text.tokenizer": tokenizer}), Path(workdir).absolute(), shard)
 
 
 def _sweep(settings: Settings, folder: Path, shard: str) -> SweepRanking | None:

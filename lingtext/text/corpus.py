@@ -40,7 +40,7 @@ class Corpus:
         columns: The data's other columns that extractors asked for, each string [texts].
         texts: string [texts], the texts after any normalising. It is None unless an extractor needs "raw_text".
         is_training: Whether these are rows that the extractors were fitted on.
-        turns: int64 [texts], the turn at which each training row is dealt to a fold, for `folds`. Otherwise None.
+        turns: For training rows, a function that gives `folds` the turn at which each is dealt, int64 [texts].
         labels: Set only during `fit`: int32 [texts] of positions among the sorted labels, float32 [texts] in
             regression, or int8 [texts, classes] if a text can have several labels.
         is_normalised: Whether the tokenizer normalised the texts.
@@ -56,7 +56,7 @@ class Corpus:
     texts: pa.Array | None = None
     is_training: bool = False
     labels: np.ndarray | None = None
-    turns: np.ndarray | None = None
+    turns: Callable[[], np.ndarray] | None = None
     is_normalised: bool = False
 
     @classmethod
@@ -169,7 +169,7 @@ class Corpus:
         Returns:
             int64 [texts], each from 0 to `count` - 1.
         """
-        return (deal(self.text_hashes) if self.turns is None else self.turns) % count
+        return (deal(self.text_hashes) if self.turns is None else self.turns()) % count
 
     def stream(self, name: str) -> Corpus:
         """Returns the same texts as another sequence of tokens, such as their tags or lemmas.

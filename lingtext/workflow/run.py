@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from lingtext.config import settings_of
+from lingtext.config import settings_of, tokenizer_as_in
 from lingtext.core.errors import naming, new_job
 from lingtext.core.names import check_file_name
 from lingtext.core.settings import HostsSettings, Settings
@@ -107,6 +107,7 @@ def run(
     clock, folder = Clock(), Workdir(workdir)
     started, teacher = time.perf_counter(), config.distil.teacher  # `ready` replaces a config with its trained folder
     settings = _join_hosts(ready(config), folder)
+    settings = settings_of(settings, {"text.tokenizer": tokenizer_as_in(folder.path, settings.text.tokenizer)})
     has_folds = bool(settings.data.folds and not (settings.data.fold or dev_only))
     with clock("prepare"):
         inputs, finished = _inspect_folder(settings, folder)

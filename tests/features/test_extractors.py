@@ -190,7 +190,7 @@ def test_no_training_row_is_scored_by_a_model_that_saw_it(extract, write):
     options = {"extractor": "language_model", "order": 3, "statistics": "log_probability", "folds": 3}
     _, held_out, seen = extract(options, train)
     corpus = Corpus.from_tokens([text.split() for text in train])
-    folds = corpus.with_(turns=inner_turns(corpus.text_hashes, np.arange(16) % 2, 0)).folds(3)
+    folds = corpus.with_(turns=lambda: inner_turns(corpus.text_hashes, np.arange(16) % 2, 0)).folds(3)
     for row, fold in enumerate(folds):
         model = estimate([corpus.select(folds != fold)], 3)
         assert held_out[row, 0] == pytest.approx(model.score(corpus.select(np.arange(16) == row)).sum())

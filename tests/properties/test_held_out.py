@@ -237,6 +237,8 @@ def test_copies_are_judged_on_all_that_the_model_reads(tmp_path):
     data = {"train": train, "test": test, "dev_share": 0}
     found = lingtext.prepare(configs.resolve({"data": data, "features": features, "heads": {"stack": {}}})).survey
     assert (found["duplicates"], found["conflicts"], found["also_in_train"]) == (0, 0, {"test": 1})
+    sifted = read_splits(configs.settings_of({"data": data | {"deduplicate": True}}), ["second"])["train"]
+    assert [row[2] for row in rows_of(sifted)] == ["a tree"]
 
 
 @pytest.mark.slow
