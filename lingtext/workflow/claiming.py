@@ -34,7 +34,12 @@ def claimed(folder: Workdir, settings: Settings, inputs: dict[str, str], store: 
         with hosts.together():
             if not folder.run_file.exists():
                 raise UserError(f"{folder.path} must be on a file system that all the hosts share.")
-        yield Workdir(stack.enter_context(tempfile.TemporaryDirectory()), folder.path) if hosts.index else folder
+        if hosts.index:
+            folder = Workdir(stack.enter_context(tempfile.TemporaryDirectory()), folder.path)
+        for split, kinship in store.kinship.items():
+            folder.save_truth(split, store.splits[split].labels, kinship)
+        yield folder
+        hosts.from_each(True)  # the others may go on to read what the first has written
 
 
 def _write_run(folder: Workdir, settings: Settings, inputs: dict[str, str], store: Store) -> None:
@@ -51,8 +56,6 @@ def _write_run(folder: Workdir, settings: Settings, inputs: dict[str, str], stor
     write_json(folder.run_file, {"format": FORMAT, "config": settings.to_dict(), "inputs": inputs, **model})
     if store.parts is not None:
         np.save(folder.parts, store.parts)
-    for split, kinship in store.kinship.items():
-        folder.save_truth(split, store.splits[split].labels, kinship)
     for record in (folder.seen, folder.seen_rows):
         if (store.folder / record.name).exists():
             shutil.copyfile(store.folder / record.name, record)

@@ -157,8 +157,6 @@ def _tune(settings: Settings, inputs: dict[str, str], store: Store, folder: Work
     with claimed(folder.tuning, settings, inputs, trial) as own:
         by_head = _train_heads(settings, trial, own, clock, dev_only=True)
         results = _summarise(settings, by_head, _describe_splits(settings, trial, inputs), trial)
-    with hosts.together():  # every host reads the files of the first, once that has written them
-        pass
     return Tuning(folder.tuning, store, results)
 
 

@@ -100,9 +100,9 @@ def test_the_search_is_stopped_when_the_time_is_up(tmp_path):
 @pytest.mark.slow
 def test_folds_are_added_until_two_runs_can_be_told_apart(search, tmp_path):
     poor = Candidate("poor", "default", {"features.words.limit": 3, "heads.stack.blocks": ("words",)})
-    found = search([poor, DEFAULT, Candidate("twin", "default")], {"data.train_rows": 150, "data.dev": ""})
+    found = search([poor, DEFAULT, Candidate("twin", "default")], {"data.dev": ""})
     assert [attempt["outcome"] for attempt in found.values()] == ["best", "best", "no better"]
-    assert "dev" in found["poor"]["judged_on"] and found["default"]["judged_on"].endswith(("2 folds", "3 folds"))
+    assert "dev" in found["poor"]["judged_on"] and found["default"]["judged_on"].endswith(("1 fold", "2 folds"))
     assert found["default"]["score"] > found["default"]["score_to_beat"]
     assert found["twin"]["judged_on"].endswith("5 folds") and found["twin"]["score"] == found["twin"]["score_to_beat"]
     assert not (tmp_path / "0").exists() and (tmp_path / "1/results.json").exists()
