@@ -36,6 +36,8 @@ PUBLIC = {
 # What other modules need of a public class, and programs do not.
 INTERNAL = {
     *(f"Classifier.{name}" for name in ("shard_outputs", "explain_rows", "outputs", "probabilities", "readout")),
+    *(f"Classifier.{name}" for name in ("for_sharing", "inputs", "margins", "scored", "summary")),
+    *(f"Scored.{name}" for name in ("pooled", "tally")),
     *("Corpus.state", "Corpus.from_state", "Corpus.with_", "NetworkHead.training", "Table.of"),
 }
 

@@ -17,7 +17,7 @@ def run(folder: Path, _: int) -> None:
         )
         for verb, *flags in (train, predict):
             cache = folder / config / verb
-            caches = {"NUMBA_CACHE_DIR": f"{cache}/numba", "LINGTEXT_CACHE_DIR": str(cache)}
+            caches = {"LINGTEXT_KERNEL_CACHE_DIR": str(cache), "LINGTEXT_CACHE_DIR": str(cache)}
             first, second = (
                 python("-m", "lingtext.main", verb, *flags, f"--workdir={folder}/{config}/{turn}", **caches)[0]
                 for turn in range(2)

@@ -24,7 +24,7 @@ _TWEETS = "semeval:2016train+2016test+2017test+2015test"
 def run(folder: Path, rounds: int) -> None:
     def command(**environment: str) -> float:
         shutil.rmtree(folder / "run", ignore_errors=True)
-        caches = {"LINGTEXT_CACHE_DIR": f"{folder}/cache", "NUMBA_CACHE_DIR": f"{folder}/cache/numba"}
+        caches = dict.fromkeys(("LINGTEXT_CACHE_DIR", "LINGTEXT_KERNEL_CACHE_DIR"), f"{folder}/cache")
         arguments = "-P", "-m", "lingtext.main", "--config=semeval", f"--workdir={folder}/run"
         return python(*arguments, **caches, **environment)[0]
 

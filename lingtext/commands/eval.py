@@ -83,6 +83,8 @@ def _scores_of_split(model: Classifier, name: str | None, threshold: float | Non
         return name, {**scores, "before_refit": True}
     name, rows = rows_of_split(model, name)
     scored = model.scored(_counted(rows, recorded.get(name, {}).get("examples")))
+    if name in recorded and len(scored.gold) != recorded[name]["examples"]:
+        raise UserError(f"The data no longer gives the rows that {name} had in this run. Score it with --input.")
     if name == "dev" and scored.kinship:  # the model was selected on every row of dev, which makes none of them a copy
         own = folder.kinship(name, scored.kinship.has_groups)
         scored.kinship = own or scored.kinship._replace(is_copy=np.zeros(0, bool))

@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from lingtext.core.parallel import cores
 from lingtext.core.progress import progress
 from lingtext.core.settings import Task
 from lingtext.features.extractor import Matrix
+from lingtext.files.outputs import writing_output
 from lingtext.heads.flax_heads import PAPER_COSTS
 from lingtext.heads.head import HEADS, Examples, Judge, MatrixHead
 from lingtext.heads.linear import linear_scores
@@ -93,7 +95,8 @@ class ScikitHead(MatrixHead):
         if self.joblib:
             import joblib
 
-            joblib.dump(model, self.joblib)
+            with writing_output(Path(self.joblib), "train") as draft:
+                joblib.dump(model, draft)
         if not self.can_be_saved:
             return
         if hasattr(model, "coefs_"):

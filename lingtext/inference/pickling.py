@@ -11,6 +11,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from lingtext.core.plugins import import_files
 
 
@@ -19,19 +21,22 @@ def reduced(model: object, kept: tuple[str, ...]) -> tuple[Callable[..., object]
     left_out = _cached_properties(type(model)) - set(kept)
     pickler = _Pickler(content := io.BytesIO())
     pickler.dump({name: value for name, value in vars(model).copy().items() if name not in left_out})
-    return _restored, (type(model), pickler.plugins, content.getvalue())
+    # The arrays stay outside the inner pickle, so that Ray can leave them in a machine's shared memory.
+    arrays = [np.frombuffer(buffer.raw(), np.uint8) for buffer in pickler.buffers]
+    return _restored, (type(model), pickler.plugins, content.getvalue(), arrays)
 
 
-def _restored(cls: type, plugins: dict[str, str], content: bytes) -> object:
+def _restored(cls: type, plugins: dict[str, str], content: bytes, arrays: list[np.ndarray]) -> object:
     import_files(path for module, path in plugins.items() if module not in sys.modules)
     model: object = object.__new__(cls)
-    vars(model).update(pickle.loads(content))
+    vars(model).update(pickle.loads(content, buffers=arrays))
     return model
 
 
 class _Pickler(pickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.buffers: list[pickle.PickleBuffer] = []
+        super().__init__(file, pickle.HIGHEST_PROTOCOL, buffer_callback=self.buffers.append)
         self.plugins: dict[str, str] = {}  # the file of each plug-in module that the pickle names
 
     def reducer_override(self, value: Any) -> Any:

@@ -96,6 +96,12 @@ class Job:
         saved += [feature.save_to for feature in self.features.values()]
         return [*saved, self.descriptions, self.entries.get("classifier report", "")]
 
+    def plain_outputs(self) -> list[str]:
+        """Returns those of the paths that the job may write which are single files, and known before extraction."""
+        features = [f"{self.prefix}_{split}Feats.{suffix}" for split in ("train", "test") for suffix in self.formats]
+        written = [self.descriptions, *features] if self.prefix else []
+        return [*written, self.entries.get("classifier report", ""), *(line.predictions for line in self.classifiers)]
+
     def run_settings(self, task: str, overrides: dict[str, str]) -> Settings:
         """Returns the settings of a run that trains the job's classifiers for one task, with `overrides` applied."""
         data = {"train": self._source(0, "train classes"), "dev_share": 0.0}

@@ -9,11 +9,11 @@ from scipy import sparse, stats
 from sklearn import metrics
 
 from lingtext.core.settings import Settings, Task
-from lingtext.core.storage import replacing
 from lingtext.extraction.store import Store
 from lingtext.features.exports import Csv, LibsvmFormat, Table, in_chunks
 from lingtext.features.extractor import Extractor
 from lingtext.features.values import scaled, side_by_side
+from lingtext.files.outputs import writing_output
 from lingtext.infodens.features import NGRAM_KINDS
 from lingtext.infodens.job import IniClassifier, Job
 from lingtext.training.scaling import fit_scaling
@@ -62,7 +62,7 @@ def write_feature_files(job: Job, settings: Settings, store: Store, labels: Mapp
 def _write_features(path: Path, matrix: sparse.csr_array, labels: np.ndarray, classes: list[float]) -> None:
     """Writes a feature matrix and its labels as LIBSVM, CSV or ARFF, according to the suffix of `path`."""
     table, width = Table(matrix, (), labels, None), matrix.shape[1]
-    with replacing(path) as draft:
+    with writing_output(path, "infodens") as draft:
         if path.suffix == ".libsvm":
             LibsvmFormat().write(draft, table)
             return
@@ -101,5 +101,5 @@ def _write_descriptions(path: Path, job: Job, extractors: Mapping[str, Extractor
                 else:
                     lines += [f"{i}: {tuple(ngram.split(' '))}" for i, ngram in enumerate(extractor.columns)]
             first = last + 1
-    with replacing(path) as draft:
+    with writing_output(path, "infodens") as draft:
         draft.write_text("\n".join(lines) + "\n", "utf-8", newline="\r\n")

@@ -13,17 +13,22 @@ from lingtext.core.parallel import at_most
 from lingtext.core.settings import Settings, Task
 from lingtext.core.storage import read_json, write_json
 from lingtext.files import Dialect
+from lingtext.files.outputs import check_free, writing_output
 from lingtext.files.parallel_files import read_rows
 from lingtext.inference.workdir import Workdir
 from lingtext.infodens.job import Job
 from lingtext.infodens.outputs import report_block, write_feature_files
 from lingtext.workflow.run import prepare, run
 
+_MARKER = ".saved-by-infodens"
+
 
 def run_job(job: Job, overrides: dict[str, str], workdir: str | None, out: TextIO) -> None:
     """Writes the job's files, and its report to `out`. Without a `workdir`, the runs' folders are not kept."""
     for name in job.outputs():
         check_file_name("An output file", name)
+    for name in filter(None, job.plain_outputs()):
+        check_free(Path(name), "infodens")
     labels = {
         split: np.array([float(row[0]) for row in read_rows(f"number:{job.entries[key]}", ["text"], Dialect())])
         for split, key in (("train", "train classes"), ("test", "test classes"))
@@ -40,12 +45,13 @@ def run_job(job: Job, overrides: dict[str, str], workdir: str | None, out: TextI
         store = prepare(settings := by_task[min(tasks)])
         for name, feature in job.features.items():
             if feature.save_to:
-                _copy(store.folder / "pipeline/extractors" / name, Path(feature.save_to), "state.json")
+                _copy(store.folder / "pipeline/extractors" / name, Path(feature.save_to))
         if job.classifiers:
             report, labels["predict"] = _classify(job, by_task, Path(workdir or scratch), labels.get("test"))
             out.write(report)
             if path := job.entries.get("classifier report"):
-                Path(path).write_text(report, "utf-8")
+                with writing_output(Path(path), "infodens") as draft:
+                    draft.write_text(report, "utf-8")
         if job.prefix:
             write_feature_files(job, settings, store, labels)
 
@@ -57,23 +63,26 @@ def _classify(job: Job, by_task: dict[str, Settings], folder: Path, gold: np.nda
     report = ""
     for line in job.classifiers:
         workdir = folders[line.task]
-        outputs = np.load(workdir.head(line.head).predictions / f"{job.held_out}.npy").astype(np.float64)
+        outputs = np.add(*workdir.head(line.head).outputs(job.held_out), dtype=np.float64)
         classes = np.array(list(map(float, workdir.read().labels)))
         predicted = classes[outputs.argmax(axis=1)] if len(classes) else outputs[:, 0]
         report += report_block(line, gold, predicted, results[line.task][line.head].get("ranking"))
         if line.predictions:
-            np.savetxt(line.predictions, predicted)
+            with writing_output(Path(line.predictions), "infodens") as draft:
+                np.savetxt(draft, predicted)
         if line.saved_as and "joblib" not in line.options:
             # A Flax head is saved as a copy of the work folder, in which it is the default head.
-            saved = Workdir(_copy(workdir.path, Path(line.saved_as), "run.json")).results_file
+            saved = Workdir(_copy(workdir.path, Path(line.saved_as))).results_file
             write_json(saved, read_json(saved) | {"head": line.head})
     return report, predicted
 
 
-def _copy(folder: Path, target: Path, marker: str) -> Path:
-    """Copies a folder. An existing target is replaced only if it is an earlier copy, which has the file `marker`."""
+def _copy(folder: Path, target: Path) -> Path:
+    """Copies a folder. An existing target is replaced only if it is an earlier copy."""
     if target.exists():
-        if not (target / marker).is_file():
+        if not (target / _MARKER).is_file():
             raise UserError(f"{target} is in the way, and lingtext did not write it. Move it, or name another place.")
         shutil.rmtree(target)
-    return Path(shutil.copytree(folder, target))
+    shutil.copytree(folder, target)
+    (target / _MARKER).touch()
+    return target

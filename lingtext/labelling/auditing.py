@@ -128,7 +128,9 @@ def _judge(table: pa.Table, gold: np.ndarray, names: list[str], runs: Sequence[F
     count, everyone, is_multilabel = len(names), np.arange(len(table)), gold.ndim == 2
     pool = pooled(runs, [fold.scored(runs[0].results["head"], Calibration(), names) for fold in runs], names)
     scored, logits = np.sort(np.concatenate([fold.rows for fold in runs])), pool.outputs
-    if not is_multilabel:  # a row cannot be judged by a model that has never seen its class
+    if is_multilabel:  # a model that has never seen a label cannot dispute it
+        logits = np.where((logits <= NEVER) & (gold[scored] > 0), -_LOWEST_LOGIT, logits)
+    else:
         is_known = logits[np.arange(len(scored)), gold[scored]] > NEVER
         scored, logits = scored[is_known], logits[is_known]
     logits = logits.clip(_LOWEST_LOGIT)

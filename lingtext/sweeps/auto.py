@@ -15,6 +15,7 @@ from typing import TypedDict
 
 from lingtext import config as configs
 from lingtext.core.errors import UserError, new_job
+from lingtext.core.names import check_file_name
 from lingtext.core.settings import Tree
 from lingtext.core.storage import read_json, write_json
 from lingtext.data import survey
@@ -77,6 +78,7 @@ def auto(
         UserError: The settings or the data cannot be used, the folder holds other files, or no config ends in time
             and is fast enough.
     """
+    check_file_name("The work folder", workdir)
     started, budget, folder = now(), _seconds(time), Workdir(workdir)
     if not 0 <= min_speed < float("inf"):
         raise UserError(f"min_speed is {min_speed}, but must be a number of texts a second.")

@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 from lingtext import config as configs
 from lingtext.core import hardware
 from lingtext.core.errors import UserError, new_job
+from lingtext.core.names import check_file_name
 from lingtext.core.settings import Settings
 from lingtext.core.storage import State, read_json, read_versioned, write_json
 from lingtext.evaluation.metrics import format_score, metric_of
@@ -51,6 +52,7 @@ def sweep(config: ConfigDict | Settings, workdir: str | Path, shard: str = "1/1"
         UserError: If the config or the shard is invalid, if there is no dev set, if the folder holds anything but
             this sweep, or if every trial fails.
     """
+    check_file_name("The work folder", workdir)
     with hardware.environment_defaults(_ENVIRONMENT):
         settings = sparing_tpus(ready, config) if config.distil.teacher else ready(config)
         tokenizer = configs.tokenizer_as_in(Path(workdir), settings.text.tokenizer)

@@ -72,6 +72,19 @@ def test_a_used_model_pickles_with_its_weights_and_limits(folder, tmp_path):
 
 
 @pytest.mark.slow
+def test_workers_read_the_weights_in_place_from_read_only_memory(folder):
+    model, buffers = lingtext.load(folder), []
+    content = pickle.dumps(model.for_sharing(), 5, buffer_callback=buffers.append)  # as Ray does
+    shared = [np.frombuffer(bytes(buffer), np.uint8) for buffer in buffers]
+    worker = pickle.loads(content, buffers=shared)
+    np.testing.assert_array_equal(worker.predict_proba(TEXTS), model.predict_proba(TEXTS))
+    assert shared
+    if model.has_encoder:
+        panels = worker._pipeline.extractors["encoder"]._embed._layers[0]["qkv"]
+        assert any(np.shares_memory(panels, buffer) for buffer in shared)
+
+
+@pytest.mark.slow
 def test_threads_can_share_a_model_from_its_first_use(folder):
     model, batches = lingtext.load(folder), [TEXTS[i % 4 :] for i in range(16)]
     with ThreadPoolExecutor(8) as pool:
