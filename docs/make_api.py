@@ -27,7 +27,6 @@ PUBLIC = {
     "lingtext.features": ["EXTRACTORS", "Extractor"],
     "lingtext.features.exports": ["FORMATS", "Format", "Table"],
     "lingtext.heads": ["HEADS", "Examples", "MatrixHead", "NetworkHead"],
-    "lingtext.report.explaining": ["Feature", "Word"],
     "lingtext.testing": ["check_extractor"],
     "lingtext.text.corpus": ["Corpus"],
     "lingtext.text.tagger": ["TAGGERS", "Tagger"],
@@ -36,7 +35,7 @@ PUBLIC = {
 # What other modules need of a public class, and programs do not.
 INTERNAL = {
     *(f"Classifier.{name}" for name in ("shard_outputs", "explain_rows", "outputs", "probabilities", "readout")),
-    *(f"Classifier.{name}" for name in ("for_sharing", "inputs", "margins", "scored", "summary")),
+    *(f"Classifier.{name}" for name in ("inputs", "margins", "members", "settings", "scored", "summary")),
     *(f"Scored.{name}" for name in ("pooled", "tally")),
     *("Corpus.state", "Corpus.from_state", "Corpus.with_", "NetworkHead.training", "Table.of"),
 }

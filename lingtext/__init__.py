@@ -13,10 +13,10 @@ from lingtext.core.version import __version__ as __version__
 if TYPE_CHECKING:
     from threading import Event
 
-    from lingtext.classifier import Classifier
     from lingtext.core.eviction import CacheUsage
     from lingtext.estimators import TextClassifier, TextFeatures, TextRegressor
-    from lingtext.inference.explaining import Explanation
+    from lingtext.inference.classifier import Classifier
+    from lingtext.inference.explaining import Explanation, Feature, Word
     from lingtext.labelling.auditing import audit
     from lingtext.labelling.suggesting import suggest
     from lingtext.report.comparing import Scored, compare
@@ -28,11 +28,13 @@ __all__ = [
     "CacheUsage",
     "Classifier",
     "Explanation",
+    "Feature",
     "Scored",
     "TextClassifier",
     "TextFeatures",
     "TextRegressor",
     "UserError",
+    "Word",
     "audit",
     "auto",
     "cache",
@@ -47,8 +49,10 @@ __all__ = [
 # The module of each name. It is imported on first use, so that importing lingtext stays quick.
 _MODULES = {
     "CacheUsage": "core.eviction",
-    "Classifier": "classifier",
+    "Classifier": "inference.classifier",
     "Explanation": "inference.explaining",
+    "Feature": "inference.explaining",
+    "Word": "inference.explaining",
     "Scored": "report.comparing",
     "TextClassifier": "estimators",
     "TextFeatures": "estimators",
@@ -88,7 +92,7 @@ def load(
         UserError: If the folder holds no such model, head or checkpoint, if a plug-in is missing or has changed, or
             if the model needs a package that is not installed.
     """
-    from lingtext.classifier import Classifier
+    from lingtext.inference.classifier import Classifier
 
     return Classifier(path, step, head, plugins, encoder_dtype)
 
@@ -145,7 +149,7 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'lingtext' has no attribute {name!r}")
     if _MODULES[name] in _TRAINING_MODULES:
-        from lingtext.training.backend import require_jax
+        from lingtext.core.installation import require_jax
 
         require_jax(f"lingtext.{name}")
     return getattr(importlib.import_module(f"lingtext.{_MODULES[name]}"), name)

@@ -19,7 +19,6 @@ from sklearn.utils import ClassifierTags, InputTags, Tags, TransformerTags
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from lingtext import config as configs
-from lingtext.classifier import Classifier
 from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError, new_job
 from lingtext.core.limits import check_length
@@ -30,9 +29,11 @@ from lingtext.features.pipeline import Pipeline
 from lingtext.features.values import Features, describe_blocks, side_by_side
 from lingtext.files.rows import in_shards
 from lingtext.files.table import as_cell, has_columns
+from lingtext.inference.classifier import Classifier
 from lingtext.inference.containers import Texts, as_table, inputs_of
 from lingtext.inference.explaining import Explanation
-from lingtext.training.backend import JaxBackend
+from lingtext.inference.loading import pipeline_of
+from lingtext.training.learned_blocks import train_block
 from lingtext.workflow.checks import check
 from lingtext.workflow.run import train_and_evaluate
 
@@ -330,7 +331,7 @@ class TextFeatures(TransformerMixin, _Estimator):
                 raise UserError(
                     "A block of this config learns from labels, so fit needs y: one of several for each text."
                 )
-            store = open_store(settings, input_digests(settings), JaxBackend(settings.task), Path(scratch, "store"))
+            store = open_store(settings, input_digests(settings), train_block, Path(scratch, "store"))
             if len(store.splits["train"].labels) != count:
                 raise UserError("Every text needs a label here, since each must keep its row.")
             self._plugins, self._folder = settings.plugins, tempfile.TemporaryDirectory()
@@ -360,7 +361,7 @@ class TextFeatures(TransformerMixin, _Estimator):
 
     def _open(self) -> None:
         configs.resolve({"plugins": self._plugins})
-        self._fitted = Pipeline.load(Path(self._folder.name, "pipeline"), backend=JaxBackend())
+        self._fitted = pipeline_of(Path(self._folder.name))
 
 
 def _rows_of(X: Texts, text: Sequence[str], others: Sequence[str]) -> list[tuple[str, ...]]:

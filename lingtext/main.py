@@ -56,7 +56,7 @@ def _dispatch(argv: list[str]) -> None:
     except SystemExit:  # help or the version has been printed
         return
     if flags.TRAINS:
-        from lingtext.training.backend import require_jax
+        from lingtext.core.installation import require_jax
 
         require_jax(f"`lingtext {verb}`")
     importlib.import_module(f"lingtext.commands.{verb}").run(flags)

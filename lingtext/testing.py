@@ -20,7 +20,7 @@ from lingtext.data.sources import Source
 from lingtext.extraction.tools import Toolbox
 from lingtext.features.pipeline import Pipeline
 from lingtext.text.corpus import Corpus
-from lingtext.training.backend import JaxBackend
+from lingtext.training.learned_blocks import train_block
 
 _ODD_TEXTS = ("", "   ", "ok", "Zxqv jjjkw!!!", "naïve 東京 😡", "not bad, " * 60)
 
@@ -57,13 +57,13 @@ def check_extractor(
         return values.toarray() if sparse.issparse(values) else values
 
     def fitted(shard_rows: int, folder: Path) -> Pipeline:
-        pipeline = Pipeline(settings.text, settings.features, JaxBackend())
+        pipeline = Pipeline(settings.text, settings.features)
         toolbox = Toolbox(settings, scratch=folder / str(shard_rows))
         pipeline.equip({need: toolbox.build(need) for need in pipeline.needs if need.startswith("tags:")})
         ids = np.unique(labels, return_inverse=True)[1].astype(np.int32)
         shards = [range(len(train))[start : start + shard_rows] for start in range(0, len(train), shard_rows)]
         toolbox.train = [read(pipeline, train, rows).with_(labels=ids[rows], is_training=True) for rows in shards]
-        pipeline.fit(toolbox.train, {need: toolbox.build(need) for need in pipeline.needs})
+        pipeline.fit(toolbox.train, {need: toolbox.build(need) for need in pipeline.needs}, train_block)
         return pipeline
 
     def assert_close(first: np.ndarray, second: np.ndarray, fault: str) -> None:
@@ -89,7 +89,7 @@ def check_extractor(
         assert_close(block(pipeline, given=decomposed), whole, "gives a text other values in another Unicode form")
 
         pipeline.save(Path(folder, "saved"))
-        loaded = Pipeline.load(Path(folder, "saved"), backend=JaxBackend())
+        loaded = Pipeline.load(Path(folder, "saved"))
         assert_close(block(loaded), whole, "needs something that is not in its state")
         assert list(loaded.extractors["it"].columns) == names, f"{name} loses its columns' names when it is saved."
 

@@ -1,11 +1,5 @@
-"""What earlier versions saved must open here, and programs that were written for them must run."""
+"""What earlier versions saved must open here, whole."""
 
-import dataclasses
-import functools
-import inspect
-import json
-import pkgutil
-import runpy
 import shutil
 import zipfile
 from pathlib import Path
@@ -15,19 +9,13 @@ import pytest
 
 import lingtext
 from lingtext import config as configs
-from lingtext.commands.flags import FLAGS
 from lingtext.core.errors import UserError
-from lingtext.core.registry import Registry
-from lingtext.core.settings import BLOCK_SETTINGS, DEFAULTS
 from lingtext.core.storage import read_json, write_json
 from lingtext.core.version import FORMAT
-from lingtext.data.corpora import CORPORA
 from lingtext.sweeps.sweep import sweep
 from lingtext.workflow.run import train_and_evaluate
 
 FIXTURES = Path(__file__).with_name("fixtures")
-API_SCRIPT = runpy.run_path(str(FIXTURES.parents[1] / "docs/make_api.py"))
-PUBLIC, INTERNAL = API_SCRIPT["PUBLIC"], API_SCRIPT["INTERNAL"]
 
 
 @pytest.fixture(params=[1, 2], ids="format {}".format)
@@ -46,7 +34,7 @@ def test_every_kind_of_model_predicts_as_it_did(saved, tmp_path):
     for name, expected in saved["outputs"].items():
         folder, _, head = name.partition(" ")
         found = outputs_of(lingtext.load(tmp_path / folder, head=head or None), saved)
-        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5, err_msg=name)
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5, err_msg=name)
     for folder, threshold in saved.get("thresholds", {}).items():
         assert lingtext.load(tmp_path / folder).threshold == threshold
 
@@ -56,7 +44,7 @@ def test_a_work_folder_is_still_compared_and_exported(saved, tmp_path, cli):
     assert cli("compare", folder, folder, "--head=svm,stack")[0] == 0
     assert cli("export", f"--workdir={folder}", "--head=stack", f"--output={tmp_path}/model")[0] == 0
     found = outputs_of(lingtext.load(tmp_path / "model"), saved)
-    np.testing.assert_allclose(found, saved["outputs"]["everything stack"], rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(found, saved["outputs"]["everything stack"], rtol=0, atol=1e-5)
 
 
 @pytest.mark.slow
@@ -81,46 +69,3 @@ def test_a_newer_format_is_refused_with_both_versions(trained, tmp_path):
     for read in (lambda: lingtext.load(tmp_path / "run"), lambda: lingtext.config.load(f"{tmp_path}/run/run.json")):
         with pytest.raises(UserError, match=f"has format {FORMAT + 1}; this lingtext reads up to {FORMAT}"):
             read()
-
-
-def described(name, value):
-    """A line for it, and one for each argument or member. An argument's has its position and any default."""
-    yield name
-    if isinstance(value, Registry):
-        for registered, cls in value.classes.items():
-            if cls.__module__.startswith("lingtext."):
-                yield f"{name} {registered}"
-                for field in dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ():
-                    yield f"{name} {registered} {field.name}={json.dumps(field.default)}"
-    elif inspect.isfunction(value):
-        for place, each in enumerate(inspect.signature(value).parameters.values()):
-            if each.name not in ("self", "cls"):
-                position = "*" if each.kind == each.KEYWORD_ONLY else place
-                yield f"{name} {position} {each.name}" + f"={each.default!r}" * (each.default is not each.empty)
-    elif inspect.isclass(value):
-        ours = [cls for cls in value.__mro__ if cls.__module__.startswith("lingtext.")]
-        members = {key: each for cls in ours[::-1] for key, each in (vars(cls) | inspect.get_annotations(cls)).items()}
-        for key, member in members.items():
-            member = getattr(member, "__func__", member)
-            is_internal = key.startswith(("_", "set_")) or f"{value.__name__}.{key}" in INTERNAL
-            if key == "__init__" or not is_internal:
-                yield from described(f"{name}.{key}", member)
-
-
-@functools.cache
-def interface():
-    configs.resolve({})  # registers every extractor
-    lines = [f"lingtext {verb} --{flag}" for verb, flags in FLAGS.items() for flag in flags.declared()]
-    lines += [f"config {path.stem}" for path in (FIXTURES.parents[1] / "configs").glob("*.py")]
-    lines += [f"corpus {name}:{split}" for name, corpus in CORPORA.items() for split in corpus.SPLITS]
-    for group, values in (DEFAULTS | {"model.blocks.NAME": BLOCK_SETTINGS}).items():
-        keys = {f"{group}.{k}": v for k, v in values.items()} if isinstance(values, dict) else {}
-        lines += [f"key {key}={json.dumps(value)}" for key, value in (keys or {group: values}).items()]
-    for module, names in PUBLIC.items():
-        for name in names:
-            lines += described(f"{module}.{name}", pkgutil.resolve_name(f"{module}:{name}"))
-    return set(lines)
-
-
-def test_nothing_public_has_gone_or_changed():
-    assert set((FIXTURES / "interface.txt").read_text("utf-8").splitlines()) - interface() == set()

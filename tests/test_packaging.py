@@ -31,7 +31,7 @@ def test_loading_and_predicting_import_only_the_lower_layers(trained):
     layers = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"][0]["layers"]
     upper = tuple(f"lingtext.{name}." for row in layers[: layers.index("inference")] for name in row.split(" | "))
     imported = {module for module in modules if f"{module}.".startswith(upper)}
-    assert imported == {"lingtext.classifier", "lingtext.training", "lingtext.training.backend"}
+    assert imported == set()
 
 
 @pytest.mark.parametrize("verb", ["train", "prepare", "sweep", "features", "infodens"])

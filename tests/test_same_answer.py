@@ -17,7 +17,7 @@ from lingtext.features.pipeline import Pipeline
 from lingtext.text.lemmas import lemmatize
 from lingtext.text.normalising import caseless
 from lingtext.text.tokenizers import TOKENIZERS, Tokenizer, fit_tokenizer
-from lingtext.training.backend import JaxBackend
+from lingtext.training.learned_blocks import train_block
 from lingtext.workflow.run import train_and_evaluate
 
 TOPICS = [
@@ -128,7 +128,7 @@ def test_files_of_words_encoders_and_columns_meet_texts_in_any_spelling(write, t
         **{name: {"model": str(tiny_encoder)} for name in ("encoder", "static_vectors")},
     }
     settings = configs.settings_of({"features": features}, {"features.encoder.max_pieces": 16})
-    pipeline, toolbox = Pipeline(settings.text, settings.features, JaxBackend()), Toolbox(settings)
+    pipeline, toolbox = Pipeline(settings.text, settings.features), Toolbox(settings)
     pipeline.equip(tools := {need: toolbox.build(need) for need in pipeline.needs})
 
     def blocks(texts):
@@ -136,7 +136,7 @@ def test_files_of_words_encoders_and_columns_meet_texts_in_any_spelling(write, t
         return {name: block if isinstance(block, np.ndarray) else block.toarray() for name, block in found.items()}
 
     texts = ["straße", "οδός", "배송", "sıkıntı", "mıss the traın"]
-    pipeline.fit([pipeline.read(texts, {"kind": texts})], tools)
+    pipeline.fit([pipeline.read(texts, {"kind": texts})], tools, train_block)
     expected = blocks(texts)
     assert expected["language_model"][:4, 0].tolist() == [-5, -6, -7, -8]
     assert expected["mean_vector"][:4, 0].tolist() == expected["sentence_sentiment"][:4, 1].tolist() == [1, 2, 3, 4]

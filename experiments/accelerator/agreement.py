@@ -16,8 +16,8 @@ from experiments.accelerator.checks import Check
 from lingtext.core import hardware
 from lingtext.core.blocks import Block
 from lingtext.core.settings import Task
-from lingtext.features.transformer import Architecture
-from lingtext.training.backend import JaxBackend
+from lingtext.models.running import embedder
+from lingtext.models.transformer import Architecture
 
 # Sums in another order differ by about 1e-6 in float32. Factors that were rounded to TF32 would differ by about 1e-3.
 _ALLOWED = 1e-4
@@ -53,7 +53,7 @@ def numbers() -> dict[str, object]:
             by_candidate = outputs.reshape(len(outputs), -1, synthetic.CLASSES)
             is_single = task == Task.CLASSIFICATION
             found[f"{name}: probabilities"] = special.softmax(by_candidate, 2) if is_single else special.expit(outputs)
-    embed = JaxBackend().embedder(_ENCODER._asdict(), synthetic.encoder_weights(_ENCODER))
+    embed = embedder(_ENCODER._asdict(), synthetic.encoder_weights(_ENCODER))
     return found | {"frozen encoder: vectors": embed(synthetic.pieces(np.random.default_rng(0), _ROWS, _ENCODER))}
 
 

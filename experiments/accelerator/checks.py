@@ -16,7 +16,7 @@ class Check(NamedTuple):
         """Compares nested arrays. Each array's largest difference counts as a share of its largest expected value."""
 
         def share(found: np.ndarray, expected: np.ndarray) -> float:
-            return np.abs(found - expected).max() / max(np.abs(expected).max(), 1e-30)
+            return np.abs(found - expected).max(initial=0) / max(np.abs(expected).max(initial=0), 1e-30)
 
         return cls(name, float(np.max(jax.tree.leaves(jax.tree.map(share, found, expected)))), allowed)
 

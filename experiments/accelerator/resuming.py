@@ -5,9 +5,12 @@ import sys
 import time
 from pathlib import Path
 
+from safetensors.numpy import load_file
+
 from experiments.accelerator.checks import Check
-from lingtext.core.storage import load_state, read_json
-from lingtext.inference.workdir import Workdir
+from lingtext.core.model_files import WEIGHTS
+from lingtext.core.storage import read_json
+from lingtext.workdir.folder import Workdir
 
 # An accelerator adds in no fixed order, so two runs of one command differ a little. AdaGrad would magnify that.
 _ALLOWED = 1e-3
@@ -45,5 +48,5 @@ def run(folder: Path) -> list[Check]:
         process.kill()
     if broken.results_file.exists() or "Resuming after step" not in finish(broken):
         raise RuntimeError("The run was not killed between its first checkpoint and its end.")
-    found, expected = (load_state(workdir.head(head).model)["weights"] for workdir in (broken, whole))
+    found, expected = (load_file(workdir.head(head).model / WEIGHTS) for workdir in (broken, whole))
     return [Check.of("a killed run, resumed: weights", found, expected, _ALLOWED)]

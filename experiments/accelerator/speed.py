@@ -12,9 +12,9 @@ import numpy as np
 
 from experiments.accelerator import synthetic
 from experiments.speed.timing import in_turn, ratio
-from lingtext.features.transformer import Architecture
+from lingtext.models.embedder import Embedder
+from lingtext.models.transformer import Architecture
 from lingtext.training.bundle import Bundle
-from lingtext.training.embedder import Embedder
 from lingtext.training.loop import Loop
 
 # Does the work once. It gets the number of the round, and returns when the device has ended.

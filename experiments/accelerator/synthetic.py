@@ -7,13 +7,13 @@ import numpy as np
 
 from lingtext.config import settings_of
 from lingtext.core.blocks import Block
+from lingtext.core.clock import Clock
 from lingtext.core.settings import Task
 from lingtext.core.storage import State
 from lingtext.extraction.dataset import Dataset
-from lingtext.features.transformer import Architecture
 from lingtext.features.values import Features, Ragged
 from lingtext.heads import NetworkHead, heads_of
-from lingtext.training.clock import Clock
+from lingtext.models.transformer import Architecture
 from lingtext.training.loop import Loop
 
 CLASSES = 3

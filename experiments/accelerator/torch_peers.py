@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from experiments.speed.torch_lingcnn import TorchLingCNN
 from lingtext.core.blocks import Bag
 from lingtext.extraction.batches import Schedule, gather
-from lingtext.features.transformer import Architecture
+from lingtext.models.transformer import Architecture
 from lingtext.training.loop import Loop
 from lingtext.training.resident import Scan
 

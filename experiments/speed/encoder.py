@@ -18,7 +18,6 @@ from lingtext.data.sources import Source
 from lingtext.extraction.tools import Toolbox
 from lingtext.features.encoders import Pretrained
 from lingtext.features.pipeline import Pipeline
-from lingtext.training.backend import JaxBackend
 
 _MODEL, _MAX_PIECES = "sentence-transformers/all-MiniLM-L6-v2", 128
 _BATCH_SIZES = (16, 32, 128)  # the peer gets the best of these
@@ -32,7 +31,7 @@ def saved_pipeline(folder: Path) -> Pipeline:
     pipeline = Pipeline(settings.text, settings.features)
     pipeline.fit([pipeline.read([""])], {need: Toolbox(settings).build(need) for need in pipeline.needs})
     pipeline.save(folder / "pipeline")
-    return Pipeline.load(folder / "pipeline", backend=JaxBackend())
+    return Pipeline.load(folder / "pipeline")
 
 
 def run(folder: Path, rounds: int, count: int = 500) -> None:

@@ -6,8 +6,8 @@ from experiments.common import print_table
 from experiments.speed.lingcnn import epochs_of
 from experiments.speed.timing import in_turn, ratio
 from lingtext import config as configs
+from lingtext.core.clock import Clock
 from lingtext.heads.flax_heads import Softmax
-from lingtext.training.clock import Clock
 from lingtext.training.loop import Loop
 from lingtext.workflow.run import prepare
 

@@ -11,9 +11,9 @@ from experiments.common import print_table
 from experiments.speed.timing import in_turn, ratio
 from experiments.speed.torch_lingcnn import TorchTrainer
 from lingtext import config as configs
+from lingtext.core.clock import Clock
 from lingtext.data.splits import read_splits
 from lingtext.heads.flax_heads import Softmax
-from lingtext.training.clock import Clock
 from lingtext.training.loop import Loop
 from lingtext.workflow.run import prepare
 

@@ -15,9 +15,9 @@ import optax
 
 from experiments.common import print_table
 from lingtext import config as configs
+from lingtext.core.clock import Clock
 from lingtext.features.values import scaled
 from lingtext.heads import Examples, NetworkHead, heads_of
-from lingtext.training.clock import Clock
 from lingtext.training.loop import Loop
 from lingtext.training.scaling import fit_scaling
 from lingtext.workflow.run import prepare

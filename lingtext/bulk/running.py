@@ -62,6 +62,8 @@ def score_files(
         raise UserError("--gpus needs --ray, and must be a whole number or a share below 1.")
     if ray and (is_pipe(source.name) or not source.parts()[0].path):
         raise UserError(f"Only tables in files can be scored on Ray, and not {source.name}.")
+    if ray and not gpus:
+        scorer = dataclasses.replace(scorer, model=scorer.model.for_sharing())
     target = path_of(output)
     run = functools.partial(_run, ray=ray, gpus=gpus)
     if is_joined(output):

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 
 from lingtext.core.errors import UserError
 from lingtext.core.limits import check_length
+from lingtext.core.settings import Settings
 from lingtext.data.sources import Part, Source
+from lingtext.evaluation.readout import Readout
 from lingtext.files.columns import Rows, filtered, records, renamed_on_clash, with_columns
 from lingtext.files.folders import FILE
 from lingtext.files.table import Parse, RowStream, as_cell, has_columns, positions
-from lingtext.inference.model import Model
-from lingtext.inference.readout import Readout
 
 _MOST_FAULTS = 100  # that are described, for one file or for one job
 
@@ -50,6 +50,23 @@ class Tally:
             setattr(self, name, getattr(self, name) + value)
         del self.faults[_MOST_FAULTS:]
         return self
+
+
+class Model(Protocol):
+    """What scoring needs of a `lingtext.Classifier`, whose `predict_files` is built on this package."""
+
+    labels: list[str]
+
+    @property
+    def settings(self) -> Settings: ...
+
+    def fingerprint(self) -> str: ...
+
+    def for_sharing(self) -> "Model": ...
+
+    def shard_outputs(self, shard: Sequence[pa.Array]) -> np.ndarray: ...
+
+    def probabilities(self, outputs: np.ndarray) -> np.ndarray: ...
 
 
 class ScoredRows(NamedTuple):

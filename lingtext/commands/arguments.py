@@ -1,19 +1,19 @@
 """Turns flags into the arguments that verbs pass down: settings, an open model, an input and an output file."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
-from lingtext import config as configs
-from lingtext.classifier import Classifier
 from lingtext.commands.flags import DataFlags, ModelFlags, listed
 from lingtext.core.errors import UserError
 from lingtext.core.names import check_file_name
+from lingtext.core.overrides import changed
 from lingtext.core.plugins import import_for_model
-from lingtext.core.settings import Settings, Tree
+from lingtext.core.settings import DataSettings, Settings, Tree
 from lingtext.core.stores import AnyPath, path_of
 from lingtext.data.sources import Source
 from lingtext.files.outputs import check_output
-from lingtext.heads import heads_of
-from lingtext.inference.workdir import Workdir
+from lingtext.inference.classifier import Classifier
+from lingtext.inference.loading import run_of
 
 _NO_HELD_OUT: Tree = {"data.dev": "", "data.test": "", "data.more_tests": {}, "data.predict": ""}
 
@@ -40,6 +40,8 @@ def overrides_from(flags: DataFlags, verb_overrides: Mapping[str, object] | None
 
 def settings_from(flags: DataFlags, verb_overrides: Mapping[str, object] | None = None) -> Settings:
     """Returns the config's settings, with the changes of `overrides_from`."""
+    from lingtext import config as configs  # it imports every head, which the verbs that only use a model do not need
+
     overrides = overrides_from(flags, verb_overrides)
     if overrides.get("start_from") and not flags.config:
         return configs.settings_of(_config_to_continue(overrides["start_from"], listed(flags.plugins)), overrides)
@@ -49,15 +51,13 @@ def settings_from(flags: DataFlags, verb_overrides: Mapping[str, object] | None 
 
 def _config_to_continue(folder: str, plugins: list[str]) -> Tree:
     """Returns a trained model's config, with only its best head and without its data or its first stages."""
-    Workdir(folder).saved()  # refuses a fastText file
-    model = Classifier(folder, plugins=plugins)
-    settings = model.settings
-    names = (model.head, *getattr(heads_of(settings)[model.head], "members", ()))
-    heads = {name: options for name, options in settings.heads.items() if name in names}
+    run = run_of(Path(folder))
+    # Resolving the config would import the model's plug-ins without checking them.
+    plugins = plugins or import_for_model(Path(folder), run["plugins"])
+    settings, best = Settings.from_saved(run["config"]), Classifier(folder, plugins=plugins)
+    heads = {name: options for name, options in settings.heads.items() if name in (best.head, *best.members)}
     # The new file may be laid out differently, so only the columns that the model reads are remembered.
     data = {key: getattr(settings.data, key) for key in ("text", "label", "merge_labels", "label_separator")}
-    if not plugins:  # resolving the config would import the model's plug-ins without checking them
-        plugins = import_for_model(model.workdir.path, {name: model.run.inputs[name] for name in settings.plugins})
     cleared: Tree = {group: {} for group in ("pretrain", "distil", "hosts", "sweep")}
     return settings.to_dict() | {"heads": heads, "data": data, "plugins": plugins} | cleared
 
@@ -65,14 +65,20 @@ def _config_to_continue(folder: str, plugins: list[str]) -> Tree:
 def model_from(flags: ModelFlags) -> Classifier:
     """Opens the model that the flags name, with any `--config.limits.KEY` applied."""
     model = Classifier(required(flags.workdir, "workdir"), flags.step, flags.head, listed(flags.plugins))
-    model.config.limits = configs.resolve({"limits": model.config.limits.to_dict()}, flags.overrides).limits
+    return with_limits(model, flags.overrides)
+
+
+def with_limits(model: Classifier, overrides: Mapping[str, str]) -> Classifier:
+    """Applies any `--config.limits.KEY` to a model, and returns it."""
+    if overrides:
+        model.config.limits.update(changed(Settings(limits=model.limits), overrides).limits.to_dict())
     return model
 
 
 def input_for(model: Classifier, flags: ModelFlags, labelled: bool) -> Source:
     """Returns the rows of `--input`. Column names default to training's, but the encoding and delimiter do not."""
-    columns = {"text": model.settings.data.text, "label": model.settings.data.label}
-    settings = configs.settings_of({"data": columns, "limits": model.config.limits.to_dict()}, flags.shortcuts())
+    columns = DataSettings(text=model.settings.data.text, label=model.settings.data.label)
+    settings = changed(Settings(data=columns, limits=model.limits), flags.shortcuts())
     source = Source.under(settings, required(flags.input, "input"), model.data_columns, labelled)
     source.check_exists()
     return source

@@ -6,9 +6,9 @@ from lingtext.commands.flags import CompareFlags, listed
 from lingtext.commands.terminal import show
 from lingtext.core.errors import UserError
 from lingtext.evaluation.metrics import format_score
-from lingtext.inference.workdir import FOLDS, Workdir
 from lingtext.report.comparing import Scored, compare, finished
 from lingtext.report.tables import SUFFIXES, render
+from lingtext.workdir.folder import FOLDS, Workdir
 
 
 def run(flags: CompareFlags) -> None:

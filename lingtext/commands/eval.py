@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from lingtext.classifier import Classifier
 from lingtext.commands.arguments import input_for, model_from, required
 from lingtext.commands.flags import EvalFlags
 from lingtext.commands.terminal import score_tables, show
@@ -18,12 +17,13 @@ from lingtext.core.errors import UserError
 from lingtext.core.progress import progress
 from lingtext.data.relatives import with_column_if_present
 from lingtext.data.sources import Source
-from lingtext.data.splits import read_splits, recorded_parts, sources
+from lingtext.data.splits import read_splits, sources
 from lingtext.evaluation.caveats import caveats_of
 from lingtext.evaluation.metrics import Scores
 from lingtext.files.rows import Row, rows_of
-from lingtext.heads import heads_of
-from lingtext.inference.workdir import FOLDS, Workdir, read_record
+from lingtext.inference.classifier import Classifier
+from lingtext.inference.loading import recorded_parts
+from lingtext.workdir.folder import FOLDS, Workdir, read_record
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ def _scores_of_split(model: Classifier, name: str | None, threshold: float | Non
         scores = model.summary(folder.scored(model.head, name, recorded[name]), threshold)
         return name, {**scores, "before_refit": True}
     name, rows = rows_of_split(model, name)
-    scored = model.scored(_counted(rows, recorded.get(name, {}).get("examples")))
+    scored = model.scored(_counted(rows, recorded.get(name, {}).get("examples")), threshold)
     if name in recorded and len(scored.gold) != recorded[name]["examples"]:
         raise UserError(f"The data no longer gives the rows that {name} had in this run. Score it with --input.")
     if name == "dev" and scored.kinship:  # the model was selected on every row of dev, which makes none of them a copy
@@ -92,9 +92,8 @@ def _scores_of_split(model: Classifier, name: str | None, threshold: float | Non
 
 
 def _has_learnt_dev(model: Classifier) -> bool:
-    heads = heads_of(model.settings)
-    members = getattr(heads[model.head], "members", [model.head])
-    return model.workdir.tuning.path.exists() or any(getattr(heads[name], "refit", False) for name in members)
+    options = [model.settings.heads.get(name, {}) for name in (model.head.rpartition("_seed")[0], *model.members)]
+    return model.workdir.tuning.path.exists() or any(each.get("refit") for each in options)
 
 
 def rows_of_split(model: Classifier, name: str | None) -> tuple[str, Iterator[Row]]:
@@ -103,13 +102,13 @@ def rows_of_split(model: Classifier, name: str | None) -> tuple[str, Iterator[Ro
     The default is test, or else dev. A dev set that the model has learnt from is refused.
     """
     data = model.settings.data
-    if not data.train:
+    if not (data.train and model.workdir.run_file.exists()):
         raise UserError("An exported model does not know its data. Give --input.")
     named = sources(model.settings)
     for origin in {name if name in named else "train"} if name else {"train", "test", "dev"} & set(named):
-        if named[origin].digest() != model.run.inputs[origin]:
+        if named[origin].digest() != model.workdir.saved()["inputs"][origin]:
             raise UserError(f"{named[origin].name} has changed since training. Score it with --input.")
-    parts = recorded_parts(model.settings, model.workdir)
+    parts = recorded_parts(model.workdir, model.settings)
     splits = read_splits(model.settings, model.data_columns, check_labels=False, parts=parts)
     splits.pop("predict", None)
     name = name or ("test" if "test" in splits else "dev")

@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Iterator
 
-from lingtext.classifier import Classifier
 from lingtext.commands.arguments import input_for, model_from, output_for
 from lingtext.commands.flags import ExplainFlags
 from lingtext.commands.terminal import printable
@@ -16,6 +15,7 @@ from lingtext.data.sources import Source
 from lingtext.files.folders import FILE
 from lingtext.files.outputs import writing_output
 from lingtext.files.rows import rows_of
+from lingtext.inference.classifier import Classifier
 from lingtext.inference.explaining import Explanation
 from lingtext.report.html import write_explanations
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from lingtext.classifier import Classifier
 from lingtext.commands.arguments import input_for, model_from, required
 from lingtext.commands.eval import rows_of_split
 from lingtext.commands.flags import ExportFlags
@@ -17,6 +16,7 @@ from lingtext.core.settings import Task
 from lingtext.evaluation.metrics import Metric, format_score, metric_of
 from lingtext.evaluation.scored import ScoredSplit
 from lingtext.files.rows import Row
+from lingtext.inference.classifier import Classifier
 
 log = logging.getLogger(__name__)
 

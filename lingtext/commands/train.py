@@ -11,8 +11,8 @@ from lingtext.core.storage import digest
 from lingtext.evaluation.caveats import caveats
 from lingtext.evaluation.metrics import format_score, metrics_in
 from lingtext.evaluation.results import RunResults
-from lingtext.inference.workdir import FOLDS, Workdir
 from lingtext.sweeps.auto import auto, describe
+from lingtext.workdir.folder import FOLDS, Workdir
 from lingtext.workflow.run import train_and_evaluate
 
 

@@ -1,6 +1,6 @@
 """Tables of classes, looked up by the names that configs and saved models use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Generic, TypeVar
 
 from lingtext.core.errors import UserError
@@ -57,6 +57,10 @@ class Registry(Generic[T]):
 
     def __getitem__(self, name: str) -> type[T]:
         return self.classes[self.resolve(name)]
+
+    def build(self, name: str, options: Mapping[str, object]) -> T:
+        """Makes an instance from a class's name and options. Lists, as JSON has them, become tuples."""
+        return self[name](**{key: tuple(value) if isinstance(value, list) else value for key, value in options.items()})
 
     def name_of(self, cls: type[T]) -> str:
         """Returns the versioned name under which a class is registered."""

@@ -267,6 +267,20 @@ class Settings(Group):
         tree |= {name: group(**tree[name]) for name, group in groups.items()}
         return cls(**tree)
 
+    @classmethod
+    def from_saved(cls, tree: Tree) -> Self:
+        """Builds the settings from the config that a run saved, whose release may have had other keys."""
+
+        def as_tuples(value: Any) -> Any:
+            if isinstance(value, Mapping):
+                return {key: as_tuples(each) for key, each in value.items()}
+            return tuple(value) if isinstance(value, list) else value
+
+        saved, groups = as_tuples(tree), {key for key in DEFAULTS if isinstance(getattr(cls(), key), Group)}
+        tree = {key: saved.get(key, default) for key, default in DEFAULTS.items()}
+        tree |= {key: {name: tree[key].get(name, usual) for name, usual in DEFAULTS[key].items()} for key in groups}
+        return cls.from_dict(tree)
+
 
 DEFAULTS = Settings().to_dict()
 BLOCK_SETTINGS = BlockSettings().to_dict()

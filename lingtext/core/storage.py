@@ -205,20 +205,6 @@ def are_alike(first: object, second: object) -> bool:
     return first == second
 
 
-def quantized(state: State) -> State:
-    """Returns a state with its large float32 matrices as int8, which `load_state` turns back into floats."""
-    result = dict(state)
-    for key, value in state.items():
-        if isinstance(value, dict):
-            result[key] = quantized(value)
-        elif isinstance(value, np.ndarray) and value.dtype == np.float32 and value.ndim > 1 and value.size > 1000:
-            # Each row gets its own scale, unless rows are so short that the scales would outweigh them.
-            largest = np.abs(value).max(axis=-1 if value.shape[-1] >= 16 else 0, keepdims=True)
-            steps = np.where(largest > 0, largest / 127, 1).astype(np.float32)
-            result[key] = {"$int8": np.round(value / steps).astype(np.int8), "steps": steps}
-    return result
-
-
 def load_state(folder: Path, mapped: bool = False) -> State:
     """Reads what `save_state` wrote.
 
@@ -227,8 +213,6 @@ def load_state(folder: Path, mapped: bool = False) -> State:
     """
 
     def load_array(group: State) -> State | np.ndarray | pa.Array:
-        if "$int8" in group:
-            return group["$int8"] * group["steps"]
         if "$file" not in group:
             return group
         path = folder / Path(group["$file"]).name

@@ -17,12 +17,9 @@ from lingtext.data.drawing import DEV, TEST, TRAIN, Keys, draw
 from lingtext.data.label_check import checked
 from lingtext.data.overlap import Sieve
 from lingtext.data.relatives import copy_keys, with_column_if_present
-from lingtext.data.released_splits import released_parts
-from lingtext.data.seen import seen_before
 from lingtext.data.sources import Source
 from lingtext.evaluation.labels import Labels, loosely
 from lingtext.files.rows import Spool, chosen, first_rows, resized
-from lingtext.inference.workdir import Workdir, read_record
 from lingtext.text.identity import group_keys
 
 # The keys of the `data` group that decide which rows of data.train go to which split.
@@ -59,12 +56,14 @@ def read_splits(
     scratch: Path | None = None,
     check_labels: bool = True,
     parts: np.ndarray | None = None,
+    is_seen: Callable[[pa.Array], np.ndarray] | None = None,
 ) -> Splits:
     """Returns each split's rows in tables of data.shard_rows rows.
 
     After the text, the label and `columns`, a table may have the columns "weight" and "group". Only train, and a dev
     set drawn from it, have weights. Temporary files go in `scratch`. `check_labels` refuses labels that are probably
-    mistakes. `parts` are those of an earlier draw, to use again.
+    mistakes. `parts` are those of an earlier draw, to use again. `is_seen` marks the texts that the model in
+    `start_from` has seen, which are not held out if enough others are new.
     """
 
     def labelled(source: Source, *roles: str) -> Iterator[pa.Table]:
@@ -80,7 +79,7 @@ def read_splits(
         spool = Spool(scratch, () if parts is None else splits["train"])
         if parts is None:
             keys = _read_keys(settings, whole, splits["train"], spool)
-            seen = seen_before(settings, (table["text"].combine_chunks() for table in spool))
+            seen = np.concatenate([is_seen(table["text"].combine_chunks()) for table in spool]) if is_seen else None
             parts = draw(whole.name, keys._replace(seen=seen), data, settings.task)
         for name, part in (("train", TRAIN), ("dev", DEV), ("test", TEST)):
             if size := int((parts == part).sum()):
@@ -107,17 +106,11 @@ def read_splits(
     return found
 
 
-def recorded_parts(settings: Settings, folder: Workdir) -> np.ndarray | None:
-    """Returns the draw that the run in a folder was trained with, or None if there is no run or nothing was drawn."""
-    if not (is_drawn(settings.data) and folder.pipeline.exists()):
-        return None
-    if folder.saved()["format"] > 2:
-        return read_record(folder.parts) if folder.parts.exists() else None
+def rows_and_keys(settings: Settings) -> tuple[pa.Table, Keys]:
+    """Returns all the labelled rows of data.train, and what a draw needs to know of them."""
     whole, roles = _training_source(settings, ())
     keys = _read_keys(settings, whole, _with_roles(whole.labelled(), 0, roles), spool := Spool(None))
-    texts = (table["text"].combine_chunks() for table in spool)
-    keys = keys._replace(seen=seen_before(settings, texts, folder.path / "seen_before.npy"))
-    return released_parts(pa.concat_tables(spool), keys, settings.data, settings.task)
+    return pa.concat_tables(spool), keys
 
 
 def _training_source(settings: Settings, columns: Sequence[str]) -> tuple[Source, list[str]]:

@@ -1,18 +1,12 @@
-"""The probability that a label needs before a model gives it: choosing, scoring and saving that threshold.
+"""The probability that a label needs before a model gives it: choosing and scoring that threshold.
 
 The functions are not for regression.
 """
 
-from pathlib import Path
-
 import numpy as np
 
-from lingtext.core.storage import read_json, write_json
 from lingtext.evaluation.metrics import AtThreshold
 from lingtext.evaluation.scored import ScoredSplit
-
-# In a head's model folder. Only a model that was trained with `train.precision` has it.
-FILE = "threshold.json"
 
 
 def _offered(scored: ScoredSplit) -> tuple[np.ndarray, np.ndarray]:
@@ -61,12 +55,3 @@ def precision_bounds(scored: ScoredSplit) -> tuple[np.ndarray, np.ndarray]:
     bounds = (right + 0.5 - np.sqrt(right * (given - right) / given + 0.25)) / (given + 1)
     # A threshold lies halfway to the next probability, so that rounding cannot move a row across it.
     return -(negated + np.append(negated[1:], 0)) / 2, bounds
-
-
-def save_threshold(model_folder: Path, threshold: float) -> None:
-    write_json(model_folder / FILE, {"threshold": threshold})
-
-
-def saved_threshold(model_folder: Path) -> float | None:
-    """Returns the threshold that is saved with a head, or None if the head always answers."""
-    return read_json(model_folder / FILE)["threshold"] if (model_folder / FILE).exists() else None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lingtext.core.blocks import Bag, Batch
+from lingtext.core.blocks import Bag, Batch, padded_length
 from lingtext.core.memory import return_free_memory
 from lingtext.extraction.flat_files import release
 from lingtext.features.values import Features, Ragged
@@ -98,13 +98,6 @@ def _aligned_empty(shape: tuple[int, int], kind: type[np.int32 | np.float32]) ->
     """Returns an array that starts on a cache line. JAX on the CPU uses such an array as it is, and copies others."""
     memory = np.empty(shape[0] * shape[1] + 16, kind)
     return memory[-memory.ctypes.data % 64 // 4 :][: shape[0] * shape[1]].reshape(shape)
-
-
-def padded_length(lengths: np.ndarray, steps_per_doubling: int) -> np.ndarray:
-    """Rounds lengths up to a geometric grid. With 4 steps per doubling, it is 16, 20, 24, 28, 32, 40, ..."""
-    lengths = np.maximum(lengths, 16)
-    step = 2 ** np.floor(np.log2(lengths)).astype(np.int64) // steps_per_doubling
-    return -(-lengths // step) * step
 
 
 def _coarse(lengths: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from lingtext.core.memory import return_free_memory
 from lingtext.core.parallel import in_parallel
 from lingtext.core.progress import Passes, progress, rows_progress
 from lingtext.core.settings import Settings, Task
-from lingtext.core.storage import State, folder_digest, load_state, read_json, save_state
+from lingtext.core.storage import State, folder_digest, load_state, save_state
 from lingtext.data.relatives import units_for_inner_folds
 from lingtext.data.splits import read_splits, sources, training_texts
 from lingtext.data.survey import describe, survey
@@ -26,32 +26,36 @@ from lingtext.extraction.outside import Outside
 from lingtext.extraction.preflight import fetch_inputs
 from lingtext.extraction.shards import Shards
 from lingtext.extraction.tools import Toolbox
+from lingtext.features.learned import TrainBlock
 from lingtext.features.pipeline import Pipeline
-from lingtext.inference.backend import Backend
-from lingtext.inference.workdir import read_record
+from lingtext.inference.loading import pipeline_of, run_of
 from lingtext.kernels.hashing import hash_runs
 from lingtext.text.cells import parse_number
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import among, hash_strings
 from lingtext.text.identity import group_keys, row_hashes
 from lingtext.text.tokenizers import fit_tokenizer
+from lingtext.workdir.folder import read_record
 
 log = logging.getLogger(__name__)
 
 
-def build_store(settings: Settings, backend: Backend, folder: Path, parts: np.ndarray | None = None) -> None:
+def build_store(settings: Settings, train_block: TrainBlock, folder: Path, parts: np.ndarray | None = None) -> None:
     """Fills `folder` with a store. After an interruption it reuses the finished shards, but fits the pipeline again."""
     fetch_inputs(settings)
     scratch = _open_scratch(folder, settings.data.shard_rows)
-    pipeline = _start_pipeline(settings, backend, scratch, parts)
+    pipeline = _start_pipeline(settings, scratch, parts)
     toolbox = Toolbox(settings, pipeline.tokenizer, scratch / "tools")
     taggers = [need for need in pipeline.needs if need.startswith("tags:") and need not in pipeline.annotators]
     pipeline.equip({need: toolbox.build(need) for need in taggers})
 
     # All the data is read before any fitting, so that a fault in it shows before minutes go into word vectors.
-    tables = read_splits(settings, pipeline.data_columns, scratch, parts=parts)
+    record = Path(settings.start_from, "seen.npy")
+    seen = np.sort(read_record(record)) if settings.start_from and record.exists() else None
+    is_seen = None if seen is None else lambda texts: among(pipeline.tokenizer(texts).text_hashes, seen)
+    tables = read_splits(settings, pipeline.data_columns, scratch, parts=parts, is_seen=is_seen)
     return_free_memory()
-    outside = Outside(settings, tables, pipeline.data_columns, scratch, backend)
+    outside = Outside(settings, tables, pipeline.data_columns, scratch)
     splits = {name: _Split(settings, name, rows, pipeline, folder, scratch) for name, rows in outside.splits.items()}
     weights = _scaled_weights(splits)
     classes, label_names = _name_labels(splits, settings.task, settings.start_from)
@@ -69,7 +73,7 @@ def build_store(settings: Settings, backend: Backend, folder: Path, parts: np.nd
     if settings.start_from:
         pipeline.extend(shards["train"])
     else:
-        starting_tables = _fit(pipeline, toolbox, shards, len(splits["train"].shards))
+        starting_tables = _fit(pipeline, toolbox, shards, len(splits["train"].shards), train_block)
     _save_pipeline(pipeline, folder, scratch)
 
     for name, split in splits.items():
@@ -79,6 +83,7 @@ def build_store(settings: Settings, backend: Backend, folder: Path, parts: np.nd
     _save_seen(folder, "seen.npy", texts, settings.start_from)
     if pipeline.data_columns:
         _save_seen(folder, "seen_rows.npy", rows, settings.start_from)
+    scored = [name for name in tables if name not in ("train", "predict")]
     index = {
         "labels": classes,
         "weights": weights,
@@ -90,7 +95,8 @@ def build_store(settings: Settings, backend: Backend, folder: Path, parts: np.nd
         "survey": found,
         "parts": tables.parts,
         "units": units,
-        "kinship": {name: _kinship(name, rows, groups) for name in tables if name not in ("train", "predict")},
+        "kinship": {name: _kinship(name, rows, groups) for name in scored},
+        "seen_before": {name: int(among(texts[name], seen).sum()) for name in scored if seen is not None},
     }
     save_state(folder, index)
     shutil.rmtree(scratch.rename(folder / "spent"))  # renamed first, so that a half-deleted folder is never resumed
@@ -175,11 +181,11 @@ def _open_scratch(folder: Path, shard_rows: int) -> Path:
     return scratch
 
 
-def _start_pipeline(settings: Settings, backend: Backend, scratch: Path, parts: np.ndarray | None) -> Pipeline:
+def _start_pipeline(settings: Settings, scratch: Path, parts: np.ndarray | None) -> Pipeline:
     """Returns the pipeline of the model in `start_from`, or else a new one in which only the tokenizer is fitted."""
     if settings.start_from:
-        return Pipeline.load(Path(settings.start_from, "pipeline"), list(settings.features), backend)
-    pipeline = Pipeline(settings.text, settings.features, backend)
+        return pipeline_of(Path(settings.start_from))
+    pipeline = Pipeline(settings.text, settings.features)
     if not (scratch / "tokenizer/state.json").exists():
         fit_tokenizer(pipeline.tokenizer, training_texts(settings, pipeline.data_columns, parts))
         save_state(scratch / "tokenizer", pipeline.tokenizer.state)
@@ -203,7 +209,7 @@ def _name_labels(splits: Mapping[str, _Split], task: Task, start_from: str) -> t
 
     A split's names are the classes followed by any labels that train lacks. The pretraining rows have their own.
     """
-    inherited = read_json(Path(start_from, "run.json"))["labels"] if start_from else []
+    inherited = run_of(Path(start_from))["labels"] if start_from else []
     classes = sorted(splits["train"].labels.names(inherited))
     if task != Task.REGRESSION and len(classes) < 2:
         raise UserError(f"The training rows have only the labels {classes}. A classifier needs at least two.")
@@ -213,12 +219,18 @@ def _name_labels(splits: Mapping[str, _Split], task: Task, start_from: str) -> t
     return classes, names
 
 
-def _fit(pipeline: Pipeline, toolbox: Toolbox, shards: Mapping[str, Iterable[Corpus]], train_shards: int) -> State:
+def _fit(
+    pipeline: Pipeline,
+    toolbox: Toolbox,
+    shards: Mapping[str, Iterable[Corpus]],
+    train_shards: int,
+    train_block: TrainBlock,
+) -> State:
     """Builds the tools and fits the extractors. Returns each block's initial weights, such as word vectors, or None."""
     toolbox.train = shards["train"]
     toolbox.held_out = [shards[name] for name in shards if name not in ("train", "pretrain")]
     tools = dict(zip(pipeline.needs, in_parallel(toolbox.build, pipeline.needs), strict=True))
-    pipeline.fit(Passes("Fitting features", shards["train"], train_shards), tools)
+    pipeline.fit(Passes("Fitting features", shards["train"], train_shards), tools, train_block)
     if "pretrain" in shards:
         pipeline.extend(shards["pretrain"])
     return {name: extractor.starting_table(tools) for name, extractor in pipeline.extractors.items() if tools}

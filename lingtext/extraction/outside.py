@@ -13,7 +13,6 @@ from lingtext.data.overlap import Sieve
 from lingtext.data.sources import Source
 from lingtext.extraction.teacher import Teacher
 from lingtext.files.rows import Spool, chosen, resized
-from lingtext.inference.backend import Backend
 
 
 def outside_sources(settings: Settings, columns: Sequence[str] = ()) -> dict[str, list[Source]]:
@@ -40,7 +39,6 @@ class Outside:
         splits: dict[str, Iterator[pa.Table]],
         columns: Sequence[str],
         scratch: Path,
-        backend: Backend,
     ) -> None:
         self._settings, self._columns, self._scratch = settings, list(columns), scratch
         self.splits: dict[str, Iterable[pa.Table]] = dict(splits)
@@ -54,7 +52,7 @@ class Outside:
             noisy = self._drawn("pretrain", self._sieve(), outside_sources(settings, columns)["pretrain"])
             self.splits["pretrain"] = resized(noisy, settings.data.shard_rows)
         if settings.distil.texts:
-            self._teacher = Teacher(settings.distil, settings.task, backend)
+            self._teacher = Teacher(settings.distil, settings.task)
             for name in (name for name in self._held_out if name != "dev"):
                 self._teacher.check_unseen(name, self.splits[name])
             self.splits["train"] = resized(self._with_teacher_rows(splits["train"]), settings.data.shard_rows)

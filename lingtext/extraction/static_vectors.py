@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from lingtext.core.progress import progress
 from lingtext.data.pretrained import read_encoder
-from lingtext.features.transformer import Architecture, CpuEncoder
+from lingtext.models.transformer import Architecture, CpuEncoder
 from lingtext.text.piece_vectors import PieceVectors
 from lingtext.text.pieces import normalised_probe, parse_tokenizer
 

@@ -27,13 +27,13 @@ from lingtext.extraction.flat_files import open_split
 from lingtext.extraction.outside import outside_sources
 from lingtext.extraction.teacher import teacher_digest
 from lingtext.extraction.tools import Toolbox
+from lingtext.features.learned import TrainBlock
 from lingtext.features.pipeline import Pipeline
-from lingtext.inference.backend import Backend
 
 log = logging.getLogger(__name__)
 
 # Part of the cache key. Raise it when the layout changes, or when the same inputs would give different features.
-_VERSION = 9
+_VERSION = 10
 
 
 class Store(Dataset):
@@ -43,6 +43,7 @@ class Store(Dataset):
         survey: The counts of rows, classes, duplicates and overlap.
         text_digests: A fingerprint of the texts of each held-out split.
         parts: The split of each labelled row of data.train, or None if none was held out.
+        seen_before: By held-out split, its rows that the model in `start_from` has seen, if that keeps a record.
         pretraining: The rows of pretrain.data, with their own labels, or None.
     """
 
@@ -58,6 +59,8 @@ class Store(Dataset):
         self.kinship = {name: Kinship(*fields) for name, fields in index["kinship"].items()}
         self.survey: Survey = index["survey"]
         self.text_digests: dict[str, str] = index["text_digests"]
+        self.seen_before: dict[str, int] = index["seen_before"]
+        self._pipeline: Pipeline | None = None
         self._teacher_logits = index["teacher_logits"]
         self.pretraining: Dataset | None = None
         if index["pretrain"] is not None:
@@ -78,9 +81,10 @@ class Store(Dataset):
                 self.targets = np.vstack([one_hot, special.softmax(self._teacher_logits / distil.temperature, axis=1)])
         return self
 
-    def pipeline(self, backend: Backend | None = None) -> Pipeline:
-        """Loads the fitted pipeline that made the features."""
-        return Pipeline.load(self.folder / "pipeline", backend=backend)
+    def pipeline(self) -> Pipeline:
+        """Returns the fitted pipeline that made the features, which is read at the first call."""
+        self._pipeline = self._pipeline or Pipeline.load(self.folder / "pipeline")
+        return self._pipeline
 
     def cells(self, split: str, rows: np.ndarray) -> list[pa.Array]:
         """Returns the given rows of a held-out split as they were written: the texts, and then each extra column."""
@@ -117,7 +121,7 @@ def input_digests(settings: Settings) -> dict[str, str]:
 def open_store(
     settings: Settings,
     inputs: dict[str, str],
-    backend: Backend,
+    train_block: TrainBlock,
     folder: Path | None = None,
     runner: Callable[[Callable[[], None]], None] = operator.call,
     parts: np.ndarray | None = None,
@@ -130,13 +134,13 @@ def open_store(
     Args:
         settings: The run's settings.
         inputs: The result of `input_digests(settings)`.
-        backend: Runs the encoders and networks that some extractors and teachers need.
+        train_block: Trains the small network behind a learned block.
         folder: A new folder to build the store in, in place of the cache.
         runner: Calls the function that it is given, perhaps in a child process, when the cache lacks the store.
         parts: The split of each row of data.train, in place of a new draw.
     """
     if folder:
-        build_store(settings, backend, folder, parts)
+        build_store(settings, train_block, folder, parts)
         return Store(folder).weigh_teacher(settings.distil)
     reading = [getattr(settings.data, key) for key in (*DRAWING, "weight", "merge_labels", "label_separator")]
     reading.append(None if parts is None else hashlib.sha256(parts.tobytes()).hexdigest())
@@ -144,7 +148,7 @@ def open_store(
     built: list[Path] = []
 
     def build(draft: Path) -> None:
-        runner(lambda: build_store(settings, backend, draft, parts))
+        runner(lambda: build_store(settings, train_block, draft, parts))
         built.append(draft)
         return_free_memory()
 

@@ -10,12 +10,9 @@ import pyarrow.compute as pc
 
 from lingtext.core.errors import UserError, naming, notice
 from lingtext.core.settings import DistilSettings, Task
-from lingtext.core.storage import digest, folder_digest
 from lingtext.evaluation.labels import loosely
 from lingtext.features.memo import Memo
-from lingtext.inference.backend import Backend
-from lingtext.inference.model import Model
-from lingtext.inference.workdir import read_record
+from lingtext.inference.classifier import Classifier
 from lingtext.kernels.hashing import combine
 from lingtext.text.hashing import hash_strings
 
@@ -26,24 +23,23 @@ _SHARE_OF_TEST_ALLOWED = 0.01
 def teacher_digest(distil: DistilSettings) -> str:
     """Returns a fingerprint of everything that the teacher's outputs depend on."""
     folder = Path(distil.teacher)
-    results = folder / "results.json"
-    if not (results.exists() or (folder / "TERMS.txt").exists()):
+    if not ((folder / "results.json").exists() or (folder / "TERMS.txt").exists()):
         raise UserError(f"The teacher {folder} is neither a finished run nor an export.")
-    parts = [folder / "pipeline", *sorted(folder.glob("heads/*/model"))]
-    return digest([list(map(folder_digest, parts)), results.exists() and read_record(results)["head"], distil.dtype])
+    with naming("distil.teacher"):
+        return Classifier(folder, encoder_dtype=distil.dtype).fingerprint()[:16]
 
 
 class Teacher:
     """The model in distil.teacher. Its outputs are cached on disk, so that no text is labelled twice."""
 
-    def __init__(self, distil: DistilSettings, task: Task, backend: Backend) -> None:
+    def __init__(self, distil: DistilSettings, task: Task) -> None:
         self._folder, self._task = distil.teacher, task
         with naming("distil.teacher"):
-            self._model = Model(self._folder, encoder_dtype=distil.dtype, backend=backend)
+            self._model = Classifier(self._folder, encoder_dtype=distil.dtype)
         if self._model.settings.task != task:
             raise UserError(f"The teacher {self._folder} is for {self._model.settings.task}, but task is {task}.")
         self.columns = self._model.data_columns
-        self._memo = Memo("taught", teacher_digest(distil), "The teacher labels")
+        self._memo = Memo("taught", self._model.fingerprint()[:16], "The teacher labels")
 
     def check_unseen(self, split: str, tables: Iterable[pa.Table]) -> None:
         """Raises a UserError if the teacher trained on much of a test split, which would leak into the student."""

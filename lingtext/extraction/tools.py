@@ -26,8 +26,8 @@ from lingtext.extraction.outside import outside_sources
 from lingtext.extraction.shards import Shards
 from lingtext.extraction.static_vectors import make_static_vectors
 from lingtext.features.tools import OutsideTexts, PretrainedEncoder, Tool
-from lingtext.features.transformer import Usage
 from lingtext.files.rows import resized
+from lingtext.models.transformer import Usage
 from lingtext.text import streams
 from lingtext.text.arpa import read_arpa
 from lingtext.text.conll import read_tagged

@@ -7,15 +7,14 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError, import_extra, notice
 from lingtext.core.once import built_once
 from lingtext.core.storage import State, digest
-from lingtext.features.backend import BackedExtractor
-from lingtext.features.extractor import EXTRACTORS, Embed, check_among
+from lingtext.features.extractor import EXTRACTORS, Embed, Extractor, check_among
 from lingtext.features.memo import Memo
 from lingtext.features.tools import PretrainedEncoder, Tools, get_tool
-from lingtext.features.transformer import Usage
+from lingtext.models.running import embedder
+from lingtext.models.transformer import Architecture, CpuEncoder, Usage
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import hash_strings
 from lingtext.text.normalising import caseless
@@ -24,15 +23,8 @@ from lingtext.text.pieces import Pieces, parse_tokenizer
 DTYPES = ("float32", "bfloat16")
 
 
-def block_in(dtype: str, block: Block) -> Block:
-    """Returns a tuned encoder's block with its dtype replaced. Other blocks, or an empty dtype, change nothing."""
-    if not (dtype and block.architecture):
-        return block
-    return dataclasses.replace(block, architecture=json.dumps(json.loads(block.architecture) | {"dtype": dtype}))
-
-
 @dataclasses.dataclass
-class Pretrained(BackedExtractor):
+class Pretrained(Extractor):
     """The options and the tokenisation that the frozen and the tuned encoder share."""
 
     model: str = "sentence-transformers/all-MiniLM-L6-v2"  # or a folder
@@ -148,9 +140,13 @@ class FrozenEncoder(Pretrained):
     def by_leaving_out(self, corpus: Corpus, encode: Embed | None = None) -> np.ndarray:
         return super().by_leaving_out(corpus, self._embed)
 
+    def in_kernels(self) -> CpuEncoder:
+        """Returns the encoder with its weights laid out for the CPU's kernels, whatever devices there are."""
+        return CpuEncoder(Architecture(**self.state["architecture"] | {"dtype": self.dtype}), self.state["weights"])
+
     @built_once
     def _embed(self) -> Embed:
-        return self._backend.embedder(self.state["architecture"] | {"dtype": self.dtype}, self.state["weights"])
+        return embedder(self.state["architecture"] | {"dtype": self.dtype}, self.state["weights"])
 
 
 @EXTRACTORS.register("tuned_encoder.v1")

@@ -2,22 +2,18 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterable, Sequence
-from typing import ClassVar, Literal, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, Literal
 
 import numpy as np
-from scipy import sparse
 
 from lingtext.core.errors import UserError
 from lingtext.core.registry import Registry
 from lingtext.core.storage import State
 from lingtext.features.tools import Tools
+from lingtext.models.linear import Matrix as Matrix
+from lingtext.models.running import Embed as Embed
 from lingtext.text.corpus import Corpus
-
-# A dense or sparse array.
-Matrix: TypeAlias = np.ndarray | sparse.sparray
-# Runs an encoder: from piece ids, int32 [texts, length] padded with -1, to float32 [texts, size].
-Embed = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclasses.dataclass

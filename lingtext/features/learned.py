@@ -6,8 +6,9 @@ output layer, frozen, so that all their features mean the same.
 """
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError
 from lingtext.core.once import built_once
 from lingtext.core.storage import State, load_state
-from lingtext.features.backend import BackedExtractor, Recipe
 from lingtext.features.extractor import EXTRACTORS, Extractor
 from lingtext.features.ngrams import NgramBag
 from lingtext.features.sentiment import WordSentiment
@@ -26,8 +26,31 @@ from lingtext.kernels.pooling import Tokens, convolve_and_pool
 from lingtext.text.corpus import Corpus
 
 
+class Recipe(NamedTuple):
+    """A small network that an extractor wants trained."""
+
+    inputs: Mapping[str, Extractor]  # the fitted extractors whose blocks it reads
+    tables: Mapping[str, np.ndarray | None]  # the initial values of each block's embedding table
+    overrides: Mapping[str, object]  # the network's config, by dotted key
+    epochs: int
+    folds: int
+
+
+class Trained(NamedTuple):
+    """The networks that a recipe gave."""
+
+    blocks: list[Block]  # the blocks that the networks read
+    classes: int  # 0 in regression
+    weights: State  # from all the training rows
+    fold_weights: list[State]  # each from the rows outside one fold
+
+
+# Trains a recipe's network on labelled shards, and again without each fold. `training.learned_blocks` has it.
+TrainBlock = Callable[[Recipe, Iterable[Corpus]], Trained]
+
+
 @dataclasses.dataclass
-class Learned(BackedExtractor):
+class Learned(Extractor):
     """The base class of blocks that are the hidden representation of a small supervised network."""
 
     kind = "dense"
@@ -35,6 +58,10 @@ class Learned(BackedExtractor):
     learning_rate: float = 0.1
     folds: int = 4  # 0 gives training rows the whole model's values
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.train_block: TrainBlock | None = None  # the pipeline sets it before `fit`
 
     def make_inputs(self) -> dict[str, Extractor]:
         """Returns new, unfitted extractors for the blocks that the network reads. The first has embeddings."""
@@ -71,7 +98,8 @@ class Learned(BackedExtractor):
         size = 0 if table is None else table.shape[1]
         overrides = {"seed": self.seed, "train.learning_rate": self.learning_rate} | self.settings()
         overrides |= {"vectors.size": size} if size else {}
-        trained = self._backend.train_block(Recipe(inputs, {name: table}, overrides, self.epochs, self.folds), shards)
+        assert self.train_block
+        trained = self.train_block(Recipe(inputs, {name: table}, overrides, self.epochs, self.folds), shards)
         self.state = {"inputs": {name: extractor.state for name, extractor in inputs.items()}, "size": size}
         self.state["blocks"] = list(map(dataclasses.asdict, trained.blocks))
         self.state |= {"classes": trained.classes, "weights": trained.weights}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,11 +15,12 @@ import pyarrow as pa
 from scipy import sparse
 
 from lingtext.core.errors import UserError, naming, notice
+from lingtext.core.model_files import read_tree, write_tree
 from lingtext.core.parallel import in_parallel
 from lingtext.core.settings import Options, TextSettings
-from lingtext.core.storage import State, are_alike, load_state, read_json, save_state, write_json
-from lingtext.features.backend import BackedExtractor, BlockBackend
+from lingtext.core.storage import State, are_alike
 from lingtext.features.extractor import EXTRACTORS, Extractor, Matrix
+from lingtext.features.learned import Learned, TrainBlock
 from lingtext.features.tools import Tool, Tools, english_only
 from lingtext.text import streams
 from lingtext.text.corpus import Corpus, Reiterable
@@ -38,27 +40,23 @@ _ANNOTATORS: dict[str, Callable[[str, State], Tool]] = {
     "language_model": lambda name, state: Scorer(**state),
     "tags": lambda name, state: Perceptron(**state) if state else TAGGERS[name](),
 }
+FEATURES = "features.json"  # describes a pipeline that is saved by itself
 _TOKENS_WORTH_THREADS = 20_000
 
 
 class Pipeline:
     """Turns texts into blocks of features: `read` tokenises them, and `transform` runs the extractors."""
 
-    def __init__(
-        self, text: TextSettings, features: Mapping[str, Options], backend: BlockBackend | None = None
-    ) -> None:
-        """The `backend` is needed to run an encoder, or to fit a block that a network learns."""
+    def __init__(self, text: TextSettings, features: Mapping[str, Options]) -> None:
         self.text = text
-        self.settings = {"text": text.to_dict(), "features": {name: dict(block) for name, block in features.items()}}
         self.tokenizer = tokenizer_for(text)
         self.extractors: dict[str, Extractor] = {}
         # The needs of each text column, where "" is the text itself.
         self._needs: dict[str, dict[str, None]] = {"": {}}
         self.needs_of: dict[str, list[str]] = {}  # by block
         for name in sorted(features):
-            self.extractors[name] = extractor = _build_extractor(features[name])
-            if backend and isinstance(extractor, BackedExtractor):
-                extractor.use(backend)
+            options = dict(features[name])
+            self.extractors[name] = extractor = EXTRACTORS.build(options.pop("extractor"), options)
             with _naming(name, extractor):
                 extractor.check()
                 if extractor.text and extractor.kind == "token":
@@ -93,13 +91,15 @@ class Pipeline:
         corpus.annotations |= {f"text:{column}": other for column, other in read.items()}
         return corpus
 
-    def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
-        """Fits every extractor on shards of training rows from `read`."""
+    def fit(self, shards: Iterable[Corpus], tools: Tools, train_block: TrainBlock | None = None) -> None:
+        """Fits every extractor on shards of training rows from `read`. Only learned blocks need `train_block`."""
         self.equip(tools)
         self._check_language(shards, tools)
 
         def fit_one(name: str) -> None:
             extractor = self.extractors[name]
+            if isinstance(extractor, Learned):
+                extractor.train_block = train_block
             with _naming(name, extractor):
                 extractor.fit(Reiterable(lambda corpus: self.view(corpus, extractor.text), shards), tools)
 
@@ -148,31 +148,39 @@ class Pipeline:
     def _states(self) -> list[State]:
         return [self.tokenizer.state, *(extractor.state for extractor in self.extractors.values())]
 
-    def save(self, folder: Path) -> None:
-        """Writes the settings, the tokenizer, the annotators and the extractors into a new folder."""
-        folder.mkdir(parents=True)
-        write_json(folder / "pipeline.json", self.settings | {"tools": list(self.annotators)})
-        save_state(folder / "tokenizer", self.tokenizer.state)
-        for number, tool in enumerate(self.annotators.values()):
-            save_state(folder / "tools" / str(number), tool.state())
-        for name, extractor in self.extractors.items():
-            with _naming(name, extractor):
-                save_state(folder / "extractors" / name, extractor.state)
+    def state(self, blocks: Sequence[str] = ()) -> State:
+        """Returns the tokenizer, the tools and the extractors as a model's files hold them, for `blocks` or for all."""
+        saved, options = {}, self.text.to_dict()
+        for name in sorted(blocks or self.extractors):
+            extractor = self.extractors[name]
+            own = {field.name: getattr(extractor, field.name) for field in dataclasses.fields(extractor)}
+            saved[name] = {"extractor": EXTRACTORS.name_of(type(extractor)), "options": own, "state": extractor.state}
+        needs = {need for name in saved for need in self.needs_of[name]}
+        return {
+            "tokenizer": {"name": options.pop("tokenizer"), "options": options, "state": self.tokenizer.state},
+            "tools": {need: tool.state() for need, tool in self.annotators.items() if need in needs},
+            "blocks": saved,
+        }
 
     @classmethod
-    def load(cls, folder: Path, blocks: Sequence[str] = (), backend: BlockBackend | None = None) -> Pipeline:
-        """Loads a saved pipeline, with only the extractors of `blocks` if any are named."""
-        saved = read_json(folder / "pipeline.json")
-        features = {name: saved["features"][name] for name in blocks or saved["features"]}
-        pipeline = cls(TextSettings(**saved["text"]), features, backend)
-        pipeline.tokenizer.state = load_state(folder / "tokenizer")
-        for number, need in enumerate(saved["tools"]):
+    def from_state(cls, state: State) -> Pipeline:
+        tokenizer, blocks = state["tokenizer"], state["blocks"]
+        features = {name: block["options"] | {"extractor": block["extractor"]} for name, block in blocks.items()}
+        pipeline = cls(TextSettings(tokenizer["name"], **tokenizer["options"]), features)
+        pipeline.tokenizer.state = tokenizer["state"]
+        for need in (need for need in state["tools"] if need in pipeline.needs):
             kind, _, name = need.partition(":")
-            if need in pipeline.needs:
-                pipeline.annotators[need] = _ANNOTATORS[kind](name, load_state(folder / "tools" / str(number)))
+            pipeline.annotators[need] = _ANNOTATORS[kind](name, state["tools"][need])
         for name, extractor in pipeline.extractors.items():
-            extractor.state = load_state(folder / "extractors" / name)
+            extractor.state = blocks[name]["state"]
         return pipeline
+
+    def save(self, folder: Path) -> None:
+        write_tree(folder, self.state(), FEATURES)
+
+    @classmethod
+    def load(cls, folder: Path) -> Pipeline:
+        return cls.from_state(read_tree(folder, FEATURES))
 
 
 class _Annotations(dict):
@@ -196,12 +204,6 @@ class _Annotations(dict):
             if need not in self:
                 self[need] = self._annotators[need].annotate(self._corpus)
         return self[need]
-
-
-def _build_extractor(block: Options) -> Extractor:
-    """Builds the extractor that a block's options name. Lists, as JSON has them, become tuples."""
-    options: State = {key: tuple(value) if isinstance(value, list) else value for key, value in block.items()}
-    return EXTRACTORS[options.pop("extractor")](**options)
 
 
 def _with_prerequisites(need: str) -> list[str]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from lingtext.core.storage import State
-from lingtext.features.transformer import Usage
+from lingtext.models.transformer import Usage
 from lingtext.text.corpus import Corpus
 from lingtext.text.english import is_english_need, is_english_vocabulary
 from lingtext.text.lexicon import MEAN_PREFIX, Lexicon

@@ -108,9 +108,9 @@ class Features(NamedTuple):
 
         Over a text's tokens, ids are counted and values are averaged.
         """
-        if block.kind == "pieces":
+        if block.kind == "pieces" and self.per_text[block.name].dtype.kind == "i":  # no encoder has read them
             raise UserError(f"The block {block.name} has values only inside a Flax head. Use the extractor `encoder`.")
-        if block.kind == "dense":
+        if block.kind in ("dense", "pieces"):
             return self.per_text[block.name]
         if block.kind == "sparse":
             return _csr(*self.bags[block.name], block.width)

@@ -4,9 +4,9 @@ import numpy as np
 from scipy import sparse
 
 from lingtext.core.storage import State
-from lingtext.heads.head import Examples
-from lingtext.heads.linear import linear_scores
+from lingtext.features.examples import Examples
 from lingtext.heads.losses import loss_and_gradient
+from lingtext.models.linear import linear_scores
 
 COSTS = (3.0, 30.0, 300.0)
 
@@ -18,7 +18,7 @@ def adapted(old: State, train: Examples, cost: float) -> State:
     """
     from scipy import optimize  # slow to import, and prediction does not need it
 
-    matrix, before = sparse.csr_array(train.matrix), linear_scores(old, train)
+    matrix, before = sparse.csr_array(train.matrix), linear_scores(old, train.blocks)
     used = np.unique(matrix.indices)
     matrix, shape = matrix[:, used].astype(np.float64), (len(used), before.shape[1])
 

@@ -4,7 +4,8 @@ import dataclasses
 
 from lingtext.core.errors import UserError
 from lingtext.core.settings import Settings, Task
-from lingtext.heads.head import HEADS, Head
+from lingtext.features.examples import HEADS
+from lingtext.heads.head import Head
 
 
 @HEADS.register("ensemble.v1")

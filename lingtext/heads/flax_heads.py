@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lingtext.core.errors import UserError
-from lingtext.heads.head import HEADS, NetworkHead
+from lingtext.features.examples import HEADS
+from lingtext.heads.head import NetworkHead
 
 if TYPE_CHECKING:
     from jax import Array

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from lingtext.core.parallel import in_parallel
 from lingtext.core.settings import Task
-from lingtext.heads.head import Examples
+from lingtext.features.examples import Examples
 from lingtext.heads.solver import Solution, Solver, weighted_rows
 from lingtext.kernels.lanes import LANES, aligned_rows
 from lingtext.kernels.products import times_dense

@@ -14,11 +14,12 @@ from lingtext.core.errors import UserError
 from lingtext.core.parallel import cores
 from lingtext.core.progress import progress
 from lingtext.core.settings import Task
+from lingtext.features.examples import HEADS, Examples
 from lingtext.features.extractor import Matrix
 from lingtext.files.outputs import writing_output
 from lingtext.heads.flax_heads import PAPER_COSTS
-from lingtext.heads.head import HEADS, Examples, Judge, MatrixHead
-from lingtext.heads.linear import linear_scores
+from lingtext.heads.head import Judge, MatrixHead
+from lingtext.models.linear import linear_scores
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
@@ -71,7 +72,7 @@ class ScikitHead(MatrixHead):
         self._keep(_fitted(model, everything.matrix, everything.labels, everything.weights), everything)
 
     def scores(self, examples: Examples) -> np.ndarray:
-        return linear_scores(self.state, examples) if self.can_be_saved else _scores(self._model, examples)
+        return linear_scores(self.state, examples.blocks) if self.can_be_saved else _scores(self._model, examples)
 
     def _configured(self, train: Examples, settings: dict[str, Any]) -> "BaseEstimator":
         model = self.estimator(train.task == Task.REGRESSION).set_params(**settings)

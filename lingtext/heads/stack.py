@@ -16,13 +16,14 @@ from lingtext.core.errors import UserError
 from lingtext.core.parallel import in_parallel
 from lingtext.core.progress import progress
 from lingtext.core.settings import Task
+from lingtext.features.examples import HEADS, Examples
 from lingtext.features.extractor import Matrix
 from lingtext.heads.blend import MOST_OUTPUTS_TO_CROSS, Blend, fit_blend, held_out_loss
-from lingtext.heads.head import HEADS, Examples, Judge, MatrixHead
-from lingtext.heads.linear import MOST_DENSE_WEIGHTS, linear_scores
+from lingtext.heads.head import Judge, MatrixHead
 from lingtext.heads.members import BlockModels, Folding
 from lingtext.kernels.lanes import LANES
 from lingtext.kernels.products import larger_weights
+from lingtext.models.linear import MOST_DENSE_WEIGHTS, linear_scores
 
 # With many classes, C is chosen on enough of them to have these rows, within these bounds.
 _ROWS_FOR_COST, _CLASSES_FOR_COST = 2000, (20, 64)
@@ -100,7 +101,7 @@ class Stack(MatrixHead):
         self._multiply_out(everything, self._models_of(everything))
 
     def scores(self, examples: Examples) -> np.ndarray:
-        return linear_scores(self.state, examples)
+        return linear_scores(self.state, examples.blocks)
 
     def _models_of(self, examples: Examples) -> dict[str, BlockModels]:
         made = in_parallel(lambda name: BlockModels(examples, name, self.seed), examples.blocks)

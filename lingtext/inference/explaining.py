@@ -151,7 +151,8 @@ class Trace:
             elif extractor.text:
                 parts = None
             elif (parts := extractor.by_word(corpus)) is None:
-                parts = extractor.by_leaving_out(corpus, self.forward.encoders.get(block.name))
+                encoder = self.forward.encoders.get(block.name)
+                parts = extractor.by_leaving_out(corpus, encoder.embed if encoder else None)
             if parts is not None and (cells := sparse.coo_array(parts)).nnz:
                 values = cells.data * block_input.scaling["scale"][cells.col]
                 total += np.bincount(cells.row, values * slopes[corpus.rows[cells.row], cells.col], len(total))

@@ -1,14 +1,12 @@
 """A model that fastText trained, behind the same methods as ours."""
 
 import collections
-import copy
-import dataclasses
 import functools
 import hashlib
 import itertools
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,27 +17,17 @@ from lingtext.core.errors import UserError, notice
 from lingtext.core.once import built_once
 from lingtext.core.settings import DataSettings, LimitsSettings, Settings, Task
 from lingtext.evaluation import label_cells
-from lingtext.evaluation.metrics import Scores
+from lingtext.evaluation.readout import Decision
 from lingtext.files.rows import Row
-from lingtext.files.table import as_cell
-from lingtext.inference.backend import Backend
 from lingtext.inference.explaining import Explanation, Feature, Word
-from lingtext.inference.fasttext_file import FastTextFile, Loss, content_of, read_fasttext
-from lingtext.inference.model import Model
-from lingtext.inference.readout import Readout
-from lingtext.inference.workdir import Workdir
+from lingtext.inference.fasttext_file import Loss, content_of, read_fasttext
+from lingtext.inference.saved_model import Shard
 from lingtext.kernels import fasttext as kernels
 from lingtext.text.hashing import utf8_of
 
 _BLOCKS = {kernels.WORD: "words", kernels.CHARACTER_NGRAM: "character_ngrams", kernels.WORD_NGRAM: "word_ngrams"}
 _SHARD_ROWS = 1000
 _USUAL_PREFIX = "__label__"
-
-
-def is_fasttext_path(path: str | Path) -> bool:
-    """Returns whether a model's path is meant as a fastText file, since lingtext's own models are folders."""
-    path = Path(path)
-    return path.is_file() or (path.suffix in (".bin", ".ftz") and not path.exists())
 
 
 def _names(labels: Sequence[bytes], path: str | Path) -> list[str]:
@@ -51,59 +39,43 @@ def _names(labels: Sequence[bytes], path: str | Path) -> list[str]:
     return [name.removeprefix(_USUAL_PREFIX) for name in names] if has_prefix else names
 
 
-class FastTextModel(Model):
-    """A .bin or .ftz file. Its outputs are logits, or with hierarchical softmax the logarithms of the probabilities."""
+class FastTextModel:
+    """A .bin or .ftz file. Its outputs are logits, or with hierarchical softmax the logarithms of the probabilities.
 
-    data_columns = ()
-    can_explain = True
-    threshold = None
-    _shortcut = None
+    It has the attributes and methods that `Classifier` asks of a `SavedModel`.
+    """
 
-    def __init__(
-        self,
-        path: str | Path,
-        step: int | None = None,
-        head: str | None = None,
-        plugins: Sequence[str] = (),
-        encoder_dtype: str = "",
-        *,
-        backend: Backend,
-    ) -> None:
-        self.workdir, self.head, self.step = Workdir(path), "fastText", None
-        self._content = content_of(Path(path))
-        if step is not None or head not in (None, self.head) or plugins:
-            raise UserError(f"{path} is a fastText model, so it has no steps, heads or plug-ins to choose from.")
-        self.labels, self._shard_rows = _names(self._file.labels, path), _SHARD_ROWS
-        self._task = Task.MULTILABEL if self._file.loss == Loss.ONE_VS_ALL else Task.CLASSIFICATION
+    head, step, decision, data_columns = "fastText", None, Decision(), ()
+    can_explain, has_encoder, shortcut = True, False, None
+
+    def __init__(self, path: Path, content: np.ndarray | None = None) -> None:
+        self._path, self._content = path, content_of(path) if content is None else content
+        self._file = read_fasttext(path, self._content)
+        self.labels = _names(self._file.labels, path)
+        self.task = Task.MULTILABEL if self._file.loss == Loss.ONE_VS_ALL else Task.CLASSIFICATION
         limits = LimitsSettings(classes=len(self.labels) + LimitsSettings.classes)
-        self.settings = Settings(task=self._task, data=DataSettings(merge_labels=False), limits=limits)
-        self._decided_by: Readout | None = None  # only in `evaluate`: the outputs are then 1 for a given label, or -1
+        data = DataSettings(merge_labels=False, shard_rows=_SHARD_ROWS)
+        self.settings = Settings(task=self.task, data=data, limits=limits)
 
-    def has_seen(self, texts: Sequence[str]) -> None:
-        return None
+    def __reduce__(self) -> tuple[type, tuple[Path, np.ndarray]]:
+        return FastTextModel, (self._path, self._content)
 
     def fingerprint(self) -> str:
         return hashlib.sha256(self._content.data).hexdigest()
 
-    def evaluate(self, examples: Iterable[Row], threshold: float | None = None) -> Scores:
-        """Also scores a model that gives one label on rows that have several, as `fasttext test` does."""
+    def relabelled(self, examples: Iterable[Row], threshold: float | None) -> tuple[list[Row], bool]:
+        """Returns the examples with the model's own names for their labels, and whether to score sets of labels.
+
+        As `fasttext test` does, a model that gives one label is scored so on rows that have several.
+        """
         respelt = functools.cache(self._respelt)
-        examples = [(text, respelt(as_cell(label).strip())) for text, label, *_ in examples]
-        has_several = any(label.startswith('["') for _, label in examples)
+        rows: list[Row] = [(text, respelt(label)) for text, label, *_ in examples]
         # The usual scoring would compare the threshold with a softmax, which this loss does not use.
         has_own_scale = threshold is not None and self._file.loss == Loss.NEGATIVE_SAMPLING
-        if self._task == Task.MULTILABEL or not (has_several or has_own_scale):
-            return super().evaluate(examples, threshold)
-        multilabel = copy.copy(self)
-        multilabel.settings = dataclasses.replace(self.settings, task=Task.MULTILABEL)
-        multilabel._task, multilabel._decided_by = Task.MULTILABEL, self.readout(threshold=threshold)
-        return multilabel.evaluate(examples)
+        return rows, self.task != Task.MULTILABEL and (has_own_scale or any(row[1].startswith('["') for row in rows))
 
-    def shard_outputs(self, columns: Sequence[Sequence[str] | pa.Array]) -> np.ndarray:
-        outputs = self._outputs(self._logits(columns[0]))
-        if self._decided_by:
-            return np.where(self._decided_by.given(self.probabilities(outputs)), 1, -1).astype(np.float32)
-        return outputs
+    def outputs(self, shard: Shard) -> np.ndarray:
+        return self._outputs(self._logits(shard[0]))
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         if self._file.loss == Loss.SOFTMAX:
@@ -116,28 +88,12 @@ class FastTextModel(Model):
         # A trace of the true sigmoid ranks the labels that share a step.
         return stepped + 1e-5 * (special.expit(outputs) - stepped)
 
-    def explain_rows(self, rows: Iterable[Row], label: str | None = None) -> Iterator[Explanation]:
-        if label is not None and label not in self.labels:
-            raise UserError(f"This model has no label {label!r}. It has {', '.join(self.labels[:30])}.")
-        for shard in self._shards(rows, _SHARD_ROWS):
-            texts = [row[0] for row in shard]
-            logits = self._logits(texts)
-            outputs = self._outputs(logits).astype(np.float64)
-            classes = outputs.argmax(axis=1) if label is None else np.full(len(texts), self.labels.index(label))
-            for text, row, chosen, probabilities in zip(
-                texts, logits, classes, self.probabilities(outputs), strict=True
-            ):
-                by_logit, baseline = self._slopes(row.astype(np.float64), chosen)
-                words, features = self._attribute(text, self._file.kernel @ (by_logit * self._file.norms))
-                score = baseline + float(by_logit @ row)
-                yield Explanation(
-                    text, self.labels[chosen], float(probabilities[chosen]), score, baseline, words, features
-                )
-
-    @built_once
-    def _file(self) -> FastTextFile:
-        """Views of the file's content. As a cached property they stay out of a pickle, which has the content."""
-        return read_fasttext(self.workdir.path, self._content)
+    def explain(self, shard: Shard, choose: Callable[[np.ndarray], np.ndarray]) -> Iterator[Explanation]:
+        logits = self._logits(shard[0])
+        for text, row, chosen in zip(shard[0], logits, choose(self._outputs(logits).astype(np.float64)), strict=True):
+            by_logit, baseline = self._slopes(row.astype(np.float64), chosen)
+            words, features = self._attribute(text, self._file.kernel @ (by_logit * self._file.norms))
+            yield Explanation(text, None, None, baseline + float(by_logit @ row), baseline, words, features)
 
     @built_once
     def _by_spelling(self) -> dict[str, str]:
@@ -145,8 +101,8 @@ class FastTextModel(Model):
 
         The file does not record the prefix, so if that is not the usual one, it may be any start that all labels share.
         """
-        shared = os.path.commonprefix(self._file.labels)
-        cuts = (0, len(_USUAL_PREFIX)) if shared.startswith(_USUAL_PREFIX.encode()) else range(len(shared) + 1)
+        shared = os.path.commonprefix([label.decode("latin-1") for label in self._file.labels])
+        cuts = (0, len(_USUAL_PREFIX)) if shared.startswith(_USUAL_PREFIX) else range(len(shared) + 1)
         spellings: dict[str, str] = {}
         for cut, encoding in itertools.product(reversed(cuts), ("latin-1", "utf-8")):
             written = (label[cut:].decode(encoding, "replace").strip() for label in self._file.labels)
@@ -157,7 +113,7 @@ class FastTextModel(Model):
         """Returns a cell of true labels with the model's own names for them."""
         if cell and cell in self._by_spelling:
             label = self._by_spelling[cell]  # in a list, it is not split at any comma that it has
-            return json.dumps([label]) if self._task == Task.MULTILABEL else label
+            return json.dumps([label]) if self.task == Task.MULTILABEL else label
         if cell.startswith('["') and isinstance(labels := label_cells.parse(cell), list):
             return json.dumps([self._by_spelling.get(label, label) for label in labels])
         return cell.removeprefix(_USUAL_PREFIX)
@@ -168,7 +124,7 @@ class FastTextModel(Model):
         logits = kernels.logits(*utf8_of(pa.array(texts, pa.string())), file.dictionary, file.inputs, file.kernel)
         logits *= file.norms
         if not np.isfinite(logits).all():
-            raise UserError(f"{self.workdir.path} is damaged: its input matrix has values that are not finite.")
+            raise UserError(f"{self._path} is damaged: its input matrix has values that are not finite.")
         return logits
 
     def _outputs(self, logits: np.ndarray) -> np.ndarray:
@@ -196,7 +152,7 @@ class FastTextModel(Model):
         """Returns `slopes` [labels] and `baseline`, such that the label's score is `baseline + slopes @ logits`."""
         count = len(self.labels)
         if self._file.loss != Loss.HIERARCHICAL:
-            return (np.arange(count) == label) - (self._task == Task.CLASSIFICATION) / count, 0.0
+            return (np.arange(count) == label) - (self.task == Task.CLASSIFICATION) / count, 0.0
         # The score is the log probability: a sum over the turns on the way to the label, each taken from logit 0.
         slopes, baseline, node, undecided = np.zeros(count), 0.0, label, np.log(0.5 + kernels.BRANCH_FLOOR)
         while node < 2 * count - 2:

@@ -5,20 +5,26 @@ slope between its two ends, so the contributions always add up to the output. Wi
 lingCNN, a single segment gives the exact integral.
 """
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from lingtext.core.blocks import Block
+from lingtext.core.once import built_once
+from lingtext.core.storage import State
 from lingtext.features.extractor import Matrix
 from lingtext.features.values import Features, scaled, side_by_side
-from lingtext.heads.linear import Layer, pre_activations, product
 from lingtext.kernels.convolution import Pooled
 from lingtext.kernels.pooling import Tokens, convolve_and_pool, convolve_into_layer
+from lingtext.models.linear import Layer, pre_activations, product
+from lingtext.models.running import Embed, embedder
 
 _SEGMENTS = 32
 # lingCNN has hundreds of sentence features. Those of this many texts stay in the processor's cache once scaled.
@@ -26,6 +32,48 @@ TEXTS_AT_A_TIME = 512
 
 # The `shift` and the `scale` of a block's columns, float32 [width] each.
 Scaling = dict[str, np.ndarray]
+
+
+class Affine(NamedTuple):
+    """Multiplies outputs [texts, outputs] by one number, and adds a number for each output or one for all."""
+
+    scale: float = 1.0
+    shift: np.ndarray = np.zeros(1, np.float32)
+
+    def __call__(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs * np.float32(self.scale) + self.shift
+
+    def then(self, scale: float, shift: np.ndarray) -> Affine:
+        """Returns the map that applies this one, and then another."""
+        return Affine(self.scale * scale, self.shift * np.float32(scale) + shift)
+
+    def state(self) -> State:
+        return {"scale": float(self.scale), "shift": self.shift.tolist()}
+
+    @classmethod
+    def of(cls, state: State) -> Affine:
+        return cls(state["scale"], np.array(state["shift"], np.float32))
+
+
+def _scaling_state(scaling: Scaling) -> State:
+    """Leaves out a shift of zeros and a scale of ones, since a block may have millions of columns."""
+    return {key: values for key, values in scaling.items() if (values != (key == "scale")).any()}
+
+
+def _scaling_of(state: State, width: int) -> Scaling:
+    return {key: state.get(key, np.broadcast_to(np.float32(key == "scale"), width)) for key in ("shift", "scale")}
+
+
+@dataclasses.dataclass
+class TunedEncoder:
+    """A fine-tuned encoder, which turns a block of subword ids into dense values."""
+
+    architecture: State
+    weights: State
+
+    @built_once
+    def embed(self) -> Embed:
+        return embedder(self.architecture, self.weights)
 
 
 @dataclasses.dataclass
@@ -37,6 +85,18 @@ class BlockInput:
     kernels: Sequence[Matrix]
     scaling: Scaling
     kept: np.ndarray | None = None  # the columns that the model reads; None means all
+
+    def with_kernels(self, *kernels: Matrix) -> BlockInput:
+        return dataclasses.replace(self, kernels=kernels)
+
+    def state(self) -> State:
+        state = {"block": self.block.name, "layer": self.layer, "kernels": list(self.kernels)}
+        return state | _scaling_state(self.scaling) | ({} if self.kept is None else {"kept": self.kept})
+
+    @classmethod
+    def from_state(cls, state: State, blocks: Mapping[str, Block]) -> BlockInput:
+        block = blocks[state["block"]]
+        return cls(block, state["layer"], state["kernels"], _scaling_of(state, block.width), state.get("kept"))
 
     def values(self, features: Features) -> Matrix:
         """Returns the scaled values, [texts, kept columns], dense or sparse."""
@@ -116,18 +176,50 @@ class ForwardPass:
 
     block_inputs: Sequence[BlockInput]
     layers: Sequence[Layer]
-    calibration: Callable[[np.ndarray], np.ndarray]
+    calibration: Affine = Affine()
     convolution: Convolution | None = None
-    # For each block of subword ids, the fine-tuned encoder that turns them into dense values.
-    encoders: dict[str, Callable[[np.ndarray], np.ndarray]] = dataclasses.field(default_factory=dict)
+    encoders: dict[str, TunedEncoder] = dataclasses.field(default_factory=dict)  # by block
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [*(self.convolution.blocks if self.convolution else ()), *(each.block for each in self.block_inputs)]
+
+    def state(self) -> State:
+        layers = [{"bias": self.layers[0].bias}, *(layer._asdict() for layer in self.layers[1:])]
+        state = {"inputs": [each.state() for each in self.block_inputs], "layers": layers, **self.calibration.state()}
+        if convolution := self.convolution:
+            own = {name: {"table": table} for name, table in convolution.tables.items()}
+            own |= {name: _scaling_state(scaling) for name, scaling in convolution.scalings.items()}
+            inputs = [{"block": block.name, **own[block.name]} for block in convolution.blocks]
+            state["convolution"] = {"inputs": inputs, "kernels": list(convolution.kernels)}
+        encoders = {
+            name: {"architecture": each.architecture, "weights": each.weights} for name, each in self.encoders.items()
+        }
+        return state | ({"encoders": encoders} if encoders else {})
+
+    @classmethod
+    def from_state(cls, state: State, blocks: Mapping[str, Block]) -> ForwardPass:
+        first, *later = state["layers"]
+        layers, convolution = [Layer.first(first["bias"]), *(Layer(**layer) for layer in later)], None
+        if saved := state.get("convolution"):
+            inputs = {blocks[each["block"]]: each for each in saved["inputs"]}
+            tables = {block.name: each["table"] for block, each in inputs.items() if block.kind == "ids"}
+            scalings = {
+                block.name: _scaling_of(each, block.width) for block, each in inputs.items() if block.kind != "ids"
+            }
+            convolution = Convolution(list(inputs), tables, scalings, saved["kernels"])
+        block_inputs = [BlockInput.from_state(each, blocks) for each in state["inputs"]]
+        encoders = {name: TunedEncoder(**each) for name, each in state.get("encoders", {}).items()}
+        return cls(block_inputs, layers, Affine.of(state), convolution, encoders)
 
     def encoded(self, features: Features) -> Features:
-        """Returns the features with their encoders applied, which is how the other methods take them."""
-        values = {name: encode(features.per_text[name]) for name, encode in self.encoders.items()}
+        """Returns the features with their encoders applied, which is how `block_terms` and explanations take them."""
+        values = {name: encoder.embed(features.per_text[name]) for name, encoder in self.encoders.items()}
         return features._replace(per_text=features.per_text | values) if values else features
 
     def predict(self, features: Features) -> np.ndarray:
-        """Returns the `outputs` of the `block_terms`, without keeping what only an explanation needs."""
+        """Returns the `outputs` of the `block_terms` as float32, without keeping what only an explanation needs."""
+        features = self.encoded(features)
         if not self.convolution:
             return self.outputs(self.block_terms(features, None)).astype(np.float32)
         firsts = range(0, len(features.lengths), TEXTS_AT_A_TIME)
@@ -164,8 +256,7 @@ class ForwardPass:
 
     def slopes(self, terms: list[np.ndarray], target: np.ndarray) -> list[np.ndarray]:
         """Returns the slope of `(outputs * target).sum(axis=1)` by each layer's units, averaged along the path."""
-        units = len(self.layers[-1].bias)
-        last = target @ (self.calibration(np.eye(units)) - self.calibration(np.zeros((1, units)))).T
+        last = target * self.calibration.scale
         segments = _SEGMENTS if len(self.layers) > 2 else 1
         total, low = [np.zeros_like(term) for term in terms], self._pre_activations(terms, 0)
         for segment in range(segments):

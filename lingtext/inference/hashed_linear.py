@@ -6,10 +6,9 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from lingtext.evaluation.calibration import Calibration
 from lingtext.features.ngrams import NgramBag
 from lingtext.features.pipeline import Pipeline
-from lingtext.inference.forward import ForwardPass
+from lingtext.inference.forward import Affine, ForwardPass
 from lingtext.kernels.hashed_linear import score_texts
 from lingtext.text import scanner
 from lingtext.text.hashing import utf8_of
@@ -21,11 +20,10 @@ class HashedLinear:
     """Goes from bytes to calibrated logits in one compiled call. See `lingtext.inference.shortcut.Shortcut`."""
 
     def __init__(
-        self, bag: NgramBag, tokenizer: Tokenizer, table: np.ndarray, bias: np.ndarray, calibration: Calibration
+        self, bag: NgramBag, tokenizer: Tokenizer, table: np.ndarray, bias: np.ndarray, calibration: Affine
     ) -> None:
-        chosen = np.ascontiguousarray(np.hsplit(table, calibration.candidates)[calibration.candidate], np.float32)
         shift = calibration(bias[None])[0].astype(np.float32)
-        weights = chosen, float(calibration.scale), shift
+        weights = np.ascontiguousarray(table, np.float32), float(calibration.scale), shift
         index = bag.vocabulary
         vocabulary = (index.keys, index.slots) if index else (np.empty(0, np.uint64), np.empty(0, np.int32))
         characters = scanner.character_table(tokenizer.lowercase)  # the kernel lower-cases as it reads
@@ -45,7 +43,7 @@ class HashedLinear:
             return None
         if not (bag.is_hashed_plainly or bag.vocabulary):
             return None
-        if bag.values not in ("unit", "count") or not isinstance(forward.calibration, Calibration):
+        if bag.values not in ("unit", "count") or not isinstance(block_input.kernels[0], np.ndarray):
             return None
         if len(block_input.kernels) != 1 or block_input.kept is not None or (block_input.scaling["scale"] != 1).any():
             return None

@@ -10,9 +10,9 @@ from lingtext.core.parallel import cores, in_parallel
 from lingtext.features.extractor import Matrix
 from lingtext.features.ngrams import CharacterNgramBag, NgramBag, PlainTexts
 from lingtext.features.pipeline import Pipeline
-from lingtext.heads.linear import rows_times
 from lingtext.inference.forward import ForwardPass
 from lingtext.kernels.vocabulary import weigh_texts
+from lingtext.models.linear import rows_times
 from lingtext.text.corpus import text_groups
 from lingtext.text.hashing import utf8_of
 from lingtext.text.normalising import normalised

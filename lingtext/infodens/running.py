@@ -11,13 +11,13 @@ from lingtext.core.errors import UserError
 from lingtext.core.names import check_file_name
 from lingtext.core.parallel import at_most
 from lingtext.core.settings import Settings, Task
-from lingtext.core.storage import read_json, write_json
+from lingtext.core.storage import read_json, save_state, write_json
 from lingtext.files import Dialect
 from lingtext.files.outputs import check_free, writing_output
 from lingtext.files.parallel_files import read_rows
-from lingtext.inference.workdir import Workdir
 from lingtext.infodens.job import Job
 from lingtext.infodens.outputs import report_block, write_feature_files
+from lingtext.workdir.folder import Workdir
 from lingtext.workflow.run import prepare, run
 
 _MARKER = ".saved-by-infodens"
@@ -45,9 +45,10 @@ def run_job(job: Job, overrides: dict[str, str], workdir: str | None, out: TextI
         store = prepare(settings := by_task[min(tasks)])
         for name, feature in job.features.items():
             if feature.save_to:
-                _copy(store.folder / "pipeline/extractors" / name, Path(feature.save_to))
+                save_state(draft := Path(scratch, "blocks", name), store.pipeline().extractors[name].state)
+                _copy(draft, Path(feature.save_to))
         if job.classifiers:
-            report, labels["predict"] = _classify(job, by_task, Path(workdir or scratch), labels.get("test"))
+            report, labels["predict"] = _classify(job, by_task, Path(workdir or f"{scratch}/run"), labels.get("test"))
             out.write(report)
             if path := job.entries.get("classifier report"):
                 with writing_output(Path(path), "infodens") as draft:
@@ -63,8 +64,8 @@ def _classify(job: Job, by_task: dict[str, Settings], folder: Path, gold: np.nda
     report = ""
     for line in job.classifiers:
         workdir = folders[line.task]
-        outputs = np.add(*workdir.head(line.head).outputs(job.held_out), dtype=np.float64)
-        classes = np.array(list(map(float, workdir.read().labels)))
+        outputs = np.add(*workdir.head(line.head).outputs(str(job.held_out)), dtype=np.float64)
+        classes = np.array(list(map(float, workdir.saved()["labels"])))
         predicted = classes[outputs.argmax(axis=1)] if len(classes) else outputs[:, 0]
         report += report_block(line, gold, predicted, results[line.task][line.head].get("ranking"))
         if line.predictions:

@@ -21,10 +21,9 @@ from lingtext.evaluation.labels import Labels, loosely
 from lingtext.evaluation.scored import NEVER
 from lingtext.features.pipeline import Pipeline
 from lingtext.files.rows import rows_of
-from lingtext.inference.model import Model
+from lingtext.inference.classifier import Classifier
 from lingtext.labelling.doubts import least_listed, true_classes
 from lingtext.text.cells import folded
-from lingtext.training.backend import JaxBackend
 from lingtext.workflow.folds import COUNT, Fold, can_cross_validate, pooled, train_folds
 from lingtext.workflow.run import ready, run
 
@@ -178,9 +177,7 @@ def _words_behind(
     for fold in runs:
         if not len(held_out := np.intersect1d(rows, fold.rows)):
             continue
-        model = Model(
-            fold.workdir.path, head=runs[0].results["head"], plugins=fold.settings.plugins, backend=JaxBackend()
-        )
+        model = Classifier(fold.workdir.path, head=runs[0].results["head"], plugins=fold.settings.plugins)
         for label in np.unique(verdicts.disputed[held_out]):
             group = held_out[verdicts.disputed[held_out] == label]
             try:

@@ -9,8 +9,8 @@ from scipy import sparse
 from lingtext.core.errors import UserError
 from lingtext.core.settings import Task, TextSettings
 from lingtext.features.pipeline import Pipeline
+from lingtext.inference.classifier import Classifier
 from lingtext.inference.containers import Columns, Texts
-from lingtext.inference.model import Model
 from lingtext.text.cells import folded
 
 _CANDIDATES_A_PICK = 10
@@ -18,7 +18,7 @@ _PICKS_AT_A_TIME = 500  # the similarities of their candidates take 100 MB
 _SHORT = 20  # a text of this many characters is worth half as much as a long one, since it has few words to teach
 
 
-def suggest(model: Model, texts: Texts, count: int = 100, columns: Columns = None) -> list[int]:
+def suggest(model: Classifier, texts: Texts, count: int = 100, columns: Columns = None) -> list[int]:
     """Picks texts that the model is unsure of, that are typical of many such texts, and that are unlike each other.
 
     Blank texts, repeats, and texts that the model was trained or selected on are never picked.
@@ -69,7 +69,7 @@ def _uncertainty(probabilities: np.ndarray, task: Task) -> np.ndarray:
     return 1 - (first - second)
 
 
-def _new_texts(model: Model, texts: Sequence[str], order: np.ndarray) -> Iterator[int]:
+def _new_texts(model: Classifier, texts: Sequence[str], order: np.ndarray) -> Iterator[int]:
     """Yields the positions in `order`, less those of blank texts, repeats, and texts that the model has seen."""
     met = {""}
     for start in range(0, len(order), 5000):

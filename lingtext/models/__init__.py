@@ -1,1 +1,1 @@
-"""The Flax modules: arrays in, arrays out. `lingtext.inference.forward` runs a trained one in NumPy."""
+"""Networks and where they run: the Flax modules, their counterparts in NumPy and kernels, and the devices."""

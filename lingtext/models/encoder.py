@@ -14,9 +14,9 @@ from flax import nnx
 from jax import Array, lax
 
 from lingtext.core.storage import State
-from lingtext.features.transformer import Architecture
 from lingtext.models.forms import product
 from lingtext.models.layers import Fixed, Training
+from lingtext.models.transformer import Architecture
 
 
 class Encoder(nnx.Module):

@@ -8,7 +8,6 @@ from jax import Array, ShapeDtypeStruct, lax
 from jax.typing import DTypeLike
 
 from lingtext.core.blocks import Bag
-from lingtext.core.forks import jax_is_inherited
 from lingtext.kernels import bags
 from lingtext.models import convolution
 from lingtext.models.foreign import call_kernel, can_call_kernels, start_xla
@@ -20,9 +19,7 @@ _PRODUCTS_IN_TASK = 100_000
 def uses_kernels() -> bool:
     """Returns whether steps call the CPU's kernels. With LINGTEXT_KERNELS=0, a CPU runs the accelerators' forms."""
     start_xla()
-    if jax.default_backend() != "cpu" or os.environ.get("LINGTEXT_KERNELS") == "0":
-        return False
-    return jax_is_inherited() or can_call_kernels()  # a forked process runs no step, and the check would hang in it
+    return jax.default_backend() == "cpu" and os.environ.get("LINGTEXT_KERNELS") != "0" and can_call_kernels()
 
 
 def product(left: Array, right: Array, dtype: DTypeLike) -> Array:

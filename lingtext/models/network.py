@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,22 +10,12 @@ from flax import nnx
 from jax import Array
 from jax.typing import DTypeLike
 
-from lingtext.core.blocks import Bag, Batch, Block
+from lingtext.core.blocks import Bag, Batch, Block, Weights, entries_of
 from lingtext.core.settings import Settings
 from lingtext.core.storage import State
-from lingtext.inference.backend import Weights
 from lingtext.models.encoder import Architecture, Encoder
 from lingtext.models.forms import multiply_bag
 from lingtext.models.layers import Embedding, Linear, PooledConvolution, Scaler, Training, dropout, random_table
-
-
-class Entry(NamedTuple):
-    """Where a block with one value per text (dense, sparse or encoded) joins the layers."""
-
-    name: str
-    layer: int
-    # How many of the layer's inputs it provides. With 0, a sparse block's table is added straight to the layer's sums.
-    size: int
 
 
 class Network(nnx.Module):
@@ -49,14 +38,11 @@ class Network(nnx.Module):
         per_token = sum(size if b.kind == "ids" else b.width for b in blocks if b.kind in ("ids", "token"))
         pooled = len(model.widths) * model.filters if per_token else 0
 
-        entries, inputs, bags = [], [pooled, *sizes[:-1]], [0] * len(sizes)
-        for block in blocks:
-            if block.kind in ("dense", "sparse", "pieces"):
-                options = model.block(block.name)
-                layer = min(options.layer, len(sizes) - 1) if options.layer >= 0 else len(sizes) - 1
-                entries.append(Entry(block.name, layer, options.embedding if block.kind == "sparse" else block.width))
-                inputs[layer] += entries[-1].size
-                bags[layer] += 0 if entries[-1].size else block.width
+        entries, inputs, bags = entries_of(blocks, model, len(sizes)), [pooled, *sizes[:-1]], [0] * len(sizes)
+        widths = {block.name: block.width for block in blocks}
+        for name, layer, provided in entries:
+            inputs[layer] += provided
+            bags[layer] += 0 if provided else widths[name]
         self.entries = tuple(entries)
 
         tables, scalers, encoders = {}, {}, {}

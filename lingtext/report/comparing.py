@@ -13,7 +13,8 @@ from lingtext.evaluation import resampling
 from lingtext.evaluation.metrics import METRICS
 from lingtext.evaluation.results import RunResults
 from lingtext.evaluation.scored import FEWEST_GROUPS, ScoredSplit
-from lingtext.inference.workdir import Workdir, read_record
+from lingtext.inference.loading import run_of
+from lingtext.workdir.folder import Workdir, read_record
 
 _RESAMPLES = 2000
 
@@ -58,7 +59,7 @@ class Difference(NamedTuple):
 def finished(path: str | Path) -> RunResults:
     """Returns the results in a work folder, or raises a UserError if it has none."""
     folder = Workdir(path)
-    folder.saved()
+    run_of(folder.path)
     if not folder.results_file.exists():
         raise UserError(f"{path} has no results: it is an export, or a run that has not ended.")
     return read_record(folder.results_file)

@@ -7,20 +7,20 @@ import msgspec
 import numpy as np
 
 from lingtext.core.parallel import in_parallel
-from lingtext.inference.model import Model
-from lingtext.inference.readout import Prediction
+from lingtext.evaluation.readout import Prediction
+from lingtext.inference.classifier import Classifier
 from lingtext.serving.bodies import Query
 
 # Large requests are spread over the cores in shards. These are too small for a convolution to wait for JAX's compiler.
 _SHARD_ROWS = 256
 
 
-def predicted(model: Model, queries: Sequence[Query]) -> list[bytes]:
+def predicted(model: Classifier, queries: Sequence[Query]) -> list[bytes]:
     """Answers each query with the lines that `lingtext predict` would write."""
     return _bodies(queries, _predictions(model, queries))
 
 
-def explained(model: Model, queries: Sequence[Query]) -> list[bytes]:
+def explained(model: Classifier, queries: Sequence[Query]) -> list[bytes]:
     """Answers each query with the same lines, each joined with the fields of its text's Explanation."""
     explanations = itertools.chain.from_iterable(
         model.explain_rows([row for query in alike for row in query.rows], label)
@@ -33,7 +33,7 @@ def explained(model: Model, queries: Sequence[Query]) -> list[bytes]:
     return _bodies(queries, iter(lines))
 
 
-def _predictions(model: Model, queries: Sequence[Query]) -> Iterator[Prediction]:
+def _predictions(model: Classifier, queries: Sequence[Query]) -> Iterator[Prediction]:
     rows = [row for query in queries for row in query.rows]
     shards = [list(zip(*rows[at : at + _SHARD_ROWS], strict=True)) for at in range(0, len(rows), _SHARD_ROWS)]
     outputs = np.concatenate([np.zeros((0, len(model.labels) or 1)), *in_parallel(model.shard_outputs, shards)])

@@ -17,7 +17,7 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
 from lingtext.core.version import __version__
-from lingtext.inference.model import Model
+from lingtext.inference.classifier import Classifier
 from lingtext.serving import answers
 from lingtext.serving.batching import Batcher
 from lingtext.serving.bodies import ExplainBody, Limits, PredictBody, Query, parse
@@ -34,7 +34,7 @@ _SAMPLE = "The café’s 2 new owners weren't very kind, but I love it! Is it op
 class Application:
     """One model's server. `asgi` answers the requests for `hosts`, once `warm_up` has been called."""
 
-    def __init__(self, model: Model, token: str, workers: int, hosts: Sequence[str]) -> None:
+    def __init__(self, model: Classifier, token: str, workers: int, hosts: Sequence[str]) -> None:
         self._model, self.metrics, self._limits = model, Metrics(workers), Limits.from_environment()
         self._token = os.fsencode(token)
         self._batchers: dict[str, Batcher] = {}

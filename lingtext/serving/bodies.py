@@ -10,10 +10,10 @@ from starlette.exceptions import HTTPException
 
 from lingtext.core.errors import UserError
 from lingtext.core.limits import check_length
+from lingtext.evaluation.readout import Readout
 from lingtext.files.rows import Row
 from lingtext.files.table import as_cell
-from lingtext.inference.model import Model
-from lingtext.inference.readout import Readout
+from lingtext.inference.classifier import Classifier
 from lingtext.text.cells import folded
 
 
@@ -62,7 +62,7 @@ class Query(NamedTuple):
     label: str | None = None  # the label to explain
 
 
-def parse(content: bytes, kind: type[PredictBody], model: Model, limits: Limits, longest: int) -> Query:
+def parse(content: bytes, kind: type[PredictBody], model: Classifier, limits: Limits, longest: int) -> Query:
     """Raises an HTTPException with status 413 for a body past a limit, and a UserError for a malformed one.
 
     `longest` is the most characters that the model takes in one text.
@@ -108,7 +108,7 @@ def check_size(name: str, size: int, limit: int) -> None:
         )
 
 
-def _row(where: str, record: dict[str, Any], model: Model) -> Row:
+def _row(where: str, record: dict[str, Any], model: Classifier) -> Row:
     """Reads a JSON object as a file's row is read: a column's name may differ in case and spacing."""
 
     def cell(column: str) -> Any:

@@ -6,7 +6,7 @@ import msgspec
 
 from lingtext.core.settings import Task
 from lingtext.core.version import __version__
-from lingtext.inference.model import Model
+from lingtext.inference.classifier import Classifier
 from lingtext.serving.bodies import ExplainBody, PredictBody
 
 Schema = dict[str, Any]
@@ -21,7 +21,7 @@ _REFUSALS = {
 }
 
 
-def openapi(model: Model, needs_token: bool) -> Schema:
+def openapi(model: Classifier, needs_token: bool) -> Schema:
     bodies, schemas = msgspec.json.schema_components(
         [PredictBody, ExplainBody], ref_template="#/components/schemas/{name}"
     )
@@ -68,7 +68,7 @@ def openapi(model: Model, needs_token: bool) -> Schema:
     }
 
 
-def _prediction(model: Model) -> Schema:
+def _prediction(model: Classifier) -> Schema:
     """Returns the properties of one prediction, which depend on the task."""
     if model.settings.task == Task.REGRESSION:
         return {"value": _NUMBER}

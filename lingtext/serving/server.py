@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from lingtext.core.errors import UserError
-from lingtext.inference.model import Model
+from lingtext.inference.classifier import Classifier
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ _PACKAGES = ("msgspec", "prometheus_client", "starlette", "uvicorn")
 
 
 def serve(
-    model: Model,
+    model: Classifier,
     host: str = "127.0.0.1",
     port: int = 8000,
     workers: int = 1,

@@ -21,7 +21,7 @@ from lingtext.core.storage import read_json, write_json
 from lingtext.data import survey
 from lingtext.evaluation.metrics import format_score, metric_of
 from lingtext.evaluation.results import RunResults
-from lingtext.inference.workdir import Workdir, read_record
+from lingtext.workdir.folder import Workdir, read_record
 from lingtext.workflow.checks import check
 from lingtext.workflow.run import run
 

@@ -27,12 +27,11 @@ from lingtext.evaluation.metrics import higher_is_better, metric_of
 from lingtext.evaluation.results import RunResults
 from lingtext.extraction.tools import Toolbox
 from lingtext.files.rows import Row
-from lingtext.inference.model import Model
+from lingtext.inference.classifier import Classifier
 from lingtext.report.comparing import Scored
 from lingtext.sweeps.auto import Attempt
 from lingtext.sweeps.auto_candidates import Candidate, Glance, configs_for, variations
 from lingtext.sweeps.auto_judging import Contender, Judge
-from lingtext.training.backend import JaxBackend
 from lingtext.workflow.folds import COUNT
 from lingtext.workflow.run import run
 
@@ -213,7 +212,7 @@ def _require_within_reach(model: str) -> None:
 
 def _texts_a_second(folder: Path, rows: Sequence[Row]) -> float:
     """Times a model on ever larger batches, until one takes long enough to trust. A first pass compiles each."""
-    model, size = Model(folder, backend=JaxBackend()), 32
+    model, size = Classifier(folder), 32
     while True:
         model.outputs(batch := rows[:size])
         started = time.perf_counter()

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from lingtext import config as configs
 from lingtext.core.settings import Settings
-from lingtext.features.backend import BackedExtractor
+from lingtext.features.encoders import Pretrained
+from lingtext.features.learned import Learned
 from lingtext.features.pipeline import Pipeline
 from lingtext.heads import NetworkHead, heads_of
 from lingtext.sweeps.ray_workers import RayWorkers
@@ -31,7 +32,7 @@ def can_use_accelerators(settings: Settings, space: Space) -> bool:
         if any(isinstance(head, NetworkHead) for head in heads_of(settings).values()):
             return True
         extractors = Pipeline(settings.text, settings.features).extractors.values()
-        needs_jax = bool(settings.distil.teacher) or any(isinstance(each, BackedExtractor) for each in extractors)
+        needs_jax = bool(settings.distil.teacher) or any(isinstance(each, Pretrained | Learned) for each in extractors)
         return needs_jax and changes_extraction(space)
 
     choices = {key: axis for key, axis in space.axes.items() if key.endswith((".head", ".extractor"))}

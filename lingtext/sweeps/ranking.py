@@ -11,12 +11,12 @@ from lingtext.core.errors import UserError
 from lingtext.core.storage import read_json, write_json
 from lingtext.evaluation.metrics import PERCENTAGES, Metric, higher_is_better
 from lingtext.evaluation.results import RunResults
-from lingtext.inference.workdir import Workdir, read_record
 from lingtext.report.charts import dot_plot
 from lingtext.report.html import write_page
 from lingtext.sweeps.space import Setting
 from lingtext.sweeps.trials import Trial
 from lingtext.sweeps.workers import sparing_tpus
+from lingtext.workdir.folder import Workdir, read_record
 from lingtext.workflow.relearning import wants_to_relearn
 from lingtext.workflow.run import train_and_evaluate
 

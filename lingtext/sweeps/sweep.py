@@ -18,7 +18,6 @@ from lingtext.core.settings import Settings
 from lingtext.core.storage import State, read_json, read_versioned, write_json
 from lingtext.evaluation.metrics import format_score, metric_of
 from lingtext.extraction.store import input_digests
-from lingtext.inference.workdir import Workdir
 from lingtext.sweeps.placing import bundles, can_use_accelerators, changes_extraction
 from lingtext.sweeps.ranking import SweepRanking, conclude, standings
 from lingtext.sweeps.ray_workers import RayWorkers
@@ -26,6 +25,7 @@ from lingtext.sweeps.space import Space
 from lingtext.sweeps.trials import Trial
 from lingtext.sweeps.workers import LocalWorkers, sparing_tpus
 from lingtext.training.stopping import stopping_on_sigterm
+from lingtext.workdir.folder import Workdir
 from lingtext.workflow.run import prepare, ready
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from lingtext import config as configs
 from lingtext.core.errors import UserError
 from lingtext.core.settings import Settings
 from lingtext.core.storage import read_json, write_json
-from lingtext.inference.workdir import is_readable
+from lingtext.workdir.folder import is_readable
 from lingtext.workflow.bundling import train_together
 from lingtext.workflow.run import train_and_evaluate
 
@@ -36,7 +36,8 @@ class Trial:
 
     def settings(self) -> Settings:
         setting = read_json(self.folder.parent / "setting.json")
-        return configs.settings_of(read_json(self.sweep / "sweep.json")["config"], setting | {"seed": self.seed})
+        saved = Settings.from_saved(read_json(self.sweep / "sweep.json")["config"])
+        return configs.settings_of(saved, setting | {"seed": self.seed})
 
     def dev_scores(self) -> dict[str, float | None] | None:
         """Returns the dev scores by metric, or None until the trial has finished and while its results are damaged."""

@@ -17,13 +17,13 @@ import numpy as np
 
 from lingtext.core.errors import UserError
 from lingtext.evaluation.results import History
-from lingtext.training.checkpoints import Checkpoints, latest_readable
-from lingtext.training.compilation_cache import compilation_cache
-from lingtext.training.devices import explaining_exhaustion
+from lingtext.models.compilation_cache import compilation_cache
+from lingtext.models.devices import explaining_exhaustion
 from lingtext.training.loop import Loop
 from lingtext.training.resident import HeldOut, Scan, can_scan, widest
 from lingtext.training.steps import TrainState
 from lingtext.training.stopping import SaveTimer, deferred_signals
+from lingtext.workdir.checkpoints import Checkpoints, latest_readable
 
 log = logging.getLogger(__name__)
 

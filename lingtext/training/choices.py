@@ -7,5 +7,5 @@ from lingtext.core.storage import State
 
 class Choices(NamedTuple):
     chosen: State  # the head's hyperparameters, or an ensemble's weights
-    calibration: State  # the fields of its Calibration; empty for a head that is not saved
+    calibration: State  # its scale, shift and offsets; empty for a head that is not saved
     epochs: int  # of a Flax head

@@ -11,7 +11,6 @@ from lingtext.evaluation.labels import class_weights
 from lingtext.extraction.dataset import Dataset
 from lingtext.heads.blend import fit_blend
 from lingtext.heads.ensemble import Ensemble
-from lingtext.inference.ensemble_model import Mix
 
 
 def fit_mix(
@@ -20,8 +19,8 @@ def fit_mix(
     data: Dataset,
     on_dev: Mapping[str, np.ndarray],
     offsets: Mapping[str, np.ndarray],
-) -> Mix:
-    """Fits the members' weights to their outputs `on_dev`. Without dev, all the weights are equal.
+) -> tuple[dict[str, float], Calibration]:
+    """Fits the members' weights and the calibration to their outputs `on_dev`. Without dev, the weights are equal.
 
     A member's seeds always get equal weights, since dev could tell them apart only by chance. The ensemble's decision
     starts from the weighted sum of its members' `offsets`.
@@ -36,11 +35,16 @@ def fit_mix(
     favour = sum((share * offsets[name].astype(np.float64) for name, share in weights.items()), np.zeros(1))
     calibration = Calibration().favouring(favour)
     if on_dev:
-        margins = Mix(weights, Calibration())(on_dev) + favour.astype(np.float32)
+        margins = mixed(weights, on_dev) + favour.astype(np.float32)
         calibration = calibration.fitted(margins, data.splits["dev"].labels, data.labels_of("dev"), settings)
     # It was fitted to margins, and will be given logits.
     shift = calibration.shift + calibration.scale * favour
-    return Mix(weights, dataclasses.replace(calibration, shift=shift.tolist()))
+    return weights, dataclasses.replace(calibration, shift=shift.tolist())
+
+
+def mixed(weights: Mapping[str, float], outputs: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Returns the weighted sum of the members' outputs."""
+    return np.sum([np.float32(weight) * outputs[name] for name, weight in weights.items()], axis=0)
 
 
 def _member_weights(settings: Settings, outputs: np.ndarray, gold: np.ndarray, labels: list[str]) -> np.ndarray:

@@ -3,24 +3,27 @@
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import jax
 import numpy as np
 
 from lingtext.config import settings_of
+from lingtext.core.blocks import Weights
+from lingtext.core.clock import Clock
 from lingtext.core.settings import Task
 from lingtext.extraction.dataset import Dataset
 from lingtext.extraction.flat_files import open_split, write_split
-from lingtext.features.backend import Recipe, Trained
+from lingtext.features.learned import Recipe, Trained
 from lingtext.heads.flax_heads import Regression, Softmax
-from lingtext.inference.backend import Weights
 from lingtext.text.corpus import Corpus
-from lingtext.training.clock import Clock
-from lingtext.training.loop import Loop
+
+if TYPE_CHECKING:
+    from lingtext.training.loop import Loop
 
 
-def train_block(recipe: Recipe, shards: Iterable[Corpus], task: Task) -> Trained:
+def train_block(recipe: Recipe, shards: Iterable[Corpus]) -> Trained:
     """Extracts the recipe's inputs into a temporary folder, and trains its networks on them."""
+    from lingtext.training.loop import Loop  # JAX takes seconds to import, and few runs have such a block
 
     def extract(corpus: Corpus) -> dict[str, object]:
         return {name: extractor.transform(corpus) for name, extractor in recipe.inputs.items()}
@@ -28,9 +31,12 @@ def train_block(recipe: Recipe, shards: Iterable[Corpus], task: Task) -> Trained
     with tempfile.TemporaryDirectory() as folder:
         write_split(Path(folder), recipe.inputs, shards, extract)
         blocks, train = open_split(Path(folder))
-        classes = 0
-        if task != Task.REGRESSION:
-            classes = train.labels.shape[1] if task == Task.MULTILABEL else int(train.labels.max()) + 1
+        if train.labels.ndim == 2:
+            task, classes = Task.MULTILABEL, train.labels.shape[1]
+        elif train.labels.dtype.kind == "f":
+            task, classes = Task.REGRESSION, 0
+        else:
+            task, classes = Task.CLASSIFICATION, int(train.labels.max()) + 1
         data = Dataset(blocks, list(map(str, range(classes))), {"train": train}, dict(recipe.tables))
         fixed = {"task": task, "train.devices": 1, "train.max_epochs": recipe.epochs}
         settings = settings_of({}, fixed | dict(recipe.overrides))
@@ -40,11 +46,13 @@ def train_block(recipe: Recipe, shards: Iterable[Corpus], task: Task) -> Trained
     return Trained(blocks, classes, whole, by_fold)
 
 
-def _train_each(loop: Loop, recipe: Recipe, folds: np.ndarray) -> list[Weights]:
+def _train_each(loop: "Loop", recipe: Recipe, folds: np.ndarray) -> list[Weights]:
     """Returns the weights learned from all the rows, and then those learned without each fold.
 
     The fold models share the first model's output layer, frozen, so that all their hidden units mean the same.
     """
+    import jax
+
     start = loop.starting_weights
     models = [loop.fit_in_memory(start)]
     start["params"]["layers"] = models[0]["params"]["layers"]

@@ -11,6 +11,9 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from lingtext.core import hosts
+from lingtext.core.blocks import Weights
+from lingtext.core.clock import Clock
 from lingtext.core.errors import UserError
 from lingtext.core.progress import progress
 from lingtext.core.settings import Settings, Task
@@ -24,24 +27,22 @@ from lingtext.extraction.flat_files import release
 from lingtext.features.values import Features
 from lingtext.heads import NetworkHead
 from lingtext.heads.ranking import Ranking
-from lingtext.inference.backend import Backend, Weights
-from lingtext.inference.flax_model import FlaxModel
-from lingtext.inference.workdir import HeadFolder
+from lingtext.inference.forward import ForwardPass
+from lingtext.inference.networks import flax_network
+from lingtext.models.compilation_cache import compilation_cache
+from lingtext.models.devices import Devices, explaining_exhaustion
 from lingtext.models.network import split
-from lingtext.training import hosts
-from lingtext.training.checkpoints import Checkpoints, Progress, UnfinishedEpoch, latest_readable, weights_at
 from lingtext.training.choices import Choices
-from lingtext.training.clock import Clock
-from lingtext.training.compilation_cache import compilation_cache
 from lingtext.training.continuing import WarmStart
 from lingtext.training.curves import curves
-from lingtext.training.devices import Devices, explaining_exhaustion
 from lingtext.training.in_flight import InFlightLimit
 from lingtext.training.objective import build_network, objective_of, starting_values
 from lingtext.training.rates import pace_for
 from lingtext.training.resident import HeldOut, Scan, can_scan
 from lingtext.training.steps import Predictor, Trainer, TrainState
 from lingtext.training.stopping import SaveTimer, deferred_signals
+from lingtext.workdir.checkpoints import Checkpoints, Progress, UnfinishedEpoch, latest_readable, weights_at
+from lingtext.workdir.folder import HeadFolder
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ class Loop:
         start = starting_values(settings, head, data, scaled_as or data.splits["train"], ranking)
         network = build_network(settings, head, data.blocks, len(data.labels), start)
         self.structure, self.starting_weights = split(network)
-        self.blocks, self._entries = network.blocks, network.entries
+        self.blocks = network.blocks
         self.splits = {name: features.only(self.blocks) for name, features in data.splits.items()}
         self.objective = objective_of(settings, head, network, self.splits["train"], data.labels)
         if data.targets is not None:
@@ -116,7 +117,7 @@ class Loop:
     def start_from(self, start: WarmStart) -> None:
         self.starting_weights = start.network_weights(self.starting_weights, len(self.head.candidates))
         if self.settings.task == Task.REGRESSION and start.keeps_units:
-            calibration = start.model.calibration
+            calibration = start.network.calibration
             self.objective |= {"mean": np.float32(calibration.shift[0]), "spread": np.float32(calibration.scale)}
 
     def initial_state(self, weights: Weights | None = None) -> TrainState:
@@ -124,8 +125,8 @@ class Loop:
         return self.trainer.initial_state(weights or self.starting_weights, self.objective, self.settings.seed)
 
     @explaining_exhaustion(_LESS_MEMORY)
-    def fit(self, folder: HeadFolder, backend: Backend) -> tuple[FlaxModel, History]:
-        """Trains on from the latest checkpoint, if there is one. Returns the best model on dev, and the history."""
+    def fit(self, folder: HeadFolder) -> tuple[ForwardPass, History]:
+        """Trains on from the latest checkpoint, if there is one. Returns the best epoch's network, and the history."""
         step, history, unfinished, state = self._resume(folder.checkpoints)
         self.devices.announce(self.pace.batch_size, has_encoder=bool(self.splits["train"].pieces))
         with deferred_signals() as signals, Checkpoints(folder.checkpoints, step) as checkpoints:
@@ -136,8 +137,9 @@ class Loop:
             with self.clock("checkpoint"):
                 checkpoints.wait()
                 if best["step"] != last_step:
-                    weights = self.devices.put(weights_at(folder.checkpoints, best["step"], self.starting_weights))
-        return self._as_model(weights, best, backend), history
+                    weights = weights_at(folder.checkpoints, best["step"], self.starting_weights)
+        arrays = jax.tree.map(np.asarray, weights)
+        return flax_network(arrays, self.blocks, self.settings.model, best["reading"]), history
 
     @explaining_exhaustion(_LESS_MEMORY)
     def fit_in_memory(self, weights: Weights) -> Weights:
@@ -208,11 +210,6 @@ class Loop:
             outputs = self.dev_outputs(state["weights"]) if "dev" in self.splits else None
             history.append(self.record(state, history, outputs, self.clock.seconds["train"] - self._epoch_began))
             yield state
-
-    def _as_model(self, weights: Weights, record: EpochRecord, backend: Backend) -> FlaxModel:
-        arrays, compiled = jax.tree.map(np.asarray, weights), functools.partial(self.predictor, weights)
-        calibration = Calibration(**record["reading"])
-        return FlaxModel(self.blocks, self._entries, arrays, calibration, record["step"], backend, lambda: compiled)
 
     @compilation_cache()
     def train_epoch(
@@ -289,8 +286,9 @@ class Loop:
         """
         candidates = self._calibrations
         if outputs is None and self.choices:
-            chosen = Calibration(**self.choices.calibration)
-            return {}, candidates[chosen.candidate] if self.settings.task == Task.REGRESSION else chosen, None
+            chosen = candidates[self.head.candidates.index(self.choices.chosen)]
+            is_calibrated = self.settings.task != Task.REGRESSION  # there it holds the units of these rows' labels
+            return {}, dataclasses.replace(chosen, **self.choices.calibration) if is_calibrated else chosen, None
         if outputs is None:
             return {}, candidates[len(candidates) // 2], None
         if not np.isfinite(outputs).all():

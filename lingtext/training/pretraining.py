@@ -6,17 +6,16 @@ import logging
 import numpy as np
 
 from lingtext import config as configs
+from lingtext.core.clock import Clock
 from lingtext.core.settings import Settings
 from lingtext.evaluation.labels import loosely
 from lingtext.evaluation.results import History
 from lingtext.extraction.store import Store
 from lingtext.heads import NetworkHead
 from lingtext.heads.ranking import Ranking
-from lingtext.inference.workdir import HeadFolder
-from lingtext.training.backend import JaxBackend
-from lingtext.training.clock import Clock
 from lingtext.training.continuing import WarmStart
 from lingtext.training.loop import Loop
+from lingtext.workdir.folder import HeadFolder
 
 log = logging.getLogger(__name__)
 
@@ -47,9 +46,9 @@ def pretrain(
     loop = Loop(
         plain_settings, head, store.pretraining, clock, ranking, across_hosts=True, scaled_as=store.splits["train"]
     )
-    model, history = loop.fit(folder.pretraining, JaxBackend())
+    network, history = loop.fit(folder.pretraining)
     log.info("Fine-tuning.")
     positions = {loosely(label): i for i, label in enumerate(store.labels)}
     labels = [positions.get(loosely(label), -1) for label in store.pretraining.labels] or [0]
-    columns = {block.name: np.arange(block.width) for block in model.blocks}
-    return WarmStart(model, columns, np.array(labels), keeps_units=False), history
+    columns = {block.name: np.arange(block.width) for block in network.blocks}
+    return WarmStart(network, columns, np.array(labels), keeps_units=False), history

@@ -11,7 +11,7 @@ import numpy as np
 
 from lingtext.extraction.batches import Schedule, Shape
 from lingtext.features.values import Features
-from lingtext.training.devices import Devices
+from lingtext.models.devices import Devices
 
 # A scan pads every batch to the longest, which may be this long, or this many times as long as the usual batch.
 _ALWAYS_SHORT, _TIMES_USUAL = 256, 4

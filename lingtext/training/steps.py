@@ -10,17 +10,16 @@ import optax
 from flax import nnx
 from jax import Array, lax
 
-from lingtext.core.blocks import Bag, Batch
+from lingtext.core.blocks import Bag, Batch, Weights
 from lingtext.core.settings import Task, TrainSettings
 from lingtext.core.storage import State
 from lingtext.extraction.batches import Shape, gather, prediction_batches
 from lingtext.features.values import Features
 from lingtext.heads import NetworkHead
-from lingtext.inference.backend import Weights
+from lingtext.models.compilation_cache import compilation_cache
+from lingtext.models.devices import Compiled, Devices, explaining_exhaustion
 from lingtext.models.layers import Training
 from lingtext.models.network import merge
-from lingtext.training.compilation_cache import compilation_cache
-from lingtext.training.devices import Compiled, Devices, explaining_exhaustion
 from lingtext.training.objective import Objective
 from lingtext.training.optimizers import Rule, TableState, init_rows, make_optimizer, update_rows
 from lingtext.training.rates import rates_at

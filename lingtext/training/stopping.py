@@ -7,8 +7,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 
+from lingtext.core import hosts
 from lingtext.core.errors import Stopped
-from lingtext.training import hosts
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _CALLS_BETWEEN_POLLS = 10  # each poll of the other hosts makes them all wait

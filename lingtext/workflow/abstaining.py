@@ -7,14 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
+from lingtext.core import hosts
 from lingtext.core.errors import UserError
+from lingtext.core.model_files import read_description, write_description
 from lingtext.core.settings import Settings
 from lingtext.evaluation import thresholds
 from lingtext.evaluation.results import HeadResults
 from lingtext.evaluation.scored import ScoredSplit
 from lingtext.extraction.dataset import Dataset
-from lingtext.inference.workdir import Workdir
-from lingtext.training import hosts
+from lingtext.workdir.folder import Workdir
 from lingtext.workflow.folds import Fold, Train, calibration_of, can_cross_validate, folds_needed, pooled, train_folds
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ def add_thresholds(
     """
     heads = [name for name in by_head if folder.head(name).model.exists()]
     for name in heads:
-        (folder.head(name).model / thresholds.FILE).unlink(missing_ok=True)
+        _set_threshold(folder.head(name).model, None)
     if not (wanted := settings.train.precision):
         return
     origin, held_out = _held_out(settings, {name: by_head[name] for name in heads}, data, folder, folds, train)
@@ -50,11 +51,16 @@ def add_thresholds(
                 "this again with a lower --precision, which keeps the trained model, or label more rows."
             )
         threshold = float(candidates[bounds >= wanted].min(initial=1.0))
-        thresholds.save_threshold(folder.head(name).model, threshold)
+        _set_threshold(folder.head(name).model, threshold)
         scores = thresholds.score_at(threshold, scored)
         by_head[name]["threshold"] = {**scores, "wanted": wanted, "chosen_on": origin, "examples": len(scored.gold)}
         for split, split_scores in by_head[name]["splits"].items():
             split_scores["at_threshold"] = thresholds.score_at(threshold, folder.scored(name, split, split_scores))
+
+
+def _set_threshold(model: Path, threshold: float | None) -> None:
+    if (saved := read_description(model))["decision"]["threshold"] != threshold:
+        write_description(model, saved | {"decision": saved["decision"] | {"threshold": threshold}})
 
 
 def _held_out(

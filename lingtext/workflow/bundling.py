@@ -7,12 +7,12 @@ from collections.abc import Hashable, Mapping
 from pathlib import Path
 
 from lingtext.config import flatten, matches, settings_of
+from lingtext.core.clock import Clock
 from lingtext.core.errors import UserError
 from lingtext.core.settings import Settings
 from lingtext.extraction.store import input_digests
 from lingtext.heads import NetworkHead, heads_of
-from lingtext.inference.workdir import Workdir
-from lingtext.training.clock import Clock
+from lingtext.workdir.folder import Workdir
 from lingtext.workflow.checks import check_against_store
 from lingtext.workflow.claiming import claimed
 from lingtext.workflow.run import prepare

@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,8 @@ from lingtext.extraction.preflight import row_sources
 from lingtext.extraction.store import Store
 from lingtext.features.pipeline import Pipeline
 from lingtext.heads import MatrixHead, NetworkHead, heads_of
-from lingtext.inference.workdir import Workdir
+from lingtext.inference.loading import run_of
+from lingtext.workflow.claiming import saved_settings
 
 log = logging.getLogger(__name__)
 
@@ -192,7 +194,7 @@ def check_against_store(settings: Settings, store: Store) -> None:
 def _check_start(settings: Settings) -> None:
     if settings.pretrain.data:
         raise UserError("pretrain.data is for a model that starts afresh, and does not go with start_from.")
-    old = Workdir(settings.start_from).read(settings.plugins).settings
+    old = saved_settings(run_of(Path(settings.start_from)))
     before, now = flatten(old.to_dict()), flatten(settings.to_dict())
     for key in [*now, *(key for key in before if not key.startswith("heads."))]:
         new, kept = now.get(key), before.get(key)

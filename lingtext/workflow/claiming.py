@@ -1,4 +1,4 @@
-"""Takes a work folder for one run, and writes into it all that prediction needs besides the weights."""
+"""Takes a work folder for one run, and records in it what the run is."""
 
 import contextlib
 import dataclasses
@@ -8,14 +8,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from lingtext import config as configs
+from lingtext.core import hosts
 from lingtext.core.errors import UserError, writing
-from lingtext.core.settings import Settings
-from lingtext.core.storage import write_json
+from lingtext.core.settings import Settings, Tree
+from lingtext.core.storage import State, write_json
 from lingtext.core.version import FORMAT
+from lingtext.evaluation.results import RunResults
 from lingtext.extraction.store import Store
-from lingtext.features.pipeline import Pipeline
-from lingtext.inference.workdir import FOLDS, Workdir
-from lingtext.training import hosts
+from lingtext.heads import heads_of
+from lingtext.inference import released
+from lingtext.inference.loading import pipeline_of
+from lingtext.workdir.folder import Workdir
+
+_MORE_WORK = (".max_epochs", ".max_examples", "log.report_texts", "train.precision")
 
 
 @contextlib.contextmanager
@@ -42,18 +48,60 @@ def claimed(folder: Workdir, settings: Settings, inputs: dict[str, str], store: 
         hosts.from_each(True)  # the others may go on to read what the first has written
 
 
+def check_free_for(folder: Workdir, settings: Settings, inputs: dict[str, str]) -> None:
+    """Refuses a folder that holds anything but this same run."""
+    if folder.holds_other_files():
+        raise UserError(f"{folder.path} holds other files. Give --workdir a new or empty folder.")
+    if not folder.run_file.exists():
+        return
+    saved, new = folder.saved(), configs.identity(settings)
+    old = new | {"plugins": tuple(saved["config"]["plugins"])}
+    if old == new:  # with other plug-ins, the saved config may name extractors that are not registered
+        old = configs.identity(saved_settings(saved))
+    changes = [f"{key} was {old.get(key)!r}, now {new.get(key)!r}" for key in _differing(old, new)]
+    changes = changes or [f"the content of {key} has changed" for key in _differing(saved["inputs"], inputs)]
+    if changes:
+        listed = "; ".join(changes[:3]) + ("; ..." if len(changes) > 3 else "")
+        # A shipped config may have changed since an earlier version began this run.
+        or_go_on = f", or go on with that run by --config={folder.run_file}" if old != new else ""
+        raise UserError(f"{folder.path} belongs to another run: {listed}.\nGive --workdir a new folder{or_go_on}.")
+
+
+def finished_results(folder: Workdir, settings: Settings) -> RunResults | None:
+    """Returns the results of a finished run, or None if there is work left to do.
+
+    There is work left after a change to `max_epochs`, `max_examples`, `log.report_texts` or `train.precision`.
+    """
+    if not (results := folder.finished_results()):
+        return None
+    changed = _differing(*(configs.flatten(each.to_dict()) for each in (saved_settings(folder.saved()), settings)))
+    return None if any(key.endswith(_MORE_WORK) for key in changed) else results
+
+
+def saved_settings(run: State) -> Settings:
+    """Returns the settings that a run saved, with any options that have been added since. It imports no plug-in."""
+    return configs.settings_of(Settings.from_saved(run["config"]), import_plugins=False)
+
+
+def _differing(old: Tree, new: Tree) -> list[str]:
+    return sorted(key for key in old | new if old.get(key) != new.get(key))
+
+
 def _write_run(folder: Workdir, settings: Settings, inputs: dict[str, str], store: Store) -> None:
-    folder.check_free_for(settings, inputs)  # a second time, since building the store may have taken minutes
-    if folder.pipeline.exists() and not store.pipeline().is_like(Pipeline.load(folder.pipeline)):
+    check_free_for(folder, settings, inputs)  # a second time, since building the store may have taken minutes
+    if folder.pipeline.exists() and not store.pipeline().is_like(pipeline_of(folder.path)):
         raise UserError(
             f"{folder.path} cannot go on: its features were extracted again, and came out otherwise than those "
             "that it has learnt from. It still predicts. Give --workdir a new folder."
         )
     folder.results_file.unlink(missing_ok=True)
-    if folder.run_file.exists() and folder.saved()["format"] < FORMAT:
-        _prepare_to_go_on(folder, store)
-    model = {"labels": store.labels, "blocks": [dataclasses.asdict(block) for block in store.blocks]}
-    write_json(folder.run_file, {"format": FORMAT, "config": settings.to_dict(), "inputs": inputs, **model})
+    if folder.run_file.exists():
+        if store.parts is not None:  # a folder that is upgraded must have them on record before its format says so
+            np.save(folder.parts, store.parts)
+        released.upgrade(folder)
+    run = {"format": FORMAT, "config": settings.to_dict(), "inputs": inputs, "labels": store.labels}
+    run |= {"heads": list(heads_of(settings)), "plugins": {name: inputs[name] for name in settings.plugins}}
+    write_json(folder.run_file, run | {"blocks": [dataclasses.asdict(block) for block in store.blocks]})
     if store.parts is not None:
         np.save(folder.parts, store.parts)
     for record in (folder.seen, folder.seen_rows):
@@ -64,10 +112,3 @@ def _write_run(folder: Workdir, settings: Settings, inputs: dict[str, str], stor
     draft = folder.path / "pipeline.part"
     shutil.copytree(store.folder / "pipeline", draft, dirs_exist_ok=True)
     draft.rename(folder.pipeline)
-
-
-def _prepare_to_go_on(folder: Workdir, store: Store) -> None:
-    """Readies a folder of an earlier format, whose run is about to go on in this one."""
-    if store.parts is not None:  # they must be on record before the format says so
-        np.save(folder.parts, store.parts)
-    shutil.rmtree(folder.path / FOLDS, ignore_errors=True)  # its folds would overlap those that are drawn now

@@ -14,8 +14,8 @@ from lingtext.evaluation.results import FoldScores, HeadResults, SplitInfo
 from lingtext.evaluation.scored import ScoredSplit
 from lingtext.files.folders import FILE
 from lingtext.files.writers import write_table
-from lingtext.inference.workdir import FOLDS, Workdir
 from lingtext.text.hashing import hash_strings
+from lingtext.workdir.folder import FOLDS, Workdir
 from lingtext.workflow.folds import Fold, pooled
 
 

@@ -16,15 +16,15 @@ from typing import Protocol
 import numpy as np
 
 from lingtext.config import settings_of
+from lingtext.core.model_files import read_description
 from lingtext.core.settings import Settings, Task, Tree
-from lingtext.core.storage import load_state
 from lingtext.data.drawing import TEST
 from lingtext.evaluation.calibration import Calibration
 from lingtext.evaluation.labels import loosely
 from lingtext.evaluation.results import RunResults
 from lingtext.evaluation.scored import ScoredSplit
 from lingtext.heads import MatrixHead, heads_of
-from lingtext.inference.workdir import Workdir, read_record
+from lingtext.workdir.folder import Workdir, read_record
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,8 @@ class Fold:
 
 
 def calibration_of(workdir: Workdir, head: str) -> Calibration:
-    return Calibration(**load_state(workdir.head(head).model)["reading"])
+    saved = read_description(workdir.head(head).model)
+    return Calibration(**saved["calibration"], offsets=saved["decision"]["offsets"])
 
 
 def train_fold(settings: Settings, number: int, folder: Path, train: Train, is_kept: bool = False) -> Fold:

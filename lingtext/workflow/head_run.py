@@ -7,28 +7,29 @@ import time
 
 import numpy as np
 
+from lingtext.core.clock import Clock
 from lingtext.core.dealing import deal
+from lingtext.core.model_files import read_tree, write_tree
 from lingtext.core.settings import Settings
-from lingtext.core.storage import load_state, read_json, save_state, write_json
+from lingtext.core.storage import read_json, write_json
 from lingtext.evaluation.calibration import Calibration
 from lingtext.evaluation.metrics import metric_of, score_outputs
+from lingtext.evaluation.readout import Decision
 from lingtext.evaluation.results import HeadResults, best_epoch
 from lingtext.evaluation.scored import ScoredSplit
 from lingtext.extraction.dataset import Dataset
 from lingtext.extraction.store import Store
 from lingtext.heads import Ensemble, Head, MatrixHead, NetworkHead
 from lingtext.heads.ranking import Ranking, rank_columns
-from lingtext.inference.ensemble_model import Mix
-from lingtext.inference.flax_model import FlaxModel
-from lingtext.inference.matrix_model import MatrixModel
-from lingtext.inference.workdir import HeadFolder
+from lingtext.inference.forward import Affine
+from lingtext.inference.networks import Network, Networks
+from lingtext.inference.saved_model import SavedModel
 from lingtext.report.analysis import analyse
-from lingtext.training.backend import JaxBackend
 from lingtext.training.choices import Choices
-from lingtext.training.clock import Clock
 from lingtext.training.continuing import WarmStart, dev_can_calibrate
-from lingtext.training.ensembles import fit_mix
+from lingtext.training.ensembles import fit_mix, mixed
 from lingtext.training.matrices import MatrixFitter
+from lingtext.workdir.folder import Workdir
 
 _MOST_CURVE_ROWS = 4000
 
@@ -43,7 +44,7 @@ def train_head(
     name: str,
     head: Head,
     store: Store,
-    folder: HeadFolder,
+    workdir: Workdir,
     clock: Clock,
     choices: Choices | None = None,
     may_refit: bool = True,
@@ -52,15 +53,17 @@ def train_head(
 
     `choices` stand in for a dev set that the store has among its training rows.
     """
+    folder = workdir.head(name)
     if isinstance(head, MatrixHead) and (finished := folder.finished_results()):
         return finished
     folder.predictions.mkdir(parents=True, exist_ok=True)
+    shutil.rmtree(folder.model, ignore_errors=True)  # an earlier run with a lower epoch limit may have left one
     seeded = dataclasses.replace(settings, seed=settings.seed + head.seed_offset)
-    run = _HeadRun(seeded, store, folder, clock, choices, may_refit)
+    run = _HeadRun(seeded, name, store, workdir, clock, choices, may_refit)
     if isinstance(head, Ensemble):
         run.mix_members(head)
     else:
-        run.train(name, head)
+        run.train(head)
     write_json(folder.results_file, run.results)
     return read_json(folder.results_file)
 
@@ -70,56 +73,72 @@ class _HeadRun:
     """The steps of one head's training. Each adds what it finds to `results`."""
 
     settings: Settings
+    name: str
     store: Store
-    folder: HeadFolder
+    workdir: Workdir
     clock: Clock
     choices: Choices | None
     may_refit: bool
 
     def __post_init__(self) -> None:
         self.results: HeadResults = {"splits": {}}
-        self._started = time.perf_counter()
+        self.folder, self._started = self.workdir.head(self.name), time.perf_counter()
 
-    def train(self, name: str, head: Head) -> None:
-        start = WarmStart.of(self.settings, name, self.store, JaxBackend()) if self.settings.start_from else None
+    def train(self, head: Head) -> None:
+        start = WarmStart.of(self.settings, self.name, self.store) if self.settings.start_from else None
         ranking = self._rank_columns(head) if head.rank else None
-        model: FlaxModel | MatrixModel
         if isinstance(head, NetworkHead):
-            model = self._train_network(head, ranking, start)
+            networks, calibration = self._train_network(head, ranking, start)
         else:
             assert isinstance(head, MatrixHead)
-            model = self._fit_matrix_head(head, ranking, start)
+            networks, calibration = self._fit_matrix_head(head, ranking, start)
+        if getattr(head, "can_be_saved", True):
+            self._save(networks, calibration)
         for split in self.store.splits:
             if split not in ("train", *self.results["splits"]):
-                self._evaluate(model, split)
+                self._evaluate(networks, calibration, split)
         self.results["seconds"] = {"total": time.perf_counter() - self._started}
 
     def mix_members(self, head: Ensemble) -> None:
         """Works from the outputs that the members have left in their folders, so that none of them runs again."""
-        folders = {name: self.folder.sibling(name) for name in head.heads}
+        folders = {name: self.workdir.head(name) for name in head.heads}
+        models = {name: SavedModel.from_state(read_tree(folder.model)) for name, folder in folders.items()}
 
         def outputs_on(split: str) -> dict[str, np.ndarray]:
             return {name: folder.outputs(split)[0] for name, folder in folders.items()}
 
         if self.choices:
-            mix = Mix(self.choices.chosen, Calibration(**self.choices.calibration))
+            weights, calibration = self.choices.chosen, Calibration(**self.choices.calibration)
         else:
-            readings = {name: load_state(folder.model, mapped=True)["reading"] for name, folder in folders.items()}
-            offsets = {name: np.array(Calibration(**fields).offsets, np.float32) for name, fields in readings.items()}
+            offsets = {name: np.array(model.decision.offsets, np.float32) for name, model in models.items()}
             on_dev = outputs_on("dev") if "dev" in self.store.splits else {}
-            mix = fit_mix(self.settings, head, self.store, on_dev, offsets)
+            weights, calibration = fit_mix(self.settings, head, self.store, on_dev, offsets)
         for split in (split for split in self.store.splits if split != "train"):
-            self._keep_outputs(split, mix(outputs_on(split)), mix.calibration)
-        save_state(self.folder.model, mix.state())
+            self._keep_outputs(split, calibration(mixed(weights, outputs_on(split))), calibration)
+        weighted = {name: (weights[name], model.networks.alone(name)) for name, model in models.items()}
+        self._save(Networks(weighted, Affine.of(vars(calibration))), calibration)
         members = [read_json(folder.results_file) for folder in folders.values()]
         if any(member["splits"].get("dev", {}).get("before_refit") for member in members) and not self.choices:
             self.results["splits"]["dev"]["before_refit"] = True
         self.results |= {
-            "chosen": mix.weights,
+            "chosen": weights,
             "devices": members[0]["devices"],
             "examples_per_second": 1 / sum(1 / member["examples_per_second"] for member in members),
             "seconds": {"total": sum(member["seconds"]["total"] for member in members)},
         }
+
+    def _save(self, networks: Networks, calibration: Calibration) -> None:
+        run, step = (
+            Workdir(self.workdir.shared).saved(),
+            self.results["best"]["step"] if "best" in self.results else None,
+        )
+        parts = self.store.labels, self.store.pipeline(), networks, Decision(calibration.offsets)
+        with self.clock("checkpoint"):
+            model = SavedModel(self.name, self.settings.task, *parts, run["config"], run["plugins"], step)
+            write_tree(self.folder.model, model.state())
+
+    def _calibrated(self, network: Network, calibration: Calibration) -> Networks:
+        return Networks({self.name: (1.0, network)}, Affine.of(vars(calibration)))
 
     def _rank_columns(self, head: Head) -> Ranking:
         with self.clock("rank"):
@@ -128,7 +147,9 @@ class _HeadRun:
         self.results["ranking"] = list(zip(ranking.columns.tolist(), ranking.scores.tolist(), strict=True))
         return ranking
 
-    def _train_network(self, head: NetworkHead, ranking: Ranking | None, start: WarmStart | None) -> FlaxModel:
+    def _train_network(
+        self, head: NetworkHead, ranking: Ranking | None, start: WarmStart | None
+    ) -> tuple[Networks, Calibration]:
         # JAX, Flax and Orbax take seconds to import, which a refusal or a matrix head should not wait for.
         from lingtext.training.loop import Loop
         from lingtext.training.pretraining import pretrain
@@ -140,32 +161,32 @@ class _HeadRun:
         loop.choices = self.choices
         if start:
             loop.start_from(start)
-        shutil.rmtree(folder.model, ignore_errors=True)  # an earlier run with a lower epoch limit may have left one
-        model, history = loop.fit(folder, JaxBackend())
-        with clock("checkpoint"):
-            save_state(folder.model, model.state())
+        network, history = loop.fit(folder)
+        calibration = Calibration(**(best := best_epoch(history))["reading"])
+        networks = self._calibrated(network, calibration)
         if "dev" in store.splits:
-            self._evaluate(model, "dev", loop.best_on_dev)
-        best = best_epoch(history)
+            self._evaluate(networks, calibration, "dev", loop.best_on_dev)
         self.results |= {
             "best": {"epoch": best["epoch"], "step": best["step"], "metric": metric_of(settings)},
-            "chosen": head.candidates[model.calibration.candidate],
+            "chosen": head.candidates[calibration.candidate],
             "examples_per_second": loop.schedule.examples * len(history) / sum(record["seconds"] for record in history),
             "devices": loop.devices.describe(),
             "seconds_for_input": loop.seconds_for_input,
             "history": history,
         }
-        return model
+        return networks, calibration
 
-    def _fit_matrix_head(self, head: MatrixHead, ranking: Ranking | None, start: WarmStart | None) -> MatrixModel:
+    def _fit_matrix_head(
+        self, head: MatrixHead, ranking: Ranking | None, start: WarmStart | None
+    ) -> tuple[Networks, Calibration]:
         with self.clock("train"):
             fitter = MatrixFitter(self.settings, head, self.store, ranking, start)
             # The weights that a head starts from include the old temperature, which may be the better one.
             is_tempered = start and "dev" in self.store.splits and not dev_can_calibrate(self.settings, self.store)
-            model = fitter.fit(self.choices, calibrate=self.settings.train.tune_offsets or not is_tempered)
+            calibration = fitter.fit(self.choices, calibrate=self.settings.train.tune_offsets or not is_tempered)
         speed = len(self.store.splits["train"].labels) / (time.perf_counter() - self._started)
         if "dev" in self.store.splits:
-            self._evaluate(model, "dev")  # before any refit, while dev is still unseen
+            self._evaluate(self._calibrated(fitter.network, calibration), calibration, "dev")  # before any refit
             if self.settings.log.report and head.is_quick and not start:
                 with self.clock("report"):
                     self.results["learning_curve"] = self._learning_curve(head)
@@ -174,9 +195,7 @@ class _HeadRun:
                     fitter.refit()
                 self.results["splits"]["dev"]["before_refit"] = True
         self.results |= {"chosen": head.chosen, "examples_per_second": speed, "devices": "the CPU"}
-        if head.can_be_saved:
-            save_state(self.folder.model, model.state())
-        return model
+        return self._calibrated(fitter.network, calibration), calibration
 
     def _learning_curve(self, head: MatrixHead) -> list[list[float]]:
         """Returns pairs of a number of rows and a dev score: for a sixteenth of train, a quarter, and all of it."""
@@ -190,20 +209,26 @@ class _HeadRun:
             part = Dataset(
                 data.blocks, data.labels, {"train": train.take(ranks < rows)}, units=data.units[ranks < rows]
             )
-            model = MatrixFitter(self.settings, dataclasses.replace(head), part).fit()
-            curve.append([rows, self._score("dev", model.calibration, dev.labels, model.outputs(dev)) or 0.0])
+            fitter = MatrixFitter(self.settings, dataclasses.replace(head), part)
+            calibration = fitter.fit()
+            outputs = self._calibrated(fitter.network, calibration)(dev)
+            curve.append([rows, self._score("dev", calibration, dev.labels, outputs) or 0.0])
         return [*curve, [len(train.labels), self.results["splits"]["dev"][metric_of(self.settings)] or 0.0]]
 
-    def _evaluate(self, model: FlaxModel | MatrixModel, split: str, outputs: np.ndarray | None = None) -> None:
+    def _evaluate(
+        self, networks: Networks, calibration: Calibration, split: str, outputs: np.ndarray | None = None
+    ) -> None:
         """Scores one split, from its `outputs` if they are at hand. The reported split is also analysed."""
         with self.clock("evaluate"):
-            outputs = model.outputs(self.store.splits[split]) if outputs is None else outputs
+            if outputs is None:
+                features, size = self.store.splits[split], self.settings.data.shard_rows
+                parts = (features.part(first, first + size) for first in range(0, len(features.labels), size))
+                outputs = np.concatenate(list(map(networks, parts)))
         with self.clock("report"):
-            self._keep_outputs(split, outputs, model.calibration)
-            is_reported = self.settings.log.report and split == reported_split(self.store)
-            if is_reported and (passes := model.forward_passes()):
-                score = functools.partial(self._score, split, model.calibration)
-                write_json(self.folder.analysis_file, analyse(passes[0], self.store, split, self.settings.task, score))
+            self._keep_outputs(split, outputs, calibration)
+            if self.settings.log.report and split == reported_split(self.store) and networks.passes:
+                score, (forward,) = functools.partial(self._score, split, calibration), networks.passes
+                write_json(self.folder.analysis_file, analyse(forward, self.store, split, self.settings.task, score))
 
     def _score(self, split: str, calibration: Calibration, gold: np.ndarray, outputs: np.ndarray) -> float | None:
         """Returns the run's metric for some rows of a split."""

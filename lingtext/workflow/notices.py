@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from lingtext.config import flatten, matches
 from lingtext.core.errors import notice
@@ -11,8 +12,9 @@ from lingtext.evaluation.results import RunResults
 from lingtext.features.pipeline import Pipeline
 from lingtext.heads import NetworkHead, heads_of
 from lingtext.heads.head import TRAIN_OVERRIDES
-from lingtext.inference.workdir import Workdir
+from lingtext.inference.loading import run_of
 from lingtext.workflow.checks import expected_blocks
+from lingtext.workflow.claiming import saved_settings
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +29,7 @@ _FOR_FLAX = (
 
 def warn_of_ignored_settings(settings: Settings) -> None:
     """Names each setting that has been changed, or that a sweep varies, and that no head of this run reads."""
-    start = Workdir(settings.start_from).read(settings.plugins).settings if settings.start_from else Settings()
+    start = saved_settings(run_of(Path(settings.start_from))) if settings.start_from else Settings()
     usual = flatten(dict.fromkeys(settings.model.blocks, BLOCK_SETTINGS), "model.blocks.")
     usual |= {f"heads.{name}.dropout": getattr(type(head), "dropout", 0) for name, head in heads_of(settings).items()}
     usual |= flatten(start.to_dict())

@@ -9,7 +9,8 @@ import pyarrow as pa
 from lingtext.core.children import can_fork, run_in_child
 from lingtext.core.parallel import cores
 from lingtext.core.settings import Settings
-from lingtext.features.backend import BackedExtractor
+from lingtext.features.encoders import Pretrained
+from lingtext.features.learned import Learned
 from lingtext.features.pipeline import Pipeline
 from lingtext.heads import NetworkHead, heads_of
 from lingtext.text.hashing import hash_strings
@@ -39,5 +40,5 @@ def _runs_other_code(settings: Settings) -> bool:
     return (
         bool(settings.distil.teacher or settings.plugins)
         or "tfds:" in repr(settings)
-        or any(isinstance(part, BackedExtractor) or not part.__module__.startswith("lingtext.") for part in parts)
+        or any(isinstance(part, Pretrained | Learned) or not part.__module__.startswith("lingtext.") for part in parts)
     )

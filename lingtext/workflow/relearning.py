@@ -8,11 +8,11 @@ import dataclasses
 import shutil
 
 from lingtext.core.settings import Settings
-from lingtext.core.storage import load_state
 from lingtext.evaluation.results import HeadResults, RunResults
 from lingtext.extraction.store import Store
-from lingtext.inference.workdir import Workdir
 from lingtext.training.choices import Choices
+from lingtext.workdir.folder import Workdir
+from lingtext.workflow.folds import calibration_of
 
 # A drawn dev set that takes more than this many times its share, as a large group or many small classes make it do.
 _OVERSIZE = 2
@@ -39,10 +39,11 @@ class Tuning:
     results: RunResults
 
     def choices(self, head: str) -> Choices:
-        results, model = self.results["heads"][head], self.folder.head(head).model
-        saved = load_state(model, mapped=True) if model.exists() else {}
-        epochs = results["best"]["epoch"] if "best" in results else 0
-        return Choices(results["chosen"], saved.get("reading", {}), epochs)
+        results, fields = self.results["heads"][head], {}
+        if self.folder.head(head).model.exists():
+            calibration = calibration_of(self.folder, head)
+            fields = {"scale": calibration.scale, "shift": calibration.shift, "offsets": calibration.offsets}
+        return Choices(results["chosen"], fields, results["best"]["epoch"] if "best" in results else 0)
 
     def hand_over(self, head: str, results: HeadResults, folder: Workdir) -> None:
         """Gives a head that was trained again the outputs, the scores and the curves that it had on dev."""

@@ -12,24 +12,25 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from lingtext.config import settings_of, tokenizer_as_in
+from lingtext.core import hosts
+from lingtext.core.clock import Clock
 from lingtext.core.errors import naming, new_job
+from lingtext.core.installation import require_jax
 from lingtext.core.names import check_file_name
 from lingtext.core.settings import HostsSettings, Settings
 from lingtext.core.storage import digest, read_json, write_json
-from lingtext.data.splits import recorded_parts, sources
+from lingtext.data.splits import sources
 from lingtext.evaluation.metrics import higher_is_better, metric_of
 from lingtext.evaluation.results import HeadResults, RunResults, SplitInfo
 from lingtext.extraction.store import Store, input_digests, open_store
 from lingtext.heads import Ensemble, heads_of
-from lingtext.inference.workdir import FOLDS, Workdir, is_readable
+from lingtext.inference.loading import recorded_parts
 from lingtext.report.run_report import write_report
-from lingtext.training import hosts
-from lingtext.training.backend import JaxBackend, require_jax
-from lingtext.training.clock import Clock
-from lingtext.training.continuing import seen_rows
+from lingtext.training.learned_blocks import train_block
+from lingtext.workdir.folder import FOLDS, Workdir, is_readable
 from lingtext.workflow.abstaining import add_thresholds
 from lingtext.workflow.checks import check, check_against_store
-from lingtext.workflow.claiming import claimed
+from lingtext.workflow.claiming import check_free_for, claimed, finished_results
 from lingtext.workflow.cross_validation import add_cross_validation
 from lingtext.workflow.environment import environment
 from lingtext.workflow.folds import train_folds, warnings_only
@@ -56,7 +57,7 @@ def prepare(config: ConfigDict | Settings) -> Store:
         UserError: The config or the data cannot be used.
     """
     settings = ready(config)
-    return open_store(settings, input_digests(settings), JaxBackend(settings.task))
+    return open_store(settings, input_digests(settings), train_block)
 
 
 def ready(config: ConfigDict | Settings) -> Settings:
@@ -171,8 +172,8 @@ def _inspect_folder(settings: Settings, folder: Workdir) -> tuple[dict[str, str]
     """Refuses a folder that holds another run. Returns the digests of the inputs, and any finished results."""
     with hosts.together():
         inputs = input_digests(settings)
-        folder.check_free_for(settings, inputs)
-        results = folder.finished_results(settings)
+        check_free_for(folder, settings, inputs)
+        results = finished_results(folder, settings)
     hosts.agree_on("the digest of their settings and data", digest([settings.to_dict(), inputs]))
     hosts.agree_on("seeing results in the work folder, which they must share", bool(results))
     log.info("Work folder: %s", folder.path)
@@ -181,13 +182,13 @@ def _inspect_folder(settings: Settings, folder: Workdir) -> tuple[dict[str, str]
 
 def _extract(settings: Settings, inputs: dict[str, str], store_folder: Path | None, folder: Workdir) -> Store:
     """Returns the store. If `folder` holds an earlier run, its splits have the rows that they had in that run."""
-    runner, backend = functools.partial(extract_while_importing, settings), JaxBackend(settings.task)
+    runner = functools.partial(extract_while_importing, settings)
     with hosts.together():
         is_damaged = folder.parts.exists() and not is_readable(folder.parts)
-        parts = None if is_damaged else recorded_parts(settings, folder)
-        store = open_store(settings, inputs, backend, store_folder, runner)
+        parts = None if is_damaged else recorded_parts(folder, settings)
+        store = open_store(settings, inputs, train_block, store_folder, runner)
         if parts is not None and not np.array_equal(parts, store.parts):
-            store = open_store(settings, inputs, backend, store_folder, runner, parts)
+            store = open_store(settings, inputs, train_block, store_folder, runner, parts)
         check_against_store(settings, store)
     return store
 
@@ -203,7 +204,7 @@ def _train_heads(
             log.info("Head: %s", name)
         with naming(f"heads.{name}" if settings.heads else ""):
             choices = tuning.choices(name) if tuning else None
-            by_head[name] = train_head(settings, name, head, store, folder.head(name), clock, choices, not dev_only)
+            by_head[name] = train_head(settings, name, head, store, folder, clock, choices, not dev_only)
         if tuning:
             tuning.hand_over(name, by_head[name], folder)
     return by_head
@@ -216,9 +217,8 @@ def _describe_splits(settings: Settings, store: Store, inputs: Mapping[str, str]
         data[split] = {"rows": len(features.labels), "digest": inputs[origin], "sample": named[origin].is_sample}
         if split != "train":
             data[split]["texts"] = store.text_digests[split]
-        is_scored = split not in ("train", "predict")
-        if settings.start_from and is_scored and (seen := seen_rows(settings, store, split)) is not None:
-            data[split]["seen"] = seen
+        if split in store.seen_before:
+            data[split]["seen"] = store.seen_before[split]
     return data
 
 

@@ -8,7 +8,7 @@ from lingtext import config as configs
 from lingtext.core.errors import UserError, naming
 from lingtext.core.settings import Settings
 from lingtext.extraction.preflight import fetch_inputs
-from lingtext.inference.workdir import Workdir
+from lingtext.workdir.folder import Workdir
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from setuptools.config.setupcfg import read_configuration
 
 ROOT = "../.."  # setuptools takes only relative paths
 DEPENDENCIES = {
-    *("llvmlite", "numba", "numpy", "pyarrow", "scipy"),  # arrays
+    *("llvmlite", "numba", "numpy", "pyarrow", "safetensors", "scipy"),  # arrays
     *("regex", "sentencepiece", "simplemma"),  # tokens and lemmas
     *("absl-py", "filelock", "ml_collections", "platformdirs", "tqdm"),  # flags, configs, the cache and progress
     *("chardet", "isal", "jinja2", "openpyxl"),  # users' files and HTML pages

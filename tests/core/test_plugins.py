@@ -124,7 +124,7 @@ def test_a_model_cannot_bring_code_beside_its_folder(trained, tmp_path, write, c
     code = write("beside.py", f"open({str(tmp_path / 'ran')!r}, 'w').close()")
     folder = shutil.copytree(trained, tmp_path / "run")
     saved = json.loads((folder / "run.json").read_text())
-    saved["config"]["plugins"], saved["inputs"][str(code)] = [str(code)], file_digest(code)
+    saved["config"]["plugins"], saved["plugins"][str(code)] = [str(code)], file_digest(code)
     (folder / "run.json").write_text(json.dumps(saved))
     assert lingtext.load(folder).predict(["lovely"]) == lingtext.load(trained).predict(["lovely"])
     status, _, errors = cli("train", f"--start_from={folder}", "--train=demo:dev", f"--workdir={tmp_path}/more")

@@ -11,18 +11,18 @@ import jax
 import numpy as np
 import pytest
 import tokenizers
+from learnt import flax_weights
 
 import lingtext
 from lingtext import config as configs
 from lingtext.core.errors import UserError
-from lingtext.core.storage import load_state
 from lingtext.data.pretrained import read_encoder
 from lingtext.data.sources import Source
 from lingtext.features.memo import Memo
-from lingtext.features.transformer import Architecture, CpuEncoder
+from lingtext.models.embedder import Embedder
 from lingtext.models.encoder import Encoder
+from lingtext.models.transformer import Architecture, CpuEncoder
 from lingtext.text.pieces import Pieces
-from lingtext.training.embedder import Embedder
 from lingtext.workflow.run import prepare, train_and_evaluate
 
 DEMO = {f"data.{split}": f"demo:{split}" for split in ("train", "dev", "test")}
@@ -106,7 +106,7 @@ def test_a_frozen_encoder_is_cached_and_travels_with_its_model(tiny_encoder, tmp
 
     lingtext.load(tmp_path / "run").save(tmp_path / "model")
     shutil.rmtree(tmp_path / "bert")
-    assert str(tmp_path) not in (tmp_path / "model/run.json").read_text()
+    assert str(tmp_path) not in (tmp_path / "model/model.json").read_text()
     outputs = lingtext.load(tmp_path / "model").outputs((text, "") for text in TEXTS)
     np.testing.assert_allclose(outputs, np.load(tmp_path / "run/heads/stack/predictions/test.npy"), atol=1e-4)
     only = configs.load("default", own | {"features.encoder.model": str(tiny_encoder), "heads.stack.blocks": "encoder"})
@@ -131,7 +131,7 @@ def tuned(tuning, tmp_path_factory):
 
 @pytest.mark.slow
 def test_tuning_moves_only_the_upper_layers(tuned, tiny_encoder):
-    weights, start = load_state(tuned / "heads/softmax/model")["weights"], read_encoder(str(tiny_encoder))["weights"]
+    weights, start = flax_weights(tuned), read_encoder(str(tiny_encoder))["weights"]
     fixed, moved = (weights[kind]["encoders"]["encoder"] for kind in ("fixed", "params"))
     np.testing.assert_array_equal(fixed["frozen"]["qkv"], start["layers"]["qkv"][:1])
     np.testing.assert_array_equal(fixed["embeddings"]["pieces"], start["embeddings"]["pieces"])

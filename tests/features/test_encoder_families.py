@@ -18,7 +18,6 @@ from lingtext.data.pretrained import read_encoder, read_usage
 from lingtext.data.sources import Source
 from lingtext.extraction.tools import Toolbox
 from lingtext.features.pipeline import Pipeline
-from lingtext.training.backend import JaxBackend
 from lingtext.workflow.run import prepare, train_and_evaluate
 
 
@@ -34,7 +33,7 @@ def encoders(tmp_path_factory):
 def vectors(folder, texts, **options):
     block = {"extractor": "encoder.v2", "model": str(folder), "max_pieces": 160} | options
     settings = configs.settings_of({"data": {"train": "demo:train"}, "features": {"it": block}})
-    pipeline = Pipeline(settings.text, settings.features, JaxBackend())
+    pipeline = Pipeline(settings.text, settings.features)
     corpus = pipeline.read(texts)
     pipeline.fit([corpus], {need: Toolbox(settings).build(need) for need in pipeline.needs})
     return pipeline.transform(corpus)["it"]

@@ -15,8 +15,8 @@ from lingtext.core.errors import UserError
 from lingtext.data.pretrained import read_encoder
 from lingtext.data.sources import Source
 from lingtext.extraction.tools import Toolbox
-from lingtext.features.transformer import Architecture, CpuEncoder
 from lingtext.features.words import Words
+from lingtext.models.transformer import Architecture, CpuEncoder
 from lingtext.text.corpus import Corpus
 from lingtext.workflow.run import train_and_evaluate
 
@@ -94,7 +94,7 @@ def test_balanced_predicts_with_neither_the_encoder_nor_its_libraries(tiny_encod
     lingtext.load(tmp_path / "run").save(tmp_path / "model")
     shutil.rmtree(tmp_path / "bert")
     code = f"""import json, sys
-sys.modules.update(dict.fromkeys(["jax", "sklearn", "tokenizers", "safetensors", "huggingface_hub", "vaderSentiment"]))
+sys.modules.update(dict.fromkeys(["jax", "sklearn", "tokenizers", "huggingface_hub", "vaderSentiment"]))
 import lingtext
 model = lingtext.load({str(tmp_path / "model")!r})
 model.explain("a lovely day")

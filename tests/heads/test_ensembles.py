@@ -72,7 +72,7 @@ def test_a_member_that_only_guesses_gets_no_say(task):
     data = Dataset([], list("abc") * (task != "regression"), {"dev": Features.of([], {}, np.zeros(2000), gold)})
     on_dev = {name: truth * (name != "noise") + random.normal(size=truth.shape) / 2 for name in ("one", "two", "noise")}
     settings, offsets = configs.settings_of({"task": task}), dict.fromkeys(on_dev, np.zeros(1))
-    weights = fit_mix(settings, Ensemble(members=tuple(on_dev)), data, on_dev, offsets).weights
+    weights = fit_mix(settings, Ensemble(members=tuple(on_dev)), data, on_dev, offsets)[0]
     assert weights["noise"] < 0.05 and min(weights["one"], weights["two"]) > 0.4
 
 

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from learnt import flax_weights
 from scipy import sparse
 from sklearn.feature_selection import mutual_info_classif
 from sklearn.svm import LinearSVC
@@ -185,7 +186,7 @@ def test_any_block_feeds_any_head(small, tmp_path):
         small({"heads": heads, "features.ngrams": {}, "model.blocks.ngrams.embedding": 4}), tmp_path
     )
     assert min(its["splits"]["test"]["accuracy"] for its in results["heads"].values()) > 0.6
-    assert lingtext.load(tmp_path, head="cnn")._model.weights["tables"]["ngrams"].shape[1] == 4
+    assert flax_weights(tmp_path, "cnn")["tables"]["ngrams"].shape[1] == 4
 
 
 @pytest.mark.slow

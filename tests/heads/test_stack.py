@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from learnt import saved_network
 from scipy import sparse
 
 import lingtext
@@ -64,7 +65,7 @@ def test_a_sparse_kernel_predicts_explains_exports_and_goes_on(write, tmp_path, 
     settings = {"data.train": str(write("rows.csv", "text,label\n" + rows))}
     train_and_evaluate(configs.load("default", settings), tmp_path / "run")
     model = lingtext.load(tmp_path / "run")
-    assert all(map(sparse.issparse, model._model.head.state["kernels"].values()))
+    assert all(sparse.issparse(each["kernels"][0]) for each in saved_network(tmp_path / "run", "stack")["inputs"])
     assert model.predict(texts) == labels
 
     explanation = model.explain(texts[3])

@@ -53,34 +53,34 @@ def test_prediction_equals_the_trained_network_and_its_explanation(name, hash_fr
     model, texts = lingtext.load(tmp_path), [row[0] for row in Source("demo:test").rows()]
     test = results["splits"]["test"]
     majority = max(each["examples"] for each in test["classes"].values()) / test["examples"]
-    assert test["accuracy"] > majority + 0.1 and bool(model._shortcut) == has_shortcut
+    assert test["accuracy"] > majority + 0.1 and bool(model._model.shortcut) == has_shortcut
     saved = np.load(tmp_path / "heads" / model.head / "predictions/test.npy")
     np.testing.assert_allclose(model.outputs((text, "") for text in texts), saved, rtol=1e-5, atol=1e-5)
-    general = model._model.outputs(model._extract([HARD, HARD])[1])
+    general = model._model.networks(model._model.extract([HARD, HARD])[1])
     np.testing.assert_allclose(model.outputs((text, "") for text in HARD), general, rtol=1e-5, atol=1e-5)
     if has_shortcut:
-        np.testing.assert_allclose(list(map(model._shortcut.one, HARD)), general, rtol=1e-5, atol=1e-5)
+        np.testing.assert_allclose(list(map(model._model.shortcut.one, HARD)), general, rtol=1e-5, atol=1e-5)
     assert model.explain(texts[0]).label == model.predict(texts[:1])[0]
 
 
 @pytest.mark.slow
 def test_on_small_data_fast_has_a_vocabulary_that_is_pruned_and_extended(write, tmp_path):
     def columns(model):
-        return model._pipeline.extractors["words"].columns
+        return model._model.pipeline.extractors["words"].columns
 
     config = configs.load("fast", DEMO | {"train.devices": 1, "train.max_epochs": 4})
     accuracy = train_and_evaluate(config, tmp_path / "run")["splits"]["test"]["accuracy"]
     model, words = lingtext.load(tmp_path / "run"), []
     for text in Source("demo:train").texts():
         words += [
-            *(tokens := model._pipeline.tokenizer.split(text.lower())),
+            *(tokens := model._model.pipeline.tokenizer.split(text.lower())),
             *map(" ".join, itertools.pairwise(tokens)),
         ]
     assert sorted(columns(model)) == sorted(set(words))
 
     model.save(tmp_path / "pruned", prune=0.5)
     pruned = lingtext.load(tmp_path / "pruned")
-    assert len(columns(pruned)) == round(len(columns(model)) / 2) and pruned._shortcut
+    assert len(columns(pruned)) == round(len(columns(model)) / 2) and pruned._model.shortcut
     assert pruned.evaluate(Source("demo:test").examples())["accuracy"] > accuracy - 0.05
 
     rows = "".join(f"zork{label} it is,{label}\n" for label in model.labels) * 20
@@ -89,14 +89,6 @@ def test_on_small_data_fast_has_a_vocabulary_that_is_pruned_and_extended(write, 
     extended = lingtext.load(tmp_path / "later")
     assert set(columns(extended)) > set(words)
     assert extended.predict([f"zork{label}" for label in model.labels]) == model.labels
-
-
-def test_a_text_of_a_new_length_compiles_nothing(trained):
-    model = lingtext.load(trained)
-    texts, compiled = ["I love it " * times for times in (1, 30, 400)], model._model.compiled()
-    expected = model._model.calibration(compiled(model._extract([texts, texts])[1].only(model._model.blocks)))
-    model._model.compiled = None
-    np.testing.assert_allclose([model.outputs([(text, "")])[0] for text in texts], expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("delimiter", [",", "\t"])

@@ -13,12 +13,12 @@ HARD = ["", " \n", "not good " * 3000, "NOT #happy :( the day was so looong!!!",
 
 def assert_equals_the_general_path(model):
     texts = [*HARD, *list(Source("demo:train").texts()) * 2, ""]
-    (forward,), features = model._forward_passes, model._extract([texts, texts])[1]
+    (forward,), features = model._model.networks.passes, model._model.extract([texts, texts])[1]
     expected = forward.outputs(forward.block_terms(features, forward.convolution.pool(features)))
-    assert isinstance(model._shortcut, LexiconCnn) and len(texts) > 512
-    for found in (model._shortcut(pa.array(["x", *texts])[1:]), model._model.outputs(features)):
+    assert isinstance(model._model.shortcut, LexiconCnn) and len(texts) > 512
+    for found in (model._model.shortcut(pa.array(["x", *texts])[1:]), model._model.networks(features)):
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
-    np.testing.assert_allclose(list(map(model._shortcut.one, HARD)), expected[: len(HARD)], rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(list(map(model._model.shortcut.one, HARD)), expected[: len(HARD)], rtol=1e-5, atol=1e-5)
 
 
 def test_the_shortcut_equals_the_pipeline(trained):
@@ -43,7 +43,7 @@ def test_the_shortcut_with_skip_ngrams_tags_and_a_hidden_layer(small, write, tmp
     train_and_evaluate(small(overrides), tmp_path / "run")
     model = lingtext.load(tmp_path / "run")
     assert (
-        len(model._forward_passes[0].layers) == 3
-        and "nrc skipgram" in model._pipeline.extractors["word_sentiment"].columns
+        len(model._model.networks.passes[0].layers) == 3
+        and "nrc skipgram" in model._model.pipeline.extractors["word_sentiment"].columns
     )
     assert_equals_the_general_path(model)

@@ -39,7 +39,7 @@ def test_an_export_is_small_self_contained_and_predicts_the_same(small, write, c
         shutil.rmtree(tmp_path / name)
     moved = (tmp_path / "model").rename(tmp_path / "moved")
 
-    assert {path.suffix for path in files(moved)} <= {".json", ".npy", ".arrow", ".txt"}
+    assert {path.name for path in files(moved)} == {"model.json", "weights.safetensors", "TERMS.txt"}
     assert not any(str(tmp_path).encode() in path.read_bytes() for path in files(moved))
     assert sum(path.stat().st_size for path in files(moved)) < 1e6
     assert "lexicon vader: VADER, by Hutto" in (moved / "TERMS.txt").read_text()
@@ -53,7 +53,7 @@ def test_an_export_is_small_self_contained_and_predicts_the_same(small, write, c
 
 def test_a_lexicon_that_forbids_redistribution_is_warned_of(trained, tmp_path, monkeypatch, caplog):
     restricted = tool_files.terms_of("lexicon:hashtag")
-    monkeypatch.setattr("lingtext.workflow.export.terms_of", lambda need: restricted * need.startswith("lexicon"))
+    monkeypatch.setattr("lingtext.inference.exporting.terms_of", lambda need: restricted * need.startswith("lexicon"))
     lingtext.load(trained).save(tmp_path / "model")
     assert "embeds vader, which may not be redistributed" in caplog.text
 
@@ -119,12 +119,12 @@ def test_eval_follows_a_running_job(small, cli, tmp_path, monkeypatch):
     """Each epoch waits until the one before has been scored."""
     scored, evaluate, train_epoch = (
         threading.Semaphore(1),
-        lingtext.classifier.Classifier.summary,
+        lingtext.inference.classifier.Classifier.summary,
         loop.Loop.train_epoch,
     )
     monkeypatch.setattr(loop.Loop, "train_epoch", lambda *given: scored.acquire(timeout=120) and train_epoch(*given))
     monkeypatch.setattr(
-        lingtext.classifier.Classifier, "summary", lambda *given: (evaluate(*given), scored.release())[0]
+        lingtext.inference.classifier.Classifier, "summary", lambda *given: (evaluate(*given), scored.release())[0]
     )
     job = threading.Thread(target=train_and_evaluate, args=(small(), tmp_path / "run"))
     job.start()

@@ -132,10 +132,10 @@ def test_the_shortcut_equals_the_pipeline(linear, monkeypatch):
     model = lingtext.load(linear, head="stack")
     texts, shortcut = (
         [*HARD, *(row[0] for row in Source("demo:test").rows()), ""],
-        model._shortcut,
+        model._model.shortcut,
     )
     assert isinstance(shortcut, tfidf_linear.TfidfLinear)
-    general = model._model.outputs(model._extract([texts, texts])[1])
+    general = model._model.networks(model._model.extract([texts, texts])[1])
     for found in (shortcut(texts), shortcut(pa.array(["x", *texts])[1:]), [shortcut.one(text) for text in texts]):
         np.testing.assert_allclose(found, general, rtol=1e-5, atol=1e-5)
     np.testing.assert_allclose(shortcut(pa.array(HARD)), general[: len(HARD)], rtol=1e-5, atol=1e-5)

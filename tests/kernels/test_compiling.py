@@ -44,7 +44,7 @@ CALL = "from lingtext.kernels.outer import *; from lingtext.kernels.apart import
 STEP = """
 import jax, numpy as np
 from lingtext.models.foreign import call_kernel
-from lingtext.training.compilation_cache import compilation_cache
+from lingtext.models.compilation_cache import compilation_cache
 with compilation_cache():
     print(jax.jit(lambda x: call_kernel(job, [x], [x])[0])(np.ones(1, np.float32)))
 print(len(apart.stats.cache_misses))

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from lingtext.heads.linear import product
 from lingtext.kernels.products import larger_weights
+from lingtext.models.linear import product
 
 
 @pytest.mark.parametrize("outputs", [1, 3, 4, 6, 15, 16, 17, 40])

@@ -4,10 +4,10 @@ import pytest
 from scipy import special
 
 from lingtext.core.parallel import at_most
-from lingtext.features.transformer import Architecture, CpuEncoder
 from lingtext.kernels import transformer
 from lingtext.kernels.transformer import panels_of, tiled_zeros
 from lingtext.models.encoder import Encoder
+from lingtext.models.transformer import Architecture, CpuEncoder
 
 MODERN = {"modern": True, "global_every": 2, "reach": 3, "global_base": 500.0, "local_base": 20.0}
 

@@ -7,10 +7,11 @@ import types
 import jax
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from lingtext import config as configs
 from lingtext.core.errors import Stopped
-from lingtext.core.storage import load_state, read_json, write_json
+from lingtext.core.storage import read_json, write_json
 from lingtext.sweeps.placing import bundles
 from lingtext.sweeps.space import Space
 from lingtext.sweeps.trials import Trial, run_trials
@@ -41,7 +42,9 @@ def assert_as_alone(trial, folder):
     assert bundled["best"] == alone["best"] and len(bundled["history"]) == len(alone["history"])
     for key in (lambda epoch: epoch["loss"], lambda epoch: epoch["dev"]["macro_f1"]):
         np.testing.assert_allclose(*([key(epoch) for epoch in run["history"]] for run in (bundled, alone)), rtol=1e-4)
-    weights = (load_state(each / "heads" / alone["head"] / "model")["weights"] for each in (trial.folder, folder))
+    weights = (
+        load_file(each / "heads" / alone["head"] / "model/weights.safetensors") for each in (trial.folder, folder)
+    )
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), *weights)
     return alone
 

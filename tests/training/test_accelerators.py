@@ -12,10 +12,11 @@ import numpy as np
 import pytest
 
 from lingtext import UserError
+from lingtext.core.clock import Clock
 from lingtext.heads import heads_of
 from lingtext.heads.flax_heads import Softmax
-from lingtext.training import devices, loop
-from lingtext.training.clock import Clock
+from lingtext.models import devices
+from lingtext.training import loop
 from lingtext.training.resident import can_scan
 from lingtext.workflow.run import prepare
 

@@ -3,14 +3,14 @@
 import jax
 import numpy as np
 import pytest
+from learnt import saved_network
 
 from lingtext import config as configs
 from lingtext.core.blocks import Bag
 from lingtext.core.settings import TrainSettings
-from lingtext.core.storage import load_state
 from lingtext.models import forms
-from lingtext.training.checkpoints import Checkpoints, latest_readable
 from lingtext.training.rates import pace_for
+from lingtext.workdir.checkpoints import Checkpoints, latest_readable
 from lingtext.workflow.run import train_and_evaluate
 
 pytestmark = pytest.mark.slow
@@ -33,7 +33,7 @@ def test_fast_learns_the_same_with_kernels_on_two_devices_as_with_xla_on_one(tmp
         monkeypatch.setenv("LINGTEXT_KERNELS", kernels)
         overrides = {"data.train": "demo:train", "data.dev_share": 0, "train.max_epochs": 1, "train.min_steps": 20}
         results = train_and_evaluate(configs.load("fast", overrides | {"train.devices": devices}), tmp_path / kernels)
-        found.append(load_state(tmp_path / kernels / "heads" / results["head"] / "model")["weights"]["tables"]["words"])
+        found.append(saved_network(tmp_path / kernels, results["head"])["inputs"][0]["kernels"][0])
     assert np.abs(found[0]).max() > 0.5
     np.testing.assert_allclose(*found, atol=1e-4)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import lingtext
-from lingtext.training.checkpoints import Checkpoints, latest_readable, weights_at
+from lingtext.workdir.checkpoints import Checkpoints, latest_readable, weights_at
 
 
 def state_at(step):

@@ -19,7 +19,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lingtext.core.storage import load_state, read_json
+from lingtext.core.model_files import read_tree
+from lingtext.core.storage import read_json
 from lingtext.data.tool_files import lexicon_files
 
 STAGES = ("download", "extraction", "training", "saving", "sweep")
@@ -74,7 +75,7 @@ def outcome(folder, is_sweep):
     ranking = is_sweep and read_json(folder / "run/ranking.json")["settings"]
     results, has_report = read_json(model / "results.json"), (model / "report.html").exists()
     history = [record | {"seconds": 0} for record in results["history"]]
-    return [ranking, results["splits"], history, has_report, load_state(model / "heads/softmax/model")]
+    return [ranking, results["splits"], history, has_report, read_tree(model / "heads/softmax/model")["networks"]]
 
 
 @pytest.mark.slow

@@ -1,11 +1,11 @@
 import jax
 import numpy as np
 import pytest
+from learnt import flax_weights
 
 import lingtext
 from lingtext import config as configs
 from lingtext.core.errors import UserError
-from lingtext.core.storage import load_state
 from lingtext.data.sources import Source
 from lingtext.training.rates import rates_at
 from lingtext.workflow.run import prepare, train_and_evaluate
@@ -46,18 +46,16 @@ def test_what_pretraining_taught_outlives_fine_tuning(small, noisy, tmp_path):
     assert happy > sad + 0.1
 
     # Going on neither pretrains again nor moves what is frozen.
-    before = np.array(load_state(tmp_path / "run/heads/softmax/model")["weights"]["tables"]["words"])
+    before = np.array(flax_weights(tmp_path / "run")["tables"]["words"])
     again = train_and_evaluate(small(own | {"train.max_epochs": 3}), tmp_path / "run")
     assert again["pretraining"] == results["pretraining"] and again["best"]["epoch"] > 1
-    np.testing.assert_array_equal(
-        load_state(tmp_path / "run/heads/softmax/model")["weights"]["tables"]["words"], before
-    )
+    np.testing.assert_array_equal(flax_weights(tmp_path / "run")["tables"]["words"], before)
 
 
 def test_each_group_learns_at_its_own_rate(small, tmp_path):
     def weights(name, own):
         train_and_evaluate(small({"train.max_epochs": 1, "log.report": False} | own), tmp_path / name)
-        return load_state(tmp_path / name / "heads/softmax/model")["weights"]
+        return flax_weights(tmp_path / name)
 
     start = weights("still", {"train.freeze": "words,convolution,layers,sentence_counts,sentence_sentiment"})
     moved = weights("run", {"train.rates.convolution": 0, "train.rates.sentence_counts": 0, "train.rates.words": 0.001})

@@ -6,10 +6,10 @@ import jax
 import numpy as np
 import pytest
 
+from lingtext.core.clock import Clock
 from lingtext.extraction.batches import Shape, gather
 from lingtext.heads import heads_of
 from lingtext.training import in_flight
-from lingtext.training.clock import Clock
 from lingtext.training.loop import Loop
 from lingtext.workflow.run import prepare
 

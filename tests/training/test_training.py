@@ -7,12 +7,13 @@ import jax
 import numpy as np
 import pytest
 from filelock import FileLock
+from learnt import flax_weights
 
 import lingtext
 from lingtext import UserError
 from lingtext.core.cache import cache_dir
 from lingtext.training import loop
-from lingtext.training.checkpoints import Checkpoints
+from lingtext.workdir.checkpoints import Checkpoints
 from lingtext.workflow.run import train_and_evaluate
 
 
@@ -21,7 +22,7 @@ def steps(folder):
 
 
 def latest_weights(folder):
-    return jax.tree.map(np.array, lingtext.load(folder, steps(folder)[-1])._model.weights)
+    return flax_weights(folder, step=steps(folder)[-1])
 
 
 def contents(folder):

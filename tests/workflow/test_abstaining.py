@@ -60,7 +60,7 @@ def test_eval_takes_the_saved_threshold_or_another(careful, cli):
 def test_another_precision_keeps_the_weights(cli, tmp_path, caplog):
     command = (*DEMO, "--dev=demo:dev", f"--workdir={tmp_path}")
     assert "chosen on dev" in cli(*command, "--precision=0.85")[1]
-    weights = tmp_path / "heads/stack/model/state.json"
+    weights = tmp_path / "heads/stack/model/weights.safetensors"
     written = weights.stat().st_mtime_ns
     assert "coverage 0.00" in cli(*command, "--precision=0.999")[1]
     assert "No threshold shows a precision of 0.999" in caplog.text

@@ -5,10 +5,10 @@ import pytest
 
 import lingtext
 from lingtext import config as configs
-from lingtext.classifier import Classifier
 from lingtext.core.errors import UserError
 from lingtext.data.sources import Source
 from lingtext.extraction.tools import Toolbox
+from lingtext.inference.classifier import Classifier
 from lingtext.workflow.run import prepare, train_and_evaluate
 
 TRAIN, TEST = (list(Source(f"demo:{split}").texts()) for split in ("train", "test"))

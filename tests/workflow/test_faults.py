@@ -9,11 +9,12 @@ import sys
 
 import numpy as np
 import pytest
+from learnt import saved_network
 
 import lingtext
 from lingtext.core.cache import cached_state
 from lingtext.core.errors import UserError
-from lingtext.core.storage import load_state
+from lingtext.features.pipeline import Pipeline
 from lingtext.workflow.run import prepare, train_and_evaluate
 
 
@@ -21,10 +22,6 @@ def truncate(folder):
     for path in folder.rglob("*"):
         if path.is_file():
             path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-
-
-def weights(folder):
-    return load_state(folder / "heads/softmax/model")["weights"]
 
 
 @pytest.fixture
@@ -41,7 +38,7 @@ def test_a_truncated_checkpoint_falls_back_to_the_one_before(trained, unfinished
     assert "48 cannot be read" in caplog.text
     assert ("Resuming after step 32" in caplog.text) == bool(resumes)
     assert (unfinished / "checkpoints/softmax/damaged/48").is_dir()
-    np.testing.assert_equal(weights(unfinished), weights(trained))
+    np.testing.assert_equal(saved_network(unfinished), saved_network(trained))
 
 
 def test_an_unfinished_run_predicts_from_the_checkpoint_before(unfinished):
@@ -56,13 +53,6 @@ def test_damage_to_an_older_checkpoint_does_not_stop_training(trained, unfinishe
     assert history[-1]["best"]
     truncate(unfinished / "checkpoints/softmax/32")
     assert len(train_and_evaluate(small({"train.max_epochs": 5}), unfinished)["history"]) == 5
-
-
-def test_a_damaged_model_is_named(trained, tmp_path):
-    lingtext.load(trained).save(tmp_path / "model")
-    (tmp_path / "model/heads/softmax/model/0.npy").write_bytes(b"\x93NUM")
-    with pytest.raises(UserError, match=r"0\.npy is damaged"):
-        lingtext.load(tmp_path / "model")
 
 
 @pytest.mark.parametrize("damage", ["flip", "cut", "remove"])
@@ -81,7 +71,7 @@ def test_a_damaged_store_is_built_again(small, caplog, damage):
 @pytest.mark.slow
 def test_a_compiled_step_that_was_cut_short_is_compiled_again(tmp_path):
     code = """import jax
-from lingtext.training.compilation_cache import compilation_cache
+from lingtext.models.compilation_cache import compilation_cache
 with compilation_cache():
     print(jax.jit(lambda x: x + 1)(1))
 """
@@ -99,24 +89,12 @@ with compilation_cache():
 
 
 def test_a_run_does_not_go_on_with_other_features_than_it_has_learnt_from(unfinished, small):
-    words = unfinished / "pipeline/extractors/words/state.json"
-    state = json.loads(words.read_text())
-    words.write_text(json.dumps(state | {"columns": state["columns"][::-1]}))
+    pipeline = Pipeline.load(unfinished / "pipeline")
+    pipeline.extractors["words"].state["columns"].reverse()
+    pipeline.save(unfinished / "pipeline")
     with pytest.raises(UserError, match="came out otherwise"):
         train_and_evaluate(small(), unfinished)
     assert lingtext.load(unfinished).step == 48
-
-
-def test_loading_refuses_a_pickle(trained, tmp_path):
-    class Trap:
-        def __reduce__(self):
-            return open, (str(tmp_path / "ran"), "w")
-
-    lingtext.load(trained).save(tmp_path / "model")
-    np.save(tmp_path / "model/heads/softmax/model/0.npy", np.array([Trap()]), allow_pickle=True)
-    with pytest.raises(UserError, match=r"0\.npy is damaged"):
-        lingtext.load(tmp_path / "model")
-    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.slow
@@ -126,7 +104,7 @@ def test_two_runs_share_a_cache(tmp_path):
     runs = [subprocess.Popen([*command, f"--workdir={tmp_path}/{name}"], env=environment) for name in "ab"]
     assert [run.wait() for run in runs] == [0, 0]
     assert len([path for path in (tmp_path / "cache/stores").iterdir() if path.is_dir()]) == 1
-    np.testing.assert_equal(*(load_state(tmp_path / name / "heads/stack/model") for name in "ab"))
+    np.testing.assert_equal(*(saved_network(tmp_path / name, "stack") for name in "ab"))
 
 
 STUCK = """

@@ -10,7 +10,7 @@ from lingtext import UserError
 from lingtext import config as configs
 from lingtext.commands.eval import rows_of_split
 from lingtext.core.errors import given_notices
-from lingtext.core.storage import load_state
+from lingtext.core.model_files import read_description
 from lingtext.workflow.notices import warn_of_ignored_settings
 
 LONG = "n" * 300
@@ -119,7 +119,7 @@ def test_with_too_few_new_rows_dev_is_said_to_be_seen(train, old, caplog):
 )
 def test_only_a_fair_dev_set_changes_a_linear_models_temperature(train, old, name, dev, is_kept):
     folder = train(name, old, train=posts("new", WORDS, 5), dev=dev)[1]
-    assert (load_state(folder / "heads/stack/model")["reading"]["scale"] == 1) == is_kept
+    assert (read_description(folder / "heads/stack/model")["calibration"]["scale"] == 1) == is_kept
 
 
 def test_an_export_is_said_to_keep_no_record(train, old, caplog, tmp_path):

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from learnt import saved_network
 
 import lingtext
 from lingtext import config as configs
@@ -89,7 +90,7 @@ def test_the_defaults_adapt_to_many_rows_and_many_classes(write, tmp_path, monke
     path = write("rows.csv", "text,label\n" + "".join(f"w{i % 10} n{i},{i % 10}\n" for i in range(300)))
     results = train_and_evaluate(config_of(path, {"stack": {"search_rows": 100}}), tmp_path / "run")
     assert results["splits"]["dev"]["accuracy"] == 1
-    assert lingtext.load(tmp_path / "run")._model.head.state["kernels"]["ngrams"].shape == (20, 10)
+    assert saved_network(tmp_path / "run", "stack")["inputs"][0]["kernels"][0].shape == (20, 10)
 
 
 def test_the_interval_is_that_of_a_binomial():

@@ -6,12 +6,12 @@ import jax
 import numpy as np
 from flax import nnx
 
+from lingtext.core.blocks import padded_length
 from lingtext.core.storage import State
-from lingtext.extraction.batches import padded_length
 from lingtext.models import forms
+from lingtext.models.compilation_cache import compilation_cache
+from lingtext.models.devices import Devices, explaining_exhaustion
 from lingtext.models.encoder import Architecture, Encoder
-from lingtext.training.compilation_cache import compilation_cache
-from lingtext.training.devices import Devices, explaining_exhaustion
 
 # The batch sizes on one device, in pieces, where 0 means one text. The smaller ones spare a few texts a full batch.
 _PIECES_ON_A_CPU, _PIECES_ON_AN_ACCELERATOR = (2048, 256, 0), (32768, 4096, 512)

@@ -13,14 +13,12 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.stages import Wrapped
 
-from lingtext.core import hardware
+from lingtext.core import hardware, hosts
 from lingtext.core.blocks import Batch
+from lingtext.core.clock import Clock
 from lingtext.core.errors import UserError, notice
-from lingtext.features.values import Features
 from lingtext.models import forms
 from lingtext.models.foreign import start_xla
-from lingtext.training import hosts
-from lingtext.training.clock import Clock
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +113,7 @@ class Devices:
                 lambda a: a.reshape(*a.shape[:rows_axis], self.count, -1, *a.shape[rows_axis + 1 :]), batch
             )
 
-        def exactly(state: _Tree, batch: _Rows, resident: tuple[Features, ...]) -> _Result:
+        def exactly(state: _Tree, batch: _Rows, resident: tuple[object, ...]) -> _Result:
             # Accelerators would otherwise round the factors of float32 products to TF32 or bfloat16.
             with jax.default_matmul_precision("highest"):
                 return step(state, batch, *resident)
@@ -149,7 +147,7 @@ class Compiled(Generic[_Result]):
     def __init__(self, function: Wrapped, seen: set[tuple], share: Callable, clock: Clock) -> None:
         self.function, self._seen, self.share, self._clock = function, seen, share, clock
 
-    def __call__(self, state: object, batch: Batch | np.ndarray, *resident: Features) -> _Result:
+    def __call__(self, state: object, batch: Batch | np.ndarray, *resident: object) -> _Result:
         arguments = state, self.share(batch), resident
         shapes = tuple(array.shape for array in jax.tree.leaves(arguments))
         if shapes not in self._seen:

@@ -1,55 +1,58 @@
-"""A trained model, opened from its work folder or from an export."""
+"""A trained model of any kind, as programs use it."""
 
+import copy
 import dataclasses
 import functools
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-from scipy import special
 
 from lingtext.core.errors import UserError, new_job
-from lingtext.core.limits import check_length
-from lingtext.core.once import built_once
+from lingtext.core.limits import check_length, longest_line
+from lingtext.core.names import check_file_name
 from lingtext.core.parallel import in_parallel
-from lingtext.core.settings import LimitsSettings, Task
-from lingtext.core.storage import digest, file_digest, folder_digest
+from lingtext.core.settings import LimitsSettings, Settings, Task
 from lingtext.evaluation.labels import Labels
 from lingtext.evaluation.metrics import Scores
-from lingtext.evaluation.scored import Kinship, ScoredSplit
-from lingtext.evaluation.thresholds import saved_threshold, score_at
-from lingtext.features.encoders import DTYPES, Pretrained, block_in
-from lingtext.features.extractor import check_among
-from lingtext.features.pipeline import Pipeline
-from lingtext.features.values import Features
+from lingtext.evaluation.readout import Prediction, Readout
+from lingtext.evaluation.scored import NEVER, Kinship, ScoredSplit
+from lingtext.evaluation.thresholds import score_at
 from lingtext.files.rows import Row, even_shards, in_shards
-from lingtext.files.table import as_cell, as_cells
-from lingtext.heads import heads_of
-from lingtext.inference.backend import Backend
+from lingtext.files.table import Dialect, as_cell, as_cells
 from lingtext.inference.containers import Columns, Inputs, Texts, as_table, inputs_of
-from lingtext.inference.explaining import Explanation, Trace, explanations
-from lingtext.inference.forward import ForwardPass
-from lingtext.inference.pickling import reduced
-from lingtext.inference.readout import Prediction, Readout
-from lingtext.inference.saved import open_head
-from lingtext.inference.shortcut import Shortcut, find_shortcut
-from lingtext.inference.workdir import Workdir, read_record
+from lingtext.inference.explaining import Explanation
+from lingtext.inference.fasttext_model import FastTextModel
+from lingtext.inference.loading import open_model
+from lingtext.inference.saved_model import SavedModel, Shard
 from lingtext.kernels.hashing import combine
-from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import among, hash_strings
 from lingtext.text.identity import group_keys, row_hashes
+from lingtext.workdir.folder import Workdir, read_record
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
+    from lingtext.bulk.scorer import Tally
 
 _ROWS_TO_EXPLAIN_AT_A_TIME = 200
 
 
-class Model:
-    """One head of a work folder or an export. Users get it as its subclass `lingtext.Classifier`."""
+class Classifier:
+    """A trained model, as `lingtext.load` returns it.
 
-    # What the decision rule adds to the logits, for each label or for all. Class weights and tuning for F1 set them.
-    offsets: Sequence[float] = (0.0,)
+    It is held in memory, and needs no file but those of its plug-ins. Several threads may use it at once, it works
+    after a fork, and a pickle of it holds its weights.
+
+    Attributes:
+        labels: The names of the classes, which are none in regression.
+        head: The name of the head that trained the model.
+        step: The step of a Flax head's checkpoint, or None.
+        threshold: The probability that a label needs unless a call names another, or None. `train.precision` sets it.
+    """
 
     def __init__(
         self,
@@ -58,47 +61,51 @@ class Model:
         head: str | None = None,
         plugins: Sequence[str] = (),
         encoder_dtype: str = "",
-        *,
-        backend: Backend,
     ) -> None:
-        if encoder_dtype:
-            check_among("encoder_dtype", [encoder_dtype], DTYPES)
-        self.workdir = Workdir(path)
-        self.run = self.workdir.read(plugins)
-        self.settings, self.labels = self.run.settings, self.run.labels
-        self._shard_rows, self._task = self.settings.data.shard_rows, self.settings.task
-        if head is None and self.workdir.results_file.exists():
-            head = read_record(self.workdir.results_file)["head"]
-        heads = heads_of(self.settings)  # an export has no training data, and lists its main head last
-        self.head: str = head or list(heads)[0 if self.settings.data.train else -1]
-        run = dataclasses.replace(self.run, blocks=[block_in(encoder_dtype, block) for block in self.run.blocks])
-        self._model = open_head(self.workdir, run, self.head, backend, step)
-        self.step: int | None = self._model.step
-        self.offsets = self._model.calibration.offsets
-        # The probability that a label needs unless a call names another. `train.precision` chooses it.
-        self.threshold: float | None = saved_threshold(self.workdir.head(self.head).model)
-        self._pipeline = Pipeline.load(self.workdir.pipeline, [block.name for block in self._model.blocks], backend)
-        for extractor in self._pipeline.extractors.values():
-            if encoder_dtype and isinstance(extractor, Pretrained):
-                extractor.dtype = encoder_dtype
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return reduced(self, kept=("config",))
+        """Opens a model. The arguments and errors are those of `lingtext.load`."""
+        check_file_name("The model", path)
+        self._model = model = open_model(path, step, head, plugins, encoder_dtype)
+        self.workdir, self.labels, self.head, self.step = Workdir(path), model.labels, model.head, model.step
+        self._offsets, self.threshold = model.decision
+        self._task, self._shard_rows = model.task, model.settings.data.shard_rows
 
     @property
     def data_columns(self) -> Sequence[str]:
         """The names of the columns that the model reads besides the text."""
-        return self._pipeline.data_columns
+        return self._model.data_columns
 
     @property
     def can_explain(self) -> bool:
         """Whether `explain` works, as it does for every head that is made of linear layers."""
-        return bool(self._forward_passes)
+        return self._model.can_explain
 
     @property
     def has_encoder(self) -> bool:
         """Whether the model runs a pretrained encoder."""
-        return any(isinstance(extractor, Pretrained) for extractor in self._pipeline.extractors.values())
+        return self._model.has_encoder
+
+    @functools.cached_property
+    def config(self) -> "ConfigDict":
+        """The config that the model was trained with. Changing its `limits` changes what this object accepts."""
+        from ml_collections import ConfigDict
+
+        return ConfigDict(self.settings.to_dict()).lock()
+
+    @property
+    def settings(self) -> Settings:
+        return self._model.settings
+
+    @property
+    def members(self) -> list[str]:
+        """The names of the heads whose networks the model holds: an ensemble's members, or else only its own."""
+        return list(self._model.networks.members) if isinstance(self._model, SavedModel) else [self.head]
+
+    @property
+    def limits(self) -> LimitsSettings:
+        """The sizes past which input is refused. Change them in `config.limits`."""
+        if "config" not in vars(self):  # nobody has asked for it, and reading it takes longer than a fast prediction
+            return self.settings.limits
+        return LimitsSettings(**self.config.limits)
 
     def predict(
         self,
@@ -183,6 +190,56 @@ class Model:
         """
         return self.probabilities(self._outputs_and_nulls(texts, columns)[0])
 
+    def predict_files(
+        self,
+        input: str | Path,
+        output: str | Path,
+        *,
+        text: Sequence[str] = (),
+        keep: Sequence[str] | None = None,
+        top_k: int | None = None,
+        threshold: float | None = None,
+        keep_label: str | Sequence[str] | None = None,
+        ray: str | None = None,
+        gpus: float = 0,
+        encoding: str = "",
+        delimiter: str = "",
+    ) -> "Tally":
+        """Scores files in bulk, as `lingtext predict` does. Called again, it does what is left to do.
+
+        Args:
+            input: A folder, a glob pattern or a file, on this machine or in an object store.
+            output: A folder, which gets a file for each input file, or one file in a format that `predict` writes.
+            text: The names of the text columns, if they differ from training's.
+            keep: The input columns to copy. The default is all, except in one `.jsonl` file.
+            top_k: Adds columns for this many of the likeliest labels.
+            threshold: As in `predict`.
+            keep_label: Writes only the rows that get this label, or one of these labels.
+            ray: The address of a running Ray cluster to score on, or "auto".
+            gpus: With `ray`, the GPUs for each worker, such as 1 or 0.5.
+            encoding: The encoding of the input, if it is detected wrongly.
+            delimiter: The delimiter of a CSV, if it is detected wrongly.
+
+        Returns:
+            The counts `rows`, `written`, `null_texts`, `empty_texts` and `bad_rows`, and the messages in `faults` and
+            `bad_files`. A bad row or file raises nothing, so check these. `other_files` has the tables in an output
+            folder that came from none of the input files.
+
+        Raises:
+            UserError: An argument is wrong, there is no file to score, or `output` holds files that are not this job's.
+        """
+        from lingtext.bulk.running import score_files
+        from lingtext.bulk.scorer import RowScorer
+        from lingtext.data.sources import Source
+
+        texts, kept, labels = ([names] if isinstance(names, str) else names for names in (text, keep, keep_label))
+        longest = self.limits.text_characters
+        dialect = Dialect(encoding, delimiter, longest_line=longest_line(longest))
+        source = Source(str(input), texts or self.settings.data.text, "", self.data_columns, dialect, longest)
+        source.check_exists()
+        scorer = RowScorer(self, self.readout(top_k, threshold), longest, kept, labels or ())
+        return score_files(source, str(output), scorer, ray=ray, gpus=gpus)
+
     def explain(self, text: str, label: str | None = None, columns: Mapping[str, Any] | None = None) -> Explanation:
         """Explains one prediction by the text's words and features.
 
@@ -217,18 +274,19 @@ class Model:
         Raises:
             UserError: No example has a label, or a label or a text cannot be used.
         """
-        return self.summary(self.scored(examples), threshold)
+        return self.summary(self.scored(examples, threshold), threshold)
 
-    def scored(self, examples: Iterable[Row]) -> ScoredSplit:
+    def scored(self, examples: Iterable[Row], threshold: float | None = None) -> ScoredSplit:
         """Returns the model's outputs for the examples of `evaluate`, with their labels and how they are related."""
         if isinstance(examples, Mapping) or hasattr(type(examples), "columns"):
             raise TypeError(f"Expected tuples of a text and a label, but found a {type(examples).__name__}. Use zip.")
-        labels, width = (
-            Labels(dataclasses.replace(self.settings, limits=self.limits), "The data"),
-            len(self.data_columns),
-        )
+        examples, as_sets = map(_as_example, examples), False
+        if isinstance(self._model, FastTextModel):
+            examples, as_sets = self._model.relabelled(examples, threshold)
+        task, width = Task.MULTILABEL if as_sets else self._task, len(self.data_columns)
+        labels = Labels(dataclasses.replace(self.settings, task=task, limits=self.limits), "The data")
         gold, outputs, texts, hashes, groups = (list[np.ndarray]() for _ in range(5))
-        for shard in in_shards(filter(operator.itemgetter(1), map(_as_example, examples)), self._shard_rows):
+        for shard in in_shards(filter(operator.itemgetter(1), examples), self._shard_rows):
             text, label, *cells = (pa.array(column, pa.string()) for column in zip(*shard, strict=True))
             gold.append(labels.encode(label))
             outputs.append(self.outputs(shard).astype(np.float32))
@@ -243,12 +301,34 @@ class Model:
             units = np.where((keys := np.concatenate(groups)) == 0, units, keys)
         kinship = Kinship(units, np.zeros(len(units), bool) if is_copy is None else is_copy, bool(groups))
         truth = np.concatenate([labels.renumber(encoded, names) for encoded in gold])
-        return ScoredSplit(self._task, "", names, truth, np.concatenate(outputs), self.offsets, kinship)
+        logits = np.concatenate(outputs)
+        if as_sets:
+            logits = np.where(self.readout(threshold=threshold).given(self.probabilities(logits)), -NEVER, NEVER)
+        return ScoredSplit(task, "", names, truth, logits, self._offsets, kinship)
 
     def summary(self, scored: ScoredSplit, threshold: float | None = None) -> Scores:
         """Returns what `evaluate` does, for outputs that are at hand."""
         threshold, scores = self.readout(threshold=threshold).threshold, scored.summary()
         return scores if threshold is None else {**scores, "at_threshold": score_at(threshold, scored)}
+
+    def save(self, path: str | Path, prune: float = 0.0, quantize: bool = False) -> None:
+        """Exports this head as a self-contained model, without checkpoints or paths to other files.
+
+        Args:
+            path: The folder to write. It must be new, empty or an earlier export.
+            prune: The share of n-gram columns to drop, from 0 to below 1. The least influential go first.
+            quantize: Whether to store each weight in one byte.
+
+        Raises:
+            UserError: If `path` holds other files, or if `prune` is out of range or the model cannot be pruned.
+        """
+        from lingtext.inference.exporting import export
+
+        if isinstance(self._model, FastTextModel):
+            raise UserError(
+                f"{self.workdir.path} is a fastText model, so it cannot be exported. Copy the file instead."
+            )
+        export(self._model, Path(path), prune, quantize)
 
     def has_seen(self, texts: Texts) -> np.ndarray | None:
         """Finds the texts that have the same words as one that the model was trained or selected on.
@@ -259,10 +339,10 @@ class Model:
         Returns:
             bool [texts], or None for an exported model, which keeps no record of its training texts.
         """
-        if not self.workdir.seen.exists():
+        if isinstance(self._model, FastTextModel) or not self.workdir.seen.exists():
             return None
         plain = [text or "" for text in inputs_of(texts, self.settings.data.text, ()).texts]
-        return self._among_seen(self._pipeline.tokenizer(plain).text_hashes)
+        return self._among_seen(self._model.pipeline.tokenizer(plain).text_hashes)
 
     def inputs(self, texts: Texts, columns: Columns = None) -> Inputs:
         """Returns the texts and the other cells that the model reads, from the arguments of `predict`."""
@@ -270,87 +350,71 @@ class Model:
 
     def readout(self, top_k: int | None = None, threshold: float | None = None) -> Readout:
         """Returns how values become answers. Without a `threshold`, any that is saved with the model applies."""
-        return Readout(self.labels, self._task, top_k, self.threshold if threshold is None else threshold, self.offsets)
+        return Readout(
+            self.labels, self._task, top_k, self.threshold if threshold is None else threshold, self._offsets
+        )
 
     def margins(self, outputs: np.ndarray) -> np.ndarray:
-        """Returns the logits plus the `offsets`. The highest of these, or those above 0, give a text's labels."""
-        return outputs + np.array(self.offsets, outputs.dtype) if any(self.offsets) else outputs
+        """Returns the logits plus the decision's offsets. A text gets the highest of these, or those above 0."""
+        return outputs + np.array(self._offsets, outputs.dtype) if any(self._offsets) else outputs
+
+    def for_sharing(self) -> "Classifier":
+        """Returns a copy for workers that read one pickle from shared memory, and so need no weights of their own."""
+        twin = copy.copy(self)
+        twin._model = self._model.for_sharing() if isinstance(self._model, SavedModel) else self._model
+        return twin
 
     def fingerprint(self) -> str:
         """Returns a digest that differs between models, by which a bulk job recognises its own output."""
-        if self.workdir.path.is_file():
-            return file_digest(self.workdir.path)
-        weights = folder_digest(self.workdir.head(self.head).model)
-        return digest([self.settings.to_dict(), self.run.inputs, self.head, self.step, weights])
+        return self._model.fingerprint()
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
-        if self._task == Task.REGRESSION:
-            raise UserError("A regression model gives values and not probabilities. Use predict.")
-        if self._task == Task.MULTILABEL:
-            return special.expit(outputs)
-        powers = np.exp(outputs - outputs.max(axis=1, keepdims=True))  # SciPy's softmax is slow on a single text
-        return powers / powers.sum(axis=1, keepdims=True)
+        return self._model.probabilities(outputs)
 
     def outputs(self, rows: Iterable[Row]) -> np.ndarray:
         """Returns float64 logits [rows, labels], or values [rows, 1]. The rows' labels are ignored."""
         shards = (list(zip(*shard, strict=True)) for shard in self._shards(rows, self._shard_rows))
         return np.concatenate([np.zeros((0, len(self.labels) or 1)), *in_parallel(self.shard_outputs, shards)])
 
-    def shard_outputs(self, columns: Sequence[Sequence[str] | pa.Array]) -> np.ndarray:
-        """Returns `outputs` as float32 for one or more rows, given as a list or Arrow array for each field of a Row."""
-        if not self._shortcut:
-            return self._model.outputs(self._extract(columns)[1])
-        texts = columns[0]
-        is_lone = len(texts) == 1 and isinstance(texts[0], str)
-        return self._shortcut.one(texts[0])[None] if is_lone else self._shortcut(texts)
+    def shard_outputs(self, shard: Shard) -> np.ndarray:
+        """Returns `outputs` as float32, for one or more rows that are given by column."""
+        return self._model.outputs(shard)
 
     def explain_rows(self, rows: Iterable[Row], label: str | None = None) -> Iterator[Explanation]:
         if not self.can_explain:
             raise UserError(f"The head {self.head} is not made of linear layers, so it cannot be explained.")
         if label is not None and label not in self.labels:
             raise UserError(f"This model has no label {label!r}. It has {', '.join(self.labels[:30]) or 'none'}.")
+        chosen: list[tuple[str | None, float | None]] = []  # each row's label and its probability
+
+        def choose(outputs: np.ndarray) -> np.ndarray:
+            classes = self.margins(outputs).argmax(axis=1)
+            classes[:] = classes if label is None else self.labels.index(label)
+            chosen[:] = [(None, None)] * len(classes)
+            for row, probabilities in enumerate(self.probabilities(outputs) if self.labels else ()):
+                chosen[row] = self.labels[classes[row]], float(probabilities[classes[row]])
+            return classes
+
         for shard in self._shards(rows, _ROWS_TO_EXPLAIN_AT_A_TIME):
-            corpus, features = self._extract(list(zip(*shard, strict=True)))
-            traces = [Trace(forward, features, self._task) for forward in self._forward_passes]
-            outputs = np.sum([trace.outputs for trace in traces], axis=0)
-            firsts = self.margins(outputs).argmax(axis=1)
-            classes = firsts if label is None else np.full(len(shard), self.labels.index(label))
-            for trace in traces:
-                trace.attribute(classes)
-            found = explanations(traces, [row[0] for row in shard], corpus, self._pipeline.extractors)
-            if self._task != Task.REGRESSION:
-                for explanation, chosen, probabilities in zip(found, classes, self.probabilities(outputs), strict=True):
-                    explanation.label, explanation.probability = self.labels[chosen], float(probabilities[chosen])
-            yield from found
-
-    @property
-    def limits(self) -> LimitsSettings:
-        """The sizes past which input is refused."""
-        return self.settings.limits
-
-    @built_once
-    def _forward_passes(self) -> list[ForwardPass]:
-        return self._model.forward_passes()
-
-    @built_once
-    def _shortcut(self) -> Shortcut | None:
-        return find_shortcut(self._pipeline, self._forward_passes)
+            for row, explanation in enumerate(self._model.explain(list(zip(*shard, strict=True)), choose)):
+                explanation.label, explanation.probability = chosen[row]
+                yield explanation
 
     def _shards(self, rows: Iterable[Row], size: int) -> Iterator[list[Row]]:
         for shard in in_shards(rows, size):
             check_length("A text", max(len(row[0]) for row in shard), self.limits.text_characters)
             yield shard
 
-    def _extract(self, columns: Sequence[Sequence[str] | pa.Array]) -> tuple[Corpus, Features]:
-        texts, _, *cells = columns
-        corpus = self._pipeline.read(texts, dict(zip(self.data_columns, cells, strict=False)))
-        return corpus, Features.of(self._model.blocks, self._pipeline.transform(corpus), corpus.lengths)
-
     def _outputs_and_nulls(self, texts: Texts, columns: Columns) -> tuple[np.ndarray, list[int]]:
         """Returns the `outputs` of the texts, and the positions of the null ones."""
-        if isinstance(texts, list) and len(texts) == 1 and isinstance(texts[0], str) and self._shortcut:
+        if (
+            isinstance(texts, list)
+            and len(texts) == 1
+            and isinstance(texts[0], str)
+            and (shortcut := self._model.shortcut)
+        ):
             check_length("A text", len(texts[0]), self.limits.text_characters)
-            return self._shortcut.one(as_cell(texts[0]))[None].astype(np.float64), []
+            return shortcut.one(as_cell(texts[0]))[None].astype(np.float64), []
         table = as_table(texts)
         if isinstance(table, list) and set(map(type, table)) == {str} and not self.data_columns:
             # This skips making a tuple for each text, which takes longer than a fast model takes to score it.
@@ -362,9 +426,9 @@ class Model:
 
     def _hashes(self, texts: pa.Array, cells: Sequence[pa.Array]) -> tuple[np.ndarray, np.ndarray]:
         """Returns the hashes of the texts' words, and those of the whole rows, both uint64 [texts]."""
-        if not self.workdir.seen.exists():  # there is no record to match, so the tokenizer is spared
+        if isinstance(self._model, FastTextModel) or not self.workdir.seen.exists():  # there is no record to match
             return (hashes := functools.reduce(combine, map(hash_strings, [texts, *cells]))), hashes
-        corpus = self._pipeline.tokenizer(texts).with_(columns=dict(zip(self.data_columns, cells, strict=True)))
+        corpus = self._model.pipeline.tokenizer(texts).with_(columns=dict(zip(self.data_columns, cells, strict=True)))
         return corpus.text_hashes, row_hashes(corpus)
 
     def _among_seen(self, texts: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray | None:

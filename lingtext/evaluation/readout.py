@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,14 @@ class Prediction(TypedDict, total=False):
     value: float | None
 
 
+class Decision(NamedTuple):
+    """The rule that turns calibrated probabilities into labels. `Readout` applies it."""
+
+    # Added to the logits before labels are chosen, for each label or for all. Class weights and tuning for F1 set them.
+    offsets: Sequence[float] = (0.0,)
+    threshold: float | None = None  # the probability that a label needs. `train.precision` chooses it
+
+
 @dataclasses.dataclass(frozen=True)
 class Readout:
     """How a model's values are reported. The constructor raises a UserError for a bad `top_k` or `threshold`.
@@ -35,8 +43,7 @@ class Readout:
     task: Task
     top_k: int | None = None  # how many labels to list with their probabilities; None lists all
     threshold: float | None = None  # the probability that a label needs
-    # Added to the logits before labels are chosen, for each label or for all. They never change a probability.
-    offsets: Sequence[float] = (0.0,)
+    offsets: Sequence[float] = (0.0,)  # as in a Decision
 
     def __post_init__(self) -> None:
         if self.top_k is not None and self.top_k < 1:

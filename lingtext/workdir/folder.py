@@ -1,7 +1,6 @@
 """A run's work folder. docs/architecture.md lists what it holds."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,12 +8,9 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from lingtext import config as configs
-from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError
 from lingtext.core.parallel import PARSING
-from lingtext.core.plugins import import_files, import_for_model
-from lingtext.core.settings import Settings, Task, Tree
+from lingtext.core.settings import Task, Tree
 from lingtext.core.storage import read_json, read_versioned
 from lingtext.core.version import FORMAT
 from lingtext.evaluation.metrics import Scores
@@ -45,16 +41,6 @@ def is_readable(path: Path) -> bool:
     return True
 
 
-@dataclasses.dataclass
-class Run:
-    """The contents of `run.json`."""
-
-    settings: Settings
-    labels: list[str]
-    blocks: list[Block]
-    inputs: dict[str, str]  # digests of the data and the tools
-
-
 class HeadFolder:
     """The paths of one head's files in a work folder."""
 
@@ -62,7 +48,7 @@ class HeadFolder:
         self._where = workdir, shared, name
         self.checkpoints = shared / "checkpoints" / name  # only a Flax head has any
         self.tensorboard = workdir / "tensorboard" / name
-        self.model = workdir / "heads" / name / "model"  # the finished head, as arrays
+        self.model = workdir / "heads" / name / "model"  # the finished head, as a saved model
         self.predictions = workdir / "heads" / name / "predictions"
         self.results_file = workdir / "heads" / name / "results.json"
         self.analysis_file = workdir / "heads" / name / "analysis.json"
@@ -93,10 +79,6 @@ class HeadFolder:
     def pretraining(self) -> "HeadFolder":
         workdir, shared, name = self._where
         return HeadFolder(workdir / "pretraining", shared / "pretraining", name)
-
-    def sibling(self, name: str) -> "HeadFolder":
-        """Returns the paths of another head of the same run."""
-        return HeadFolder(*self._where[:2], name)
 
 
 class Workdir:
@@ -132,7 +114,7 @@ class Workdir:
         return ScoredSplit(task, texts, labels, gold, *self.head(head).outputs(split), kinship)
 
     def kinship(self, split: str, has_groups: bool) -> Kinship | None:
-        """Reads how a held-out split's rows are related. Formats 1 and 2 kept no record of that."""
+        """Reads how a held-out split's rows are related. Returns None if the folder has no record of that."""
         if not (path := self.gold / f"{split}.kinship.npy").exists():
             return None
         units, is_copy = read_record(path)
@@ -141,22 +123,6 @@ class Workdir:
     def head(self, name: str) -> HeadFolder:
         return HeadFolder(self.path, self.shared, name)
 
-    def read(self, plugins: Sequence[str] = ()) -> Run:
-        """Reads `run.json` and imports the run's plug-ins. Any `plugins` that are given are imported instead."""
-        saved = self.saved()
-        import_files(plugins)
-        try:
-            import_for_model(
-                self.path, {name: saved["inputs"][name] for name in saved["config"]["plugins"] if not plugins}
-            )
-        except UserError as refusal:
-            try:  # the program may have imported them itself
-                configs.resolve(saved["config"], import_plugins=False)
-            except UserError:
-                raise refusal from None
-        blocks = [Block(**block) for block in saved["blocks"]]
-        return Run(configs.settings_of(saved["config"], import_plugins=False), saved["labels"], blocks, saved["inputs"])
-
     def saved(self) -> Tree:
         """Returns `run.json` as plain dicts, without importing any plug-in."""
         if (self.path / "sweep.json").exists():
@@ -164,49 +130,24 @@ class Workdir:
         if self.path.is_file():
             raise UserError(f"{self.path} is a file, and this needs the folder of a model that lingtext trained.")
         if not self.run_file.is_file():
-            raise UserError(f"{self.path} is not a lingtext work folder: it has no run.json.")
+            raise UserError(f"{self.path} is not a lingtext work folder or model: it has no run.json or model.json.")
         return read_versioned(self.run_file, FORMAT)
 
-    def check_free_for(self, settings: Settings, inputs: dict[str, str]) -> None:
-        """Refuses a folder that holds anything but this same run."""
-        if not self.run_file.exists():
-            if {entry.name for entry in self.path.glob("*")} - {_LOCK, _TUNING, "run.json.part"} or self.path.is_file():
-                raise UserError(f"{self.path} holds other files. Give --workdir a new or empty folder.")
-            return
-        saved, new = self.saved(), configs.identity(settings)
-        old = new | {"plugins": tuple(saved["config"]["plugins"])}
-        if old == new:  # with other plug-ins, the saved config may name extractors that are not registered
-            old = configs.identity(configs.settings_of(saved["config"], import_plugins=False))
-        changes = [f"{key} was {old.get(key)!r}, now {new.get(key)!r}" for key in _differing(old, new)]
-        changes = changes or [f"the content of {key} has changed" for key in _differing(saved["inputs"], inputs)]
-        if changes:
-            listed = "; ".join(changes[:3]) + ("; ..." if len(changes) > 3 else "")
-            # A shipped config may have changed since an earlier version began this run.
-            or_go_on = f", or go on with that run by --config={self.run_file}" if old != new else ""
-            raise UserError(f"{self.path} belongs to another run: {listed}.\nGive --workdir a new folder{or_go_on}.")
+    def holds_other_files(self) -> bool:
+        """Returns whether the path is taken by something that is not a run."""
+        names = {entry.name for entry in self.path.glob("*")} - {_LOCK, _TUNING, "run.json.part"}
+        return not self.run_file.exists() and (bool(names) or self.path.is_file())
 
-    def finished_results(self, settings: Settings) -> RunResults | None:
-        """Returns the results of a finished run, or None if there is work left to do.
-
-        There is work left after a change to `max_epochs`, `max_examples`, `log.report_texts` or `train.precision`,
-        and after damage to a record of the run.
-        """
+    def finished_results(self) -> RunResults | None:
+        """Returns the run's results, or None if they or another record of the run are missing or damaged."""
         if not is_readable(self.results_file):
             return None
         results = read_record(self.results_file)
         records = {*self.path.glob("*.npy"), *self.gold.glob("*"), *(self.gold / f"{s}.npy" for s in results["splits"])}
-        if not all(map(is_readable, records)) or not all(self.head(h).finished_results() for h in results["heads"]):
-            return None
-        saved = configs.settings_of(self.saved()["config"], import_plugins=False)  # with any keys added since
-        limits = [
-            {
-                key: value
-                for key, value in configs.flatten(settings).items()
-                if key.endswith((".max_epochs", ".max_examples", "log.report_texts", "train.precision"))
-            }
-            for settings in (saved.to_dict(), settings.to_dict())
-        ]
-        return results if limits[0] == limits[1] else None
+        is_whole = all(map(is_readable, records)) and all(
+            self.head(name).finished_results() for name in results["heads"]
+        )
+        return results if is_whole else None
 
     def is_in_use(self) -> bool:
         """Returns whether a process is training in this folder."""
@@ -229,7 +170,3 @@ class Workdir:
             yield
         finally:
             lock.release()
-
-
-def _differing(old: Tree, new: Tree) -> list[str]:
-    return sorted(key for key in old | new if old.get(key) != new.get(key))

@@ -5,15 +5,17 @@ each with a `kernel` and a `bias`. Such a head can be explained and pruned. A bl
 [columns, units], and may be a CSR array if the block is sparse.
 """
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from lingtext.core.storage import State
-from lingtext.features.extractor import Matrix
-from lingtext.heads.head import Examples
 from lingtext.kernels.products import times_dense, times_sparse
+
+# A dense or sparse array.
+Matrix: TypeAlias = np.ndarray | sparse.sparray
 
 # Many classes would give a sparse block's kernel more weights than this. It then keeps fewer columns, or is sparse.
 MOST_DENSE_WEIGHTS = 30_000_000
@@ -69,8 +71,8 @@ def layers_of(state: State) -> list[Layer]:
     return [Layer.first(state["bias"]), *(Layer(layer["kernel"], layer["bias"]) for layer in state.get("layers", []))]
 
 
-def linear_scores(state: State, examples: Examples) -> np.ndarray:
+def linear_scores(state: State, blocks: Mapping[str, Matrix]) -> np.ndarray:
     """Returns the raw outputs of a linear state, [rows, outputs]. Every block enters at the first layer."""
     layers = layers_of(state)
-    products = (product(examples.blocks[name], kernel) for name, kernel in state["kernels"].items())
+    products = (product(blocks[name], kernel) for name, kernel in state["kernels"].items())
     return pre_activations(layers, [products, *(() for _ in layers[1:])])[-1]

@@ -4,13 +4,12 @@ Orbax does not check the arrays that it reads, so each checkpoint also gets a fi
 """
 
 import contextlib
-import copy
 import logging
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Self, TypedDict, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypedDict, TypeVar, cast
 
 import jax
 import numpy as np
@@ -18,26 +17,21 @@ import orbax.checkpoint as ocp
 from etils import epath
 from orbax.checkpoint import checkpoint_managers as policies
 
+from lingtext.core import hosts
+from lingtext.core.blocks import Weights
 from lingtext.core.cache import file_checksum
 from lingtext.core.errors import UserError
 from lingtext.core.memory import return_free_memory
 from lingtext.core.storage import State, read_json, write_json
 from lingtext.evaluation.results import History, best_epoch
-from lingtext.inference.backend import Weights
-from lingtext.training import hosts
 
 log = logging.getLogger(__name__)
 
 _CHECKSUMS = "checksums.json"
 
 
-class SavedWeights(TypedDict):
-    """The part of a training state that prediction needs."""
-
-    weights: Weights
-
-
-_State = TypeVar("_State", bound=SavedWeights)
+# A training state. A checkpoint keeps its "weights" apart from the rest, since prediction needs only those.
+_State = TypeVar("_State", bound=Mapping[str, Any])
 
 
 class UnfinishedEpoch(TypedDict):
@@ -66,20 +60,31 @@ def latest_readable(folder: Path, template: _State) -> Progress[_State]:
     for step in sorted(_steps(folder), reverse=True):
         try:
             _check(folder, step)
-            saved = _restore(folder, step, "history", ocp.JsonCheckpointHandler())
-            state = copy.copy(template)
-            state["weights"] = _restore_arrays(folder, step, "weights", template["weights"])
+            with _reading(folder, step, "history") as path:
+                saved = ocp.JsonCheckpointHandler().restore(path)
+            state = {"weights": _restore_arrays(folder, step, "weights", template["weights"])}
             if rest := {key: value for key, value in template.items() if key != "weights"}:
                 state.update(_restore_arrays(folder, step, "state", rest))
             if saved["epochs"] and (best := best_epoch(saved["epochs"])["step"]) != step:
                 weights_at(folder, best, template["weights"])
-            return Progress(step, saved["epochs"], saved["unfinished"], state)
+            return Progress(step, saved["epochs"], saved["unfinished"], cast(_State, state))
         except UserError as error:
             log.warning("%s Falling back to before step %d.", error, step)
     return Progress(0, [], None, template)
 
 
-def weights_at(folder: Path, step: int, template: Weights) -> Weights:
+def read_checkpoint(folder: Path, step: int | None) -> tuple[int, Weights, State]:
+    """Returns the step, the weights and the calibration of the checkpoint at `step`, or else of the best on dev."""
+    _, history, unfinished, _ = latest_readable(folder, {"weights": None})
+    records = [*history, *([unfinished] if unfinished else [])]
+    if not (calibrations := {record["step"]: record["reading"] for record in records}):
+        raise UserError(f"{folder} has no checkpoint yet that can be read.")
+    if step is None:
+        step = best_epoch(history)["step"] if history else max(calibrations)
+    return step, weights_at(folder, step), calibrations.get(step, calibrations[max(calibrations)])
+
+
+def weights_at(folder: Path, step: int, template: Weights | None = None) -> Weights:
     if step not in _steps(folder):
         raise UserError(f"There is no checkpoint at step {step}. Those kept are at {_steps(folder)}.")
     _check(folder, step)
@@ -124,7 +129,7 @@ class Checkpoints:
         with self._as_user_error():
             self._manager.close()  # waits, and raises what a background save raised
 
-    def save(self, state: SavedWeights, history: History, unfinished: UnfinishedEpoch | None = None) -> None:
+    def save(self, state: Mapping[str, Any], history: History, unfinished: UnfinishedEpoch | None = None) -> None:
         """Starts to save the state at the end of the last epoch of `history`, or within the `unfinished` next one."""
         return_free_memory()  # the epoch's batches took some, and saving takes more
         # NumPy arrays are tied to no device. On the CPU they are views, and a step copies what is still viewed.
@@ -199,19 +204,22 @@ def _damaged_file(checkpoint: Path, within: str = "") -> str | None:
     return None
 
 
-def _restore_arrays(folder: Path, step: int, item: str, template: Weights | State) -> Any:
-    as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), template)
-    # An older training state also holds scratch space for each table, which is left unread.
-    arguments = ocp.args.PyTreeRestore(template, restore_args=as_numpy, partial_restore=item == "state")
-    return _restore(folder, step, item, ocp.PyTreeCheckpointHandler(), args=arguments)
+def _restore_arrays(folder: Path, step: int, item: str, template: Weights | State | None) -> Any:
+    """Restores an item as NumPy arrays, in the structure of `template` or else in the one that it was saved with."""
+    handler = ocp.PyTreeCheckpointHandler()
+    with _reading(folder, step, item) as path:
+        structure = handler.metadata(path).tree if template is None else template
+        as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), structure)
+        # An older training state also holds scratch space for each table, which is left unread.
+        arguments = ocp.args.PyTreeRestore(template, restore_args=as_numpy, partial_restore=item == "state")
+        return handler.restore(path, args=arguments)
 
 
-def _restore(
-    folder: Path, step: int, item: str, handler: ocp.CheckpointHandler, **arguments: ocp.args.PyTreeRestore
-) -> Any:
-    """Restores one item without a CheckpointManager, which would fail on any damaged checkpoint in the folder."""
+@contextlib.contextmanager
+def _reading(folder: Path, step: int, item: str) -> Iterator[epath.Path]:
+    """Yields an item's path. It is read without a CheckpointManager, which would fail on any damaged checkpoint."""
     try:
-        return handler.restore(epath.Path(folder.resolve(), str(step), item), **arguments)
+        yield epath.Path(folder.resolve(), str(step), item)
     except MemoryError:
         raise
     except Exception as error:

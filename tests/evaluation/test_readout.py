@@ -6,7 +6,7 @@ import pytest
 import lingtext
 from lingtext import UserError
 from lingtext.core.settings import Task
-from lingtext.inference.readout import Readout
+from lingtext.evaluation.readout import Readout
 
 VALUES = np.array([[0.2, 0.7, 0.1], [0.4, 0.25, 0.35], [np.nan] * 3])
 SEVERAL = np.array([[0.6, 0.9, 0.7], [0.1, 0.5, 0.3], [np.nan] * 3])

@@ -1,0 +1,156 @@
+"""A model that lingtext trained: all that lies between a text and its labels, and nothing of how it was learnt."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy import special
+
+from lingtext.core.blocks import Block
+from lingtext.core.errors import UserError
+from lingtext.core.model_files import fingerprint
+from lingtext.core.once import built_once
+from lingtext.core.plugins import import_files
+from lingtext.core.settings import Settings, Task, Tree
+from lingtext.core.storage import State
+from lingtext.evaluation.readout import Decision
+from lingtext.features.encoders import FrozenEncoder, Pretrained
+from lingtext.features.pipeline import Pipeline
+from lingtext.features.values import Features
+from lingtext.inference.explaining import Explanation, Trace, explanations
+from lingtext.inference.networks import HeadScores, Networks
+from lingtext.inference.shortcut import Shortcut, find_shortcut
+from lingtext.models.running import Embed
+from lingtext.text.corpus import Corpus
+
+# Some rows, as a list or an Arrow array for each field: the texts, the labels, and then the `data_columns`.
+Shard = Sequence[Sequence[str] | pa.Array]
+
+
+@dataclasses.dataclass(eq=False)
+class SavedModel:
+    """Its `state` is what model.json and weights.safetensors hold."""
+
+    head: str
+    task: Task
+    labels: list[str]  # empty in regression
+    pipeline: Pipeline
+    networks: Networks
+    decision: Decision
+    config: Tree  # a record of training, which prediction does not need
+    plugins: Mapping[str, str]  # the digest of each plug-in file, by its path
+    step: int | None = None  # of a Flax head's checkpoint
+
+    def state(self) -> State:
+        blocks = {block.name: {"kind": block.kind, "width": block.width} for block in self.networks.blocks}
+        features = self.pipeline.state(list(blocks))
+        features["blocks"] = {name: blocks[name] | block for name, block in features["blocks"].items()}
+        text_columns = self.config["data"]["text"]
+        names = {"task": str(self.task), "labels": self.labels, "text_columns": text_columns}
+        training = {"head": self.head, "step": self.step, "config": self.config}
+        rest = {"decision": self.decision._asdict(), "plugins": dict(self.plugins), "training": training}
+        return names | features | self.networks.state() | rest
+
+    @classmethod
+    def from_state(cls, state: State) -> SavedModel:
+        task, labels, training = Task(state["task"]), state["labels"], state["training"]
+        blocks = {name: Block(name, saved["kind"], saved["width"]) for name, saved in state["blocks"].items()}
+        pipeline, networks = Pipeline.from_state(state), Networks.from_state(state, blocks, len(labels), task)
+        decision, config = Decision(**state["decision"]), training["config"]
+        return cls(
+            training["head"], task, labels, pipeline, networks, decision, config, state["plugins"], training["step"]
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the model's state, and says where the classes of any plug-ins are."""
+        heads = [part.head for part in self.networks.parts if isinstance(part, HeadScores)]
+        parts = [
+            self.pipeline.tokenizer,
+            *self.pipeline.extractors.values(),
+            *self.pipeline.annotators.values(),
+            *heads,
+        ]
+        classes = {type(part) for part in parts}
+        modules = {cls.__module__ for cls in classes if cls.__module__.startswith("lingtext_plugin_")}
+        files = {module: str(sys.modules[module].__file__) for module in modules}
+        importable = [cls for cls in classes if cls.__module__ not in files and "<locals>" not in cls.__qualname__]
+        return _unpickled, (files, importable, self.state(), vars(self).get("_shared", {}))
+
+    def for_sharing(self) -> SavedModel:
+        """Returns a copy whose pickle also holds its frozen encoders as the CPU runs them.
+
+        Workers that read one pickle from shared memory then need no copy of their own.
+        """
+        twin, extractors = dataclasses.replace(self), self.pipeline.extractors.items()
+        frozen = {
+            name: each for name, each in extractors if isinstance(each, FrozenEncoder) and each.dtype == "float32"
+        }
+        vars(twin)["_shared"] = {name: each.in_kernels() for name, each in frozen.items()}
+        return twin
+
+    @built_once
+    def settings(self) -> Settings:
+        return Settings.from_saved(self.config)
+
+    @property
+    def data_columns(self) -> Sequence[str]:
+        return self.pipeline.data_columns
+
+    @property
+    def can_explain(self) -> bool:
+        return bool(self.networks.passes)
+
+    @property
+    def has_encoder(self) -> bool:
+        return any(isinstance(extractor, Pretrained) for extractor in self.pipeline.extractors.values())
+
+    @built_once
+    def shortcut(self) -> Shortcut | None:
+        return find_shortcut(self.pipeline, self.networks.passes)
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.state())
+
+    def extract(self, shard: Shard) -> tuple[Corpus, Features]:
+        texts, _, *cells = shard
+        corpus = self.pipeline.read(texts, dict(zip(self.data_columns, cells, strict=False)))
+        return corpus, Features.of(self.networks.blocks, self.pipeline.transform(corpus), corpus.lengths)
+
+    def outputs(self, shard: Shard) -> np.ndarray:
+        """Returns float32 logits [rows, labels], or values [rows, 1], for one or more rows."""
+        if not self.shortcut:
+            return self.networks(self.extract(shard)[1])
+        texts = shard[0]
+        is_lone = len(texts) == 1 and isinstance(texts[0], str)
+        return self.shortcut.one(texts[0])[None] if is_lone else self.shortcut(texts)
+
+    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        if self.task == Task.REGRESSION:
+            raise UserError("A regression model gives values and not probabilities. Use predict.")
+        if self.task == Task.MULTILABEL:
+            return special.expit(outputs)
+        powers = np.exp(outputs - outputs.max(axis=1, keepdims=True))  # SciPy's softmax is slow on a single text
+        return powers / powers.sum(axis=1, keepdims=True)
+
+    def explain(self, shard: Shard, choose: Callable[[np.ndarray], np.ndarray]) -> Iterator[Explanation]:
+        """Explains one output of each row, which `choose` picks given all the outputs. The caller adds its label."""
+        corpus, features = self.extract(shard)
+        traces = [Trace(forward, features, self.task) for forward in self.networks.passes]
+        classes = choose(np.sum([trace.outputs for trace in traces], axis=0))
+        for trace in traces:
+            trace.attribute(classes)
+        return iter(explanations(traces, shard[0], corpus, self.pipeline.extractors))
+
+
+def _unpickled(files: dict[str, str], _: list[type], state: State, encoders: dict[str, Embed]) -> SavedModel:
+    """The classes are not used. Unpickling them has imported their modules, which registers them."""
+    import_files(path for module, path in files.items() if module not in sys.modules)
+    model = SavedModel.from_state(state)
+    for name, encoder in encoders.items():
+        vars(model.pipeline.extractors[name])["_embed"] = encoder
+    return model
