@@ -2,7 +2,8 @@
 
     python -m experiments.benchmark [--parts=fast,lingcnn] [--rounds=3]
 
-Rivals take turns on the same files and cores. A ratio is taken within each round, and its median is printed.
+Rivals take turns on the same files and cores. A ratio is taken within each round, and its median is printed. Where a
+peer uses one core, lingtext is timed on one as well as on all. Each part's module describes its method.
 """
 
 import importlib

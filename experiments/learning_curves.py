@@ -1,9 +1,12 @@
 """Learning curves of `default`, `balanced` and `accurate`, beside model2vec and SetFit, on samples of six corpora.
 
-    python -m experiments.learning_curves [--system=balanced] [--corpora=AG,Yahoo] [--labels=10,100] [--draws=1]
+    python -m experiments.learning_curves [--system=default] [--corpora=AG,Yahoo] [--labels=10,100] [--draws=1]
 
 Needs the `bench` extra, and the peers that static_peers.py names. Each score is kept under runs/, and is not measured
 again.
+
+`accurate` has e5-small-v2 for its encoder. All the other pretrained systems have MiniLM, so `accurate` is run with that
+too. model2vec's vectors are under a tuned logistic regression, or under its own classifier, which fine-tunes them.
 """
 
 import functools
@@ -11,6 +14,7 @@ import itertools
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from absl import app, flags
@@ -29,26 +33,35 @@ _CORPORA |= {"SemEval": "semeval", "SST-5": "sst5"}
 _MOST_LABELS, _TEST_ROWS = 100, 1000
 _KEPT = Path("runs/learning_curves")
 
+# Each of our systems: its config, and the changes to it.
+OURS: dict[str, tuple[str, dict[str, Any]]] = {
+    "default": ("default", {}),
+    "balanced, MiniLM": ("balanced", {}),
+    "accurate, e5-small-v2": ("accurate", {}),
+    "accurate, MiniLM": ("accurate", {"features.encoder.model": static_peers.MODEL, "features.encoder.prefix": ""}),
+}
 
-def train_ours(config: str, train: list[Row], test: list[Row], folder: Path) -> float:
+
+def train_ours(system: str, train: list[Row], test: list[Row], folder: Path) -> float:
     """Trains into `folder`/run, and returns the accuracy on test."""
     folder.mkdir(parents=True, exist_ok=True)
     for split, rows in (("train", train), ("test", test)):
         write_csv(folder / f"{split}.csv", rows)
     own = {f"data.{split}": f"{folder}/{split}.csv" for split in ("train", "test")} | {"log.report": False}
-    return train_and_evaluate(configs.load(config, own), folder / "run")["splits"]["test"]["accuracy"] or 0
+    config, changes = OURS[system]
+    return train_and_evaluate(configs.load(config, changes | own), folder / "run")["splits"]["test"]["accuracy"] or 0
 
 
-def ours(config: str, train: list[Row], test: list[Row]) -> float:
+def ours(system: str, train: list[Row], test: list[Row]) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        return train_ours(config, train, test, Path(folder))
+        return train_ours(system, train, test, Path(folder))
 
 
 _SYSTEMS: dict[str, Callable[[list[Row], list[Row]], float]] = {
-    **{config: functools.partial(ours, config) for config in ("default", "balanced", "accurate")},
-    "model2vec": static_peers.model2vec,
-    "model2vec, fine-tuned": static_peers.tuned_model2vec,
-    "SetFit": static_peers.setfit,
+    **{system: functools.partial(ours, system) for system in OURS},
+    "model2vec, MiniLM": static_peers.model2vec,
+    "model2vec fine-tuned, MiniLM": static_peers.tuned_model2vec,
+    "SetFit, MiniLM": static_peers.setfit,
 }
 SYSTEMS = flags.DEFINE_multi_enum("system", list(_SYSTEMS), list(_SYSTEMS), "What to train; repeat it for several.")
 CORPORA = flags.DEFINE_list("corpora", list(_CORPORA), "The corpora to sample.")
@@ -95,9 +108,7 @@ def main(_: list[str]) -> None:
     for size, by_corpus in zip(sizes, scores, strict=True):
         for name, row in zip([*corpora, "mean"], [*by_corpus, by_corpus.mean(axis=0)], strict=True):
             rows.append([size, name, *(f"{score:.1f}" for score in row)])
-            if systems[:3] == ["default", "balanced", "accurate"]:
-                rows[-1].append(f"{(row[1] - row[0]) / (row[2] - row[0]):.0%}")
-    print_table(["labels a class", "sample", *systems, "won back"][: len(rows[0])], rows)
+    print_table(["labels a class", "sample", *systems], rows)
     if PLOT.value:
         with figure(Path(PLOT.value), "labels a class", f"test accuracy, mean of {len(corpora)} samples") as axes:
             axes.set_xscale("log")

@@ -113,33 +113,51 @@ def _texts(rows: Sequence[Row]) -> list[str]:
     return [row[0] for row in rows]
 
 
-def _normalised(text: str) -> str:
+def normalised(text: str) -> str:
     """Lower-cases a text and sets its punctuation apart, which fastText expects its users to do."""
     return " ".join(re.sub(r"""([.,!?()'":;])""", r" \1 ", text.lower()).split())
 
 
 def fasttext_line(text: str, label: str) -> str:
-    return f"__label__{label.replace(' ', '_')} {_normalised(text)}\n"
+    return f"__label__{label.replace(' ', '_')} {normalised(text)}\n"
 
 
-def fasttext(problem: Problem, vectors: Vectors | None = None) -> Predict:
+@dataclasses.dataclass(frozen=True)
+class FastText:
+    """A trained fastText model. Time `from_normalised`, since the normaliser is our Python and no part of fastText."""
+
+    model: Any
+    labels: dict[str, str]  # each label, by fastText's name for it
+
+    @classmethod
+    def trained(cls, rows: Sequence[Row], **options: Any) -> "FastText":
+        """Returns a model with bigrams. The options are those of `fasttext.train_supervised`."""
+        import fasttext as library
+
+        order = np.random.default_rng(0).permutation(len(rows))  # fastText does not shuffle
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "train")).write_text("".join(fasttext_line(*rows[i][:2]) for i in order), "utf-8")
+            model = library.train_supervised(str(path), wordNgrams=2, thread=cores(), verbose=0, **options)
+        return cls(model, {fasttext_line("", label).strip(): label for label in {row[1] for row in rows}})
+
+    def from_normalised(self, texts: list[str]) -> list[str]:
+        return [self.labels[names[0]] for names in self.model.predict(texts)[0]]
+
+    def __call__(self, texts: Sequence[str]) -> list[str]:
+        return self.from_normalised(list(map(normalised, texts)))
+
+
+def fasttext(problem: Problem, vectors: Vectors | None = None) -> FastText:
     """Returns fastText with bigrams. Dev chooses the rate and the epochs, and then whether each extra helps.
 
     The extras are character 3-5-grams, the `vectors` to start from, and repeating the rows of rare classes, which is
     how its users weigh them.
     """
-    import fasttext as library
-
-    names = {fasttext_line("", label).strip(): label for label in problem.labels(problem.train)}
     fit, dev = problem.tuning_rows()
     with tempfile.TemporaryDirectory() as folder:
 
-        def fitted(rows: Sequence[Row], balance: bool = False, **options: Any) -> Predict:
-            rows = _balanced(rows) if balance else rows
-            order = np.random.default_rng(0).permutation(len(rows))  # fastText does not shuffle
-            (path := Path(folder, "train")).write_text("".join(fasttext_line(*rows[i][:2]) for i in order), "utf-8")
-            model = library.train_supervised(str(path), wordNgrams=2, thread=cores(), verbose=0, **options)
-            return lambda texts: [names[labels[0]] for labels in model.predict(list(map(_normalised, texts)))[0]]
+        def fitted(rows: Sequence[Row], balance: bool = False, **options: Any) -> FastText:
+            return FastText.trained(_balanced(rows) if balance else rows, **options)
 
         def on_dev(setting: dict[str, Any]) -> float:
             try:

@@ -2,10 +2,16 @@
 
     python -m experiments.tradeoff [--configs=fast,semeval] [--rounds=3] [--output=runs/tradeoff]
 
-All learn from the paper's split, with seed 0. Speed is from raw text in a warm process. Needs the `bench` extra.
+Needs the `bench` extra. All learn from the paper's split, with seed 0. The peers are tuned on dev and may use class
+weights, and the tuned fastText may also use character n-grams and our word vectors.
+
+Speed is for the tweets of the 2016 test as one batch in a warm process, or for the first 200 with an encoder. The peers
+predict on one core, so lingtext is timed on one core as well as on all. fastText is given normalised text, whose
+preparation is not timed, and the others start from raw text.
 """
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -17,32 +23,33 @@ import lingtext
 from experiments import peers
 from experiments.common import kept_run, print_table
 from experiments.plots import figure
-from experiments.speed.timing import in_turn
+from experiments.speed.timing import in_turn, one_core
 from lingtext import config as configs
 from lingtext.data.sources import Source
 from lingtext.extraction.tools import Toolbox
 from lingtext.text.vectors import Vectors
 
-_PEERS = _FASTTEXT, _LINEAR, _LINEAR_WITH_LEXICONS = "fastText", "LinearSVC", "LinearSVC with lexicons"
+_PEERS = "fastText, untuned", "fastText, tuned", "LinearSVC", "LinearSVC with lexicons"
+_TEXTS_FOR_ENCODERS = 200
 _ALL = ["fast", "default", "balanced", "accurate", "semeval", "semeval_distilled", "semeval_best"]
 CONFIGS = flags.DEFINE_list("configs", _ALL, "Ours. Each is trained under runs/, unless it has been.")
 ROUNDS = flags.DEFINE_integer("rounds", 3, "How often each is timed.", lower_bound=1)
 OUTPUT = flags.DEFINE_string("output", "runs/tradeoff", "How the names of the plot and the tables start.")
 
 
-def ours(name: str) -> Callable[[Sequence[str]], list[Any]]:
+def ours(name: str) -> lingtext.Classifier:
     task: dict[str, Any] = {}
     if not name.startswith("semeval"):
         task = {f"data.{split}": f"semeval:{split}" for split in ("train", "dev", "test")}
         task |= {"train.metric": "f1_pos_neg", "train.class_weights": "balanced"}
     if name in ("default", "balanced", "accurate"):  # so that dev stays out of training, as for the others
         task |= {"heads.stack.refit": False}
-    return lingtext.load(kept_run(name, task)[0]).predict
+    return lingtext.load(kept_run(name, task)[0])
 
 
 def draw(points: dict[str, tuple[float, float]], path: Path) -> None:
     """Each point is a speed and a score."""
-    with figure(path, "tweets a second", "mean F1 of positive and negative, 2015") as axes:
+    with figure(path, "tweets a second, on one core", "mean F1 of positive and negative, 2015") as axes:
         axes.set_xscale("log")
         axes.margins(0.15)
         own = [point for name, point in points.items() if name not in _PEERS]
@@ -66,27 +73,39 @@ def tuned_peers() -> dict[str, peers.Predict]:
     lingtext.prepare(config)  # leaves the vectors in the cache
     vectors = Toolbox(config).build("vectors")
     assert isinstance(vectors, Vectors)
-    return {
-        _FASTTEXT: peers.fasttext(problem, vectors),
-        _LINEAR: peers.scikit_learn(problem),
-        _LINEAR_WITH_LEXICONS: peers.scikit_learn(problem, config.features["sentence_sentiment"]["lexicons"]),
-    }
+    lexicons = config.features["sentence_sentiment"]["lexicons"]
+    models: list[peers.Predict] = [peers.FastText.trained(train, dim=10), peers.fasttext(problem, vectors)]
+    models += [peers.scikit_learn(problem), peers.scikit_learn(problem, lexicons)]
+    return dict(zip(_PEERS, models, strict=True))
 
 
 def main(_: list[str]) -> None:
     texts, gold = zip(*Source("semeval:test").examples(), strict=True)
-    models = tuned_peers()
-    models |= {name: ours(name) for name in CONFIGS.value}
-    predicted: dict[str, Sequence[str]] = {}
+    tweets = list(Source("semeval:2016test").texts())
+    scores: dict[str, float] = {}
+    calls: dict[str, functools.partial[Any]] = {}  # each has its texts as its argument
+    for name, peer in tuned_peers().items():
+        scores[name], calls[name] = 100 * f1_pos_neg(gold, peer(texts)), functools.partial(peer, tweets)
+        if isinstance(peer, peers.FastText):
+            calls[name] = functools.partial(peer.from_normalised, list(map(peers.normalised, tweets)))
+    for name in CONFIGS.value:
+        model = ours(name)
+        scores[name] = 100 * f1_pos_neg(gold, model.predict(texts))
+        calls[name] = functools.partial(model.predict, tweets[:_TEXTS_FOR_ENCODERS] if model.has_encoder else tweets)
 
-    def timed(name: str) -> Callable[[int], object]:
-        return lambda _: predicted.update({name: models[name](texts)})
-
-    seconds = in_turn({name: timed(name) for name in models}, ROUNDS.value)
-    points = {name: (len(texts) / median(seconds[name]), 100 * f1_pos_neg(gold, predicted[name])) for name in models}
+    rivals = {name: one_core()(call) for name, call in calls.items()}
+    rivals |= {f"{name}, all cores": calls[name] for name in CONFIGS.value}
+    seconds = in_turn(
+        {name: functools.partial(lambda call, _: call(), call) for name, call in rivals.items()}, ROUNDS.value
+    )
+    points, rows = {}, []
+    for name, call in calls.items():
+        timed = (seconds[each] for each in (name, f"{name}, all cores") if each in seconds)
+        speeds = [len(call.args[0]) / median(times) for times in timed]
+        points[name] = speeds[0], scores[name]
+        rows.append([name, scores[name], *(f"{speed:,.0f}" for speed in speeds), *[""] * (name in _PEERS)])
     draw(points, Path(f"{OUTPUT.value}.png"))
-    rows = [[name, value, f"{speed:,.0f}"] for name, (speed, value) in points.items()]
-    print_table(["", "F1", "tweets a second"], rows, Path(OUTPUT.value))
+    print_table(["", "F1", "tweets a second, on one core", "on all cores"], rows, Path(OUTPUT.value))
 
 
 if __name__ == "__main__":

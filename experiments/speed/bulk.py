@@ -53,7 +53,7 @@ def run(folder: Path, rounds: int, documents: int = 240_000) -> None:
 
 def _train(folder: Path) -> None:
     python("-m", "lingtext.main", "--config=fast", "--train=ag_news:train", f"--workdir={folder}/run")
-    lines = (f"__label__{label} {fasttext_pool.normalised(text)}" for text, label in Source("ag_news:train").rows())
+    lines = (f"__label__{label} {fasttext_pool.as_line(text)}" for text, label in Source("ag_news:train").rows())
     (folder / "train.txt").write_text("".join(lines), "utf-8")
     peer_programs.train_fasttext(f"{folder}/train.txt", thread=cores()).save_model(f"{folder}/peer.bin")
 

@@ -1,14 +1,12 @@
 """The `default` config beside TF-IDF with LinearSVC: training on many classes, and prediction.
 
-Set LINGTEXT_RELEASE to a checkout of another version, to time one text through that version too.
+LinearSVC is fitted once, while `default` also searches for C, fits its stack, refits and writes its report. LinearSVC
+uses one core, so `default` is timed on one core as well as on all.
 """
 
 import functools
-import os
 import random
-import subprocess
-import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
 
@@ -18,21 +16,13 @@ from sklearn.svm import LinearSVC
 import lingtext
 from experiments.common import print_table, write_csv
 from experiments.speed import default_kernels, linear_svc, many_classes
-from experiments.speed.timing import Measured, in_turn, python, ratio, train_afresh
+from experiments.speed.timing import Measured, in_turn, one_core, python, ratio, train_afresh
 from lingtext.data.sources import Source
 from lingtext.files.rows import Row
 
 # LinearSVC's C, which is not searched. With a larger one it is slower, and less accurate on the hashtags.
 _COST = 0.3
 _TRAINING_ROWS, _TWEETS, _SINGLE_TEXTS = 10_000, 20_000, 1000
-# Prints the seconds for each text of a CSV file, none of which the loaded model has met before.
-_ONE_AT_A_TIME = f"""import csv, sys, time, lingtext
-model, texts = lingtext.load(sys.argv[1]), [row[0] for row in csv.reader(open(sys.argv[2], encoding="utf-8"))]
-model.predict(texts[:1])
-start = time.perf_counter()
-for text in texts[-{_SINGLE_TEXTS}:]:
-    model.predict([text])
-print((time.perf_counter() - start) / {_SINGLE_TEXTS})"""
 
 
 def run(folder: Path, rounds: int) -> None:
@@ -48,57 +38,61 @@ def run(folder: Path, rounds: int) -> None:
 def training(folder: Path, train: Sequence[Row], test: Sequence[Row], rounds: int) -> None:
     """Times whole processes, from raw CSV to the accuracy on test."""
     data = _written(folder, train, test)
-    ours, theirs = [], []
-    for _ in range(rounds):
-        ours.append(train_afresh(folder, *data))
-        seconds, gigabytes, lines = python(
-            "-m", linear_svc.__name__, f"{folder}/train.csv", f"{folder}/test.csv", str(_COST)
-        )
-        theirs.append(Measured(seconds, gigabytes, 100 * float(lines[-1])))
-    lead = ratio(*([each.seconds for each in runs] for runs in (theirs, ours)))
+
+    def peer() -> Measured:
+        files = f"{folder}/train.csv", f"{folder}/test.csv"
+        seconds, gigabytes, lines = python("-m", linear_svc.__name__, *files, str(_COST))
+        return Measured(seconds, gigabytes, 100 * float(lines[-1]))
+
+    ours = functools.partial(train_afresh, folder, *data)
+    ours()  # compiles, which only the rival "first run" pays for
+    rivals: dict[str, Callable[[], Measured]] = {
+        "LinearSVC": peer,
+        "`default`, one core": one_core()(ours),
+        "`default`, all cores": ours,
+        "`default`, all cores, first run": functools.partial(ours, first_run=True),
+    }
+    by_round = [[measure() for measure in rivals.values()] for _ in range(rounds)]
+    runs = dict(zip(rivals, zip(*by_round, strict=True), strict=True))
+    seconds = {name: [each.seconds for each in found] for name, found in runs.items()}
     rows = [
-        ["`default`", *map(median, zip(*ours, strict=True)), ""],
-        ["LinearSVC", *map(median, zip(*theirs, strict=True)), lead],
+        [name, *map(median, zip(*found, strict=True)), ratio(seconds["LinearSVC"], seconds[name])]
+        for name, found in runs.items()
     ]
-    print_table([folder.name, "seconds", "peak GB", "accuracy", "times `default`'s time"], rows)
+    print_table([folder.name, "seconds", "peak GB", "accuracy", "speed-up over LinearSVC"], rows)
 
 
 def prediction(folder: Path, train: Sequence[Row], test: Sequence[Row], rounds: int) -> None:
-    """Times raw texts to labels. Each round has a newly loaded model, which remembers no word from the round before."""
+    """Times raw texts to labels. Each call has a newly loaded model, which remembers no word from an earlier one."""
     data, texts = _written(folder, train, test), [row[0] for row in test]
-    accuracies = {"`default`": train_afresh(folder, *data).accuracy}
-    models = [lingtext.load(folder / "run") for _ in range(rounds + 1)]
+    accuracy = train_afresh(folder, *data).accuracy
+    models = [lingtext.load(folder / "run") for _ in range(3 * (rounds + 1))]
     for model in models:
         model.predict(["warm"])
-    rivals = {"`default`": lambda number: models[number].predict(texts)}
+    unused = iter(models)
+
+    def singly(_: int) -> None:
+        model = next(unused)
+        for text in texts[:_SINGLE_TEXTS]:
+            model.predict([text])
+
+    rivals: dict[str, Callable[[int], object]] = {
+        "`default`, one core": one_core()(lambda _: next(unused).predict(texts)),
+        "`default`, all cores": lambda _: next(unused).predict(texts),
+    }
+    accuracies = dict.fromkeys(rivals, accuracy)
     for name, characters in (("LinearSVC, words and characters", True), ("LinearSVC, words only", False)):
         peer = make_pipeline(linear_svc.features(characters), LinearSVC(C=_COST)).fit(*zip(*train, strict=True))
         accuracies[name] = 100 * peer.score(*zip(*test, strict=True))
         rivals[name] = functools.partial(lambda peer, _: peer.predict(texts), peer)
-    seconds = in_turn(rivals, rounds)
+    seconds = in_turn(rivals | {"singly": singly}, rounds)
+    one_text = median(seconds.pop("singly")) / len(texts[:_SINGLE_TEXTS])
     rows = [
-        [name, accuracies[name], 1e6 * median(times) / len(texts), ratio(times, seconds["`default`"])]
+        [name, accuracies[name], 1e6 * median(times) / len(texts), ratio(times, seconds["`default`, one core"])]
         for name, times in seconds.items()
     ]
-    print_table([f"{folder.name} in a batch", "accuracy", "microseconds a text", "times `default`'s time"], rows)
-    _one_at_a_time(folder, data, rounds)
-
-
-def _one_at_a_time(folder: Path, data: Sequence[str], rounds: int) -> None:
-    def output_in(checkout: str, *arguments: str) -> str:
-        environment = os.environ | {"PYTHONPATH": checkout, "LINGTEXT_CACHE_DIR": f"{folder}/other_cache"}
-        return subprocess.check_output([sys.executable, *arguments], cwd=checkout, env=environment, text=True)
-
-    versions = {"this version": (str(Path(lingtext.__file__).parents[1]), f"{folder}/run")}
-    if release := os.environ.get("LINGTEXT_RELEASE"):
-        output_in(release, "-m", "lingtext.main", *data, f"--workdir={folder}/other", "--config.log.report=False")
-        versions["the other version"] = release, f"{folder}/other"
-    seconds: dict[str, list[float]] = {name: [] for name in versions}
-    for _ in range(rounds):
-        for name, (checkout, model) in versions.items():
-            seconds[name].append(float(output_in(checkout, "-c", _ONE_AT_A_TIME, model, f"{folder}/test.csv")))
-    rows = [[name, 1e6 * median(times), ratio(times, seconds["this version"])] for name, times in seconds.items()]
-    print_table([f"{folder.name} one at a time", "microseconds a text", "times this version's"], rows)
+    print_table([f"{folder.name} in a batch", "accuracy", "microseconds a text", "times `default`'s on one core"], rows)
+    print(f"\nOne text at a time takes `default` {1e6 * one_text:.0f} microseconds.")
 
 
 def _written(folder: Path, train: Sequence[Row], test: Sequence[Row]) -> list[str]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from experiments.speed.floors import Call, all_of, fetching, print_floors
 from lingtext.features.ngrams import NgramBag, PlainTexts
-from lingtext.features.pipeline import Pipeline
+from lingtext.inference.loading import pipeline_of
 from lingtext.kernels.dual_descent import add_rows, descend
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.kernels.hashing import hash_byte_strings
@@ -25,7 +25,7 @@ def run(folder: Path, rounds: int) -> None:
     """Times each kernel on the character n-grams of `folder`/train.csv, with the vocabulary of `folder`/run."""
     with (folder / "train.csv").open(encoding="utf-8", newline="") as file:
         texts = pa.array([row[0] for row in csv.reader(file)][1:])
-    pipeline = Pipeline.load(folder / "run/pipeline")
+    pipeline = pipeline_of(folder / "run")
     corpus, bag = pipeline.read(texts), pipeline.extractors["characters"]
     assert isinstance(bag, NgramBag)
     words, matrix, idf = PlainTexts.of(corpus), bag.transform(corpus), bag.state["idf"]

@@ -1,6 +1,11 @@
 """The `fast` config beside fastText and scikit-learn, on the Sentiment140 tweets: training, then prediction.
 
-Each rival is timed at several budgets, so that they can be compared at equal accuracy.
+Each rival is a whole process, and is timed at several budgets so that they can be compared at equal accuracy. `fast`
+starts from raw CSV with no features cached, and writes its report. fastText has 10 dimensions and bigrams, and is given
+normalised text, whose preparation is not timed. scikit-learn is LinearSVC over TF-IDF word 1-2-grams, with punctuation
+as in `fast`. fastText's rate for each number of epochs, and LinearSVC's C, are chosen on dev.
+
+fastText trains on all cores. scikit-learn, and fastText's prediction, use one, so `fast` is also timed on one.
 """
 
 import functools
@@ -18,7 +23,7 @@ from experiments.common import print_table, write_csv
 from experiments.peers import fasttext_line
 from experiments.plots import figure
 from experiments.speed import fast_kernels, peer_programs
-from experiments.speed.timing import Measured, in_turn, python, ratio, train_afresh
+from experiments.speed.timing import Measured, in_turn, one_core, python, ratio, train_afresh
 from lingtext.core.parallel import cores
 from lingtext.data.sources import Source
 
@@ -59,10 +64,12 @@ def run(folder: Path, rounds: int) -> None:
             _run_peer, folder, "fastText", epoch=epochs, lr=rate, thread=cores()
         )
     rivals["scikit-learn", f"C {cost}"] = functools.partial(_run_peer, folder, "scikit-learn", costs=[cost])
+    rivals["fast, first run", "with compilation"] = functools.partial(_run_ours, folder, 0, first_run=True)
+    rivals["fast, one core", "as shipped"] = one_core()(functools.partial(_run_ours, folder, 0))
     for title, rows in _OUR_BUDGETS.items():
         rivals["fast", title] = functools.partial(_run_ours, folder, rows)
 
-    for rows in _OUR_BUDGETS.values():  # compiling is done once for an installation, and is not timed
+    for rows in _OUR_BUDGETS.values():  # compiles, which only the rival "first run" pays for
         _run_ours(folder, rows)
     by_round = [{rival: measure() for rival, measure in rivals.items()} for _ in range(rounds)]
     _report({rival: [found[rival] for found in by_round] for rival in rivals})
@@ -84,9 +91,9 @@ def _run_peer(folder: Path, name: str, **options: Any) -> Measured:
     return Measured(seconds, gigabytes, 100 * float(lines[-1]))
 
 
-def _run_ours(folder: Path, rows: int) -> Measured:
+def _run_ours(folder: Path, rows: int, first_run: bool = False) -> Measured:
     data = f"--train={folder}/train.csv", f"--test={folder}/test.csv", f"--config.data.train_rows={rows}"
-    return train_afresh(folder, "--config=fast", "--config.train.max_epochs=1", *data)
+    return train_afresh(folder, "--config=fast", "--config.train.max_epochs=1", *data, first_run=first_run)
 
 
 def _report(runs: dict[Rival, list[Measured]]) -> None:
@@ -114,17 +121,20 @@ def _time_prediction(folder: Path, texts: list[str], rounds: int) -> None:
     peer = peer_programs.train_fasttext(f"{folder}/train.txt", epoch=1, thread=cores())
     lines = [fasttext_line(text, "").partition(" ")[2] for text in texts]
     # fastText's compiled methods are called directly, since its wrapper fails under NumPy 2.
+    few = slice(_SINGLE_TEXTS)
     seconds = in_turn(
         {
-            "batch": lambda _: model.predict(texts),
             "their batch": lambda _: peer.f.multilinePredict(lines, 1, 0.0, "strict"),
-            "single": lambda _: [model.predict([text]) for text in texts[:_SINGLE_TEXTS]],
-            "their single": lambda _: [peer.f.predict(line, 1, 0.0, "strict") for line in lines[:_SINGLE_TEXTS]],
+            "their single": lambda _: [peer.f.predict(line, 1, 0.0, "strict") for line in lines[few]],
+            "in a batch, on one core": one_core()(lambda _: model.predict(texts)),
+            "in a batch, `fast` on all cores": lambda _: model.predict(texts),
+            "one at a time": one_core()(lambda _: [model.predict([text]) for text in texts[few]]),
         },
         3 * rounds,
     )
+    their_batch, their_single = seconds.pop("their batch"), seconds.pop("their single")
     rows = []
-    for name, title, count in (("batch", "in a batch", len(texts)), ("single", "one at a time", _SINGLE_TEXTS)):
-        pair = seconds[name], seconds[f"their {name}"]
-        rows.append([title, *(1e6 * median(each) / count for each in pair), ratio(*pair)])
-    print_table(["microseconds a text", "`fast`, from raw text", "fastText, from normalised text", "ratio"], rows)
+    for name, ours in seconds.items():
+        theirs, count = (their_single, len(texts[few])) if name == "one at a time" else (their_batch, len(texts))
+        rows.append([name, *(1e6 * median(each) / count for each in (ours, theirs)), ratio(theirs, ours)])
+    print_table(["microseconds a text", "`fast`, from raw text", "fastText, from normalised text", "speed-up"], rows)

@@ -20,9 +20,9 @@ _BATCH = 1000
 _GZIP_LEVEL = 2  # as in lingtext
 
 
-def normalised(text: str) -> str:
-    """Does the least that fastText needs. Splitting off punctuation, as its authors advise, would slow it down."""
-    return text.lower().replace("\n", " ") + "\n"
+def as_line(text: str) -> str:
+    """Does the least that fastText needs. It is not charged for the normalising that its authors advise."""
+    return text.replace("\n", " ") + "\n"
 
 
 @functools.cache
@@ -33,7 +33,7 @@ def _model(path: str) -> Any:
 
 
 def _predictions(model: str, texts: list[str]) -> tuple[list[str], list[float]]:
-    labels, probabilities = _model(model).multilinePredict(list(map(normalised, texts)), 1, 0.0, "strict")
+    labels, probabilities = _model(model).multilinePredict(list(map(as_line, texts)), 1, 0.0, "strict")
     return [row[0].removeprefix("__label__") for row in labels], [float(row[0]) for row in probabilities]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from experiments.speed.floors import Call, all_of, fetching, print_floors
-from lingtext.features.pipeline import Pipeline
+from lingtext.inference.loading import pipeline_of
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.kernels.hashing import combine, hash_byte_strings
 from lingtext.kernels.marks import cut_pieces
@@ -19,7 +19,7 @@ from lingtext.text.lexicon import BIGRAM, SKIPGRAM, Lexicon
 
 def time_kernels(workdir: Path, texts: Sequence[str], rounds: int) -> None:
     """Times them with the tools of a run of `semeval`. The n-grams are those of its largest lexicon."""
-    pipeline, strings = Pipeline.load(workdir / "pipeline"), pa.array(texts)
+    pipeline, strings = pipeline_of(workdir), pa.array(texts)
     corpus, lexicon = pipeline.view(pipeline.read(texts)), pipeline.annotators["lexicon:mean:sentiment140"]
     state, tokens, sentences = (
         lexicon.state(),

@@ -1,7 +1,7 @@
 """`lingtext serve` with a `fast` model, beside fastText behind FastAPI. It needs wrk, to generate the load.
 
-Each server is one uvicorn process with the same event loop and HTTP parser, so on two cores wrk has the other. Both
-models learn from the same Sentiment140 tweets. fastText's requests hold texts that are already normalised.
+Each server is one uvicorn process with the same event loop and HTTP parser. It is kept to one core, so on two cores wrk
+has the other. Both models learn from the same Sentiment140 tweets. fastText is sent texts that are already normalised.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ from experiments.common import print_table
 from experiments.peers import fasttext_line
 from experiments.speed.fasttext_files import write_tweets
 from experiments.speed.peer_programs import train_fasttext
-from experiments.speed.timing import ratio, train_afresh
+from experiments.speed.timing import one_core, ratio, train_afresh
 from lingtext.core.parallel import cores
 
 _SECONDS = 3
@@ -87,7 +87,9 @@ def _serving(arguments: Sequence[str], **environment: str) -> Iterator[int]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", *arguments, f"--port={port}"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | environment) as process:
+    with one_core():
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | environment)
+    with process:
         try:
             while not _answers(port):
                 if process.poll() is not None:

@@ -1,17 +1,24 @@
 """Clocks and memory gauges for rivals that take turns."""
 
+import contextlib
 import os
 import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from threadpoolctl import ThreadpoolController
+
 from experiments.speed import gauge
+from lingtext.core.parallel import at_most
 from lingtext.core.storage import read_json
+
+_BLAS = ThreadpoolController()  # made once, since finding the libraries takes milliseconds
 
 
 class Measured(NamedTuple):
@@ -21,7 +28,7 @@ class Measured(NamedTuple):
 
 
 def python(*arguments: str, **environment: str) -> tuple[float, float, list[str]]:
-    """A whole process's seconds, peak gigabytes and lines of output."""
+    """Runs Python, and returns the process's seconds, peak gigabytes and lines of output."""
     command = [sys.executable, gauge.__file__, *arguments]
     done = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=os.environ | environment)
     *lines, last = done.stdout.splitlines()
@@ -29,17 +36,39 @@ def python(*arguments: str, **environment: str) -> tuple[float, float, list[str]
     return seconds, gigabytes, lines
 
 
-def train_afresh(folder: Path, *arguments: str) -> Measured:
-    """Into `folder`/run, with no features cached. Compiled steps stay from the run before."""
+@contextlib.contextmanager
+def one_core() -> Iterator[None]:
+    """Keeps the work inside the block to one core, together with the processes that it starts.
+
+    LIBLINEAR and fastText's prediction use one core, so lingtext is timed this way beside them. `one_core()(call)`
+    returns a function that makes the call this way.
+    """
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        with at_most(1), _BLAS.limit(limits=1):
+            yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def train_afresh(folder: Path, *arguments: str, first_run: bool = False) -> Measured:
+    """Trains into `folder`/run, with no features cached.
+
+    Compiled code stays from the run before. A `first_run` has none, like the first command after an installation.
+    """
     for old in (folder / "run", folder / "cache/stores"):
         shutil.rmtree(old, ignore_errors=True)
-    command = ("-m", "lingtext.main", f"--workdir={folder}/run", *arguments)
-    seconds, gigabytes, _ = python(*command, LINGTEXT_CACHE_DIR=f"{folder}/cache")
+    with tempfile.TemporaryDirectory() as empty:
+        caches = {"LINGTEXT_CACHE_DIR": f"{folder}/cache"}
+        if first_run:
+            caches = {"LINGTEXT_CACHE_DIR": empty, "LINGTEXT_KERNEL_CACHE_DIR": empty}
+        seconds, gigabytes, _ = python("-m", "lingtext.main", f"--workdir={folder}/run", *arguments, **caches)
     return Measured(seconds, gigabytes, 100 * read_json(folder / "run/results.json")["splits"]["test"]["accuracy"])
 
 
 def in_turn(rivals: Mapping[str, Callable[[int], object]], rounds: int) -> dict[str, list[float]]:
-    """Each one's seconds in each round, after one to warm up. They are called with the round's number."""
+    """Returns each rival's seconds in each round, after a round to warm up. It is called with the round's number."""
     seconds: dict[str, list[float]] = {name: [] for name in rivals}
     for number in range(rounds + 1):
         for name, run in rivals.items():
@@ -50,7 +79,7 @@ def in_turn(rivals: Mapping[str, Callable[[int], object]], rounds: int) -> dict[
 
 
 def ratio(above: Sequence[float], below: Sequence[float]) -> str:
-    """The median over rounds, and the range."""
+    """Returns the median ratio over the rounds, and its range."""
     ratios = [a / b for a, b in zip(above, below, strict=True)]
     spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(set(ratios)) > 1 else ""
     return f"{statistics.median(ratios):.2f}{spread}"
