@@ -7,8 +7,6 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
 from lingtext.commands.arguments import input_for, model_from, required
 from lingtext.commands.flags import EvalFlags
 from lingtext.commands.terminal import score_tables, show
@@ -20,6 +18,7 @@ from lingtext.data.sources import Source
 from lingtext.data.splits import read_splits, sources
 from lingtext.evaluation.caveats import caveats_of
 from lingtext.evaluation.metrics import Scores
+from lingtext.evaluation.scored import Kinship
 from lingtext.files.rows import Row, rows_of
 from lingtext.inference.classifier import Classifier
 from lingtext.inference.loading import recorded_parts
@@ -76,30 +75,30 @@ def _scores_of_split(model: Classifier, name: str | None, threshold: float | Non
     results = read_record(folder.results_file) if folder.results_file.exists() else {}
     recorded = results.get("heads", {}).get(model.head, {}).get("splits", {})
     name = name or next((split for split in ("test", FOLDS, "dev") if split in recorded), None)
-    if name in recorded and (name == FOLDS or (name == "dev" and _has_learnt_dev(model))):
+    if name in recorded and (name == FOLDS or (name == "dev" and model.has_learnt_dev)):
         whose = "the folds' own models" if name == FOLDS else "the model before it learnt from them"
         log.warning("The saved model has learnt from the rows of %s, so these are the scores of %s.", name, whose)
-        scores = model.summary(folder.scored(model.head, name, recorded[name]), threshold)
-        return name, {**scores, "before_refit": True}
+        scored = folder.scored(model.head, name, recorded[name])
+        if not scored.kinship and model.settings.data.group:  # the folder has no record of them, so they are read again
+            scored.kinship = _as_new(model.scored(rows_of_split(model, name)[1]).kinship)
+        return name, {**model.summary(scored, threshold), "before_refit": True}
     name, rows = rows_of_split(model, name)
     scored = model.scored(_counted(rows, recorded.get(name, {}).get("examples")), threshold)
     if name in recorded and len(scored.gold) != recorded[name]["examples"]:
         raise UserError(f"The data no longer gives the rows that {name} had in this run. Score it with --input.")
     if name == "dev" and scored.kinship:  # the model was selected on every row of dev, which makes none of them a copy
-        own = folder.kinship(name, scored.kinship.has_groups)
-        scored.kinship = own or scored.kinship._replace(is_copy=np.zeros(0, bool))
+        scored.kinship = folder.kinship(name, scored.kinship.has_groups) or _as_new(scored.kinship)
     return name, model.summary(scored, threshold)
 
 
-def _has_learnt_dev(model: Classifier) -> bool:
-    options = [model.settings.heads.get(name, {}) for name in (model.head.rpartition("_seed")[0], *model.members)]
-    return model.workdir.tuning.path.exists() or any(each.get("refit") for each in options)
+def _as_new(kinship: Kinship | None) -> Kinship | None:
+    return kinship and Kinship.of_new_rows(kinship.units, kinship.has_groups)
 
 
 def rows_of_split(model: Classifier, name: str | None) -> tuple[str, Iterator[Row]]:
     """Returns the name and the rows of a split of the model's run, or of the corpus that it was trained on.
 
-    The default is test, or else dev. A dev set that the model has learnt from is refused.
+    The default is test, or else dev unless the model has learnt from it.
     """
     data = model.settings.data
     if not (data.train and model.workdir.run_file.exists()):
@@ -111,8 +110,8 @@ def rows_of_split(model: Classifier, name: str | None) -> tuple[str, Iterator[Ro
     parts = recorded_parts(model.workdir, model.settings)
     splits = read_splits(model.settings, model.data_columns, check_labels=False, parts=parts)
     splits.pop("predict", None)
-    name = name or ("test" if "test" in splits else "dev")
-    if name == "dev" and _has_learnt_dev(model):
+    is_default, name = not name, name or ("test" if "test" in splits else "dev")
+    if is_default and name == "dev" and model.has_learnt_dev:
         raise UserError("This model has learnt from dev, and has no other held-out rows. Give it some as --input.")
     if name in splits:
         tables = (table.drop_columns(list({"weight"} & set(table.column_names))) for table in splits[name])

@@ -26,26 +26,28 @@ class Keys(NamedTuple):
     groups: np.ndarray | None = None  # from `group_keys`
     dates: np.ndarray | None = None
     given: np.ndarray | None = None  # TRAIN, DEV or TEST, from the split column
-    seen: np.ndarray | None = None  # whether the model in `start_from` was trained or selected on the row
+    seen: np.ndarray | None = None  # whether the model in `start_from` was trained or selected on the row or its group
 
 
 def draw(name: str, keys: Keys, data: DataSettings, task: Task) -> np.ndarray:
     """Returns each row's part, int8 [rows] of TRAIN, DEV, TEST or UNUSED. Messages call the rows `name`."""
     drawing = _Drawing(name, keys, data, task)
-    parts = drawing.parts
+    parts, units = drawing.parts, "dates" if data.date else "rows or groups"
     if not (parts == TRAIN).any():
         raise UserError(f"{name}: no row has train in the column {data.split!r}.")
     if data.test_share and not (parts == TEST).any():
         drawing.move(drawing.share(data.test_share), TEST)
+        if not (parts == TEST).any():
+            raise UserError(f"{name} has too few {units} to hold out a test set. Name one with --test.")
     if data.fold:
         parts[parts == TEST] = UNUSED  # the folds may choose a head or a threshold, so they leave the test rows alone
         drawing.move(drawing.fold(data.fold - 1, data.folds), TEST, keep_every_label=False)
         if not (parts == TEST).any():
-            raise UserError(f"{name} has too few rows or groups for {data.folds} folds.")
+            raise UserError(f"{name} has too few {units} for {data.folds} folds.")
     if data.dev_share and not data.dev and not (parts == DEV).any():
         drawing.move(drawing.share(min(data.dev_share, _MOST_DEV_ROWS / len(parts))), DEV)
         if not (parts == DEV).any():
-            notice(f"{name} has too few rows or groups to hold out a dev set. Name one with --dev.")
+            notice(f"{name} has too few {units} to hold out a dev set. Name one with --dev.")
     return parts
 
 

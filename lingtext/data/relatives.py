@@ -4,28 +4,17 @@ A *unit* is a set of related rows. It stays on one side of every split and fold,
 """
 
 import dataclasses
-import functools
-from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 from scipy import sparse
 
 from lingtext.core.errors import UserError
 from lingtext.data.sources import Source
 from lingtext.files.decoding import is_pipe
-from lingtext.kernels.copies import hash_copies
-from lingtext.kernels.hashing import combine
-from lingtext.text.hashing import utf8_of
-from lingtext.text.normalising import caseless
+from lingtext.text.identity import RowKeys
 
 # A text that many groups share, such as "thanks", must not join them into a unit with more than this share of the rows.
 _LARGEST_JOINED_SHARE = 0.25
-
-
-def copy_keys(columns: Sequence[pa.Array]) -> np.ndarray:
-    """Returns uint64 [rows], equal for rows that are copies in all these columns, whatever the tokenizer will be."""
-    return functools.reduce(combine, (hash_copies(*utf8_of(caseless(column))) for column in columns))
 
 
 def units_of(copies: np.ndarray, groups: np.ndarray | None, fewest: int = 2) -> np.ndarray:
@@ -46,12 +35,13 @@ def units_of(copies: np.ndarray, groups: np.ndarray | None, fewest: int = 2) -> 
     return np.where(is_small[component] & (count >= fewest), joined, keys)[group]
 
 
-def units_for_inner_folds(copies: np.ndarray, groups: np.ndarray | None, classes: np.ndarray | None) -> np.ndarray:
+def units_for_inner_folds(keys: RowKeys, classes: np.ndarray | None) -> np.ndarray:
     """Returns the units of the training rows, for the folds that heads and extractors draw within them.
 
     A fold's model can learn nothing about a class that lies wholly in one unit. Where most classes do, as with one book
     for each author, the groups are given up, and after them the copies.
     """
+    copies, groups = keys.rows, keys.groups
     classes = np.zeros(len(copies), int) if classes is None else classes
     choices = [copies]
     if groups is not None:  # the copies that `units_of` has left in several groups follow the first of them

@@ -16,11 +16,11 @@ from lingtext.core.settings import DataSettings, Settings, Task
 from lingtext.data.drawing import DEV, TEST, TRAIN, Keys, draw
 from lingtext.data.label_check import checked
 from lingtext.data.overlap import Sieve
-from lingtext.data.relatives import copy_keys, with_column_if_present
+from lingtext.data.relatives import with_column_if_present
 from lingtext.data.sources import Source
 from lingtext.evaluation.labels import Labels, loosely
 from lingtext.files.rows import Spool, chosen, first_rows, resized
-from lingtext.text.identity import group_keys
+from lingtext.text.identity import copy_keys, group_keys
 
 # The keys of the `data` group that decide which rows of data.train go to which split.
 DRAWING = (
@@ -45,9 +45,10 @@ def is_drawn(data: DataSettings) -> bool:
 
 
 class Splits(dict[str, Iterator[pa.Table]]):
-    """Each split's tables, train first. `parts` is what `draw` gave the rows of data.train, if any were held out."""
+    """Each split's tables, train first."""
 
-    parts: np.ndarray | None = None
+    parts: np.ndarray | None = None  # what `draw` gave the rows of data.train, if any were held out
+    is_dev_drawn = False  # whether lingtext picked the rows of dev, and not the user
 
 
 def read_splits(
@@ -56,14 +57,14 @@ def read_splits(
     scratch: Path | None = None,
     check_labels: bool = True,
     parts: np.ndarray | None = None,
-    is_seen: Callable[[pa.Array], np.ndarray] | None = None,
+    is_seen: Callable[[pa.Table], np.ndarray] | None = None,
 ) -> Splits:
     """Returns each split's rows in tables of data.shard_rows rows.
 
     After the text, the label and `columns`, a table may have the columns "weight" and "group". Only train, and a dev
     set drawn from it, have weights. Temporary files go in `scratch`. `check_labels` refuses labels that are probably
-    mistakes. `parts` are those of an earlier draw, to use again. `is_seen` marks the texts that the model in
-    `start_from` has seen, which are not held out if enough others are new.
+    mistakes. `parts` are those of an earlier draw, to use again. `is_seen` marks the rows whose text or group
+    the model in `start_from` has seen, which are not held out if enough others are new.
     """
 
     def labelled(source: Source, *roles: str) -> Iterator[pa.Table]:
@@ -75,12 +76,15 @@ def read_splits(
     whole, roles = _training_source(settings, columns)
     rows = {name: source.estimated_rows() for name, source in named.items()}
     splits: dict[str, Iterable[pa.Table]] = {"train": labelled(whole, *roles)}
+    is_dev_given = bool(data.dev)
     if is_drawn(data):
         spool = Spool(scratch, () if parts is None else splits["train"])
         if parts is None:
             keys = _read_keys(settings, whole, splits["train"], spool)
-            seen = np.concatenate([is_seen(table["text"].combine_chunks()) for table in spool]) if is_seen else None
+            seen = np.concatenate(list(map(is_seen, spool))) if is_seen else None
             parts = draw(whole.name, keys._replace(seen=seen), data, settings.task)
+        split_names = {name for table in spool for name in table["split"].unique().to_pylist()} if data.split else ()
+        is_dev_given |= any(_split_of(whole, name) == DEV for name in split_names)
         for name, part in (("train", TRAIN), ("dev", DEV), ("test", TEST)):
             if size := int((parts == part).sum()):
                 if name != "train" and name in named:
@@ -102,7 +106,7 @@ def read_splits(
         splits["train"] = first_rows(splits["train"], data.train_rows)
         rows["train"] = min(rows["train"] or data.train_rows, data.train_rows)
     found = Splits({name: SizedTables(resized(tables, data.shard_rows), rows[name]) for name, tables in splits.items()})
-    found.parts = parts
+    found.parts, found.is_dev_drawn = parts, "dev" in splits and not is_dev_given
     return found
 
 

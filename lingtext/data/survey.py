@@ -8,15 +8,14 @@ from lingtext.core.settings import Task
 from lingtext.evaluation.results import Survey
 from lingtext.kernels.hashing import combine
 from lingtext.text.hashing import among
+from lingtext.text.identity import RowKeys
 
 _TITLES = {"pretrain": "To pretrain on", "distil": "In train, from the teacher"}
 
 
 def survey(
     task: Task,
-    text_hashes: Mapping[str, np.ndarray],
-    row_hashes: Mapping[str, np.ndarray],
-    groups: Mapping[str, np.ndarray],
+    keys: Mapping[str, RowKeys],
     labels: np.ndarray,
     classes: Sequence[str],
     outside: Mapping[str, Mapping[str, int]],
@@ -25,15 +24,13 @@ def survey(
 
     Args:
         task: What the labels mean.
-        text_hashes: uint64 [rows] for each split.
-        row_hashes: The same, of all that the model reads.
-        groups: The keys of the rows' groups, for each split that has any.
+        keys: The keys of each split's rows.
         labels: The training labels, as the store holds them.
         classes: The names of the classes, which are none in regression.
         outside: The counts of the rows that were used and left out for pretraining and distillation.
     """
-    train = row_hashes["train"]
-    held_out = {name: hashes for name, hashes in row_hashes.items() if name not in ("train", "pretrain")}
+    train = keys["train"].rows
+    held_out = {name: own for name, own in keys.items() if name not in ("train", "pretrain")}
     # `label_keys` has one integer a row, which is equal for rows with equal labels.
     if task == Task.MULTILABEL:
         class_counts = labels.sum(axis=0)
@@ -50,19 +47,19 @@ def survey(
 
     def held_out_left(group: str) -> int:
         """Counts held-out texts among a group's rows. This checks the Sieve, which uses another tokenizer."""
-        used = np.sort(text_hashes["pretrain" if group == "pretrain" else "train"][-outside[group]["rows"] :])
-        return sum(int(among(text_hashes[name], used).sum()) for name in held_out if name != "predict")
+        used = np.sort(keys["pretrain" if group == "pretrain" else "train"].tokens[-outside[group]["rows"] :])
+        return sum(int(among(own.tokens, used).sum()) for name, own in held_out.items() if name != "predict")
 
-    known_groups = np.setdiff1d(groups.get("train", np.zeros(0, np.uint64)), np.zeros(1, np.uint64))
+    groups = train[:0] if keys["train"].groups is None else np.sort(keys["train"].groups)
     return {
-        "rows": {name: len(hashes) for name, hashes in text_hashes.items()},
+        "rows": {name: len(own.rows) for name, own in keys.items()},
         "classes": dict(zip(classes, map(int, class_counts), strict=True)),
-        "empty_texts": int((text_hashes["train"] == 0).sum()),
+        "empty_texts": int((keys["train"].tokens == 0).sum()),
         "duplicates": len(repeats),
         "conflicts": int((labels_per_text > 1).sum()),
-        "also_in_train": {name: int(among(hashes, ordered).sum()) for name, hashes in held_out.items()},
+        "also_in_train": {name: int(among(own.rows, ordered).sum()) for name, own in held_out.items()},
         "in_groups_of_train": {
-            name: int(among(groups[name], known_groups).sum()) for name in held_out if name in groups
+            name: int(own.share_a_group(groups).sum()) for name, own in held_out.items() if own.groups is not None
         },
         "outside": {group: {**counts, "held_out_left": held_out_left(group)} for group, counts in outside.items()},
     }

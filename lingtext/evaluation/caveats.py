@@ -28,13 +28,20 @@ def caveats_of(scores: Scores, name: str) -> list[str]:
     lines, copies = [], scores.get("copies", 0)
     if size := too_few(scores):
         lines.append(f"There {'is' if size.startswith('1 ') else 'are'} only {size} in {name}: too few to judge by.")
-    learnt = "that the model was trained or selected on"
-    if copies == scores["examples"]:
-        lines.append(f"Every row of {name} repeats one {learnt}, so these are not held-out scores.")
-    elif copies >= _NOTABLE_SHARE * scores["examples"]:
-        rest = scores["without_copies"]
-        figures = ", ".join(f"{metric} {format_score(rest[metric], metric)}" for metric in metrics_in([rest]))
-        lines.append(
-            f"{copies:,} of the {scores['examples']:,} rows of {name} repeat one {learnt}. Without them: {figures}."
-        )
+    rows, learnt = scores["examples"], "that the model was trained or selected on"
+    if copies == rows:
+        return [*lines, f"Every row of {name} repeats one {learnt}, so these are not held-out scores."]
+    if copies >= _NOTABLE_SHARE * rows:
+        rest = _figures(scores["without_copies"])
+        lines.append(f"{copies:,} of the {rows:,} rows of {name} repeat one {learnt}. Without them: {rest}.")
+    if (known := scores.get("in_known_groups", 0)) > copies:
+        related = f"{known:,} of the {rows:,} rows of {name} are in a group {learnt}"
+        if "in_new_groups" in scores:
+            lines.append(f"{related}. In new groups: {_figures(scores['in_new_groups'])}.")
+        else:
+            lines.append(f"{related}, so these scores say nothing of new groups.")
     return lines
+
+
+def _figures(scores: Scores) -> str:
+    return ", ".join(f"{metric} {format_score(scores[metric], metric)}" for metric in metrics_in([scores]))

@@ -59,6 +59,8 @@ class Scores(TypedDict, total=False):
     at_threshold: AtThreshold  # only with a threshold, which the other scores ignore
     copies: int  # the rows that repeat one that the model was trained or selected on, if there are any
     without_copies: "Scores"  # the metrics of the other rows, if there are both
+    in_known_groups: int  # the rows whose group the model was trained or selected on, if there are any
+    in_new_groups: "Scores"  # the metrics of the rows that are neither these nor copies, if there are both
     before_refit: bool  # true for dev if the saved model went on to learn from it, after these scores
 
 
@@ -72,6 +74,11 @@ def higher_is_better(value: float | None, metric: str) -> float:
     if value is None:
         return -np.inf
     return -value if metric in ("mse", "mae") else value
+
+
+def range_of(metric: str) -> tuple[float, float]:
+    """Returns the lowest and the highest value that a metric can take."""
+    return -1 if metric == "pearson" else 0, np.inf if metric in ("mse", "mae") else 1
 
 
 def score_outputs(gold: np.ndarray, outputs: np.ndarray, labels: Sequence[str], task: Task) -> Scores:

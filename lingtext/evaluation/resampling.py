@@ -73,18 +73,27 @@ def resampled(
     return [{metric: np.concatenate([part[metric] for part in own]) for metric in own[0]} for own in by_tally], count
 
 
-def interval(samples: np.ndarray, units: int) -> list[float]:
+def interval(samples: np.ndarray, observed: float, units: int) -> list[float]:
     """Returns the two ends of the 95% interval of a statistic, given its value in each resample of so many units.
 
     Plain percentiles are too close together for few units, so they are widened as Student's t widens a normal interval.
     This is Hesterberg's expanded percentile interval.
     """
     tail = special.ndtr(special.stdtrit(units - 1, 0.025) * np.sqrt(units / (units - 1)))
-    return np.quantile(samples, [tail, 1 - tail]).tolist()
+    return np.quantile(observed + _errors(samples), [tail, 1 - tail]).tolist()
 
 
 def p_value(samples: np.ndarray, observed: float, units: int) -> float:
     """Returns the two-sided p-value of a difference, given its value in each resample, corrected as `interval` is."""
-    # Moved to a mean difference of 0, the resamples stand for two models that are equally good.
-    share = (int((np.abs(samples - observed) >= abs(observed) - 1e-12).sum()) + 1) / (len(samples) + 1)
+    # Centred on a difference of 0, the resamples stand for two models that are equally good.
+    share = (int((np.abs(_errors(samples)) >= abs(observed) - 1e-12).sum()) + 1) / (len(samples) + 1)
     return float(2 * special.stdtr(units - 1, special.ndtri(share / 2) * np.sqrt((units - 1) / units)))
+
+
+def _errors(samples: np.ndarray) -> np.ndarray:
+    """Returns the resamples' distances from their median.
+
+    They give a statistic's spread, but not its centre: a resample lacks many of the rare classes, which moves any mean
+    over classes.
+    """
+    return samples - np.median(samples)

@@ -12,7 +12,8 @@ from scipy import special
 
 from lingtext.core.settings import Task
 from lingtext.evaluation import resampling
-from lingtext.evaluation.metrics import Scores, answers_of, metrics_in, score_answers
+from lingtext.evaluation.metrics import Scores, answers_of, metrics_in, range_of, score_answers
+from lingtext.text.identity import RowKeys
 
 _RESAMPLES = 400
 # With fewer rows or groups than these, a score says next to nothing.
@@ -25,7 +26,19 @@ class Kinship(NamedTuple):
 
     units: np.ndarray  # uint64 [rows], equal within a group, or without groups for the copies of a row
     is_copy: np.ndarray  # bool [rows]: whether the model was trained or selected on a row that reads the same
+    in_known_group: np.ndarray  # bool [rows]: whether it was trained or selected on a row of the same group
     has_groups: bool = False
+
+    @classmethod
+    def of(cls, keys: RowKeys, record: np.ndarray | None = None) -> Self:
+        """Describes rows by their keys, and by the record of the model that scores them, if it keeps one."""
+        record = keys.rows[:0] if record is None else record
+        units = keys.rows if keys.groups is None else np.where(keys.groups == 0, keys.rows, keys.groups)
+        return cls(units, keys.repeat(record), keys.share_a_group(record), keys.groups is not None)
+
+    @classmethod
+    def of_new_rows(cls, units: np.ndarray, has_groups: bool = False) -> Self:
+        return cls(units, np.zeros(len(units), bool), np.zeros(len(units), bool), has_groups)
 
 
 @dataclasses.dataclass
@@ -58,8 +71,8 @@ class ScoredSplit:
         gold, logits, added = (np.concatenate(arrays)[order] for arrays in (golds, outputs, offsets))
         kinships, kinship = [part.kinship for part in parts if part.kinship], None
         if len(kinships) == len(parts):
-            units, is_copy, has_groups = zip(*kinships, strict=True)
-            kinship = Kinship(np.concatenate(units)[order], np.concatenate(is_copy)[order], any(has_groups))
+            *by_row, has_groups = zip(*kinships, strict=True)
+            kinship = Kinship._make([*(np.concatenate(arrays)[order] for arrays in by_row), any(has_groups)])
         return cls(parts[0].task, "", labels, gold, logits, added if added.any() else (0.0,), kinship)
 
     @cached_property
@@ -90,9 +103,9 @@ class ScoredSplit:
         return score_answers(self.gold[rows], self.answers[rows], self.labels, self.task)
 
     def summary(self) -> Scores:
-        """Returns the scores of all the rows with their 95% intervals, and those of the rows that are not copies."""
+        """Returns the scores of all the rows with their 95% intervals, and those of the rows that are new."""
         scores = self.scores(slice(None))
-        units, is_copy, has_groups = self.kinship or Kinship(np.arange(len(self.gold)), np.zeros(0, bool))
+        units, is_copy, in_known_group, has_groups = self.kinship or Kinship.of_new_rows(np.arange(len(self.gold)))
         if has_groups:
             scores["groups"] = len(np.unique(units))
         scores["intervals"] = {}
@@ -100,17 +113,25 @@ class ScoredSplit:
             (samples,), count = resampling.resampled([self.tally()], units, _RESAMPLES, np.random.default_rng(0))
             for metric in metrics_in([scores]) if count > 1 else ():
                 if len(values := samples[metric][np.isfinite(samples[metric])]):
-                    scores["intervals"][metric] = resampling.interval(values, count)
+                    ends = resampling.interval(values, scores[metric] or 0, count)
+                    scores["intervals"][metric] = np.clip(ends, *range_of(metric)).tolist()
         if is_copy.any():
             scores["copies"] = int(is_copy.sum())
             if not is_copy.all():
-                rest = self.scores(np.flatnonzero(~is_copy))
-                scores["without_copies"] = cast(Scores, {k: v for k, v in rest.items() if not isinstance(v, dict)})
+                scores["without_copies"] = self._metrics_of(~is_copy)
+        if in_known_group.any():
+            scores["in_known_groups"] = int(in_known_group.sum())
+            if (is_new := ~(in_known_group | is_copy)).any():
+                scores["in_new_groups"] = self._metrics_of(is_new)
         return scores
 
     def tally(self) -> resampling.Tally:
         """Returns the rows in the form that is resampled."""
         return resampling.Tally(self.gold, self.answers, self.labels, self.task)
+
+    def _metrics_of(self, is_chosen: np.ndarray) -> Scores:
+        scores = self.scores(np.flatnonzero(is_chosen))
+        return cast(Scores, {key: value for key, value in scores.items() if not isinstance(value, dict)})
 
     def _in_columns(self, labels: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Returns the gold labels, the outputs and the offsets, for a list of classes that includes these."""

@@ -32,10 +32,10 @@ from lingtext.inference.loading import pipeline_of, run_of
 from lingtext.kernels.hashing import hash_runs
 from lingtext.text.cells import parse_number
 from lingtext.text.corpus import Corpus
-from lingtext.text.hashing import among, hash_strings
-from lingtext.text.identity import group_keys, row_hashes
+from lingtext.text.hashing import hash_strings
+from lingtext.text.identity import RowKeys
 from lingtext.text.tokenizers import fit_tokenizer
-from lingtext.workdir.folder import read_record
+from lingtext.workdir.folder import Workdir
 
 log = logging.getLogger(__name__)
 
@@ -50,22 +50,26 @@ def build_store(settings: Settings, train_block: TrainBlock, folder: Path, parts
     pipeline.equip({need: toolbox.build(need) for need in taggers})
 
     # All the data is read before any fitting, so that a fault in it shows before minutes go into word vectors.
-    record = Path(settings.start_from, "seen.npy")
-    seen = np.sort(read_record(record)) if settings.start_from and record.exists() else None
-    is_seen = None if seen is None else lambda texts: among(pipeline.tokenizer(texts).text_hashes, seen)
-    tables = read_splits(settings, pipeline.data_columns, scratch, parts=parts, is_seen=is_seen)
+    inherited = Workdir(settings.start_from).record() if settings.start_from else None
+
+    def is_seen(table: pa.Table) -> np.ndarray:
+        assert inherited is not None
+        corpus = pipeline.tokenizer(table["text"].combine_chunks())
+        return _keys_of(table, corpus, pipeline.data_columns).are_known(inherited)
+
+    columns = pipeline.data_columns
+    tables = read_splits(settings, columns, scratch, parts=parts, is_seen=None if inherited is None else is_seen)
     return_free_memory()
-    outside = Outside(settings, tables, pipeline.data_columns, scratch)
+    outside = Outside(settings, tables, columns, scratch)
     splits = {name: _Split(settings, name, rows, pipeline, folder, scratch) for name, rows in outside.splits.items()}
     weights = _scaled_weights(splits)
     classes, label_names = _name_labels(splits, settings.task, settings.start_from)
-    labels, groups = splits["train"].label_ids(label_names["train"]), _by_split(splits, "groups")
-    texts, rows = _by_split(splits, "text_hashes"), _by_split(splits, "row_hashes")
-    units = units_for_inner_folds(rows["train"], groups.get("train"), labels if labels.dtype == np.int32 else None)
+    labels, keys = splits["train"].label_ids(label_names["train"]), {name: split.keys for name, split in splits.items()}
+    units = units_for_inner_folds(keys["train"], labels if labels.dtype == np.int32 else None)
     turns = functools.cache(lambda: inner_turns(units, labels, settings.data.split_seed))  # few extractors ask
     shards = {name: split.labelled(label_names[name], turns) for name, split in splits.items()}
 
-    found = survey(settings.task, texts, rows, groups, labels, classes, outside.counts)
+    found = survey(settings.task, keys, labels, classes, outside.counts)
     log.info("%s", "\n".join(describe(found)))
 
     return_free_memory()
@@ -80,23 +84,31 @@ def build_store(settings: Settings, train_block: TrainBlock, folder: Path, parts
         bar = progress(f"Extracting {name}", shards[name], total=len(split.shards))
         write_split(folder / "splits" / name, pipeline.extractors, bar, pipeline.transform)
 
-    _save_seen(folder, "seen.npy", texts, settings.start_from)
-    if pipeline.data_columns:
-        _save_seen(folder, "seen_rows.npy", rows, settings.start_from)
     scored = [name for name in tables if name not in ("train", "predict")]
+    digests = {name: splits[name].text_digest() for name in tables if name != "train"}
+
+    def record(but: str = "") -> np.ndarray:
+        """Returns the keys of all that the model learns from, itself or through another model, except one split."""
+        own = [keys[name].for_record() for name in ("train", "dev", "pretrain") if name in keys and name != but]
+        taught = outside.teacher and outside.teacher.record(digests["dev"] if but == "dev" else None)
+        return np.sort(np.concatenate([*own, *(each for each in (inherited, taught) if each is not None)]))
+
+    if inherited is not None or not settings.start_from:  # an export keeps no record, so this one would be incomplete
+        np.save(Workdir(folder).seen, record())
     index = {
         "labels": classes,
         "weights": weights,
         "unseen": {name: label_names[name][len(classes) :] for name in tables},
         "pretrain": label_names.get("pretrain"),
         "teacher_logits": outside.teacher_logits(classes),
-        "text_digests": {name: splits[name].text_digest() for name in tables if name != "train"},
+        "text_digests": digests,
         "tables": starting_tables,
         "survey": found,
         "parts": tables.parts,
         "units": units,
-        "kinship": {name: _kinship(name, rows, groups) for name in scored},
-        "seen_before": {name: int(among(texts[name], seen).sum()) for name in scored if seen is not None},
+        "is_dev_drawn": tables.is_dev_drawn,
+        "kinship": {name: Kinship.of(keys[name], record(but=name)) for name in scored},
+        "seen_before": {name: int(keys[name].are_known(inherited).sum()) for name in scored if inherited is not None},
     }
     save_state(folder, index)
     shutil.rmtree(scratch.rename(folder / "spent"))  # renamed first, so that a half-deleted folder is never resumed
@@ -113,36 +125,34 @@ class _Split:
         self._source_name = "pretrain.data" if name == "pretrain" else named.get(name, named["train"]).name
         self.labels = Labels(settings, self._source_name)
         self.weights: list[np.ndarray] = []  # for each shard, if the split has a weight column
-        self._groups: list[np.ndarray] = []  # for each shard, if the split has a group column
         self._raw_hashes: list[np.ndarray] = []  # for each shard of a held-out split, of the texts as written
         self._encoded: list[np.ndarray] = []  # for each shard, its provisional label ids
 
-        def scan() -> Iterator[tuple[list[pa.Array], np.ndarray]]:
-            """Yields each shard's columns and label ids. This runs in one thread, since it numbers the labels."""
+        def scan() -> Iterator[tuple[int, pa.Table, np.ndarray]]:
+            """Yields each shard's number, rows and label ids. This runs in one thread, since it numbers the labels."""
             for number, table in enumerate(rows_progress(f"Tokenising {name}", tables)):
-                text, labels, *cells = (column.combine_chunks() for column in table.columns)
-                if "group" in table.column_names:
-                    self._groups.append(group_keys(cells.pop()))
+                text, labels, *cells = (column.combine_chunks() for column in table.columns[:width])
                 if "weight" in table.column_names:
-                    self.weights.append(self._parse_weights(cells.pop()))
+                    self.weights.append(self._parse_weights(table["weight"].combine_chunks()))
                 if name not in ("train", "pretrain"):
                     self._raw_hashes.append(hash_strings(text))
                     save_state(folder / "cells" / name / f"{number:06}", {"cells": [text, *cells]})
                 if name == "predict":  # it has no labels, so every row gets a placeholder
                     labels = pa.repeat("0" if settings.task == Task.REGRESSION else "?", len(text))
                 self._encoded.append(self.labels.encode(labels))
-                yield [text, *cells], self._encoded[-1]
+                yield number, table, self._encoded[-1]
 
-        def tokenise(shard: tuple[list[pa.Array], np.ndarray]) -> Corpus:
-            (text, *cells), labels = shard
+        def tokenise(shard: tuple[int, pa.Table, np.ndarray]) -> Corpus:
+            number, table, labels = shard
+            text, _, *cells = (column.combine_chunks() for column in table.columns[:width])
             corpus = pipeline.read(text, dict(zip(pipeline.data_columns, cells, strict=True)))
-            return corpus.with_(labels=labels, text_hashes=corpus.text_hashes)
+            # The keys are saved, since a build that resumes does not tokenise its finished shards again.
+            save_state(key_folder / str(number), _keys_of(table, corpus, pipeline.data_columns)._asdict())
+            return corpus.with_(labels=labels)
 
+        width, key_folder = 2 + len(pipeline.data_columns), scratch / "keys" / name
         self.shards = Shards(scratch / "splits" / name, scan(), tokenise)
-        # The copies let go of the shards' files.
-        hashes = [(np.array(corpus.text_hashes), row_hashes(corpus)) for corpus in self.shards]
-        self.text_hashes, self.row_hashes = map(np.concatenate, zip(*hashes, strict=True))
-        self.groups = np.concatenate(self._groups) if self._groups else None
+        self.keys = RowKeys.joined(RowKeys(**load_state(key_folder / str(i))) for i in range(len(self.shards)))
 
     def label_ids(self, label_names: Sequence[str]) -> np.ndarray:
         """Returns the labels of all the rows, as positions in `label_names`."""
@@ -246,22 +256,7 @@ def _save_pipeline(pipeline: Pipeline, folder: Path, scratch: Path) -> None:
         draft.rename(folder / "pipeline")
 
 
-def _by_split(splits: Mapping[str, _Split], attribute: str) -> dict[str, np.ndarray]:
-    return {name: keys for name, split in splits.items() if (keys := getattr(split, attribute)) is not None}
-
-
-def _kinship(name: str, rows: Mapping[str, np.ndarray], groups: Mapping[str, np.ndarray]) -> Kinship:
-    """Describes a held-out split, given every split's row hashes and groups. For a test, dev counts as learnt."""
-    learnt = np.sort(np.concatenate([rows[split] for split in {"train", "dev"} - {name} if split in rows]))
-    units = np.where(groups[name] == 0, rows[name], groups[name]) if name in groups else rows[name]
-    return Kinship(units, among(rows[name], learnt), name in groups)
-
-
-def _save_seen(folder: Path, file: str, hashes: Mapping[str, np.ndarray], start_from: str) -> None:
-    """Saves the hashes of the rows that the model learns from, so that a later score can be checked against them."""
-    seen = [hashes[name] for name in ("train", "dev", "pretrain") if name in hashes]
-    if start_from:
-        if not Path(start_from, file).exists():
-            return  # an export does not record what it learnt from, so the list would be incomplete
-        seen.append(read_record(Path(start_from, file)))
-    np.save(folder / file, np.concatenate(seen))
+def _keys_of(table: pa.Table, corpus: Corpus, columns: Sequence[str]) -> RowKeys:
+    text, _, *cells = (column.combine_chunks() for column in table.columns)
+    group = table["group"].combine_chunks() if "group" in table.column_names else None
+    return RowKeys.of(text, corpus.text_hashes, dict(zip(columns, cells, strict=False)), group)

@@ -30,6 +30,7 @@ class Outside:
 
     Attributes:
         splits: The run's splits, with the teacher's rows at the end of "train", and any "pretrain" split added.
+        teacher: The model that labels `distil.texts`, if there is one.
         counts: For each group, the numbers of rows used and left out. It is filled as the splits are read.
     """
 
@@ -43,6 +44,7 @@ class Outside:
         self._settings, self._columns, self._scratch = settings, list(columns), scratch
         self.splits: dict[str, Iterable[pa.Table]] = dict(splits)
         self.counts: dict[str, dict[str, int]] = {}
+        self.teacher: Teacher | None = None
         self._teacher_outputs: list[np.ndarray] = []
         if not outside_sources(settings):
             return
@@ -52,33 +54,33 @@ class Outside:
             noisy = self._drawn("pretrain", self._sieve(), outside_sources(settings, columns)["pretrain"])
             self.splits["pretrain"] = resized(noisy, settings.data.shard_rows)
         if settings.distil.texts:
-            self._teacher = Teacher(settings.distil, settings.task)
+            self.teacher = Teacher(settings.distil, settings.task)
             for name in (name for name in self._held_out if name != "dev"):
-                self._teacher.check_unseen(name, self.splits[name])
-            self.splits["train"] = resized(self._with_teacher_rows(splits["train"]), settings.data.shard_rows)
+                self.teacher.check_unseen(name, self.splits[name])
+            self.splits["train"] = resized(self._taught(self.teacher, splits["train"]), settings.data.shard_rows)
 
     def teacher_logits(self, classes: Sequence[str]) -> np.ndarray | None:
         """Returns float32 [teacher's rows, classes] once train has been read, or None without a teacher of classes."""
-        if not self._teacher_outputs or self._settings.task != Task.CLASSIFICATION:
+        if not self.teacher or self._settings.task != Task.CLASSIFICATION:
             return None
-        return self._teacher.align(classes, np.concatenate(self._teacher_outputs))
+        return self.teacher.align(classes, np.concatenate(self._teacher_outputs))
 
     def _sieve(self) -> Sieve:
         return Sieve(table for name in self._held_out for table in self.splits[name])
 
-    def _with_teacher_rows(self, train: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    def _taught(self, teacher: Teacher, train: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """Yields train's tables, and then the unlabelled texts with the teacher's labels."""
         sieve = self._sieve()
         for table in train:
             sieve.passes(table)  # so that a text with a true label does not get the teacher's too
             yield table
         names = table.column_names
-        columns = [*self._columns, *self._teacher.columns]
+        columns = [*self._columns, *teacher.columns]
         for table in self._drawn("distil", sieve, outside_sources(self._settings, columns)["distil"]):
             text, _, *cells = (column.combine_chunks() for column in table.columns)
-            self._teacher_outputs.append(outputs := self._teacher.outputs(text, cells[len(self._columns) :]))
+            self._teacher_outputs.append(outputs := teacher.outputs(text, cells[len(self._columns) :]))
             roles = [pa.repeat("1" if name == "weight" else "", len(text)) for name in names[2 + len(self._columns) :]]
-            yield pa.table([text, self._teacher.labels(outputs), *cells[: len(self._columns)], *roles], names)
+            yield pa.table([text, teacher.labels(outputs), *cells[: len(self._columns)], *roles], names)
 
     def _drawn(self, group: str, sieve: Sieve, sources: Sequence[Source]) -> Iterator[pa.Table]:
         """Yields the rows of each source that pass the sieve, up to the group's limit on rows.

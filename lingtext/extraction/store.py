@@ -33,7 +33,7 @@ from lingtext.features.pipeline import Pipeline
 log = logging.getLogger(__name__)
 
 # Part of the cache key. Raise it when the layout changes, or when the same inputs would give different features.
-_VERSION = 10
+_VERSION = 11
 
 
 class Store(Dataset):
@@ -43,7 +43,8 @@ class Store(Dataset):
         survey: The counts of rows, classes, duplicates and overlap.
         text_digests: A fingerprint of the texts of each held-out split.
         parts: The split of each labelled row of data.train, or None if none was held out.
-        seen_before: By held-out split, its rows that the model in `start_from` has seen, if that keeps a record.
+        is_dev_drawn: Whether there is a dev set whose rows lingtext picked, and not the user.
+        seen_before: By held-out split, its rows whose text or group the model in `start_from` is known to have seen.
         pretraining: The rows of pretrain.data, with their own labels, or None.
     """
 
@@ -60,6 +61,7 @@ class Store(Dataset):
         self.survey: Survey = index["survey"]
         self.text_digests: dict[str, str] = index["text_digests"]
         self.seen_before: dict[str, int] = index["seen_before"]
+        self.is_dev_drawn: bool = index["is_dev_drawn"]
         self._pipeline: Pipeline | None = None
         self._teacher_logits = index["teacher_logits"]
         self.pretraining: Dataset | None = None

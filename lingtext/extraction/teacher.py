@@ -15,6 +15,7 @@ from lingtext.features.memo import Memo
 from lingtext.inference.classifier import Classifier
 from lingtext.kernels.hashing import combine
 from lingtext.text.hashing import hash_strings
+from lingtext.workdir.folder import read_record
 
 # The share of a test set that the teacher may have trained on. Sets of short texts have a few in common by chance.
 _SHARE_OF_TEST_ALLOWED = 0.01
@@ -41,15 +42,25 @@ class Teacher:
         self.columns = self._model.data_columns
         self._memo = Memo("taught", self._model.fingerprint()[:16], "The teacher labels")
 
-    def check_unseen(self, split: str, tables: Iterable[pa.Table]) -> None:
-        """Raises a UserError if the teacher trained on much of a test split, which would leak into the student."""
+    def record(self, dev_digest: str | None = None) -> np.ndarray | None:
+        """Returns the keys of the rows that the teacher has seen, or None if it keeps no record.
+
+        It also returns None for the digest of a dev set that only selected the teacher, as it will the student.
+        """
+        folder = self._model.workdir
+        results = read_record(folder.results_file) if folder.results_file.exists() else {}
+        is_same_dev = dev_digest and dev_digest == results.get("data", {}).get("dev", {}).get("texts")
+        return None if is_same_dev and not self._model.has_learnt_dev else folder.record()
+
+    def check_unseen(self, split: str, tables: Iterable[pa.Table], remedy: str = "another test set") -> None:
+        """Raises a UserError if the teacher trained on many of the rows that the student is to be scored on."""
         if not self._model.workdir.seen.exists():
             notice(f"The teacher {self._folder} is an export, so it cannot be checked for having seen {split}.")
             return
         seen = np.concatenate([self._model.has_seen(table["text"].combine_chunks()) for table in tables])
         message = f"The teacher {self._folder} has learnt from {seen.sum():,} of the {len(seen):,} texts of {split}."
         if seen.mean() > _SHARE_OF_TEST_ALLOWED:
-            raise UserError(f"{message} Use a teacher that has not, or another test set.")
+            raise UserError(f"{message} Use a teacher that has not, or {remedy}.")
         if seen.any():
             notice(message)
 

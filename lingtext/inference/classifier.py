@@ -28,10 +28,8 @@ from lingtext.inference.explaining import Explanation
 from lingtext.inference.fasttext_model import FastTextModel
 from lingtext.inference.loading import open_model
 from lingtext.inference.saved_model import SavedModel, Shard
-from lingtext.kernels.hashing import combine
-from lingtext.text.hashing import among, hash_strings
-from lingtext.text.identity import group_keys, row_hashes
-from lingtext.workdir.folder import Workdir, read_record
+from lingtext.text.identity import RowKeys
+from lingtext.workdir.folder import Workdir
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -99,6 +97,12 @@ class Classifier:
     def members(self) -> list[str]:
         """The names of the heads whose networks the model holds: an ensemble's members, or else only its own."""
         return list(self._model.networks.members) if isinstance(self._model, SavedModel) else [self.head]
+
+    @property
+    def has_learnt_dev(self) -> bool:
+        """Whether the model went on to learn from its dev set, after that had been scored."""
+        options = [self.settings.heads.get(name, {}) for name in (self.head.rpartition("_seed")[0], *self.members)]
+        return self.workdir.tuning.path.exists() or any(each.get("refit") for each in options)
 
     @property
     def limits(self) -> LimitsSettings:
@@ -269,7 +273,7 @@ class Classifier:
         Returns:
             A dict of the task's metrics and their 95% bootstrap intervals, as results.json has for each split. If some
             examples are among those that the model was trained or selected on, `copies` counts them, and
-            `without_copies` has the metrics of the rest.
+            `without_copies` has the metrics of the rest. `in_known_groups` and `in_new_groups` do the same for groups.
 
         Raises:
             UserError: No example has a label, or a label or a text cannot be used.
@@ -285,21 +289,15 @@ class Classifier:
             examples, as_sets = self._model.relabelled(examples, threshold)
         task, width = Task.MULTILABEL if as_sets else self._task, len(self.data_columns)
         labels = Labels(dataclasses.replace(self.settings, task=task, limits=self.limits), "The data")
-        gold, outputs, texts, hashes, groups = (list[np.ndarray]() for _ in range(5))
+        gold, outputs, keys = [], [], []
         for shard in in_shards(filter(operator.itemgetter(1), examples), self._shard_rows):
             text, label, *cells = (pa.array(column, pa.string()) for column in zip(*shard, strict=True))
             gold.append(labels.encode(label))
             outputs.append(self.outputs(shard).astype(np.float32))
-            for found, part in zip((texts, hashes), self._hashes(text, cells[:width]), strict=True):
-                found.append(part)
-            groups += map(group_keys, cells[width : width + 1])
+            keys.append(self._keys(text, dict(zip(self.data_columns, cells, strict=False)), *cells[width : width + 1]))
         if not gold:
             raise UserError("There are no examples to score that have a label.")
-        names, units = labels.names(self.labels), np.concatenate(hashes)
-        is_copy = self._among_seen(np.concatenate(texts), units)
-        if groups:
-            units = np.where((keys := np.concatenate(groups)) == 0, units, keys)
-        kinship = Kinship(units, np.zeros(len(units), bool) if is_copy is None else is_copy, bool(groups))
+        names, kinship = labels.names(self.labels), Kinship.of(RowKeys.joined(keys), self.workdir.record())
         truth = np.concatenate([labels.renumber(encoded, names) for encoded in gold])
         logits = np.concatenate(outputs)
         if as_sets:
@@ -339,10 +337,10 @@ class Classifier:
         Returns:
             bool [texts], or None for an exported model, which keeps no record of its training texts.
         """
-        if isinstance(self._model, FastTextModel) or not self.workdir.seen.exists():
+        if (record := self.workdir.record()) is None:
             return None
         plain = [text or "" for text in inputs_of(texts, self.settings.data.text, ()).texts]
-        return self._among_seen(self._model.pipeline.tokenizer(plain).text_hashes)
+        return self._keys(pa.array(plain, pa.string()), {}).repeat(record)
 
     def inputs(self, texts: Texts, columns: Columns = None) -> Inputs:
         """Returns the texts and the other cells that the model reads, from the arguments of `predict`."""
@@ -424,18 +422,10 @@ class Classifier:
         inputs = self.inputs(table, columns)
         return self.outputs(inputs.rows()), [row for row, text in enumerate(inputs.texts) if text is None]
 
-    def _hashes(self, texts: pa.Array, cells: Sequence[pa.Array]) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the hashes of the texts' words, and those of the whole rows, both uint64 [texts]."""
-        if isinstance(self._model, FastTextModel) or not self.workdir.seen.exists():  # there is no record to match
-            return (hashes := functools.reduce(combine, map(hash_strings, [texts, *cells]))), hashes
-        corpus = self._model.pipeline.tokenizer(texts).with_(columns=dict(zip(self.data_columns, cells, strict=True)))
-        return corpus.text_hashes, row_hashes(corpus)
-
-    def _among_seen(self, texts: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray | None:
-        """Looks hashes up in the run's record. Those of whole rows are used if the record has such too."""
-        if rows is not None and self.data_columns and self.workdir.seen_rows.exists():
-            return among(rows, np.sort(read_record(self.workdir.seen_rows)))
-        return among(texts, np.sort(read_record(self.workdir.seen))) if self.workdir.seen.exists() else None
+    def _keys(self, texts: pa.Array, cells: Mapping[str, pa.Array], groups: pa.Array | None = None) -> RowKeys:
+        if isinstance(self._model, SavedModel) and self.workdir.seen.exists():
+            return RowKeys.of(texts, self._model.pipeline.tokenizer(texts).text_hashes, cells, groups)
+        return RowKeys.of(texts, np.zeros(len(texts), np.uint64), cells, groups)  # only a record needs the tokens
 
 
 def _as_example(example: Sequence[object]) -> Row:

@@ -20,6 +20,7 @@ from lingtext.core.model_files import expanded, mapped, write_tree
 from lingtext.core.settings import Settings, Task
 from lingtext.core.storage import State, load_state, read_json
 from lingtext.evaluation.readout import Decision
+from lingtext.evaluation.results import RunResults
 from lingtext.features.examples import HEADS
 from lingtext.features.pipeline import Pipeline
 from lingtext.inference.forward import Affine, BlockInput
@@ -76,6 +77,18 @@ def model_of(folder: Workdir, head: str) -> SavedModel | None:
     return SavedModel(
         head, task, run["labels"], pipeline, networks, decision, run["config"], run["plugins"], saved.get("step")
     )
+
+
+def results_of(folder: Workdir, results: RunResults) -> RunResults:
+    """Returns a finished run's results in the present form. These formats had cross-validation for the run alone."""
+    if (run := folder.saved())["format"] > 2:
+        return results
+    if "cross_validation" in results:
+        results["heads"][results["head"]]["cross_validation"] = results["cross_validation"]
+    for name, own in results["heads"].items():
+        if "dev" in own["splits"] and run["config"]["heads"].get(name, {}).get("refit"):
+            own["splits"]["dev"]["before_refit"] = True
+    return results
 
 
 def is_export(names: set[str]) -> bool:

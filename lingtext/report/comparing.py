@@ -115,5 +115,5 @@ def bootstrap(
 def difference(first: np.ndarray, second: np.ndarray, units: int) -> Difference:
     """Summarises the difference between two columns of a table from `bootstrap`."""
     seen, drawn = second[0] - first[0], second[1:] - first[1:]
-    low, high = resampling.interval(drawn, units)
+    low, high = resampling.interval(drawn, seen, units)
     return Difference(float(first[0]), float(second[0]), low, high, resampling.p_value(drawn, seen, units))

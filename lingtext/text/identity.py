@@ -1,21 +1,26 @@
-"""Tells which rows are the same to a model, and which are of one group."""
+"""Tells which rows are copies of each other, and which are of one group.
+
+A model's *record* is one sorted array, with the keys of all the texts, rows and groups that it was trained or selected
+on. Held-out rows are looked up in it.
+"""
 
 import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lingtext.kernels.copies import hash_copies
 from lingtext.kernels.hashing import combine
-from lingtext.text.corpus import Corpus
-from lingtext.text.hashing import hash_strings
+from lingtext.text.hashing import among, hash_strings, utf8_of
 from lingtext.text.normalising import caseless
 
 
-def row_hashes(corpus: Corpus) -> np.ndarray:
-    """Returns uint64 [texts], a hash of all that a model reads: each text's words, and its cells in other columns."""
-    cells = (pc.utf8_trim_whitespace(caseless(corpus.columns[name])) for name in sorted(corpus.columns))
-    return functools.reduce(combine, map(hash_strings, cells), np.array(corpus.text_hashes))
+def copy_keys(columns: Sequence[pa.Array]) -> np.ndarray:
+    """Returns uint64 [rows], equal for rows that are copies in all these columns, whatever the tokenizer will be."""
+    return functools.reduce(combine, (hash_copies(*utf8_of(caseless(column))) for column in columns))
 
 
 def group_keys(cells: pa.Array) -> np.ndarray:
@@ -23,3 +28,48 @@ def group_keys(cells: pa.Array) -> np.ndarray:
     encoded = cells.dictionary_encode()
     names = pc.utf8_trim_whitespace(caseless(encoded.dictionary))
     return np.where(pc.binary_length(names).to_numpy() > 0, hash_strings(names), np.uint64(0))[encoded.indices]
+
+
+class RowKeys(NamedTuple):
+    """The keys by which rows are recognised. Every array but `columns` is uint64 [rows]."""
+
+    texts: np.ndarray  # the `copy_keys` of the text
+    rows: np.ndarray  # the `copy_keys` of the text and of the other columns that the model reads
+    tokens: np.ndarray  # the hash of the text's tokens, which is 0 if it has none
+    groups: np.ndarray | None
+    columns: np.ndarray  # uint64 [1], the hash of those other columns' names
+
+    @classmethod
+    def of(cls, text: pa.Array, tokens: np.ndarray, cells: Mapping[str, pa.Array], group: pa.Array | None) -> Self:
+        texts = copy_keys([text])
+        rows = combine(texts, copy_keys(list(cells.values()))) if cells else texts
+        names = hash_strings(pa.array([repr(list(cells))]))
+        return cls(texts, rows, np.array(tokens), None if group is None else group_keys(group), names)
+
+    @classmethod
+    def joined(cls, parts: Iterable[Self]) -> Self:
+        texts, rows, tokens, groups, columns = zip(*parts, strict=True)
+        all_groups = None if groups[0] is None else np.concatenate(groups)
+        return cls(np.concatenate(texts), np.concatenate(rows), np.concatenate(tokens), all_groups, columns[0])
+
+    def for_record(self) -> np.ndarray:
+        """Returns the keys that go into the record of a model that learns from these rows, unsorted."""
+        groups = [] if self.groups is None else [np.unique(self.groups[self.groups != 0])]
+        rows = [] if np.array_equal(self.rows, self.texts) else [self.rows, self.columns]
+        return np.concatenate([self.texts, *rows, *groups])
+
+    def repeat(self, record: np.ndarray) -> np.ndarray:
+        """Returns bool [rows], true for the copies of a row in the record.
+
+        If the record is of a run that read other columns, the texts alone decide. A record may also have inherited
+        hashes of tokens, which is what formats 1 and 2 kept.
+        """
+        keys = self.rows if among(self.columns, record)[0] else self.texts
+        return among(keys, record) | among(self.tokens, record)
+
+    def share_a_group(self, record: np.ndarray) -> np.ndarray:
+        """Returns bool [rows], true for the rows whose group is in the record."""
+        return np.zeros(len(self.rows), bool) if self.groups is None else among(self.groups, record) & (self.groups > 0)
+
+    def are_known(self, record: np.ndarray) -> np.ndarray:
+        return self.repeat(record) | self.share_a_group(record)

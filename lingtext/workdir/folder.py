@@ -91,8 +91,7 @@ class Workdir:
         self.report = self.path / "report.html"
         self.pipeline = self.path / "pipeline"
         self.gold = self.path / "gold"  # each held-out split's labels, as numbers
-        self.seen = self.path / "seen.npy"  # the hashes of the texts that the model was trained or selected on
-        self.seen_rows = self.path / "seen_rows.npy"  # the same with their other columns, if the model reads any
+        self.seen = self.path / "seen.npy"  # the keys of the texts, rows and groups that the model learnt from
         self.parts = self.path / "parts.npy"  # the split of each labelled row of data.train, if any were held out
 
     @property
@@ -105,7 +104,7 @@ class Workdir:
         self.gold.mkdir(exist_ok=True)
         np.save(self.gold / f"{split}.npy", gold)
         if kinship:
-            np.save(self.gold / f"{split}.kinship.npy", np.array([kinship.units, kinship.is_copy], np.uint64))
+            np.save(self.gold / f"{split}.kinship.npy", np.array(kinship[:3], np.uint64))
 
     def scored(self, head: str, split: str, scores: Scores, texts: str = "") -> ScoredSplit:
         """Reads a head's outputs on a held-out split, with the truth. `scores` are those of its results."""
@@ -117,8 +116,12 @@ class Workdir:
         """Reads how a held-out split's rows are related. Returns None if the folder has no record of that."""
         if not (path := self.gold / f"{split}.kinship.npy").exists():
             return None
-        units, is_copy = read_record(path)
-        return Kinship(units, is_copy > 0, has_groups)
+        units, is_copy, in_known_group = read_record(path)
+        return Kinship(units, is_copy > 0, in_known_group > 0, has_groups)
+
+    def record(self) -> np.ndarray | None:
+        """Returns the sorted keys of all that the model was trained or selected on. An export has none."""
+        return np.sort(read_record(self.seen)) if self.seen.exists() else None
 
     def head(self, name: str) -> HeadFolder:
         return HeadFolder(self.path, self.shared, name)

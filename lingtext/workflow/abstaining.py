@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from lingtext.core import hosts
-from lingtext.core.errors import UserError
+from lingtext.core.errors import UserError, naming
 from lingtext.core.model_files import read_description, write_description
 from lingtext.core.settings import Settings
 from lingtext.evaluation import thresholds
@@ -82,7 +82,7 @@ def _held_out(
     if not may_fold:
         raise UserError("train.precision needs held-out rows, and this run has no dev set. Name one with --dev.")
     log.info("Dev is too small to choose a threshold on, so it is chosen by cross-validation.")
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, naming("Choosing a threshold for train.precision"):
         count = folds_needed(2 * _ENOUGH_ROWS, len(data.splits["train"].labels) + dev_rows)
         folds = folds or train_folds(settings, count, Path(scratch), train)
         return "folds", {

@@ -75,7 +75,7 @@ def finished_results(folder: Workdir, settings: Settings) -> RunResults | None:
     if not (results := folder.finished_results()):
         return None
     changed = _differing(*(configs.flatten(each.to_dict()) for each in (saved_settings(folder.saved()), settings)))
-    return None if any(key.endswith(_MORE_WORK) for key in changed) else results
+    return None if any(key.endswith(_MORE_WORK) for key in changed) else released.results_of(folder, results)
 
 
 def saved_settings(run: State) -> Settings:
@@ -104,9 +104,8 @@ def _write_run(folder: Workdir, settings: Settings, inputs: dict[str, str], stor
     write_json(folder.run_file, run | {"blocks": [dataclasses.asdict(block) for block in store.blocks]})
     if store.parts is not None:
         np.save(folder.parts, store.parts)
-    for record in (folder.seen, folder.seen_rows):
-        if (store.folder / record.name).exists():
-            shutil.copyfile(store.folder / record.name, record)
+    if (record := Workdir(store.folder).seen).exists():
+        shutil.copyfile(record, folder.seen)
     if folder.pipeline.exists():
         return
     draft = folder.path / "pipeline.part"

@@ -33,7 +33,11 @@ def add_cross_validation(
         results["cross_validation"] = dict(_spreads(by_fold, settings.task))
         folder.head(name).out_of_fold.unlink(missing_ok=True)
         write_table(folder.head(name).out_of_fold, "train", iter([pa.table(identities | _answers(scored))]))
-    return {**folds[0].results["data"]["test"], "rows": len(identities["row"]), "texts": texts}
+    tests = [fold.results["data"]["test"] for fold in folds]
+    described: SplitInfo = {**tests[0], "rows": len(identities["row"]), "texts": texts}
+    if "seen" in described:
+        described["seen"] = sum(test["seen"] for test in tests)
+    return described
 
 
 def _spreads(by_fold: Sequence[Scores], task: Task) -> Iterator[tuple[Metric, FoldScores]]:

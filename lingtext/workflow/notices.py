@@ -74,9 +74,10 @@ def warn_about_scores(settings: Settings, results: RunResults) -> None:
     for split, data in results["data"].items():
         if seen := data.get("seen"):
             affected = "and any confidences that dev has calibrated " if split == "dev" else ""
+            groups = ", or are in a group with one" if settings.data.group else ""
             log.warning(
                 f"{seen:,} of the {data['rows']:,} texts of {split} are ones that {settings.start_from} was trained or "
-                f"selected on, so the scores on {split} {affected}may be too high."
+                f"selected on{groups}, so the scores on {split} {affected}may be too high."
             )
     if not (dev := results["splits"].get("dev")):
         return

@@ -18,10 +18,10 @@ from lingtext.workflow.folds import calibration_of
 _OVERSIZE = 2
 
 
-def wants_to_relearn(settings: Settings, rows: dict[str, int], always: bool) -> bool:
-    """Returns whether a run whose splits have these `rows` is to be trained again on train and dev together."""
-    data = settings.data
-    if "dev" not in rows or data.dev or data.split or data.train_rows:
+def wants_to_relearn(settings: Settings, store: Store, always: bool) -> bool:
+    """Returns whether a run is to be trained again on train and dev together."""
+    data, rows = settings.data, store.survey["rows"]
+    if not store.is_dev_drawn or data.train_rows:
         return False
     return always or rows["dev"] > _OVERSIZE * data.dev_share * (rows["train"] + rows["dev"])
 

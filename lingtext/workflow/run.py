@@ -122,7 +122,7 @@ def run(
     if dev_only:
         settings = dataclasses.replace(settings, log=dataclasses.replace(settings.log, report=False))
     tuning = None
-    if may_relearn and wants_to_relearn(settings, store.survey["rows"], always_relearn or has_folds):
+    if may_relearn and wants_to_relearn(settings, store, always_relearn or has_folds):
         tuning = _tune(settings, inputs, store, folder, clock)
         log.info("Training again, on the rows of dev too.")
         with clock("prepare"), warnings_only():

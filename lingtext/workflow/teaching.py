@@ -7,7 +7,9 @@ from pathlib import Path
 from lingtext import config as configs
 from lingtext.core.errors import UserError, naming
 from lingtext.core.settings import Settings
+from lingtext.data.splits import sources
 from lingtext.extraction.preflight import fetch_inputs
+from lingtext.extraction.teacher import Teacher
 from lingtext.workdir.folder import Workdir
 
 log = logging.getLogger(__name__)
@@ -17,6 +19,10 @@ def with_teacher(settings: Settings, train: Callable[[Settings, str], object]) -
     """Returns the settings with `distil.teacher` as a folder. A config that it names is first trained on this data."""
     name = settings.distil.teacher
     if not name or Path(name).is_dir():
+        if name and settings.data.folds and not settings.data.fold:
+            remedy = "name the teacher's config, so that each fold trains its own"
+            rows = sources(settings)["train"].labelled()
+            Teacher(settings.distil, settings.task).check_unseen("data.train, which the folds score", rows, remedy)
         return settings
     if settings.hosts.count > 1:
         raise UserError("With several hosts, distil.teacher must be the folder of a model that is already trained.")

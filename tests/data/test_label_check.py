@@ -15,6 +15,7 @@ from lingtext.core.settings import Task
 from lingtext.data.splits import read_splits
 from lingtext.data.survey import describe, survey
 from lingtext.evaluation.labels import Labels
+from lingtext.text.identity import RowKeys
 
 
 def settings_for(path="", task="classification", **data):
@@ -201,10 +202,8 @@ def test_a_refusal_can_be_sent_between_processes():
 
 def test_the_data_check_warns_of_a_label_on_every_row():
     def lines(labels):
-        hashes = {"train": np.array([1, 2], np.uint64)}
-        return " ".join(
-            describe(survey(Task.MULTILABEL, hashes, hashes, {}, np.array(labels, np.int8), ["a", "b"], {}))
-        )
+        keys = {"train": RowKeys.of(pa.array(["one", "two"]), np.array([1, 2], np.uint64), {}, None)}
+        return " ".join(describe(survey(Task.MULTILABEL, keys, np.array(labels, np.int8), ["a", "b"], {})))
 
     assert "every row of train has the label 'b'" in lines([[1, 1], [0, 1]])
     assert "every row" not in lines([[1, 0], [0, 1]])

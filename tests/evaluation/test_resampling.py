@@ -11,7 +11,7 @@ from lingtext.report.comparing import compare
 def by_group(right, size):
     """Each group's rows are all right, or all wrong."""
     right, units = np.repeat(right, size), np.repeat(np.arange(len(right), dtype=np.uint64), size)
-    kinship = Kinship(units, np.zeros(len(units), bool), has_groups=True)
+    kinship = Kinship.of_new_rows(units, has_groups=True)
     return ScoredSplit(Task.CLASSIFICATION, "", ["a", "b"], 0 * right, np.eye(2)[1 - right], kinship=kinship)
 
 
@@ -37,6 +37,14 @@ def test_an_interval_is_as_wide_as_the_groups_make_it():
     single, fifty = (by_group(1 * right, size).summary() for size in (1, 50))
     assert fifty["intervals"]["accuracy"] == pytest.approx(single["intervals"]["accuracy"], abs=0.03)
     assert np.diff(fifty["intervals"]["accuracy"]) > 0.25 and fifty["groups"] == 40
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_with_many_rare_classes_an_interval_holds_its_score(seed):
+    random, gold = np.random.default_rng(seed), np.arange(400)
+    answers = np.where(random.random(400) < 0.5, gold, random.permutation(gold))
+    scores = ScoredSplit(Task.CLASSIFICATION, "", list(map(str, gold)), gold, np.eye(400)[answers]).summary()
+    assert all(low < scores[metric] < high for metric, (low, high) in scores["intervals"].items())
 
 
 @pytest.mark.slow

@@ -107,6 +107,7 @@ def test_the_splits_of_a_released_work_folder_are_recovered(tmp_path):
     trained(tmp_path, "default", "classification", rows, **keys)
     run = json.loads((tmp_path / "run/run.json").read_text())
     (tmp_path / "run/run.json").write_text(json.dumps(run | {"format": 2}))
+    (tmp_path / "run/parts.npy").unlink()
     model = lingtext.load(tmp_path / "run")
     found = {name: sorted({row[2] for row in rows_of_split(model, name)[1]}) for name in ("dev", "test")}
     assert found == {"dev": ["g10", "g5"], "test": ["g1", "g6"]}
@@ -227,6 +228,61 @@ def test_the_output_and_the_report_say_what_flatters_a_score(tmp_path, cli):
         assert "only 1 row in dev: too few to judge by" in text
         assert f"the saved model learnt from {tmp_path}/dev.csv too" in text
         assert "21 of the 60 rows of test repeat one that the model was trained or selected on. Without them:" in text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spelling", ["{}!", "@ann {}", "{} http://a.org/1"])
+def test_what_the_draw_takes_for_a_copy_is_one_everywhere(spelling, tmp_path, cli):
+    rows = [row[:2] for row in guessable_only_from_relatives("classification", groups=100, size=1)]
+    copies, header = [(spelling.format(text), label) for text, label in rows], ("text", "label")
+    test = write_rows(tmp_path / "test.csv", copies[:30], header)
+    keys = {"data.train": write_rows(tmp_path / "rows.csv", rows + copies[30:], header), "data.test": test}
+    config = configs.load("default", keys | {"data.dev_share": 0})
+    results = lingtext.train_and_evaluate(config, tmp_path / "run")
+    assert results["splits"]["test"]["copies"] == results["check"]["also_in_train"]["test"] == 30
+    assert len(set(lingtext.prepare(config).units.tolist())) == 100
+    assert json.loads(cli("eval", f"--workdir={tmp_path}/run", f"--input={test}")[1])["copies"] == 30
+    assert lingtext.load(tmp_path / "run").has_seen([copies[0][0], "a new text"]).tolist() == [True, False]
+
+
+@pytest.mark.slow
+def test_rows_in_groups_that_the_model_knows_are_scored_apart(tmp_path, cli, caplog):
+    rows = sorted(guessable_only_from_relatives("classification"), key=lambda row: row[2])
+    train, test = [row for i, row in enumerate(rows[:120]) if i % 4], rows[::4]
+    files = {name: write_rows(tmp_path / f"{name}.csv", own) for name, own in (("train", train), ("test", test))}
+    folder, sentence = f"--workdir={tmp_path}/run", "are in a group that the model was trained or selected on. In new"
+    _, table, _ = cli("train", *(f"--{name}={path}" for name, path in files.items()), "--group=group", folder)
+    assert f"30 of the 60 rows of test {sentence}" in table
+    scores = json.loads(cli("eval", folder, f"--input={files['test']}")[1])
+    assert (scores["in_known_groups"], scores["in_new_groups"]["examples"]) == (30, 30) and sentence in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("new_groups", [0, 30])
+def test_folds_know_what_the_model_in_start_from_has_learnt(new_groups, tmp_path):
+    rows = sorted(guessable_only_from_relatives("classification"), key=lambda row: row[2])
+    (tmp_path / "old").mkdir()
+    trained(tmp_path / "old", "fast", "classification", old := rows[4 * new_groups :: 2])
+    later = [row for row in rows if row not in old]
+    results = trained(tmp_path, "fast", "classification", later, start_from=f"{tmp_path}/old/run", **{"data.folds": 3})
+    folds, known = results["splits"]["folds"], 0 if new_groups else 120
+    assert (folds["examples"], folds.get("in_known_groups", 0), results["data"]["folds"]["seen"]) == (120, known, known)
+
+
+def test_a_dev_set_that_is_drawn_beside_a_split_column_is_learnt_in_the_end(tmp_path):
+    rows = [(f"{word(np.random.default_rng(i))} {i}", "ab"[i % 2], f"g{i % 6}") for i in range(60)]
+    rows = [(*row, "test" if row[2] in ("g0", "g1") else "train") for row in rows]
+    keys = {"data.train": write_rows(tmp_path / "rows.csv", rows, ("text", "label", "group", "part"))}
+    keys |= {"data.group": "group", "data.split": "part", "heads.stack.refit": False}
+    results = lingtext.train_and_evaluate(configs.load("default", keys), tmp_path / "run")
+    assert results["data"]["train"]["rows"] == 40 and results["splits"]["dev"]["before_refit"]
+
+
+def test_a_test_share_that_cannot_be_drawn_is_refused(tmp_path):
+    rows = [(f"text {i}", "ab"[i % 2], "2024-01-01", i) for i in range(20)]
+    path = write_rows(tmp_path / "rows.csv", rows, ("text", "label", "day", "n"))
+    with pytest.raises(lingtext.UserError, match="too few dates to hold out a test set"):
+        drawn(path, "classification", date="day", test_share=0.2)
 
 
 def test_copies_are_judged_on_all_that_the_model_reads(tmp_path):

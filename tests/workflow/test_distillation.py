@@ -62,6 +62,20 @@ def test_a_teacher_that_has_seen_the_test_set_is_refused(linear, small, unlabell
         prepare(small(own))
 
 
+def test_folds_of_rows_that_the_teacher_has_learnt_are_refused_at_once(linear, small, unlabelled):
+    with pytest.raises(UserError, match="480 texts of data.train, which the folds score"):
+        prepare(small({"distil.teacher": str(linear), "distil.texts": unlabelled, "data.folds": 3}))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("refit", [False, True])
+def test_dev_is_not_held_out_if_the_teacher_has_learnt_it(refit, unlabelled, tmp_path):
+    train_and_evaluate(configs.load("default", FEW | {"heads.stack.refit": refit}), tmp_path / "teacher")
+    own = {"distil.teacher": str(tmp_path / "teacher"), "distil.texts": unlabelled}
+    results = train_and_evaluate(configs.load("default", FEW | own), tmp_path / "student")
+    assert results["splits"]["dev"].get("copies", 0) == 90 * refit
+
+
 @pytest.mark.parametrize(("task", "labels"), [("regression", ("1", "-1")), ("multilabel", ("a,b", "c"))])
 def test_a_config_as_teacher_is_trained_on_the_same_data(cli, write, tmp_path, monkeypatch, task, labels):
     monkeypatch.chdir(tmp_path)
