@@ -26,7 +26,9 @@ from lingtext.inference.explaining import Explanation, Trace, explanations
 from lingtext.inference.networks import HeadScores, Networks
 from lingtext.inference.shortcut import Shortcut, find_shortcut
 from lingtext.models.running import Embed
+from lingtext.text import patterns, prose
 from lingtext.text.corpus import Corpus
+from lingtext.text.tokenizers import ProseTokenizer, Tokenizer
 
 # Some rows, as a list or an Arrow array for each field: the texts, the labels, and then the `data_columns`.
 Shard = Sequence[Sequence[str] | pa.Array]
@@ -50,8 +52,8 @@ class SavedModel:
         blocks = {block.name: {"kind": block.kind, "width": block.width} for block in self.networks.blocks}
         features = self.pipeline.state(list(blocks))
         features["blocks"] = {name: blocks[name] | block for name, block in features["blocks"].items()}
-        text_columns = self.config["data"]["text"]
-        names = {"task": str(self.task), "labels": self.labels, "text_columns": text_columns}
+        features["tokenizer"]["patterns"] = _patterns(self.pipeline.tokenizer)
+        names = {"task": str(self.task), "labels": self.labels, "text_columns": self.config["data"]["text"]}
         training = {"head": self.head, "step": self.step, "config": self.config}
         rest = {"decision": self.decision._asdict(), "plugins": dict(self.plugins), "training": training}
         return names | features | self.networks.state() | rest
@@ -145,6 +147,13 @@ class SavedModel:
         for trace in traces:
             trace.attribute(classes)
         return iter(explanations(traces, shard[0], corpus, self.pipeline.extractors))
+
+
+def _patterns(tokenizer: Tokenizer) -> dict[str, str]:
+    """Returns the regular expressions that the tokenizer's name stands for, for runtimes that do not have them."""
+    sources = {"unspaced": prose.UNSPACED, "kind": patterns.TOKEN}
+    sources |= {"token": prose.TOKEN} if isinstance(tokenizer, ProseTokenizer) else {}
+    return {name: "(?x)" + patterns.for_case(source, tokenizer.ignores_case) for name, source in sources.items()}
 
 
 def _unpickled(files: dict[str, str], _: list[type], state: State, encoders: dict[str, Embed]) -> SavedModel:

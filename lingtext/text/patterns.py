@@ -97,12 +97,15 @@ _COMMON = {
 }
 
 
+def for_case(pattern: str, ignores_case: bool) -> str:
+    """With `ignores_case`, returns a pattern that cuts `EXAMPLE.COM` and `:d` as it cuts other cases."""
+    return "(?i-f)" + pattern.replace(AMPERSAND, _CASELESS_AMPERSAND) if ignores_case else pattern
+
+
 @functools.cache
 def compiled(pattern: str, ignores_case: bool) -> regex.Pattern[str]:
-    """Compiles a verbose pattern. With `ignores_case`, it cuts `EXAMPLE.COM` and `:d` as it cuts other cases."""
-    if ignores_case:
-        pattern = "(?i-f)" + pattern.replace(AMPERSAND, _CASELESS_AMPERSAND)
-    return regex.compile(pattern, regex.VERBOSE | regex.VERSION1)
+    """Compiles the `for_case` form of a verbose pattern."""
+    return regex.compile(for_case(pattern, ignores_case), regex.VERBOSE | regex.VERSION1)
 
 
 def common_kinds(strings: pa.Array) -> np.ndarray:
