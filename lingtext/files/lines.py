@@ -29,11 +29,18 @@ def refuse_other_prefix(name: str, top: Sequence[str]) -> None:
         )
 
 
-def text_and_labels(line: str) -> tuple[str, list[str]]:
+def _words(line: str) -> list[str]:
+    """Splits a line as fastText does: at NUL and at ASCII's white space, but not at a no-break or other wide space."""
+    if line.rstrip("\n").isprintable():  # plain spaces are then its only white space
+        return line.split()
+    return re.findall(r"[^ \t\n\v\f\r\0]+", line)
+
+
+def _text_and_labels(line: str) -> tuple[str, list[str]]:
     """Returns a line without its ending and its `__label__` words, and the labels that those name."""
     if PREFIX not in line:
         return line.removesuffix("\n"), []
-    words = line.removeprefix("\ufeff").split()  # files that were joined end to end keep their byte-order marks
+    words = _words(line.removeprefix("\ufeff"))  # files that were joined end to end keep their byte-order marks
     labels = [word.removeprefix(PREFIX) for word in words if word.startswith(PREFIX)]
     return " ".join([word for word in words if not word.startswith(PREFIX)]), labels
 
@@ -48,12 +55,12 @@ def read_text(name: str, columns: Sequence[str], text_columns: int, dialect: Dia
     def rows(first: int, lines: bytes) -> Iterator[PlacedRow]:
         nonlocal first_glued, first_return
         for number, line in enumerate(map(bytes.decode, io.BytesIO(lines)), first):
-            text, labels = text_and_labels(line)
+            text, labels = _text_and_labels(line)
             label = as_cell(labels) if len(labels) > 1 else "".join(labels)
             if not first_return and "\r" in line:
                 first_return = number
                 notice(f"{name}, line {number} has a carriage return in it. Only a line feed ends a text in this file.")
-            is_odd = PREFIX in text or PREFIX in label or "," in label or ";" in label
+            is_odd = PREFIX in text or PREFIX in label or "," in label or ";" in label or not label.isprintable()
             if is_odd and not first_glued and (glued := _glued_word(line)):
                 first_glued = number
                 notice(f"{name}, line {number}: {glued[:60]!r} is read as one word. Put a space around each label.")
@@ -76,5 +83,5 @@ def read_text(name: str, columns: Sequence[str], text_columns: int, dialect: Dia
 
 def _glued_word(line: str) -> str:
     """Returns the first word in which a label is stuck to a text or to another label, or ""."""
-    labels = (word for word in line.split() if PREFIX in word)
-    return next((word for word in labels if word.rfind(PREFIX) > 0 or re.search("[,;].", word)), "")
+    labels = (word for word in _words(line) if PREFIX in word)
+    return next((word for word in labels if word.rfind(PREFIX) > 0 or re.search(r"[,;\s].", word)), "")

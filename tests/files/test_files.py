@@ -94,6 +94,14 @@ def test_in_a_file_of_one_column_a_comma_is_text(write):
     assert list(Source(str(write("a.csv", 'text\na, b\n"c, d"\n'))).texts()) == ["a, b", "c, d"]
 
 
+@pytest.mark.parametrize("space", "\xa0\u3000\u2028\x85\x1f")
+def test_a_fasttext_line_is_split_only_where_fasttext_splits_it(space, write, caplog):
+    lines = f"__label__New{space}York big{space}apple\n__label__Zürich\0city\vof\flight\t\n"
+    rows = list(Source(str(write("places.txt", lines))).examples())
+    assert rows == [(f"big{space}apple", f"New{space}York"), ("city of light", "Zürich")]
+    assert "line 1: '__label__New" in caplog.text  # its writer may have meant the space to end the label
+
+
 def test_a_quoted_text_may_span_lines(write):
     assert list(Source(str(write("a.csv", 'text,label\n"one\ntwo",x\n'))).texts()) == ["one\ntwo"]
 
