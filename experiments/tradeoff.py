@@ -27,6 +27,7 @@ from experiments.speed.timing import in_turn, one_core
 from lingtext import config as configs
 from lingtext.data.sources import Source
 from lingtext.extraction.tools import Toolbox
+from lingtext.text.needs import Need
 from lingtext.text.vectors import Vectors
 
 _PEERS = "fastText, untuned", "fastText, tuned", "LinearSVC", "LinearSVC with lexicons"
@@ -71,7 +72,7 @@ def tuned_peers() -> dict[str, peers.Predict]:
     problem = peers.Problem(train, dev, f1_pos_neg, may_balance=True)
     config = configs.settings_of(configs.load("semeval"))
     lingtext.prepare(config)  # leaves the vectors in the cache
-    vectors = Toolbox(config).build("vectors")
+    vectors = Toolbox(config).build(Need("vectors"))
     assert isinstance(vectors, Vectors)
     lexicons = config.features["sentence_sentiment"]["lexicons"]
     models: list[peers.Predict] = [peers.FastText.trained(train, dim=10), peers.fasttext(problem, vectors)]

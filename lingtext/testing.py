@@ -59,11 +59,11 @@ def check_extractor(
     def fitted(shard_rows: int, folder: Path) -> Pipeline:
         pipeline = Pipeline(settings.text, settings.features)
         toolbox = Toolbox(settings, scratch=folder / str(shard_rows))
-        pipeline.equip({need: toolbox.build(need) for need in pipeline.needs if need.startswith("tags:")})
+        pipeline.add_taggers(toolbox.build)
         ids = np.unique(labels, return_inverse=True)[1].astype(np.int32)
         shards = [range(len(train))[start : start + shard_rows] for start in range(0, len(train), shard_rows)]
         toolbox.train = [read(pipeline, train, rows).with_(labels=ids[rows], is_training=True) for rows in shards]
-        pipeline.fit(toolbox.train, {need: toolbox.build(need) for need in pipeline.needs}, train_block)
+        pipeline.fit(toolbox.train, toolbox.build_all(pipeline.needs), train_block)
         return pipeline
 
     def assert_close(first: np.ndarray, second: np.ndarray, fault: str) -> None:

@@ -129,7 +129,8 @@ def test_files_of_words_encoders_and_columns_meet_texts_in_any_spelling(write, t
     }
     settings = configs.settings_of({"features": features}, {"features.encoder.max_pieces": 16})
     pipeline, toolbox = Pipeline(settings.text, settings.features), Toolbox(settings)
-    pipeline.equip(tools := {need: toolbox.build(need) for need in pipeline.needs})
+    tools = toolbox.build_all(pipeline.needs)
+    pipeline.add_taggers(tools.get)
 
     def blocks(texts):
         found = pipeline.transform(pipeline.read(texts, {"kind": texts}))

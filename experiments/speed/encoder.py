@@ -29,7 +29,7 @@ def saved_pipeline(folder: Path) -> Pipeline:
     tree = {"data": {"train": "demo:train"}, "text": {"placeholders": False}, "features": {"encoder": block}}
     settings = configs.settings_of(tree)
     pipeline = Pipeline(settings.text, settings.features)
-    pipeline.fit([pipeline.read([""])], {need: Toolbox(settings).build(need) for need in pipeline.needs})
+    pipeline.fit([pipeline.read([""])], Toolbox(settings).build_all(pipeline.needs))
     pipeline.save(folder / "pipeline")
     return Pipeline.load(folder / "pipeline")
 

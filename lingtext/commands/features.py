@@ -23,6 +23,7 @@ from lingtext.files.outputs import check_output, writing_output
 from lingtext.heads import HEADS
 from lingtext.text.arpa import write_arpa
 from lingtext.text.language_model import LanguageModel
+from lingtext.text.needs import NeedKind
 from lingtext.text.tagger import TAGGERS
 from lingtext.text.tokenizers import TOKENIZERS
 from lingtext.workflow.run import prepare
@@ -103,9 +104,9 @@ def _language_models(store: Store) -> dict[str, LanguageModel]:
     pipeline = store.pipeline()
     models = {
         name: pipeline.annotators[need].model
-        for name, extractor in pipeline.extractors.items()
-        for need in extractor.needs()
-        if "language_model:" in need
+        for name, needs in pipeline.needs_of.items()
+        for need in needs
+        if need.kind == NeedKind.LANGUAGE_MODEL
     }
     if not models:
         raise UserError("The format arpa is for language_model blocks, and this config has none.")

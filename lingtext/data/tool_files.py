@@ -7,8 +7,8 @@ from pathlib import Path
 from lingtext.core.errors import UserError
 from lingtext.core.storage import file_digest
 from lingtext.data.resources import Resource, catalogue, fetch
-from lingtext.text.lexicon import MEAN_PREFIX
 from lingtext.text.lexicon_formats import FORMATS
+from lingtext.text.needs import Need, NeedKind
 from lingtext.text.tagger import TAGGERS
 
 # Each published lexicon's format, and the catalogue folders that hold its files.
@@ -34,7 +34,6 @@ File = Resource | Path
 
 def lexicon_files(name: str) -> tuple[str, list[File]]:
     """Returns a lexicon's format and files. `name` is a published name, a `term TAB score` file, or `FORMAT:PATH`."""
-    name = name.removeprefix(MEAN_PREFIX)
     if name in LEXICONS:
         layout, folders = LEXICONS[name]
         prefixes = tuple(f"lexicons/{folder}/" for folder in folders)
@@ -66,15 +65,18 @@ def tagger_files(name: str) -> tuple[str, list[File]]:
     return "", []
 
 
-def terms_of(need: str) -> str:
-    """Returns the credit and licence terms for a need such as "lexicon:mpqa" or "tags:ark", and "" for other kinds."""
-    kind, _, name = need.replace(f":{MEAN_PREFIX}", ":", 1).partition(":")
-    if kind == "lexicon" and name == "vader":
+def terms_of(need: Need) -> str:
+    """Returns the credit and licence terms of a tool that a saved model embeds, or "" if it has none."""
+    if need.kind in (NeedKind.ENCODER, NeedKind.STATIC_VECTORS):
+        return "See its model card."
+    if need.kind == NeedKind.LEXICON and need.name == "vader":
         return "VADER, by Hutto and Gilbert (2014). MIT."
-    if (kind == "lexicon" and name in LEXICONS) or (kind == "tags" and name in _TAGGED):
-        files = (lexicon_files if kind == "lexicon" else tagger_files)(name)[1]
-        return " ".join(dict.fromkeys(file.terms for file in files if isinstance(file, Resource)))
-    return "Your own, under its own terms." if kind in ("lexicon", "tags") else ""
+    if need.kind not in (NeedKind.LEXICON, NeedKind.TAGS):
+        return ""
+    published, find_files = (LEXICONS, lexicon_files) if need.kind == NeedKind.LEXICON else (_TAGGED, tagger_files)
+    if need.name not in published:
+        return "Your own, under its own terms."
+    return " ".join(dict.fromkeys(file.terms for file in find_files(need.name)[1] if isinstance(file, Resource)))
 
 
 def path_of(file: File) -> Path:

@@ -12,7 +12,6 @@ import pyarrow as pa
 from lingtext.core.dealing import inner_turns
 from lingtext.core.errors import UserError
 from lingtext.core.memory import return_free_memory
-from lingtext.core.parallel import in_parallel
 from lingtext.core.progress import Passes, progress, rows_progress
 from lingtext.core.settings import Settings, Task
 from lingtext.core.storage import State, folder_digest, load_state, save_state
@@ -46,8 +45,7 @@ def build_store(settings: Settings, train_block: TrainBlock, folder: Path, parts
     scratch = _open_scratch(folder, settings.data.shard_rows)
     pipeline = _start_pipeline(settings, scratch, parts)
     toolbox = Toolbox(settings, pipeline.tokenizer, scratch / "tools")
-    taggers = [need for need in pipeline.needs if need.startswith("tags:") and need not in pipeline.annotators]
-    pipeline.equip({need: toolbox.build(need) for need in taggers})
+    pipeline.add_taggers(toolbox.build)
 
     # All the data is read before any fitting, so that a fault in it shows before minutes go into word vectors.
     inherited = Workdir(settings.start_from).record() if settings.start_from else None
@@ -239,7 +237,7 @@ def _fit(
     """Builds the tools and fits the extractors. Returns each block's initial weights, such as word vectors, or None."""
     toolbox.train = shards["train"]
     toolbox.held_out = [shards[name] for name in shards if name not in ("train", "pretrain")]
-    tools = dict(zip(pipeline.needs, in_parallel(toolbox.build, pipeline.needs), strict=True))
+    tools = toolbox.build_all(pipeline.needs)
     pipeline.fit(Passes("Fitting features", shards["train"], train_shards), tools, train_block)
     if "pretrain" in shards:
         pipeline.extend(shards["pretrain"])

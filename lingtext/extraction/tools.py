@@ -2,10 +2,9 @@
 
 import dataclasses
 import itertools
-import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypedDict
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,11 +20,12 @@ from lingtext.data.pretrained import encoder_files, read_encoder, read_usage
 from lingtext.data.resources import Resource
 from lingtext.data.sources import Source
 from lingtext.data.splits import DRAWING, sources
-from lingtext.data.tool_files import digests_of, lexicon_files, path_of, tagger_files
+from lingtext.data.tool_files import File, digests_of, lexicon_files, path_of, tagger_files
 from lingtext.extraction.outside import outside_sources
 from lingtext.extraction.shards import Shards
 from lingtext.extraction.static_vectors import make_static_vectors
-from lingtext.features.tools import OutsideTexts, PretrainedEncoder, Tool
+from lingtext.features.encoders import PretrainedEncoder
+from lingtext.features.surprisal import Surprisal
 from lingtext.files.rows import resized
 from lingtext.models.transformer import Usage
 from lingtext.text import streams
@@ -34,8 +34,9 @@ from lingtext.text.conll import read_tagged
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.hashing import among
 from lingtext.text.kneser_ney import estimate
-from lingtext.text.lexicon import MEAN_PREFIX, Lexicon
+from lingtext.text.lexicon import Lexicon
 from lingtext.text.lexicon_formats import FORMATS
+from lingtext.text.needs import Need, NeedKind, Tools, parse_needs
 from lingtext.text.negation import Negation
 from lingtext.text.perceptron import Perceptron
 from lingtext.text.piece_vectors import ComposedVectors, PieceVectors
@@ -49,12 +50,13 @@ _VERSION = 1
 # Part of the key of cached word vectors. Raise it, and the store's version, when lingtext's skip-gram gives other
 # vectors. It is not in their digest, by which a work folder recognises its run.
 _SKIPGRAM_VERSION = 2
-_KINDS = (
-    *("lexicon", "negation", "vectors", "static_vectors", "language_model", "texts", "encoder", "usage", "raw_text"),
-    *streams.KINDS,
-)
 # The kinds of tool that are cached, and the cache's folder for each.
-_CACHE_FOLDERS = {"lexicon": "lexicons", "tags": "taggers", "vectors": "vectors", "static_vectors": "vectors"}
+_CACHE_FOLDERS = {
+    NeedKind.LEXICON: "lexicons",
+    NeedKind.TAGS: "taggers",
+    NeedKind.VECTORS: "vectors",
+    NeedKind.STATIC_VECTORS: "vectors",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,24 +67,10 @@ class _VectorOptions(VectorsSettings):
     as_given: bool = False  # keeps outside texts that are also in dev or test
 
     @property
-    def static_need(self) -> str:
-        """The need for the static vectors of the encoder that `source` names, or "" for a source of another kind."""
-        kind, _, model = self.source.partition(":")
-        return f"static_vectors:{model}" if kind == "encoder" else ""
-
-
-class _LanguageModelOptions(TypedDict):
-    """The options of a `language_model` need, which are the fields of the extractor of that name."""
-
-    text: str
-    of: str
-    order: int
-    min_count: int
-    arpa: str
-    texts: list[str]
-    texts_of: str
-    as_given: bool
-    folds: int
+    def static_need(self) -> Need | None:
+        """The need for the static vectors of an encoder, if `source` is `encoder:MODEL`."""
+        model = self.source.removeprefix("encoder:")
+        return None if model == self.source else Need.of(NeedKind.STATIC_VECTORS, model)
 
 
 class Toolbox:
@@ -94,83 +82,83 @@ class Toolbox:
         self.train: Iterable[Corpus] = ()
         self.held_out: Sequence[Iterable[Corpus]] = ()
 
-    def digest(self, need: str) -> str:
+    def digest(self, need: Need) -> str:
         """Returns a digest of all that a tool is built from, without downloading or building the tool."""
-        kind, _, name = need.partition(":")
         inputs: object = None
-        if kind == "lexicon":
-            layout, files = lexicon_files(name)
-            inputs = [layout, digests_of(files), self.settings.text.skip_window]
-        elif kind == "tags":
-            column, files = tagger_files(name)
-            inputs = [column, digests_of(files)] if files else code_digest([TAGGERS[name]])
-        elif kind == "vectors":
-            inputs = self._vector_inputs(self._vector_options(name))
-        elif kind in ("language_model", "texts"):
-            options = json.loads(name)
-            arpa = [file_digest(Path(options["arpa"]))] if options.get("arpa") else []
-            inputs = [*(source.digest() for source in self._sources(options["texts"])), *arpa]
-        elif kind in ("encoder", "static_vectors"):
-            inputs = list(map(file_digest, encoder_files(name)))
-        elif kind == "usage":
-            inputs = read_usage(name)
-        elif kind not in _KINDS:
-            raise UserError(f"An extractor needs {need!r}, which is none of {', '.join(_KINDS)}.")
-        return digest([_VERSION, kind, inputs])
+        match need.kind:
+            case NeedKind.LEXICON:
+                layout, files = lexicon_files(need.name)
+                inputs = [layout, digests_of(files), self.settings.text.skip_window]
+            case NeedKind.TAGS:
+                column, files = tagger_files(need.name)
+                inputs = [column, digests_of(files)] if files else code_digest([TAGGERS[need.name]])
+            case NeedKind.VECTORS:
+                inputs = self._vector_inputs(self._vector_options(need))
+            case NeedKind.LANGUAGE_MODEL | NeedKind.TEXTS:
+                arpa = [file_digest(Path(path))] if (path := need.options.get("arpa")) else []
+                inputs = [*(source.digest() for source in self._sources(need.options["texts"])), *arpa]
+            case NeedKind.ENCODER | NeedKind.STATIC_VECTORS:
+                inputs = list(map(file_digest, encoder_files(need.name)))
+            case NeedKind.USAGE:
+                inputs = read_usage(need.name)
+        return digest([_VERSION, need.kind, inputs])
 
-    def build(self, need: str) -> Tool:
-        """Builds the tool for a need, or loads it from the cache."""
-        kind, _, name = need.partition(":")
-        if kind == "lexicon":
-            state = self._cached(need, lambda: self._lexicon(name.removeprefix(MEAN_PREFIX)))
-            return Lexicon(state, name.startswith(MEAN_PREFIX))
-        if kind == "tags":
-            return self._tagger(name)
-        if kind == "vectors" and (options := self._vector_options(name)).source != "random":
-            if static := options.static_need:
-                return ComposedVectors(self._static_vectors(static).reduced(options.size))
-            return Vectors(**self._cached(need, lambda: self._vectors(options)))
-        if kind == "static_vectors":
-            return self._static_vectors(need)
-        if kind == "language_model":
-            return self._scorer(need, json.loads(name))
-        if kind == "encoder":
-            return PretrainedEncoder(**read_encoder(name), digest=self.digest(need))
-        if kind == "usage":
-            return Usage(**read_usage(name))
-        if kind == "texts":
-            wanted = json.loads(name)
-            return OutsideTexts(Shards(self.scratch / digest(need), self._outside(wanted["texts"], wanted["of"])))
-        return Negation() if kind == "negation" else None
+    def build(self, need: Need) -> Any:
+        """Builds the tool for a need, or loads it from the cache. It is None if the need has no tool."""
+        match need.kind:
+            case NeedKind.LEXICON:
+                return Lexicon(self._cached(need, lambda: self._lexicon(need.name)), need.averages)
+            case NeedKind.NEGATION:
+                return Negation()
+            case NeedKind.TAGS:
+                return self._tagger(need)
+            case NeedKind.VECTORS if (options := self._vector_options(need)).source != "random":
+                if options.static_need:
+                    return ComposedVectors(self.build(options.static_need).reduced(options.size))
+                return Vectors(**self._cached(need, lambda: self._vectors(options)))
+            case NeedKind.STATIC_VECTORS:
+                return PieceVectors(**self._cached(need, lambda: make_static_vectors(need.name).state()))
+            case NeedKind.LANGUAGE_MODEL:
+                return self._scorer(need)
+            case NeedKind.ENCODER:
+                return PretrainedEncoder(**read_encoder(need.name), digest=self.digest(need))
+            case NeedKind.USAGE:
+                return Usage(**read_usage(need.name))
+            case NeedKind.TEXTS:
+                return Shards(self.scratch / digest(need), self._outside(need.options["texts"], need.options["of"]))
+        return None
 
-    def files_to_fetch(self, need: str) -> list[Resource]:
+    def build_all(self, needs: Sequence[Need]) -> Tools:
+        return dict(zip(needs, in_parallel(self.build, needs), strict=True))
+
+    def files_to_fetch(self, need: Need) -> list[Resource]:
         """Returns the published files that `build` will read, which are none if the cache holds the tool."""
-        kind, _, name = need.partition(":")
-        files: list[Resource] = []
-        texts: Sequence[str] = ()
-        if kind in ("lexicon", "tags"):
-            _, found = (lexicon_files if kind == "lexicon" else tagger_files)(name)
-            files = [file for file in found if isinstance(file, Resource)]
-        elif kind == "vectors" and (options := self._vector_options(name)).source == "skipgram":
-            texts = options.texts
-        elif kind in ("language_model", "texts") and not json.loads(name).get("arpa"):
-            texts = json.loads(name)["texts"]
-        files += [file for source in self._sources(texts) for file in source.resources()]
-        return [] if files and self.is_cached(need) else files
+        files: Sequence[File] = ()
+        match need.kind:
+            case NeedKind.LEXICON:
+                _, files = lexicon_files(need.name)
+            case NeedKind.TAGS:
+                _, files = tagger_files(need.name)
+            case NeedKind.VECTORS if (options := self._vector_options(need)).source == "skipgram":
+                files = [file for source in self._sources(options.texts) for file in source.resources()]
+            case NeedKind.LANGUAGE_MODEL | NeedKind.TEXTS if not need.options.get("arpa"):
+                files = [file for source in self._sources(need.options["texts"]) for file in source.resources()]
+        published = [file for file in files if isinstance(file, Resource)]
+        return [] if published and self.is_cached(need) else published
 
-    def is_cached(self, need: str) -> bool:
+    def is_cached(self, need: Need) -> bool:
         """Returns whether the cache holds the tool, so that `build` will not read its source files."""
-        folder = _CACHE_FOLDERS.get(need.partition(":")[0])
+        folder = _CACHE_FOLDERS.get(need.kind)
         return folder is not None and is_sound(cache_dir() / folder / self._cache_key(need))
 
-    def _cached(self, need: str, compute: Callable[[], State]) -> State:
-        return cached_state(_CACHE_FOLDERS[need.partition(":")[0]], self._cache_key(need), compute)
+    def _cached(self, need: Need, compute: Callable[[], State]) -> State:
+        return cached_state(_CACHE_FOLDERS[need.kind], self._cache_key(need), compute)
 
-    def _cache_key(self, need: str) -> str:
-        kind, _, name = need.partition(":")
-        if kind == "vectors" and (options := self._vector_options(name)).source == "skipgram":
+    def _cache_key(self, need: Need) -> str:
+        if need.kind == NeedKind.VECTORS and (options := self._vector_options(need)).source == "skipgram":
             return self.digest(need) + ("" if options.trainer == "gensim" else f"-{_SKIPGRAM_VERSION}")
-        return self.digest(need) + "-nfkc" * (kind in ("lexicon", "tags") and self.tokenizer.normalises)
+        is_normalised = need.kind in (NeedKind.LEXICON, NeedKind.TAGS) and self.tokenizer.normalises
+        return self.digest(need) + "-nfkc" * is_normalised
 
     def _lexicon(self, name: str) -> State:
         layout, files = lexicon_files(name)
@@ -181,36 +169,36 @@ class Toolbox:
             raise UserError(f"The lexicon {name} has no terms.")
         return Lexicon.build(entries, binary, self.settings.text.skip_window, self.tokenizer.normalises).state()
 
-    def _tagger(self, name: str) -> Tagger:
-        column, files = tagger_files(name)
+    def _tagger(self, need: Need) -> Tagger:
+        column, files = tagger_files(need.name)
 
         def train() -> State:
             sentences = [sentence for file in files for sentence in read_tagged(path_of(file), column)]
             if not sentences:
-                raise UserError(f"{name} holds no tagged text.")
+                raise UserError(f"{need.name} holds no tagged text.")
             return Perceptron.train(sentences, normalises=self.tokenizer.normalises).state()
 
-        return Perceptron(**self._cached(f"tags:{name}", train)) if files else TAGGERS[name]()
+        return Perceptron(**self._cached(need, train)) if files else TAGGERS[need.name]()
 
-    def _scorer(self, need: str, options: _LanguageModelOptions) -> Scorer:
-        of, order, min_count = options["of"], options["order"], options["min_count"]
-        if options["arpa"]:
-            model = read_arpa(Path(options["arpa"]))
-            if self.tokenizer.normalises:  # the file's words are spelt as the stream spells its own
-                like = Corpus.from_tokens([]).with_(
-                    is_normalised=True, lowercase=of == "words" and self.tokenizer.lowercase
-                )
-                model = model.respelt(like.words_for(model.vocabulary.words))
+    def _scorer(self, need: Need) -> Scorer:
+        options = Surprisal(**need.options)  # the need's options are that extractor's fields
+        of, order, min_count = options.of, options.order, options.min_count
+        if options.arpa:
+            model = read_arpa(Path(options.arpa))
+            if self.tokenizer.normalises:  # the file's words must be normalised and lower-cased as the stream's are
+                lowercase = of == "words" and self.tokenizer.lowercase
+                template = Corpus.from_tokens([]).with_(is_normalised=True, lowercase=lowercase)
+                model = model.respelt(template.words_for(model.vocabulary.words))
             return Scorer(of, model.state())
-        if not options["texts"]:
-            train = Reiterable(lambda corpus: corpus.view(options["text"]), self.train)
-            return Scorer.fit(train, of, order, min_count, options["folds"])
-        leave_out = [] if options["as_given"] else [self.train, *self.held_out]
-        outside = self._outside(options["texts"], options["texts_of"] or of, leave_out, options["text"])
+        if not options.texts:
+            train = Reiterable(lambda corpus: corpus.view(options.text), self.train)
+            return Scorer.fit(train, of, order, min_count, options.folds)
+        leave_out = [] if options.as_given else [self.train, *self.held_out]
+        outside = self._outside(options.texts, options.texts_of or of, leave_out, options.text)
         return Scorer(of, estimate(Shards(self.scratch / digest(need), outside), order, min_count).state())
 
-    def _vector_options(self, name: str) -> _VectorOptions:
-        return _VectorOptions(**self.settings.vectors.to_dict() | json.loads(name or "{}"))
+    def _vector_options(self, need: Need) -> _VectorOptions:
+        return _VectorOptions(**self.settings.vectors.to_dict() | need.options)
 
     def _vector_inputs(self, options: _VectorOptions) -> bool | str | list[object]:
         """Returns all that the vectors depend on, as a JSON value. Saved runs hold its digest, so its form is fixed."""
@@ -249,9 +237,6 @@ class Toolbox:
             shards = self._outside(options.texts, "words", [] if options.as_given else self.held_out, options.text)
         return train_skipgram(shards, options).state()
 
-    def _static_vectors(self, need: str) -> PieceVectors:
-        return PieceVectors(**self._cached(need, lambda: make_static_vectors(need.partition(":")[2]).state()))
-
     def _sources(self, names: Sequence[str]) -> list[Source]:
         return [Source.under(self.settings, name, labelled=False) for name in names]
 
@@ -261,12 +246,12 @@ class Toolbox:
         """Reads the stream `of` from the named sources, without any text that is in `column` of `leave_out`."""
         hashes = [corpus.view(column).text_hashes for shards in leave_out for corpus in shards]
         banned = np.unique(np.concatenate([np.zeros(1, np.uint64), *hashes]))
-        needs = streams.needs_of(of)
-        taggers = {need: self._tagger(need.removeprefix("tags:")) for need in needs if need.startswith("tags:")}
+        needs = parse_needs(of, streams_only=True)
+        taggers: Tools = {need: self._tagger(need) for need in needs if need.kind == NeedKind.TAGS}
 
         def read(table: pa.Table) -> Corpus:
             texts = table["text"].combine_chunks()
-            if of.startswith("column:"):  # these texts are what such a column would hold
+            if needs and needs[0].kind == NeedKind.COLUMN:  # these texts are what such a column would hold
                 return as_written(self.tokenizer.normalises)(texts)
             corpus = self.tokenizer(texts)
             if hashes:

@@ -13,9 +13,9 @@ from scipy import sparse
 from lingtext.core.errors import UserError, notice
 from lingtext.core.once import built_once
 from lingtext.features.extractor import EXTRACTORS, Extractor
-from lingtext.features.tools import Tools
 from lingtext.text.cells import parse_number
 from lingtext.text.corpus import Corpus
+from lingtext.text.needs import Tools
 from lingtext.text.normalising import caseless
 
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-")

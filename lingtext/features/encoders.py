@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +13,24 @@ from lingtext.core.once import built_once
 from lingtext.core.storage import State, digest
 from lingtext.features.extractor import EXTRACTORS, Embed, Extractor, check_among
 from lingtext.features.memo import Memo
-from lingtext.features.tools import PretrainedEncoder, Tools, get_tool
 from lingtext.models.running import embedder
 from lingtext.models.transformer import Architecture, CpuEncoder, Usage
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import hash_strings
+from lingtext.text.needs import Need, NeedKind, Tools
 from lingtext.text.normalising import caseless
 from lingtext.text.pieces import Pieces, parse_tokenizer
 
 DTYPES = ("float32", "bfloat16")
+
+
+class PretrainedEncoder(NamedTuple):
+    """The tool for an `encoder` need."""
+
+    tokenizer: str  # the content of tokenizer.json
+    architecture: State
+    weights: State
+    digest: str  # of the model's files
 
 
 @dataclasses.dataclass
@@ -39,7 +49,7 @@ class Pretrained(Extractor):
         import_extra("tokenizers")
 
     def needs(self) -> list[str]:
-        return [f"encoder:{self.model}", "raw_text"]
+        return [Need.of(NeedKind.ENCODER, self.model), Need.of(NeedKind.RAW_TEXT)]
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         encoder = self._encoder(tools)
@@ -76,7 +86,7 @@ class Pretrained(Extractor):
         return caseless(strings) if corpus.ignores_case and self._pieces.is_uncased else strings
 
     def _encoder(self, tools: Tools) -> PretrainedEncoder:
-        return get_tool(tools, f"encoder:{self.model}", PretrainedEncoder)
+        return tools[Need.of(NeedKind.ENCODER, self.model)]
 
     @built_once
     def _pieces(self) -> Pieces:
@@ -98,11 +108,11 @@ class _AsIntended(Pretrained):
 
     def needs(self) -> list[str]:
         # The usage comes first, so that a model that is refused for it is refused before its weights are downloaded.
-        return [f"usage:{self.model}", *super().needs()]
+        return [Need.of(NeedKind.USAGE, self.model), *super().needs()]
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         super().fit(shards, tools)
-        usage = get_tool(tools, f"usage:{self.model}", Usage)
+        usage: Usage = tools[Need.of(NeedKind.USAGE, self.model)]
         if self.prompt and self.prompt not in usage.prompts:
             raise UserError(f"{self.model} has no prompt {self.prompt!r}. It has {', '.join(usage.prompts) or 'none'}.")
         prefix = self.prefix or (usage.prompts[self.prompt] if self.prompt else usage.default_prompt)

@@ -1,7 +1,6 @@
 """The base class of extractors, and their registry."""
 
 import dataclasses
-import json
 from collections.abc import Iterable, Sequence
 from typing import ClassVar, Literal
 
@@ -10,10 +9,10 @@ import numpy as np
 from lingtext.core.errors import UserError
 from lingtext.core.registry import Registry
 from lingtext.core.storage import State
-from lingtext.features.tools import Tools
 from lingtext.models.linear import Matrix as Matrix
 from lingtext.models.running import Embed as Embed
 from lingtext.text.corpus import Corpus
+from lingtext.text.needs import Tools
 
 
 @dataclasses.dataclass
@@ -156,11 +155,6 @@ class Extractor:
 
 
 EXTRACTORS: Registry[Extractor] = Registry("extractor")
-
-
-def need_with(kind: str, **options: str | int | Sequence[str]) -> str:
-    """Returns the name of a need that has options. Extractors that give the same options share one tool."""
-    return f"{kind}:{json.dumps(options, sort_keys=True)}"
 
 
 def check_among(option: str, given: Sequence[str], known: Iterable[str]) -> None:

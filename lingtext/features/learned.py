@@ -19,11 +19,11 @@ from lingtext.core.storage import State, load_state
 from lingtext.features.extractor import EXTRACTORS, Extractor
 from lingtext.features.ngrams import NgramBag
 from lingtext.features.sentiment import WordSentiment
-from lingtext.features.tools import Tools
 from lingtext.features.values import Features, scaled
 from lingtext.features.words import Words
 from lingtext.kernels.pooling import Tokens, convolve_and_pool
 from lingtext.text.corpus import Corpus
+from lingtext.text.needs import Tools
 
 
 class Recipe(NamedTuple):

@@ -12,13 +12,13 @@ from scipy import sparse
 from lingtext.core.errors import UserError
 from lingtext.core.once import built_once
 from lingtext.core.parallel import in_parallel
-from lingtext.features.extractor import EXTRACTORS, Extractor, check_among, need_with
-from lingtext.features.tools import OutsideTexts, Tools, get_tool
+from lingtext.features.extractor import EXTRACTORS, Extractor, check_among
 from lingtext.kernels.counting import count_buckets
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.kernels.vocabulary import find_columns, hash_characters, weigh_texts
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.hashing import utf8_of
+from lingtext.text.needs import Need, NeedKind, Tools
 from lingtext.text.ngrams import Counted, Ngrams, count_ngrams, find_ngrams, first_tokens, spell_ngrams, spelling_of
 
 # `shrink` keeps at least this many buckets, and above that aims at no more than this many buckets times classes.
@@ -115,7 +115,7 @@ class NgramBag(NgramCounter):
 
     def needs(self) -> list[str]:
         stream = self.texts_of or self.of
-        return [self.of, *([need_with("texts", texts=self.texts, of=stream)] if self.texts else [])]
+        return [self.of, *([Need.with_options(NeedKind.TEXTS, texts=self.texts, of=stream)] if self.texts else [])]
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         streams = Reiterable(lambda corpus: corpus.stream(self.of), shards)
@@ -125,7 +125,7 @@ class NgramBag(NgramCounter):
             if tokens < self.hash_from and not self.signed:
                 limit, self.state["buckets"] = min(limit or self.width, self.width), [0]
         if not any(self._buckets) or max(self.min_count) > 1 or limit:
-            source = get_tool(tools, self.needs()[1], OutsideTexts).shards if self.texts else streams
+            source = tools[self.needs()[1]] if self.texts else streams
             counted = self._count(source, self._in_words)
             if limit:
                 counts = np.concatenate([ngrams.counts for ngrams in counted])
@@ -201,7 +201,7 @@ class NgramBag(NgramCounter):
 
     def by_word(self, corpus: Corpus) -> sparse.coo_array | None:
         """A column's value is shared evenly among the tokens of the n-grams that made it."""
-        if self.of.startswith("column:"):
+        if self.of != "words" and Need(self.of).kind == NeedKind.COLUMN:  # its tokens are not the text's
             return None
         stream = corpus.stream(self.of)
         if self._in_words:

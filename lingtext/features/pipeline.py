@@ -14,18 +14,18 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from lingtext.core.errors import UserError, naming, notice
+from lingtext.core.errors import UserError, naming
 from lingtext.core.model_files import read_tree, write_tree
 from lingtext.core.parallel import in_parallel
 from lingtext.core.settings import Options, TextSettings
 from lingtext.core.storage import State, are_alike
+from lingtext.features.english import check_language
 from lingtext.features.extractor import EXTRACTORS, Extractor, Matrix
 from lingtext.features.learned import Learned, TrainBlock
-from lingtext.features.tools import Tool, Tools, english_only
 from lingtext.text import streams
 from lingtext.text.corpus import Corpus, Reiterable
-from lingtext.text.english import is_other_language
-from lingtext.text.lexicon import MEAN_PREFIX, Lexicon
+from lingtext.text.lexicon import Lexicon
+from lingtext.text.needs import Need, NeedKind, Tools, parse_needs
 from lingtext.text.negation import Negation
 from lingtext.text.normalising import normalised
 from lingtext.text.perceptron import Perceptron
@@ -33,12 +33,12 @@ from lingtext.text.scorer import Scorer
 from lingtext.text.tagger import TAGGERS
 from lingtext.text.tokenizers import tokenizer_for
 
-# The tools that annotate texts, and so are saved with a model. Each function restores one from its name and state.
-_ANNOTATORS: dict[str, Callable[[str, State], Tool]] = {
-    "lexicon": lambda name, state: Lexicon(state, name.startswith(MEAN_PREFIX)),
-    "negation": lambda name, state: Negation(),
-    "language_model": lambda name, state: Scorer(**state),
-    "tags": lambda name, state: Perceptron(**state) if state else TAGGERS[name](),
+# The tools that annotate texts, and so are saved with a model. Each function restores one from its need and state.
+_ANNOTATORS: dict[NeedKind, Callable[[Need, State], object]] = {
+    NeedKind.LEXICON: lambda need, state: Lexicon(state, need.averages),
+    NeedKind.NEGATION: lambda need, state: Negation(),
+    NeedKind.LANGUAGE_MODEL: lambda need, state: Scorer(**state),
+    NeedKind.TAGS: lambda need, state: Perceptron(**state) if state else TAGGERS[need.name](),
 }
 FEATURES = "features.json"  # describes a pipeline that is saved by itself
 _TOKENS_WORTH_THREADS = 20_000
@@ -52,8 +52,8 @@ class Pipeline:
         self.tokenizer = tokenizer_for(text)
         self.extractors: dict[str, Extractor] = {}
         # The needs of each text column, where "" is the text itself.
-        self._needs: dict[str, dict[str, None]] = {"": {}}
-        self.needs_of: dict[str, list[str]] = {}  # by block
+        self._needs: dict[str, dict[Need, None]] = {"": {}}
+        self.needs_of: dict[str, list[Need]] = {}  # by block
         for name in sorted(features):
             options = dict(features[name])
             self.extractors[name] = extractor = EXTRACTORS.build(options.pop("extractor"), options)
@@ -61,7 +61,7 @@ class Pipeline:
                 extractor.check()
                 if extractor.text and extractor.kind == "token":
                     raise UserError("a token block reads the text itself, so it cannot have the option text.")
-                needs = [need for asked in extractor.needs() for need in _with_prerequisites(asked)]
+                needs = [need for asked in extractor.needs() for need in parse_needs(asked)]
             self.needs_of[name] = needs
             self._needs.setdefault(extractor.text, {}).update(dict.fromkeys(needs))
         self.needs = list(dict.fromkeys(need for needs in self._needs.values() for need in needs))
@@ -69,12 +69,13 @@ class Pipeline:
 
         extractors = self.extractors.values()
         columns = [column for extractor in extractors for column in (extractor.text, *extractor.data_columns())]
-        columns += [need.removeprefix("column:") for need in self.needs if need.startswith("column:")]
+        columns += [need.name for need in self.needs if need.kind == NeedKind.COLUMN]
         self.data_columns = tuple(sorted(set(columns) - {""}))
 
-    def equip(self, tools: Tools) -> None:
-        """Keeps those of the tools that annotate texts. Any taggers must be given before `read` is called."""
-        self.annotators |= {need: tool for need, tool in tools.items() if need.partition(":")[0] in _ANNOTATORS}
+    def add_taggers(self, build: Callable[[Need], object]) -> None:
+        """Builds the taggers that the pipeline lacks. `read` runs them, so they are needed before the other tools."""
+        missing = [need for need in self.needs if need.kind == NeedKind.TAGS and need not in self.annotators]
+        self.annotators |= {need: build(need) for need in missing}
 
     def read(self, texts: Sequence[str], columns: Mapping[str, Sequence[str]] | None = None) -> Corpus:
         """Tokenises texts, and adds the streams and the other columns that the extractors need."""
@@ -83,7 +84,7 @@ class Pipeline:
         for column, needs in self._needs.items():
             written = cells[column] if column else pa.array(texts, pa.string())
             corpus = self.tokenizer(written).with_(columns=cells)
-            if "raw_text" in needs:
+            if NeedKind.RAW_TEXT in needs:
                 corpus.texts = normalised(written) if corpus.is_normalised else written
             corpus.hashes  # noqa: B018  (computed now, so that every copy shares them)
             read[column] = streams.add_streams(corpus, needs, self.annotators)
@@ -93,8 +94,9 @@ class Pipeline:
 
     def fit(self, shards: Iterable[Corpus], tools: Tools, train_block: TrainBlock | None = None) -> None:
         """Fits every extractor on shards of training rows from `read`. Only learned blocks need `train_block`."""
-        self.equip(tools)
-        self._check_language(shards, tools)
+        self.annotators |= {need: tools[need] for need in self.needs if need.kind in _ANNOTATORS}
+        for column, needs in self._needs.items():
+            check_language(shards, column, {need: tools.get(need) for need in needs})
 
         def fit_one(name: str) -> None:
             extractor = self.extractors[name]
@@ -104,19 +106,6 @@ class Pipeline:
                 extractor.fit(Reiterable(lambda corpus: self.view(corpus, extractor.text), shards), tools)
 
         list(in_parallel(fit_one, self.extractors))
-
-    def _check_language(self, shards: Iterable[Corpus], tools: Tools) -> None:
-        """Gives a notice if tools for English are about to read another language."""
-        for column, needs in self._needs.items():
-            used = {need: tools[need] for need in needs if tools.get(need) is not None}
-            if not (used and is_other_language(next(iter(shards)).view(column))):
-                continue
-            if names := dict.fromkeys(filter(None, map(english_only, used, used.values()))):
-                notice(
-                    f"The {f'texts in {column!r}' if column else 'training texts'} do not look like English, but these "
-                    f"tools know only English: {', '.join(names)}. Their features will mean little. Name a tagger, "
-                    "lexicon or encoder for the language, or use --config=default."
-                )
 
     def extend(self, shards: Iterable[Corpus]) -> None:
         """Lets fitted extractors add columns for new training rows."""
@@ -139,7 +128,7 @@ class Pipeline:
     def view(self, corpus: Corpus, column: str = "") -> Corpus:
         """Returns what the extractors of a text column get: its corpus, whose annotations are computed on demand."""
         view = corpus.view(column)
-        return view.with_(annotations=_Annotations(view, self.annotators))
+        return view.with_(annotations=_Annotations(view, self.annotators), tools=self.annotators)
 
     def is_like(self, other: Pipeline) -> bool:
         """Returns whether two loaded pipelines of one config have learnt the same state, apart from rounding."""
@@ -168,9 +157,8 @@ class Pipeline:
         features = {name: block["options"] | {"extractor": block["extractor"]} for name, block in blocks.items()}
         pipeline = cls(TextSettings(tokenizer["name"], **tokenizer["options"]), features)
         pipeline.tokenizer.state = tokenizer["state"]
-        for need in (need for need in state["tools"] if need in pipeline.needs):
-            kind, _, name = need.partition(":")
-            pipeline.annotators[need] = _ANNOTATORS[kind](name, state["tools"][need])
+        for need in (need for need in pipeline.needs if need in state["tools"]):
+            pipeline.annotators[need] = _ANNOTATORS[need.kind](need, state["tools"][need])
         for name, extractor in pipeline.extractors.items():
             extractor.state = blocks[name]["state"]
         return pipeline
@@ -184,30 +172,20 @@ class Pipeline:
 
 
 class _Annotations(dict):
-    """A corpus's annotations, which computes a missing one when it is first looked up.
-
-    A key such as `tool:lexicon:vader` gives the lexicon itself and not its scores for each token, for an extractor
-    that needs only some of them.
-    """
+    """A corpus's annotations, which computes a missing one when it is first looked up."""
 
     def __init__(self, corpus: Corpus, annotators: Mapping[str, Any]) -> None:
         super().__init__(corpus.annotations)
         self._corpus, self._annotators = corpus, annotators
         self._locks = {need: threading.Lock() for need in annotators}  # so that two extractors do not both compute one
 
-    def __missing__(self, need: str) -> np.ndarray | Corpus | Tool:
-        if need.startswith("tool:"):
-            return self._annotators[need.removeprefix("tool:")]
+    def __missing__(self, need: str) -> np.ndarray | Corpus:
         if need not in self._annotators:
             raise UserError(f"it reads {need!r}, which is not among its needs.")
         with self._locks[need]:
             if need not in self:
                 self[need] = self._annotators[need].annotate(self._corpus)
         return self[need]
-
-
-def _with_prerequisites(need: str) -> list[str]:
-    return streams.needs_of(need) if need.partition(":")[0] in ("words", *streams.KINDS) else [need]
 
 
 def _naming(name: str, extractor: Extractor) -> AbstractContextManager[None]:

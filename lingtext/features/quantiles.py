@@ -9,9 +9,9 @@ from lingtext.core.errors import UserError
 from lingtext.core.once import built_once
 from lingtext.features.extractor import EXTRACTORS
 from lingtext.features.ngrams import NgramCounter
-from lingtext.features.tools import Tools
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.text.corpus import Corpus, Reiterable
+from lingtext.text.needs import Tools
 from lingtext.text.ngrams import find_ngrams
 
 

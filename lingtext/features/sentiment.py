@@ -10,49 +10,54 @@ import numpy as np
 import regex
 
 from lingtext.core.errors import UserError
+from lingtext.core.once import built_once
 from lingtext.features.extractor import EXTRACTORS, Extractor
-from lingtext.features.tools import Tools, get_tool
 from lingtext.kernels.sentiment import summarise
 from lingtext.text.corpus import Corpus
-from lingtext.text.lexicon import BIGRAM, COLUMNS, LISTED, MEAN_PREFIX, UNIGRAM, Lexicon
+from lingtext.text.lexicon import BIGRAM, COLUMNS, LISTED, UNIGRAM, Lexicon
+from lingtext.text.needs import Need, NeedKind, Tools
 from lingtext.text.patterns import Kind
-from lingtext.text.tagger import Tagger
 
 PAPER_LEXICONS = ("mpqa", "opinion", "nrc_emotion", "sentiment140", "hashtag")
 _ELONGATED = regex.compile(r"(\p{L})\1\1")
 # RE2 has no back-references, but it quickly rules out most words: those of ASCII with no letter three times in a row.
 _MAYBE_ELONGATED = "(?i)[^ -~]|" + "|".join(3 * letter for letter in string.ascii_lowercase)
+_NEGATION = Need.of(NeedKind.NEGATION)
 
 
-def _title(lexicon: str) -> str:
-    """Returns a lexicon's name as column names show it: a file's name loses its folders."""
-    return Path(lexicon).name
+@dataclasses.dataclass
+class _FromLexicons(Extractor):
+    """The base class of extractors that read several lexicons."""
 
+    _averages = False  # as in `Need`
+    lexicons: tuple[str, ...] = PAPER_LEXICONS
 
-def _lexicon(corpus: Corpus, need: str) -> Lexicon:
-    return corpus.annotations[f"tool:{need}"]
+    @built_once
+    def _lexicon_needs(self) -> list[Need]:
+        return [Need.of(NeedKind.LEXICON, name, self._averages) for name in self.lexicons]
+
+    @property
+    def _titles(self) -> list[str]:
+        """The lexicons' names as the columns show them, which for a file is without its folders."""
+        return [Path(name).name for name in self.lexicons]
 
 
 @EXTRACTORS.register("word_sentiment.v1")
 @dataclasses.dataclass
-class WordSentiment(Extractor):
+class WordSentiment(_FromLexicons):
     """Per token: two indicators from each polarity lexicon, the scores of each other one, and negation.
 
     The scores of overlapping n-grams add up. Version 2 follows the paper.
     """
 
     kind = "token"
-    _need_prefix = "lexicon:"
-    lexicons: tuple[str, ...] = PAPER_LEXICONS
 
     def needs(self) -> list[str]:
-        return [*(self._need_prefix + name for name in self.lexicons), "negation"]
+        return [*self._lexicon_needs, _NEGATION]
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
-        taken = [get_tool(tools, self._need_prefix + name, Lexicon).word_columns for name in self.lexicons]
-        names = [
-            f"{_title(name)} {COLUMNS[i]}" for name, columns in zip(self.lexicons, taken, strict=True) for i in columns
-        ]
+        taken = [tools[need].word_columns for need in self._lexicon_needs]
+        names = [f"{title} {COLUMNS[i]}" for title, columns in zip(self._titles, taken, strict=True) for i in columns]
         self.state = {"taken": taken, "columns": [*names, "negated"]}
 
     def transform(self, corpus: Corpus) -> np.ndarray:
@@ -71,15 +76,15 @@ class WordSentiment(Extractor):
         The first has those that depend only on the word, each [types]. The second has the others, each [tokens].
         """
         by_type, by_token, numbers = {}, {}, itertools.count()
-        for name, taken in zip(self.lexicons, self.state["taken"], strict=True):
-            lexicon = _lexicon(corpus, self._need_prefix + name)
+        for need, taken in zip(self._lexicon_needs, self.state["taken"], strict=True):
+            lexicon: Lexicon = corpus.tools[need]
             word_values = lexicon.by_type(corpus)
             for i in taken:
                 if i < BIGRAM:
                     by_type[next(numbers)] = self._bounded(word_values[:, i].copy())
                 else:
                     by_token[next(numbers)] = self._bounded(lexicon.in_context(corpus, i))
-        return by_type, by_token | {next(numbers): corpus.annotations["negation"]}
+        return by_type, by_token | {next(numbers): corpus.annotations[_NEGATION]}
 
     def _bounded(self, scores: np.ndarray) -> np.ndarray:
         """Applies any limit to the scores, in place."""
@@ -94,7 +99,7 @@ class BoundedWordSentiment(WordSentiment):
     A few very large scores would otherwise win the max-pooling from the word vectors beside them.
     """
 
-    _need_prefix = f"lexicon:{MEAN_PREFIX}"
+    _averages = True
     limit: float = 1.0  # the largest absolute value of a score
 
     def check(self) -> None:
@@ -114,7 +119,7 @@ class SentenceCounts(Extractor):
     emoticons: str = "sentistrength"  # the lexicon that lists them; "" counts every emoticon and emoji
 
     def needs(self) -> list[str]:
-        return ["negation", *([f"lexicon:{self.emoticons}"] if self.emoticons else [])]
+        return [_NEGATION, *([Need.of(NeedKind.LEXICON, self.emoticons)] if self.emoticons else [])]
 
     @property
     def columns(self) -> list[str]:
@@ -125,39 +130,37 @@ class SentenceCounts(Extractor):
         words = corpus.types.filter(elongated).to_pylist()
         elongated[elongated.nonzero()] = [bool(_ELONGATED.search(word.lower())) for word in words]
         if self.emoticons:
-            emoticon = _lexicon(corpus, f"lexicon:{self.emoticons}").by_type(corpus)[:, LISTED] > 0
+            emoticon = corpus.tools[self.needs()[1]].by_type(corpus)[:, LISTED] > 0
         else:
             emoticon = np.isin(corpus.kinds, (Kind.EMOTICON, Kind.EMOJI))
         flags = [flag.take(corpus.ids) for flag in (corpus.is_capitals, elongated, emoticon, corpus.is_run)]
-        flags.append(corpus.annotations["negation"])
+        flags.append(corpus.annotations[_NEGATION])
         return np.column_stack([np.bincount(corpus.rows[flag], minlength=len(corpus)) for flag in flags])
 
 
 @EXTRACTORS.register("sentence_sentiment.v1")
 @dataclasses.dataclass
-class SentenceSentiment(Extractor):
+class SentenceSentiment(_FromLexicons):
     """Per text and lexicon: the count, sum, maximum and last of its words' scores.
 
     Each is taken over the whole text, its hashtags, its words in capitals, and each part of speech.
     """
 
     kind = "dense"
-    _need_prefix, _by_polarity = "lexicon:", False
-    lexicons: tuple[str, ...] = PAPER_LEXICONS
+    _by_polarity = False
     tagger: str = "ark"  # "" leaves out the parts of speech
 
     def needs(self) -> list[str]:
-        tags = [f"tags:{self.tagger}"] if self.tagger else []
-        return [*(self._need_prefix + name for name in self.lexicons), *tags]
+        return [*self._lexicon_needs, *([Need.of(NeedKind.TAGS, self.tagger)] if self.tagger else [])]
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
-        tags = get_tool(tools, f"tags:{self.tagger}", Tagger).tags if self.tagger else []
+        tags = tools[Need.of(NeedKind.TAGS, self.tagger)].tags if self.tagger else []
         groups = ["all", "hashtags", "capitals", *(f"tag {tag}" for tag in tags)]
         groups += ["positive words", "negative words"] if self._by_polarity else []
         self.state["groups"] = len(groups)
         self.state["columns"] = [
-            f"{_title(name)} {statistic} ({group})"
-            for name in self.lexicons
+            f"{title} {statistic} ({group})"
+            for title in self._titles
             for group in groups
             for statistic in ("count", "sum", "max", "last")
         ]
@@ -171,10 +174,10 @@ class SentenceSentiment(Extractor):
         groups[0] = np.where(corpus.kinds == Kind.HASHTAG, np.int16(1), np.int16(-1)).take(corpus.ids)
         groups[1] = np.where(corpus.is_capitals, np.int16(2), np.int16(-1)).take(corpus.ids)
         if self.tagger:
-            groups[2] = corpus.stream(f"tags:{self.tagger}").ids + 3
+            groups[2] = corpus.stream(Need.of(NeedKind.TAGS, self.tagger)).ids + 3
         scores = np.empty((len(corpus.types), len(self.lexicons)), np.float32)
-        for i, name in enumerate(self.lexicons):
-            found = _lexicon(corpus, self._need_prefix + name).by_type(corpus)
+        for i, need in enumerate(self._lexicon_needs):
+            found = corpus.tools[need].by_type(corpus)
             scores[:, i] = np.where(found[:, LISTED], found[:, UNIGRAM], np.nan)
         for first in range(0, max(len(corpus), 1), size):
             offsets = corpus.offsets[first : first + size + 1]
@@ -193,4 +196,4 @@ class PolarSentenceSentiment(SentenceSentiment):
     """
 
     # It reads only the scores of single words, and names the same need as `word_sentiment.v2` to share its lexicons.
-    _need_prefix, _by_polarity = f"lexicon:{MEAN_PREFIX}", True
+    _averages = _by_polarity = True

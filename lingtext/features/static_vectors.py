@@ -10,8 +10,8 @@ from scipy import sparse
 from lingtext.core.errors import UserError
 from lingtext.core.once import built_once
 from lingtext.features.extractor import EXTRACTORS, Extractor
-from lingtext.features.tools import Tools, get_tool
 from lingtext.text.corpus import Corpus
+from lingtext.text.needs import Need, NeedKind, Tools
 from lingtext.text.normalising import caseless
 from lingtext.text.patterns import Kind
 from lingtext.text.piece_vectors import PieceVectors
@@ -31,10 +31,10 @@ class StaticVectors(Extractor):
             raise UserError("model must name an encoder, and size be at least 1.")
 
     def needs(self) -> list[str]:
-        return [f"static_vectors:{self.model}"]
+        return [Need.of(NeedKind.STATIC_VECTORS, self.model)]
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
-        vectors = get_tool(tools, self.needs()[0], PieceVectors)
+        vectors: PieceVectors = tools[self.needs()[0]]
         self.state = vectors.reduced(min(self.size, vectors.table.shape[1])).state()
 
     def transform(self, corpus: Corpus) -> np.ndarray:

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from lingtext.core.errors import UserError, notice
 from lingtext.features.extractor import EXTRACTORS, Extractor, check_among
 from lingtext.features.ngrams import count_distinct
-from lingtext.features.tools import Tools
 from lingtext.text.corpus import Corpus
+from lingtext.text.needs import Tools
 from lingtext.text.ngrams import find_ngrams
 from lingtext.text.normalising import caseless
 

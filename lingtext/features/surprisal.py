@@ -5,8 +5,9 @@ import dataclasses
 import numpy as np
 
 from lingtext.core.errors import UserError
-from lingtext.features.extractor import EXTRACTORS, Extractor, check_among, need_with
+from lingtext.features.extractor import EXTRACTORS, Extractor, check_among
 from lingtext.text.corpus import Corpus
+from lingtext.text.needs import Need, NeedKind
 
 _STATISTICS = (
     *("log_probability", "log2_probability", "perplexity", "word_perplexity"),
@@ -40,7 +41,7 @@ class Surprisal(Extractor):
 
     def needs(self) -> list[str]:
         options = {name: value for name, value in dataclasses.asdict(self).items() if name != "statistics"}
-        return [self.of, need_with("language_model", **options | ({"order": 0} if self.arpa else {}))]
+        return [self.of, Need.with_options(NeedKind.LANGUAGE_MODEL, **options | ({"order": 0} if self.arpa else {}))]
 
     @property
     def columns(self) -> list[str]:

@@ -9,13 +9,16 @@ from scipy import sparse
 
 from lingtext.core.errors import UserError
 from lingtext.core.once import built_once
-from lingtext.features.extractor import EXTRACTORS, Extractor, need_with
-from lingtext.features.tools import Tools, get_tool
+from lingtext.features.extractor import EXTRACTORS, Extractor
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import hash_strings
+from lingtext.text.needs import Need, NeedKind, Tools
 from lingtext.text.piece_vectors import ComposedVectors
 from lingtext.text.vectors import UNKNOWN, Vectors, count_words
+
+# Without options, this need is for the vectors that the config's `vectors` group describes.
+_CONFIG_VECTORS = Need.of(NeedKind.VECTORS)
 
 
 @EXTRACTORS.register("words.v1")
@@ -29,13 +32,13 @@ class Words(Extractor):
     centre: bool = False  # subtracts the mean of the starting vectors from each
 
     def needs(self) -> list[str]:
-        return ["vectors"]
+        return [_CONFIG_VECTORS]
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         seen = self._frequent_words(shards)
         first = next(iter(shards))
         self.state["lowercase"] = first.lowercase
-        self._vector_rows = _vector_rows(_config_vectors(tools), first)  # for `starting_table`, which follows `fit`
+        self._vector_rows = _vector_rows(tools[_CONFIG_VECTORS], first)  # for `starting_table`, which follows `fit`
         listed = [word for word in self._vector_rows if word != UNKNOWN]
         self.state["columns"] = list(dict.fromkeys([UNKNOWN, *seen, *listed[: self.frequent]]))
 
@@ -52,7 +55,7 @@ class Words(Extractor):
         return np.maximum(self._index.find(corpus.hashes), 0)
 
     def starting_table(self, tools: Tools) -> np.ndarray | None:
-        if (vectors := _config_vectors(tools)) is None:
+        if (vectors := tools[_CONFIG_VECTORS]) is None:
             return None
         if isinstance(vectors, ComposedVectors):
             table = vectors.compose("" if word == UNKNOWN else word for word in self.columns)
@@ -88,10 +91,10 @@ class MeanVector(Extractor):
             raise UserError("source must be skipgram or a file, and size, min_count and epochs at least 1.")
 
     def needs(self) -> list[str]:
-        return [need_with("vectors", **dataclasses.asdict(self))]
+        return [Need.with_options(NeedKind.VECTORS, **dataclasses.asdict(self))]
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
-        vectors = get_tool(tools, self.needs()[0], Vectors)
+        vectors: Vectors = tools[self.needs()[0]]
         rows = _vector_rows(vectors, next(iter(shards)))
         rows.pop(UNKNOWN, None)
         self.state = {
@@ -115,11 +118,6 @@ class MeanVector(Extractor):
     @built_once
     def _index(self) -> HashIndex:
         return HashIndex(self.state["keys"])
-
-
-def _config_vectors(tools: Tools) -> Vectors | None:
-    """Returns the vectors that the config's `vectors` group describes, or None if they are random."""
-    return None if tools["vectors"] is None else get_tool(tools, "vectors", Vectors)
 
 
 def _vector_rows(vectors: Vectors | None, corpus: Corpus) -> dict[str, int]:

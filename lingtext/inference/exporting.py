@@ -24,6 +24,7 @@ from lingtext.inference import released
 from lingtext.inference.forward import BlockInput
 from lingtext.inference.networks import Networks
 from lingtext.inference.saved_model import SavedModel
+from lingtext.text.needs import NeedKind
 
 log = logging.getLogger(__name__)
 
@@ -60,10 +61,9 @@ def _terms(pipeline: Pipeline) -> tuple[str, list[str]]:
     """Returns a line of terms for each tool that the model embeds, and the tools that may not be redistributed."""
     lines, restricted = "", []
     for need in pipeline.needs:
-        kind, _, name = need.partition(":")
-        if text := "See its model card." if kind in ("encoder", "static_vectors") else terms_of(need):
-            lines += f"{kind} {Path(name).name}: {text}\n"
-            restricted += [name] if "redistribute" in text else []
+        if text := terms_of(need):
+            lines += f"{need.kind} {Path(need.name).name}: {text}\n"
+            restricted += [need.name] if "redistribute" in text else []
     return lines, restricted
 
 
@@ -149,6 +149,6 @@ def _without_paths(pipeline: Pipeline) -> Pipeline:
         for new, old in zip(renamed.needs_of[name], pipeline.needs_of[name], strict=True):
             if old in pipeline.annotators:
                 renamed.annotators[new] = copy.copy(pipeline.annotators[old])
-                if new.startswith("language_model:"):
+                if new.kind == NeedKind.LANGUAGE_MODEL:
                     renamed.annotators[new].of = extractor.of  # type: ignore[attr-defined]
     return renamed

@@ -32,6 +32,7 @@ from lingtext.report.comparing import Scored
 from lingtext.sweeps.auto import Attempt
 from lingtext.sweeps.auto_candidates import Candidate, Glance, configs_for, variations
 from lingtext.sweeps.auto_judging import Contender, Judge
+from lingtext.text.needs import Need, NeedKind
 from lingtext.workflow.folds import COUNT
 from lingtext.workflow.run import run
 
@@ -193,7 +194,7 @@ def _blocks(settings: Settings, extractor: str) -> list[Options]:
 def _seconds_to_make_vectors(settings: Settings, model: str) -> float:
     """Returns a rough time for making an encoder's static vectors, which is 0 once they are in the cache."""
     _require_within_reach(model)
-    if Toolbox(settings).is_cached(f"static_vectors:{model}"):
+    if Toolbox(settings).is_cached(Need.of(NeedKind.STATIC_VECTORS, model)):
         return 0.0
     shape = read_json(encoder_files(model)[0])
     work = shape.get("vocab_size", 30_522) * shape.get("num_hidden_layers", 6) * shape.get("hidden_size", 768) ** 2

@@ -44,6 +44,7 @@ class Corpus:
         labels: Set only during `fit`: int32 [texts] of positions among the sorted labels, float32 [texts] in
             regression, or int8 [texts, classes] if a text can have several labels.
         is_normalised: Whether the tokenizer normalised the texts.
+        tools: The lexicons and other tools that compute `annotations`, by the name of the need.
     """
 
     types: pa.Array
@@ -58,6 +59,7 @@ class Corpus:
     labels: np.ndarray | None = None
     turns: Callable[[], np.ndarray] | None = None
     is_normalised: bool = False
+    tools: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def verbatim(cls, types: pa.Array, ids: np.ndarray, offsets: np.ndarray) -> Corpus:

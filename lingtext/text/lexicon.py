@@ -21,8 +21,6 @@ from lingtext.text.normalising import normalised
 COLUMNS = ("listed", "positive", "negative", "unigram", "bigram", "skipgram")
 LISTED, POSITIVE, NEGATIVE, UNIGRAM, BIGRAM, SKIPGRAM = range(len(COLUMNS))
 
-# In the need `lexicon:mean:NAME`, a word in several n-grams gets their mean score and not their sum.
-MEAN_PREFIX = "mean:"
 _TOKENS_AT_A_TIME = 16_000  # so that what the kernels hold for each token stays in the cache
 
 

@@ -12,40 +12,26 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pyarrow as pa
 
-from lingtext.core.errors import UserError
 from lingtext.text.corpus import Corpus
-from lingtext.text.lemmas import check_language, lemmatize
+from lingtext.text.lemmas import lemmatize
+from lingtext.text.needs import Need, NeedKind
 from lingtext.text.tagger import Tagger
 from lingtext.text.tokenizers import as_written
 
-KINDS = ("tags", "mixed", "lemmas", "column")
 
-
-def needs_of(stream: str) -> list[str]:
-    """Returns the needs behind a stream: any stream that it is made from, and then the stream itself."""
-    kind, _, name = stream.partition(":")
-    if stream == "words":
-        return []
-    if kind not in KINDS or not name:
-        raise UserError(f"{stream!r} is none of words, tags:TAGGER, mixed:TAGGER, lemmas:LANGUAGE and column:NAME.")
-    if kind == "lemmas":
-        check_language(name)
-    return [f"tags:{name}", stream] if kind == "mixed" else [stream]
-
-
-def add_streams(corpus: Corpus, needs: Iterable[str], taggers: Mapping[str, Tagger]) -> Corpus:
+def add_streams(corpus: Corpus, needs: Iterable[Need], taggers: Mapping[str, Tagger]) -> Corpus:
     """Computes the streams among `needs`, adds them to the corpus's annotations, and returns the corpus."""
     for need in needs:
-        kind, _, name = need.partition(":")
-        if kind == "tags":
-            corpus.annotations[need] = taggers[need].annotate(corpus)
-        elif kind == "mixed":
-            corpus.annotations[need] = _mixed(corpus, corpus.stream(f"tags:{name}"))
-        elif kind == "lemmas":
-            lemmas = lemmatize(corpus.words, name, corpus.ignores_case)
-            corpus.annotations[need] = Corpus.verbatim(lemmas, corpus.ids, corpus.offsets)
-        elif kind == "column":
-            corpus.annotations[need] = as_written(corpus.is_normalised)(corpus.columns[name])
+        match need.kind:
+            case NeedKind.TAGS:
+                corpus.annotations[need] = taggers[need].annotate(corpus)
+            case NeedKind.MIXED:
+                corpus.annotations[need] = _mixed(corpus, corpus.stream(Need.of(NeedKind.TAGS, need.name)))
+            case NeedKind.LEMMAS:
+                lemmas = lemmatize(corpus.words, need.name, corpus.ignores_case)
+                corpus.annotations[need] = Corpus.verbatim(lemmas, corpus.ids, corpus.offsets)
+            case NeedKind.COLUMN:
+                corpus.annotations[need] = as_written(corpus.is_normalised)(corpus.columns[need.name])
     return corpus
 
 

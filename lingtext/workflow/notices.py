@@ -13,6 +13,7 @@ from lingtext.features.pipeline import Pipeline
 from lingtext.heads import NetworkHead, heads_of
 from lingtext.heads.head import TRAIN_OVERRIDES
 from lingtext.inference.loading import run_of
+from lingtext.text.needs import NeedKind
 from lingtext.workflow.checks import expected_blocks
 from lingtext.workflow.claiming import saved_settings
 
@@ -63,7 +64,7 @@ def _ignored(settings: Settings) -> Iterator[tuple[Sequence[str], str]]:
             yield [f"model.{key}"], f"no head reads a {kind} block"
     # A matrix head counts the ids of a token block, and does not look up their vectors.
     others = [name for name, extractor in pipeline.extractors.items() if extractor.kind != "token"]
-    if not convolved and not any(need.startswith("vectors") for name in others for need in pipeline.needs_of[name]):
+    if not convolved and not any(need.kind == NeedKind.VECTORS for name in others for need in pipeline.needs_of[name]):
         yield ["vectors.*"], "no head or block uses word vectors"
     if settings.task == Task.REGRESSION:
         yield ["train.tune_offsets"], "regression has no classes"

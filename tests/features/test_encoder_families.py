@@ -35,7 +35,7 @@ def vectors(folder, texts, **options):
     settings = configs.settings_of({"data": {"train": "demo:train"}, "features": {"it": block}})
     pipeline = Pipeline(settings.text, settings.features)
     corpus = pipeline.read(texts)
-    pipeline.fit([corpus], {need: Toolbox(settings).build(need) for need in pipeline.needs})
+    pipeline.fit([corpus], Toolbox(settings).build_all(pipeline.needs))
     return pipeline.transform(corpus)["it"]
 
 

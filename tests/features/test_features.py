@@ -10,8 +10,8 @@ from lingtext.text.vectors import Vectors
 def fitted(features, texts=("a b",), **tools):
     config = configs.settings_of({"features": features})
     pipeline = Pipeline(config.text, config.features)
-    tools = {need: Toolbox(config).build(need) for need in pipeline.needs} | tools
-    pipeline.equip(tools)
+    tools = Toolbox(config).build_all(pipeline.needs) | tools
+    pipeline.add_taggers(tools.get)
     pipeline.fit([pipeline.read(texts)], tools)
     return pipeline
 

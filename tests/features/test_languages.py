@@ -7,8 +7,9 @@ from lingtext.core.errors import given_notices
 from lingtext.core.settings import TextSettings
 from lingtext.data.sources import Source
 from lingtext.data.tool_files import LEXICONS
+from lingtext.features.english import english_only
 from lingtext.features.pipeline import Pipeline
-from lingtext.features.tools import english_only
+from lingtext.text.needs import Need
 from lingtext.text.perceptron import Perceptron
 from lingtext.text.piece_vectors import PieceVectors
 
@@ -23,7 +24,7 @@ def notices_of(caplog):
         given_notices.clear()
         caplog.clear()
         pipeline = Pipeline(TextSettings(tokenizer="prose"), {"it": block})
-        pipeline.equip(tools or {})
+        pipeline.add_taggers(lambda need: tools[need])
         pipeline.fit([pipeline.read(texts, columns)], tools or {})
         return caplog.text
 
@@ -41,12 +42,14 @@ def test_an_english_tagger_is_named_when_it_reads_another_language(notices_of):
 
 
 def test_which_other_tools_are_for_english():
-    assert all(english_only(f"lexicon:mean:{name}", None) for name in {*LEXICONS, "vader"} - {"sentistrength"})
-    assert english_only("negation", None) and not english_only("lexicon:mine.tsv", None)
+    assert all(english_only(Need(f"lexicon:mean:{name}"), None) for name in {*LEXICONS, "vader"} - {"sentistrength"})
+    assert english_only(Need("negation"), None) and not english_only(Need("lexicon:mine.tsv"), None)
     words = "although because between should through yesterday kitchen beautiful"
     english = [f" {word}" for word in words.split()]
     for pieces, expected in ((english, True), (english[:3], False), ([*english, *map(str, range(60_000))], False)):
-        assert bool(english_only("static_vectors:a", PieceVectors(pa.array(pieces), None, True, True))) == expected
+        assert (
+            bool(english_only(Need("static_vectors:a"), PieceVectors(pa.array(pieces), None, True, True))) == expected
+        )
 
 
 def test_lexical_names_the_list_that_is_for_another_tag_set(notices_of):

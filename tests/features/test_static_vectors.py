@@ -18,6 +18,7 @@ from lingtext.extraction.tools import Toolbox
 from lingtext.features.words import Words
 from lingtext.models.transformer import Architecture, CpuEncoder
 from lingtext.text.corpus import Corpus
+from lingtext.text.needs import Need
 from lingtext.workflow.run import train_and_evaluate
 
 DEMO = {f"data.{split}": f"demo:{split}" for split in ("train", "dev", "test")}
@@ -25,7 +26,7 @@ TEXTS = list(Source("demo:test").texts())
 
 
 def static_vectors(folder):
-    return Toolbox(configs.settings_of({"data": {"train": "demo:train"}})).build(f"static_vectors:{folder}")
+    return Toolbox(configs.settings_of({"data": {"train": "demo:train"}})).build(Need(f"static_vectors:{folder}"))
 
 
 def with_tokenizer(encoder, folder, tokenizer):
@@ -107,7 +108,7 @@ print(json.dumps(model.outputs((text, "") for text in {TEXTS!r}).tolist()))"""
 def test_lingcnn_starts_from_the_vectors_of_its_words_pieces(tiny_encoder, small):
     def tools(size):
         settings = configs.settings_of(small({"vectors.source": f"encoder:{tiny_encoder}", "vectors.size": size}))
-        return {"vectors": Toolbox(settings).build("vectors")}
+        return {"vectors": Toolbox(settings).build(Need("vectors"))}
 
     words, vectors = Words(), static_vectors(tiny_encoder).reduced(8)
     words.fit([Corpus.from_tokens([["can't"]])], tools(8))

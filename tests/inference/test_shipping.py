@@ -13,6 +13,7 @@ from processes import in_a_process
 import lingtext
 from lingtext.data import tool_files
 from lingtext.data.sources import Source
+from lingtext.text.needs import Need
 from lingtext.training import loop
 from lingtext.workflow.run import train_and_evaluate
 
@@ -52,7 +53,7 @@ def test_an_export_is_small_self_contained_and_predicts_the_same(small, write, c
 
 
 def test_a_lexicon_that_forbids_redistribution_is_warned_of(trained, tmp_path, monkeypatch, caplog):
-    restricted = tool_files.terms_of("lexicon:hashtag")
+    restricted = tool_files.terms_of(Need("lexicon:hashtag"))
     monkeypatch.setattr("lingtext.inference.exporting.terms_of", lambda need: restricted * need.startswith("lexicon"))
     lingtext.load(trained).save(tmp_path / "model")
     assert "embeds vader, which may not be redistributed" in caplog.text

@@ -8,6 +8,7 @@ from lingtext import UserError
 from lingtext.extraction.tools import Toolbox
 from lingtext.text import lexicon_formats as formats
 from lingtext.text.lexicon import BIGRAM, LISTED, NEGATIVE, POSITIVE, SKIPGRAM, UNIGRAM, Lexicon
+from lingtext.text.needs import Need
 from lingtext.text.negation import negated
 from lingtext.text.tokenizers import TweetTokenizer
 
@@ -22,7 +23,7 @@ def scored(entries, window=3):
 
 @pytest.fixture(scope="module")
 def vader(small):
-    return Toolbox(small()).build("lexicon:vader")
+    return Toolbox(small()).build(Need("lexicon:vader"))
 
 
 def test_mpqa_with_irregular_lines_and_several_polarities(write):
@@ -42,7 +43,7 @@ def test_mpqa_with_irregular_lines_and_several_polarities(write):
 def test_opinion_folder_in_latin1(write, small):
     write("words/positive-words.txt", ";;;\n; header\n\nsunny\n")
     path = write("words/negative-words.txt", ";\r\nblasé\r\n".encode("latin-1"))
-    assert scores(Toolbox(small()).build(f"lexicon:opinion:{path.parent}"), "sunny blasé header") == [1, -1, 0]
+    assert scores(Toolbox(small()).build(Need(f"lexicon:opinion:{path.parent}")), "sunny blasé header") == [1, -1, 0]
 
 
 @pytest.mark.parametrize("preface", ["", "\nA lexicon\nwith\ta preface\n.....\n\n"])
@@ -156,13 +157,13 @@ def test_negation_scope(texts, expected):
 
 @pytest.mark.parametrize("name", ["mpqa", "opinion", "nrc_emotion", "sentiment140", "hashtag", "afinn"])
 def test_published_lexicons(real_data, small, name):
-    lexicon = Toolbox(small()).build(f"lexicon:{name}")
+    lexicon = Toolbox(small()).build(Need(f"lexicon:{name}"))
     good, bad = scores(lexicon, "excellent horrible")
     assert bad < 0 < good
 
 
 def test_published_emoticon_table(real_data, small):
-    lexicon = Toolbox(small()).build("lexicon:sentistrength")
+    lexicon = Toolbox(small()).build(Need("lexicon:sentistrength"))
     assert scores(lexicon, "): (: </3 XD") == [-1, 1, -1, 1]
     assert scores(lexicon, ";) d", column=LISTED) == [1, 0]
 

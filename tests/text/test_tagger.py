@@ -6,6 +6,7 @@ from lingtext.data.resources import catalogue, fetch
 from lingtext.extraction.tools import Toolbox
 from lingtext.text.conll import read_conll, read_tagged
 from lingtext.text.corpus import Corpus
+from lingtext.text.needs import Need
 from lingtext.text.perceptron import Perceptron
 from lingtext.text.tokenizers import TweetTokenizer
 
@@ -36,21 +37,23 @@ def test_a_bad_line_is_named(write):
 
 
 def test_it_is_trained_once(write, small, monkeypatch):
-    need = f"tags:{write('tags.conll', TAGGED)}"
+    need = Need(f"tags:{write('tags.conll', TAGGED)}")
     first = Toolbox(small()).build(need)
     monkeypatch.setattr(Perceptron, "train", None)
     assert (Toolbox(small()).build(need).weights == first.weights).all()
 
 
 def test_accuracy_on_daily547(real_data, small):
-    accuracy = accuracy_of(Toolbox(small()).build("tags:ark"), read_conll(real_data / "pos/ark-twpos/daily547.conll"))
+    accuracy = accuracy_of(
+        Toolbox(small()).build(Need("tags:ark")), read_conll(real_data / "pos/ark-twpos/daily547.conll")
+    )
     print(f"tagging accuracy on daily547: {100 * accuracy:.1f}")
     assert accuracy >= 0.88
 
 
 def test_penn_accuracy_on_the_treebanks_test_set(real_data, small):
     sentences = read_tagged(fetch(catalogue()["pos/ud-english-ewt/en_ewt-ud-test.conllu"]))
-    accuracy = accuracy_of(Toolbox(small()).build("tags:penn"), sentences)
+    accuracy = accuracy_of(Toolbox(small()).build(Need("tags:penn")), sentences)
     print(f"tagging accuracy on the treebank: {100 * accuracy:.1f}")
     assert accuracy >= 0.93
 
@@ -60,5 +63,5 @@ def test_a_tagger_from_the_users_own_conllu(write, small, prefix, expected):
     path = write(
         "mine.conllu", "1\twir\t_\tPRON\tPPER\t_\t_\t_\t_\t_\n2\tkochen\t_\tVERB\tVVFIN\t_\t_\t_\t_\t_\n\n" * 5
     )
-    tags = Toolbox(small()).build(f"tags:{prefix}{path}").annotate(Corpus.from_tokens([["wir", "kochen"]]))
+    tags = Toolbox(small()).build(Need(f"tags:{prefix}{path}")).annotate(Corpus.from_tokens([["wir", "kochen"]]))
     assert tags.spell(tags.words).to_pylist() == [expected]

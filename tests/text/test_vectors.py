@@ -6,6 +6,7 @@ import pytest
 
 from lingtext import UserError
 from lingtext.extraction import tools
+from lingtext.text.needs import Need
 from lingtext.text.vectors import read_vectors
 from lingtext.workflow.run import prepare, train_and_evaluate
 
@@ -67,7 +68,7 @@ def test_skipgram_skips_test_texts_and_is_cached(write, small, monkeypatch, trai
     settings["vectors.trainer"] = trainer
     prepare(small(settings))
     monkeypatch.setattr(tools, "train_skipgram", None)
-    vectors = tools.Toolbox(small(settings | {"seed": 5})).build("vectors")
+    vectors = tools.Toolbox(small(settings | {"seed": 5})).build(Need("vectors"))
     assert set(vectors.words) == {"green", "tea", "please", "<unk>"}
     assert vectors.table.shape == (4, 8)
 
@@ -77,11 +78,11 @@ def test_vectors_of_an_older_trainer_are_not_taken_from_the_cache(write, small, 
     texts = write("texts.txt", "red wine please\n" * 9)
     settings = small({"vectors.source": "skipgram", "vectors.texts": [str(texts)], "vectors.trainer": "lingtext"})
     toolbox = tools.Toolbox(settings)
-    toolbox.build("vectors")
-    digest = toolbox.digest("vectors")
-    assert toolbox.is_cached("vectors")
+    toolbox.build(Need("vectors"))
+    digest = toolbox.digest(Need("vectors"))
+    assert toolbox.is_cached(Need("vectors"))
     monkeypatch.setattr(tools, "_SKIPGRAM_VERSION", tools._SKIPGRAM_VERSION + 1)
-    assert not toolbox.is_cached("vectors") and toolbox.digest("vectors") == digest
+    assert not toolbox.is_cached(Need("vectors")) and toolbox.digest(Need("vectors")) == digest
 
 
 def test_a_binary_file_may_repeat_or_cut_a_word_but_its_numbers_must_be_finite(write):

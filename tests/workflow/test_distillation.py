@@ -9,6 +9,7 @@ from lingtext.core.errors import UserError
 from lingtext.data.sources import Source
 from lingtext.extraction.tools import Toolbox
 from lingtext.inference.classifier import Classifier
+from lingtext.text.needs import Need
 from lingtext.workflow.run import prepare, train_and_evaluate
 
 TRAIN, TEST = (list(Source(f"demo:{split}").texts()) for split in ("train", "test"))
@@ -53,7 +54,7 @@ def test_a_student_gains_and_then_needs_no_teacher(linear, unlabelled, tmp_path,
 def test_vectors_that_learn_from_train_follow_the_teachers_rows(small, unlabelled):
     plain = {"vectors.source": "skipgram"}
     own = plain | {"distil.teacher": "any", "distil.texts": unlabelled}
-    assert len({Toolbox(small(each)).digest("vectors") for each in (plain, own, own | {"distil.rows": 9})}) == 3
+    assert len({Toolbox(small(each)).digest(Need("vectors")) for each in (plain, own, own | {"distil.rows": 9})}) == 3
 
 
 def test_a_teacher_that_has_seen_the_test_set_is_refused(linear, small, unlabelled):
