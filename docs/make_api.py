@@ -1,4 +1,4 @@
-"""Writes docs/api.md from the signatures and docstrings of lingtext's public names.
+"""Writes docs/api.md from the signatures and docstrings of lingtext's public names, and the comments on its options.
 
     python docs/make_api.py [OUTPUT]
 
@@ -7,6 +7,7 @@ library, and holds nothing that a class inherits from scikit-learn.
 """
 
 import ast
+import dataclasses
 import functools
 import inspect
 import itertools
@@ -14,13 +15,18 @@ import pkgutil
 import re
 import sys
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 import lingtext
 from lingtext.core.registry import Registry
+from lingtext.core.settings import BlockSettings, Group, Settings
+from lingtext.features import EXTRACTORS, Extractor
+from lingtext.heads import HEADS
+from lingtext.heads.head import Head
 
-# The public names, by the module that programs import them from. tests/test_compatibility.py pins the same names.
+# The public names, by the module that programs import them from.
 PUBLIC = {
     "lingtext": lingtext.__all__,
     "lingtext.config": ["defaults", "load"],
@@ -41,13 +47,13 @@ INTERNAL = {
 }
 
 INTRODUCTION = """\
-# API reference
+# Reference
 
-These are lingtext's public Python names, which [later versions keep](limits.md#compatibility).
-[Using a model](models.md#python) and [Plug-ins](plugins.md) have examples, and the [glossary](glossary.md) defines our
-terms. Array shapes are written in brackets, as in float32 [texts, columns].
+This page has every [config key](#config-keys), the options of every [extractor](#extractors) and [head](#heads), and
+lingtext's public Python names. [Using a model](models.md#python) and [Plug-ins](plugins.md) have examples, and the
+[glossary](glossary.md) defines our terms. Array shapes are written in brackets, as in float32 [texts, columns].
 
-This page is generated from the docstrings by `python docs/make_api.py`. To change it, edit them and run that."""
+It is generated from the docstrings and comments by `python docs/make_api.py`. To change it, edit them and run that."""
 
 # Google-style sections that list named entries, and those that hold running text.
 _LISTS = ("Args", "Attributes", "Raises")
@@ -157,20 +163,19 @@ def _default(value: ast.expr | None) -> str:
     return _code(value)
 
 
-def _render_class(cls: type) -> Iterator[str]:
-    def is_public(member: str) -> bool:
-        return not member.startswith("_") and f"{cls.__name__}.{member}" not in INTERNAL
-
+def _members(cls: type) -> tuple[dict[str, list[str]], dict[str, ast.FunctionDef]]:
+    """Returns the type, default and meaning of each of a class's fields, and its methods, inherited ones included."""
     # Base classes come first, so that a subclass replaces what it overrides.
     ours = [base for base in reversed(cls.__mro__) if base.__module__.startswith("lingtext.")]
-    fields: dict[str, list[str]] = {}  # each one's type, default and meaning
+    fields: dict[str, list[str]] = {}
     methods: dict[str, ast.FunctionDef] = {}
     for base in ours:
         definition = _definition(base)
         for node in definition.body:
             if isinstance(node, ast.AnnAssign):
-                meaning = _escape(_comment(node, base.__module__))
-                fields[ast.unparse(node.target)] = [_code(node.annotation), _default(node.value), meaning]
+                name = ast.unparse(node.target)
+                meaning = _escape(_comment(node, base.__module__)) or fields.get(name, [""])[-1]
+                fields[name] = [_code(node.annotation), _default(node.value), meaning]
             elif isinstance(node, ast.Assign):
                 fields.setdefault(ast.unparse(node.targets[0]), ["", "", ""])[1] = _default(node.value)
             elif isinstance(node, ast.FunctionDef):
@@ -178,7 +183,14 @@ def _render_class(cls: type) -> Iterator[str]:
         for name, meaning in _entries(dict(split_docstring(_docstring(definition))).get("Attributes", "")):
             if name:
                 fields.setdefault(name, ["", "", ""])[2] = _escape(meaning)
+    return fields, methods
 
+
+def _render_class(cls: type) -> Iterator[str]:
+    def is_public(member: str) -> bool:
+        return not member.startswith("_") and f"{cls.__name__}.{member}" not in INTERNAL
+
+    fields, methods = _members(cls)
     constructor = methods.get("__init__")
     if constructor:
         yield _signature(cls.__name__, constructor)
@@ -204,17 +216,56 @@ def _render_method(cls: type, method: ast.FunctionDef) -> Iterator[str]:
     yield from render_docstring(_docstring(method))
 
 
+def _render_options(cls: Any, prefix: str = "", leave_out: Collection[str] = ()) -> Iterator[str]:
+    """Yields a table of a dataclass's fields, each with its default as a config would give it."""
+    described, rows = _members(cls)[0], []
+    for field in dataclasses.fields(cls):
+        default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+        if field.init and field.name not in leave_out and not isinstance(default, Group):
+            values = default if isinstance(default, tuple) else [default]
+            shown = ",".join(f"{each:g}" if isinstance(each, float) else str(each) for each in values)
+            rows.append([f"`{prefix}{field.name}`", shown and f"`{shown}`", described[field.name][2]])
+    if rows:
+        yield _table(["key" if issubclass(cls, Group) else "option", "default", "meaning"], rows)
+
+
+def _render_keys() -> Iterator[str]:
+    yield "## Config keys"
+    yield from _render_options(Settings)
+    groups: dict[str, type] = {name: type(each) for name, each in vars(Settings()).items() if isinstance(each, Group)}
+    for name, group in (groups | {"model.blocks.NAME": BlockSettings}).items():
+        yield f"### {name}"
+        yield from render_docstring(_docstring(_definition(group)))
+        yield from _render_options(group, f"{name}.")
+
+
+def _render_built_in(registry: Registry, base: Any) -> Iterator[str]:
+    """Yields each built-in extractor or head with its options. Those of the base class are listed once."""
+    yield f"## {registry.kind.capitalize()}s"
+    yield f"Every {registry.kind} takes these options."
+    yield from _render_options(base)
+    for name, cls in _built_in(registry):
+        yield f"### {name}"
+        yield from render_docstring(_docstring(_definition(cls)), leave_out=("Attributes",))
+        if tasks := getattr(cls, "tasks", ()):
+            yield f"Tasks: {', '.join(tasks)}."
+        yield from _render_options(cls, leave_out=[field.name for field in dataclasses.fields(base)])
+
+
+def _built_in(registry: Registry) -> list[tuple[str, type]]:
+    return [(name, cls) for name, cls in sorted(registry.classes.items()) if cls.__module__.startswith("lingtext.")]
+
+
 def _render_registry(name: str, registry: Registry) -> Iterator[str]:
     yield (
         f'The registry of {registry.kind}s. The class decorator `@{name}.register("NAME.v1")` adds a '
         "[plug-in](plugins.md) to it."
     )
-    rows = [
-        [f"`{registered}`", _escape(" ".join(_docstring(_definition(cls)).split("\n\n")[0].split()))]
-        for registered, cls in sorted(registry.classes.items())
-        if cls.__module__.startswith("lingtext.")
-    ]
-    if rows:
+    if registry in (EXTRACTORS, HEADS):
+        yield f"The built-in ones are [above](#{registry.kind}s)."
+    elif built_in := _built_in(registry):
+        summaries = {name: _docstring(_definition(cls)).split("\n\n")[0] for name, cls in built_in}
+        rows = [[f"`{name}`", _escape(" ".join(summary.split()))] for name, summary in summaries.items()]
         yield _table(["built in", "summary"], rows)
 
 
@@ -236,7 +287,8 @@ def render_page() -> str:
         [f"`{module}`", ", ".join(f"[{name}](#{(module + name).replace('.', '').lower()})" for name in names)]
         for module, names in PUBLIC.items()
     ]
-    paragraphs = [INTRODUCTION, _table(["module", "names"], contents)]
+    paragraphs = [INTRODUCTION, _table(["module", "names"], contents), *_render_keys()]
+    paragraphs += [*_render_built_in(EXTRACTORS, Extractor), *_render_built_in(HEADS, Head)]
     for module, names in PUBLIC.items():
         paragraphs.append(f"## Module {module}")
         for name in names:

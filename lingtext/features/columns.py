@@ -23,7 +23,7 @@ _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-")
 
 @dataclasses.dataclass
 class _FromColumns(Extractor):
-    names: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()  # the data's columns to read
 
     def check(self) -> None:
         if not self.names:
@@ -78,7 +78,7 @@ class Categories(_FromColumns):
     """Categorical columns, with an indicator for each value in the training rows."""
 
     kind = "sparse"
-    min_count: int = 1
+    min_count: int = 1  # rarer values get no column
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         self.state["columns"] = sorted(self._frequent_values(shards))
@@ -116,7 +116,7 @@ class Libsvm(Extractor):
     """A column whose cells are lines of a LIBSVM file. Their labels, and indices above any in training, are ignored."""
 
     kind = "sparse"
-    name: str = "libsvm"
+    name: str = "libsvm"  # the data's column to read
     max_index: int = 100_000_000  # a head has weights for every index up to the highest, whether it occurs or not
 
     def data_columns(self) -> Sequence[str]:

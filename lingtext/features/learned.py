@@ -134,8 +134,8 @@ class Learned(Extractor):
 class FastText(Learned):
     """fastText's supervised representation: the mean of a text's word and n-gram vectors."""
 
-    size: int = 10
-    orders: tuple[int, ...] = (1, 2)
+    size: int = 10  # the dimension of the vectors
+    orders: tuple[int, ...] = (1, 2)  # the lengths of the n-grams
     # The most n-grams with a vector. Only those in train get one, so nothing collides and no row goes unused.
     buckets: int = 10_000_000
     load: str = ""  # another run's pipeline/extractors/BLOCK, to use in place of training
@@ -188,7 +188,7 @@ class PooledCnn(Learned):
 
     learning_rate: float = 0.02
     widths: tuple[int, ...] = (2, 3, 4, 5)
-    filters: int = 25
+    filters: int = 25  # for each width
     lexicons: tuple[str, ...] = ()
 
     def check(self) -> None:

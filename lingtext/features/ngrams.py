@@ -45,9 +45,9 @@ class PlainTexts(NamedTuple):
 class NgramCounter(Extractor):
     """The base class of extractors that count n-grams. A per-order option may give one value for all orders."""
 
-    of: str = "words"
-    orders: tuple[int, ...] = (1, 2)
-    min_count: tuple[int, ...] = (1,)
+    of: str = "words"  # the stream, such as `tags:penn`
+    orders: tuple[int, ...] = (1, 2)  # the lengths of the n-grams
+    min_count: tuple[int, ...] = (1,)  # drops n-grams that are rarer in train; one number, or one for each order
     # The number of rows that `min_count` is meant for. With fewer rows it shrinks in proportion, but not below 2.
     min_count_rows: int = 0
 
@@ -93,6 +93,8 @@ class NgramBag(NgramCounter):
     """N-grams of words, tags, lemmas or a mix: a column each, or hashed."""
 
     kind = "sparse"
+    # tfidf has 1 + log count, a smoothed IDF and unit length, and unit is the same without the IDF. The others are
+    # count, binary, mean (the count over the text's n-grams) and per_distinct (over its distinct ones of that order).
     values: str = "tfidf"
     limit: int = 0  # keeps only this many n-grams, the most frequent, unless 0
     buckets: tuple[int, ...] = (0,)  # hashes each order into this many columns; with one number, all share them

@@ -23,7 +23,7 @@ class Quantiles(NgramCounter):
     kind = "dense"
     orders: tuple[int, ...] = (1,)
     min_count: tuple[int, ...] = (2,)  # with 1, no training row would have an unknown n-gram
-    quantiles: int = 4
+    quantiles: int = 4  # the number of bands, which have about equal total counts
     # A training row's n-grams are counted without its fold, as a new text's are without that text. 0 counts them all.
     folds: int = 5
 

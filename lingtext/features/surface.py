@@ -68,7 +68,7 @@ class Lexical(Extractor):
     """Lexical density, the share of tokens without a function tag; and lexical ratio, the share with a content tag."""
 
     kind = "dense"
-    of: str = "tags:penn"
+    of: str = "tags:penn"  # a stream of tags; the default lists below cover Penn and universal tags
     statistics: tuple[str, ...] = ("density", "ratio")
     function_tags: tuple[str, ...] = tuple(_FUNCTION.split())
     content_tags: tuple[str, ...] = tuple(_CONTENT.split())

@@ -21,10 +21,12 @@ class Surprisal(Extractor):
     """Log probability, perplexity, surprisal and its variance under a Kneser-Ney model of words or tags."""
 
     kind = "dense"
-    of: str = "words"
+    of: str = "words"  # the stream, such as `tags:penn`
     order: int = 5
+    # The others are log2_probability, word_perplexity (which leaves out the end marker) and cumulative_variance (of the
+    # running log probability). log_probability is to base 10, and surprisal is in bits.
     statistics: tuple[str, ...] = ("log_probability", "perplexity", "surprisal", "surprisal_variance")
-    min_count: int = 1
+    min_count: int = 1  # rarer words become `<unk>`
     # The model is read from `arpa`, or else estimated from `texts`, or else from train in `folds` parts.
     arpa: str = ""
     texts: tuple[str, ...] = ()

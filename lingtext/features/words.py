@@ -82,7 +82,7 @@ class MeanVector(Extractor):
     source: str = "skipgram"  # or a word2vec or GloVe file
     texts: tuple[str, ...] = ()  # what skip-gram learns from, in place of train
     as_given: bool = False  # keeps the rows of `texts` that are also in dev or test
-    size: int = 100
+    size: int = 100  # this and the options below are skip-gram's
     min_count: int = 2
     epochs: int = 5
 

@@ -54,7 +54,7 @@ class Svm(NetworkHead):
     """Flax: a linear SVM with LIBLINEAR's objective. Every C trains in the same pass, and dev chooses."""
 
     tasks = ("classification", "multilabel")
-    costs: tuple[float, ...] = PAPER_COSTS
+    costs: tuple[float, ...] = PAPER_COSTS  # the values of C
 
     def check(self) -> None:
         if any(self.hidden) or min(self.costs, default=0) <= 0:

@@ -39,7 +39,7 @@ class ScikitHead(MatrixHead):
 
     can_be_saved = False
 
-    folds: int = 5
+    folds: int = 5  # without a dev set, the search is scored on this many folds
     joblib: str = ""  # a file to dump the fitted estimator to, which lingtext itself never loads
 
     def estimator(self, regression: bool) -> "BaseEstimator":
@@ -140,7 +140,7 @@ class LogisticRegression(ScikitHead):
     """scikit-learn: logistic regression."""
 
     can_be_saved = True
-    costs: tuple[float, ...] = (1.0,)
+    costs: tuple[float, ...] = (1.0,)  # the values of C to search
 
     def estimator(self, regression: bool) -> "BaseEstimator":
         from sklearn.linear_model import LogisticRegression
@@ -155,7 +155,7 @@ class Liblinear(ScikitHead):
 
     tasks = _BOTH
     can_be_saved = True
-    costs: tuple[float, ...] = PAPER_COSTS
+    costs: tuple[float, ...] = PAPER_COSTS  # the values of C to search
 
     def estimator(self, regression: bool) -> "BaseEstimator":
         from sklearn.svm import LinearSVC, LinearSVR
@@ -170,7 +170,7 @@ class ScikitMlp(ScikitHead):
 
     tasks = _BOTH
     can_be_saved = True
-    hidden: tuple[int, ...] = (100,)
+    hidden: tuple[int, ...] = (100,)  # the sizes of the hidden layers
 
     def estimator(self, regression: bool) -> "BaseEstimator":
         from sklearn.neural_network import MLPClassifier, MLPRegressor
@@ -183,8 +183,8 @@ class ScikitMlp(ScikitHead):
 class RbfSvm(ScikitHead):
     """scikit-learn, for comparison: an SVM with an RBF kernel, with a search over C and gamma."""
 
-    costs: tuple[float, ...] = tuple(10.0**power for power in range(-2, 11))
-    gammas: tuple[float, ...] = tuple(10.0**power for power in range(-9, 4))
+    costs: tuple[float, ...] = tuple(10.0**power for power in range(-2, 11))  # the values of C to search
+    gammas: tuple[float, ...] = tuple(10.0**power for power in range(-9, 4))  # the values of gamma to search
 
     def estimator(self, regression: bool) -> "BaseEstimator":
         from sklearn.svm import SVC
@@ -215,7 +215,7 @@ class RandomForest(ScikitHead):
 
     tasks = _BOTH
     trees: int = 20
-    search: bool = True
+    search: bool = True  # whether to search over bootstrapping and the criterion
 
     def estimator(self, regression: bool) -> "BaseEstimator":
         from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor

@@ -69,7 +69,7 @@ class Stack(MatrixHead):
     tasks = ("classification", "multilabel", "regression")
     is_quick, needs_dev = True, False
     costs: tuple[float, ...] = (0.03, 0.1, 0.3, 1.0, 3.0)  # for rows of unit length
-    folds: int = 4
+    folds: int = 4  # the number of folds for the out-of-fold outputs
     search_rows: int = 100_000  # with more rows, a sample of this size chooses the costs and fits the blend
 
     def check(self) -> None:

@@ -89,7 +89,7 @@ def test_the_paper_config_has_the_papers_settings():
 
 
 def test_every_key_is_documented():
-    documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/configuration.md").read_text("utf-8")))
+    documented = set(re.findall(r"^\| `([\w.]+)` \|.*\| \S.* \|$", (ROOT / "docs/api.md").read_text("utf-8"), re.M))
     keys = {key for key in configs.flatten(configs.defaults().to_dict()) if not key.startswith("features.")}
     assert keys - documented == set()
 
