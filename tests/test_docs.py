@@ -126,7 +126,9 @@ def check_command(command):
     if program == "sbatch":
         assert (ROOT / words[0]).exists(), command
         program, words = "lingtext", words[1:]
-    if program in LINGTEXT and words[:1] != ["test"]:
+    if program == "./launch.sh" and words[:1] == ["test"]:
+        assert all((ROOT / word).exists() for word in words if word.startswith("tests/")), command
+    elif program in LINGTEXT:
         with contextlib.suppress(SystemExit):  # help has been printed
             flags = parse([program, *words])[1]
             if isinstance(flags, DataFlags) and (flags.train or flags.config) and flags.config != "auto":
