@@ -8,11 +8,11 @@ import logging
 import os
 import sys
 import threading
+import warnings
 
 from absl import app
 
 from lingtext.commands.parsing import parse
-from lingtext.core.children import allow_forking
 from lingtext.core.errors import Stopped, UserError, writing
 from lingtext.core.memory import share_one_heap
 from lingtext.core.parallel import thread_limits
@@ -71,15 +71,14 @@ def main() -> None:
     with contextlib.suppress(UserError):  # a wrong LINGTEXT_THREADS is reported by the verb
         os.environ |= {name: count for name, count in thread_limits().items() if name not in os.environ}
     share_one_heap()
-    allow_forking()
     logger = logging.getLogger("lingtext")
     logger.addHandler(handler := logging.StreamHandler())
     if sys.stderr.isatty():  # erases any progress bar from the line, which its next step draws again
         handler.setFormatter(logging.Formatter("\r\x1b[K%(message)s"))
     logger.setLevel(logging.INFO)
     logger.propagate = False
-    # After a failed save, which is reported, TensorStore's other writes call back into a closed event loop.
-    sys.unraisablehook = lambda raised: "loop is closed" in str(raised.exc_value) or sys.__unraisablehook__(raised)
+    # JAX compiles a step anew if it cannot use its cache, and the cause, such as a full disk, is reported elsewhere.
+    warnings.filterwarnings("ignore", r"Error \w+ persistent compilation cache entry")
     # absl's --verbosity silences libraries that log the errors which they also raise. `execute` parses our flags.
     app.run(_execute_without_waiting, argv=[sys.argv[0], "--verbosity=-3"])
 

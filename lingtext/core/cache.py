@@ -18,7 +18,7 @@ import platformdirs
 from filelock import FileLock
 from isal import isal_zlib
 
-from lingtext.core.errors import Killed, UserError, writing
+from lingtext.core.errors import UserError, writing
 from lingtext.core.eviction import CHECKSUM_FILE, size_of, trim
 from lingtext.core.storage import State, load_state, save_state
 
@@ -82,9 +82,8 @@ def entry_at(folder: Path, build: Callable[[Path], None], resumes: bool = False)
         try:
             with writing(draft):
                 build(draft)
-        except Exception as error:
-            if not isinstance(error, Killed):
-                shutil.rmtree(draft, ignore_errors=True)
+        except Exception:  # an interruption is not among these, and leaves the draft to be resumed
+            shutil.rmtree(draft, ignore_errors=True)
             raise
         seal(draft)
         return _hold(draft.rename(folder)), True

@@ -25,10 +25,6 @@ class Stopped(KeyboardInterrupt):
     """Raised once a signal has made training save a checkpoint and stop. The argument is the signal's number."""
 
 
-class Killed(UserError):
-    """Raised when a signal has ended a child process. What the child had finished is sound, and can be resumed."""
-
-
 def notice(message: str) -> None:
     """Logs a warning only the first time that a job gives it, since a file may be read several times."""
     if message not in given_notices:

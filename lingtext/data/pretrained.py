@@ -4,12 +4,15 @@ import contextlib
 import importlib
 import os
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+import safetensors
+
 from lingtext.core.errors import UserError, import_extra
+from lingtext.core.hardware import environment_defaults
 from lingtext.core.storage import State, read_json
 from lingtext.data.encoder_families import FAMILIES, read_weights, variant_of
-from lingtext.data.overriding import overriding
 
 _WEIGHTS = "model.safetensors"
 _POOLINGS = {"mean": "mean", "mean_tokens": "mean", "cls": "cls", "cls_token": "cls", "max": "max", "max_tokens": "max"}
@@ -33,7 +36,6 @@ def read_encoder(name: str) -> State:
         float32 arrays.
     """
     config, (_, tokenizer_file, *weights_files) = _checked_config(name), encoder_files(name)
-    safetensors = import_extra("safetensors")
     importlib.import_module("ml_dtypes")  # registers bfloat16 with NumPy
     try:
         with contextlib.ExitStack() as stack:
@@ -87,6 +89,24 @@ def read_usage(name: str) -> State:
         }
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"The sentence-transformers files of {name} cannot be understood: {error!r}.") from None
+
+
+def require_within_reach(name: str) -> None:
+    """Fails at once if a model must be downloaded and cannot be. The hub's client would retry for half a minute."""
+    hub, (repository, _, revision) = _hub(), name.partition("@")
+    if not (Path(name).is_dir() or hub.try_to_load_from_cache(repository, "config.json", revision=revision or None)):
+        try:
+            hub.get_hf_file_metadata(hub.hf_hub_url(repository, "config.json", revision=revision or None), timeout=3)
+        except Exception:  # the hub and its HTTP client raise many kinds
+            raise UserError(f"{name} is not on this machine, and the hub cannot be reached.") from None
+
+
+def _hub() -> ModuleType:
+    """Imports the hub's client with its usage reports off, unless the user or the calling program has chosen first."""
+    with environment_defaults({"HF_HUB_DISABLE_TELEMETRY": "1"}):
+        hub = import_extra("huggingface_hub")
+        importlib.import_module("huggingface_hub.constants")  # this module reads the variable
+    return hub
 
 
 def _checked_config(name: str) -> State:
@@ -152,12 +172,11 @@ def _file(name: str, file: str) -> Path:
         if not Path(folder, file).is_file():
             raise _Unavailable(f"The encoder's folder {name} lacks {file}.")
         return Path(folder, file)
-    hub, (repository, _, revision) = import_extra("huggingface_hub"), name.partition("@")
+    hub, (repository, _, revision) = _hub(), name.partition("@")
     try:
         # What is in the hub's cache is used as it is, so that a model does not change under a run that resumes.
         if (found := hub.try_to_load_from_cache(repository, file, revision=revision or None)) is None:
-            with overriding(import_extra("huggingface_hub.constants"), "HF_HUB_DISABLE_TELEMETRY", True):
-                found = hub.hf_hub_download(repository, file, revision=revision or None)
+            found = hub.hf_hub_download(repository, file, revision=revision or None)
     except Exception as error:  # the hub and its HTTP client raise many kinds
         reason = str(error).strip().partition("\n")[0][:200]
         statuses = [getattr(getattr(each, "response", None), "status_code", 0) for each in (error, error.__cause__)]

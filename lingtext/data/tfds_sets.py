@@ -13,7 +13,6 @@ import numpy as np
 from lingtext.core import storage
 from lingtext.core.errors import UserError
 from lingtext.data.corpora import CORPORA, edition
-from lingtext.data.overriding import overriding
 from lingtext.data.tf_import import as_numpy, import_tensorflow
 from lingtext.text.cells import repaired
 
@@ -40,10 +39,8 @@ def read(source: str, columns: Sequence[str]) -> Iterator[list[str]]:
     import lingtext.data.builders  # noqa: F401 (registers lingtext's data sets)
 
     with _explained(source), tf.device("CPU"):
-        # A new builder may ask Google Cloud Storage for its metadata, and TFDS has no option against that.
-        with overriding(tfds.core.DatasetInfo, "initialize_from_bucket", lambda info: None):
-            builder = tfds.builder(name)
-        with overriding(sys, "stdout", sys.stderr):  # TFDS prints its progress, and stdout is for results
+        builder = tfds.builder(name)
+        with contextlib.redirect_stdout(sys.stderr):  # TFDS prints its progress, and stdout is for results
             builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
         in_order = tfds.ReadConfig(interleave_cycle_length=1, try_autocache=False)
         dataset = builder.as_dataset(split, shuffle_files=False, read_config=in_order)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import logging
-import operator
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -125,7 +123,6 @@ def open_store(
     inputs: dict[str, str],
     train_block: TrainBlock,
     folder: Path | None = None,
-    runner: Callable[[Callable[[], None]], None] = operator.call,
     parts: np.ndarray | None = None,
 ) -> Store:
     """Opens the store for these settings, and builds it first if the cache lacks it.
@@ -138,7 +135,6 @@ def open_store(
         inputs: The result of `input_digests(settings)`.
         train_block: Trains the small network behind a learned block.
         folder: A new folder to build the store in, in place of the cache.
-        runner: Calls the function that it is given, perhaps in a child process, when the cache lacks the store.
         parts: The split of each row of data.train, in place of a new draw.
     """
     if folder:
@@ -150,7 +146,7 @@ def open_store(
     built: list[Path] = []
 
     def build(draft: Path) -> None:
-        runner(lambda: build_store(settings, train_block, draft, parts))
+        build_store(settings, train_block, draft, parts)
         built.append(draft)
         return_free_memory()
 

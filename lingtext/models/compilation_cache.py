@@ -2,20 +2,19 @@
 
 import contextlib
 import functools
-import re
 import threading
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import jax
+import pyarrow as pa
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from lingtext.core.cache import cache_dir, make_folder
 from lingtext.core.errors import UserError
 from lingtext.core.eviction import COMPILED_STEPS, trim
 
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 # JAX's settings belong to the whole process, so the first thread to enter changes them and the last restores them.
 _lock, _users, _undo = threading.Lock(), 0, contextlib.ExitStack()
 
@@ -40,6 +39,7 @@ def compilation_cache() -> Iterator[None]:
 
 def _turn_on(folder: Path) -> None:
     make_folder(folder)
+    _delete_damaged_entries(folder)
     _undo.callback(_trim_if_changed, folder, folder.stat().st_mtime_ns)
     _undo.callback(reset_cache)
     options = {"jax_compilation_cache_dir": str(folder), "jax_persistent_cache_min_compile_time_secs": 0}
@@ -47,8 +47,6 @@ def _turn_on(folder: Path) -> None:
         _undo.callback(jax.config.update, name, jax.config.values[name])
         jax.config.update(name, value)
     reset_cache()  # JAX remembers whether it had a cache when it last compiled
-    _undo.callback(setattr, warnings, "showwarning", warnings.showwarning)
-    warnings.showwarning = functools.partial(_delete_damaged_entry, folder, warnings.showwarning)
 
 
 def _trim_if_changed(folder: Path, modified: int) -> None:
@@ -56,15 +54,24 @@ def _trim_if_changed(folder: Path, modified: int) -> None:
         trim(folder.parent)
 
 
-def _delete_damaged_entry(
-    folder: Path, show: Callable[..., None], message: Warning | str, *rest: Any, **named: Any
-) -> None:
-    """Deletes a cache entry that JAX warns about, and shows any other warning.
+@functools.cache  # once in each process
+def _delete_damaged_entries(folder: Path) -> None:
+    """Deletes the entries that do not decompress, among those written since the last check.
 
-    JAX writes entries in place, so a killed process can leave half of one, which JAX would never replace.
+    JAX writes an entry in place, so a killed process can leave half of one, which JAX would never replace.
     """
-    if found := re.match(r"Error \w+ persistent compilation cache entry for '(\w+)'", str(message)):
-        for path in folder.glob(f"{found[1]}-*"):
-            path.unlink(missing_ok=True)
-    else:
-        show(message, *rest, **named)
+    stamp = folder.with_suffix(".checked")
+    with contextlib.suppress(OSError):  # another process may be removing entries
+        last_check = stamp.stat().st_mtime_ns if stamp.exists() else 0
+        stamp.touch()
+        for path in folder.glob("*-cache"):
+            if path.stat().st_mtime_ns >= last_check and not _decompresses(path.read_bytes()):
+                path.unlink()
+
+
+def _decompresses(entry: bytes) -> bool:
+    """JAX compresses with zstd where Python has that, and otherwise with zlib, which Arrow's gzip codec reads too."""
+    try:
+        return bool(pa.input_stream(pa.py_buffer(entry), "zstd" if entry.startswith(_ZSTD_MAGIC) else "gzip").read())
+    except OSError:
+        return False

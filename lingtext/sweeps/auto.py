@@ -2,18 +2,15 @@
 
 import json
 import logging
-import os
 import re
 import shutil
-import subprocess
-import sys
-import threading
 from collections.abc import Mapping
 from pathlib import Path
 from time import time as now
 from typing import TypedDict
 
 from lingtext import config as configs
+from lingtext.core.children import Child
 from lingtext.core.errors import UserError, new_job
 from lingtext.core.names import check_file_name
 from lingtext.core.settings import Tree
@@ -21,6 +18,7 @@ from lingtext.core.storage import read_json, write_json
 from lingtext.data import survey
 from lingtext.evaluation.metrics import format_score, metric_of
 from lingtext.evaluation.results import RunResults
+from lingtext.sweeps.auto_search import Attempt, search
 from lingtext.workdir.folder import Workdir, read_record
 from lingtext.workflow.checks import check
 from lingtext.workflow.run import run
@@ -31,24 +29,6 @@ _RECORD, _SCRATCH = "auto.json", "auto.part"
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 # The search stops this long before the budget ends, which leaves time for the command to start, tidy up and exit.
 _SPARE_SECONDS, _SPARE_SHARE = 2.5, 0.01
-
-
-class Attempt(TypedDict, total=False):
-    """One candidate that `auto` tried or passed over."""
-
-    name: str
-    config: str  # the shipped config that it starts from
-    changes: Tree  # to that config, by dotted key
-    outcome: str  # "best" so far, "no better", "too slow", "skipped", "failed" or "out of time"
-    reason: str  # why it was skipped, or failed
-    score: float | None
-    score_to_beat: float | None  # that of the best before it, on the same rows
-    judged_on: str  # the rows that gave those scores
-    speed: float  # texts a second, measured only with `min_speed`
-    seconds: float
-    training_seconds: float  # of its one whole run
-    warnings: list[str]
-    folder: str  # its work folder, until the search ends
 
 
 class AutoResults(TypedDict):
@@ -146,26 +126,21 @@ def _search(overrides: Tree, scratch: Path, deadline: float, min_speed: float, m
     """Runs the search until it ends or the deadline comes. A thread could not be stopped in the middle of a run."""
     (scratch / "temporary").mkdir(parents=True)
     # With TMPDIR there, the temporary files of a killed run go when the scratch folder does.
-    variables = {"TMPDIR": str(scratch / "temporary"), "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    command = [sys.executable, "-P", "-m", "lingtext.sweeps.auto_search"]
-    request = {"overrides": overrides, "folder": str(scratch), "deadline": deadline, "min_speed": min_speed}
+    environment = {"TMPDIR": str(scratch / "temporary")}
+    child = Child(search, overrides, scratch, deadline, min_speed, environment=environment, imports_main=False)
     attempts: dict[str, Attempt] = {}
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=os.environ | variables) as process:
-        assert process.stdin and process.stdout
-        timer = threading.Timer(deadline - now(), process.kill)
-        try:
-            print(json.dumps(request), file=process.stdin, flush=True)
-            timer.start()
-            for attempt in (json.loads(line) for line in process.stdout if line.endswith("\n")):
-                attempts[attempt["name"]] = attempt
-                if attempt["outcome"] == "started":
-                    log.info("Trying %s, with %.0f s left.", attempt["name"], deadline - now())
-                else:
-                    log.info("  %s", describe(attempt, metric))
-        finally:
-            timer.cancel()
-            process.kill()
+    try:
+        while child.pipe.poll(max(deadline - now(), 0)):
+            attempt = child.pipe.recv()
+            attempts[attempt["name"]] = attempt
+            if attempt["outcome"] == "started":
+                log.info("Trying %s, with %.0f s left.", attempt["name"], deadline - now())
+            else:
+                log.info("  %s", describe(attempt, metric))
+    except EOFError:  # the search has ended, or its process has died
+        pass
+    finally:
+        child.kill()
     for attempt in attempts.values():
         if attempt["outcome"] == "started" and now() < deadline:
             attempt |= {"outcome": "failed", "reason": "Its process died, perhaps for lack of memory."}

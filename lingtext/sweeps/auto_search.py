@@ -9,27 +9,26 @@ import logging.handlers
 import os
 import shutil
 import sys
-import threading
 import time
 from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
 from lingtext import config as configs
-from lingtext.core.errors import UserError, import_extra
+from lingtext.core.errors import UserError
 from lingtext.core.parallel import cores
 from lingtext.core.settings import Options, Settings, Tree
 from lingtext.core.storage import read_json
-from lingtext.data.pretrained import encoder_files
+from lingtext.data.pretrained import encoder_files, require_within_reach
 from lingtext.evaluation.metrics import higher_is_better, metric_of
 from lingtext.evaluation.results import RunResults
 from lingtext.extraction.tools import Toolbox
 from lingtext.files.rows import Row
 from lingtext.inference.classifier import Classifier
 from lingtext.report.comparing import Scored
-from lingtext.sweeps.auto import Attempt
 from lingtext.sweeps.auto_candidates import Candidate, Glance, configs_for, variations
 from lingtext.sweeps.auto_judging import Contender, Judge
 from lingtext.text.needs import Need, NeedKind
@@ -43,6 +42,24 @@ _VARIATION_MARGIN = 1.0  # in standard errors. Most variations change nothing, a
 _PROBE_ROWS = 256
 # Making MiniLM's static vectors: its CPU seconds, and its pieces times its layers times the square of its width.
 _MINILM_SECONDS, _MINILM_WORK = 25, 30_522 * 6 * 384**2
+
+
+class Attempt(TypedDict, total=False):
+    """One candidate that `auto` tried or passed over."""
+
+    name: str
+    config: str  # the shipped config that it starts from
+    changes: Tree  # to that config, by dotted key
+    outcome: str  # "best" so far, "no better", "too slow", "skipped", "failed" or "out of time"
+    reason: str  # why it was skipped, or failed
+    score: float | None
+    score_to_beat: float | None  # that of the best before it, on the same rows
+    judged_on: str  # the rows that gave those scores
+    speed: float  # texts a second, measured only with `min_speed`
+    seconds: float
+    training_seconds: float  # of its one whole run
+    warnings: list[str]
+    folder: str  # its work folder, until the search ends
 
 
 class _Best(NamedTuple):
@@ -161,7 +178,7 @@ class Search:
 
     def _encoder_speed(self, block: Options) -> float:
         """Times an encoder, in a throwaway model that learns the lengths of a few training texts."""
-        _require_within_reach(block["model"])
+        require_within_reach(block["model"])
         sample = self._data.rows[:: 1 + len(self._data.rows) // _PROBE_ROWS]
         shutil.rmtree(folder := self._folder / "probe", ignore_errors=True)
         folder.mkdir()
@@ -193,22 +210,12 @@ def _blocks(settings: Settings, extractor: str) -> list[Options]:
 
 def _seconds_to_make_vectors(settings: Settings, model: str) -> float:
     """Returns a rough time for making an encoder's static vectors, which is 0 once they are in the cache."""
-    _require_within_reach(model)
+    require_within_reach(model)
     if Toolbox(settings).is_cached(Need.of(NeedKind.STATIC_VECTORS, model)):
         return 0.0
     shape = read_json(encoder_files(model)[0])
     work = shape.get("vocab_size", 30_522) * shape.get("num_hidden_layers", 6) * shape.get("hidden_size", 768) ** 2
     return _MINILM_SECONDS * work / _MINILM_WORK / cores()
-
-
-def _require_within_reach(model: str) -> None:
-    """Fails at once if a model must be downloaded and cannot be. The hub's client would retry for half a minute."""
-    hub, (repository, _, revision) = import_extra("huggingface_hub"), model.partition("@")
-    if not (Path(model).is_dir() or hub.try_to_load_from_cache(repository, "config.json", revision=revision or None)):
-        try:
-            hub.get_hf_file_metadata(hub.hf_hub_url(repository, "config.json", revision=revision or None), timeout=3)
-        except Exception:  # the hub and its HTTP client raise many kinds
-            raise UserError(f"{model} is not on this machine, and the hub cannot be reached.") from None
 
 
 def _texts_a_second(folder: Path, rows: Sequence[Row]) -> float:
@@ -223,22 +230,15 @@ def _texts_a_second(folder: Path, rows: Sequence[Row]) -> float:
         size *= 4
 
 
-def _main() -> None:
-    """Reads the search's arguments from a line of stdin, and writes each attempt to stdout as a JSON line."""
-    request, channel = json.loads(sys.stdin.readline()), os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # whatever a plug-in prints must not mix with the attempts
-    logging.getLogger("lingtext").addHandler(logging.NullHandler())
-    threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()  # ends with the parent
-
-    def announce(attempt: Attempt) -> None:
-        print(json.dumps(attempt), file=channel, flush=True)
-
+def search(pipe: Connection, overrides: Tree, folder: Path, deadline: float, min_speed: float) -> None:
+    """Runs in the child process: makes the whole search, and sends each attempt through the pipe."""
+    os.dup2(2, 1)  # whatever a plug-in prints must not mix with the results on standard output
+    # The parent reports the warnings that matter. Without this, a library's handler on the root logger prints them all.
+    logger = logging.getLogger("lingtext")
+    logger.addHandler(logging.NullHandler())
+    logger.propagate = False
     try:
-        Search(request["overrides"], Path(request["folder"]), request["deadline"], request["min_speed"], announce).run()
+        Search(overrides, folder, deadline, min_speed, pipe.send).run()
     except (UserError, OSError) as error:
-        announce({"name": "reading the data", "outcome": "failed", "reason": str(error)})
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    _main()
+        pipe.send({"name": "reading the data", "outcome": "failed", "reason": str(error)})
+    pipe.close()

@@ -5,20 +5,16 @@ Nothing heavy is imported here: a worker must have its accelerator and cores bef
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import math
-import multiprocessing
-import multiprocessing.connection
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
+from multiprocessing import connection
 from typing import TYPE_CHECKING, NamedTuple, TypeVar, TypeVarTuple
 
 from lingtext.core import hardware
-from lingtext.core.children import die_with_parent
+from lingtext.core.children import Child
+from lingtext.core.errors import UserError
 from lingtext.core.parallel import cores, thread_limits
 
 if TYPE_CHECKING:
@@ -60,40 +56,46 @@ class LocalWorkers:
         self._shares = shares(asked, trials, use_accelerators)
         self.count = len(self._shares)
         self.have_accelerators = use_accelerators and bool(hardware.one_for_each_accelerator())
-        self._workers: dict[int, tuple[BaseProcess, Connection]] = {}  # by slot
+        self._workers: dict[int, Child] = {}  # by slot
         self._busy: dict[int, Sequence[Trial]] = {}  # by slot
 
     def start(self, trials: Sequence[Trial]) -> None:
         slot = min(set(range(self.count)) - set(self._busy))
-        if slot not in self._workers or not self._workers[slot][0].is_alive():
-            context = multiprocessing.get_context("spawn")  # JAX does not survive a fork
-            parent_end, child_end = context.Pipe()
-            threads = math.ceil(cores() / self.count)  # under a quota, that is fewer than the worker's cores
-            process = context.Process(target=_serve, args=(child_end, self._shares[slot], threads))
-            process.start()
-            child_end.close()
-            self._workers[slot] = process, parent_end
-        self._workers[slot][1].send(trials)
+        if slot not in self._workers or not self._workers[slot].process.is_alive():
+            share = self._shares[slot]
+            threads = min(len(share.cores), math.ceil(cores() / self.count))  # a CPU quota may allow fewer than it has
+            environment = {"TQDM_DISABLE": "1", "LINGTEXT_THREADS": str(threads), **share.environment}
+            self._workers[slot] = Child(_run_bundles, share.cores, environment=environment, imports_main=True)
+        self._workers[slot].pipe.send(trials)
         self._busy[slot] = trials
 
     def wait(self) -> dict[Trial, str]:
         """Waits for a bundle to end. Returns why each of its trials failed, or an empty string."""
-        ready = multiprocessing.connection.wait([self._workers[slot][1] for slot in self._busy])
-        slot = next(slot for slot in self._busy if self._workers[slot][1] in ready)
-        trials = self._busy.pop(slot)
+        ready = connection.wait([self._workers[slot].pipe for slot in self._busy])
+        slot = next(slot for slot in self._busy if self._workers[slot].pipe in ready)
+        trials, worker = self._busy.pop(slot), self._workers[slot]
         try:
-            return dict(zip(trials, self._workers[slot][1].recv(), strict=True))
+            return dict(zip(trials, worker.pipe.recv(), strict=True))
         except (EOFError, ConnectionError):
-            process, _ = self._workers.pop(slot)
-            process.join()
-            return dict.fromkeys(trials, f"Its worker died with status {process.exitcode}, perhaps for lack of memory.")
+            return dict.fromkeys(trials, f"Its worker {_death_of(worker)}")
 
     def close(self) -> None:
         """Stops the workers. A trial that is still training saves a checkpoint first."""
-        for process, _ in self._workers.values():
-            process.terminate()
-        for process, _ in self._workers.values():
-            process.join()
+        for worker in self._workers.values():
+            worker.process.terminate()
+        for worker in self._workers.values():
+            worker.process.join()
+
+
+def _run_bundles(pipe: connection.Connection, own_cores: list[int]) -> None:
+    """Runs in a worker: trains each bundle that comes through the pipe, and sends back its failures."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, own_cores)
+    os.environ |= thread_limits()
+    from lingtext.sweeps.trials import run_trials
+
+    while True:
+        pipe.send(run_trials(pipe.recv()))
 
 
 def sparing_tpus(function: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
@@ -104,27 +106,31 @@ def sparing_tpus(function: Callable[[*_Arguments], _Result], *arguments: *_Argum
     if not hardware.visible_tpus():
         return function(*arguments)
     level = logging.getLogger("lingtext").getEffectiveLevel()
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_apart, (level,)) as pool:
-        return pool.submit(function, *arguments).result()
+    child = Child(_call, function, arguments, level, environment={}, imports_main=True)
+    try:
+        result = child.pipe.recv()
+    except EOFError:
+        raise UserError(f"A helper process {_death_of(child)}") from None
+    finally:
+        child.process.terminate()  # after Ctrl-C or SIGTERM, a training run saves a checkpoint first
+        child.process.join()
+    if isinstance(result, Exception):
+        raise result
+    return result
 
 
-def _start_apart(level: int) -> None:
+def _call(pipe: connection.Connection, function: Callable[..., object], arguments: tuple, log_level: int) -> None:
+    """Runs in a child: sends back the function's result, or the error that it raises if a user can act on it."""
     logger = logging.getLogger("lingtext")
     logger.addHandler(logging.StreamHandler())
-    logger.setLevel(level)
+    logger.setLevel(log_level)
     logger.propagate = False
-    die_with_parent()
+    try:
+        pipe.send(function(*arguments))
+    except (UserError, OSError, MemoryError) as error:
+        pipe.send(error)
 
 
-def _serve(pipe: Connection, share: Share, threads: int) -> None:
-    """A worker's main function: runs each bundle that comes through the pipe, and sends back its failures."""
-    os.environ |= {"TQDM_DISABLE": "1", "LINGTEXT_THREADS": str(min(len(share.cores), threads)), **share.environment}
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, share.cores)
-    os.environ |= thread_limits()
-    die_with_parent()
-    with contextlib.suppress(KeyboardInterrupt, EOFError):
-        from lingtext.sweeps.trials import run_trials
-
-        while True:
-            pipe.send(run_trials(pipe.recv()))
+def _death_of(child: Child) -> str:
+    child.process.join()
+    return f"died with status {child.process.exitcode}, perhaps for lack of memory."

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 import logging
 import time
 from collections.abc import Mapping
@@ -36,7 +35,6 @@ from lingtext.workflow.environment import environment
 from lingtext.workflow.folds import train_folds, warnings_only
 from lingtext.workflow.head_run import reported_split, train_head
 from lingtext.workflow.notices import warn_about_scores, warn_of_ignored_settings
-from lingtext.workflow.preloading import extract_while_importing
 from lingtext.workflow.relearning import Tuning, wants_to_relearn, without_dev
 from lingtext.workflow.teaching import with_teacher
 
@@ -182,13 +180,12 @@ def _inspect_folder(settings: Settings, folder: Workdir) -> tuple[dict[str, str]
 
 def _extract(settings: Settings, inputs: dict[str, str], store_folder: Path | None, folder: Workdir) -> Store:
     """Returns the store. If `folder` holds an earlier run, its splits have the rows that they had in that run."""
-    runner = functools.partial(extract_while_importing, settings)
     with hosts.together():
         is_damaged = folder.parts.exists() and not is_readable(folder.parts)
         parts = None if is_damaged else recorded_parts(folder, settings)
-        store = open_store(settings, inputs, train_block, store_folder, runner)
+        store = open_store(settings, inputs, train_block, store_folder)
         if parts is not None and not np.array_equal(parts, store.parts):
-            store = open_store(settings, inputs, train_block, store_folder, runner, parts)
+            store = open_store(settings, inputs, train_block, store_folder, parts)
         check_against_store(settings, store)
     return store
 

@@ -11,7 +11,6 @@ import pytest
 
 import lingtext
 from lingtext.core.cache import cache_dir, cached_folder, cached_state, growing_folder
-from lingtext.core.errors import Killed
 from lingtext.core.storage import digest
 
 
@@ -90,9 +89,9 @@ def test_clearing_removes_only_the_caches_own_files(root, write, cli):
 
     def killed(folder):
         (folder / "half").write_text("half")
-        raise Killed
+        raise KeyboardInterrupt
 
-    with pytest.raises(Killed):
+    with pytest.raises(KeyboardInterrupt):
         cached_folder("stores", digest("b"), killed, resumes=True)
     assert lingtext.cache() == (root, {"compiled": 4, "stores": 1004}, 3500, 8, 0)
     status, out, _ = cli("cache")

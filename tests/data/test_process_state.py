@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import openpyxl
 import pytest
 
-from lingtext.data import pretrained, tf_import
+from lingtext.data import tf_import
 from lingtext.data.corpora import CORPORA
 from lingtext.data.sources import Source
 
@@ -75,13 +75,17 @@ def test_tensorflow_loads_quietly_and_its_settings_are_left_alone(given, level, 
     assert dict(os.environ) == before
 
 
-def test_the_hubs_usage_reports_are_off_only_during_our_downloads(monkeypatch):
-    hub = pytest.importorskip("huggingface_hub")
-    constants = pytest.importorskip("huggingface_hub.constants")
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", False)
-    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda *_, **__: None)
-    monkeypatch.setattr(hub, "hf_hub_download", lambda *_, **__: f"disabled={constants.HF_HUB_DISABLE_TELEMETRY}")
-    before = dict(os.environ)
-    with pytest.raises(FileNotFoundError, match="disabled=True"):
-        pretrained.encoder_files("some/encoder")
-    assert not constants.HF_HUB_DISABLE_TELEMETRY and dict(os.environ) == before
+@pytest.mark.slow
+def test_the_hubs_usage_reports_are_off_and_the_environment_is_left_alone(tmp_path):
+    pytest.importorskip("huggingface_hub")
+    code = """
+import contextlib, os
+from lingtext.data.pretrained import encoder_files
+with contextlib.suppress(ValueError):
+    encoder_files("some/encoder")
+from huggingface_hub import constants
+print(constants.HF_HUB_DISABLE_TELEMETRY, "HF_HUB_DISABLE_TELEMETRY" in os.environ)
+"""
+    environment = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name and "TRACK" not in name}
+    environment |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    assert subprocess.check_output([sys.executable, "-c", code], text=True, env=environment) == "True False\n"
