@@ -17,7 +17,6 @@ def get_config() -> ConfigDict:
     config.data.more_tests = {"sentiment140": "sentiment140:test"}
 
     config.vectors.source = "skipgram"
-    config.vectors.trainer = "lingtext"
     config.vectors.texts = ("sentiment140:train", "emoji:all", *[_TASK_TWEETS] * 3)
     config.vectors.size = 60
     config.features = {

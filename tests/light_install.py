@@ -18,7 +18,7 @@ import numpy as np
 import lingtext
 from lingtext import config as configs
 
-ABSENT = ("jax", "flax", "optax", "orbax", "etils", "tensorflow", "tensorflow_datasets", "gensim", "sklearn")
+ABSENT = ("jax", "flax", "optax", "orbax", "etils", "tensorflow", "tensorflow_datasets", "sklearn")
 REPEATS = 5  # of the 120 rows: the whole package runs a convolution over 500 texts or more in JAX
 
 GREETINGS = ["Good morning to you all", "Guten Morgen, wie geht es dir?", "Доброе утро", "おはようございます"]

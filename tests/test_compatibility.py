@@ -10,9 +10,11 @@ import pytest
 import lingtext
 from lingtext import config as configs
 from lingtext.core.errors import UserError
+from lingtext.core.settings import Settings
 from lingtext.core.storage import read_json, write_json
 from lingtext.core.version import FORMAT
 from lingtext.sweeps.sweep import sweep
+from lingtext.workflow.claiming import changed_inputs
 from lingtext.workflow.run import train_and_evaluate
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -57,8 +59,18 @@ def test_a_stopped_run_goes_on_to_the_same_end(saved, tmp_path, caplog):
     np.testing.assert_allclose(outputs_of(lingtext.load(folder), saved), saved["resumed"], atol=1e-4)
 
 
+def test_a_run_whose_vectors_gensim_trained_is_recognised_by_its_other_inputs(saved, tmp_path):
+    run = read_json(tmp_path / "everything/run.json")
+    (trained,) = (name for name in run["inputs"] if name.startswith("vectors:"))
+    assert changed_inputs(run, run["inputs"] | {trained: "another"}) == []
+    assert changed_inputs(run, run["inputs"] | {"train": "another", "vectors": "a file"}) == ["train", "vectors"]
+    run["config"]["vectors"]["trainer"] = "lingtext"
+    assert changed_inputs(run, run["inputs"] | {trained: "another"}) == [trained]
+
+
 def test_a_sweep_is_taken_up_where_it_ended(saved, tmp_path):
-    config = configs.resolve(read_json(tmp_path / "sweep/sweep.json")["config"], {"sweep.seeds": 2})
+    settings = Settings.from_saved(read_json(tmp_path / "sweep/sweep.json")["config"])
+    config = configs.settings_of(settings, {"sweep.seeds": 2})
     assert sweep(config, tmp_path / "sweep")["best"] == saved["best"]
     assert not list(tmp_path.glob("sweep/trials/*/*.log")), "a trial was run again"
 

@@ -34,6 +34,16 @@ def test_loading_and_predicting_import_only_the_lower_layers(trained):
     assert imported == set()
 
 
+@pytest.mark.slow
+def test_the_predict_command_imports_nothing_of_training(trained, write):
+    code = "import sys; from lingtext.main import execute; assert not execute(sys.argv); print(*sys.modules)"
+    command = [sys.executable, "-c", code, "predict", f"--workdir={trained}", f"--input={write('a.txt', 'good')}"]
+    answer, modules = subprocess.check_output(command, text=True).splitlines()
+    assert "label" in json.loads(answer)
+    unwanted = (*(f"lingtext.{name}" for name in ("config", "heads", "training", "workflow")), "tabulate", *ABSENT)
+    assert set(unwanted) & set(modules.split()) == set()
+
+
 @pytest.mark.parametrize("verb", ["train", "prepare", "sweep", "features", "infodens"])
 def test_without_jax_a_verb_that_trains_names_the_package(cli, monkeypatch, verb):
     monkeypatch.setitem(sys.modules, "jax", None)

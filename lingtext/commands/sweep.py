@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lingtext.commands.arguments import settings_from
 from lingtext.commands.flags import SweepFlags
+from lingtext.commands.terminal import aligned
 from lingtext.commands.train import closing_table
 from lingtext.config import identity
 from lingtext.core.errors import UserError
@@ -32,12 +33,11 @@ def run(flags: SweepFlags) -> None:
 
 def _table(ranking: SweepRanking, workdir: Path) -> str:
     metric = ranking["metric"]
-    lines = [f"trial  {f'dev {metric}':>16}  deviation  seeds  setting"]
+    rows = [["trial", f"dev {metric}", "deviation", "seeds", "setting"]]
     for row in ranking["settings"]:
         mean, deviation = format_score(row["mean"], metric), format_score(row["deviation"], metric)
-        lines.append(
-            f"{row['number']:03}    {mean:>16}  {deviation:>9}  {len(row['scores']):5}  {describe(row['setting'])}"
-        )
+        rows.append([f"{row['number']:03}", mean, deviation, str(len(row["scores"])), describe(row["setting"])])
+    lines = [aligned(rows, "lrrrl")]
     lines += [f"{name} failed: {reason}" for row in ranking["settings"] for name, reason in row["failures"].items()]
     lines += ["", f"The best is {ranking['best']}, copied to {workdir / 'best'}.", ""]
     return "\n".join(

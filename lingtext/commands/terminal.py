@@ -1,7 +1,6 @@
 """Text for a person at a terminal: aligned tables, and users' words made safe to print."""
 
 import heapq
-import unicodedata
 from collections.abc import Sequence
 
 from lingtext.core.errors import writing
@@ -21,21 +20,13 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\u200d" else repr(c)[1:-1] for c in text)
 
 
-def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> str:
-    """Returns a table whose first `left` columns are aligned to the left, and the others to the right."""
+def aligned(rows: Sequence[Sequence[str]], sides: str = "l") -> str:
+    """Returns a table. `sides` has `l` or `r` for each of the first columns, and the rest are aligned to the right."""
+    from tabulate import tabulate  # takes a tenth of a second, which the verbs that print no table are spared
+
+    alignments = [{"l": "left", "r": "right"}[side] for side in sides.ljust(len(rows[0]), "r")]
     cells = [list(map(printable, row)) for row in rows]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-
-    def padded(place: int, cell: str) -> str:
-        gap = " " * (widths[place] - _width(cell))
-        return cell + gap if place < left else gap + cell
-
-    return "\n".join("  ".join(padded(*pair) for pair in enumerate(row)).rstrip() for row in cells)
-
-
-def _width(text: str) -> int:
-    """Returns the columns that a text takes in a terminal, where a Chinese character or an emoji takes two."""
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+    return tabulate(cells, tablefmt="plain", colalign=alignments, disable_numparse=True, preserve_whitespace=True)
 
 
 def score_tables(scores: Scores) -> str:
@@ -64,5 +55,5 @@ def score_tables(scores: Scores) -> str:
             for i, j in heapq.nlargest(_CONFUSIONS_SHOWN, mistakes, key=lambda pair: counts[pair[0]][pair[1]])
         ]
         if rows:
-            tables.append(aligned([["true class", "predicted as", "examples", "of the class"], *rows], left=2))
+            tables.append(aligned([["true class", "predicted as", "examples", "of the class"], *rows], "ll"))
     return "\n\n".join(tables)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lingtext.commands.arguments import overrides_from, required, settings_from
 from lingtext.commands.flags import TrainFlags
+from lingtext.commands.terminal import aligned
 from lingtext.config import default_workdir
 from lingtext.core.errors import UserError
 from lingtext.core.storage import digest
@@ -36,10 +37,12 @@ def _run_auto(flags: TrainFlags) -> None:
     request = [overrides | {"train.precision": 0}, time, min_speed]
     workdir = flags.workdir or f"runs/auto-{digest(request)[:8]}"
     found = auto(overrides, workdir, time, min_speed)
-    best, width = found["best"], max(len(attempt["name"]) for attempt in found["attempts"])
-    for attempt in found["attempts"]:
-        seconds = f"{attempt['seconds']:.0f} s" if "seconds" in attempt else ""
-        print(f"{attempt['name']:{width}}  {seconds:>6}  {describe(attempt, found['results']['metric'])}")
+    best, metric = found["best"], found["results"]["metric"]
+    rows = [
+        [attempt["name"], f"{attempt['seconds']:4.0f} s" if "seconds" in attempt else "", describe(attempt, metric)]
+        for attempt in found["attempts"]
+    ]
+    print(aligned(rows, "lrl"))
     recipe = [f"--config={best['config']}", *(f"--config.{key}={value}" for key, value in best["changes"].items())]
     print(f"\nThe best is {shlex.join(recipe)}\n")
     print(closing_table(found["results"], workdir, overrides.get("data.dev", ""), is_selected=True))
@@ -54,8 +57,7 @@ def closing_table(results: RunResults, workdir: str, dev_source: str = "", is_se
     for head, split, scores in scored:
         name = f"{head}, {split}" if len(heads) > 1 else split
         rows.append([name, str(scores["examples"]), *(format_score(scores[metric], metric) for metric in metrics)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows] + [""]
+    lines = [*aligned(rows).splitlines(), ""]
 
     for head, own in heads.items():
         for metric, summary in own.get("cross_validation", {}).items():

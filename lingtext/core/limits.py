@@ -1,6 +1,5 @@
 """Refuses a text or a packed file that is far larger than real ones, before it takes the machine's memory or disk."""
 
-import gzip
 import io
 import os
 from collections.abc import Callable
@@ -54,7 +53,7 @@ class Unpacking(io.RawIOBase):
     `packed` returns the number of compressed bytes to compare with.
     """
 
-    def __init__(self, name: object, stream: IO[bytes] | gzip.GzipFile, packed: Callable[[], int]) -> None:
+    def __init__(self, name: object, stream: IO[bytes], packed: Callable[[], int]) -> None:
         self._name, self._stream, self._packed = name, stream, packed
 
     def readinto(self, buffer: "WriteableBuffer") -> int:

@@ -16,7 +16,7 @@ from lingtext.core.errors import UserError
 RESUMABLE = (
     *("train.max_epochs", "heads.*.max_epochs", "train.max_examples", "train.devices", "train.feed"),
     *("train.save_minutes", "train.precision", "hosts.*", "sweep.*"),
-    *("log.*", "limits.*", "data.shard_rows", "vectors.threads"),
+    *("log.*", "limits.*", "data.shard_rows"),
 )
 
 # The groups whose keys the user chooses.
@@ -115,8 +115,6 @@ class VectorsSettings(Group):
     window: int = 5  # the most words on each side that skip-gram looks at
     min_count: int = 5  # rarer words get no vector
     epochs: int = 5
-    trainer: str = "gensim"
-    threads: int = 1
 
 
 @dataclass(frozen=True)

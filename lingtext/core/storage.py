@@ -27,7 +27,7 @@ State = dict[str, Any]
 # The codec of each suffix that means compression.
 CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 # What reading a damaged gzip file raises. ISA-L's type stubs declare its error as an instance, and not as a class.
-GZIP_ERRORS = (EOFError, gzip.BadGzipFile, cast(type[Exception], isal_zlib.error))
+_GZIP_ERRORS = (EOFError, gzip.BadGzipFile, cast(type[Exception], isal_zlib.error))
 _LONGEST_NAME = 255  # in bytes, on the usual file systems
 
 
@@ -35,11 +35,6 @@ def format_suffix(name: str | AnyPath) -> str:
     """Returns the lower-case suffix that gives a file's format, which is `.csv` for both a.CSV and a.csv.gz."""
     path = Path(path_of(name).name.lower())
     return path.with_suffix("").suffix if path.suffix in CODECS else path.suffix
-
-
-def gunzipped(name: str | AnyPath, file: IO[bytes]) -> io.BufferedReader:
-    """Returns a stream that decompresses `file`, within the limit on expansion. Errors call it `name`."""
-    return io.BufferedReader(Unpacking(name, igzip.IGzipFile(fileobj=file), file.tell), 1 << 16)
 
 
 class _Zstd(io.RawIOBase):
@@ -74,15 +69,18 @@ class _Zstd(io.RawIOBase):
 
 
 @contextlib.contextmanager
-def unpacked(path: AnyPath, file: io.BufferedReader) -> Iterator[io.BufferedReader]:
-    """Yields the content of the open file at `path`, decompressed if its suffix is among CODECS."""
-    codec = CODECS.get(path.suffix.lower())
+def unpacked(path: AnyPath, file: IO[bytes], codec: str | None = None) -> Iterator[io.BufferedReader]:
+    """Yields the content of the open file at `path`, decompressed within the limit on expansion.
+
+    The default `codec` is the one that CODECS has for the path's suffix, if any.
+    """
+    if not (codec := codec or CODECS.get(path.suffix.lower())):
+        yield cast(io.BufferedReader, file)
+        return
     try:
-        if codec == "zstd":
-            yield io.BufferedReader(Unpacking(path, cast(IO[bytes], _Zstd(path, file)), file.tell), 1 << 16)
-        else:
-            yield gunzipped(path, file) if codec else file
-    except GZIP_ERRORS as error:
+        stream = _Zstd(path, file) if codec == "zstd" else igzip.IGzipFile(fileobj=file)
+        yield io.BufferedReader(Unpacking(path, cast(IO[bytes], stream), file.tell), 1 << 16)
+    except _GZIP_ERRORS as error:
         raise UserError(f"{path} is a damaged gzip file: {error}.") from None
 
 

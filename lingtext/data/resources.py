@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import logging
 import os
+import shutil
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
@@ -17,7 +18,7 @@ from filelock import FileLock
 from lingtext.core.cache import cache_dir, make_folder
 from lingtext.core.errors import UserError
 from lingtext.core.storage import digest, file_digest
-from lingtext.data.archives import ARCHIVES, unpack
+from lingtext.data.archives import ARCHIVES, open_member
 from lingtext.data.downloads import DownloadError, UnreachableError, download, mirrored
 
 log = logging.getLogger(__name__)
@@ -233,7 +234,9 @@ def _install(resource: Resource, address: Address, path: Path, target: Path) -> 
     draft = target.with_name(f"{target.name}.part")
     try:
         if address.is_packed:
-            unpack(path, address.members, draft)
+            members = [str(PurePosixPath("/", member)) for member in address.members]
+            with open_member(path, members) as content, draft.open("wb") as file:
+                shutil.copyfileobj(content, file)
             path = draft
         problem = _mismatch(resource, file_digest(path))
         if problem and resource.encoding:
@@ -245,6 +248,6 @@ def _install(resource: Resource, address: Address, path: Path, target: Path) -> 
             path.replace(target)
         return problem
     except UserError as error:
-        return str(error).removesuffix(".")
+        return str(error).replace(str(path), "it").removesuffix(".")
     finally:
         draft.unlink(missing_ok=True)

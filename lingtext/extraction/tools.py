@@ -155,8 +155,8 @@ class Toolbox:
         return cached_state(_CACHE_FOLDERS[need.kind], self._cache_key(need), compute)
 
     def _cache_key(self, need: Need) -> str:
-        if need.kind == NeedKind.VECTORS and (options := self._vector_options(need)).source == "skipgram":
-            return self.digest(need) + ("" if options.trainer == "gensim" else f"-{_SKIPGRAM_VERSION}")
+        if need.kind == NeedKind.VECTORS and self._vector_options(need).source == "skipgram":
+            return f"{self.digest(need)}-{_SKIPGRAM_VERSION}"
         is_normalised = need.kind in (NeedKind.LEXICON, NeedKind.TAGS) and self.tokenizer.normalises
         return self.digest(need) + "-nfkc" * is_normalised
 
@@ -216,9 +216,8 @@ class Toolbox:
             [source.digest() for source in self._sources(options.texts)],
             sorted(splits.values()),
             [text.tokenizer, text.placeholders, text.lowercase],
+            ["lingtext", _VERSION],
         ]
-        if options.trainer != "gensim":  # saved runs know gensim's vectors by a digest without this key
-            inputs.append([options.trainer, _VERSION])
         # Vectors from outside text stay valid when train changes, unless train shapes the tokenizer or a held-out set.
         tokenizer_learns = type(self.tokenizer).fit is not Tokenizer.fit
         splits_train = not data.dev or data.split or data.fold or data.test_share

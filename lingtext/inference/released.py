@@ -8,7 +8,7 @@ import dataclasses
 import re
 import shutil
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +27,7 @@ from lingtext.inference.forward import Affine, BlockInput
 from lingtext.inference.networks import HeadScores, Network, Networks, flax_network, linear_network
 from lingtext.inference.saved_model import SavedModel
 from lingtext.text.hashing import among, hash_strings
+from lingtext.text.needs import Need, NeedKind
 from lingtext.workdir.folder import FOLDS, Workdir, read_record
 
 _LINEAR_HEADS = ("stack.v1", "logistic_regression.v1", "liblinear.v1", "scikit_mlp.v1")
@@ -89,6 +90,18 @@ def results_of(folder: Workdir, results: RunResults) -> RunResults:
         if "dev" in own["splits"] and run["config"]["heads"].get(name, {}).get("refit"):
             own["splits"]["dev"]["before_refit"] = True
     return results
+
+
+def incomparable_inputs(config: State, names: Iterable[str]) -> set[str]:
+    """Returns those of a saved run's inputs whose digests cannot be computed again: word vectors that gensim trained.
+
+    The run is still recognised by its settings and its data, on which those vectors depend.
+    """
+    # Only releases that had gensim had `threads`. It was their default trainer, and in format 1 their only one.
+    if "threads" not in config["vectors"] or config["vectors"].get("trainer") == "lingtext":
+        return set()
+    needs = [Need(name) for name in names if name.partition(":")[0] == NeedKind.VECTORS]
+    return {need for need in needs if (config["vectors"] | need.options)["source"] == "skipgram"}
 
 
 def is_export(names: set[str]) -> bool:

@@ -103,7 +103,7 @@ def describe(attempt: Attempt, metric: str) -> str:
         parts.append(f"{metric} {format_score(attempt['score'], metric)}{rival} on {attempt['judged_on']}")
     parts += [f"{attempt['speed']:,.0f} texts a second"] if "speed" in attempt else []
     outcome = {"best": "the best so far"}.get(attempt["outcome"], attempt["outcome"])
-    return ", ".join([*parts, outcome]) + (f": {attempt['reason']}" if "reason" in attempt else "")
+    return ", ".join([*parts, outcome]) + (f": {' '.join(attempt['reason'].split())}" if "reason" in attempt else "")
 
 
 def _seconds(time: str | float) -> float:

@@ -7,12 +7,13 @@ from typing import Self
 
 from lingtext.core.settings import Settings, Task, Tree
 from lingtext.data.sources import Source
+from lingtext.features.english import is_other_language
 from lingtext.features.pipeline import Pipeline
 from lingtext.files.rows import Row, rows_of
+from lingtext.text.corpus import Corpus
 
 # Below this many characters `default` ends before `fast`, which has to import JAX and compile a step.
 _SMALL = 4_000_000
-_ENGLISH_WORD = re.compile("the|and|of|to|is|you|that|it|for|with|this|are|my|what|how")
 _ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
@@ -48,8 +49,9 @@ class Glance:
             if (characters := characters + len(row[0])) > _SMALL:
                 break
         words = re.findall(r"\w+", " ".join(row[0] for row in rows[:: 1 + characters // 200_000]).lower())
-        is_english = sum(1 for word in words if _ENGLISH_WORD.fullmatch(word)) > 0.07 * len(words)
-        return cls(rows, characters <= _SMALL, is_english, sum(map(str.isascii, words)) > 0.8 * len(words))
+        may_be_english = sum(map(str.isascii, words)) > 0.8 * len(words)
+        is_english = may_be_english and not is_other_language(Corpus.from_tokens([words]))
+        return cls(rows, characters <= _SMALL, is_english, may_be_english)
 
 
 def configs_for(data: Glance, min_speed: float) -> Iterator[Candidate]:

@@ -18,6 +18,7 @@ from lingtext.core.settings import Settings
 from lingtext.core.storage import State, read_json, read_versioned, write_json
 from lingtext.evaluation.metrics import format_score, metric_of
 from lingtext.extraction.store import input_digests
+from lingtext.inference.released import incomparable_inputs
 from lingtext.sweeps.placing import bundles, can_use_accelerators, changes_extraction
 from lingtext.sweeps.ranking import SweepRanking, conclude, standings
 from lingtext.sweeps.ray_workers import RayWorkers
@@ -26,6 +27,7 @@ from lingtext.sweeps.trials import Trial
 from lingtext.sweeps.workers import LocalWorkers, sparing_tpus
 from lingtext.training.stopping import stopping_on_sigterm
 from lingtext.workdir.folder import Workdir
+from lingtext.workflow.claiming import saved_settings
 from lingtext.workflow.run import prepare, ready
 
 log = logging.getLogger(__name__)
@@ -98,19 +100,29 @@ def _parse_shard(shard: str) -> tuple[int, int]:
 def _claim(folder: Path, settings: Settings, space: Space) -> None:
     """Refuses a folder that holds anything but this same sweep. Its budget, seeds and limits may grow."""
     plain = configs.settings_of(settings.to_dict() | {"sweep": {}})
-    flat = configs.flatten(plain.to_dict() | {"limits": {}})
-    identity = {f"the setting {key}": repr(value) for key, value in flat.items()}
-    identity |= {f"the content of {name}": value for name, value in input_digests(settings).items()}
+    identity = {f"the content of {name}": value for name, value in input_digests(settings).items()}
     identity |= {"what it is over": repr(space.axes), "being a search or a grid": repr(space.is_search)}
     record = folder / "sweep.json"
     if {entry.name for entry in folder.glob("*")} - {".lock", "sweep.json.part"} and not record.exists():
         raise UserError(f"{folder} holds other files. Give --workdir a new or empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
-        saved: State = read_versioned(record, FORMAT) if record.exists() else {"format": FORMAT, "identity": {}}
-        if changed := [name for name, value in saved["identity"].items() if identity.get(name) != value]:
+        saved: State = read_versioned(record, FORMAT) if record.exists() else {"format": FORMAT}
+        if record.exists() and (changed := _changes(saved, plain, identity)):
             raise UserError(f"{folder} belongs to another sweep: {changed[0]} has changed. Give --workdir a new one.")
         write_json(record, saved | {"config": plain.to_dict(), "identity": identity})
+
+
+def _changes(saved: State, settings: Settings, identity: dict[str, str]) -> list[str]:
+    """Returns the settings, and then the other parts of a sweep's identity, that differ from its saved record's."""
+    if tuple(saved["config"]["plugins"]) != settings.plugins:  # its extractors may then not be registered
+        return ["the setting plugins"]
+    old, new = (configs.flatten(each.to_dict() | {"limits": {}}) for each in (saved_settings(saved), settings))
+    changed = [f"the setting {key}" for key in old | new if old.get(key) != new.get(key)]
+    inputs = [name.removeprefix("the content of ") for name in identity]
+    unknown = {f"the content of {name}" for name in incomparable_inputs(saved["config"], inputs)}
+    others = [name for name, value in identity.items() if saved["identity"].get(name, value) != value]
+    return changed + [name for name in others if name not in unknown]
 
 
 def _run_trials(settings: Settings, space: Space, folder: Path, numbers: range, record: Path) -> None:

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import itertools
-import tempfile
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from lingtext.core.errors import UserError, notice
 from lingtext.core.progress import progress
 from lingtext.core.settings import VectorsSettings
-from lingtext.core.storage import State, open_text
+from lingtext.core.storage import State, format_suffix, open_bytes, open_text
 from lingtext.kernels.skipgram import Skipgram
 from lingtext.text.cells import LARGEST_NUMBER
 from lingtext.text.corpus import Corpus
@@ -52,9 +52,6 @@ def train_skipgram(shards: Iterable[Corpus], settings: VectorsSettings) -> Vecto
     frequent.sort(key=lambda word: (-counts[word], word))
     if not frequent:
         raise UserError(f"No word of the unlabelled text occurs {settings.min_count} times. Lower vectors.min_count.")
-    if settings.trainer == "gensim":
-        return _train_with_gensim(shards, pa.array(frequent), settings)
-
     words = list(dict.fromkeys([UNKNOWN, *frequent]))
     vocabulary = pa.array(words)
     ids = [pc.index_in(corpus.words, vocabulary).fill_null(0).to_numpy()[corpus.ids] for corpus in shards]
@@ -67,55 +64,38 @@ def train_skipgram(shards: Iterable[Corpus], settings: VectorsSettings) -> Vecto
     return Vectors(words, model.vectors)
 
 
-def _train_with_gensim(shards: list[Corpus], frequent: pa.Array, settings: VectorsSettings) -> Vectors:
-    from gensim.models import Word2Vec
-    from gensim.models.callbacks import CallbackAny2Vec
-
-    with tempfile.TemporaryDirectory() as folder:
-        # From a file, gensim's threads never wait for Python.
-        path = Path(folder) / "texts.txt"
-        with path.open("w", encoding="utf-8") as file:
-            for corpus in shards:
-                words = pc.if_else(pc.is_in(corpus.words, frequent), corpus.words, UNKNOWN)
-                file.writelines(line + "\n" for line in pc.binary_join(corpus.spell(words), " ").to_pylist())
-
-        with progress("Training word vectors", total=settings.epochs, unit="pass") as bar:
-
-            class Tick(CallbackAny2Vec):
-                def on_epoch_end(self, model: Word2Vec) -> None:
-                    bar.update()
-
-            model = Word2Vec(
-                corpus_file=str(path),
-                sg=1,
-                vector_size=settings.size,
-                window=settings.window,
-                min_count=1,
-                epochs=settings.epochs,
-                workers=settings.threads,
-                seed=0,
-                callbacks=[Tick()],
-            )
-    return Vectors(model.wv.index_to_key, model.wv.vectors)
-
-
 def read_vectors(path: Path) -> Vectors:
-    """Reads a word2vec file (binary if named `.bin`) or a GloVe file, gzipped or not."""
-    unrecognised = UserError(f"{path}: the format is not recognised as word2vec or GloVe vectors.")
-    if path.name.removesuffix(".gz").endswith(".bin"):
-        from gensim.models import KeyedVectors
+    """Reads a word2vec file (binary if named `.bin`) or a GloVe file, compressed or not."""
+    return _read_binary(path) if format_suffix(path) == ".bin" else _read_text(path)
 
-        try:
-            loaded = KeyedVectors.load_word2vec_format(str(path), binary=True, unicode_errors="replace")
-        except (ValueError, EOFError):
-            raise unrecognised from None
-        if damaged := sum("\ufffd" in word for word in loaded.key_to_index):
-            notice(f"{path}: {damaged:,} words are not valid UTF-8. Each bad character was replaced by \ufffd.")
-        table = loaded.vectors[: len(loaded.key_to_index)]  # a repeated word leaves an empty row at the end
-        if not (np.abs(table) < LARGEST_NUMBER).all():
-            raise UserError(f"{path}: some of its numbers are not finite.")
-        return Vectors(loaded.index_to_key[: len(table)], table)
 
+def _unrecognised(path: Path) -> UserError:
+    return UserError(f"{path}: the format is not recognised as word2vec or GloVe vectors.")
+
+
+def _read_binary(path: Path) -> Vectors:
+    """Reads a line `COUNT SIZE`, and then each word, a space and SIZE float32s. A repeated word keeps its first row."""
+    words, numbers = dict[str, None](), bytearray()
+    with open_bytes(path) as file:
+        if not (header := re.fullmatch(rb"\s*(\d{1,12})\s+([1-9]\d{0,5})\s*", file.readline(50))):
+            raise _unrecognised(path)
+        count, size = map(int, header.groups())
+        for _ in progress("Reading vectors", range(count), unit="word"):
+            word = b"".join(iter(lambda: file.read(1) or b" ", b" ")).lstrip(b"\n").decode(errors="replace")
+            if len(row := file.read(4 * size)) < 4 * size:
+                raise _unrecognised(path)
+            if word not in words:
+                words[word] = None
+                numbers += row
+    if damaged := sum("\ufffd" in word for word in words):
+        notice(f"{path}: {damaged:,} words are not valid UTF-8. Each bad character was replaced by \ufffd.")
+    table = np.frombuffer(numbers, np.float32).reshape(-1, size)
+    if not (np.abs(table) < LARGEST_NUMBER).all():
+        raise UserError(f"{path}: some of its numbers are not finite.")
+    return Vectors(list(words), table)
+
+
+def _read_text(path: Path) -> Vectors:
     # Words may hold any white space but the ASCII kinds, so `str.split()` would cut them.
     with open_text(path) as file:
         lines = ((n, line.rstrip(" \t\n").replace("\t", " ")) for n, line in enumerate(file, 1) if line.strip())
@@ -125,9 +105,9 @@ def read_vectors(path: Path) -> Vectors:
             has_header = len(head) == 2 and all(field.isdecimal() and len(field) < 19 for field in head)
             size = int(head[1]) if has_header else len([float(field) for field in head[1:]])
         except (StopIteration, ValueError):
-            raise unrecognised from None
+            raise _unrecognised(path) from None
         if size == 0:
-            raise unrecognised
+            raise _unrecognised(path)
         body = lines if has_header else itertools.chain([first], lines)
         entries = [_entry(path, n, line, size) for n, line in progress("Reading vectors", body, unit="word")]
     if has_header and len(entries) != int(head[0]):

@@ -43,7 +43,7 @@ _COUNTS = (
     *("data.shard_rows", "text.skip_window", "text.sentencepiece_size", "model.filters"),
     *("train.batch_size", "train.max_epochs", "train.steps_per_call", "hosts.count", "sweep.seeds", "pretrain.epochs"),
     *(f"limits.{key}" for key in DEFAULTS["limits"]),
-    *("vectors.size", "vectors.window", "vectors.min_count", "vectors.epochs", "vectors.threads"),
+    *("vectors.size", "vectors.window", "vectors.min_count", "vectors.epochs"),
 )
 _POSITIVE = (
     *("distil.weight", "distil.temperature", "model.initial_filter_scale", "train.learning_rate"),
@@ -64,7 +64,6 @@ _RULES: dict[str, Rule] = {
         lambda name: name in ("random", "skipgram") or name.startswith("encoder:") or os.path.isfile(name),
         "random, skipgram, encoder:MODEL or a file",
     ),
-    "vectors.trainer": _one_of("gensim", "lingtext"),
     "model.widths": (
         lambda sizes: min(sizes, default=0) > 0 and len(set(sizes)) == len(sizes),
         "distinct and positive",

@@ -59,7 +59,7 @@ def check_free_for(folder: Workdir, settings: Settings, inputs: dict[str, str]) 
     if old == new:  # with other plug-ins, the saved config may name extractors that are not registered
         old = configs.identity(saved_settings(saved))
     changes = [f"{key} was {old.get(key)!r}, now {new.get(key)!r}" for key in _differing(old, new)]
-    changes = changes or [f"the content of {key} has changed" for key in _differing(saved["inputs"], inputs)]
+    changes = changes or [f"the content of {name} has changed" for name in changed_inputs(saved, inputs)]
     if changes:
         listed = "; ".join(changes[:3]) + ("; ..." if len(changes) > 3 else "")
         # A shipped config may have changed since an earlier version began this run.
@@ -81,6 +81,12 @@ def finished_results(folder: Workdir, settings: Settings) -> RunResults | None:
 def saved_settings(run: State) -> Settings:
     """Returns the settings that a run saved, with any options that have been added since. It imports no plug-in."""
     return configs.settings_of(Settings.from_saved(run["config"]), import_plugins=False)
+
+
+def changed_inputs(run: State, inputs: dict[str, str]) -> list[str]:
+    """Returns the names of the inputs whose digests differ from those that a run saved."""
+    unknown = released.incomparable_inputs(run["config"], run["inputs"])
+    return [name for name in _differing(run["inputs"], inputs) if name not in unknown]
 
 
 def _differing(old: Tree, new: Tree) -> list[str]:

@@ -12,7 +12,7 @@ from lingtext.evaluation.results import Environment
 
 # The packages whose version can change a result.
 _PACKAGES = (
-    *("flax", "gensim", "jax", "jaxlib", "numba", "numpy", "optax", "orbax-checkpoint", "pyarrow", "regex"),
+    *("flax", "jax", "jaxlib", "numba", "numpy", "optax", "orbax-checkpoint", "pyarrow", "regex"),
     *("scikit-learn", "scipy", "sentencepiece", "simplemma", "tokenizers", "vaderSentiment"),
 )
 

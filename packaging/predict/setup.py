@@ -14,7 +14,8 @@ ROOT = "../.."  # setuptools takes only relative paths
 DEPENDENCIES = {
     *("llvmlite", "numba", "numpy", "pyarrow", "safetensors", "scipy"),  # arrays
     *("regex", "sentencepiece", "simplemma"),  # tokens and lemmas
-    *("absl-py", "filelock", "ml_collections", "platformdirs", "tqdm"),  # flags, configs, the cache and progress
+    *("absl-py", "filelock", "ml_collections", "platformdirs"),  # flags, configs and the cache
+    *("tabulate", "tqdm"),  # tables and progress bars
     *("chardet", "isal", "jinja2", "openpyxl"),  # users' files and HTML pages
     *("requests", "urllib3"),  # published corpora to evaluate on
 }

@@ -122,7 +122,7 @@ def test_help_and_version_need_no_jax():
 
 @pytest.mark.slow
 def test_training_and_prediction_work_without_tensorflow(small_flags, tmp_path):
-    absent = ("tensorflow", "tensorflow_datasets", "gensim")
+    absent = ("tensorflow", "tensorflow_datasets")
     trained = in_a_process(*small_flags, f"--workdir={tmp_path}", without=absent)
     assert trained.returncode == 0, trained.stderr
     predicted = in_a_process("predict", f"--workdir={tmp_path}", "--input=-", without=absent, stdin="awful :(\n")

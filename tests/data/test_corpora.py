@@ -199,7 +199,7 @@ def test_an_archive_is_streamed_and_a_short_one_gets_a_warning(publish, write, t
     ("files", "message"),
     [
         ({"dbpedia_csv.tgz": archive_of("dbpedia")}, "is not the published file"),
-        ({"ag_news_csv.tgz": archive_of("ag_news")[:60]}, "is a damaged archive"),
+        ({"ag_news_csv.tgz": archive_of("ag_news")[:60]}, "is a damaged gzip file"),
         ({"ag_news_csv.tgz": archive_of("ag_news", ["test"])}, "does not hold train.csv"),
         ({"ag_news_csv/train.csv": "1,a,b\n0,a,b\n", "ag_news_csv/test.csv": ""}, "row 2 does not start with a class"),
     ],

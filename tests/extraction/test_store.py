@@ -35,7 +35,7 @@ def test_changed_data_or_lexicons_get_a_new_store(small, write):
 @pytest.mark.slow
 def test_the_shard_size_changes_nothing(small, tmp_path, monkeypatch):
     more = {f"features.{name}": {} for name in ("ngrams", "character_ngrams", "quantiles", "language_model")}
-    more |= {"vectors.source": "skipgram", "vectors.trainer": "lingtext", "features.mean_vector": {}}
+    more |= {"vectors.source": "skipgram", "features.mean_vector": {}}
     whole = prepare(small(more))
     monkeypatch.setenv("LINGTEXT_CACHE_DIR", str(tmp_path))
     sharded = prepare(small(more | {"data.shard_rows": 37}))

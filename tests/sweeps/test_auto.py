@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import time
 
 import pytest
@@ -91,6 +93,19 @@ def test_the_best_so_far_outlives_the_search(large_dev, write, monkeypatch, tmp_
     assert lingtext.load(tmp_path / "run").predict(["what a lovely day"]) == ["positive"]
 
 
+@pytest.mark.slow
+def test_the_command_prints_only_its_own_lines_and_advises_only_what_it_takes(write, tmp_path):
+    rows = "".join(f"{text}\t{label}\t{i % 40}\n" for i, (text, label) in enumerate(Source("demo:train").examples()))
+    # Libraries do this when they log, and the handler would print every record that reaches the root logger.
+    noisy = write("noisy.py", "import logging\nlogging.basicConfig()\nlogging.getLogger('lingtext.x').warning('Odd.')")
+    train = write("rows.tsv", "text\tlabel\tauthor\n" + rows)
+    flags = [f"--train={train}", "--group=author", f"--plugins={noisy}", "--time=1h", "--config.log.report=false"]
+    command = [sys.executable, "-m", "lingtext", "--config=auto", *flags, f"--workdir={tmp_path}/run"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "WARNING:" not in done.stderr
+    assert "--test gives fair ones" in done.stdout and "--folds" not in done.stdout
+
+
 def test_the_search_is_stopped_when_the_time_is_up(tmp_path):
     with pytest.raises(UserError, match="No config ended in 1s"):
         auto(DEMO, tmp_path, "1s")
@@ -167,11 +182,12 @@ def test_in_regression_the_lowest_error_wins(search, write, monkeypatch):
     [
         ("the cat is on the mat", ["balanced", "accurate"]),
         ("der Zug war pünktlich und sehr sauber", ["balanced", *MULTILINGUAL, "accurate"]),
+        ("de trein is te laat", ["balanced", *MULTILINGUAL, "accurate"]),  # `is` is a Dutch word too
         ("поезд пришёл вовремя", MULTILINGUAL),
     ],
 )
 def test_the_language_decides_the_encoders(write, text, tried):
-    settings = configs.settings_of({"data": {"train": str(write("rows.csv", f"text,label\n{text},a\n"))}})
+    settings = configs.settings_of({"data": {"train": str(write("rows.csv", "text,label\n" + f"{text},a\n" * 40))}})
     assert [each.name for each in configs_for(Glance.at(settings), 0)] == ["default", *tried, "fast"]
 
 

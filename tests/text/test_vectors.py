@@ -24,6 +24,10 @@ LINES = "tea 0.1 0.2\na\u00a0b 0.3 0.4\n"
             "word2vec.bin",
             b"2 2\ntea " + np.float32([0.1, 0.2]).tobytes() + b"a\xc2\xa0b " + np.float32([0.3, 0.4]).tobytes(),
         ),
+        (
+            "line_breaks.bin.gz",
+            gzip.compress(b"2 2\ntea %s\na\xc2\xa0b %s\n" % tuple(map(bytes, np.float32([[0.1, 0.2], [0.3, 0.4]])))),
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
 )
@@ -48,6 +52,8 @@ def test_a_bad_line_is_named(write, line):
 def test_a_cut_off_file_is_refused(write):
     with pytest.raises(UserError, match="announces 3 vectors but holds 2"):
         read_vectors(write("vectors.txt", "3 2\n" + LINES))
+    with pytest.raises(UserError, match="not recognised"):
+        read_vectors(write("vectors.bin", b"2 1\ntea 1234pie 12"))
 
 
 def test_published_glove_vectors(real_data):
@@ -60,12 +66,10 @@ def test_a_size_that_differs_from_the_files_is_refused(write, small, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("trainer", ["gensim", "lingtext"])
-def test_skipgram_skips_test_texts_and_is_cached(write, small, monkeypatch, trainer):
+def test_skipgram_skips_test_texts_and_is_cached(write, small, monkeypatch):
     test = write("test.csv", "text,label\n@one Secret words!!!,positive\n")
     texts = write("texts.txt", "@two secret WORDS!!\n" * 9 + "green tea please\n" * 9 + "once\n")
     settings = {"data.test": str(test), "vectors.source": "skipgram", "vectors.texts": [str(texts)]}
-    settings["vectors.trainer"] = trainer
     prepare(small(settings))
     monkeypatch.setattr(tools, "train_skipgram", None)
     vectors = tools.Toolbox(small(settings | {"seed": 5})).build(Need("vectors"))
@@ -76,7 +80,7 @@ def test_skipgram_skips_test_texts_and_is_cached(write, small, monkeypatch, trai
 @pytest.mark.slow
 def test_vectors_of_an_older_trainer_are_not_taken_from_the_cache(write, small, monkeypatch):
     texts = write("texts.txt", "red wine please\n" * 9)
-    settings = small({"vectors.source": "skipgram", "vectors.texts": [str(texts)], "vectors.trainer": "lingtext"})
+    settings = small({"vectors.source": "skipgram", "vectors.texts": [str(texts)]})
     toolbox = tools.Toolbox(settings)
     toolbox.build(Need("vectors"))
     digest = toolbox.digest(Need("vectors"))

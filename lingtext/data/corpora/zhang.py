@@ -5,13 +5,13 @@ import dataclasses
 import io
 import itertools
 import logging
-import tarfile
 from collections.abc import Callable, Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO
 
 from lingtext.core.errors import UserError
-from lingtext.core.storage import GZIP_ERRORS, gunzipped, open_text
+from lingtext.core.storage import open_text
+from lingtext.data.archives import open_member
 from lingtext.data.corpora import escapes
 from lingtext.data.resources import Resource, catalogue, copies, data_dirs, fetch, find, known_digest
 from lingtext.files import long_cells
@@ -44,7 +44,7 @@ class ZhangCorpus:
         first_column = 2 if sample and self.name == "dbpedia" else 1
         labels = {str(number): label for number, label in enumerate(self.LABELS, 1)}
         count = 0
-        with _member(path, f"{split}.csv") if path.suffix == ".tgz" else open_text(path, newline="") as file:
+        with _open_csv(path, split) as file:
             for count, row in enumerate(filter(None, long_cells.reader(file)), 1):
                 if row[0] not in labels:
                     raise UserError(f"{path}: {split} row {count} does not start with a class from 1 to {len(labels)}.")
@@ -94,17 +94,14 @@ class ZhangCorpus:
 
 
 @contextlib.contextmanager
-def _member(path: Path, name: str) -> Iterator[IO[str]]:
-    """Streams one file from an archive, so nothing is written to the paths that the archive names."""
-    try:
-        with path.open("rb") as file, tarfile.open(fileobj=gunzipped(path, file), mode="r:") as archive:
-            wanted = (member for member in archive if member.isfile() and PurePosixPath(member.name).name == name)
-            content = next(map(archive.extractfile, wanted), None)
-            if content is None:
-                raise UserError(f"{path} does not hold {name}.")
+def _open_csv(path: Path, split: str) -> Iterator[IO[str]]:
+    """Opens a split's own file, or streams it from the corpus's archive."""
+    if path.suffix != ".tgz":
+        with open_text(path, newline="") as file:
+            yield file
+    else:
+        with open_member(path, [f"{split}.csv"]) as content:
             yield io.TextIOWrapper(content, "utf-8", newline="")
-    except (tarfile.TarError, *GZIP_ERRORS) as error:
-        raise UserError(f"{path} is a damaged archive: {error}.") from None
 
 
 _POLARITY = ("negative", "positive")
