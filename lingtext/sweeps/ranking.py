@@ -16,9 +16,10 @@ from lingtext.report.html import write_page
 from lingtext.sweeps.space import Setting
 from lingtext.sweeps.trials import Trial
 from lingtext.sweeps.workers import sparing_tpus
-from lingtext.workdir.folder import Workdir, read_record
+from lingtext.workdir.folder import Workdir
+from lingtext.workflow.folds import warnings_only
 from lingtext.workflow.relearning import wants_to_relearn
-from lingtext.workflow.run import train_and_evaluate
+from lingtext.workflow.run import prepare, train_and_evaluate
 
 _MOST_PLOTTED = 40
 
@@ -83,7 +84,8 @@ def conclude(folder: Path, seeds: Sequence[int], metric: Metric) -> SweepRanking
         raise UserError(f"No trial has a dev {metric}." + "".join(f" The first failed: {r}" for r in reasons[:1]))
     seed = max(scored[0]["scores"], key=lambda seed: higher_is_better(scored[0]["scores"][seed], metric))
     best = Trial(folder, scored[0]["number"], int(seed))
-    ranking = SweepRanking(metric=metric, settings=rows, best=best.name, results=score_on_test(best, folder / "best"))
+    results = sparing_tpus(score_on_test, best, folder / "best")
+    ranking = SweepRanking(metric=metric, settings=rows, best=best.name, results=results)
     factor = 100 if metric in PERCENTAGES else 1
     dots = {
         f"{row['number']:03} {describe(row['setting'])}": [factor * v for v in row["scores"].values() if v is not None]
@@ -100,9 +102,9 @@ def score_on_test(trial: Trial, target: Path) -> RunResults:
     if not (target.exists() and source.exists() and read_json(source) == trial.name):
         source.unlink(missing_ok=True)
         shutil.rmtree(target, ignore_errors=True)
-        rows = read_record(trial.folder / "results.json")["check"]["rows"]
-        is_first_of_two = wants_to_relearn(settings, rows, always=bool(settings.data.folds))
+        with warnings_only():  # the run describes its data itself
+            is_first_of_two = wants_to_relearn(settings, prepare(settings), always=bool(settings.data.folds))
         copy = Workdir(target).tuning.path if is_first_of_two else target
         shutil.copytree(trial.folder, copy, ignore=shutil.ignore_patterns("results.json"))
         write_json(source, trial.name)
-    return sparing_tpus(train_and_evaluate, settings, target)
+    return train_and_evaluate(settings, target)
