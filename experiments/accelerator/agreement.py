@@ -18,6 +18,7 @@ from lingtext.core.blocks import Block
 from lingtext.core.settings import Task
 from lingtext.models.running import embedder
 from lingtext.models.transformer import Architecture
+from lingtext.training.bundle import Bundle
 
 # Sums in another order differ by about 1e-6 in float32. Factors that were rounded to TF32 would differ by about 1e-3.
 _ALLOWED = 1e-4
@@ -40,12 +41,13 @@ def numbers() -> dict[str, object]:
     """Returns what is compared, as this process's JAX computes it."""
     found: dict[str, object] = {}
     for name, (blocks, task, overrides) in _CASES.items():
-        loop = synthetic.loop_on(synthetic.dataset(blocks, _ROWS, task), _ONE_STEP | overrides | {"task": task})
-        before = jax.tree.map(np.array, loop.starting_weights)
-        state = loop.train_epoch(loop.devices.put(loop.initial_state(jax.tree.map(np.array, before))), 0)
-        moves = jax.tree.map(np.subtract, before, state["weights"])
-        outputs = loop.dev_outputs(state["weights"])
-        found[f"{name}: loss"] = np.array(state["loss"])
+        learner = synthetic.learner_on(synthetic.dataset(blocks, _ROWS, task), _ONE_STEP | overrides | {"task": task})
+        bundle = Bundle([learner])
+        bundle.train_epoch([0])
+        moves = jax.tree.map(np.subtract, learner.starting_weights, bundle.state["weights"])
+        (outputs,) = bundle.dev_outputs()
+        assert outputs is not None
+        found[f"{name}: loss"] = np.array(bundle.state["loss"])
         found[f"{name}: gradients"] = np.concatenate([move.ravel() for move in jax.tree.leaves(moves)])
         if task == Task.REGRESSION:
             found[f"{name}: values"] = outputs

@@ -4,7 +4,7 @@ An epoch includes the forward pass over dev. Compilation and checkpoints are lef
 """
 
 import importlib.util
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from statistics import median
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from experiments.speed.timing import in_turn, ratio
 from lingtext.models.embedder import Embedder
 from lingtext.models.transformer import Architecture
 from lingtext.training.bundle import Bundle
-from lingtext.training.loop import Loop
+from lingtext.training.learner import Learner
 
 # Does the work once. It gets the number of the round, and returns when the device has ended.
 Work = Callable[[int], object]
@@ -49,47 +49,33 @@ def run(is_small: bool) -> Iterator[tuple[list[str], list[list[str]]]]:
         return [title + (", at a small size" if is_small else ""), "texts a second", "times lingtext's time"], rows
 
     absent: dict[str, Work | str] = {"PyTorch": "is not installed"}
-    tweets, cnn = (
-        synthetic.dataset(synthetic.TOKENS, sizes.rows),
-        {"model.filters": sizes.filters, "model.dropout": 0.5},
-    )
-    loop = synthetic.loop_on(tweets, cnn)
-    cnn_peers = torch_peers.epochs(loop) if has_torch else absent
-    yield table("an epoch of lingCNN", sizes.rows, _epochs(loop), cnn_peers)
+    tweets = synthetic.dataset(synthetic.TOKENS, sizes.rows)
+    cnn = {"model.filters": sizes.filters, "model.dropout": 0.5}
+    learner = synthetic.learner_on(tweets, cnn)
+    cnn_peers = torch_peers.epochs(learner) if has_torch else absent
+    yield table("an epoch of lingCNN", sizes.rows, _epochs(learner), cnn_peers)
 
-    loop = synthetic.loop_on(synthetic.dataset(synthetic.BAGS, sizes.rows), {"heads.mlp": {}})
-    yield table("an epoch of the MLP", sizes.rows, _epochs(loop), torch_peers.epochs(loop) if has_torch else absent)
+    learner = synthetic.learner_on(synthetic.dataset(synthetic.BAGS, sizes.rows), {"heads.mlp": {}})
+    peers = torch_peers.epochs(learner) if has_torch else absent
+    yield table("an epoch of the MLP", sizes.rows, _epochs(learner), peers)
 
     ids = synthetic.pieces(np.random.default_rng(0), sizes.rows, sizes.encoder)
     embed = Embedder(sizes.encoder, synthetic.encoder_weights(sizes.encoder))
     peers = torch_peers.encoding(sizes.encoder, ids) if has_torch else absent
     yield table("an encoder", len(ids), lambda _: embed(ids), peers)
 
-    own = [{"seed": i, "train.learning_rate": 0.01 + i / 1000, "train.feed": "direct"} for i in range(sizes.trials)]
-    trials = [synthetic.loop_on(tweets, cnn | overrides) for overrides in own]
+    own = [{"seed": i, "train.learning_rate": 0.01 + i / 1000} for i in range(sizes.trials)]
+    trials = [synthetic.learner_on(tweets, cnn | overrides) for overrides in own]
     peers = {name: work if isinstance(work, str) else _repeated(work, len(own)) for name, work in cnn_peers.items()}
-    yield table(f"an epoch of {len(own)} lingCNN trials", len(own) * sizes.rows, _bundled_epochs(trials), peers)
+    yield table(f"an epoch of {len(own)} lingCNN trials", len(own) * sizes.rows, _epochs(*trials), peers)
 
 
-def _epochs(loop: Loop) -> Work:
-    state = loop.devices.put(loop.initial_state())
-
-    def epoch(number: int) -> None:
-        nonlocal state
-        state = loop.train_epoch(state, number)
-        loop.dev_outputs(state["weights"])
-
-    return epoch
-
-
-def _bundled_epochs(loops: Sequence[Loop]) -> Work:
-    bundle = Bundle(loops)
-    states = bundle.joined([loop.initial_state() for loop in loops])
+def _epochs(*learners: Learner) -> Work:
+    bundle = Bundle(learners)
 
     def epoch(number: int) -> None:
-        nonlocal states
-        states = bundle.train_epoch(states, [number] * len(loops))
-        bundle.dev_outputs(states)
+        bundle.train_epoch([number] * len(learners))
+        bundle.dev_outputs()
 
     return epoch
 

@@ -14,7 +14,7 @@ from lingtext.extraction.dataset import Dataset
 from lingtext.features.values import Features, Ragged
 from lingtext.heads import NetworkHead, heads_of
 from lingtext.models.transformer import Architecture
-from lingtext.training.loop import Loop
+from lingtext.training.learner import Learner
 
 CLASSES = 3
 # lingCNN's inputs on SemEval's tweets, and the MLP's.
@@ -75,9 +75,9 @@ def dataset(blocks: list[Block], rows: int, task: Task = Task.CLASSIFICATION) ->
     return Dataset(blocks, [] if task == Task.REGRESSION else list(map(str, range(CLASSES))), splits, tables)
 
 
-def loop_on(data: Dataset, overrides: Mapping[str, object]) -> Loop:
-    """Returns the training loop of a config's one Flax head, on one device and with the resident feed."""
+def learner_on(data: Dataset, overrides: Mapping[str, object]) -> Learner:
+    """Returns the learner of a config's one Flax head, on one device and with the resident feed."""
     settings = settings_of({}, {"train.feed": "resident", "train.devices": 1, "vectors.size": 60, **overrides})
     (head,) = heads_of(settings).values()
     assert isinstance(head, NetworkHead)
-    return Loop(settings, head, data, Clock())
+    return Learner(settings, head, data, Clock())

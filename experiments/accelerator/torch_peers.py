@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from experiments.speed.torch_lingcnn import TorchLingCNN
 from lingtext.core.blocks import Bag
 from lingtext.extraction.batches import Schedule, gather
+from lingtext.extraction.feeds import Rows
 from lingtext.models.transformer import Architecture
-from lingtext.training.loop import Loop
-from lingtext.training.resident import Scan
+from lingtext.training.learner import Learner
 
 _DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _TEXTS_IN_FORWARD_PASS = 512
@@ -27,20 +27,22 @@ Work = Callable[[int], object]
 
 
 class _Cnn(nn.Module):
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, learner: Learner) -> None:
         super().__init__()
-        self.network = TorchLingCNN(loop.settings, loop.data, sparse=False, compiled=False)
+        self.network = TorchLingCNN(learner.settings, learner.data, sparse=False, compiled=False)
 
     def forward(self, lengths: Tensor, ids: Tensor, per_token: Tensor, per_text: Tensor) -> Tensor:
         return self.network.logits(self.network.table(ids), per_token, per_text, lengths[:, None])
 
 
 class _Mlp(nn.Module):
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, learner: Learner) -> None:
         super().__init__()
-        (sparse, dense), (hidden,) = loop.blocks, loop.head.hidden
+        (sparse, dense), (hidden,) = learner.blocks, learner.head.hidden
         self.table, self.first = nn.Embedding(sparse.width, hidden), nn.Linear(dense.width, hidden)
-        self.rest = nn.Sequential(nn.ReLU(), nn.Dropout(loop.head.dropout), nn.Linear(hidden, len(loop.data.labels)))
+        self.rest = nn.Sequential(
+            nn.ReLU(), nn.Dropout(learner.head.dropout), nn.Linear(hidden, len(learner.data.labels))
+        )
         nn.init.uniform_(self.table.weight, -0.01, 0.01)
 
     def forward(self, _: Tensor, ids: Tensor, values: Tensor, owners: Tensor, dense: Tensor) -> Tensor:
@@ -48,13 +50,16 @@ class _Mlp(nn.Module):
         return self.rest(sums.index_add(0, owners, self.table(ids) * values[:, None])[:-1])
 
 
-def epochs(loop: Loop) -> dict[str, Work | str]:
-    """Returns, for each mode, an epoch of the loop's network with a pass over dev, or why that mode failed."""
-    train = _batches(loop, loop.schedule)
-    dev = [inputs for _, *inputs in _batches(loop, Schedule(loop.splits["dev"], _TEXTS_IN_FORWARD_PASS, 1, 1, seed=0))]
+def epochs(learner: Learner) -> dict[str, Work | str]:
+    """Returns, for each mode, an epoch of the learner's network with a pass over dev, or why that mode failed."""
+    train = _batches(learner, learner.schedule)
+    dev = [
+        inputs
+        for _, *inputs in _batches(learner, Schedule(learner.splits["dev"], _TEXTS_IN_FORWARD_PASS, 1, 1, seed=0))
+    ]
 
     def build(compiled: bool, graphed: bool) -> Work:
-        network = (_Mlp(loop) if any(loop.head.hidden) else _Cnn(loop)).to(_DEVICE)
+        network = (_Mlp(learner) if any(learner.head.hidden) else _Cnn(learner)).to(_DEVICE)
         weights = list(network.parameters())
         squares = [torch.zeros_like(weight) for weight in weights]
 
@@ -63,10 +68,10 @@ def epochs(loop: Loop) -> dict[str, Work | str]:
 
         def adagrad(gradients: list[Tensor]) -> None:
             """`torch.optim.Adagrad` counts its steps on the host, which a graph cannot replay."""
-            gradients = list(torch._foreach_add(gradients, weights, alpha=loop.train.l2))
+            gradients = list(torch._foreach_add(gradients, weights, alpha=learner.train.l2))
             torch._foreach_addcmul_(squares, gradients, gradients)
-            roots = torch._foreach_sqrt(torch._foreach_add(squares, loop.train.adagrad_epsilon))
-            torch._foreach_addcdiv_(weights, gradients, roots, value=-loop.train.learning_rate)
+            roots = torch._foreach_sqrt(torch._foreach_add(squares, learner.train.adagrad_epsilon))
+            torch._foreach_addcdiv_(weights, gradients, roots, value=-learner.train.learning_rate)
 
         forward: Step
         forward, update, predict = (
@@ -120,11 +125,11 @@ def encoding(architecture: Architecture, ids: np.ndarray) -> dict[str, Work | st
     return _in_every_mode(build)
 
 
-def _batches(loop: Loop, schedule: Schedule) -> list[list[Tensor]]:
+def _batches(learner: Learner, schedule: Schedule) -> list[list[Tensor]]:
     """Returns each batch of an epoch as its labels, its lengths and then its blocks' arrays, on the device."""
-    rows, shape = Scan.of(schedule, 0)
-    batch = gather(schedule.features, rows, shape)
-    blocks = (batch.blocks[block.name] for block in loop.blocks)
+    epoch = Rows.of(schedule, 0)
+    batch = gather(schedule.features, epoch.rows, epoch.shape)
+    blocks = (batch.blocks[block.name] for block in learner.blocks)
     arrays = [batch.labels, batch.lengths, *itertools.chain(*(b if isinstance(b, Bag) else [b] for b in blocks))]
     return list(map(list, zip(*(torch.from_numpy(array).to(_DEVICE) for array in arrays), strict=True)))
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import jax
 import numba
 import numpy as np
+import optax
 import pyarrow as pa
 
 from experiments.speed.floors import Call, all_of, fetching, print_floors
@@ -19,7 +20,7 @@ from lingtext.models.forms import multiply_bag
 from lingtext.text.hashing import utf8_of
 from lingtext.text.scanner import character_table
 from lingtext.text.tokenizers import SimpleTokenizer
-from lingtext.training.optimizers import Rule, TableState, init_rows, make_optimizer, update_rows
+from lingtext.training.optimizers import Rule, make_optimizer, update_rows
 
 _BUCKETS, _BATCH = 1 << 22, 512
 
@@ -45,12 +46,12 @@ def time_kernels(texts: Sequence[str], rounds: int) -> None:
 
     # The floors work on XLA's arrays too, whose pages may be of another size than NumPy's.
     rule, table = Rule("adagrad", 0.35, 2e-7), jax.numpy.ones((_BUCKETS, 2))
-    state, bags = (table + 1, init_rows(make_optimizer(*rule), table)), jax.device_put(bags)
+    state, bags = (table + 1, make_optimizer(*rule).init(table)), jax.device_put(bags)
     others = table + 2, table + 3
     bare, bare_moments = (np.ctypeslib.as_array(_floats_at(each), table.shape) for each in others)
     model = layout, np.empty(0, np.uint64), np.empty(0, np.int32), True, bare, 1.0, np.zeros(2, np.float32)
 
-    def step(state: tuple[jax.Array, TableState], bag: Bag) -> tuple[tuple[jax.Array, TableState], None]:
+    def step(state: tuple[jax.Array, optax.OptState], bag: Bag) -> tuple[tuple[jax.Array, optax.OptState], None]:
         return update_rows(rule, *state, bag, jax.numpy.ones((_BATCH, 2)), {"rows": 1.0, "columns": 0.0}), None
 
     multiply = jax.jit(lambda table, bags: jax.lax.map(lambda bag: multiply_bag(bag, table, _BATCH), bags))

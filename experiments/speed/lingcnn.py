@@ -14,32 +14,32 @@ from lingtext import config as configs
 from lingtext.core.clock import Clock
 from lingtext.data.splits import read_splits
 from lingtext.heads.flax_heads import Softmax
-from lingtext.training.loop import Loop
+from lingtext.training.bundle import Bundle
+from lingtext.training.learner import Learner
 from lingtext.workflow.run import prepare
 
 
-def epochs_of(loop: Loop) -> Callable[[int], float]:
+def epochs_of(learner: Learner) -> Callable[[int], float]:
     """Trains on by the epoch of that number, and returns its loss."""
-    state = loop.devices.put(loop.initial_state())
+    bundle = Bundle([learner])
 
     def train(epoch: int) -> float:
-        nonlocal state
-        state = loop.train_epoch(state, epoch)
-        return float(state["loss"]) / loop.schedule.steps_per_epoch
+        bundle.train_epoch([epoch])
+        return float(bundle.state["loss"]) / learner.schedule.steps_per_epoch
 
     return train
 
 
-def floor_of(loop: Loop) -> Callable[[int], object]:
+def floor_of(learner: Learner) -> Callable[[int], object]:
     """As many multiplications as the forward convolution of every real token takes, in large products."""
-    kernels = loop.starting_weights["params"]["convolution"]["kernels"].values()
+    kernels = learner.starting_weights["params"]["convolution"]["kernels"].values()
     weights = jax.device_put(
         np.concatenate([tap for kernel in kernels for tap in kernel], axis=1)
     )  # [P + Q, taps * filters]
     tokens, product = jax.device_put(np.ones((2048, len(weights)), np.float32)), jax.jit(jax.numpy.matmul)
 
     def multiply(_: int) -> None:
-        for _ in range(round(loop.splits["train"].lengths.sum() / len(tokens))):
+        for _ in range(round(learner.splits["train"].lengths.sum() / len(tokens))):
             product(tokens, weights).block_until_ready()
 
     return multiply
@@ -48,7 +48,7 @@ def floor_of(loop: Loop) -> Callable[[int], object]:
 def run(_: Path, rounds: int) -> None:
     config = configs.settings_of(configs.load("semeval_paper", {"train.devices": 1}))
     store = prepare(config)
-    loop, tables = Loop(config, Softmax(), store, Clock()), list(read_splits(config)["train"])
+    learner, tables = Learner(config, Softmax(), store, Clock()), list(read_splits(config)["train"])
 
     def extract(_: int) -> None:
         pipeline = store.pipeline()  # loaded anew, so that it has seen no word before
@@ -57,17 +57,17 @@ def run(_: Path, rounds: int) -> None:
 
     seconds = in_turn(
         {
-            "lingtext": epochs_of(loop),
+            "lingtext": epochs_of(learner),
             "PyTorch, tuned and compiled": TorchTrainer(config, store, tuned=True, compiled=True).train_epoch,
             "PyTorch, tuned": TorchTrainer(config, store, tuned=True).train_epoch,
             "PyTorch, plain": TorchTrainer(config, store, tuned=False).train_epoch,
-            "the forward matrix products alone": floor_of(loop),
+            "the forward matrix products alone": floor_of(learner),
             "tokenising, tagging and lexicon features": extract,
         },
         rounds,
     )
     rows = [
-        [name, f"{loop.schedule.examples / median(times):,.0f}", ratio(times, seconds["lingtext"])]
+        [name, f"{learner.schedule.examples / median(times):,.0f}", ratio(times, seconds["lingtext"])]
         for name, times in seconds.items()
     ]
     print_table(["lingCNN", "examples a second", "times lingtext's epoch"], rows)

@@ -18,7 +18,8 @@ from lingtext import config as configs
 from lingtext.core.clock import Clock
 from lingtext.features.values import scaled
 from lingtext.heads import Examples, NetworkHead, heads_of
-from lingtext.training.loop import Loop
+from lingtext.training.bundle import Bundle
+from lingtext.training.learner import Learner
 from lingtext.training.scaling import fit_scaling
 from lingtext.workflow.run import prepare
 
@@ -32,11 +33,11 @@ def peak_gigabytes() -> float:
 def sparse_epoch_seconds(config: Any, head: NetworkHead, rounds: int) -> tuple[float, float]:
     """And this process's peak gigabytes."""
     clock = Clock()
-    loop = Loop(config, head, prepare(config), clock)
-    state, seconds = loop.devices.put(loop.initial_state()), []
+    learner = Learner(config, head, prepare(config), clock)
+    bundle, seconds = Bundle([learner], [learner.initial_state()]), []
     for epoch in range(rounds):
         before = clock.seconds["train"]
-        state = loop.train_epoch(state, epoch)
+        bundle.train_epoch([epoch])
         seconds.append(clock.seconds["train"] - before)
     return statistics.median(seconds), peak_gigabytes()
 

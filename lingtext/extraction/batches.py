@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from types import ModuleType
 from typing import NamedTuple
 
@@ -17,8 +17,8 @@ from lingtext.kernels.bags import copy_runs
 
 # A window is made of this many stretches of consecutive rows, so that it is a fair sample even of a sorted file.
 _STRETCHES_IN_WINDOW = 256
-# A sweep reads a call's rows in the order of the file, in this many parts, and releases each part's pages.
-_PARTS_OF_SWEEP = 32
+# To save memory, a call's rows are read in the order of the file, in this many parts, whose pages are then released.
+_FRUGAL_PARTS = 32
 # A text is long if it has more than _LONG tokens, and more than _TIMES_USUAL times the 90th percentile of lengths.
 _LONG, _TIMES_USUAL = 256, 4
 
@@ -31,10 +31,10 @@ class Shape(NamedTuple):
     devices: int = 1
 
 
-def gather(features: Features, rows: np.ndarray, shape: Shape, xp: ModuleType = np, sweeps: bool = False) -> Batch:
+def gather(features: Features, rows: np.ndarray, shape: Shape, xp: ModuleType = np, frugal: bool = False) -> Batch:
     """Returns the padded batch for `rows`, int32 [..., rows], in which -1 marks a row of padding.
 
-    `xp` is NumPy, or jax.numpy if `features` and `rows` are on a device. With `sweeps`, sparse blocks are read so that
+    `xp` is NumPy, or jax.numpy if `features` and `rows` are on a device. With `frugal`, sparse blocks are read so that
     little of their files is in memory at once.
     """
 
@@ -59,14 +59,13 @@ def gather(features: Features, rows: np.ndarray, shape: Shape, xp: ModuleType = 
     for name, capacity in zip(sorted(features.bags), shape.capacities, strict=True):
         ragged = features.bags[name]
         if xp is np:
-            bag = _pack(ragged, groups, capacity, sweeps)
+            bag = _pack(ragged, groups, capacity, frugal)
         else:  # the same without a loop: each position in the bag finds its row by binary search
             starts, places = take(ragged.offsets, groups, groups >= 0), xp.arange(capacity)
             sizes = take(ragged.offsets, groups + 1, groups >= 0) - starts
             ends = sizes.cumsum(axis=1)
-            owners = xp.vectorize(functools.partial(xp.searchsorted, side="right"), signature="(n),(m)->(m)")(
-                ends, places
-            )
+            search = xp.vectorize(functools.partial(xp.searchsorted, side="right"), signature="(n),(m)->(m)")
+            owners = search(ends, places)
             sources = places + xp.take_along_axis(starts + sizes - ends, owners.clip(max=groups.shape[1] - 1), axis=1)
             filled = owners < groups.shape[1]
             bag = take(ragged.ids, sources, filled), take(ragged.values, sources, filled), owners
@@ -75,7 +74,7 @@ def gather(features: Features, rows: np.ndarray, shape: Shape, xp: ModuleType = 
     return Batch._make([rows, lengths, labels, weights, blocks])
 
 
-def _pack(ragged: Ragged, groups: np.ndarray, capacity: int, sweeps: bool) -> tuple[np.ndarray, ...]:
+def _pack(ragged: Ragged, groups: np.ndarray, capacity: int, frugal: bool) -> tuple[np.ndarray, ...]:
     """Packs the non-zeros of each group of rows, and returns a Bag's three arrays, each [groups, capacity]."""
     starts = ragged.offsets[groups]
     sizes = np.where(groups >= 0, ragged.offsets[groups + 1] - starts, 0)
@@ -87,9 +86,9 @@ def _pack(ragged: Ragged, groups: np.ndarray, capacity: int, sweeps: bool) -> tu
         ids[group, end:], values[group, end:], owners[group, end:] = 0, 0, groups.shape[1]
     places = ends - sizes + capacity * np.arange(len(groups))[:, None]
     runs = np.stack(np.broadcast_arrays(starts, sizes, places, np.arange(groups.shape[1])), axis=-1)[groups >= 0]
-    for part in np.array_split(runs[np.argsort(runs[:, 0])], _PARTS_OF_SWEEP) if sweeps else [runs]:
+    for part in np.array_split(runs[np.argsort(runs[:, 0])], _FRUGAL_PARTS) if frugal else [runs]:
         copy_runs(part, ragged.ids, ragged.values, ids.ravel(), values.ravel(), owners.ravel())
-        if sweeps and len(part):
+        if frugal and len(part):
             release(tuple(array[part[0, 0] : part[-1, :2].sum()] for array in ragged[1:]))
     return ids, values, owners
 
@@ -98,11 +97,6 @@ def _aligned_empty(shape: tuple[int, int], kind: type[np.int32 | np.float32]) ->
     """Returns an array that starts on a cache line. JAX on the CPU uses such an array as it is, and copies others."""
     memory = np.empty(shape[0] * shape[1] + 16, kind)
     return memory[-memory.ctypes.data % 64 // 4 :][: shape[0] * shape[1]].reshape(shape)
-
-
-def _coarse(lengths: np.ndarray) -> np.ndarray:
-    """Pads further, to very few lengths. The CPU's convolution skips padding, so compiling is what costs there."""
-    return np.minimum(padded_length(lengths.clip(64), 1), lengths.max(initial=0))
 
 
 def _most_nonzeros(ragged: Ragged, rows: np.ndarray, devices: int) -> np.ndarray:
@@ -118,21 +112,21 @@ def _size_of(features: Features) -> int:
 
 
 class Schedule:
-    """The training batches, as a pure function of the seed, the epoch and the position in it.
+    """The batches of a split, as a pure function of the seed, the epoch and the position in it.
 
-    An epoch is a list of calls to the compiled training function, and each call takes `steps_per_call` batches of one
+    An epoch is a list of calls to the compiled step function, and each call takes `steps_per_call` batches of one
     shape. Long texts get separate calls, each of one smaller batch, so that other texts are not padded to their length.
 
     Args:
-        features: The training split.
+        features: The split.
         batch_size: The rows in one step, over all devices.
         steps_per_call: The batches in one call.
         devices: The number of devices, over all hosts.
         seed: Seeds the shuffling.
-        rows: The rows to train on, or None for all.
+        rows: The rows to go through, or None for all.
         host: This host's index, and the number of hosts.
         window_bytes: Features larger than this are shuffled within windows of about this size, which bounds memory.
-        skips_padding: Whether padding costs the step next to nothing, so that few lengths are better than tight ones.
+        few_lengths: Whether to pad tokens to very few lengths, where padding costs less than compiling more shapes.
     """
 
     def __init__(
@@ -145,10 +139,10 @@ class Schedule:
         rows: np.ndarray | None = None,
         host: tuple[int, int] = (0, 1),
         window_bytes: float = np.inf,
-        skips_padding: bool = False,
+        few_lengths: bool = False,
     ) -> None:
-        self._skips_padding = skips_padding and not features.pieces
-        self.features, self._host, self._spans = features, host, features.spans()
+        self._few_lengths = few_lengths and not features.pieces
+        self.features, self.host, self._spans = features, host, features.spans()
         self._windows = 1 + int(_size_of(features) // window_bytes)
         self.batch_size, self.devices, self.seed = batch_size, devices, seed
         self._rows = np.arange(len(features.lengths), dtype=np.int32) if rows is None else rows
@@ -166,7 +160,12 @@ class Schedule:
         rows, shapes = self.plan(epoch)
         if self._windows > 1 and call % max(1, len(rows) // self._windows) == 0:
             release(self.features)
-        return gather(self.features, rows[call], shapes[call], sweeps=self._windows > 1)
+        return gather(self.features, self.share_of_host(rows[call]), shapes[call], frugal=self._windows > 1)
+
+    def share_of_host(self, rows: np.ndarray) -> np.ndarray:
+        """Returns the part of each batch of `rows` [steps, rows] that this host's devices work on."""
+        size = rows.shape[1] // self.host[1]
+        return rows[:, self.host[0] * size :][:, :size]
 
     def _set_long_texts_apart(self) -> list[tuple[int, int, np.ndarray]]:
         """Removes the long texts from `_rows`, and returns (padded length, batch size, rows) for each length."""
@@ -183,22 +182,19 @@ class Schedule:
         return groups
 
     def _plan(self, epoch: int) -> tuple[list[np.ndarray], list[Shape]]:
-        """Returns this host's rows [steps, rows] for each call of an epoch, and each call's shape."""
-        random, (host, hosts) = np.random.default_rng([self.seed, epoch]), self._host
+        """Returns the rows [steps, rows] of each call of an epoch, and the shape of each call on one host."""
+        random, per_host = np.random.default_rng([self.seed, epoch]), self.devices // self.host[1]
 
         def calls_of(rows: np.ndarray, lengths: Iterable[int]) -> list[tuple[np.ndarray, Shape]]:
             # Padding makes the rows divide among the devices, so a batch holds the same texts on any number of them.
             rows = np.pad(rows, [(0, 0), (0, 0), (0, -rows.shape[2] % self.devices)], constant_values=-1)
             sizes = zip(lengths, self._capacities(rows), strict=True)
-            shapes = (Shape(length, capacities, self.devices // hosts) for length, capacities in sizes)
-            return list(zip(np.split(rows, hosts, axis=-1)[host], shapes, strict=True))
+            return list(zip(rows, (Shape(length, capacities, per_host) for length, capacities in sizes), strict=True))
 
         calls = calls_of(*self._usual(random))
         for length, size, long_rows in self._long:
-            rows = np.pad(random.permutation(long_rows), (0, -len(long_rows) % size), constant_values=-1).reshape(
-                -1, 1, size
-            )
-            for call in calls_of(rows, [length] * len(rows)):
+            rows = np.pad(random.permutation(long_rows), (0, -len(long_rows) % size), constant_values=-1)
+            for call in calls_of(rows.reshape(-1, 1, size), [length] * (len(rows) // size)):
                 calls.insert(random.integers(len(calls) + 1), call)
         if self._windows > 1:
             return_free_memory()
@@ -220,7 +216,8 @@ class Schedule:
             windows = window_of_stretch[order // (1 + len(self.features.lengths) // count)]
             order, windows = order[np.argsort(windows, kind="stable")], np.sort(windows, kind="stable")
         lengths = padded_length(np.maximum.reduceat(self._spans[order], firsts), 4)
-        lengths = _coarse(lengths) if self._skips_padding else lengths
+        if self._few_lengths:
+            lengths = np.minimum(padded_length(lengths.clip(64), 1), lengths.max())
 
         rows: np.ndarray = np.full((self._usual_calls, per_call), -1, np.int32)
         for call in range(self._usual_calls):  # mixes the lengths within a call that spans several
@@ -246,27 +243,3 @@ class Schedule:
         needed = np.stack([_most_nonzeros(ragged, rows, self.devices) for ragged in bags], axis=1)
         growth = 1.5 ** np.ceil(np.log((needed / usual).max(axis=1).clip(1)) / np.log(1.5))
         return list(map(tuple, (np.outer(growth, usual) // 64 * 64 + 64).astype(int).tolist()))
-
-
-# The size of a prediction batch on one device. It is counted in tokens, so batches of longer texts have fewer rows.
-_TOKENS_PER_BATCH, _PIECES_PER_BATCH = 3072, 1024
-
-
-def prediction_batches(
-    features: Features, devices: int, host: tuple[int, int] = (0, 1), skips_padding: bool = False
-) -> Iterator[Batch]:
-    """Yields this host's share of batches that cover every row once, grouped by length."""
-    padded = padded_length(features.spans(), 4 if features.pieces else 2)
-    if skips_padding and features.per_token and not features.pieces:
-        padded = padded_length(padded.clip(64), 1)  # the same for every split, so that they share a compiled step
-    for length in np.unique(padded).tolist():
-        size = max(1, (_PIECES_PER_BATCH if features.pieces else _TOKENS_PER_BATCH) // length) * devices
-        rows = np.flatnonzero(padded == length).astype(np.int32)
-        chunks = np.pad(rows, (0, -len(rows) % size), constant_values=-1).reshape(-1, size)
-        needed = [_most_nonzeros(ragged, chunks, devices) for _, ragged in sorted(features.bags.items())]
-        # All the sparse blocks share one coarse capacity, since compiling another shape costs more than padding.
-        capacities = padded_length(np.max([np.full(len(chunks), 2048), *needed], axis=0), 1).tolist()
-        for number, (chunk, capacity) in enumerate(zip(np.hsplit(chunks, host[1])[host[0]], capacities, strict=True)):
-            yield gather(features, chunk, Shape(length, (capacity,) * len(needed), devices // host[1]))
-            if number % 100 == 99:
-                release(features)

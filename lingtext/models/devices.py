@@ -14,7 +14,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.stages import Wrapped
 
 from lingtext.core import hardware, hosts
-from lingtext.core.blocks import Batch
 from lingtext.core.clock import Clock
 from lingtext.core.errors import UserError, notice
 from lingtext.models import forms
@@ -25,8 +24,6 @@ log = logging.getLogger(__name__)
 # Arrays, nested in dicts and tuples.
 _Tree = TypeVar("_Tree")
 _Result = TypeVar("_Result")
-# What the devices divide among them: a batch, or an array with an entry for each row.
-_Rows = TypeVar("_Rows", Batch, np.ndarray)
 
 _AXIS = "devices"
 _STEPS_KEPT = 16
@@ -104,7 +101,7 @@ class Devices:
         """
         donated, by_rows = (0,) if donate else (), PartitionSpec(*[None] * rows_axis, _AXIS)
 
-        def share(batch: _Rows) -> _Rows:
+        def share(batch: _Tree) -> _Tree:
             if self.host[1] > 1:
                 return self._spread(batch, by_rows)
             if self.count == 1:
@@ -113,7 +110,7 @@ class Devices:
                 lambda a: a.reshape(*a.shape[:rows_axis], self.count, -1, *a.shape[rows_axis + 1 :]), batch
             )
 
-        def exactly(state: _Tree, batch: _Rows, resident: tuple[object, ...]) -> _Result:
+        def in_float32(state: object, batch: object, resident: tuple[object, ...]) -> _Result:
             # Accelerators would otherwise round the factors of float32 products to TF32 or bfloat16.
             with jax.default_matmul_precision("highest"):
                 return step(state, batch, *resident)
@@ -121,15 +118,15 @@ class Devices:
         function: Wrapped
         if self.host[1] > 1:  # across hosts, pmap loses donated state
             specs = PartitionSpec(), by_rows, PartitionSpec()
-            sharded = jax.shard_map(exactly, mesh=self._mesh, in_specs=specs, out_specs=specs[0], check_vma=False)
+            sharded = jax.shard_map(in_float32, mesh=self._mesh, in_specs=specs, out_specs=specs[0], check_vma=False)
             function = jax.jit(sharded, donate_argnums=donated)
-        elif self.count > 1:  # with None for its axes the state has no device axis, so it is saved as it is
+        elif self.count > 1:  # the state gets no axis for the devices, so its checkpoints suit any number of them
             axes = None, rows_axis, None
             function = jax.pmap(
-                exactly, _AXIS, devices=self.devices, donate_argnums=donated, in_axes=axes, out_axes=None
+                in_float32, _AXIS, devices=self.devices, donate_argnums=donated, in_axes=axes, out_axes=None
             )
         else:
-            function = jax.jit(exactly, donate_argnums=donated)
+            function = jax.jit(in_float32, donate_argnums=donated)
         key = identity, tuple(self.devices), forms.uses_kernels()
         _steps[key] = function, shapes = _steps.pop(key, (function, set()))
         if len(_steps) > _STEPS_KEPT:
@@ -147,9 +144,9 @@ class Compiled(Generic[_Result]):
     def __init__(self, function: Wrapped, seen: set[tuple], share: Callable, clock: Clock) -> None:
         self.function, self._seen, self.share, self._clock = function, seen, share, clock
 
-    def __call__(self, state: object, batch: Batch | np.ndarray, *resident: object) -> _Result:
+    def __call__(self, state: object, batch: object, *resident: object) -> _Result:
         arguments = state, self.share(batch), resident
-        shapes = tuple(array.shape for array in jax.tree.leaves(arguments))
+        shapes = jax.tree.structure(batch), *(array.shape for array in jax.tree.leaves(arguments))
         if shapes not in self._seen:
             self._seen.add(shapes)
             jax.block_until_ready(state)  # so that earlier steps are not timed as compilation

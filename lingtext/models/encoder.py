@@ -1,6 +1,6 @@
 """A transformer encoder, which turns a text's subword pieces into one vector.
 
-This form is fine-tuned, and runs on accelerators. It is also the reference for the CPU's form, `features.transformer`.
+This form is fine-tuned, and runs on accelerators. It is also the reference for the CPU's form, `models.transformer`.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from lingtext.models.transformer import Architecture
 
 class Encoder(nnx.Module):
     def __init__(self, architecture: Architecture, weights: State | None = None) -> None:
-        """Leave out `weights` where saved ones will replace them."""
+        """Without `weights` it starts as zeros, for a run that then copies in those of a trained model."""
         self.architecture, frozen = architecture, architecture.layers - architecture.tuned_layers
         if weights is None:
             shapes = architecture.shapes()
@@ -64,9 +64,8 @@ class Encoder(nnx.Module):
             if arrays := _arrays(layers):
                 layer = functools.partial(_layer, architecture._replace(dropout=dropout), ids >= 0, biases, training)
                 numbers = np.arange(len(arrays["mix"]))
-                (values, residual), _ = lax.scan(
-                    layer, (values, residual), (numbers, is_local[first + numbers], arrays)
-                )
+                by_layer = numbers, is_local[first + numbers], arrays
+                (values, residual), _ = lax.scan(layer, (values, residual), by_layer)
                 first += len(numbers)
         return values.reshape(*ids.shape, architecture.size)
 

@@ -24,13 +24,14 @@ class Network(nnx.Module):
         settings: Settings,
         blocks: Sequence[Block],
         sizes: Sequence[int],
-        hidden_dropout: bool = False,
-        start: Mapping[str, State] | None = None,
+        hidden_dropout: bool,
+        scalings: Mapping[str, Mapping[str, np.ndarray]],
+        pretrained: State,
     ) -> None:
         """Builds a network whose layers have these `sizes`. With `hidden_dropout`, dropout follows all but the last.
 
-        `start` has each block's `shift` and `scale`, or the `table` that it starts from. Leave it out if saved weights
-        will replace the initial ones.
+        `scalings` has the `shift` and the `scale` of each block of values. `pretrained` has, by block, any word
+        vectors or encoder's weights to start from.
         """
         model, size, random = settings.model, settings.vectors.size, np.random.default_rng(settings.seed)
         self.blocks = tuple(blocks)
@@ -47,21 +48,18 @@ class Network(nnx.Module):
 
         tables, scalers, encoders = {}, {}, {}
         for block in blocks:
-            initial = start[block.name] if start else {}
             if block.kind != "ids":
                 is_fresh_and_unscaled = model.sparse_scaling == "none" and not settings.start_from
-                scalers[block.name] = Scaler(block, initial, is_fresh_and_unscaled)
+                scalers[block.name] = Scaler(block, scalings.get(block.name, {}), is_fresh_and_unscaled)
             if block.kind == "pieces":
-                encoders[block.name] = Encoder(Architecture.of(block.architecture), initial.get("table"))
+                encoders[block.name] = Encoder(Architecture.of(block.architecture), pretrained.get(block.name))
             if block.kind in ("ids", "sparse"):
                 columns, limit = size, 0.1
                 for _, layer, embedding in (entry for entry in entries if entry.name == block.name):
                     # A table that acts as part of a kernel starts in Glorot's range, or at zero in the output layer.
                     glorot = np.sqrt(6 / (inputs[layer] + bags[layer] + sizes[layer])) * (layer < len(sizes) - 1)
                     columns, limit = (embedding, limit) if embedding else (sizes[layer], glorot)
-                tables[block.name] = random_table(
-                    random, block.width, columns, limit if start else 0, initial.get("table")
-                )
+                tables[block.name] = random_table(random, block.width, columns, limit, pretrained.get(block.name))
         self.tables, self.scalers, self.encoders = nnx.Dict(tables), nnx.Dict(scalers), nnx.Dict(encoders)
 
         filters = model.widths, model.filters, model.initial_filter_scale
@@ -80,7 +78,7 @@ class Network(nnx.Module):
     def reads(self, batch: Batch) -> dict[str, Bag]:
         """Returns the rows of each table that the batch reads, as a bag whose padding points past the table's end.
 
-        In a sparse block, a text owns its scaled non-zeros. In a block of ids, each token is an owner of its own.
+        A bag sums the rows that have the same owner. That is the text in a sparse block, and the token in one of ids.
         """
         reads = {}
         for name, table in self.tables.items():
@@ -113,7 +111,7 @@ class Network(nnx.Module):
         """
         vectors = self.look_up(batch) if vectors is None else vectors
         dtype = training.dtype if training else jnp.float32
-        values = self.pooled(batch, vectors, dtype)
+        values = self._pooled(batch, vectors, dtype)
         for number in range(len(self.layers)):
             values = jax.nn.relu(values) if number else values
             if training and self.has_dropout[min(number, 1)]:
@@ -122,16 +120,14 @@ class Network(nnx.Module):
             for name, layer, size in self.entries:
                 if layer == number:
                     (inputs if size else sums).append(self._per_text(name, batch, vectors, training))
-            values = functools.reduce(
-                jnp.add, sums, self.layers[f"layer{number}"](jnp.concatenate(inputs, axis=-1), dtype)
-            )
+            values = self.layers[f"layer{number}"](jnp.concatenate(inputs, axis=-1), dtype)
+            values = functools.reduce(jnp.add, sums, values)
         return values
 
-    def pooled(self, batch: Batch, vectors: dict[str, Array] | None = None, dtype: DTypeLike = jnp.float32) -> Array:
+    def _pooled(self, batch: Batch, vectors: dict[str, Array], dtype: DTypeLike) -> Array:
         """Returns the pooled convolution of the token blocks, [rows, widths * filters], or [rows, 0] without any."""
         if self.convolution is None:
             return jnp.zeros((len(batch.rows), 0))
-        vectors = self.look_up(batch) if vectors is None else vectors
         learned = [vectors[block.name] for block in self.blocks if block.kind == "ids"]
         fixed = [self.scalers[block.name](batch.blocks[block.name]) for block in self.blocks if block.kind == "token"]
         none = (learned + fixed)[0][..., :0]

@@ -1,148 +1,115 @@
-"""Trains a bundle: several networks of one shape, as one program under `vmap`.
+"""Runs the compiled steps of one network, or of several networks of one shape as one program under `vmap`."""
 
-Each member has its own seed, batches, hyperparameters and early stopping, and ends as it would have alone. It leaves
-the checkpoints of an ordinary run, so that a run can resume from a bundle, and a bundle from a run.
-"""
-
-import dataclasses
-import functools
-import logging
 import time
-from collections.abc import Hashable, Sequence
-from pathlib import Path
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import jax
 import numpy as np
 
-from lingtext.core.errors import UserError
-from lingtext.evaluation.results import History
+from lingtext.core.blocks import Batch
+from lingtext.core.progress import progress
+from lingtext.extraction.feeds import FEEDS, Rows, can_scan, direct, resident, side_by_side
+from lingtext.extraction.flat_files import release
 from lingtext.models.compilation_cache import compilation_cache
 from lingtext.models.devices import explaining_exhaustion
-from lingtext.training.loop import Loop
-from lingtext.training.resident import HeldOut, Scan, can_scan, widest
+from lingtext.training.in_flight import InFlightLimit
+from lingtext.training.learner import Learner
 from lingtext.training.steps import TrainState
-from lingtext.training.stopping import SaveTimer, deferred_signals
-from lingtext.workdir.checkpoints import Checkpoints, latest_readable
-
-log = logging.getLogger(__name__)
-
-_Tree = TypeVar("_Tree")
 
 
-def shape_of(loop: Loop) -> Hashable | None:
-    """Returns a key that is equal for loops that can share a program, or None for a loop that must train alone."""
-    if "dev" not in loop.splits or not can_scan(loop.schedule, loop.devices):
+def shape_of(learner: Learner) -> Hashable | None:
+    """Returns a key that is equal for learners that can share a bundle, or None for one that must train alone."""
+    if not (learner.dev_schedule and can_scan(learner.dev_schedule) and can_scan(learner.schedule)):
         return None
-    leaves, nesting = jax.tree.flatten((loop.starting_weights, loop.objective))
-    return loop.trainer.identity, nesting, tuple(map(np.shape, leaves)), Scan.of(loop.schedule, 0).rows.shape
+    leaves, nesting = jax.tree.flatten((learner.starting_weights, learner.objective))
+    sizes = learner.schedule.steps_per_epoch, learner.schedule.batch_size
+    return learner.steps.identity, nesting, tuple(map(np.shape, leaves)), sizes
 
 
 class Bundle:
-    """The compiled programs for loops with one `shape_of`, one device and the same data.
+    """The training state of one or more learners, on the devices.
 
-    Every array of a bundle's state has a first axis for the members.
+    A lone learner may use any feed and any devices. Several must have the same `shape_of`, the same data and one
+    device. They use the resident feed, and every array of their state has a first axis for the learners.
     """
 
-    def __init__(self, loops: Sequence[Loop]) -> None:
-        self.loops, self._first = loops, loops[0]
-        self._devices = self._first.devices
-        self._train = self._devices.put(self._first.splits["train"])
-        self._dev = HeldOut.of(self._first.splits["dev"], self._devices)
+    def __init__(self, learners: Sequence[Learner], states: Sequence[TrainState] = ()) -> None:
+        """Takes over the memory of the learners' `states`. The default is a copy of each one's initial state."""
+        first, states = learners[0], states or [jax.tree.map(np.array, each.initial_state()) for each in learners]
+        self.learners, self.is_alone, self._first, devices = learners, len(learners) == 1, first, first.devices
+        self.state = devices.put(states[0] if self.is_alone else jax.tree.map(lambda *each: np.stack(each), *states))
 
-    def joined(self, states: Sequence[TrainState]) -> TrainState:
-        """Returns the bundle's state on the device, from its members' states as NumPy arrays."""
-        return self._devices.put(jax.tree.map(lambda *arrays: np.stack(arrays), *states))
+        train, predict = first.steps.train, first.steps.predict
+        if not self.is_alone:
+            train, predict = jax.vmap(train, (0, 0, None)), jax.vmap(predict, (0, None, None), (None, 0))
+        self.train = devices.compile(train, (first.steps.identity, self.is_alone), rows_axis=1, donate=True)
+        self.predict = devices.compile(predict, (first.steps.structure, self.is_alone), rows_axis=1)
+
+        is_resident = first.train.feed == "resident" or not self.is_alone
+        advice = explaining_exhaustion("Set train.feed to direct and sweep.bundle to 1, which keep no data there.")
+        with first.clock("start_feed"), advice:
+            self._feed = FEEDS[first.train.feed](first.schedule) if self.is_alone else None
+            self._dev_feed = first.dev_schedule and (resident if is_resident else direct)(first.dev_schedule)
+            kept = first.splits.keys() & {"train", "dev"} if is_resident else ()
+            self._resident = {name: devices.put(first.splits[name]) for name in kept}
+
+    def state_of(self, number: int) -> TrainState:
+        return self.state if self.is_alone else _member(self.state, number)
 
     @compilation_cache()
-    def train_epoch(self, states: TrainState, epochs: Sequence[int]) -> TrainState:
-        """Trains each member for the epoch with its number in `epochs`, and reuses the memory of `states`."""
-        scans = [Scan.of(loop.schedule, epoch) for loop, epoch in zip(self.loops, epochs, strict=True)]
-        trainer, shape = self._first.trainer, widest([scan.shape for scan in scans])
-        together = jax.vmap(functools.partial(trainer.scanned, shape), (0, 0, None))
-        run = self._devices.compile(together, ("bundle", trainer.identity, shape), rows_axis=2, donate=True)
-        states = {**states, "loss": self._devices.put(np.zeros(len(scans), np.float32))}
-        return jax.block_until_ready(run(states, np.stack([scan.rows for scan in scans]), self._train))
+    def train_epoch(
+        self, epochs: Sequence[int], calls: int = 0, after_call: Callable[[int], None] = lambda calls: None
+    ) -> None:
+        """Trains each learner for the epoch with its number in `epochs`.
+
+        Nothing is read back from the devices, so Python can prepare the next batches while they work.
+
+        Args:
+            epochs: Counted from 0.
+            calls: How many of the epoch's calls were made before training was stopped.
+            after_call: Is given the number of calls so far, each time that more have been dispatched.
+        """
+        first, in_flight = self._first, InFlightLimit()
+        bar = progress(f"Epoch {epochs[0] + 1}", total=first.schedule.calls_per_epoch, initial=calls, unit="call")
+        with first.clock("train"), bar:
+            if not calls:
+                self.state["loss"] = first.devices.put(np.zeros(self.state["loss"].shape, np.float32))
+            asked = time.perf_counter()
+            for done, batches in self._batches(epochs, calls):
+                if self.state["step"].is_ready():
+                    first.seconds_for_input += time.perf_counter() - asked
+                in_flight.make_room(self.state, batches)
+                self.state = self.train(self.state, batches, self._resident.get("train"))
+                if done > calls + 1:  # a scan is long, and a stop signal should not have to wait for two
+                    jax.block_until_ready(self.state)
+                bar.update(done - calls)
+                after_call(calls := done)
+                asked = time.perf_counter()
+            release(first.schedule.features)
+            jax.block_until_ready(self.state)
+
+    def _batches(self, epochs: Sequence[int], calls: int) -> Iterator[tuple[int, Batch | Rows]]:
+        if self._feed:
+            return self._feed(epochs[0], calls)
+        rows = side_by_side([learner.schedule for learner in self.learners], epochs)
+        return iter([(self._first.schedule.calls_per_epoch, rows)])
 
     @compilation_cache()
-    def dev_outputs(self, states: TrainState) -> np.ndarray:
-        """Returns each member's raw outputs on dev, float32 [members, texts, outputs]."""
-        predictor, weights = self._first.predictor, states["weights"]
-        if self._dev is None:
-            return np.stack([predictor(_member(weights, i), self._first.splits["dev"]) for i in range(len(self.loops))])
-        rows, shape = self._dev.scan
-        together = jax.vmap(functools.partial(predictor.scanned, shape), (0, None, None))
-        run = self._devices.compile(together, ("bundle", predictor.structure, shape), rows_axis=1)
-        return self._dev.in_order(run(weights, rows, self._dev.features))
+    def dev_outputs(self) -> Sequence[np.ndarray | None]:
+        """Returns each learner's raw outputs on dev, float32 [texts, outputs], or None if there is no dev set."""
+        if not self._dev_feed:
+            return [None] * len(self.learners)
+        with self._first.clock("evaluate"):
+            weights, dev = self.state["weights"], self._resident.get("dev")
+            pending = [self.predict(weights, batches, dev) for _, batches in self._dev_feed(0, 0)]
+            # One spare row at the end takes the outputs of the padding, whose row number is -1.
+            shape = len(self.learners), len(self._first.splits["dev"].labels) + 1, pending[0][1].shape[-1]
+            outputs = np.empty(shape, np.float32)
+            for rows, values in jax.tree.map(np.asarray, pending):
+                outputs[:, rows] = values
+            return list(outputs[:, :-1])
 
 
 @jax.jit
-def _member(tree: _Tree, number: int) -> _Tree:
-    return jax.tree.map(lambda array: array[number], tree)
-
-
-@dataclasses.dataclass
-class _Member:
-    """How far one member has come. Saving takes longer than an epoch, so its best state waits on the device."""
-
-    loop: Loop
-    checkpoints: Path
-    saved_step: int
-    history: History
-    unsaved_best: tuple[TrainState, History] | None = None
-    failure: UserError | None = None
-
-    @property
-    def is_training(self) -> bool:
-        return not (self.failure or self.loop.is_done(self.history))
-
-    def end_epoch(self, state: TrainState, outputs: np.ndarray, seconds: float, saves: bool) -> None:
-        try:
-            self.loop.check_finite(state)
-            self.history.append(self.loop.record(state, self.history, outputs, seconds))
-            if self.history[-1]["best"]:
-                self.unsaved_best = state, list(self.history)
-            if saves or not self.is_training:
-                self._save(state)
-        except UserError as error:
-            self.failure = error
-
-    def _save(self, state: TrainState) -> None:
-        with Checkpoints(self.checkpoints, self.saved_step) as checkpoints:
-            if self.unsaved_best and not self.history[-1]["best"]:
-                checkpoints.save(*self.unsaved_best)
-            checkpoints.save(state, self.history)
-        self.saved_step, self.unsaved_best = self.history[-1]["step"], None
-
-
-@explaining_exhaustion("Lower sweep.bundle, which is how many trials train together.")
-def fit_together(loops: Sequence[Loop], checkpoints: Sequence[Path]) -> dict[Path, UserError]:
-    """Trains on from each loop's folder of checkpoints, and returns the errors of those that failed, by that folder.
-
-    A loop that was stopped within an epoch is left for an ordinary run, since the members start each epoch together.
-    """
-    members, starts = [], []
-    for loop, folder in zip(loops, checkpoints, strict=True):
-        step, history, unfinished, state = latest_readable(folder, loop.initial_state())
-        if not unfinished and not loop.is_done(history):
-            members.append(_Member(loop, folder, step, history))
-            starts.append(state)
-    if not members:
-        return {}
-    log.info("Training a bundle of %d on %s.", len(members), loops[0].devices.describe())
-    bundle = Bundle([member.loop for member in members])
-    states, clock = bundle.joined(starts), members[0].loop.clock
-    del starts
-    with deferred_signals() as signals:
-        timer = SaveTimer(signals, loops[0].train.save_minutes)
-        # A member that has ended stays in the program, unheeded, since a smaller bundle would be compiled anew.
-        while training := [number for number, member in enumerate(members) if member.is_training]:
-            started = time.perf_counter() - clock.seconds["compile"]
-            states = bundle.train_epoch(states, [len(member.history) for member in members])
-            seconds = (time.perf_counter() - clock.seconds["compile"] - started) / len(members)
-            outputs, saves = bundle.dev_outputs(states), timer.is_due(0)
-            for number in training:
-                members[number].end_epoch(_member(states, number), outputs[number], seconds, saves)
-            if saves:
-                timer.saved()
-    return {member.checkpoints: member.failure for member in members if member.failure}
+def _member(state: TrainState, number: int) -> TrainState:
+    return jax.tree.map(lambda array: array[number], state)

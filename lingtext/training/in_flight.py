@@ -4,9 +4,6 @@ import time
 
 import jax
 
-from lingtext.core.blocks import Batch
-from lingtext.training.steps import TrainState
-
 _MOST_SECONDS, _MOST_BYTES = 1.0, 15_000_000
 
 
@@ -19,7 +16,7 @@ class InFlightLimit:
     def __init__(self) -> None:
         self._allowed, self._calls, self._bytes, self._since = 1, 0, 0, time.perf_counter()
 
-    def make_room(self, state: TrainState, batches: Batch) -> None:
+    def make_room(self, state: object, batches: object) -> None:
         """Blocks until few enough calls are in flight to dispatch one more on `batches`."""
         size = sum(array.nbytes for array in jax.tree.leaves(batches))
         if self._calls and (self._calls >= self._allowed or self._bytes + size > _MOST_BYTES):

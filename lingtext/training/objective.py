@@ -1,12 +1,10 @@
 """Builds the network and the training objective for a Flax head and a data set."""
 
-from collections.abc import Sequence
 from typing import NotRequired, TypedDict
 
 import jax
 import numpy as np
 
-from lingtext.core.blocks import Block
 from lingtext.core.settings import Settings, Task
 from lingtext.core.storage import State
 from lingtext.evaluation.labels import class_weights
@@ -34,24 +32,17 @@ class Objective(TypedDict):
 
 
 def build_network(
-    settings: Settings, head: NetworkHead, blocks: Sequence[Block], classes: int, start: dict[str, State] | None = None
+    settings: Settings, head: NetworkHead, data: Dataset, train: Features, ranking: Ranking | None = None
 ) -> Network:
-    sizes = [*filter(None, head.hidden), len(head.candidates) * max(classes, 1)]
-    return Network(settings, head.blocks_among(blocks, settings.model), sizes, head.dropout > 0, start)
-
-
-def starting_values(
-    settings: Settings, head: NetworkHead, data: Dataset, train: Features, ranking: Ranking | None
-) -> dict[str, State]:
-    """Returns the `start` of a Network, with scaling fitted on `train`. Columns that the ranking drops get scale 0."""
-    start: dict[str, State] = {}
-    for block in head.blocks_among(data.blocks, settings.model):
-        start[block.name] = {"table": data.tables.get(block.name)}
+    """Returns the untrained network, with scaling fitted on `train`. Columns that the ranking drops get scale 0."""
+    blocks, scalings = head.blocks_among(data.blocks, settings.model), {}
+    for block in blocks:
         if block.kind not in ("ids", "pieces"):
             values = train.per_token[block.name] if block.kind == "token" else train.matrix(block)
-            start[block.name] |= fit_scaling(values, block, settings.model)
-            start[block.name]["scale"] *= ranking.kept[block.name] if ranking else 1
-    return start
+            scalings[block.name] = fit_scaling(values, block, settings.model)
+            scalings[block.name]["scale"] *= ranking.kept[block.name] if ranking else 1
+    sizes = [*filter(None, head.hidden), len(head.candidates) * max(len(data.labels), 1)]
+    return Network(settings, blocks, sizes, head.dropout > 0, scalings, data.tables)
 
 
 def objective_of(

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 from jax.typing import ArrayLike
+from optax import OptState
 
 from lingtext.core.blocks import Bag
 from lingtext.core.parallel import cores
@@ -14,7 +15,7 @@ from lingtext.kernels.table_update import ADAM_DECAYS, update_table
 from lingtext.models import forms
 from lingtext.models.foreign import call_kernel
 
-# A table's update gets another thread for each time that its gradients have this many values.
+# A table's update uses one more thread for every this many values in its gradients.
 _VALUES_WORTH_A_THREAD = 100_000
 
 
@@ -33,10 +34,6 @@ class TableL2(TypedDict):
     columns: ArrayLike  # [size]
 
 
-class TableState(TypedDict):
-    moments: optax.OptState
-
-
 def make_optimizer(name: str, rate: ArrayLike, adagrad_epsilon: ArrayLike) -> optax.GradientTransformation:
     return {
         # Optax starts the sums at 0.1, which would swamp the gradients of a mean loss.
@@ -46,20 +43,15 @@ def make_optimizer(name: str, rate: ArrayLike, adagrad_epsilon: ArrayLike) -> op
     }[name]()
 
 
-def init_rows(optimizer: optax.GradientTransformation, table: Array) -> TableState:
-    """Returns a table's optimizer state before the first step."""
-    return {"moments": optimizer.init(table)}
-
-
 def update_rows(
-    rule: Rule, table: Array, state: TableState, reads: Bag, gradients: Array, l2: TableL2, factor: ArrayLike = 1.0
-) -> tuple[Array, TableState]:
+    rule: Rule, table: Array, state: OptState, reads: Bag, gradients: Array, l2: TableL2, factor: ArrayLike = 1.0
+) -> tuple[Array, OptState]:
     """Applies the optimizer to the rows of a table that a batch has read, and returns the new table and state.
 
     Args:
         rule: The same optimizer that updates dense weights.
         table: [ids, size]
-        state: From `init_rows` or the previous update.
+        state: The optimizer's state for the whole table, from its `init` or the previous update.
         reads: The rows that were read, with repeats. Each was multiplied by its value and added to its owner's sum.
             Ids past the table's end are padding.
         gradients: The gradient of each owner's sum, [owners, size].
@@ -71,9 +63,9 @@ def update_rows(
 
 
 def _update_with_kernel(
-    rule: Rule, table: Array, state: TableState, reads: Bag, gradients: Array, l2: TableL2, factor: ArrayLike
-) -> tuple[Array, TableState]:
-    moments, structure = jax.tree.flatten(state["moments"])
+    rule: Rule, table: Array, state: OptState, reads: Bag, gradients: Array, l2: TableL2, factor: ArrayLike
+) -> tuple[Array, OptState]:
+    moments, structure = jax.tree.flatten(state)
     steps = [moments.pop(0) + 1] if rule.name == "adam" else []  # Adam counts steps, to correct its moments' bias
     corrections = [1 / (1 - decay ** steps[0]) if steps else 1 for decay in ADAM_DECAYS]
     numbers = jnp.array([jnp.multiply(rule.rate, factor), rule.adagrad_epsilon, *corrections], jnp.float32)
@@ -86,15 +78,15 @@ def _update_with_kernel(
         tasks=min(cores(), 1 + reads.ids.size * table.shape[1] // _VALUES_WORTH_A_THREAD),
         in_place={len(given) + i: i for i in range(1 + len(moments))},
     )
-    return table, {"moments": jax.tree.unflatten(structure, [*steps, *moments])}
+    return table, jax.tree.unflatten(structure, [*steps, *moments])
 
 
 def _update_with_optax(
-    rule: Rule, table: Array, state: TableState, reads: Bag, gradients: Array, l2: TableL2, factor: ArrayLike
-) -> tuple[Array, TableState]:
+    rule: Rule, table: Array, state: OptState, reads: Bag, gradients: Array, l2: TableL2, factor: ArrayLike
+) -> tuple[Array, OptState]:
     ids, gradients = reads.ids, gradients[reads.owners] * reads.values[:, None]
-    # Repeats must be summed before a non-linear rule sees them. Each id elects one of its positions
-    # by writing them all to one slot and reading back what stayed, which needs no sort.
+    # The gradients of a repeated id must be summed before a non-linear optimizer sees them. All its positions are
+    # written to one slot, and the position that is left there collects the sum. That needs no sort.
     positions = jnp.arange(len(ids), dtype=jnp.int32)
     slots = jnp.empty(len(table), jnp.int32).at[ids].set(positions, mode="drop")
     elected = slots.at[ids].get(mode="fill", fill_value=len(ids))
@@ -109,6 +101,6 @@ def _update_with_optax(
 
     rows = read(table)
     summed += read(jnp.asarray(l2["rows"]))[..., None] * l2["columns"] * rows
-    updates, moments = make_optimizer(*rule).update(summed, jax.tree.map(read, state["moments"]), rows)
+    updates, moments = make_optimizer(*rule).update(summed, jax.tree.map(read, state), rows)
     rows = rows + factor * updates
-    return write(table, rows), {"moments": jax.tree.map(write, state["moments"], moments)}
+    return write(table, rows), jax.tree.map(write, state, moments)

@@ -7,14 +7,15 @@ import numpy as np
 
 from lingtext import config as configs
 from lingtext.core.clock import Clock
-from lingtext.core.settings import Settings
+from lingtext.core.settings import DEFAULTS, Settings
 from lingtext.evaluation.labels import loosely
 from lingtext.evaluation.results import History
 from lingtext.extraction.store import Store
 from lingtext.heads import NetworkHead
 from lingtext.heads.ranking import Ranking
 from lingtext.training.continuing import WarmStart
-from lingtext.training.loop import Loop
+from lingtext.training.learner import Learner
+from lingtext.training.loop import fit
 from lingtext.workdir.folder import HeadFolder
 
 log = logging.getLogger(__name__)
@@ -30,25 +31,16 @@ def pretrain(
     head = dataclasses.replace(
         head, learning_rate=rate, batch_size=size, max_epochs=stage.epochs, warmup_epochs=0.0, decay_epochs=0.0
     )
-    # The user's values of these settings apply only to fine-tuning.
-    plain = {
-        "class_weights": "none",
-        "max_examples": 0,
-        "rates": {},
-        "freeze": (),
-        "warmup_epochs": 0,
-        "decay_epochs": 0,
-    }
-    plain_settings = configs.settings_of(settings, {f"train.{key}": value for key, value in plain.items()})
+    for_fine_tuning = ("class_weights", "max_examples", "rates", "freeze", "warmup_epochs", "decay_epochs")
+    settings = configs.settings_of(settings, {f"train.{key}": DEFAULTS["train"][key] for key in for_fine_tuning})
 
     log.info("Pretraining.")
     # Columns are scaled by their statistics on train. Otherwise one that the noisy rows lack would be switched off.
-    loop = Loop(
-        plain_settings, head, store.pretraining, clock, ranking, across_hosts=True, scaled_as=store.splits["train"]
-    )
-    network, history = loop.fit(folder.pretraining)
+    scaled_as = store.splits["train"]
+    learner = Learner(settings, head, store.pretraining, clock, ranking, across_hosts=True, scaled_as=scaled_as)
+    network = fit(learner, folder.pretraining)
     log.info("Fine-tuning.")
     positions = {loosely(label): i for i, label in enumerate(store.labels)}
     labels = [positions.get(loosely(label), -1) for label in store.pretraining.labels] or [0]
     columns = {block.name: np.arange(block.width) for block in network.blocks}
-    return WarmStart(network, columns, np.array(labels), keeps_units=False), history
+    return WarmStart(network, columns, np.array(labels), keeps_units=False), learner.history

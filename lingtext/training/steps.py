@@ -1,6 +1,5 @@
-"""The compiled steps: one that trains, and one that predicts."""
+"""The pure functions that JAX compiles for a network: one that trains it, and one that computes its outputs."""
 
-import functools
 from typing import Any, TypedDict
 
 import jax
@@ -13,18 +12,18 @@ from jax import Array, lax
 from lingtext.core.blocks import Bag, Batch, Weights
 from lingtext.core.settings import Task, TrainSettings
 from lingtext.core.storage import State
-from lingtext.extraction.batches import Shape, gather, prediction_batches
+from lingtext.extraction.batches import gather
+from lingtext.extraction.feeds import Rows
 from lingtext.features.values import Features
 from lingtext.heads import NetworkHead
-from lingtext.models.compilation_cache import compilation_cache
-from lingtext.models.devices import Compiled, Devices, explaining_exhaustion
+from lingtext.models.devices import Devices
 from lingtext.models.layers import Training
 from lingtext.models.network import merge
 from lingtext.training.objective import Objective
-from lingtext.training.optimizers import Rule, TableState, init_rows, make_optimizer, update_rows
+from lingtext.training.optimizers import Rule, make_optimizer, update_rows
 from lingtext.training.rates import rates_at
 
-# A mean loss above this never comes down again.
+# Training counts as diverged once a batch's mean loss is above this.
 _LOSS_LIMIT = 1e6
 # A head's options that do not change the compiled step.
 _NOT_COMPILED = ("dropout", "learning_rate", "max_epochs", "warmup_epochs", "decay_epochs", "seed_offset")
@@ -32,7 +31,7 @@ _NOT_COMPILED = ("dropout", "learning_rate", "max_epochs", "warmup_epochs", "dec
 
 class OptimizerState(TypedDict):
     params: optax.OptState
-    tables: dict[str, TableState]
+    tables: dict[str, dict[str, optax.OptState]]  # by block, under the key "moments"
 
 
 class TrainState(TypedDict):
@@ -41,13 +40,18 @@ class TrainState(TypedDict):
     weights: Weights
     optimizer: OptimizerState
     objective: Objective
-    key: Array | np.ndarray  # the base random key
+    key: Array | np.ndarray  # folded with the step, it gives the random key of each step
     step: Any  # an int32 scalar; JAX's type for it lacks `is_ready`, which the loop calls
     loss: Array | np.ndarray | np.float32  # summed over the steps of this epoch
     diverged: Array | np.int32  # the first step whose loss was out of bounds, or 0
 
 
-class Trainer:
+class Steps:
+    """The functions of one network. Those with equal `identity` compute the same, and can share a compiled program.
+
+    Each takes the `batches` of one call, as arrays [steps, rows, ...], or as `Rows` of a `split` that is on the device.
+    """
+
     def __init__(
         self,
         structure: nnx.GraphDef,
@@ -57,20 +61,18 @@ class Trainer:
         task: Task,
         soft_labels: bool,
     ) -> None:
-        """Compiles the training step. With `soft_labels`, a batch's labels are a teacher's probabilities."""
+        """With `soft_labels`, a batch's labels are a teacher's probabilities."""
         self.structure, self.head, self.devices = structure, head, devices
         self.rule, self.dtype, self.task, self.soft_labels = train.optimizer, jnp.dtype(train.dtype), task, soft_labels
         options = repr([item for item in vars(head).items() if item[0] not in _NOT_COMPILED])
         self.identity: tuple[object, ...] = structure, type(head), options, self.rule, self.dtype, task, soft_labels
-        # Maps a state and batches [steps_per_call, rows, ...] to the next state, reusing the old state's memory.
-        self.run = devices.compile(self._steps, self.identity, rows_axis=1, donate=True)
 
     def initial_state(self, weights: Weights, objective: Objective, seed: int) -> TrainState:
         """Returns the state at step 0. It holds the seed and the objective, so that one compiled step serves any."""
 
         def moments(weights: Weights) -> OptimizerState:
             optimizer = make_optimizer(self.rule, 1.0, 1.0)
-            tables = {name: init_rows(optimizer, table) for name, table in weights["tables"].items()}
+            tables = {name: {"moments": optimizer.init(table)} for name, table in weights["tables"].items()}
             return {"params": optimizer.init(weights["params"]), "tables": tables}
 
         zeros = jax.tree.map(lambda array: np.zeros(array.shape, array.dtype), jax.eval_shape(moments, weights))
@@ -84,28 +86,28 @@ class Trainer:
             "diverged": np.int32(0),
         }
 
-    def scanned(self, shape: Shape, state: TrainState, rows: Array, features: Features) -> TrainState:
-        """Takes a step on each of `rows` [steps, rows] of a split that is on the device. JAX traces this method."""
+    def train(self, state: TrainState, batches: Batch | Rows, split: Features | None) -> TrainState:
+        """Returns the state after a step on each batch."""
 
-        def step(state: TrainState, rows: Array) -> tuple[TrainState, None]:
-            return self._step(state, _gathered(features, rows, shape)), None
-
-        return lax.scan(step, state, rows)[0]
-
-    def scan(self, shape: Shape) -> Compiled[TrainState]:
-        """Returns `scanned` for one shape, compiled."""
-        scanned = functools.partial(self.scanned, shape)
-        return self.devices.compile(scanned, (self.identity, shape), rows_axis=1, donate=True)
-
-    def _steps(self, state: TrainState, batches: Batch) -> TrainState:
         def step(index: int | Array, state: TrainState) -> TrainState:
-            return self._step(state, jax.tree.map(lambda array: array[index], batches))
+            return self._step(state, _batch_at(index, batches, split))
 
         if len(batches.rows) == 1:
             return step(0, state)
+        if isinstance(batches, Rows):
+            return lax.fori_loop(0, len(batches.rows), step, state)  # with fixed bounds, this is a scan
         # Batches of padding alone come last, and must not count as steps.
         filled = self.devices.sum((batches.rows >= 0).sum(axis=1)) > 0
         return lax.fori_loop(0, filled.sum(), step, state)
+
+    def predict(self, weights: Weights, batches: Batch | Rows, split: Features | None) -> tuple[Array, Array]:
+        """Returns the row numbers [steps, rows] and the raw outputs [steps, rows, outputs], of all the devices."""
+
+        def step(index: Array) -> tuple[Array, Array]:
+            batch = _batch_at(index, batches, split)
+            return self.devices.concatenate((batch.rows, merge(self.structure, weights)(batch)))
+
+        return lax.map(step, jnp.arange(len(batches.rows)))
 
     def _step(self, state: TrainState, batch: Batch) -> TrainState:
         weights, objective, devices = state["weights"], state["objective"], self.devices
@@ -137,8 +139,9 @@ class Trainer:
         tables, table_moments, reads = {}, {}, network.reads(batch)
         for name, table in weights["tables"].items():
             flat = self._joined(reads[name], row_gradients[name].reshape(-1, table.shape[1]))
-            inputs = state["optimizer"]["tables"][name], *flat, objective["tables_l2"][name], rates["tables"][name]
-            tables[name], table_moments[name] = update_rows(rule, table, *inputs)
+            own, l2 = state["optimizer"]["tables"][name]["moments"], objective["tables_l2"][name]
+            tables[name], own = update_rows(rule, table, own, *flat, l2, rates["tables"][name])
+            table_moments[name] = {"moments": own}
         step = state["step"] + 1
         return state | {
             "weights": weights | {"params": params, "tables": tables},
@@ -149,7 +152,7 @@ class Trainer:
         }
 
     def _joined(self, reads: Bag, gradients: Array) -> tuple[Bag, Array]:
-        """Concatenates a table's reads and its owners' gradients [owners, size] over the devices."""
+        """Gathers, from all the devices, the rows of a table that they read and the gradients [owners, size]."""
         firsts = jnp.repeat(jnp.arange(self.devices.count) * len(gradients), len(reads.ids))
         reads, gradients = self.devices.concatenate((reads, gradients))
         return reads._replace(owners=reads.owners + firsts), gradients
@@ -164,39 +167,8 @@ class Trainer:
         return labels, share / self.devices.sum(share.sum()).clip(1e-30)
 
 
-class Predictor:
-    def __init__(self, structure: nnx.GraphDef, devices: Devices) -> None:
-        self.structure, self.devices = structure, devices
-
-        def step(weights: Weights, batch: Batch) -> tuple[Array, Array]:
-            return devices.concatenate((batch.rows, merge(structure, weights)(batch)))
-
-        self.run = devices.compile(step, structure, rows_axis=0)
-
-    def scanned(self, shape: Shape, weights: Weights, rows: Array, features: Features) -> Array:
-        """Returns the raw outputs [steps, rows, outputs] for `rows` [steps, rows] of a split that is on the device."""
-
-        def step(rows: Array) -> Array:
-            return self.devices.concatenate(merge(self.structure, weights)(_gathered(features, rows, shape)))
-
-        return lax.map(step, rows)
-
-    def scan(self, shape: Shape) -> Compiled[Array]:
-        """Returns `scanned` for one shape, compiled."""
-        return self.devices.compile(functools.partial(self.scanned, shape), (self.structure, shape), rows_axis=1)
-
-    @compilation_cache()
-    @explaining_exhaustion("The model, or one of the texts, is too large for it. Set JAX_PLATFORMS=cpu.")
-    def __call__(self, weights: Weights, features: Features) -> np.ndarray:
-        """Returns the network's raw outputs for one or more texts, float32 [texts, outputs]."""
-        # Results are read only at the end, so the next batch is gathered while the device works.
-        batches = prediction_batches(features, self.devices.count, self.devices.host, self.devices.skip_padding)
-        pending = [self.run(weights, batch) for batch in batches]
-        outputs = np.empty((len(features.lengths), pending[0][1].shape[1]), np.float32)
-        for rows, values in jax.tree.map(np.asarray, pending):
-            outputs[rows[rows >= 0]] = values[rows >= 0]
-        return outputs
-
-
-def _gathered(features: Features, rows: Array, shape: Shape) -> Batch:
-    return gather(features, rows, shape, jnp)  # type: ignore[arg-type]
+def _batch_at(index: int | Array, batches: Batch | Rows, split: Features | None) -> Batch:
+    if isinstance(batches, Rows):
+        assert split is not None
+        return gather(split, batches.rows[index], batches.shape, jnp)
+    return jax.tree.map(lambda array: array[index], batches)

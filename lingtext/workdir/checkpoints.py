@@ -121,6 +121,7 @@ class Checkpoints:
             handlers.add(name, ocp.args.PyTreeSave, handler)
         handlers.add("history", ocp.args.JsonSave, ocp.JsonCheckpointHandler())
         self._manager = ocp.CheckpointManager(self.folder, options=options, handler_registry=handlers)
+        self._held: tuple[Mapping[str, Any], History] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -129,8 +130,15 @@ class Checkpoints:
         with self._as_user_error():
             self._manager.close()  # waits, and raises what a background save raised
 
+    def hold(self, state: Mapping[str, Any], history: History) -> None:
+        """Keeps the best epoch's state in memory. The next `save` writes it too, unless it saves a better one."""
+        self._held = state, list(history)
+
     def save(self, state: Mapping[str, Any], history: History, unfinished: UnfinishedEpoch | None = None) -> None:
         """Starts to save the state at the end of the last epoch of `history`, or within the `unfinished` next one."""
+        held, self._held = self._held, None
+        if held and not history[-1]["best"]:
+            self.save(*held)
         return_free_memory()  # the epoch's batches took some, and saving takes more
         # NumPy arrays are tied to no device. On the CPU they are views, and a step copies what is still viewed.
         # Arrays that span hosts are not converted, and each host writes its part.

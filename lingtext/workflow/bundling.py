@@ -1,4 +1,4 @@
-"""Trains the Flax heads of several runs in bundles. Each run then finds its training done, and only has to end."""
+"""Trains the Flax heads of several runs in bundles. Each run is then left to score and save its heads."""
 
 import collections
 import contextlib
@@ -17,7 +17,7 @@ from lingtext.workflow.checks import check_against_store
 from lingtext.workflow.claiming import claimed
 from lingtext.workflow.run import prepare
 
-# A bundle's runs may differ in these. They reach a compiled step as numbers, or only start and stop it.
+# The settings in which a bundle's runs may differ. None of them changes the compiled step.
 _OWN = (
     *("seed", "model.dropout", "model.initial_filter_scale", "model.blocks.*.scale", "model.blocks.*.l2_factor"),
     *("train.l2", "train.adagrad_epsilon", "train.rates.*", "train.freeze*", "train.class_weights"),
@@ -39,11 +39,12 @@ def shared_part(settings: Settings) -> str | None:
 
 def train_together(runs: Mapping[Path, Settings]) -> dict[Path, UserError]:
     """Trains runs that have one `shared_part`, by work folder. Returns the errors of those that failed."""
-    from lingtext.training.bundle import fit_together, shape_of
-    from lingtext.training.loop import Loop
+    from lingtext.training.bundle import shape_of
+    from lingtext.training.learner import Learner
+    from lingtext.training.loop import fit_together
 
     failures: dict[Path, UserError] = {}
-    alike: dict[Hashable, dict[Path, Loop]] = collections.defaultdict(dict)  # each by its folder of checkpoints
+    alike: dict[Hashable, dict[Path, Learner]] = collections.defaultdict(dict)  # each by its folder of checkpoints
     owners: dict[Path, Path] = {}
     with contextlib.ExitStack() as claims:
         for workdir, settings in runs.items():
@@ -51,18 +52,16 @@ def train_together(runs: Mapping[Path, Settings]) -> dict[Path, UserError]:
                 store = prepare(settings)
                 check_against_store(settings, store)
                 folder = claims.enter_context(claimed(Workdir(workdir), settings, input_digests(settings), store))
-                # A bundle has one device and does its own feeding. Neither changes a run's result.
-                plain = settings_of(settings, {"train.devices": 1, "train.feed": "direct"})
+                on_one_device = settings_of(settings, {"train.devices": 1})  # which does not change the result
                 for name, head in _heads_to_bundle(settings).items():
-                    loop = Loop(dataclasses.replace(plain, seed=plain.seed + head.seed_offset), head, store, Clock())
-                    if shape := shape_of(loop):
-                        alike[shape, head.blocks][folder.head(name).checkpoints] = loop
+                    seeded = dataclasses.replace(on_one_device, seed=settings.seed + head.seed_offset)
+                    if shape := shape_of(learner := Learner(seeded, head, store, Clock())):
+                        alike[shape, head.blocks][folder.head(name).checkpoints] = learner
                         owners[folder.head(name).checkpoints] = workdir
             except UserError as error:
                 failures[workdir] = error
-        for loops in alike.values():
-            failed = fit_together(list(loops.values()), list(loops))
-            failures |= {owners[checkpoints]: error for checkpoints, error in failed.items()}
+        for learners in alike.values():
+            failures |= {owners[checkpoints]: error for checkpoints, error in fit_together(learners).items()}
     return failures
 
 

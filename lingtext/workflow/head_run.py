@@ -151,27 +151,25 @@ class _HeadRun:
         self, head: NetworkHead, ranking: Ranking | None, start: WarmStart | None
     ) -> tuple[Networks, Calibration]:
         # JAX, Flax and Orbax take seconds to import, which a refusal or a matrix head should not wait for.
-        from lingtext.training.loop import Loop
+        from lingtext.training.learner import Learner
+        from lingtext.training.loop import fit
         from lingtext.training.pretraining import pretrain
 
         settings, store, folder, clock = self.settings, self.store, self.folder, self.clock
         if store.pretraining:
             start, self.results["pretraining"] = pretrain(settings, head, store, folder, clock, ranking)
-        loop = Loop(settings, head, store, clock, ranking, across_hosts=True)
-        loop.choices = self.choices
-        if start:
-            loop.start_from(start)
-        network, history = loop.fit(folder)
+        learner = Learner(settings, head, store, clock, ranking, start, self.choices, across_hosts=True)
+        network, history = fit(learner, folder), learner.history
         calibration = Calibration(**(best := best_epoch(history))["reading"])
         networks = self._calibrated(network, calibration)
         if "dev" in store.splits:
-            self._evaluate(networks, calibration, "dev", loop.best_on_dev)
+            self._evaluate(networks, calibration, "dev", learner.best_on_dev)
         self.results |= {
             "best": {"epoch": best["epoch"], "step": best["step"], "metric": metric_of(settings)},
             "chosen": head.candidates[calibration.candidate],
-            "examples_per_second": loop.schedule.examples * len(history) / sum(record["seconds"] for record in history),
-            "devices": loop.devices.describe(),
-            "seconds_for_input": loop.seconds_for_input,
+            "examples_per_second": learner.schedule.examples * len(history) / sum(each["seconds"] for each in history),
+            "devices": learner.devices.describe(),
+            "seconds_for_input": learner.seconds_for_input,
             "history": history,
         }
         return networks, calibration

@@ -4,8 +4,8 @@ import pytest
 from scipy import sparse
 
 from lingtext.core.blocks import Block
-from lingtext.extraction.batches import Schedule, Shape, gather, prediction_batches
-from lingtext.extraction.feeds import FEEDS
+from lingtext.extraction.batches import Schedule, Shape, gather
+from lingtext.extraction.feeds import FEEDS, Rows
 from lingtext.features.values import Features
 from lingtext.workflow.run import prepare
 
@@ -17,14 +17,24 @@ def train(small):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("feed", ["tfdata", "resident"])
-def test_all_feeds_give_the_same_batches(train, feed):
+def test_tfdata_gives_the_batches_of_the_direct_feed(train):
     schedule = Schedule(train, batch_size=50, steps_per_call=3, devices=4, seed=1)
     for epoch in (2, 0):
-        expected, found = list(FEEDS["direct"](schedule)(epoch, 0))[epoch:], list(FEEDS[feed](schedule)(epoch, epoch))
-        assert jax.tree.structure(found) == jax.tree.structure(expected)
-        for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
-            np.testing.assert_array_equal(ours, theirs, strict=True)
+        expected = list(FEEDS["direct"](schedule)(epoch, 0))[epoch:]
+        assert_identical(list(FEEDS["tfdata"](schedule)(epoch, epoch)), expected)
+
+
+@pytest.mark.slow
+def test_a_device_gathers_the_batches_that_the_host_does(train):
+    (*_, rows), (*_, shape) = Schedule(train, batch_size=50, steps_per_call=3, devices=4, seed=1).plan(0)
+    on_device = jax.jit(gather, static_argnums=(2, 3))
+    assert_identical(on_device(train, rows, shape, jax.numpy), gather(train, rows, shape))
+
+
+def assert_identical(found, expected):
+    assert jax.tree.structure(found) == jax.tree.structure(expected)
+    for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
 @pytest.mark.parametrize(("batch_size", "steps_per_call"), [(50, 1), (50, 4), (7, 3), (1000, 8)])
@@ -68,11 +78,6 @@ def test_a_batch_holds_its_rows_values_and_zeros_elsewhere(train):
     assert not any(block[1].any() for block in batch.blocks.values())
 
 
-def test_prediction_sees_every_row_once(train):
-    rows = np.concatenate([batch.rows for batch in prediction_batches(train, devices=4)])
-    assert sorted(rows[rows >= 0]) == list(range(480))
-
-
 def test_windows_hold_every_row_once_and_mix_a_sorted_file():
     rows = 40_000
     labels, values = np.arange(rows, dtype=np.int32) * 2 // rows, {"x": np.zeros((rows, 1), np.float32)}
@@ -90,8 +95,9 @@ def test_a_long_text_pads_no_others_and_loses_no_token(feed):
     lengths = np.array([20] * 297 + [5000, 300, 310])
     features = Features.of([Block("words", "ids", 2)], {"words": np.ones(lengths.sum(), np.int32)}, lengths)
     schedule = Schedule(features, 100, 2, 1, 0)
-    calls = list(FEEDS[feed](schedule)(0, 0))
+    calls = [each for _, each in FEEDS[feed](schedule)(0, 0)]
+    calls = [gather(features, each.rows, each.shape) if isinstance(each, Rows) else each for each in calls]
     shapes = sorted(call.blocks["words"].shape for call in calls)
-    assert shapes == [(1, 1, 8192), (1, 2, 512), (2, 100, 20), (2, 100, 20)]
+    assert shapes == [(1, 1, 8192), (1, 2, 512), (1 if feed == "resident" else 2, 100, 20), (2, 100, 20)]
     assert sum(call.blocks["words"].sum() for call in calls) == lengths.sum()
     assert (schedule.calls_per_epoch, schedule.steps_per_epoch) == (4, 5)

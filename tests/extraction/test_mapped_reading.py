@@ -12,14 +12,14 @@ from lingtext.extraction.flat_files import release
 from lingtext.features.values import Features, Ragged
 
 
-@pytest.mark.parametrize("sweeps", [False, True])
-def test_a_bag_holds_its_rows_in_order_and_then_padding(sweeps):
+@pytest.mark.parametrize("frugal", [False, True])
+def test_a_bag_holds_its_rows_in_order_and_then_padding(frugal):
     random = np.random.default_rng(0)
     offsets = np.cumsum([0, *random.integers(6, size=50)])
     ragged = Ragged(offsets, random.integers(99, size=offsets[-1], dtype=np.int32), random.random(offsets[-1], "f"))
     features = Features.of([Block("b", "sparse", 99)], {"b": ragged}, np.zeros(50, int))
     rows = np.append(random.permutation(50), [-1] * 10).reshape(6, 10)
-    bag = gather(features, rows, Shape(16, (64,)), sweeps=sweeps).blocks["b"]
+    bag = gather(features, rows, Shape(16, (64,)), frugal=frugal).blocks["b"]
     for step, members in enumerate(rows):
         entries = [
             (ragged.ids[at], ragged.values[at], owner)
@@ -29,7 +29,7 @@ def test_a_bag_holds_its_rows_in_order_and_then_padding(sweeps):
         found = list(zip(*(array[step] for array in bag), strict=True))
         assert found == entries + [(0, 0, 10)] * (64 - len(entries))
     with pytest.raises(ValueError, match="do not fit"):
-        gather(features, rows, Shape(16, (8,)), sweeps=sweeps)
+        gather(features, rows, Shape(16, (8,)), frugal=frugal)
 
 
 @pytest.fixture

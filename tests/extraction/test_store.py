@@ -12,7 +12,7 @@ from lingtext.data.splits import read_splits
 from lingtext.features.pipeline import Pipeline
 from lingtext.files.rows import rows_of
 from lingtext.heads.flax_heads import Softmax
-from lingtext.training.objective import starting_values
+from lingtext.training.objective import build_network
 from lingtext.workflow.run import prepare
 
 
@@ -48,7 +48,7 @@ def test_statistics_and_vocabulary_come_from_train_alone(small, write):
     train, test = write("train.csv", "text,label\nAA,x\nb,y\n"), write("test.csv", "text,label\nCC DD EE,z\n")
     config = small({"data.train": str(train), "data.dev": str(test), "data.test": str(test)})
     store = prepare(config)
-    assert starting_values(config, Softmax(), store, store.splits["train"], None)["sentence_counts"]["scale"][0] == 1
+    assert build_network(config, Softmax(), store, store.splits["train"]).scalers["sentence_counts"].scale[0] == 1
     assert store.splits["test"].per_token["words"].tolist() == [0, 0, 0]
     assert (store.labels, store.labels_of("test")) == (["x", "y"], ["x", "y", "z"])
 

@@ -14,7 +14,7 @@ import lingtext
 from lingtext.data import tool_files
 from lingtext.data.sources import Source
 from lingtext.text.needs import Need
-from lingtext.training import loop
+from lingtext.training.bundle import Bundle
 from lingtext.workflow.run import train_and_evaluate
 
 TEXTS = ["love it, wonderful :)", "", "awful and sad :(", "the bus is at nine"]
@@ -121,9 +121,9 @@ def test_eval_follows_a_running_job(small, cli, tmp_path, monkeypatch):
     scored, evaluate, train_epoch = (
         threading.Semaphore(1),
         lingtext.inference.classifier.Classifier.summary,
-        loop.Loop.train_epoch,
+        Bundle.train_epoch,
     )
-    monkeypatch.setattr(loop.Loop, "train_epoch", lambda *given: scored.acquire(timeout=120) and train_epoch(*given))
+    monkeypatch.setattr(Bundle, "train_epoch", lambda *given: scored.acquire(timeout=120) and train_epoch(*given))
     monkeypatch.setattr(
         lingtext.inference.classifier.Classifier, "summary", lambda *given: (evaluate(*given), scored.release())[0]
     )

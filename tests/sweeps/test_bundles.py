@@ -62,11 +62,11 @@ def test_each_member_has_its_own_seed_rates_and_stop_even_when_one_diverges(smal
 
     train_epoch, epochs = Bundle.train_epoch, []
 
-    def stopped_in_second_epoch(self, states, numbers):
+    def stopped_in_second_epoch(self, numbers, *rest):
         epochs.append(numbers)
         if len(epochs) == 2:
             signal.raise_signal(signal.SIGTERM)
-        return train_epoch(self, states, numbers)
+        return train_epoch(self, numbers, *rest)
 
     monkeypatch.setattr(Bundle, "train_epoch", stopped_in_second_epoch)
     with pytest.raises(Stopped):

@@ -13,43 +13,57 @@ import pytest
 
 from lingtext import UserError
 from lingtext.core.clock import Clock
+from lingtext.extraction import feeds
 from lingtext.heads import heads_of
 from lingtext.heads.flax_heads import Softmax
 from lingtext.models import devices
-from lingtext.training import loop
-from lingtext.training.resident import can_scan
+from lingtext.training.bundle import Bundle
+from lingtext.training.learner import Learner
+from lingtext.training.loop import fit_folds
 from lingtext.workflow.run import prepare
 
 
-def loop_for(settings, head=None):
-    return loop.Loop(settings, head or next(iter(heads_of(settings).values())), prepare(settings), Clock())
+def learner_for(settings, head=None):
+    return Learner(settings, head or next(iter(heads_of(settings).values())), prepare(settings), Clock())
 
 
-def epoch_of(trainer, after_call=None):
-    state = trainer.train_epoch(trainer.devices.put(trainer.initial_state()), 0, after_call=after_call)
-    return state["step"], state["loss"], state["weights"], trainer.dev_outputs(state["weights"])
+def epoch_of(learner):
+    """What one epoch leads to, and the number of calls that were done after each dispatch."""
+    bundle, calls = Bundle([learner]), []
+    bundle.train_epoch([0], after_call=calls.append)
+    return [*(bundle.state[key] for key in ("step", "loss", "weights")), bundle.dev_outputs()], calls
 
 
 @pytest.mark.slow
 def test_a_scanned_epoch_on_four_devices_equals_a_fed_one(small, monkeypatch):
     settings = {"features.ngrams": {}, "train.optimizer": "sgd", "train.batch_size": 70, "train.steps_per_call": 3}
-    fed = epoch_of(loop_for(small(settings)))
+    fed, _ = epoch_of(learner_for(small(settings)))
     monkeypatch.setenv("LINGTEXT_KERNELS", "0")
     resident = small(settings | {"train.feed": "resident", "train.devices": 4})
     for most_steps, expected in ((4000, [3]), (6, [2, 3])):
-        monkeypatch.setattr(loop, "_MOST_STEPS_IN_SCAN", most_steps)
-        calls = []
-        scanned = epoch_of(loop_for(resident), lambda _, done, calls=calls: calls.append(done))
+        monkeypatch.setattr(feeds, "_MOST_STEPS_IN_SCAN", most_steps)
+        scanned, calls = epoch_of(learner_for(resident))
         assert calls == expected
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-5), scanned, fed)
+
+
+@pytest.mark.slow
+def test_resident_rows_that_no_one_shape_suits_train_as_fed_ones_do(small, write):
+    rows = "".join(
+        f"{['good ', 'bad '][row % 2] * (2000 if row == 0 else 1 + row % 9)},{row % 2}\n" for row in range(70)
+    )
+    data = str(write("uneven.csv", "text,label\n" + rows))
+    settings = {"data.train": data, "data.dev": data, "data.test": "", "train.steps_per_call": 2}
+    fed, resident = (epoch_of(learner_for(small(settings | {"train.feed": feed}))) for feed in ("direct", "resident"))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-5), resident, fed)
 
 
 def test_one_long_text_does_not_pad_a_whole_epoch(small, write):
     for words, expected in ((200, True), (2000, False)):
         rows = "".join(f"{'good ' * (words if row == 0 else 5)},{row % 2}\n" for row in range(200))
         data = str(write(f"{words}.csv", "text,label\n" + rows))
-        trainer = loop_for(small({"data.train": data, "data.dev": data, "data.test": ""}))
-        assert can_scan(trainer.schedule, trainer.devices) == expected
+        learner = learner_for(small({"data.train": data, "data.dev": data, "data.test": ""}))
+        assert feeds.can_scan(learner.schedule) == expected
 
 
 @pytest.mark.slow
@@ -60,9 +74,9 @@ def test_a_device_that_runs_out_of_memory_names_the_setting_to_lower(small):
             huge = jax.lax.optimization_barrier(jnp.full((2**25, 2**22), outputs[0, 0]))  # 512 TB
             return super().loss(outputs, labels) + huge[labels, labels]
 
-    trainer = loop_for(small({"features": {"surface": {}}}), Greedy())
+    learner = learner_for(small({"features": {"surface": {}}}), Greedy())
     with pytest.raises(UserError, match="The CPU ran out of memory. Lower train.batch_size"):
-        trainer.fit_in_memory(trainer.starting_weights)
+        fit_folds(learner, np.zeros(0), 0)
 
 
 @pytest.fixture

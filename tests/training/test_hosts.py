@@ -86,8 +86,9 @@ def flags(small_flags, tmp_path):
 
 
 @pytest.mark.slow
-def test_two_hosts_train_as_one_device_does(alone, flags, tmp_path):
-    first, second = two_hosts(flags)
+@pytest.mark.parametrize("feed", ["direct", "resident"])
+def test_two_hosts_train_as_one_device_does(alone, flags, tmp_path, feed):
+    first, second = two_hosts([*flags, f"--config.train.feed={feed}"])
     assert (first[0], second[0]) == (0, 0), first[2] + second[2]
     assert "in 2 hosts" in first[1] and "accuracy" not in second[1]
     assert_same_run(tmp_path, alone)

@@ -6,7 +6,7 @@ import pytest
 
 from lingtext.core.blocks import Bag
 from lingtext.training import optimizers
-from lingtext.training.optimizers import Rule, init_rows, make_optimizer, update_rows
+from lingtext.training.optimizers import Rule, make_optimizer, update_rows
 
 
 @pytest.mark.slow
@@ -17,7 +17,7 @@ def test_sparse_updates_are_the_dense_ones_masked_to_the_touched_rows(rule, size
     optimizer = make_optimizer(rule, 0.01, 1e-12)
     random = np.random.default_rng(0)
     start = sparse = dense = random.normal(size=(12, size)).astype(np.float32)
-    state, moments = init_rows(optimizer, sparse), optimizer.init(dense)
+    state, moments = optimizer.init(sparse), optimizer.init(dense)
     l2 = {"rows": random.random(12, np.float32), "columns": np.float32([0.1, 0.2, 0.3][:size])}
     update = jax.jit(functools.partial(update_rows, Rule(rule, 0.01, 1e-12)))
     for _ in range(6):
@@ -45,7 +45,7 @@ def test_a_table_is_updated_alike_by_any_number_of_threads(monkeypatch):
     reads = Bag(ids, np.ones(1000, np.float32), np.arange(1000))
     for threads in ("1", "5"):
         monkeypatch.setenv("LINGTEXT_THREADS", threads)
-        found.append(update_rows(rule, table, init_rows(make_optimizer(*rule), table), reads, gradients, l2)[0])
+        found.append(update_rows(rule, table, make_optimizer(*rule).init(table), reads, gradients, l2)[0])
     np.testing.assert_array_equal(*found)
     assert (found[0] != table).any(axis=1).sum() == len(set(ids) - {1000})
 

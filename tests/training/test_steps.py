@@ -10,23 +10,24 @@ from lingtext.core.clock import Clock
 from lingtext.extraction.batches import Shape, gather
 from lingtext.heads import heads_of
 from lingtext.training import in_flight
-from lingtext.training.loop import Loop
+from lingtext.training.bundle import Bundle
+from lingtext.training.learner import Learner
 from lingtext.workflow.run import prepare
 
 SGD = {"train.optimizer": "sgd", "train.learning_rate": 0.5, "model.dropout": 0.0}
 
 
-def loop_for(config):
-    return Loop(config, *heads_of(config).values(), prepare(config), Clock())
+def learner_for(config):
+    return Learner(config, *heads_of(config).values(), prepare(config), Clock())
 
 
 def after(config, rows, length=32):
     """The state after one call on `rows` [steps, rows], and the weights before."""
-    loop = loop_for(config)
-    shape = Shape(length, (16 * length,) * len(loop.splits["train"].bags), loop.devices.count)
-    state = loop.devices.put(loop.initial_state(jax.tree.map(np.array, loop.starting_weights)))
-    state = loop.trainer.run(state, gather(loop.splits["train"], np.array(rows, np.int32), shape))
-    return state, loop.starting_weights
+    learner = learner_for(config)
+    shape = Shape(length, (16 * length,) * len(learner.splits["train"].bags), learner.devices.count)
+    bundle = Bundle([learner])
+    state = bundle.train(bundle.state, gather(learner.splits["train"], np.array(rows, np.int32), shape), None)
+    return state, learner.starting_weights
 
 
 def assert_same(first, second):
@@ -83,13 +84,15 @@ def test_one_device_against_four_with_bags(small, head):
 def test_a_bag_is_its_dense_matrix_times_the_table(small):
     features = {"ngrams": {"min_count": 9, "values": "count"}, "surface": {}}
     settings = {"features": features, "heads": {"mlp": {"hidden": (6, 5)}}, "model.sparse_scaling": "maxabs"}
-    loop = loop_for(small(settings | {"model.blocks.surface": {"layer": 1, "scale": 2}}))
-    weights, train = loop.starting_weights, loop.splits["train"]
-    bag, dense = train.matrix(loop.blocks[0]).toarray(), train.per_text["surface"]
+    learner = learner_for(
+        small(settings | {"model.blocks.surface": {"layer": 1, "scale": 2}, "data.dev": "demo:train"})
+    )
+    weights, train = learner.starting_weights, learner.splits["train"]
+    bag, dense = train.matrix(learner.blocks[0]).toarray(), train.per_text["surface"]
     hidden = np.maximum(bag / bag.max(axis=0) @ weights["tables"]["ngrams"], 0)
     second, last = (weights["params"]["layers"][f"layer{i}"]["kernel"] for i in (1, 2))
     expected = np.maximum(np.hstack([hidden, 2 * dense / dense.max(axis=0)]) @ second, 0) @ last
-    np.testing.assert_allclose(loop.predictor(weights, train), expected, atol=1e-5)
+    np.testing.assert_allclose(*Bundle([learner]).dev_outputs(), expected, atol=1e-5)
 
 
 @pytest.mark.slow
@@ -108,10 +111,10 @@ def test_a_blocks_l2_factor_multiplies_its_penalty_alone(small):
 
 def test_balanced_weights_give_each_class_the_same_total(small):
     config = small({"train.class_weights": "balanced", "data.train_rows": 20})
-    loop = loop_for(config)
-    counts = np.bincount(loop.splits["train"].labels)
+    learner = learner_for(config)
+    counts = np.bincount(learner.splits["train"].labels)
     assert len(set(counts)) > 1
-    np.testing.assert_allclose(counts * loop.objective["class_weights"], 20 / 3, rtol=1e-6)
+    np.testing.assert_allclose(counts * learner.objective["class_weights"], 20 / 3, rtol=1e-6)
 
 
 @pytest.mark.slow
@@ -132,13 +135,12 @@ def test_the_accelerators_form_gives_the_same_step(small, four_rows, monkeypatch
 @pytest.mark.parametrize(("platform", "dtype"), [("cuda", "float32"), ("tpu", "bfloat16")])
 def test_the_steps_lower_for_accelerators_with_no_product_rounded_unasked(small, monkeypatch, platform, dtype):
     monkeypatch.setenv("LINGTEXT_KERNELS", "0")
-    loop = loop_for(small({"features.ngrams": {}, "heads.mlp": {}, "train.optimizer": "adam", "train.dtype": dtype}))
-    state, batches = loop.initial_state(), loop.schedule.batches(0, 0)
-    for step, given, batch in [
-        (loop.trainer.run, state, batches),
-        (loop.predictor.run, state["weights"], jax.tree.map(lambda array: array[0], batches)),
-    ]:
-        text = jax.export.export(step.function, platforms=[platform])(given, batch, ()).mlir_module()
+    learner = learner_for(
+        small({"features.ngrams": {}, "heads.mlp": {}, "train.optimizer": "adam", "train.dtype": dtype})
+    )
+    bundle, state, batches = Bundle([learner]), learner.initial_state(), learner.schedule.batches(0, 0)
+    for step, given in [(bundle.train, state), (bundle.predict, state["weights"])]:
+        text = jax.export.export(step.function, platforms=[platform])(given, batches, (None,)).mlir_module()
         products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
         assert products and "custom_call @lingtext" not in text and "callback" not in text
         assert all("precision = [HIGHEST, HIGHEST]" in line and "xf32> loc" in line for line in products)

@@ -12,7 +12,8 @@ from learnt import flax_weights
 import lingtext
 from lingtext import UserError
 from lingtext.core.cache import cache_dir
-from lingtext.training import loop
+from lingtext.training import learner
+from lingtext.training.bundle import Bundle
 from lingtext.workdir.checkpoints import Checkpoints
 from lingtext.workflow.run import train_and_evaluate
 
@@ -40,16 +41,15 @@ def test_results(trained):
 
 @pytest.mark.slow
 def test_resumed_equals_unbroken(trained, small, tmp_path, monkeypatch):
-    train_epoch = loop.Loop.train_epoch
+    train_epoch = Bundle.train_epoch
 
-    def interrupted(self, state, epoch, *rest):
-        state = train_epoch(self, state, epoch, *rest)
-        if epoch == 1:
+    def interrupted(self, epochs, *rest):
+        train_epoch(self, epochs, *rest)
+        if epochs == [1]:
             raise KeyboardInterrupt
-        return state
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop.Loop, "train_epoch", interrupted)
+        patch.setattr(Bundle, "train_epoch", interrupted)
         train_and_evaluate(small(), tmp_path)
     assert steps(tmp_path) == [16]
     results = train_and_evaluate(small({"train.feed": "tfdata"}), tmp_path)
@@ -78,13 +78,13 @@ def test_a_run_moves_between_one_device_and_four(small, tmp_path, feed):
 
 @pytest.mark.slow
 def test_early_stopping_keeps_the_two_best_and_the_two_latest(small, tmp_path, monkeypatch):
-    values, score_dev = iter([0.5, 0.4, 0.7, 0.6, 0.7, 0.65]), loop.Loop.score_dev
+    values, score_dev = iter([0.5, 0.4, 0.7, 0.6, 0.7, 0.65]), learner.Learner.score_dev
 
     def scripted(*arguments):
         scores, *rest = score_dev(*arguments)
         return scores | {"macro_f1": next(values, 1.0)}, *rest
 
-    monkeypatch.setattr(loop.Loop, "score_dev", scripted)
+    monkeypatch.setattr(learner.Learner, "score_dev", scripted)
     results = train_and_evaluate(small({"train.max_epochs": 30, "train.patience": 3}), tmp_path)
     assert (results["best"]["epoch"], len(results["history"])) == (3, 6)
     assert steps(tmp_path) == [1 * 16, 3 * 16, 5 * 16, 6 * 16]
@@ -118,14 +118,14 @@ def test_a_folder_in_use_is_refused(small, tmp_path):
 
 def test_divergence_is_named_and_the_last_good_checkpoint_survives(trained, small, tmp_path, monkeypatch):
     folder = shutil.copytree(trained, tmp_path / "run")
-    latest = loop.latest_readable
+    latest = learner.latest_readable
 
     def with_a_wild_rate(*arguments):
         progress = latest(*arguments)
         progress.state["objective"]["rates"]["rate"] = np.float32(1e30)
         return progress
 
-    monkeypatch.setattr(loop, "latest_readable", with_a_wild_rate)
+    monkeypatch.setattr(learner, "latest_readable", with_a_wild_rate)
     with pytest.raises(UserError, match="diverged at step 50.*learning_rate lower"):
         train_and_evaluate(small({"train.max_epochs": 5}), folder)
     np.testing.assert_equal(latest_weights(folder), latest_weights(trained))
@@ -192,7 +192,7 @@ def test_a_model_no_better_than_the_majority_warns(small, write, tmp_path, caplo
 def test_a_flag_writes_a_profiler_trace(cli, small_flags, tmp_path):
     assert cli(*small_flags, "--config.train.max_epochs=1", "--profile", f"--workdir={tmp_path}")[0] == 0
     (trace,) = tmp_path.glob("tensorboard/softmax/plugins/profile/*/*.xplane.pb")
-    assert b"_steps" in trace.read_bytes()
+    assert b"_step" in trace.read_bytes()
 
 
 def test_training_and_predicting_leave_the_process_as_they_found_it(small, tmp_path):
