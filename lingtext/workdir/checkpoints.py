@@ -6,8 +6,9 @@ Orbax does not check the arrays that it reads, so each checkpoint also gets a fi
 import contextlib
 import logging
 import re
+import resource
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Self, TypedDict, TypeVar, cast
 
@@ -28,6 +29,7 @@ from lingtext.evaluation.results import History, best_epoch
 log = logging.getLogger(__name__)
 
 _CHECKSUMS = "checksums.json"
+_SPARE_BYTES = 100_000_000  # a disk with less room than this to spare may fill during a save
 
 
 # A training state. A checkpoint keeps its "weights" apart from the rest, since prediction needs only those.
@@ -117,7 +119,7 @@ class Checkpoints:
         # Trained floats do not compress, and trying takes a core from the next epoch.
         handlers = ocp.DefaultCheckpointHandlerRegistry()
         for name in ("weights", "state"):
-            handler = ocp.PyTreeCheckpointHandler(use_compression=False, type_handler_registry=_without_copies())
+            handler = ocp.PyTreeCheckpointHandler(use_compression=False, type_handler_registry=_array_writers(folder))
             handlers.add(name, ocp.args.PyTreeSave, handler)
         handlers.add("history", ocp.args.JsonSave, ocp.JsonCheckpointHandler())
         self._manager = ocp.CheckpointManager(self.folder, options=options, handler_registry=handlers)
@@ -175,11 +177,31 @@ class Checkpoints:
             raise UserError(f"A checkpoint could not be saved in {self.folder}: {_reason(error)}") from error
 
 
-def _without_copies() -> ocp.type_handlers.TypeHandlerRegistry:
-    """Returns Orbax's writers of arrays, set not to copy NumPy's first. Those from JAX never change."""
+class _NumpyWriter(ocp.type_handlers.NumpyHandler):
+    """Writes arrays together, or each in an operation of its own if the disk may not have room for them.
+
+    Orbax closes an operation's event loop when one write fails, and each write that is still under way then prints a
+    traceback. Separate operations fail quietly, but take a few milliseconds each.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(deepcopy_host_arrays=False)  # arrays from JAX never change
+        self.folder = folder
+
+    async def serialize(self, values: Sequence[np.ndarray], infos: Sequence[Any], args: Any = None) -> list[Any]:
+        has_size_limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0] != resource.RLIM_INFINITY
+        needed = _SPARE_BYTES + 4 * sum(value.nbytes for value in values)  # the optimizer's state is written meanwhile
+        if shutil.disk_usage(self.folder).free > needed and not has_size_limit:
+            return await super().serialize(values, infos, args)
+        writes: list[Any] = []
+        for at in range(len(values)):
+            writes += await super().serialize([values[at]], [infos[at]], args and [args[at]])
+        return writes
+
+
+def _array_writers(folder: Path) -> ocp.type_handlers.TypeHandlerRegistry:
     return ocp.type_handlers.create_type_handler_registry(
-        (np.ndarray, ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)),
-        (jax.Array, ocp.type_handlers.get_type_handler(jax.Array)),
+        (np.ndarray, _NumpyWriter(folder)), (jax.Array, ocp.type_handlers.get_type_handler(jax.Array))
     )
 
 
