@@ -114,7 +114,7 @@ class VectorsSettings(Group):
     size: int = 60  # the dimension, which must match that of a file
     window: int = 5  # the most words on each side that skip-gram looks at
     min_count: int = 5  # rarer words get no vector
-    epochs: int = 5
+    epochs: int = 5  # the passes of skip-gram
 
 
 @dataclass(frozen=True)
