@@ -1,9 +1,8 @@
 """lingCNN's linguistic features, for words (its matrix Q) and for sentences."""
 
 import dataclasses
-import itertools
 import string
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -61,30 +60,19 @@ class WordSentiment(_FromLexicons):
         self.state = {"taken": taken, "columns": [*names, "negated"]}
 
     def transform(self, corpus: Corpus) -> np.ndarray:
-        by_type, by_token = self.split(corpus)
-        table = np.zeros((len(corpus.types), self.width), np.float32)
-        for column, scores in by_type.items():
-            table[:, column] = scores
-        values = table.take(corpus.ids, axis=0)
-        for column, scores in by_token.items():
-            values[:, column] = scores
+        sources = zip(self._lexicon_needs, self.state["taken"], strict=True)
+        columns: list[tuple[Lexicon, int]] = [(corpus.tools[need], i) for need, taken in sources for i in taken]
+        # The scores of single words are filled in for each type, and those of n-grams for each token.
+        by_type = np.zeros((len(corpus.types), self.width), np.float32)
+        for column, (lexicon, i) in enumerate(columns):
+            if i < BIGRAM:
+                by_type[:, column] = lexicon.by_type(corpus)[:, i]
+        values = self._bounded(by_type).take(corpus.ids, axis=0)
+        for column, (lexicon, i) in enumerate(columns):
+            if i >= BIGRAM:
+                values[:, column] = self._bounded(lexicon.in_context(corpus, i))
+        values[:, -1] = corpus.annotations[_NEGATION]
         return values
-
-    def split(self, corpus: Corpus) -> tuple[dict[int, np.ndarray], dict[int, np.ndarray]]:
-        """Returns the block's columns in two dicts, whose keys are the columns' numbers.
-
-        The first has those that depend only on the word, each [types]. The second has the others, each [tokens].
-        """
-        by_type, by_token, numbers = {}, {}, itertools.count()
-        for need, taken in zip(self._lexicon_needs, self.state["taken"], strict=True):
-            lexicon: Lexicon = corpus.tools[need]
-            word_values = lexicon.by_type(corpus)
-            for i in taken:
-                if i < BIGRAM:
-                    by_type[next(numbers)] = self._bounded(word_values[:, i].copy())
-                else:
-                    by_token[next(numbers)] = self._bounded(lexicon.in_context(corpus, i))
-        return by_type, by_token | {next(numbers): corpus.annotations[_NEGATION]}
 
     def _bounded(self, scores: np.ndarray) -> np.ndarray:
         """Applies any limit to the scores, in place."""
@@ -126,13 +114,13 @@ class SentenceCounts(Extractor):
         return ["words in capitals", "elongated words", "emoticons", "punctuation sequences", "negated words"]
 
     def transform(self, corpus: Corpus) -> np.ndarray:
-        elongated = corpus.matches(_MAYBE_ELONGATED, among=np.isin(corpus.kinds, (Kind.WORD, Kind.HASHTAG)))
+        elongated = corpus.matches(_MAYBE_ELONGATED, among=corpus.is_kind(Kind.WORD, Kind.HASHTAG))
         words = corpus.types.filter(elongated).to_pylist()
         elongated[elongated.nonzero()] = [bool(_ELONGATED.search(word.lower())) for word in words]
         if self.emoticons:
             emoticon = corpus.tools[self.needs()[1]].by_type(corpus)[:, LISTED] > 0
         else:
-            emoticon = np.isin(corpus.kinds, (Kind.EMOTICON, Kind.EMOJI))
+            emoticon = corpus.is_kind(Kind.EMOTICON, Kind.EMOJI)
         flags = [flag.take(corpus.ids) for flag in (corpus.is_capitals, elongated, emoticon, corpus.is_run)]
         flags.append(corpus.annotations[_NEGATION])
         return np.column_stack([np.bincount(corpus.rows[flag], minlength=len(corpus)) for flag in flags])
@@ -166,10 +154,6 @@ class SentenceSentiment(_FromLexicons):
         ]
 
     def transform(self, corpus: Corpus) -> np.ndarray:
-        return next(self.in_parts(corpus, max(len(corpus), 1)))
-
-    def in_parts(self, corpus: Corpus, size: int) -> Iterator[np.ndarray]:
-        """Yields the block for `size` texts at a time."""
         groups = np.full((3, len(corpus.ids)), -1, np.int16)
         groups[0] = np.where(corpus.kinds == Kind.HASHTAG, np.int16(1), np.int16(-1)).take(corpus.ids)
         groups[1] = np.where(corpus.is_capitals, np.int16(2), np.int16(-1)).take(corpus.ids)
@@ -179,11 +163,9 @@ class SentenceSentiment(_FromLexicons):
         for i, need in enumerate(self._lexicon_needs):
             found = corpus.tools[need].by_type(corpus)
             scores[:, i] = np.where(found[:, LISTED], found[:, UNIGRAM], np.nan)
-        for first in range(0, max(len(corpus), 1), size):
-            offsets = corpus.offsets[first : first + size + 1]
-            out = np.zeros((len(offsets) - 1, len(self.lexicons), self.state["groups"], 4), np.float32)
-            summarise(out, scores, corpus.ids, offsets, groups, self._by_polarity)
-            yield out.reshape(len(out), len(self.columns))
+        out = np.zeros((len(corpus), len(self.lexicons), self.state["groups"], 4), np.float32)
+        summarise(out, scores, corpus.ids, corpus.offsets, groups, self._by_polarity)
+        return out.reshape(len(corpus), self.width)
 
 
 @EXTRACTORS.register("sentence_sentiment.v2")

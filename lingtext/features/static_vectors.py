@@ -63,7 +63,7 @@ class StaticVectors(Extractor):
 
     def _pieces_of_types(self, corpus: Corpus) -> sparse.csr_array:
         """Returns counts [types, pieces]. With placeholders, user names and addresses have no pieces."""
-        is_hidden = np.isin(corpus.kinds, (Kind.USER, Kind.WEB)) & corpus.placeholders
+        is_hidden = corpus.is_kind(Kind.USER, Kind.WEB) & corpus.placeholders
         types = caseless(corpus.types) if corpus.ignores_case and self._vectors.lowercase else corpus.types
         return self._vectors.pieces_of(pc.if_else(is_hidden, "", types).to_pylist())
 

@@ -48,11 +48,7 @@ class Words(Extractor):
         vars(self).pop("_index", None)
 
     def transform(self, corpus: Corpus) -> np.ndarray:
-        return self.by_type(corpus).take(corpus.ids)
-
-    def by_type(self, corpus: Corpus) -> np.ndarray:
-        """Returns the id of each type, int32 [types]."""
-        return np.maximum(self._index.find(corpus.hashes), 0)
+        return np.maximum(self._index.find(corpus.hashes), 0).take(corpus.ids)
 
     def starting_table(self, tools: Tools) -> np.ndarray | None:
         if (vectors := tools[_CONFIG_VECTORS]) is None:

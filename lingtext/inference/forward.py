@@ -10,7 +10,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +28,7 @@ from lingtext.models.running import Embed, embedder
 
 _SEGMENTS = 32
 # lingCNN has hundreds of sentence features. Those of this many texts stay in the processor's cache once scaled.
-TEXTS_AT_A_TIME = 512
+_TEXTS_AT_A_TIME = 512
 
 # The `shift` and the `scale` of a block's columns, float32 [width] each.
 Scaling = dict[str, np.ndarray]
@@ -222,22 +222,14 @@ class ForwardPass:
         features = self.encoded(features)
         if not self.convolution:
             return self.outputs(self.block_terms(features, None)).astype(np.float32)
-        firsts = range(0, len(features.lengths), TEXTS_AT_A_TIME)
-        parts = (features.part(first, first + TEXTS_AT_A_TIME) for first in firsts)
-        return self.convolve_and_predict(self.convolution.tokens(features), self.convolution.kernels, parts)
-
-    def convolve_and_predict(
-        self, tokens: Tokens, kernels: Sequence[np.ndarray], parts: Iterable[Features]
-    ) -> np.ndarray:
-        """Does what `predict` does, given the convolution's inputs, and the other blocks for some texts at a time."""
+        # Pooling feeds the second layer directly, so the rest of the model is a forward pass that starts there.
         (_, bias), (kernel, next_bias), *later = self.layers
+        convolved = convolve_into_layer(self.convolution.tokens(features), self.convolution.kernels, bias, kernel)
         block_inputs = [dataclasses.replace(each, layer=each.layer - 1) for each in self.block_inputs]
-        rest = ForwardPass(block_inputs, [Layer.first(next_bias), *later], self.calibration)
-        convolved, outputs = convolve_into_layer(tokens, kernels, bias, kernel), []
-        for part in parts:
-            terms = rest.block_terms(part, None)
-            terms[0] += convolved[: len(part.lengths)]
-            convolved = convolved[len(part.lengths) :]
+        rest, outputs = ForwardPass(block_inputs, [Layer.first(next_bias), *later], self.calibration), []
+        for first in range(0, len(features.lengths), _TEXTS_AT_A_TIME):
+            terms = rest.block_terms(features.part(first, first + _TEXTS_AT_A_TIME), None)
+            terms[0] += convolved[first : first + _TEXTS_AT_A_TIME]
             outputs.append(rest.outputs(terms))
         return np.concatenate(outputs, dtype=np.float32)
 

@@ -1,23 +1,32 @@
-"""Finds a model's shortcut: a fused path from raw texts to logits, which some kinds of model have.
+"""Shortcuts from raw texts to logits, for models that are one linear layer over n-grams of the text's words.
 
-A shortcut gives what the pipeline and the forward pass would, and a test holds the two equal. It skips the tables and
-matrices between their stages, which take most of the time for a single text.
+A shortcut gives what the pipeline and the forward pass would, and a test holds the two equal. It builds no `Corpus` and
+no SciPy matrix, whose fixed costs are many times what such a model takes to score one text.
 """
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 
+from lingtext.core.parallel import cores, in_parallel
+from lingtext.features.ngrams import CharacterNgramBag, NgramBag, PlainTexts
 from lingtext.features.pipeline import Pipeline
 from lingtext.inference.forward import ForwardPass
-from lingtext.inference.hashed_linear import HashedLinear
-from lingtext.inference.lexicon_cnn import LexiconCnn
-from lingtext.inference.tfidf_linear import TfidfLinear
+from lingtext.kernels.hashed_linear import score_texts
+from lingtext.kernels.vocabulary import weigh_texts
+from lingtext.models.linear import Matrix, rows_times
+from lingtext.text import scanner
+from lingtext.text.corpus import text_groups
+from lingtext.text.hashing import utf8_of
+from lingtext.text.normalising import nearly_caseless, normalised
+from lingtext.text.piece_words import PieceWords
+from lingtext.text.tokenizers import ProseTokenizer, SimpleTokenizer
 
-# Each has a class method `of(pipeline, forward)`, which returns a Shortcut, or None for a model of another kind.
-_KINDS = (HashedLinear, TfidfLinear, LexiconCnn)
+# TF-IDF is computed for about this many tokens at a time, so that their matrix stays in the processor's cache.
+_TOKENS_AT_A_TIME = 16_000
+_BYTES_WORTH_A_THREAD = 30_000
 
 
 class Shortcut(Protocol):
@@ -27,11 +36,86 @@ class Shortcut(Protocol):
         """Returns calibrated logits or values, float32 [texts, outputs], for one or more texts."""
 
     def one(self, text: str) -> np.ndarray:
-        """Returns calibrated logits or values, float32 [outputs], with as little Python on the way as can be."""
+        """Returns calibrated logits or values, float32 [outputs], without the fixed costs of Arrow."""
+
+
+class _Term(NamedTuple):
+    """A block of n-grams, and its weights [columns, outputs]."""
+
+    bag: NgramBag
+    weights: Matrix
 
 
 def find_shortcut(pipeline: Pipeline, forward_passes: Sequence[ForwardPass]) -> Shortcut | None:
-    """Returns the shortcut of the first kind that suits a model. An ensemble has none, nor has a reader of columns."""
-    if len(forward_passes) != 1 or pipeline.data_columns:
+    """Returns a model's shortcut, or None if it has none. Classes are compared exactly, since a subclass may differ."""
+    if len(forward_passes) != 1 or pipeline.data_columns or len(forward_passes[0].layers) != 1:
         return None
-    return next(filter(None, (kind.of(pipeline, forward_passes[0]) for kind in _KINDS)), None)
+    (forward,), tokenizer, terms = forward_passes, pipeline.tokenizer, []
+    for block_input in forward.block_inputs:
+        bag, (weights, *more) = pipeline.extractors[block_input.block.name], block_input.kernels
+        if not (type(bag) is NgramBag or type(bag) is CharacterNgramBag) or bag.of != "words" or bag.decimals:
+            return None
+        if more or block_input.kept is not None or (block_input.scaling["scale"] != 1).any():
+            return None
+        if not bag.width == weights.shape[0] == len(bag.state.get("idf", range(bag.width))):  # kernels check no bounds
+            return None
+        is_dense = isinstance(weights, np.ndarray)
+        terms.append(_Term(bag, np.ascontiguousarray(weights, np.float32) if is_dense else weights))
+
+    if type(tokenizer) is ProseTokenizer and all(bag.is_plain_tfidf for bag, _ in terms):
+        return TfidfLinear(tokenizer, terms, forward)
+    if type(tokenizer) is SimpleTokenizer and len(terms) == 1 and is_dense and type(bag) is NgramBag:
+        is_counted = bag.values in ("unit", "count") and (bag.is_hashed_plainly or bag.vocabulary)
+        return HashedLinear(tokenizer, terms[0], forward) if is_counted else None
+    return None
+
+
+class HashedLinear:
+    """The shortcut of the `fast` config: one kernel reads the bytes, counts the n-grams and sums their weights."""
+
+    def __init__(self, tokenizer: SimpleTokenizer, term: _Term, forward: ForwardPass) -> None:
+        bag, index = term.bag, term.bag.vocabulary
+        vocabulary = (index.keys, index.slots) if index else (np.empty(0, np.uint64), np.empty(0, np.int32))
+        characters = scanner.character_table(tokenizer.lowercase)  # the kernel lower-cases as it reads
+        shift = forward.calibration(forward.layers[0].bias[None])[0].astype(np.float32)
+        layer = term.weights, float(forward.calibration.scale), shift
+        self._model = characters, bag.layout, *vocabulary, bag.values == "unit", *layer
+        self._rewrite = nearly_caseless if tokenizer.ignores_case else normalised if tokenizer.normalises else None
+
+    def __call__(self, texts: Sequence[str] | pa.Array) -> np.ndarray:
+        strings = pa.array(texts, pa.string())
+        data, bounds = utf8_of(self._rewrite(strings) if self._rewrite else strings)
+        return score_texts(data, bounds, *self._model)
+
+    def one(self, text: str) -> np.ndarray:
+        data = text.encode() if text.isascii() or not self._rewrite else self._rewrite.utf8(text)
+        return score_texts(np.frombuffer(data, np.uint8), np.array((0, len(data))), *self._model)[0]
+
+
+class TfidfLinear:
+    """The shortcut of the `default` config: kernels tokenise most of the text, and compute the TF-IDF of each block."""
+
+    def __init__(self, tokenizer: ProseTokenizer, terms: Sequence[_Term], forward: ForwardPass) -> None:
+        self._tokenizer, self._piece_words, self._terms = tokenizer, PieceWords(tokenizer), terms
+        self._bias, self._calibration = forward.layers[0].bias, forward.calibration
+
+    def __call__(self, texts: Sequence[str] | pa.Array) -> np.ndarray:
+        data, bounds = utf8_of(self._tokenizer.prepared(texts))
+        # There is only one part for each core, since each part looks up its words' n-grams again.
+        parts = text_groups(bounds, max(_BYTES_WORTH_A_THREAD, (bounds[-1] - bounds[0]) // cores() + 1))
+        return np.concatenate(list(in_parallel(lambda part: self._logits(data, bounds[part]), parts)))
+
+    def one(self, text: str) -> np.ndarray:
+        data = normalised.utf8(text) if self._tokenizer.normalises else text.encode()
+        return self._logits(np.frombuffer(data, np.uint8), np.array((0, len(data))))[0]
+
+    def _logits(self, data: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+        words, total = PlainTexts(*self._piece_words.read(data, bounds)), self._bias
+        for bag, weights in self._terms:
+            found, ends, runs, offsets = bag.find_known(words)
+            products = []
+            for part in text_groups(words.offsets, _TOKENS_AT_A_TIME):
+                starts, columns, values = weigh_texts(found, ends, runs, offsets[part], bag.state["idf"])
+                products.append(rows_times(starts, columns, values, weights))
+            total = total + (np.concatenate(products) if len(products) > 1 else products[0])
+        return self._calibration(total)

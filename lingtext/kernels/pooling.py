@@ -102,13 +102,13 @@ def _for_each_part(
 def _packed(tokens: Tokens, steady: np.ndarray, varying: np.ndarray, widths: Sequence[int]) -> Packed:
     """Packs the texts, with the `steady` columns of their features as part of the word vectors."""
     lengths, features, table, ids = tokens
-    distinct, words = distinct_inputs(ids, features, steady)
+    distinct, words, rest = distinct_inputs(np.require(ids, np.int32, ["C", "W"]), features, steady, varying)
     vectors = np.zeros((1 + len(distinct) + TILE_ROWS, table.shape[1] + len(steady)), np.float32)
     np.concatenate([table[ids[distinct]], features[distinct][:, steady]], 1, vectors[1:-TILE_ROWS])
     gap, positions = gap_and_positions(widths, len(lengths), len(ids))
     empty_features = np.empty((positions, len(varying)), np.float32)
     packed = Packed(vectors, np.empty(positions, np.int32), empty_features, np.empty_like(lengths), lengths)
-    pack(packed, words, features.take(varying, axis=1), lengths.cumsum() - lengths, gap)
+    pack(packed, words, rest, lengths.cumsum() - lengths, gap)
     return packed
 
 
@@ -119,22 +119,21 @@ def _steady_and_varying(features: np.ndarray, ids: np.ndarray) -> tuple[np.ndarr
     return np.flatnonzero(is_steady), np.flatnonzero(~is_steady)
 
 
-def distinct_inputs(ids: np.ndarray, features: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Groups the tokens that have the same id, and the same values in these columns of float32 `features`.
-
-    Returns the first token of each group, and each token's group as int32, counted from 1.
-    """
-    factors = np.zeros(features.shape[1], np.uint64)
-    factors[columns] = np.random.default_rng(0).integers(1 << 63, size=len(columns)) | 1  # to hash the values with
-    return _group(np.require(ids, np.int32, ["C", "W"]), features.view(np.uint32), factors)
-
-
 @compiled()
-def _group(ids: np.ndarray, bits: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def distinct_inputs(ids: np.ndarray, features: np.ndarray, steady: np.ndarray, varying: np.ndarray) -> tuple:
+    """Groups the tokens that have the same id, and the same values in the `steady` columns of float32 `features`.
+
+    Returns the first token of each group, each token's group as int32 counted from 1, and the `varying` columns.
+    """
     # These are sized for the worst case, but only the pages that are written take memory.
     keys, firsts, groups = np.empty(len(ids), np.uint64), np.empty(len(ids), np.int64), np.empty(len(ids), np.int32)
-    slots, count = np.zeros(256, np.int32), 0
+    slots, count, rest = np.zeros(256, np.int32), 0, np.empty((len(ids), len(varying)), np.float32)
+    bits, factors = features.view(np.uint32), np.zeros(features.shape[1], np.uint64)
+    for column in steady:  # a row's hash is the sum of its values' bits, each times an odd number that looks random
+        factors[column] = combine(np.uint64(column + 1), np.uint64(0)) | np.uint64(1)
     for token in range(len(ids)):
+        for i in range(len(varying)):
+            rest[token, i] = features[token, np.uint64(varying[i])]
         total = np.uint64(0)
         for column in range(len(factors)):
             total += bits[token, column] * factors[column]
@@ -146,4 +145,4 @@ def _group(ids: np.ndarray, bits: np.ndarray, factors: np.ndarray) -> tuple[np.n
         groups[token] = slots[slot]
         if 4 * count > len(slots):
             slots = build_slots(keys[:count], 4 * len(slots))
-    return firsts[:count], groups
+    return firsts[:count], groups, rest

@@ -1,5 +1,7 @@
 """The loops of lingCNN's lexicon features: finding listed phrases and skip-n-grams, and summing scores by text."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numba.extending import register_jitable
 
@@ -15,8 +17,14 @@ _BATCH = 2048
 # A Bloom filter holds 12 to 24 keys in each 64 bits, since its length is rounded down to a power of two.
 _KEYS_PER_UINT64 = 12
 
-# The keys and the slots of a hash table, each key's value, and the `sieve_of` the keys.
-Table = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+class Table(NamedTuple):
+    """A hash table of n-grams, behind a Bloom filter that rules out most of those that it lacks."""
+
+    keys: np.ndarray  # with `slots`, as in `lingtext.kernels.hash_table`
+    slots: np.ndarray
+    values: np.ndarray  # float32 [keys]
+    bloom: np.ndarray  # from `bloom_filter`
 
 
 @compiled()
@@ -35,7 +43,7 @@ def score_phrases(tokens: np.ndarray, offsets: np.ndarray, table: Table, longest
             for first in range(np.uint64(offsets[text]), np.uint64(max(offsets[text + 1] - extra, 0))):
                 phrases[first] = combine(phrases[first], tokens[first + np.uint64(extra)])  # as `hash_ngram` gives
                 firsts[count] = first  # every candidate is written and only some are kept, since a branch costs more
-                count += np.uint64(_may_hold(table[3], phrases[first]))
+                count += np.uint64(_may_hold(table.bloom, phrases[first]))
         listed, scores = _look_up(table, phrases[firsts[:count]])
         for step in range(np.uint64(extra + 1)):
             for i in range(len(listed)):
@@ -45,32 +53,50 @@ def score_phrases(tokens: np.ndarray, offsets: np.ndarray, table: Table, longest
 
 
 @compiled()
-def sieve_of(keys: np.ndarray) -> np.ndarray:
+def bloom_filter(keys: np.ndarray) -> np.ndarray:
     """Returns a Bloom filter of the keys, as uint64 words. It is small enough to stay in the cache, unlike a table."""
-    sieve = np.zeros(1 << int(np.log2(len(keys) // _KEYS_PER_UINT64 + 64)), np.uint64)
+    bloom = np.zeros(1 << int(np.log2(len(keys) // _KEYS_PER_UINT64 + 64)), np.uint64)
     for key in keys:
-        sieve[key & np.uint64(len(sieve) - 1)] |= _sieve_bits(key)
-    return sieve
+        bloom[key & np.uint64(len(bloom) - 1)] |= _bloom_bits(key)
+    return bloom
 
 
 @register_jitable(_nrt=False)
-def _may_hold(sieve: np.ndarray, key: np.uint64) -> bool:
-    return ~sieve[key & np.uint64(len(sieve) - 1)] & _sieve_bits(key) == 0
+def _may_hold(bloom: np.ndarray, key: np.uint64) -> bool:
+    return ~bloom[key & np.uint64(len(bloom) - 1)] & _bloom_bits(key) == 0
 
 
 @register_jitable
-def _sieve_bits(key: np.uint64) -> np.uint64:
+def _bloom_bits(key: np.uint64) -> np.uint64:
     return np.uint64(1) << (key >> np.uint64(58)) | np.uint64(1) << (key >> np.uint64(52) & np.uint64(63))
 
 
 @compiled()
-def score_pairs(units: np.ndarray, roles: np.ndarray, offsets: np.ndarray, table: Table, window: int) -> np.ndarray:
-    """Does for skip-n-grams what `score_phrases` does for phrases.
+def _units_and_roles(tokens: np.ndarray, word_roles: np.ndarray, sides: Table) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the hashes and the roles, each [2 * tokens], of the word and the two-word phrase at each token."""
+    units, roles = np.empty(2 * len(tokens), np.uint64), np.zeros(2 * len(tokens), np.int8)
+    candidates, count = np.empty(len(tokens), np.uint64), np.uint64(0)
+    for token in range(len(tokens)):
+        units[2 * token], roles[2 * token] = tokens[token], word_roles[token]
+        units[2 * token + 1] = phrase = combine(tokens[token], tokens[min(token + 1, len(tokens) - 1)])
+        candidates[count] = 2 * token + 1
+        count += np.uint64(_may_hold(sides.bloom, phrase))
+    listed, phrase_roles = _look_up(sides, units[candidates[:count]])
+    for i in range(len(listed)):
+        roles[candidates[listed[i]]] = phrase_roles[i]
+    return units, roles
 
-    Each side of a skip-n-gram is a unit: a word or a two-word phrase. `units` (hashes) and `roles` (side flags) are
-    [2 * tokens], for the word and then the phrase that start at each token.
+
+@compiled()
+def score_pairs(
+    tokens: np.ndarray, word_roles: np.ndarray, offsets: np.ndarray, sides: Table, table: Table, window: int
+) -> np.ndarray:
+    """Returns float32 [tokens, 2]: the sum of the scores of the listed skip-n-grams that hold a token, and how many.
+
+    Each side of a skip-n-gram is a *unit*: a word or a two-word phrase. A unit's *roles* are its LEFT and RIGHT flags,
+    which `word_roles` [tokens] gives for words, and `sides` for phrases. At most `window` tokens are skipped.
     """
-    sieve = table[3]
+    (units, roles), bloom = _units_and_roles(tokens, word_roles, sides), table.bloom
     longest, by_unit = longest_span(offsets), np.zeros((len(units), 2), np.float32)
     most, count = _BATCH + 2 * min(window, longest), np.uint64(0)
     candidates, members = np.empty(most, np.uint64), np.empty((most, 2), np.uint32)
@@ -87,10 +113,12 @@ def score_pairs(units: np.ndarray, roles: np.ndarray, offsets: np.ndarray, table
         rights_before[0] = 0
         for i in range(left_count):
             left, nearest = lefts[i], ((lefts[i] + 1) >> 1) - first + 2  # at least one token is skipped
+            left_hash = units[left]
             for j in range(rights_before[min(nearest, length)], rights_before[min(nearest + window, length)]):
-                candidates[count] = key = pair_hash(units[left], units[rights[j]])
-                members[count, 0], members[count, 1] = left, rights[j]
-                count += np.uint64(_may_hold(sieve, key))
+                right = rights[j]
+                candidates[count] = key = pair_hash(left_hash, units[right])
+                members[count, 0], members[count, 1] = left, right
+                count += np.uint64(_may_hold(bloom, key))
             if count >= _BATCH:
                 _add_listed(by_unit, candidates[:count], members, table)
                 count = np.uint64(0)

@@ -107,6 +107,10 @@ class Corpus:
         """Each type's `lingtext.text.patterns.Kind`, such as word, hashtag or emoji, int8 [types]."""
         return kinds_of(self.types, self.ignores_case)
 
+    def is_kind(self, *kinds: Kind) -> np.ndarray:
+        """Returns whether each type is of one of these kinds, bool [types]."""
+        return (sum(1 << kind for kind in kinds) >> self.kinds & 1).view(bool)
+
     @cached_property
     def is_run(self) -> np.ndarray:
         """Whether each type is a run of several punctuation marks, bool [types]."""
@@ -116,7 +120,7 @@ class Corpus:
     def is_capitals(self) -> np.ndarray:
         """Whether each type is an upper-case word or hashtag with at least two capitals, bool [types]."""
         upper = pc.utf8_is_upper(self.types).to_numpy(zero_copy_only=False)
-        return self.matches(r"\p{Lu}.*\p{Lu}", among=upper & np.isin(self.kinds, (Kind.WORD, Kind.HASHTAG)))
+        return self.matches(r"\p{Lu}.*\p{Lu}", among=upper & self.is_kind(Kind.WORD, Kind.HASHTAG))
 
     @cached_property
     def forms(self) -> pa.Array:
@@ -150,12 +154,17 @@ class Corpus:
     def lexicon_hashes(self) -> np.ndarray:
         """The hashes under which lexicons look up each type, as a first and a second choice, uint64 [2, types]."""
         # Lexicons list `!!!` as written, so there are no placeholders. Names and addresses score nothing.
-        written = pc.if_else(np.isin(self.kinds, (Kind.USER, Kind.WEB)), " ", self.terms)
+        written = pc.if_else(self.is_kind(Kind.USER, Kind.WEB), " ", self.terms)
         hashes = np.tile(hash_strings(written), (2, 1))
         # The second choices are `:d` for `:D`, in a lexicon that is kept in lower case, and `happy` for `#happy`.
-        retry = np.flatnonzero(np.isin(self.kinds, (Kind.EMOTICON, Kind.HASHTAG)))
+        retry = np.flatnonzero(self.is_kind(Kind.EMOTICON, Kind.HASHTAG))
         hashes[1, retry] = hash_strings(pc.utf8_ltrim(pc.utf8_lower(written.take(retry)), "#"))
         return hashes
+
+    @cached_property
+    def lexicon_values(self) -> dict[object, np.ndarray]:
+        """What each lexicon has found for the types, which several extractors may ask for."""
+        return {}
 
     @cached_property
     def text_hashes(self) -> np.ndarray:

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from lingtext.core.storage import State
 from lingtext.kernels.hash_table import HashIndex
-from lingtext.kernels.hashing import combine, hash_runs
-from lingtext.kernels.sentiment import LEFT, RIGHT, pair_hash, score_pairs, score_phrases, sieve_of
+from lingtext.kernels.hashing import hash_runs
+from lingtext.kernels.sentiment import LEFT, RIGHT, Table, bloom_filter, pair_hash, score_pairs, score_phrases
 from lingtext.text.corpus import Corpus, text_groups
 from lingtext.text.hashing import hash_strings
 from lingtext.text.lexicon_formats import Entry
@@ -34,14 +34,12 @@ class Lexicon:
         self.words, self.phrases, self.pairs, self.sides = (
             HashIndex(state[f"{part}_keys"]) for part in ("word", "phrase", "pair", "side")
         )
-        self._tables = {
-            column: (index.keys, index.slots, state[scores], sieve_of(index.keys))
-            for column, index, scores in (
-                (BIGRAM, self.phrases, "phrase_scores"),
-                (SKIPGRAM, self.pairs, "pair_scores"),
-            )
-            if len(index.keys)
+        tables = {
+            BIGRAM: _table(self.phrases, state["phrase_scores"]),
+            SKIPGRAM: _table(self.pairs, state["pair_scores"]),
         }
+        self._tables = {column: table for column, table in tables.items() if len(table.keys)}
+        self._sides = _table(self.sides, state["side_roles"].astype(np.float32))
         # Each of these gets a last entry of zeros, for what is not listed.
         self._side_roles = np.append(state["side_roles"], np.int8(0))
         self._word_values = np.pad(state["word_values"], [(0, 1), (0, 0)])
@@ -88,36 +86,35 @@ class Lexicon:
 
     def by_type(self, corpus: Corpus) -> np.ndarray:
         """Returns float32 [types, 4], the columns before BIGRAM, which depend on nothing but the word."""
-        hashes, second_hashes = corpus.lexicon_hashes
-        found = self.words.find(hashes)
-        retry = np.flatnonzero((found < 0) & (second_hashes != hashes))
-        found[retry] = self.words.find(second_hashes[retry])
-        return self._word_values.take(found, axis=0)
+        if self not in corpus.lexicon_values:
+            hashes, second_hashes = corpus.lexicon_hashes
+            found = self.words.find(hashes)
+            retry = np.flatnonzero((found < 0) & (second_hashes != hashes))
+            found[retry] = self.words.find(second_hashes[retry])
+            corpus.lexicon_values[self] = self._word_values.take(found, axis=0)
+        return corpus.lexicon_values[self]
 
     def in_context(self, corpus: Corpus, column: int) -> np.ndarray:
         """Returns the column BIGRAM or SKIPGRAM, float32 [tokens]: the sum or mean score of each word's n-grams."""
-        state, hashes, scores = self._state, corpus.lexicon_hashes[0], np.empty(len(corpus.ids), np.float32)
-        word_roles = self._roles(hashes if column == SKIPGRAM else hashes[:0])
+        hashes, table, scores = corpus.lexicon_hashes[0], self._tables[column], np.empty(len(corpus.ids), np.float32)
+        word_roles = self._side_roles.take(self.sides.find(hashes)) if column == SKIPGRAM else None
         for texts in text_groups(corpus.offsets, _TOKENS_AT_A_TIME):
             offsets = corpus.offsets[texts]
             ids, out = corpus.ids[offsets[0] : offsets[-1]], scores[offsets[0] : offsets[-1]]
             tokens, offsets = hashes.take(ids), offsets - offsets[0]
-            if column == BIGRAM:
-                totals = score_phrases(tokens, offsets, self._tables[column], state["longest"])
+            if word_roles is None:
+                totals = score_phrases(tokens, offsets, table, self._state["longest"])
             else:
-                bigrams = combine(tokens, np.roll(tokens, -1))
-                units = np.column_stack([tokens, bigrams]).ravel()
-                roles = np.column_stack([word_roles.take(ids), self._roles(bigrams)]).ravel()
-                totals = score_pairs(units, roles, offsets, self._tables[column], state["window"])
+                totals = score_pairs(tokens, word_roles.take(ids), offsets, self._sides, table, self._state["window"])
             out[:] = totals[:, 0] / np.maximum(totals[:, 1], 1) if self._averages else totals[:, 0]
         return scores
 
-    def _roles(self, units: np.ndarray) -> np.ndarray:
-        """Returns int8 flags for the sides of a skip-n-gram on which each word or phrase is listed."""
-        return self._side_roles.take(self.sides.find(units))
-
     def state(self) -> State:
         return self._state
+
+
+def _table(index: HashIndex, values: np.ndarray) -> Table:
+    return Table(index.keys, index.slots, values, bloom_filter(index.keys))
 
 
 def _hash_terms(terms: list[str], normalises: bool) -> tuple[np.ndarray, np.ndarray]:

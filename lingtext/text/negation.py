@@ -28,7 +28,7 @@ def negated(corpus: Corpus) -> np.ndarray:
     An emoticon or emoji ends the scope as a full stop does, so the `:(` of `no seats :(` is not negated.
     """
     is_cue, is_punctuation = corpus.matches(f"(?i){_CUE}"), corpus.kinds == Kind.PUNCTUATION
-    is_stop = corpus.matches("[.,:;!?…]", among=is_punctuation) | np.isin(corpus.kinds, (Kind.EMOTICON, Kind.EMOJI))
+    is_stop = corpus.matches("[.,:;!?…]", among=is_punctuation) | corpus.is_kind(Kind.EMOTICON, Kind.EMOJI)
     # Cues are rare, so each one's scope is marked by a step up after it and a step down at its end.
     cues, stops = (np.flatnonzero(flags.take(corpus.ids)) for flags in (is_cue & ~is_stop, is_stop))
     next_stops = np.append(stops, len(corpus.ids))[stops.searchsorted(cues)]

@@ -14,7 +14,7 @@ import pytest
 import lingtext
 from lingtext.data.sources import Source
 from lingtext.features.ngrams import CharacterNgramBag, NgramBag
-from lingtext.inference import tfidf_linear
+from lingtext.inference import shortcut as shortcuts
 from lingtext.text.hashing import utf8_of
 from lingtext.text.piece_words import PieceWords
 from lingtext.text.tokenizers import ProseTokenizer
@@ -127,14 +127,14 @@ def test_tfidf_equals_a_plain_count(bag):
 
 
 def test_the_shortcut_equals_the_pipeline(linear, monkeypatch):
-    monkeypatch.setattr(tfidf_linear, "_TOKENS_AT_A_TIME", 300)
-    monkeypatch.setattr(tfidf_linear, "_BYTES_WORTH_A_THREAD", 300)
+    monkeypatch.setattr(shortcuts, "_TOKENS_AT_A_TIME", 300)
+    monkeypatch.setattr(shortcuts, "_BYTES_WORTH_A_THREAD", 300)
     model = lingtext.load(linear, head="stack")
     texts, shortcut = (
         [*HARD, *(row[0] for row in Source("demo:test").rows()), ""],
         model._model.shortcut,
     )
-    assert isinstance(shortcut, tfidf_linear.TfidfLinear)
+    assert isinstance(shortcut, shortcuts.TfidfLinear)
     general = model._model.networks(model._model.extract([texts, texts])[1])
     for found in (shortcut(texts), shortcut(pa.array(["x", *texts])[1:]), [shortcut.one(text) for text in texts]):
         np.testing.assert_allclose(found, general, rtol=1e-5, atol=1e-5)

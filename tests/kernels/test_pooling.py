@@ -66,4 +66,4 @@ def test_a_feature_that_follows_the_word_is_multiplied_once_for_each_word():
     features = np.column_stack([np.arange(1000), ids * 2, ids + (np.arange(1000) == 500)]).astype(np.float32)
     steady, varying = pooling._steady_and_varying(features, ids)
     assert (steady.tolist(), varying.tolist()) == ([1, 2], [0])
-    assert pooling.distinct_inputs(ids, features, steady)[0].tolist() == [*range(10), 500]
+    assert pooling.distinct_inputs(ids, features, steady, varying)[0].tolist() == [*range(10), 500]
