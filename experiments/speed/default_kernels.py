@@ -15,7 +15,7 @@ from lingtext.kernels.hashing import hash_byte_strings
 from lingtext.kernels.lanes import LANES, aligned_rows
 from lingtext.kernels.products import times_dense
 from lingtext.kernels.prose import find_pieces
-from lingtext.kernels.vocabulary import find_columns, hash_characters, weigh_texts
+from lingtext.kernels.tfidf import find_columns, hash_characters, weigh_texts
 from lingtext.text.hashing import utf8_of
 from lingtext.text.ngrams import find_ngrams, spelling_of
 from lingtext.text.piece_words import EXCEPTIONS, character_table

@@ -10,8 +10,8 @@ from experiments.speed.floors import Call, all_of, fetching, print_floors
 from lingtext.inference.loading import pipeline_of
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.kernels.hashing import combine, hash_byte_strings
-from lingtext.kernels.marks import cut_pieces
 from lingtext.kernels.sentiment import LEFT, RIGHT, pair_hash
+from lingtext.kernels.tweets import cut_pieces
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import utf8_of
 from lingtext.text.lexicon import BIGRAM, SKIPGRAM, Lexicon

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _MOST_COMPONENTS = 512
 _PIECES_AT_A_TIME = 2048
-# What no word is cut into: white space, part of a character's bytes, and BERT's spare entries.
+# Pieces that never occur in a word: white space, part of a character's bytes, and BERT's unused entries.
 _UNUSABLE = re.compile(r"^\s*$|\ufffd|^ ?\[unused\d+\]$")
 
 
@@ -33,7 +33,7 @@ def make_static_vectors(model: str) -> PieceVectors:
     markers = np.array(tokenizer.encode("").ids, np.int32)
     texts = np.insert(np.tile(markers, (len(ids), 1)), len(markers) // 2, ids, axis=1)
     encoder, size = CpuEncoder(Architecture(**found["architecture"]), found["weights"]), embeddings.shape[1]
-    # The outputs know a piece's topic best, and the input embeddings its sentiment and grammar, so both are kept.
+    # The outputs best capture a piece's topic, and the input embeddings its sentiment and grammar, so both are kept.
     both = np.empty((len(ids), 2 * size), np.float32)
     outputs, inputs = np.hsplit(both, 2)
     with progress("Making static vectors", total=len(ids), unit="piece") as bar:

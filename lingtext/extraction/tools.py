@@ -48,7 +48,7 @@ from lingtext.text.vectors import Vectors, read_vectors, train_skipgram
 # Part of every tool's digest. Raise it when a tool would be built differently from the same files.
 _VERSION = 1
 # Part of the key of cached word vectors. Raise it, and the store's version, when lingtext's skip-gram gives other
-# vectors. It is not in their digest, by which a work folder recognises its run.
+# vectors. It is left out of their digest, so that raising it does not stop an old work folder from resuming.
 _SKIPGRAM_VERSION = 2
 # The kinds of tool that are cached, and the cache's folder for each.
 _CACHE_FOLDERS = {

@@ -113,7 +113,7 @@ class Categories(_FromColumns):
 @EXTRACTORS.register("libsvm.v1")
 @dataclasses.dataclass
 class Libsvm(Extractor):
-    """A column whose cells are lines of a LIBSVM file. Their labels, and indices above any in training, are ignored."""
+    """A column whose cells are lines of a LIBSVM file. Labels, and indices above the highest in train, are ignored."""
 
     kind = "sparse"
     name: str = "libsvm"  # the data's column to read

@@ -40,7 +40,7 @@ class Pretrained(Extractor):
     model: str = "sentence-transformers/all-MiniLM-L6-v2"  # or a folder
     max_pieces: int = 128  # the most subwords read from a text, counting the start and end markers
     prefix: str = ""  # for a model that expects one before each text
-    dtype: str = "float32"  # or bfloat16, for the factors in its linear layers
+    dtype: str = "float32"  # or bfloat16, for the matrix products of its linear layers
 
     def check(self) -> None:
         if self.max_pieces < 4 or not self.model:
@@ -61,7 +61,7 @@ class Pretrained(Extractor):
 
     def pieces(self, corpus: Corpus) -> np.ndarray:
         """Returns the texts' subword ids, int32 [texts, max_pieces], padded with -1."""
-        ids = self._pieces(self._as_read(corpus, corpus.texts).to_pylist())
+        ids = self._pieces(self._case_folded(corpus, corpus.texts).to_pylist())
         if (ids[:, -1] >= 0).any():
             notice(f"The encoder reads only the first {self.max_pieces} pieces of a longer text (see max_pieces).")
         return ids
@@ -69,7 +69,7 @@ class Pretrained(Extractor):
     def by_leaving_out(self, corpus: Corpus, encode: Embed | None = None) -> np.ndarray:
         assert encode is not None
         whole, parts = self.pieces(corpus), []
-        texts, tokens = self._as_read(corpus, corpus.texts), corpus.spell(self._as_read(corpus, corpus.types))
+        texts, tokens = self._case_folded(corpus, corpus.texts), corpus.spell(self._case_folded(corpus, corpus.types))
         for ids, text, words in zip(whole, texts.to_pylist(), tokens.to_pylist(), strict=True):
             variants = np.vstack([ids, self._pieces.without_each(text, words[: self.max_pieces])])
             distinct, places = np.unique(variants, axis=0, return_inverse=True)
@@ -81,8 +81,8 @@ class Pretrained(Extractor):
     def columns(self) -> list[str]:
         return [f"dimension {i + 1}" for i in range(self.state["architecture"]["size"])]
 
-    def _as_read(self, corpus: Corpus, strings: pa.Array) -> pa.Array:
-        """Folds strings for an uncased encoder, whose own lower-casing would not make `STRASSE` equal `Straße`."""
+    def _case_folded(self, corpus: Corpus, strings: pa.Array) -> pa.Array:
+        """Case-folds strings for an uncased encoder, whose lower-casing would not make `STRASSE` equal `Straße`."""
         return caseless(strings) if corpus.ignores_case and self._pieces.is_uncased else strings
 
     def _encoder(self, tools: Tools) -> PretrainedEncoder:
@@ -96,8 +96,8 @@ class Pretrained(Extractor):
 
 
 @dataclasses.dataclass
-class _AsIntended(Pretrained):
-    """Makes an encoder follow its sentence-transformers files."""
+class _WithUsage(Pretrained):
+    """Applies the pooling, prompt and lower-casing that an encoder's sentence-transformers files specify."""
 
     prompt: str = ""  # the name of one of the model's prompts; by default it gets its default prompt, if it has one
 
@@ -107,7 +107,7 @@ class _AsIntended(Pretrained):
             raise UserError("prompt and prefix both set the text before each input. Give only one of them.")
 
     def needs(self) -> list[str]:
-        # The usage comes first, so that a model that is refused for it is refused before its weights are downloaded.
+        # The usage comes first, so that a model with unsupported pooling is refused before its weights are downloaded.
         return [Need.of(NeedKind.USAGE, self.model), *super().needs()]
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
@@ -165,7 +165,7 @@ class TunedEncoder(Pretrained):
     """A pretrained encoder that each Flax head fine-tunes, together with its other blocks."""
 
     kind = "pieces"
-    frozen_layers: int = 0  # from the bottom, above the embeddings, which are always frozen
+    frozen_layers: int = 0  # how many of the lowest layers to freeze; the embeddings are always frozen
     dropout: float = 0.1
 
     def check(self) -> None:
@@ -192,13 +192,13 @@ class TunedEncoder(Pretrained):
 
 @EXTRACTORS.register("encoder.v2")
 @dataclasses.dataclass
-class FrozenEncoderV2(FrozenEncoder, _AsIntended):
+class FrozenEncoderV2(FrozenEncoder, _WithUsage):
     """A pretrained encoder's vector, with the pooling, prompt and normalisation of its sentence-transformers files."""
 
 
 @EXTRACTORS.register("tuned_encoder.v2")
 @dataclasses.dataclass
-class TunedEncoderV2(TunedEncoder, _AsIntended):
+class TunedEncoderV2(TunedEncoder, _WithUsage):
     """An encoder that each Flax head fine-tunes, with the pooling and prompt of its sentence-transformers files."""
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:

@@ -53,7 +53,7 @@ class Examples:
 
         Args:
             count: The number of folds. Where each class has fewer units than that, the last folds are empty.
-            seed: Decides the draw.
+            seed: The seed of the random assignment.
 
         Returns:
             int64 [rows], each from 0 to `count` - 1.

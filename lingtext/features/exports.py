@@ -181,7 +181,7 @@ class LibsvmFormat(Format):
                 # scikit-learn takes 32-bit indices only.
                 rows.indices, rows.indptr = rows.indices.astype(np.int32), rows.indptr.astype(np.int32)
                 dump_svmlight_file(rows, labels, text := io.BytesIO(), zero_based=False, multilabel=labels.ndim == 2)
-                # Readers skip a blank line, so a row with no label and no feature states a zero.
+                # Readers skip a blank line, so a row with no label and no feature gets an explicit zero.
                 file.write(re.sub(rb"(?m)^ *\n", b" 1:0\n", text.getvalue()))
 
 
@@ -235,7 +235,7 @@ def in_chunks(table: Table, row_size: int = 0) -> Iterator[tuple[csr_array, np.n
 
 
 def _lines(rows: csr_array, prefixes: pa.Array) -> list[str]:
-    """Returns each row as text: a prefix, the value in its shortest exact form, and a comma for each non-zero."""
+    """Returns each row as text. Each non-zero is written as its prefix, its shortest exact value, and a comma."""
     cells = pc.binary_join_element_wise(prefixes, pc.cast(rows.data, pa.string()), ",", "")
     return pc.binary_join(pa.ListArray.from_arrays(rows.indptr.astype(np.int32), cells), "").to_pylist()
 

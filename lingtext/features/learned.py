@@ -1,8 +1,8 @@
-"""Blocks that a small network learns from the labels, alone, and that are then frozen.
+"""Blocks that are the hidden layer of a small network, which is trained on the labels by itself and then frozen.
 
 Such a network nearly memorises its training rows, so a head would trust the block too much. Those rows
 therefore get their values from *fold models*, which have not seen them. The fold models share the whole model's
-output layer, frozen, so that all their features mean the same.
+output layer, frozen, so that a column means the same in all of them.
 """
 
 import dataclasses
@@ -45,7 +45,7 @@ class Trained(NamedTuple):
     fold_weights: list[State]  # each from the rows outside one fold
 
 
-# Trains a recipe's network on labelled shards, and again without each fold. `training.learned_blocks` has it.
+# Trains a recipe's network on labelled shards, and again without each fold. See `training.learned_blocks`.
 TrainBlock = Callable[[Recipe, Iterable[Corpus]], Trained]
 
 
@@ -56,7 +56,7 @@ class Learned(Extractor):
     kind = "dense"
     epochs: int = 5
     learning_rate: float = 0.1
-    folds: int = 4  # 0 gives training rows the whole model's values
+    folds: int = 4  # with 0, training rows get the values of the model that was trained on all of them
     seed: int = 0
 
     def __post_init__(self) -> None:

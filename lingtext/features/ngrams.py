@@ -1,6 +1,7 @@
 """Bags of n-grams, over any stream of a text or over the characters of its words."""
 
 import dataclasses
+import functools
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -15,18 +16,18 @@ from lingtext.core.parallel import in_parallel
 from lingtext.features.extractor import EXTRACTORS, Extractor, check_among
 from lingtext.kernels.counting import count_buckets
 from lingtext.kernels.hash_table import HashIndex
-from lingtext.kernels.vocabulary import find_columns, hash_characters, weigh_texts
+from lingtext.kernels.tfidf import find_columns, hash_characters, weigh_texts
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.hashing import utf8_of
 from lingtext.text.needs import Need, NeedKind, Tools
 from lingtext.text.ngrams import Counted, Ngrams, count_ngrams, find_ngrams, first_tokens, spell_ngrams, spelling_of
 
-# `shrink` keeps at least this many buckets, and above that aims at no more than this many buckets times classes.
+# With `shrink`, the least number of buckets, and the most that buckets times classes should come to.
 _FEWEST_BUCKETS, _MOST_WEIGHTS = 1 << 15, 1 << 25
 
 
 class PlainTexts(NamedTuple):
-    """Texts as plain arrays, for the kernels. They are what a vocabulary reads of a Corpus."""
+    """The parts of a Corpus that the TF-IDF kernels read, as plain arrays."""
 
     data: np.ndarray  # uint8, the UTF-8 of the word types
     bounds: np.ndarray  # int64 [types + 1], where each type starts in `data`
@@ -65,19 +66,19 @@ class NgramCounter(Extractor):
             raise UserError(f"{option} is {values}, but must be one number from 0, or one for each of {self.orders}.")
         return values * len(self.orders) if len(values) == 1 else values
 
-    def _count(self, streams: Iterable[Corpus], in_words: bool = False) -> list[Counted]:
-        """Returns, for each order, the n-grams that pass its cutoff. With `in_words`, they are of characters."""
+    def _count(self, streams: Iterable[Corpus], of_characters: bool = False) -> list[Counted]:
+        """Returns, for each order, the n-grams of tokens or of characters that pass its cutoff."""
         rows, tokens = np.sum([(len(stream), len(stream.ids)) for stream in streams], axis=0).tolist()
         share = min(1, rows / self.min_count_rows) if self.min_count_rows else 1
         cutoffs = [max(min(count, 2), round(count * share)) for count in self._for_each_order("min_count")]
         shards: Iterable[tuple[Corpus, np.ndarray | None]] = Reiterable(lambda stream: (stream, None), streams)
-        if in_words:  # each word is spelt once, and counts as often as it occurs
+        if of_characters:  # each word type is split into characters once, and weighted by its frequency
             shards = Reiterable(_spelt_with_counts, streams)
 
         def count(order_and_cutoff: tuple[int, int]) -> Counted:
-            counted = count_ngrams(shards, *order_and_cutoff, tokens, "" if in_words else " ")
+            counted = count_ngrams(shards, *order_and_cutoff, tokens, "" if of_characters else " ")
             # The order of word types depends on the sharding, so character n-grams are sorted by hash.
-            return counted.take(np.argsort(counted.keys)) if in_words else counted
+            return counted.take(np.argsort(counted.keys)) if of_characters else counted
 
         counted = list(in_parallel(count, zip(self.orders, cutoffs, strict=True)))
         if not any(len(ngrams.keys) for ngrams in counted):
@@ -99,13 +100,13 @@ class NgramBag(NgramCounter):
     limit: int = 0  # keeps only this many n-grams, the most frequent, unless 0
     buckets: tuple[int, ...] = (0,)  # hashes each order into this many columns; with one number, all share them
     shrink: bool = False  # takes fewer buckets for few n-grams or many classes
-    hash_from: int = 0  # with fewer tokens in train, a vocabulary of at most as many n-grams replaces the buckets
+    hash_from: int = 0  # if train has fewer tokens than this, a vocabulary of at most `buckets` n-grams is used
     signed: bool = False  # half of the hashed n-grams count as -1, so that collisions tend to cancel
     decimals: int = 0  # rounds the values, unless 0
     texts: tuple[str, ...] = ()  # sources to take the vocabulary from, in place of train
-    texts_of: str = ""  # their stream, where it is not `of`
+    texts_of: str = ""  # the stream to read from `texts`, if it is not `of`
 
-    _in_words = False
+    _of_characters = False
 
     def check(self) -> None:
         super().check()
@@ -128,7 +129,7 @@ class NgramBag(NgramCounter):
                 limit, self.state["buckets"] = min(limit or self.width, self.width), [0]
         if not any(self._buckets) or max(self.min_count) > 1 or limit:
             source = tools[self.needs()[1]] if self.texts else streams
-            counted = self._count(source, self._in_words)
+            counted = self._count(source, self._of_characters)
             if limit:
                 counts = np.concatenate([ngrams.counts for ngrams in counted])
                 keep = np.zeros(len(counts), bool)
@@ -142,9 +143,8 @@ class NgramBag(NgramCounter):
         if self.values == "tfidf":
             rows, document_frequency = 0, np.zeros(self.width)
             ones = np.ones(self.width, np.float32)
-            for counts in in_parallel(
-                lambda s: self._weighed(s, ones) if self.is_plain_tfidf else self._counts(s), streams
-            ):
+            count = functools.partial(self._tfidf, idf=ones) if self.is_plain_tfidf else self._counts
+            for counts in in_parallel(count, streams):
                 rows += counts.shape[0]
                 document_frequency += np.bincount(counts.indices, minlength=self.width)
             self.state["idf"] = (np.log((1 + rows) / (1 + document_frequency)) + 1).astype(np.float32)
@@ -154,7 +154,7 @@ class NgramBag(NgramCounter):
         if self.values == "unit" and self.is_hashed_plainly:
             return self._hashed(stream, unit=True)
         if self.is_plain_tfidf:
-            return self._weighed(stream, self.state["idf"])
+            return self._tfidf(stream, self.state["idf"])
         block = self._counts(stream)
         if self.values == "binary":
             block.data[:] = 1
@@ -163,9 +163,9 @@ class NgramBag(NgramCounter):
             squares = sparse.csr_array((block.data**2, block.indices, block.indptr), block.shape)
             block.data /= np.repeat(np.sqrt(squares.sum(axis=1)), np.diff(block.indptr))
         elif self.values == "mean":  # of all the text's n-grams, known or not
-            units = spelling_of(stream) if self._in_words else stream
+            units = spelling_of(stream) if self._of_characters else stream
             total = sum(np.maximum(units.lengths - order + 1, 0) for order in self.orders)
-            total = stream.sum_by_text(np.take(total, stream.ids)) if self._in_words else total
+            total = stream.sum_by_text(np.take(total, stream.ids)) if self._of_characters else total
             block.data /= np.repeat(total, np.diff(block.indptr))
         if self.decimals:
             block.data = block.data.round(self.decimals)
@@ -189,7 +189,7 @@ class NgramBag(NgramCounter):
         before, flat = HashIndex(np.concatenate(old["keys"])).find(np.concatenate(keys)), np.concatenate(keys)
         sources = np.where(before >= 0, before, self.width + HashIndex(np.concatenate(new["keys"])).find(flat))
         self.state = old | {"keys": keys, "names": pa.concat_arrays([old["names"], new["names"]]).take(sources)}
-        if "idf" in old:  # the new n-grams are as rare as they would be among all the rows
+        if "idf" in old:  # the new n-grams' IDF is shifted to the scale of the old, larger corpus
             self.state["idf"] = np.append(old["idf"], new["idf"] + max(0, old["idf"].max() - new["idf"].max()))[sources]
         vars(self).pop("_index", None)
 
@@ -202,11 +202,11 @@ class NgramBag(NgramCounter):
         vars(self).pop("_index", None)
 
     def by_word(self, corpus: Corpus) -> sparse.coo_array | None:
-        """A column's value is shared evenly among the tokens of the n-grams that made it."""
+        """Shares a column's value evenly among the tokens of the n-grams that made it."""
         if self.of != "words" and Need(self.of).kind == NeedKind.COLUMN:  # its tokens are not the text's
             return None
         stream = corpus.stream(self.of)
-        if self._in_words:
+        if self._of_characters:
             shares = abs(self._counts(stream, of_types=True))[stream.ids]
         else:
             shares = sparse.csr_array((len(stream.ids), self.width), dtype=np.float32)
@@ -238,17 +238,17 @@ class NgramBag(NgramCounter):
         if "names" in self.state:
             return self.state["names"].take(columns).to_pylist()
         stream = corpus.stream(self.of)
-        units, names = spelling_of(stream) if self._in_words else stream, dict[int, str]()
+        units, names = spelling_of(stream) if self._of_characters else stream, dict[int, str]()
         for order, ngrams, found, values in self._occurrences(units):
             wanted = np.flatnonzero(np.isin(found, columns) & (values != 0))[::-1]
-            spelt = spell_ngrams(units, first_tokens(units, ngrams)[wanted], order, "" if self._in_words else " ")
+            spelt = spell_ngrams(units, first_tokens(units, ngrams)[wanted], order, "" if self._of_characters else " ")
             names = dict(zip(found[wanted].tolist(), spelt.to_pylist(), strict=True)) | names
         return [names.get(column, f"bucket {column}") for column in columns.tolist()]
 
     @property
     def is_hashed_plainly(self) -> bool:
         """Whether the fast kernel `count_buckets` applies: hashed token n-grams, with no cutoff, sign or rounding."""
-        return any(self._buckets) and not ("keys" in self.state or self.signed or self.decimals or self._in_words)
+        return any(self._buckets) and not ("keys" in self.state or self.signed or self.decimals or self._of_characters)
 
     @property
     def is_plain_tfidf(self) -> bool:
@@ -258,7 +258,7 @@ class NgramBag(NgramCounter):
     def find_known(self, words: PlainTexts) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Looks up the texts' n-grams in the vocabulary, and returns the first four arguments of `weigh_texts`."""
         vocabulary = self._orders, self._index.keys, self._index.slots
-        if self._in_words:
+        if self._of_characters:
             found, ends = find_columns(*hash_characters(words.data, words.bounds), *vocabulary)
             return found, ends, words.ids, words.offsets
         found, ends = find_columns(words.hashes[words.ids], words.offsets, *vocabulary)
@@ -281,7 +281,7 @@ class NgramBag(NgramCounter):
         return self.state.get("buckets", self.buckets)
 
     def _tokens_and_buckets(self, shards: Iterable[Corpus]) -> tuple[int, list[int]]:
-        """Counts the tokens, and returns the bucket counts too, which `shrink` lowers to suit them and the classes."""
+        """Returns the number of tokens, and the numbers of buckets, which `shrink` fits to the tokens and classes."""
         tokens = classes = 1
         for corpus in shards:
             tokens += len(corpus.stream(self.of).ids)
@@ -294,7 +294,7 @@ class NgramBag(NgramCounter):
         arrays = count_buckets(stream.hashes[stream.ids], stream.offsets, self.layout, unit)
         return sparse.csr_array(arrays, (len(stream), self.width))
 
-    def _weighed(self, stream: Corpus, idf: np.ndarray) -> sparse.csr_array:
+    def _tfidf(self, stream: Corpus, idf: np.ndarray) -> sparse.csr_array:
         offsets, columns, values = weigh_texts(*self.find_known(PlainTexts.of(stream)), idf)
         return sparse.csr_array((values, columns, offsets), (len(stream), self.width))
 
@@ -309,28 +309,26 @@ class NgramBag(NgramCounter):
 
     def _occurrences(self, units: Corpus) -> Iterator[tuple[int, Ngrams, np.ndarray, np.ndarray]]:
         """Yields each order with its n-grams, their columns and their weights: 1, -1 if signed, or 0 if unknown."""
-        first = 0
-        for i, order in enumerate(self.orders):
-            ngrams, buckets = find_ngrams(units, order), int(self.layout[i, 2])
+        for order, first, buckets in self.layout.tolist():
+            ngrams = find_ngrams(units, order)
             found = self._index.find(ngrams.hashes) if "keys" in self.state else np.zeros(len(ngrams.hashes), np.int8)
             values = (found >= 0).astype(np.float32)
             if self.signed:
                 values[ngrams.hashes >> np.uint64(63) > 0] *= -1
             columns = first + (ngrams.hashes % np.uint64(buckets)).astype(np.int32) if buckets else found
             yield order, ngrams, np.where(found >= 0, columns, 0), values
-            first += buckets if len(self.buckets) > 1 else 0
 
     def _counts(self, stream: Corpus, of_types: bool = False) -> sparse.csr_array:
         """Returns counts [texts, width]. For character n-grams, `of_types` gives [types, width] instead."""
         if self.is_hashed_plainly and self.values != "per_distinct":
             return self._hashed(stream)
         total = None
-        for _, ngrams, columns, values in self._occurrences(spelling_of(stream) if self._in_words else stream):
+        for _, ngrams, columns, values in self._occurrences(spelling_of(stream) if self._of_characters else stream):
             part = _tally(columns, values, ngrams.offsets, self.width)
             if self.values == "per_distinct":
                 part.data /= np.repeat(count_distinct(ngrams), np.diff(part.indptr))
             total = part if total is None else total + part
-        if self._in_words and not of_types:
+        if self._of_characters and not of_types:
             total = _tally(stream.ids, np.ones(len(stream.ids), np.float32), stream.offsets, len(stream.types)) @ total
             total.sort_indices()
         return total
@@ -343,7 +341,7 @@ class CharacterNgramBag(NgramBag):
 
     orders: tuple[int, ...] = (3, 4, 5)
 
-    _in_words = True
+    _of_characters = True
 
     def check(self) -> None:
         super().check()

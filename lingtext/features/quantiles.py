@@ -1,4 +1,4 @@
-"""How common a text's n-grams are."""
+"""INFODENS's n-gram frequency quantiles, which say how common a text's n-grams are in the training rows."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ class Quantiles(NgramCounter):
     orders: tuple[int, ...] = (1,)
     min_count: tuple[int, ...] = (2,)  # with 1, no training row would have an unknown n-gram
     quantiles: int = 4  # the number of bands, which have about equal total counts
-    # A training row's n-grams are counted without its fold, as a new text's are without that text. 0 counts them all.
+    # A training row gets the frequencies of the other folds, so that it looks like a new text. 0 turns this off.
     folds: int = 5
 
     def check(self) -> None:
@@ -78,7 +78,7 @@ class Quantiles(NgramCounter):
             np.subtract.at(counts, (np.repeat(corpus.folds(self.folds), sizes)[ranks >= 0], ranks[ranks >= 0]), 1)
         shares = np.cumsum(totals)[np.array(ends) - 1] / totals.sum()
         for fold, own in enumerate(counts):
-            # Ties are broken by hash. The rank over all the folds would give away the fold's own counts.
+            # Ties are broken by hash. The rank over all the folds would leak the fold's own counts.
             ranked = np.lexsort([self.state["keys"][place], -own])[: np.count_nonzero(own >= totals[-1])]
             sums = np.cumsum(own[ranked])
             bands[fold, ranked] = np.searchsorted(shares, (sums - own[ranked] / 2) / max(own[ranked].sum(), 1))

@@ -28,7 +28,7 @@ _NEGATION = Need.of(NeedKind.NEGATION)
 class _FromLexicons(Extractor):
     """The base class of extractors that read several lexicons."""
 
-    _averages = False  # as in `Need`
+    _averages = False  # whether a word in several n-grams gets their mean score, and not their sum
     lexicons: tuple[str, ...] = PAPER_LEXICONS
 
     @built_once
@@ -84,7 +84,7 @@ class WordSentiment(_FromLexicons):
 class BoundedWordSentiment(WordSentiment):
     """As version 1, but a word in several n-grams gets their mean score, and every score is clipped.
 
-    A few very large scores would otherwise win the max-pooling from the word vectors beside them.
+    A few very large scores would otherwise outweigh the word vectors in max-pooling.
     """
 
     _averages = True
@@ -171,9 +171,9 @@ class SentenceSentiment(_FromLexicons):
 @EXTRACTORS.register("sentence_sentiment.v2")
 @dataclasses.dataclass
 class PolarSentenceSentiment(SentenceSentiment):
-    """As version 1, and also over the positive words and over the negative words, by the size of their scores.
+    """As version 1, and also over the positive words and over the negative words, by their absolute scores.
 
-    Mohammad et al. (2013), whose features these are, take them for each polarity. A maximum over all words says
+    Mohammad et al. (2013), who devised these features, take them for each polarity. A maximum over all words says
     nothing of the most negative one.
     """
 

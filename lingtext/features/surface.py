@@ -24,7 +24,7 @@ _FUNCTION = (
 )
 # The rest of their tags, which are neither.
 _OTHER = "CD FW LS SYM UH ADD AFX GW XX $ # ( ) NUM INTJ X"
-# With less than this share of its tags among them, a stream has another tag set.
+# If less than this share of a stream's tags are in those lists, it is taken to use another tag set.
 _LEAST_KNOWN = 0.9
 
 
@@ -35,7 +35,7 @@ class Surface(Extractor):
 
     kind = "dense"
     statistics: tuple[str, ...] = ("length", "word_length", "syllable_ratio", "type_token_ratio")
-    vowels: str = "aeiou"  # a syllable is one of these before another character of its token
+    vowels: str = "aeiou"  # a syllable is counted wherever one of these is followed by a non-vowel
 
     def check(self) -> None:
         check_among("statistics", self.statistics, Surface.statistics)

@@ -30,7 +30,7 @@ class Surprisal(Extractor):
     # The model is read from `arpa`, or else estimated from `texts`, or else from train in `folds` parts.
     arpa: str = ""
     texts: tuple[str, ...] = ()
-    texts_of: str = ""  # their stream, where it is not `of`
+    texts_of: str = ""  # the stream to read from `texts`, if it is not `of`
     as_given: bool = False  # keeps the rows of `texts` that are also in the data
     folds: int = 5
 

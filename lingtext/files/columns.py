@@ -1,4 +1,4 @@
-"""Works on a block's rows as they came, which are either an Arrow table or an array of JSON objects."""
+"""Selects, adds and converts the columns of a block's rows, which are an Arrow table or an array of JSON objects."""
 
 import itertools
 import json
@@ -58,14 +58,14 @@ def as_table(rows: Rows, as_text: bool = False, name: str = "The input") -> pa.T
     if isinstance(rows, pa.Table):
         return pa.table(cells_of(rows, name), rows.column_names) if as_text and rows.num_columns else rows
     objects = list(records(rows))
-    table = pa.table({"": pa.nulls(len(objects))}).select([])  # it has its rows even if no object has a key
+    table = pa.table({"": pa.nulls(len(objects))}).select([])  # keeps the number of rows even if no object has a key
     for key in dict.fromkeys(key for record in objects for key in record):
         values = [record.get(key) for record in objects]
         try:
             column = None if as_text else pa.array(values)
         except (pa.ArrowException, OverflowError, UnicodeError):
             column = None
-            _say_text(key)
+            _note_written_as_text(key)
         if column is None:
             column = pa.array([as_cell_or_none(value, name) for value in values], pa.string())
         table = table.append_column(as_cell(key, name), column)
@@ -82,7 +82,7 @@ def renamed_on_clash(names: Sequence[str], ours: Collection[str]) -> list[str]:
 
 
 def extended(rows: Rows, added: pa.Table) -> Rows:
-    """Returns the rows with the `added` columns last. A JSON object keeps its spelling up to its closing brace."""
+    """Returns the rows with the `added` columns last. The text of a JSON object is kept up to its closing brace."""
     ours = added.column_names
     if isinstance(rows, pa.Table):
         names = renamed_on_clash(rows.column_names, ours)
@@ -154,7 +154,7 @@ def unified(tables: Callable[[], Iterable[pa.Table]], last: Sequence[str] = ()) 
                 return found
         except pa.ArrowException:
             pass
-        _say_text(name)
+        _note_written_as_text(name)
         return pa.field(name, pa.string())
 
     def column(table: pa.Table, field: pa.Field) -> pa.Array | pa.ChunkedArray:
@@ -169,5 +169,5 @@ def unified(tables: Callable[[], Iterable[pa.Table]], last: Sequence[str] = ()) 
     return (pa.Table.from_arrays([column(table, field) for field in common], schema=common) for table in renamed)
 
 
-def _say_text(name: str) -> None:
+def _note_written_as_text(name: str) -> None:
     notice(f"No Parquet type holds all the values of the column {name!r}, so it is written as text.")

@@ -21,7 +21,7 @@ from lingtext.files.table import Dialect
 # On a few accented letters chardet's guesses are within 0.05 of each other, and on a line of Chinese 0.1 to 0.5 apart.
 _CLEARLY_LIKELIER = 0.1
 _SAMPLE_BYTES, _BLOCK_BYTES = 1 << 16, 1 << 21
-_FLOOD_BYTES = 4096  # a pipe that gives this much at once is not waiting for an answer
+_BULK_BYTES = 4096  # if a pipe gives this much at once, its writer is not waiting for each line's answer
 
 
 def is_pipe(name: str) -> bool:
@@ -58,7 +58,7 @@ def _chunks(file: io.BufferedReader) -> Iterator[bytes]:
             chunk = file.read(_BLOCK_BYTES) + file.readline(_SAMPLE_BYTES)
         else:
             parts, size = [file.read1(_BLOCK_BYTES)], 0
-            while len(parts[-1]) >= _FLOOD_BYTES and size < _BLOCK_BYTES and select.select([file], [], [], 0.005)[0]:
+            while len(parts[-1]) >= _BULK_BYTES and size < _BLOCK_BYTES and select.select([file], [], [], 0.005)[0]:
                 parts.append(file.read1(_BLOCK_BYTES))
                 size += len(parts[-1])
             chunk = b"".join(parts)
@@ -66,9 +66,9 @@ def _chunks(file: io.BufferedReader) -> Iterator[bytes]:
 
 
 def whole_lines(chunks: Iterable[bytes], longest: int, is_table: bool = False) -> Iterator[tuple[int, bytes | None]]:
-    """Regroups chunks into runs of lines that each end in a line feed, and yields each run after its first line number.
+    """Regroups chunks into runs of lines that each end in a line feed, and yields (first line number, run).
 
-    A line of over `longest` characters yields None, and is passed over without being held in memory.
+    A line of over `longest` characters yields None, and is skipped without being held in memory.
     """
     number, rest, is_skipping, ending = 1, b"", False, b""
     for chunk in chunks:

@@ -52,12 +52,12 @@ def read(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
         return _rows(name, records, header, "the header has" if header_at >= 0 else "--columns names")
 
     def line_numbers(number: int, lines: bytes) -> Callable[[int], int]:
-        """Arrow does not count lines, so its rows are parsed again if anyone asks where one is."""
+        """Returns a function that gives a row's line. Arrow does not count lines, so it parses the rows again."""
         numbers = functools.cache(lambda: [number for number, _ in rows(number, lines, iter(()))])
         return lambda row: numbers()[row]
 
     def blocks(number: int, lines: bytes) -> Iterator[Parse]:
-        """Arrow parses the rows that are plain, and the `csv` parser the rest of any run that has others."""
+        """Parses each run of lines with Arrow up to its first irregular row, and from there with the `csv` parser."""
         while True:
             number, lines = (number, lines) if lines else next(runs, (0, b""))
             if not lines:
@@ -72,7 +72,7 @@ def read(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
                 lines = b""
 
     stream = table.stream(blocks(header_at + 2, start[len("".join(top[: header_at + 1]).encode()) :]))
-    return formulas.undone(stream._replace(delimiter=delimiter if len(header) > 1 else ""))
+    return formulas.unescaped(stream._replace(delimiter=delimiter if len(header) > 1 else ""))
 
 
 def is_header(line: str, columns: Sequence[str]) -> bool:
@@ -128,7 +128,7 @@ def _records(
     spaced: bool,
     dialect: Dialect,
 ) -> Iterator[_Record]:
-    """Yields the records of a run of lines, from line `number`. If its last goes on in a `later` run, that is read too.
+    """Yields the records of a run of lines, from line `number`. If the last is unfinished, it reads on in `later`.
 
     Files written without quoting can still have texts that start with a quote. The quote is taken as part of the text
     if parsing it as a quoted cell fails, or would join complete rows of a TSV.

@@ -1,7 +1,7 @@
 """Puts a `'` before the cells that a spreadsheet would run as formulas, and takes it off when the file is read again.
 
-A CSV has no room to say that it was escaped. So a file's receipt says it, and a copy that has lost its receipt is known
-by the columns that lingtext adds. Any other file is read as it is.
+A CSV cannot record that it was escaped, so its receipt does (see `lingtext.files.outputs`). A copy without a receipt
+is recognised by the columns that lingtext adds. Any other file is read as it is.
 """
 
 import functools
@@ -13,31 +13,30 @@ from lingtext.core.errors import notice
 from lingtext.core.stores import path_of
 from lingtext.files.outputs import receipt_of
 from lingtext.files.table import Block, Parse, RowStream
-from lingtext.text.cells import not_a_formula
+from lingtext.text.cells import FORMULA, not_a_formula
 
-_FORMULA = r"'*[-=+@\t\r]"
 _ADDED_COLUMNS = {"predicted_label", "predicted_labels", "predicted_value", "suggested_label", "row"}
 
 
 def escaped(cells: pa.Array) -> pa.Array:
     """Applies `not_a_formula` to a column of strings without nulls."""
-    suspects = pc.match_substring_regex(cells, f"^{_FORMULA}")
+    suspects = pc.match_substring_regex(cells, f"^{FORMULA}")
     if not suspects.true_count:
         return cells
     safe = pa.array(list(map(not_a_formula, cells.filter(suspects).to_pylist())), pa.string())
     return pc.replace_with_mask(cells, suspects, safe)
 
 
-def undone(stream: RowStream) -> RowStream:
+def unescaped(stream: RowStream) -> RowStream:
     """Returns a CSV's stream with its original cells if lingtext escaped them, and otherwise as it is."""
     if not receipt_of(path_of(stream.name)).get("is_escaped", not _ADDED_COLUMNS.isdisjoint(stream.header[1:])):
         return stream
 
     def original(cells: pa.Array) -> pa.Array:
-        if not pc.match_substring_regex(cells, f"^'{_FORMULA}").true_count:
+        if not pc.match_substring_regex(cells, f"^'{FORMULA}").true_count:
             return cells
         notice(f"{stream.name} is read without the ' that lingtext put before cells that look like formulas.")
-        return pc.replace_substring_regex(cells, f"^'({_FORMULA})", r"\1")
+        return pc.replace_substring_regex(cells, f"^'({FORMULA})", r"\1")
 
     def parse_original(parse: Parse) -> Block:
         block = parse()

@@ -1,4 +1,4 @@
-"""Reads JSON under either name: JSON Lines, an array of records, or one object that holds a table."""
+"""Reads .json and .jsonl files alike. Each may be JSON Lines, an array of records, or one object that holds a table."""
 
 import codecs
 import functools
@@ -32,7 +32,7 @@ from lingtext.files.table import (
 from lingtext.text.cells import folded
 
 _RECORDS_FOR_HEADER, _BLOCK_CHARACTERS = 1000, 1 << 21
-# A parse that ends or fails this near the end of what has been read may only be cut off.
+# If parsing ends or fails within this many characters of the buffer's end, the value may just be incomplete.
 _MARGIN = 1000
 _GAP = re.compile(r"[\s,\ufeff]*")
 _ARRAY_OF_RECORDS = re.compile(r"\[\s*[\[{\]]")
@@ -92,13 +92,13 @@ def _block(name: str, keys: Sequence[str], records: Sequence[_Record]) -> Block:
 
 
 def _is_lines(name: str, start: bytes, first: Sequence[_Record], columns: Sequence[str], dialect: Dialect) -> bool:
-    """Returns whether a file is JSON Lines. `first` has what its `start` holds if it is read as such."""
+    """Returns whether a file is JSON Lines. `first` has the records of its `start`, parsed as JSON Lines."""
     if not first:
         return True
     record = first[0][1]
     if start.lstrip().startswith(b"["):
         return False
-    if isinstance(record, str):  # either a damaged line, or the start of a value that has several
+    if isinstance(record, str):  # either a damaged line, or the start of a value that spans several lines
         is_indented = re.match(rb"\s*\{[^\n]*[\[{,]\s*\n|\s*\{\s*\n", start)
         return not is_indented and any(isinstance(other, dict) for _, other, _ in first)
     is_one_table = len(first) == 1 and _unpacked(name, record, columns, dialect) != [record]
@@ -112,7 +112,7 @@ def _parse_lines(name: str, keys: Sequence[str], number: int, lines: bytes | Non
 
 
 def _with_arrow(name: str, keys: Sequence[str], number: int, lines: bytes) -> Block | None:
-    """Parses without the GIL. Returns None unless each line is one object that has a string for every key."""
+    """Parses with Arrow, without the GIL. Returns None unless each line is an object with a string for every key."""
     from pyarrow import json as arrow_json
 
     ends = np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n")) + 1
@@ -190,7 +190,7 @@ def _in_document(name: str, chunks: Iterator[bytes], columns: Sequence[str], dia
 
 
 def _values(name: str, chunks: Iterator[bytes], dialect: Dialect, line: int = 1) -> Iterator[tuple[int, Any, str]]:
-    """Yields JSON values, or the items of an array, between their line number and their JSON on one line.
+    """Yields (line number, value, its JSON on one line) for each top-level value, or each item of a top array.
 
     Only one is in memory at a time. ijson would refuse the NaN that Python writes and integers of over 64 bits, and it
     does not count lines.

@@ -67,7 +67,7 @@ def read_text(name: str, columns: Sequence[str], text_columns: int, dialect: Dia
             yield number, [text, *blanks, label][: len(columns)]
 
     def blocks() -> Iterator[Parse]:
-        """Arrow cuts up each run of lines that are bare texts."""
+        """Splits a run of lines with Arrow if it has no labels, and otherwise line by line."""
         for number, lines in line_blocks(name, dialect):
             if b"\r" in lines or PREFIX.encode() in lines:
                 yield from table.blocks(rows(number, lines))
@@ -82,6 +82,6 @@ def read_text(name: str, columns: Sequence[str], text_columns: int, dialect: Dia
 
 
 def _glued_word(line: str) -> str:
-    """Returns the first word in which a label is stuck to a text or to another label, or ""."""
+    """Returns the first word in which no plain space parts a label from a text or from another label, or ""."""
     labels = (word for word in _words(line) if PREFIX in word)
     return next((word for word in labels if word.rfind(PREFIX) > 0 or re.search(r"[,;\s].", word)), "")

@@ -1,7 +1,7 @@
-"""Writes the files that users ask for, whole or not at all, and never in place of one that is not lingtext's own.
+"""Writes output files atomically, and never overwrites a file that lingtext did not write.
 
 Each output has a receipt in a hidden folder beside it, with the verb that wrote it and its checksum. The verb may
-replace the file for as long as the checksum holds. Once anyone has changed the file, it is theirs.
+replace the file for as long as the checksum holds. Once anyone has changed the file, it is no longer replaced.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ from lingtext.core.errors import UserError, writing
 from lingtext.core.storage import State, digest, replacing
 from lingtext.core.stores import AnyPath, StorePath, exists, remove_folder
 
-# Arrow, Spark, Dask and the shell all pass over a name that starts with a dot.
+# Arrow, Spark, Dask and the shell all ignore a name that starts with a dot.
 HIDDEN = ".lingtext"
 
 
@@ -84,7 +84,7 @@ def writing_output(target: AnyPath, verb: str, details: State | None = None) -> 
 
     `details` go into the receipt as they are at the end of the block.
     """
-    # Each attempt has a draft of its own, since on a cluster one that was given up for dead may still be writing.
+    # Each attempt has a draft of its own, since on a cluster an attempt that timed out may still be writing.
     drafts = hidden_folder(target.parent) / f"{digest(target.name)}.drafts"
     drafts = drafts if isinstance(drafts, Path) else Path(tempfile.mkdtemp())
     draft = drafts / f"{uuid.uuid4().hex}.part"

@@ -15,7 +15,7 @@ from lingtext.files.packed import opened
 from lingtext.files.table import BLOCK_ROWS, Block, Dialect, Parse, RowStream, as_cell_or_none, positions
 
 _BLOCK_BYTES, _ROW_GROUP_BYTES = 1 << 21, 1 << 25
-# A repeated text is stored once, so the declared sizes do not bound what rows hold, and few are unpacked at a time.
+# A repeated text is stored once, so rows can be far larger than the file declares. Only a few are unpacked at a time.
 _ROWS_AT_A_TIME = 512
 # Spark reads only the columns that this entry of the metadata lists, and so would not see any that are added.
 _SPARK_COLUMNS = b"org.apache.spark.sql.parquet.row.metadata"

@@ -1,4 +1,4 @@
-"""Gives back the columns that Hive, Spark and pandas move into the names of folders, as in `label=spam/0.parquet`."""
+"""Restores the columns that Hive, Spark and pandas move into the names of folders, as in `label=spam/0.parquet`."""
 
 import functools
 import re

@@ -7,12 +7,13 @@ import pyarrow as pa
 from lingtext.core.errors import UserError
 from lingtext.core.storage import format_suffix, unpacked
 from lingtext.core.stores import AnyPath
+from lingtext.files.locations import WORKBOOKS
 
 _SAMPLED_FILES, _SAMPLED_BYTES = 3, 1 << 19
 
 
 def estimated_rows(paths: Iterable[AnyPath]) -> int | None:
-    """Scales the rows at the start of the largest few files to the size of all. None if that tells nothing."""
+    """Extrapolates from the start of the largest few files to all of them. Returns None if there is no estimate."""
     try:
         sizes = {path: path.stat().st_size for path in paths if path.is_file()}  # a sample would drain a pipe
         samples = [_sample(path) for path in sorted(sizes, key=sizes.__getitem__)[-_SAMPLED_FILES:]]
@@ -30,7 +31,7 @@ def _sample(path: AnyPath) -> tuple[int, int]:
 
         with path.open("rb") as file:
             return parquet.read_metadata(file).num_rows, path.stat().st_size
-    if suffix in (".xlsx", ".xlsm"):
+    if suffix in WORKBOOKS:
         return 0, 0
     data, size = bytearray(), 0
     with path.open("rb") as file, unpacked(path, file) as content:

@@ -149,8 +149,8 @@ def _shown(cells: Sequence[str]) -> str:
 def find_header(name: str, rows: Sequence[Sequence[str]], columns: Sequence[str], dialect: Dialect) -> int:
     """Returns the index of the first row that has all of `columns`, or -1 if the dialect's names are to be used.
 
-    The rows above the header are taken for a title. A file whose first row is a header keeps it, so that the splits of
-    one run need not all lack theirs.
+    The rows above the header are taken for a title. A header in the first row is used even if the dialect names the
+    columns, so that some of a run's files may have a header and others none.
     """
     filled = [row for row in rows if any(map(str.strip, row))]
     if not filled:
@@ -166,7 +166,7 @@ def find_header(name: str, rows: Sequence[Sequence[str]], columns: Sequence[str]
             return number
     likeliest = max(filled[:5], key=lambda row: (any(has_columns(row, [c]) for c in columns), sum(map(bool, row))))
     if not any(has_columns(likeliest, [column]) for column in columns) and _is_data(likeliest, filled):
-        raise no_header(name, filled, columns)
+        raise _no_header(name, filled, columns)
     positions(name, likeliest, columns)  # raises an error that names the missing column
     raise AssertionError
 
@@ -188,8 +188,8 @@ def _is_data(row: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
     )
 
 
-def no_header(name: str, rows: Sequence[Sequence[str]], columns: Sequence[str]) -> MissingColumn:
-    """Returns the refusal of a file without a header, whose example names the longest column as the text."""
+def _no_header(name: str, rows: Sequence[Sequence[str]], columns: Sequence[str]) -> MissingColumn:
+    """Returns the error for a file without a header. It suggests a --columns with the longest column as the text."""
     cells = list(zip(*(row for row in rows if len(row) == len(rows[0])), strict=True))
     names = dict.fromkeys(range(len(cells)), "other")
     if names:

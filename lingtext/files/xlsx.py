@@ -1,15 +1,19 @@
-"""Reads one sheet of a workbook, as a spreadsheet shows it."""
+"""Reads one sheet of a workbook, as a spreadsheet shows it, and writes tables as a workbook."""
 
 import contextlib
+import io
 import itertools
 import re
 import threading
 import warnings
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import IO
 from xml.etree.ElementTree import iterparse
 
+import openpyxl
+import pyarrow as pa
 from openpyxl.cell.text import Text
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils.cell import get_column_letter, range_boundaries
@@ -33,6 +37,7 @@ from lingtext.files.table import (
 )
 from lingtext.text.cells import repaired
 
+_SHEET_ROWS, _CELL_CHARACTERS = 1_048_576, 32_767  # Excel's limits
 _TAG = f"{{{SHEET_MAIN_NS}}}"
 # Two threads in `catch_warnings` at once would restore each other's filters, and leave ours in place.
 _WARNING_FILTERS = threading.Lock()
@@ -119,7 +124,7 @@ def _header_and_rows(name: str, columns: Sequence[str], dialect: Dialect) -> Ite
         header = tops[title][header_at] if header_at >= 0 else list(dialect.columns)
         yield header_at + 1, header
         for number, row in _rows(book, title, header, header_at, positions(name, header, columns)):
-            # A repeated text is stored once, so the declared sizes do not bound what the rows hold.
+            # A repeated text is stored once, so the rows can be far larger than the file declares.
             check_expansion(name, packed, unpacked := unpacked + sum(map(len, filter(None, row))))
             yield number, row
 
@@ -189,3 +194,51 @@ def _quiet_openpyxl() -> Iterator[None]:
     with _WARNING_FILTERS, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")
         yield
+
+
+def sheet_rows(tables: Iterable[pa.Table]) -> Iterator[list[object]]:
+    """Yields the header and the rows as a workbook holds them. Rows or cells past Excel's limits raise a UserError."""
+    number = 0
+    for table in tables:
+        rows = zip(*(cells.to_pylist() for cells in table.columns), strict=True)
+        for row in itertools.chain([] if number else [table.column_names], rows):
+            if number == _SHEET_ROWS:
+                raise UserError(f"An xlsx sheet holds at most {_SHEET_ROWS:,} rows. Write a .csv.")
+            cells = list(map(_sheet_cell, row))
+            if any(isinstance(cell, str) and len(cell) > _CELL_CHARACTERS for cell in cells):
+                raise UserError(
+                    f"A cell of an xlsx file holds at most {_CELL_CHARACTERS:,} characters, and one in row {number:,} "
+                    "has more. Write a .csv."
+                )
+            number += 1
+            yield cells
+
+
+def _sheet_cell(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if re.fullmatch(r"0|-?(?!0$)(0|[1-9]\d{0,8})(\.\d{0,5}[1-9])?", value, re.ASCII) and "e" not in str(float(value)):
+        return float(value)  # a number that is read back as it was spelt
+    # XML cannot hold control characters, so the format has an escape for them.
+    return re.sub(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})", lambda c: f"_x{ord(c[0]):04X}_", value)
+
+
+def write(path: Path, tables: Iterable[pa.Table]) -> None:
+    """Writes one or more tables of strings and numbers, which have the same columns, as one sheet."""
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("predictions")
+
+    def as_text(value: str) -> openpyxl.cell.Cell:
+        """Without this, a string that starts with = would be saved as a formula."""
+        cell = openpyxl.cell.WriteOnlyCell(sheet, value)
+        cell.data_type = "s"
+        return cell
+
+    try:
+        for row in sheet_rows(tables):
+            sheet.append([as_text(cell) if isinstance(cell, str) else cell for cell in row])
+    finally:
+        # It saves even after a failure, since saving deletes openpyxl's temporary file. It saves to memory,
+        # since on a full disk openpyxl would leave its archive open, to fail again at exit.
+        book.save(archive := io.BytesIO())
+    path.write_bytes(archive.getbuffer())

@@ -51,7 +51,7 @@ def content_of(path: Path) -> np.ndarray:
 
 
 def read_fasttext(path: Path, content: np.ndarray | None = None) -> FastTextFile:
-    """Returns a file's model, as views of any `content` that was read before. Raises a UserError unless it is sound."""
+    """Parses a file, or its `content` if that is given, without copying it. A damaged file raises a UserError."""
     file = _Reader((content_of(path) if content is None else content)[len(_MAGIC) :], path)
     (version,) = file.numbers("i", "header")
     if version not in _VERSIONS:

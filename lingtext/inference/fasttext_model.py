@@ -66,7 +66,7 @@ class FastTextModel:
     def relabelled(self, examples: Iterable[Row], threshold: float | None) -> tuple[list[Row], bool]:
         """Returns the examples with the model's own names for their labels, and whether to score sets of labels.
 
-        As `fasttext test` does, a model that gives one label is scored so on rows that have several.
+        As in `fasttext test`, a single-label model is scored on sets if any row has several labels.
         """
         respelt = functools.cache(self._respelt)
         rows: list[Row] = [(text, respelt(label)) for text, label, *_ in examples]
@@ -85,7 +85,7 @@ class FastTextModel:
         # fastText looks its sigmoid up in a table, which has 32 steps to the unit from -8 to 8.
         steps = np.floor((outputs.astype(np.float32) + 8) * 32).astype(np.float64) / 32 - 8
         stepped = np.where(np.abs(outputs) > 8, outputs > 0, special.expit(steps))
-        # A trace of the true sigmoid ranks the labels that share a step.
+        # A tiny part of the true sigmoid is added, to break ties between the labels that share a step.
         return stepped + 1e-5 * (special.expit(outputs) - stepped)
 
     def explain(self, shard: Shard, choose: Callable[[np.ndarray], np.ndarray]) -> Iterator[Explanation]:
@@ -97,7 +97,7 @@ class FastTextModel:
 
     @built_once
     def _by_spelling(self) -> dict[str, str]:
-        """Each label by the ways in which data may spell it: with or without its prefix, or decoded as Latin-1.
+        """Maps each way in which data may spell a label to the label: with or without a prefix, or as Latin-1.
 
         The file does not record the prefix, so if that is not the usual one, it may be any start that all labels share.
         """
@@ -153,7 +153,7 @@ class FastTextModel:
         count = len(self.labels)
         if self._file.loss != Loss.HIERARCHICAL:
             return (np.arange(count) == label) - (self.task == Task.CLASSIFICATION) / count, 0.0
-        # The score is the log probability: a sum over the turns on the way to the label, each taken from logit 0.
+        # The score is the log probability: a sum over the branches on the label's path, each relative to logit 0.
         slopes, baseline, node, undecided = np.zeros(count), 0.0, label, np.log(0.5 + kernels.BRANCH_FLOOR)
         while node < 2 * count - 2:
             ((parent, is_right),) = np.argwhere(self._children == node)

@@ -15,7 +15,7 @@ from lingtext.features.ngrams import CharacterNgramBag, NgramBag, PlainTexts
 from lingtext.features.pipeline import Pipeline
 from lingtext.inference.forward import ForwardPass
 from lingtext.kernels.hashed_linear import score_texts
-from lingtext.kernels.vocabulary import weigh_texts
+from lingtext.kernels.tfidf import weigh_texts
 from lingtext.models.linear import Matrix, rows_times
 from lingtext.text import scanner
 from lingtext.text.corpus import text_groups

@@ -1,12 +1,12 @@
-"""Loops over *bags*: the non-zeros of a batch's sparse rows, end to end, each with the row that owns it."""
+"""Loops over *bags*, which are a batch's sparse rows in COO form: the column id, value and row of each non-zero."""
 
 import numpy as np
 
 from lingtext.kernels.compiling import compiled
 from lingtext.kernels.jobs import floats, integers, task_count
-from lingtext.kernels.lanes import LANES, prefetch
+from lingtext.kernels.lanes import LANES, prefetch, prefetch_row
 
-# How long before it is needed a run, or a cache line of a table, is fetched.
+# How far ahead to prefetch, in source rows and in cache lines of the table.
 _RUNS_AHEAD, _LINES_AHEAD = 6, 32
 
 
@@ -19,9 +19,9 @@ def copy_runs(
     bag_values: np.ndarray,
     bag_owners: np.ndarray,
 ) -> None:
-    """Copies runs of `ids` and `values` into a bag.
+    """Copies rows of a CSR matrix, whose arrays are `ids` and `values`, into a bag.
 
-    A row of `runs`, int64 [runs, 4], holds a run's start, its length, its place in the bag and its owner.
+    `runs` is int64 [rows, 4]: each row's start in `ids`, its length, its start in the bag and its number in the batch.
     """
     sources = ids.view(np.float32).reshape(1, -1), values.reshape(1, -1)
     for run in range(len(runs)):
@@ -42,7 +42,7 @@ def multiply(job: int, task: int) -> bool:
     size, ahead = np.uint64(table.shape[1]), np.uint64(1 + _LINES_AHEAD * LANES // max(table.shape[1], LANES))
     entry, entries = np.uint64(0), np.uint64(len(ids))
     step = entries
-    while step:  # finds the first entry of the first row
+    while step:  # a binary search for the first non-zero of this task's rows
         if entry + step <= entries and owners[entry + step - np.uint64(1)] < first:
             entry += step
         else:
@@ -56,9 +56,7 @@ def multiply(job: int, task: int) -> bool:
             left, right, entry = left + value * table[row, 0], right + value * table[row, 1], entry + np.uint64(1)
         sums[owner, 0], sums[owner, 1] = left, right
     while entry < entries and owners[entry] < stop:
-        upcoming = np.uint32(ids[min(entry + ahead, entries - np.uint64(1))])
-        for column in range(0, table.shape[1], LANES):
-            prefetch(table, upcoming, column)
+        prefetch_row(table, np.uint32(ids[min(entry + ahead, entries - np.uint64(1))]))
         owner, row, value = np.uint32(owners[entry]), np.uint32(ids[entry]), values[entry]
         for i in range(size):
             sums[owner, i] += value * table[row, i]

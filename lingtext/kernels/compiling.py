@@ -22,6 +22,7 @@ from numba.core import serialize, sigutils
 from numba.core.caching import CompileResultCacheImpl
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
+from numba.extending import register_jitable
 
 from lingtext.core.cache import cache_dir, entry_at
 from lingtext.core.errors import UserError, notice
@@ -32,6 +33,10 @@ from lingtext.core.storage import digest
 _SETTINGS = ("BOUNDSCHECK", "DEBUGINFO_DEFAULT", "LOOP_VECTORIZE", "OPT", "SLP_VECTORIZE", "USING_SVML")
 _IMPORT = re.compile(r"^ *(?:from (lingtext[\w.]*) import (\([^)]*\)|.*)|import (lingtext[\w.]*))", re.MULTILINE)
 _CODE_FILE = "code.pickle"
+
+# Decorates a function that is compiled into the kernels which call it. It must allocate no array, since Numba's
+# reference counting is turned off in it: counting the references to its arguments would slow down every call.
+helper = register_jitable(_nrt=False)
 
 
 def compiled(**options: object) -> Callable[[Callable[..., Any]], Any]:
@@ -49,8 +54,8 @@ def target_features() -> set[str]:
 def sources_of(module: str) -> dict[str, str]:
     """Returns the digest of each file that a module's kernels can depend on, by the name of its module.
 
-    Those are the module and the modules of lingtext that it imports, and in turn all that kernel modules import. It
-    is first called as the module is imported, so an upgrade under a running process cannot give old code a new key.
+    Those are the module, the modules of lingtext that it imports, and whatever the kernel modules among them import.
+    The digests are taken at import, so that if the files are upgraded later, the old code is not cached as the new.
     """
     source = Path(sys.modules[module].__file__ or "").read_text("utf-8")
     digests = {module: hashlib.sha256(source.encode()).hexdigest()}
@@ -120,6 +125,6 @@ def _toolchain() -> list[object]:
 
 @functools.cache
 def _trim_once(root: Path) -> None:
-    """Trims the cache for a process's first new kernel only, since it may compile dozens and each is small."""
+    """Evicts old cache entries, but only once in a process, since it may compile dozens of small kernels."""
     with contextlib.suppress(UserError):  # a wrong limit is reported by whatever adds a larger entry
         trim(root)

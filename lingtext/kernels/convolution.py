@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 
-from lingtext.kernels.compiling import compiled
+from lingtext.kernels.compiling import compiled, helper
 from lingtext.kernels.lanes import (
     LANES,
     TILE_ROWS,
@@ -29,14 +28,14 @@ from lingtext.kernels.lanes import (
 )
 
 _ROWS_AT_A_TIME = 8 * TILE_ROWS  # so that a product's inputs stay in the L1 cache
-_AHEAD = 12  # how many positions before its use a word's product is fetched; `Packed` has room for up to LANES
+_AHEAD = 12  # how many positions ahead to prefetch a word's product; `Packed` allows up to LANES
 
 
 class Pooled(NamedTuple):
     """What max-pooling keeps of a convolution."""
 
     responses: np.ndarray  # float32 [texts, filters]: each filter's largest response, before its bias
-    starts: np.ndarray  # int32 [texts, filters]: the token of the text at which that window starts, perhaps below 0
+    starts: np.ndarray  # int32 [texts, filters]: the token at which that window starts; below 0 in the padding
 
 
 class Packed(NamedTuple):
@@ -57,7 +56,7 @@ def gap_and_positions(widths: Sequence[int], texts: int, tokens: int) -> tuple[i
 
 @compiled()
 def pack(packed: Packed, words: np.ndarray, features: np.ndarray, firsts: np.ndarray, gap: int) -> None:
-    """Fills in `packed`, but for its vectors, from texts that start at the rows `firsts` of `words` and `features`."""
+    """Copies texts into `packed`, leaving its vectors. Text i starts at row `firsts[i]` of `words` and `features`."""
     position, texts = 0, len(firsts)
     for text in range(texts + 1):
         for _ in range(gap if text < texts else gap + TILE_ROWS + LANES):
@@ -102,10 +101,10 @@ def _word_products(packed: Packed, word_count: int, size: int, kernel: np.ndarra
     return products, weights[width * size :]
 
 
-@register_jitable(_nrt=False)
+@helper
 def _plus_words(response, products, words, position, width):  # type: ignore[no-untyped-def]
     """Adds to a vector of responses the products of the words in the window that starts at `position`."""
-    # The first taps are written out, since a loop of so few steps costs more than its loads.
+    # The first three taps (positions in the window) are unrolled, since so short a loop would cost more than its work.
     response = add(response, load(products, words[np.uint64(position)], 0))
     if width > 1:
         response = add(response, load(products, words[np.uint64(position + 1)], LANES))
@@ -120,7 +119,7 @@ def _plus_words(response, products, words, position, width):  # type: ignore[no-
 def pool_filters(
     packed: Packed, word_count: int, size: int, kernel: np.ndarray, first: int, pooled: Pooled, column: int
 ) -> None:
-    """Convolves and pools with the filters that `_word_products` takes, and writes the results from `column` on."""
+    """Convolves and max-pools with the LANES filters from `first` on, into the columns of `pooled` from `column` on."""
     _, words, features, offsets, lengths = packed
     products, weights = _word_products(packed, word_count, size, kernel, first)
     width, filters = products.shape[1] // LANES, min(LANES, kernel.shape[1] - first)
@@ -149,14 +148,14 @@ def pool_filters(
 def pool_into_layer(
     packed: Packed, word_count: int, size: int, kernel: np.ndarray, first: int, bias: np.ndarray, layer: np.ndarray
 ) -> np.ndarray:
-    """Does as `pool_filters`, but returns `relu(responses + bias) @ layer`, [texts, units in whole vectors].
+    """Pools as `pool_filters` does, and returns `relu(responses + bias) @ layer`, [texts, units rounded up to LANES].
 
     `bias` [filters] and `layer` [filters, units] are those of these filters alone.
     """
     biases, panels = aligned_rows(1, LANES), aligned_rows(whole_vectors(layer.shape[1]), LANES)
     for lane in range(len(layer)):
         biases[0, lane] = bias[lane]
-        for unit in range(layer.shape[1]):  # each LANES units get LANES rows, as `multiply` takes them
+        for unit in range(layer.shape[1]):  # `multiply` takes the layer as a stack of LANES x LANES blocks
             panels[unit // LANES * LANES + lane, unit % LANES] = layer[lane, unit]
     _, words, features, offsets, lengths = packed
     products, weights = _word_products(packed, word_count, size, kernel, first)

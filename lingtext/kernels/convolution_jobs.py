@@ -38,7 +38,8 @@ def _number_words(
 ) -> int:
     """Copies the distinct rows of `tokens`, which are floats read as int32, to `distinct`, and returns their count.
 
-    Each hash remembers only its latest row. A collision may list a word twice, which costs only time.
+    `words` gets each token's row of `distinct`. A slot of the hash table holds only its latest row, so after a
+    collision a word may be listed twice, which costs only time.
     """
     size, count, capacity = tokens.shape[1], 1, 64
     while capacity < 2 * len(tokens):
@@ -68,7 +69,7 @@ def _number_words(
 
 @compiled()
 def _kernel_and_filter(job: int, task: int, kernels: int) -> tuple[int, int]:
-    """Returns a task's kernel and its first filter. The widest kernel goes first, so that the threads end together."""
+    """Returns a task's kernel and its first filter. The widest kernel goes first, to balance the threads."""
     kernel, tile = divmod(task, task_count(job) // kernels)
     return kernels - 1 - kernel, tile * LANES
 
@@ -85,7 +86,7 @@ def pool_batch(job: int, task: int) -> bool:
 
 
 def kernel_gradients(job: int, task: int) -> bool:
-    """Sums the winning windows of LANES filters of one kernel, each times its gradient."""
+    """Computes the gradient of LANES filters: the sum of their pooled windows times the upstream gradients."""
     vectors, words, features, offsets, _ = _packed(job, 0)
     gradients, (size, kernels) = floats(job, 6), integers(job, 7)
     starts = integers(job, 5).reshape(gradients.shape)
@@ -110,7 +111,7 @@ def kernel_gradients(job: int, task: int) -> bool:
 
 
 def vector_gradients(job: int, task: int) -> bool:
-    """For some of the texts, adds each filter's weights, times its gradient, to the tokens of its winning window."""
+    """Computes the gradient of some texts' word vectors. Each filter adds its weights to the window that it pooled."""
     lengths, gradients, widths = integers(job, 0), floats(job, 2), integers(job, 3)
     starts, out = integers(job, 1).reshape(gradients.shape), floats(job, 4 + len(widths))
     padded, border, stride = len(out) // len(lengths), widths[-1] - 1, whole_vectors(out.shape[1])

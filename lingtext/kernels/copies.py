@@ -1,16 +1,16 @@
-"""Hashes texts so that the usual kinds of copy get the same hash, before any tokenizer has been fitted."""
+"""Hashes texts so that near-duplicates, such as one post with different links, get one hash. It needs no tokenizer."""
 
 import numpy as np
 
 from lingtext.kernels.compiling import compiled
-from lingtext.kernels.hashing import FNV_START, add_byte, combine
+from lingtext.kernels.hashing import FNV_START, add_byte, finish
 
 # In a text with fewer words than this, the punctuation or an address may be all that matters.
 _FEWEST_WORDS = 3
 _LOWER = np.frombuffer(bytes(range(256)).lower(), np.uint8)
 _IS_SPACE = np.array([chr(byte) in " \t\n\r\v\f" for byte in range(256)])
 _IS_LETTER = np.array([byte >= 128 or chr(byte).isalnum() for byte in range(256)])
-_ADDRESSES = np.frombuffer(b"http:// https://www.    ", np.uint8).reshape(3, 8)  # their starts, padded with spaces
+_ADDRESSES = np.frombuffer(b"http:// https://www.    ", np.uint8).reshape(3, 8)  # prefixes, padded with spaces
 
 
 @compiled()
@@ -45,5 +45,5 @@ def hash_copies(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
             value = FNV_START
             for at in range(offsets[text], stop):
                 value = value if _IS_SPACE[data[at]] else add_byte(value, _LOWER[data[at]])
-        hashes[text] = combine(value, np.uint64(0))
+        hashes[text] = finish(value)
     return hashes

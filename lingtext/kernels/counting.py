@@ -7,9 +7,9 @@ from lingtext.kernels.hash_table import find_slot
 from lingtext.kernels.hashing import hash_ngram
 from lingtext.kernels.lanes import prefetch
 
-# 1 + log(count), for the counts that are common. Nothing reads the entry for 0.
+# The sublinear term frequency, 1 + log(count), of the small counts. Nothing reads the entry for 0.
 DAMPED = 1 + np.log(np.arange(64, dtype=np.float32).clip(1))
-# A text's hash table has at least this many slots for each n-gram, so that few probes meet another column.
+# A text's hash table has at least this many slots for each n-gram, so that collisions are rare.
 _SLOTS_FOR_EACH = 8
 _EMPTY = np.uint32(2**32 - 1)
 
@@ -28,7 +28,8 @@ def count_buckets(hashes: np.ndarray, offsets: np.ndarray, layout: np.ndarray, u
         The data, indices and indptr of a CSR matrix. A text's columns are distinct, in order of first occurrence.
     """
     columns, values = np.empty(len(layout) * len(hashes), np.int32), np.empty(len(layout) * len(hashes), np.float32)
-    ends, size, slots = np.zeros(len(offsets), np.int32), 0, new_slots(len(layout) * longest_span(offsets))
+    ends, size = np.zeros(len(offsets), np.int32), 0
+    slots = np.empty(slots_for(len(layout) * longest_span(offsets)), np.uint32)
     for text in range(len(offsets) - 1):
         tokens = hashes[offsets[text] : offsets[text + 1]]
         size += count_text(tokens, layout, unit, slots, columns[size:], values[size:], None)
@@ -55,12 +56,6 @@ def slots_for(ngrams: int) -> int:
 
 
 @compiled()
-def new_slots(ngrams: int) -> np.ndarray:
-    """Returns the scratch space that `count_text` needs for a text of up to this many n-grams."""
-    return np.empty(slots_for(ngrams), np.uint32)
-
-
-@compiled()
 def count_text(
     hashes: np.ndarray,
     layout: np.ndarray,
@@ -72,7 +67,8 @@ def count_text(
 ) -> np.int64:
     """Does the work of `count_buckets` for one text, into the start of `columns` and `values`. Returns their length.
 
-    If there is a `table`, float32 [buckets, size], the rows that the text needs are fetched while it is counted.
+    `slots` is scratch space, uint32 [slots_for(n-grams)]. If a `table` of weights [buckets, size] is given, the text's
+    rows of it are prefetched.
     """
     size, mask = np.uint64(0), np.uint64(slots_for(len(layout) * len(hashes)) - 1)
     for slot in range(mask + np.uint64(1)):
@@ -85,8 +81,8 @@ def count_text(
             column = base + (key % buckets if buckets & low_bits else key & low_bits)
             if table is not None:
                 prefetch(table, column, 0)
-            # The column is written past the end, where an empty slot then leads. So a new column and a repeated one
-            # take the same path, and the processor has no branch to guess.
+            # A branch-free append. An empty slot is read as pointing at the item just written, so the search always
+            # finds the column, and the list grows only if it was found there.
             columns[size], values[size], slot = column, 0, column & mask
             place = min(np.uint64(slots[slot]), size)
             while columns[place] != np.int32(column):
@@ -115,7 +111,7 @@ def _sketch_cell(sketch: np.ndarray, key: np.uint64) -> np.int64:
 
 @compiled()
 def add_to_sketch(sketch: np.ndarray, hashes: np.ndarray, offsets: np.ndarray, repeats: np.ndarray) -> None:
-    """Adds n-grams to a uint8 sketch, whose cells give upper bounds on their counts, up to 255.
+    """Adds n-grams to a count-min sketch with one row of uint8, whose cells bound their counts from above, up to 255.
 
     Text i has the n-grams `hashes[offsets[i] : offsets[i + 1]]`, and counts `repeats[i]` times.
     """

@@ -24,7 +24,7 @@ def add_rows(
         if is_used:
             factor = load(factors, row, 0)
             for i in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
-                column = np.uint32(columns[i])  # an unsigned index spares Numba's check for a negative one
+                column = np.uint32(columns[i])
                 store(table, column, 0, multiply_add(splat(values[i]), factor, load(table, column, 0)))
 
 
@@ -44,19 +44,19 @@ def descend(
     table: np.ndarray,
     outputs: np.ndarray,
 ) -> tuple[np.ndarray, float]:
-    """Visits rows of a CSR matrix, and gives each the dual variables that are best while the others stay fixed.
+    """Runs one pass of coordinate descent: optimises each row's dual variables in turn, with the others held fixed.
 
     Args:
         offsets: [rows + 1], where each row starts in `columns` and `values`.
         columns: int32 [non-zeros].
         values: float32 [non-zeros].
-        squares: float32 [rows], each row's squared length.
-        costs: float32 [rows], the factor of each row's loss.
+        squares: float32 [rows], each row's squared norm.
+        costs: float32 [rows], the weight of each row's loss.
         targets: float32 [rows, LANES]. A model does not learn from a row whose target is NaN.
         hinge: Whether the loss is the squared hinge, and not the squared error.
-        bias_square: The square of the constant column that stands for the bias.
+        bias_square: The bias is learnt as the weight of an extra constant column, whose value squared is this.
         order: The rows to visit.
-        negligible: A row whose gap is no larger than this is left as it is.
+        negligible: A row whose part of the duality gap is at most this is not updated.
         duals: float32 [rows, LANES], which is updated.
         table: The weights, which are kept equal to the sum of the rows times their dual variables.
         outputs: float32 [rows, LANES], which gets each visited row's outputs from before its update.
@@ -68,7 +68,7 @@ def descend(
     steps, zero, one = np.empty((1, LANES), np.float32), np.float32(0), np.uint64(1)
     all_columns, all_values = columns.view(np.float32).reshape(1, -1), values.reshape(1, -1)  # as `prefetch` takes them
     for visit in range(len(order)):
-        # The order is random, so the processor cannot guess which rows to fetch.
+        # The order is random, so the processor cannot prefetch the coming rows by itself.
         coming = order[min(visit + _ROWS_AHEAD, len(order) - 1)]
         prefetch(targets, coming, 0)
         prefetch(duals, coming, 0)
@@ -79,7 +79,7 @@ def descend(
 
         row = np.uint64(order[visit])
         start, stop = np.uint64(offsets[row]), np.uint64(offsets[row + one])
-        # Two sums, since each addition has to wait for the one before it.
+        # Two independent sums let the processor overlap their additions.
         even, odd, i = load(table, bias, 0), splat(0), start
         while i + one < stop:
             even = multiply_add(splat(values[i]), load(table, np.uint32(columns[i]), 0), even)
@@ -89,18 +89,18 @@ def descend(
             even = multiply_add(splat(values[i]), load(table, np.uint32(columns[i]), 0), even)
         store(outputs, row, 0, multiply_add(splat(1), even, odd))
 
-        pull = costs[row] + costs[row]
-        curvature, moved, gain = pull * (squares[row] + np.float32(bias_square)) + np.float32(1), zero, zero
+        twice_cost = costs[row] + costs[row]
+        curvature, step_square, gain = twice_cost * (squares[row] + np.float32(bias_square)) + np.float32(1), zero, zero
         for lane in range(LANES):
             old, target = duals[row, lane], targets[row, lane]
-            is_seen = target == target
-            target = target if is_seen else zero
-            step = (pull * (target - outputs[row, lane]) - old) / curvature if is_seen else zero
+            has_target = target == target  # false for NaN
+            target = target if has_target else zero
+            step = (twice_cost * (target - outputs[row, lane]) - old) / curvature if has_target else zero
             step = -old if hinge & ((old + step) * target < 0) else step
             steps[0, lane] = step
-            moved += step * step
+            step_square += step * step
             gain += step * target
-        gaps[visit] = moved * curvature * curvature / (pull + pull) if moved else zero
+        gaps[visit] = step_square * curvature * curvature / (twice_cost + twice_cost) if step_square else zero
         if gaps[visit] > negligible:
             gained += float(gain) / 2
             change = load(steps, 0, 0)

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lingtext.kernels.compiling import compiled
+from lingtext.kernels.counting import longest_span
 from lingtext.kernels.hash_table import find_position
 from lingtext.kernels.hashing import hash_bytes
-from lingtext.kernels.lanes import prefetch
+from lingtext.kernels.lanes import prefetch_row
 
 WORD, CHARACTER_NGRAM, WORD_NGRAM = range(3)  # the kinds of feature
 ENTRY_TAIL = 10  # the bytes after a dictionary entry's spelling: a zero, an int64 count, and 1 for a label or else 0
@@ -21,7 +22,7 @@ _END = np.frombuffer(b"</s>", np.uint8)  # the token that ends every text
 _LABEL_PREFIX = np.frombuffer(b"__label__", np.uint8)
 _IS_SPACE = np.isin(np.arange(256), list(b" \n\r\t\v\f\0"))
 _FNV_START, _FNV_PRIME, _WORD_MULTIPLIER = np.uint32(2166136261), np.uint32(16777619), np.uint64(116049371)
-_ROWS_AHEAD = 8  # how early a row is fetched from memory
+_ROWS_AHEAD = 8  # how far ahead to prefetch
 
 
 class Dictionary(NamedTuple):
@@ -58,7 +59,7 @@ class Tokens(NamedTuple):
 
 @compiled()
 def read_entries(data: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns where `count` dictionary entries start, int64 [count + 1], and their keys. Fewer if `data` ends first."""
+    """Returns the starts, int64 [count + 1], and hashes of `count` dictionary entries, or fewer if `data` ends."""
     starts, keys = np.zeros(count + 1, np.int64), np.empty(count, np.uint64)
     for entry in range(count):
         at = starts[entry]
@@ -75,10 +76,7 @@ def logits(
     data: np.ndarray, bounds: np.ndarray, dictionary: Dictionary, inputs: Matrix, kernel: np.ndarray
 ) -> np.ndarray:
     """Returns float32 [texts, outputs]: each text's mean row of `inputs`, times `kernel` [width, outputs]."""
-    longest = 0
-    for text in range(len(bounds) - 1):
-        longest = max(longest, bounds[text + 1] - bounds[text])
-    tokens, rows = _buffers(longest, dictionary)
+    tokens, rows = _buffers(longest_span(bounds), dictionary)
     found, mean = np.zeros((len(bounds) - 1, kernel.shape[1]), np.float32), np.empty(len(kernel), np.float32)
     no_origins = np.empty((0, 3), np.int64)
     for text in range(len(found)):
@@ -189,7 +187,7 @@ def _find_rows(tokens: Tokens, token_count: int, dictionary: Dictionary, rows: n
     _, _, words, buckets, pruned_rows, shortest, longest, word_order = dictionary
 
     def add(count: int, row: np.int64 | int, kind: int, start: int, end: int) -> int:
-        """Returns the new count. A dropped n-gram is written and then overwritten, which is quicker than a branch."""
+        """Appends a feature without a branch, unless it is a pruned n-gram. Returns the new count."""
         rows[np.uint64(count)] = row
         if len(origins):
             origins[count, 0], origins[count, 1], origins[count, 2] = kind, start, end
@@ -223,6 +221,7 @@ def _find_rows(tokens: Tokens, token_count: int, dictionary: Dictionary, rows: n
 
 @compiled()
 def _sum_rows(matrix: Matrix, rows: np.ndarray, total: np.ndarray) -> None:
+    """Sets `total` [width] to the sum of these rows of the matrix."""
     values, codes, parts, norm_codes, norms = matrix
     total[:] = 0
     if len(parts):
@@ -234,8 +233,7 @@ def _sum_rows(matrix: Matrix, rows: np.ndarray, total: np.ndarray) -> None:
         return
     for i in range(-_ROWS_AHEAD, len(rows)):
         if i + _ROWS_AHEAD < len(rows):
-            for column in range(0, len(total), 16):
-                prefetch(values, rows[i + _ROWS_AHEAD], column)
+            prefetch_row(values, rows[i + _ROWS_AHEAD])
         if i >= 0:
             row = np.uint64(rows[i])
             for column in range(len(total)):

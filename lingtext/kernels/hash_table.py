@@ -8,7 +8,7 @@ import numpy as np
 
 from lingtext.kernels.compiling import compiled
 
-# A small index is given spare slots, so that a look-up almost never has to pass over another key.
+# A small index is given spare slots, so that a look-up almost never collides with another key.
 _FEWEST_SLOTS = 4096
 _LOOKUPS_AT_A_TIME = 1024
 
@@ -38,22 +38,13 @@ def build_slots(keys: np.ndarray, size: int) -> np.ndarray:
 
 
 @compiled(inline="always")
-def probe(keys: np.ndarray, slots: np.ndarray, key: np.integer, key_hash: np.integer, expired: int) -> np.uint64:
-    """Returns the slot that holds `key`, or else the free slot where it belongs.
-
-    The first `expired` entries count as removed, which lets a caller empty the table without writing to it.
-    """
+def find_slot(keys: np.ndarray, slots: np.ndarray, key: np.uint64) -> np.uint64:
+    """Returns the slot that holds a hash, or else the free slot where it belongs."""
     mask = np.uint64(len(slots) - 1)
-    slot = np.uint64(key_hash) & mask
-    while slots[slot] > expired and keys[np.uint64(slots[slot] - 1)] != key:
+    slot = np.uint64(key) & mask
+    while slots[slot] and keys[np.uint64(slots[slot] - 1)] != key:
         slot = (slot + np.uint64(1)) & mask
     return slot
-
-
-@compiled(inline="always")
-def find_slot(keys: np.ndarray, slots: np.ndarray, key: np.uint64) -> np.uint64:
-    """Calls `probe` for a key that is itself a hash."""
-    return probe(keys, slots, key, key, 0)
 
 
 @compiled(inline="always")
@@ -66,8 +57,8 @@ def find_position(keys: np.ndarray, slots: np.ndarray, key: np.uint64) -> int:
 def find_all(keys: np.ndarray, slots: np.ndarray, hashes: np.ndarray) -> np.ndarray:
     """Returns int32 [hashes], the `find_position` of each.
 
-    Nearly every look-up in a large table misses the cache twice. Each step is a loop without a branch, in which the
-    processor overlaps those waits.
+    In a large table nearly every look-up misses the cache twice, for its slot and for its key. So a batch of look-ups
+    takes each step together, in a loop without branches, which lets the processor wait for many misses at once.
     """
     found, mask = np.empty(len(hashes), np.int32), np.uint64(len(slots) - 1)
     pending = np.empty(min(len(hashes), _LOOKUPS_AT_A_TIME) + 1, np.uint64)
@@ -83,7 +74,7 @@ def find_all(keys: np.ndarray, slots: np.ndarray, hashes: np.ndarray) -> np.ndar
                 pending[occupied] = i = pending[j]
                 occupied += np.uint64(found[i] >= 0)
             count, step = np.uint64(0), step + np.uint64(1)
-            for j in range(occupied):  # those that met another key try the next slot
+            for j in range(occupied):  # those that collided with another key try the next slot
                 pending[count] = i = pending[j]
                 count += np.uint64(keys[np.uint32(found[i])] != hashes[i])
     return found

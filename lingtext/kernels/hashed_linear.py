@@ -3,7 +3,7 @@
 import numpy as np
 
 from lingtext.kernels.compiling import compiled
-from lingtext.kernels.counting import count_text, longest_span, new_slots
+from lingtext.kernels.counting import count_text, longest_span, slots_for
 from lingtext.kernels.hash_table import find_position
 from lingtext.kernels.hashing import hash_ngram
 from lingtext.kernels.scanning import scan_text
@@ -42,9 +42,10 @@ def score_texts(
     longest, outputs = longest_span(bounds), len(shift)
     hashes, starts = np.empty(longest + 2, np.uint64), np.empty(longest + 2, np.int64)
     columns, values = np.empty(len(layout) * longest, np.int32), np.empty(len(layout) * longest, np.float32)
-    slots, logits = new_slots(len(columns)), np.zeros((len(bounds) - 1, outputs), np.float32)
+    slots, logits = np.empty(slots_for(len(columns)), np.uint32), np.zeros((len(bounds) - 1, outputs), np.float32)
     known, as_columns = np.empty(len(columns), np.uint64), np.empty((1, 3), np.int64)
-    as_columns[0, 0], as_columns[0, 1], as_columns[0, 2] = 1, 0, 1 << 31  # makes each column its own bucket
+    # With this layout `count_text` counts a vocabulary's columns: as unigrams, each of which is its own bucket.
+    as_columns[0, 0], as_columns[0, 1], as_columns[0, 2] = 1, 0, 1 << 31
     for text in range(len(logits)):
         tokens = scan_text(data, bounds[text], bounds[text + 1], characters, hashes, starts)
         if len(keys):

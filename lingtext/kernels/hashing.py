@@ -25,12 +25,18 @@ def add_byte(value: np.uint64, byte: int) -> np.uint64:
 
 
 @compiled(inline="always")
+def finish(value: np.uint64) -> np.uint64:
+    """Mixes an FNV-1a hash after its last byte, since its low bits are too weak to index a hash table."""
+    return combine(value, np.uint64(0))
+
+
+@compiled(inline="always")
 def hash_bytes(data: np.ndarray, start: int, stop: int) -> np.uint64:
-    """Hashes `data[start:stop]` with FNV-1a, and then mixes the result, whose low bits are weak."""
+    """Hashes `data[start:stop]` with FNV-1a."""
     value = FNV_START
     for at in range(start, stop):
-        value = add_byte(value, data[np.uint64(at)])  # an unsigned index spares Numba's check for a negative one
-    return combine(value, np.uint64(0))
+        value = add_byte(value, data[np.uint64(at)])
+    return finish(value)
 
 
 @compiled()

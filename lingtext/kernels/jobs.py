@@ -36,7 +36,7 @@ _SIZES = {"frame": 168, "list": 40, "buffer": 48, "version": 24, "extension": 32
 _CREATE_ERROR, _SCHEDULE, _CREATE_FUTURE, _SET_AVAILABLE, _SET_ERROR = 6, 17, 19, 20, 21
 _RESOURCE_EXHAUSTED, _MESSAGE = 8, np.frombuffer(b"A kernel could not allocate its memory.\0", np.uint8)
 # The fields of a job. The address, rows and columns of each array follow them.
-_NEXT_TASK, _TASKS_LEFT, _FAILURES, _USERS, _TASKS, _KERNEL, _JOB_API, _FUTURE, _ARRAYS = range(9)
+_NEXT_TASK, _TASKS_LEFT, _FAILURES, _THREADS_LEFT, _TASKS, _KERNEL, _JOB_API, _FUTURE, _ARRAYS = range(9)
 
 _malloc = types.ExternalFunction("malloc", types.int64(types.int64))
 _free = types.ExternalFunction("free", types.void(types.int64))
@@ -48,7 +48,7 @@ def handler(kernel: Kernel) -> CFunc:
     """Compiles a kernel, and returns the C function that XLA calls to run it."""
     task, work = _address_of(kernel, 2), _address_of(_work, 1)
     start = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(_address_of(_start, 3))
-    # Addresses differ between processes, so they are kept to this function, which is too small to need the cache.
+    # Addresses differ between processes, so only this function holds them. It is quick to compile, and not cached.
     return numba.cfunc("int64(int64)")(lambda frame: start(frame, task, work))
 
 
@@ -125,7 +125,7 @@ def _start(frame_address: int, kernel: int, work: int) -> int:
     counts = numba.carray(_pointer(_fields(arguments[0])[_DATA]), 2, np.int32)
     tasks, threads, inputs = counts[0], counts[1], frame[_ARGUMENTS] - 1
 
-    # The job outlives this call, since other threads may still be at their tasks when this one has run out.
+    # The job outlives this call, since other threads may still be working when this one returns.
     address = _malloc(8 * (_ARRAYS + 3 * (inputs + frame[_RESULTS])))
     job = _fields(address)
     for number in range(inputs + frame[_RESULTS]):
@@ -135,33 +135,33 @@ def _start(frame_address: int, kernel: int, work: int) -> int:
             rows, columns = rows * columns, _fields(buffer[_DIMENSIONS])[axis]
         at = _ARRAYS + 3 * number
         job[at], job[at + 1], job[at + 2] = buffer[_DATA], rows, columns
-    job[_NEXT_TASK], job[_TASKS_LEFT], job[_FAILURES], job[_USERS] = 0, tasks, 0, threads
+    job[_NEXT_TASK], job[_TASKS_LEFT], job[_FAILURES], job[_THREADS_LEFT] = 0, tasks, 0, threads
     job[_TASKS], job[_KERNEL], job[_JOB_API] = tasks, kernel, frame[_API]
-    job[_FUTURE] = frame[_FRAME_FUTURE] = _ask(frame[_API], _CREATE_FUTURE, (0,))[1]
+    job[_FUTURE] = frame[_FRAME_FUTURE] = _call_api(frame[_API], _CREATE_FUTURE, (0,))[1]
     for _ in range(threads - 1):
-        if _ask(frame[_API], _SCHEDULE, (frame[_CONTEXT], work, address))[0]:  # XLA has no threads to lend
+        if _call_api(frame[_API], _SCHEDULE, (frame[_CONTEXT], work, address))[0]:  # scheduling failed, so do it here
             _call(work, (address,))
     _call(work, (address,))
     return 0
 
 
 def _work(address: int) -> int:
-    """Does tasks until none is left. The thread that ends the last one tells XLA, and the last to leave cleans up."""
+    """Does tasks until none is left. Whoever finishes the last task tells XLA, and the last thread frees the job."""
     job = _fields(address)
     while True:
-        task = _add(address + 8 * _NEXT_TASK, 1)
+        task = _atomic_add(address + 8 * _NEXT_TASK, 1)
         if task >= job[_TASKS]:
             break
         if not _call(job[_KERNEL], (address, task)):  # Numba returns 0 from a function that raised an exception
             job[_FAILURES] = 1
-        if _add(address + 8 * _TASKS_LEFT, -1) > 1:
+        if _atomic_add(address + 8 * _TASKS_LEFT, -1) > 1:
             continue
         if job[_FAILURES]:
-            error = _ask(job[_JOB_API], _CREATE_ERROR, (np.int64(_MESSAGE.ctypes.data), _RESOURCE_EXHAUSTED))[0]
-            _ask(job[_JOB_API], _SET_ERROR, (job[_FUTURE], error))
+            error = _call_api(job[_JOB_API], _CREATE_ERROR, (np.int64(_MESSAGE.ctypes.data), _RESOURCE_EXHAUSTED))[0]
+            _call_api(job[_JOB_API], _SET_ERROR, (job[_FUTURE], error))
         else:
-            _ask(job[_JOB_API], _SET_AVAILABLE, (job[_FUTURE],))
-    if _add(address + 8 * _USERS, -1) == 1:
+            _call_api(job[_JOB_API], _SET_AVAILABLE, (job[_FUTURE],))
+    if _atomic_add(address + 8 * _THREADS_LEFT, -1) == 1:
         _free(address)
     return 0
 
@@ -178,7 +178,7 @@ def _pointer(_, address):  # type: ignore[no-untyped-def]
 
 
 @intrinsic
-def _add(_, address, amount):  # type: ignore[no-untyped-def]
+def _atomic_add(_, address, amount):  # type: ignore[no-untyped-def]
     """Adds to the int64 at an address atomically, and returns its earlier value."""
 
     def build(context, builder, signature, values):  # type: ignore[no-untyped-def]
@@ -198,7 +198,7 @@ def _call(_, address, arguments):  # type: ignore[no-untyped-def]
 
 
 @intrinsic
-def _ask(_, api, function, fields):  # type: ignore[no-untyped-def]
+def _call_api(_, api, function, fields):  # type: ignore[no-untyped-def]
     """Calls a function of XLA_FFI_Api with these fields. Returns its result, and the first field after the call."""
 
     def build(context, builder, signature, values):  # type: ignore[no-untyped-def]

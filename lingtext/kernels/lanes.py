@@ -91,7 +91,7 @@ def prefetch(_, matrix, row, column):  # type: ignore[no-untyped-def]
 
     def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
         pointer = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
-        options = [cgutils.int32_t(value) for value in (0, 3, 1)]  # for reading, into every level, as data
+        options = [cgutils.int32_t(value) for value in (0, 3, 1)]  # LLVM's flags: a read, all caches, data
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, *options])
 
     return (types.void(matrix, row, column), build) if _is_matrix(matrix) else None
@@ -170,10 +170,16 @@ def first_largest(_, values):  # type: ignore[no-untyped-def]
 
 
 @compiled(inline="always")
+def prefetch_row(matrix: np.ndarray, row: int) -> None:
+    for column in range(0, matrix.shape[1], LANES):
+        prefetch(matrix, row, column)
+
+
+@compiled(inline="always")
 def add_scaled(
     sums: np.ndarray, row: int, column: int, factor: float, source: np.ndarray, source_row: int, count: int
 ) -> None:
-    """Adds `factor` times `count` values from the start of a row of `source`, in whole vectors, to `sums`."""
+    """Adds `factor * source[source_row, :count]` to `sums[row, column:]`. `count` is rounded up to whole vectors."""
     factors = splat(factor)
     for at in range(0, count, LANES):
         store(sums, row, column + at, multiply_add(factors, load(source, source_row, at), load(sums, row, column + at)))
@@ -186,7 +192,7 @@ def multiply(
     """Sets `out[:rows, column : column + LANES]` to `left[first : first + rows] @ right[start:stop]`.
 
     `right` is [..., LANES]. If `stop - start` exceeds the length of a row of `left`, each row runs on into the next
-    ones, which makes this a convolution. Up to TILE_ROWS - 1 further rows are read and written.
+    rows, which makes this a convolution. Up to TILE_ROWS - 1 further rows are read and written.
     """
     for row in range(0, rows, TILE_ROWS):
         sums = multiply_tile(left, first + row, right, start, stop)

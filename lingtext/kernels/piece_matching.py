@@ -4,7 +4,7 @@ import numpy as np
 
 from lingtext.kernels.compiling import compiled
 from lingtext.kernels.hash_table import find_position
-from lingtext.kernels.hashing import FNV_START, add_byte, combine
+from lingtext.kernels.hashing import FNV_START, add_byte, finish
 
 
 @compiled()
@@ -21,7 +21,7 @@ def match_pieces(
         longest: The most bytes that a piece has.
 
     Returns:
-        The pieces' positions in `keys`, int32 [pieces], and where each word's start, int64 [words + 1].
+        The pieces' positions in `keys`, int32 [pieces], and the offset of each word's pieces, int64 [words + 1].
     """
     pieces, starts, count = np.empty(len(data), np.int32), np.zeros(len(offsets), np.int64), 0
     prefixes = np.empty(longest, np.uint64)
@@ -42,7 +42,7 @@ def _longest_piece(data: np.ndarray, keys: np.ndarray, slots: np.ndarray, prefix
     value = FNV_START
     for i in range(len(data)):
         value = add_byte(value, data[i])
-        prefixes[i] = combine(value, np.uint64(0))
+        prefixes[i] = finish(value)
     for length in range(len(data), 0, -1):
         piece = find_position(keys, slots, prefixes[length - 1])
         if piece >= 0:

@@ -1,7 +1,8 @@
 """Runs the kernels of `lingtext.kernels.convolution` for a trained model, on many texts at once and without JAX.
 
 With fixed weights, any feature that seldom differs between the tokens of a word, such as its score in a lexicon, can
-count as part of the word's vector. Only the features that depend on the context are then multiplied for every token.
+count as part of the word's vector. Such a feature is called *steady*. Only the others, which depend on the context, are
+then multiplied for every token.
 """
 
 import itertools
@@ -19,7 +20,7 @@ from lingtext.kernels.lanes import LANES, TILE_ROWS, aligned_rows
 
 T = TypeVar("T")
 
-# About this many tokens are taken at a time. More would share more words, but their products would not stay in a cache.
+# About this many tokens are taken at a time. More would repeat more words, but the products would outgrow the cache.
 _TOKENS_AT_A_TIME = 1 << 19
 _TOKENS_WORTH_THREADS = 2000
 # A feature counts as part of the word if it differs in at most this share of a sample of tokens.
@@ -72,9 +73,9 @@ def convolve_into_layer(
 def _for_each_part(
     function: Callable[[tuple, slice, slice], T], tokens: Tokens, kernels: Sequence[np.ndarray]
 ) -> Iterator[T]:
-    """Calls the function for each run of texts and each LANES filters, on all cores, and yields its results in order.
+    """Maps the function over each group of texts and each group of LANES filters, on all cores.
 
-    It gets the first five arguments of `pool_filters`, and the slices of the texts and of the filters.
+    The function gets the first five arguments of `pool_filters`, and the slices of the texts and of the filters.
     """
     features, lengths = np.require(tokens.features, np.float32, ["C", "W"]), tokens.lengths.astype(np.int32)
     steady, varying = _steady_and_varying(features[:_SAMPLE], tokens.ids[:_SAMPLE])
@@ -125,7 +126,6 @@ def distinct_inputs(ids: np.ndarray, features: np.ndarray, steady: np.ndarray, v
 
     Returns the first token of each group, each token's group as int32 counted from 1, and the `varying` columns.
     """
-    # These are sized for the worst case, but only the pages that are written take memory.
     keys, firsts, groups = np.empty(len(ids), np.uint64), np.empty(len(ids), np.int64), np.empty(len(ids), np.int32)
     slots, count, rest = np.zeros(256, np.int32), 0, np.empty((len(ids), len(varying)), np.float32)
     bits, factors = features.view(np.uint32), np.zeros(features.shape[1], np.uint64)

@@ -11,7 +11,7 @@ def times_dense(offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, ta
     """Returns `matrix @ table`, float32 [rows, outputs], for a C-contiguous float32 table [columns, outputs]."""
     outputs = table.shape[1]
     result, last = np.empty((len(offsets) - 1, outputs), np.float32), outputs - 1
-    # The sums stay in registers. Where the outputs do not fill the last group, some are computed twice.
+    # Outputs are summed in registers, LANES or four at a time. A last group that is not full repeats some outputs.
     for row in range(len(result)):
         entries = range(np.uint64(offsets[row]), np.uint64(offsets[row + 1]))
         if outputs >= LANES:
@@ -63,13 +63,8 @@ def larger_weights(table: np.ndarray, share: float) -> tuple[np.ndarray, np.ndar
     for row in range(len(table)):
         for column in range(len(least)):
             count += abs(table[row, column]) > least[column]
-    # Every weight is written, and only one that is kept moves the end on. That is quicker than a branch.
-    values, rows, columns = (
-        np.empty(count + 1, np.float32),
-        np.empty(count + 1, np.int32),
-        np.empty(count + 1, np.int32),
-    )
-    end = np.uint64(0)
+    values, end = np.empty(count + 1, np.float32), np.uint64(0)  # with room for a branch-free append
+    rows, columns = np.empty(count + 1, np.int32), np.empty(count + 1, np.int32)
     for row in range(len(table)):
         for column in range(len(least)):
             values[end], rows[end], columns[end] = table[row, column], row, column

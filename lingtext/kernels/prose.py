@@ -1,37 +1,37 @@
 """Cuts UTF-8 at white space, and finds the words that the `prose` tokenizer gives for pieces of the common shapes.
 
-The patterns of `lingtext.text.prose` define those words. Wherever an emoticon, an address or an abbreviation might
-match, a piece is called hard and is left to the patterns. Calling too many pieces hard only costs time.
+A *piece* is a string between spaces. The patterns of `lingtext.text.prose` define its words. Wherever an emoticon, an
+address or an abbreviation might match, a piece is *hard* and is left to the patterns. Calling too many pieces hard only
+costs time.
 
-The loops read a table of characters, uint32 [CODES]. An entry is a role plus 256 times the character as it stands in a
-word, such as its lower case.
+The loops read a table of characters, uint32 [CODES]. An entry's low byte is the character's role, and its other bits
+are the code point that replaces it in a word, such as its lower case.
 """
 
 import numpy as np
-from numba.extending import register_jitable
 
-from lingtext.kernels.compiling import compiled
+from lingtext.kernels.compiling import compiled, helper
 from lingtext.kernels.hash_table import build_slots, find_slot
-from lingtext.kernels.hashing import FNV_START, add_byte, combine
-from lingtext.kernels.vocabulary import END_OF_PIECE, END_OF_WORD
+from lingtext.kernels.hashing import FNV_START, add_byte, finish
+from lingtext.kernels.tfidf import END_OF_PIECE, END_OF_WORD
+from lingtext.kernels.utf8 import encoded_byte, encoded_size, read_character
 
-# The roles of characters. A STOP runs together with others, a SIGN is always a token, and a JOINER has its own rule.
+# The roles of characters. A run of STOPs, such as `?!`, is one token. A SIGN is always a token by itself. A JOINER,
+# such as a hyphen or an apostrophe, may be part of a word, and has its own rule in `_token_end`.
 HARD, SPACE, STOP, SIGN, JOINER, LETTER, DIGIT = range(7)
 CODES = 0x2030
 ELLIPSIS = ord("…")
-_LONGEST = 60  # in bytes
-_DOT, _COMMA, _APOSTROPHE, _HYPHEN, _AT, _HASH, _LOW_LINE, _COLON, _SEMICOLON, _SLASH = b".,'-@#_:;/"
+_LONGEST_PIECE = 60  # in bytes
+_DOT, _COMMA, _APOSTROPHE, _HYPHEN, _AT, _HASH, _UNDERSCORE, _COLON, _SEMICOLON, _SLASH = b".,'-@#_:;/"
 _OPENING, _LEFT, _RIGHT, _EXCLAMATION, _QUESTION = b"([]!?"
 _D, _E, _L, _M, _N, _R, _S, _T, _V = b"delmnrstv"
 _HTTP, _USER, _WEB = (np.frombuffer(word, np.uint8).astype(np.int64) for word in (b"http", b"<user>", b"<web>"))
 _IS_IN_PATH = np.array([bytes([code]).isalnum() or code in b"./_-=?%#" for code in range(128)])
-# The helpers allocate nothing, so they need not count references to their arrays at each call.
-_helper = register_jitable(_nrt=False)
 
 
 @compiled()
 def find_pieces(data: np.ndarray, bounds: np.ndarray, characters: np.ndarray, exceptions: np.ndarray) -> tuple:
-    """Cuts the texts `data[bounds[i] : bounds[i + 1]]` at ASCII's white space, and spells each distinct piece once.
+    """Cuts the texts `data[bounds[i] : bounds[i + 1]]` at ASCII's white space, and tokenises each distinct piece once.
 
     Args:
         data: uint8, valid UTF-8.
@@ -41,11 +41,10 @@ def find_pieces(data: np.ndarray, bounds: np.ndarray, characters: np.ndarray, ex
             character that must follow it for that, or 0 for any.
 
     Returns:
-        The words of the easy pieces in the form that `read_pieces` takes, the bytes of the hard pieces with a space
-        after each, and the other two arguments of `read_pieces`, in which the hard pieces come after the easy ones.
+        The easy pieces as the `spelling` of `read_pieces`; the bytes of the hard pieces, with a space after each; and
+        the `pieces` and `piece_offsets` of `read_pieces`, which number the hard pieces after the easy ones.
     """
     most = bounds[-1] - bounds[0] + len(bounds)
-    # These are sized for the worst case, but only the pages that are written take memory.
     spelling, hard = np.empty(4 * most, np.uint8), np.empty(most, np.uint8)
     pieces, numbers, keys = np.empty(most, np.int32), np.empty(most, np.int32), np.empty(most, np.uint64)
     offsets, slots, scratch = np.empty(len(bounds), np.int64), np.empty(0, np.int32), np.empty((3, 256), np.int64)
@@ -59,14 +58,14 @@ def find_pieces(data: np.ndarray, bounds: np.ndarray, characters: np.ndarray, ex
             if at > start:
                 if 4 * distinct >= len(slots):
                     slots = build_slots(keys[:distinct], max(4 * len(slots), 256))
-                key = combine(key, np.uint64(0))
+                key = finish(key)
                 slot = find_slot(keys, slots, key)
                 if not slots[slot]:
-                    after = _spell(data[start:at], characters, exceptions, scratch, spelling, size)
+                    after = _tokenise(data[start:at], characters, exceptions, scratch, spelling, size)
                     if after >= 0:
                         numbers[distinct], easy, size = easy, easy + 1, after
                     else:
-                        numbers[distinct] = ~(distinct - easy)
+                        numbers[distinct] = ~(distinct - easy)  # negative until the number of easy pieces is known
                         for i in range(start, at + 1):
                             hard[hard_size], hard_size = data[i] if i < at else 32, hard_size + 1
                     keys[distinct], distinct = key, distinct + 1
@@ -84,45 +83,36 @@ def word_key(word: str) -> int:
     return int.from_bytes(word.encode("ascii"))
 
 
-@_helper
-def _spell(
+@helper
+def _tokenise(
     piece: np.ndarray, characters: np.ndarray, exceptions: np.ndarray, scratch: np.ndarray, out: np.ndarray, size: int
 ) -> int:
     """Writes a piece's words at `out[size:]`, and returns where they end, or -1 if the piece is hard."""
-    if len(piece) > _LONGEST:
+    if len(piece) > _LONGEST_PIECE:
         return -1
     codes, roles, words = scratch[0], scratch[1], scratch[2]
     length = at = np.int64(0)
     while at < len(piece):
-        code, more = np.int64(piece[at]), (piece[at] >= 0xC0) + (piece[at] >= 0xE0) + (piece[at] >= 0xF0)
-        code &= 0x3F >> more if more else 0x7F
-        for i in range(at + 1, at + 1 + more):
-            code = code << 6 | piece[i] & 0x3F
+        code, width = read_character(piece, at)
         if code >= CODES or characters[code] & 0xFF == HARD:
             return -1
-        codes[length], roles[length], length, at = (
-            characters[code] >> 8,
-            characters[code] & 0xFF,
-            length + 1,
-            at + 1 + more,
-        )
+        codes[length], roles[length] = characters[code] >> 8, characters[code] & 0xFF
+        length, at = length + 1, at + width
     for i in range(length, length + 8):  # so that a rule can look ahead
         codes[i], roles[i] = 0, SPACE
     count = _find_words(codes, roles, length, exceptions, words)
     if count < 0:
         return -1
     for i in range(count):
-        code = words[i]
-        more = 0 if code < 0x80 else 1 if code < 0x800 else 2
-        out[size] = END_OF_WORD if code == 0 else (0xFF80 >> more & 0xFF | code >> 6 * more) if more else code
-        for step in range(1, more + 1):
-            out[size + step] = 0x80 | code >> 6 * (more - step) & 0x3F
-        size += 1 + more
+        code, width = words[i], encoded_size(words[i])
+        for index in range(width):
+            out[size + index] = encoded_byte(code, width, index) if code else END_OF_WORD
+        size += width
     out[size] = END_OF_PIECE
     return size + 1
 
 
-@_helper
+@helper
 def _find_words(
     codes: np.ndarray, roles: np.ndarray, length: int, exceptions: np.ndarray, words: np.ndarray
 ) -> np.int64:
@@ -151,7 +141,7 @@ def _find_words(
     return count
 
 
-@_helper
+@helper
 def _is_address(codes: np.ndarray, roles: np.ndarray, length: int) -> bool:
     """Returns whether the whole piece is http:// or https:// and a path."""
     at = 4 + (codes[4] == _S)
@@ -161,7 +151,7 @@ def _is_address(codes: np.ndarray, roles: np.ndarray, length: int) -> bool:
     return found
 
 
-@_helper
+@helper
 def _clitic_end(codes: np.ndarray, roles: np.ndarray, at: int) -> int:
     """Returns where a clitic such as `'s` or `n't` ends if one starts here, and otherwise 0."""
     first, second, end = codes[at + 1], codes[at + 2], 0
@@ -173,9 +163,9 @@ def _clitic_end(codes: np.ndarray, roles: np.ndarray, at: int) -> int:
     return end if end > 0 and roles[end] < LETTER else 0
 
 
-@_helper
+@helper
 def _token_end(codes: np.ndarray, roles: np.ndarray, at: np.int64, exceptions: np.ndarray) -> np.int64 | int:
-    """Returns where the token that starts here ends, or -1 if that is for the patterns to say."""
+    """Returns where the token that starts here ends, or -1 if the piece is hard."""
     clitic_end = _clitic_end(codes, roles, at)
     if clitic_end > 0:
         return clitic_end
@@ -186,10 +176,8 @@ def _token_end(codes: np.ndarray, roles: np.ndarray, at: np.int64, exceptions: n
         key, end = code, end + is_tag
         while not (codes[end] == _N and _clitic_end(codes, roles, end) > 0):
             is_in_number = (roles[end - 1] == DIGIT) & (roles[end + 1] == DIGIT)
-            joins = (is_in_number & ((codes[end] == _DOT) | (codes[end] == _COMMA))) | (
-                is_tag & (codes[end] == _LOW_LINE)
-            )
-            if roles[end] < LETTER and not joins:
+            joins_digits = is_in_number & ((codes[end] == _DOT) | (codes[end] == _COMMA))
+            if roles[end] < LETTER and not (joins_digits | (is_tag & (codes[end] == _UNDERSCORE))):
                 break
             key, end = key << 8 | codes[end] & 0xFF, end + 1
         is_hard = is_tag and _clitic_end(codes, roles, at + 1) > 0

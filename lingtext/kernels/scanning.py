@@ -1,7 +1,7 @@
 """Cuts UTF-8 into the tokens of the `simple` tokenizer, and hashes them in the same pass.
 
-The loops read a table of characters, uint32 [CODES]. A code point's entry is its role plus 256 times the code point
-that is hashed in its place, such as its lower case.
+The loops read a table of characters, uint32 [CODES]. An entry's low byte is the character's role, and its other bits
+are the code point that is hashed in its place, such as its lower case.
 """
 
 import numpy as np
@@ -9,9 +9,10 @@ import numpy as np
 from lingtext.kernels.compiling import compiled
 from lingtext.kernels.counting import longest_span
 from lingtext.kernels.hash_table import build_slots, find_slot
-from lingtext.kernels.hashing import FNV_START, add_byte, combine
+from lingtext.kernels.hashing import FNV_START, add_byte, finish
+from lingtext.kernels.utf8 import encoded_byte, encoded_size, read_character
 
-# The roles of characters. The first two never start a token.
+# The roles of characters. A combining MARK stays with what it follows, and an ALONE is always a token by itself.
 SPACE, MARK, LETTER, ALONE, APOSTROPHE = range(5)
 CODES = 0x20000  # past these come only ideographs and tags, which stand alone
 
@@ -19,22 +20,16 @@ CODES = 0x20000  # past these come only ideographs and tags, which stand alone
 @compiled()
 def _character(data: np.ndarray, at: int, characters: np.ndarray) -> tuple[np.int64, int]:
     """Returns the table's entry for the character at byte `at`, and the byte at which the next character starts."""
-    code, size = np.int64(data[at]), 1
-    if code >= 0x80:
-        size = 2 if code < 0xE0 else 3 if code < 0xF0 else 4
-        code &= 0x7F >> size
-        for i in range(1, size):
-            code = code << 6 | data[at + i] & 0x3F
+    code, size = read_character(data, at)
     return np.int64(characters[code]) if code < CODES else code << 8 | ALONE, at + size
 
 
 @compiled()
 def _add_code(key: np.uint64, code: int) -> np.uint64:
     """Adds the UTF-8 bytes of a code point to a hash."""
-    trailing = 0 if code < 0x80 else 1 if code < 0x800 else 2 if code < 0x10000 else 3
-    key = add_byte(key, (0xFF80 >> trailing & 0xFF | code >> 6 * trailing) if trailing else code)
-    for i in range(trailing - 1, -1, -1):
-        key = add_byte(key, 0x80 | code >> 6 * i & 0x3F)
+    size = encoded_size(code)
+    for index in range(size):
+        key = add_byte(key, encoded_byte(code, size, index))
     return key
 
 
@@ -45,11 +40,11 @@ def scan_text(
     """Finds the tokens of `data[at:end]`, and returns their number.
 
     Each token's hash goes in `hashes` and its first byte in `starts`, from index 1 on. Both need two more entries than
-    the text has bytes. Every character writes to them, which is quicker than a branch at each word.
+    the text has bytes. That is because every character writes to them, as a branch-free append.
     """
     count, inside, key = 0, np.int64(SPACE), FNV_START
     while at < end:
-        byte = data[np.uint64(at)]  # an unsigned index spares Numba's check for a negative one
+        byte = data[np.uint64(at)]
         entry, after = np.int64(characters[byte]), at + 1
         role = entry & 0xFF
         starts[np.uint64(count + 1)] = at
@@ -66,7 +61,7 @@ def scan_text(
         count += is_new
         hashes[np.uint64(count + (inside == SPACE))], at = key, after
     for token in range(1, count + 1):
-        hashes[token] = combine(hashes[token], np.uint64(0))
+        hashes[token] = finish(hashes[token])
     return count
 
 
@@ -80,7 +75,6 @@ def intern_tokens(data: np.ndarray, bounds: np.ndarray, characters: np.ndarray) 
     """
     longest, most = longest_span(bounds), bounds[-1] - bounds[0]
     hashes, starts = np.empty(longest + 2, np.uint64), np.empty(longest + 2, np.int64)
-    # These are sized for the worst case, but only the pages that are written take memory.
     ids, keys = np.empty(most, np.int32), np.empty(most, np.uint64)
     spelling, ends = np.empty(most, np.uint8), np.empty(most + 1, np.int32)
     offsets, slots = np.zeros(len(bounds), np.int64), np.zeros(1024, np.int32)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
-from lingtext.kernels.compiling import compiled
+from lingtext.kernels.compiling import compiled, helper
 from lingtext.kernels.counting import longest_span
 from lingtext.kernels.hash_table import find_all
 from lingtext.kernels.hashing import combine
@@ -35,14 +35,14 @@ def pair_hash(left, right):  # type: ignore[no-untyped-def]
 
 @compiled()
 def score_phrases(tokens: np.ndarray, offsets: np.ndarray, table: Table, longest: int) -> np.ndarray:
-    """Returns float32 [tokens, 2]: the sum of the scores of the listed phrases that hold a token, and their number."""
+    """Returns float32 [tokens, 2]: the total score and the number of the listed phrases that contain each token."""
     totals, phrases, firsts = np.zeros((len(tokens), 2), np.float32), tokens.copy(), np.empty(len(tokens), np.uint64)
     for extra in range(1, min(longest, longest_span(offsets))):
         count = np.uint64(0)
         for text in range(len(offsets) - 1):
             for first in range(np.uint64(offsets[text]), np.uint64(max(offsets[text + 1] - extra, 0))):
                 phrases[first] = combine(phrases[first], tokens[first + np.uint64(extra)])  # as `hash_ngram` gives
-                firsts[count] = first  # every candidate is written and only some are kept, since a branch costs more
+                firsts[count] = first  # a branch-free append
                 count += np.uint64(_may_hold(table.bloom, phrases[first]))
         listed, scores = _look_up(table, phrases[firsts[:count]])
         for step in range(np.uint64(extra + 1)):
@@ -61,7 +61,7 @@ def bloom_filter(keys: np.ndarray) -> np.ndarray:
     return bloom
 
 
-@register_jitable(_nrt=False)
+@helper
 def _may_hold(bloom: np.ndarray, key: np.uint64) -> bool:
     return ~bloom[key & np.uint64(len(bloom) - 1)] & _bloom_bits(key) == 0
 
@@ -91,7 +91,7 @@ def _units_and_roles(tokens: np.ndarray, word_roles: np.ndarray, sides: Table) -
 def score_pairs(
     tokens: np.ndarray, word_roles: np.ndarray, offsets: np.ndarray, sides: Table, table: Table, window: int
 ) -> np.ndarray:
-    """Returns float32 [tokens, 2]: the sum of the scores of the listed skip-n-grams that hold a token, and how many.
+    """Returns float32 [tokens, 2]: the total score and the number of the listed skip-n-grams that contain each token.
 
     Each side of a skip-n-gram is a *unit*: a word or a two-word phrase. A unit's *roles* are its LEFT and RIGHT flags,
     which `word_roles` [tokens] gives for words, and `sides` for phrases. At most `window` tokens are skipped.
@@ -101,7 +101,7 @@ def score_pairs(
     most, count = _BATCH + 2 * min(window, longest), np.uint64(0)
     candidates, members = np.empty(most, np.uint64), np.empty((most, 2), np.uint32)
     # For each text: the units that may be a left side, those that may be a right side, and how many of the latter
-    # start before each token. Every unit is written and only some are kept, since a branch would cost more.
+    # start before each token. The first two are filled by branch-free appends.
     lefts, rights = np.empty(2 * longest + 1, np.uint32), np.empty(2 * longest + 1, np.uint32)
     rights_before = np.empty(longest + 1, np.uint32)
     for text in range(len(offsets) - 1):
@@ -176,7 +176,7 @@ def summarise(
                         _add_score(out, text, lexicon, np.uint32(out.shape[2] - 1 - (score > 0)), abs(score))
 
 
-@register_jitable(_nrt=False)
+@helper
 def _add_score(out: np.ndarray, text: int, lexicon: int, group: int, score: float) -> None:
     found = out[text, lexicon, group]
     found[2] = max(score, found[2] if found[0] else score)

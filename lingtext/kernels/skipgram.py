@@ -1,9 +1,9 @@
 """Skip-gram with negative sampling (Mikolov et al. 2013), as one small matrix product for each window.
 
-All the words of a window share one draw of negatives. The window's vectors then meet the same few output vectors,
+All the words of a window share one draw of negatives. They are then all multiplied by the same few output vectors,
 which are fetched from memory once and not once for each word.
 
-Threads that shared the tables freely would give another result on every run. So the vocabulary is dealt into a few
+Threads that shared the tables freely would give another result on every run. So the vocabulary is split into a few
 *parts*, and the text is cut into short rounds. In a round, each part trains the windows around its own words, with
 negatives from its own words, so no two parts touch one output vector. Each changes its own copy of the input vectors,
 and the changes are merged when the round ends. The result is the same on any number of cores.
@@ -24,7 +24,7 @@ from lingtext.kernels.lanes import (
     empty_rows,
     load,
     multiply_add,
-    prefetch,
+    prefetch_row,
     splat,
     store,
     total,
@@ -41,7 +41,7 @@ _SIGMOID = 1 / (
 # A part needs many words to draw its negatives from, and each further part adds to the cost of merging.
 _WORDS_IN_PART, _MOST_PARTS, _NOISE_SLOTS = 2000, 8, 1 << 17
 _TOKENS_IN_ROUND, _LEAST_ROUNDS = 100_000, 20
-# Roughly the curvature of one pair's loss. It says how soon a vector's steps in a round stop adding up.
+# Roughly the curvature of one pair's loss. It says how soon a vector's steps in one round converge.
 _CURVATURE = 2.0
 
 
@@ -69,9 +69,9 @@ class Skipgram:
         self._random = np.random.default_rng(0)
         counts = np.bincount(ids)
         rarity = _SUBSAMPLING * len(ids) / counts.clip(1)
-        self._keep = np.sqrt(rarity) + rarity  # [words]: the chance that a token is not skipped as too frequent
+        self._keep = np.sqrt(rarity) + rarity  # [words]: the chance that a token survives subsampling
         self._parts = parts = int(np.clip(len(counts) // _WORDS_IN_PART, 1, _MOST_PARTS))
-        self._noise = np.empty((parts, _NOISE_SLOTS), np.int32)  # each part's words, by their chance of being drawn
+        self._noise = np.empty((parts, _NOISE_SLOTS), np.int32)  # each part's table for drawing negatives
         for part in range(parts):
             mass = np.cumsum(counts[part::parts] ** _NOISE_POWER)
             self._noise[part] = part + parts * mass.searchsorted(
@@ -131,17 +131,11 @@ def _draw(state: np.ndarray) -> np.int64:
     return np.int64(state[0] >> np.uint64(32))
 
 
-@compiled(inline="always")
-def _prefetch_row(table: np.ndarray, row: int) -> None:
-    for column in range(0, table.shape[1], LANES):
-        prefetch(table, row, column)
-
-
 @compiled()
 def _draw_round(
     ids: np.ndarray, offsets: np.ndarray, rows: np.ndarray, keep: np.ndarray, window: int, parts: int, seed: int
 ) -> Round:
-    """Subsamples the texts in `rows`, and draws the reach of each window."""
+    """Subsamples the texts in `rows`, and draws the radius of each window."""
     state, most = _seeded(-1 - seed), 0
     for row in rows:
         most += offsets[row + 1] - offsets[row]
@@ -154,13 +148,13 @@ def _draw_round(
             tokens[count] = word = ids[at]
             count += _draw(state) < keep[word] * 2.0**32
         for centre in range(first, count):
-            word, reach = tokens[centre], 1 + (_draw(state) * window >> 32)
+            word, radius = tokens[centre], 1 + (_draw(state) * window >> 32)
             if not places[word]:
                 words[distinct] = word
                 places[word] = distinct = distinct + 1
             tokens[centre], part = places[word] - 1, np.uint32(word) % np.uint32(parts)
-            unsorted[centre, 0], unsorted[centre, 1] = max(first, centre - reach), part
-            unsorted[centre, 2] = min(count, centre + reach + 1)
+            unsorted[centre, 0], unsorted[centre, 1] = max(first, centre - radius), part
+            unsorted[centre, 2] = min(count, centre + radius + 1)
             part_starts[part + 1] += 1
     for number in range(parts):
         part_starts[number + 1] += part_starts[number]
@@ -198,12 +192,12 @@ def _train_part(
     for at in range(part_starts[part], part_starts[part + 1]):
         # The next window's rows are fetched now, so that they have arrived by then.
         following = min(at + 1, len(windows) - 1)
-        _prefetch_row(outputs, words[tokens[windows[following, 1]]])
+        prefetch_row(outputs, words[tokens[windows[following, 1]]])
         for position in range(windows[following, 0], windows[following, 2]):
-            _prefetch_row(copies, tokens[np.uint32(position)])
+            prefetch_row(copies, tokens[np.uint32(position)])
         for k in range(1, _TARGETS):
             targets[k], upcoming[k] = upcoming[k], noise[np.uint64(_draw(state) & (_NOISE_SLOTS - 1))]
-            _prefetch_row(outputs, upcoming[k])
+            prefetch_row(outputs, upcoming[k])
         first, centre, count = windows[at, 0], windows[at, 1], windows[at, 2] - windows[at, 0] - 1
         targets[0] = words[tokens[centre]]
         for j in range(count):
@@ -218,7 +212,8 @@ def merge_copies(
     """Adds the changes in the parts' `copies` [parts, words, size] to the input vectors of `words[first:stop]`.
 
     A rare word's changes add up. Each copy of a frequent word has already gone most of the way to its optimum, so their
-    sum would overshoot, and their mean is right. `pairs` [parts, words] says which of the two a word is nearer.
+    sum would overshoot, and their mean is right. `pairs` [parts, words] counts each copy's steps, by which the result
+    is interpolated between the sum and the mean.
     """
     merged, width = empty_rows(1, inputs.shape[1]), inputs.shape[1]
     for word in range(first, stop):
@@ -253,7 +248,7 @@ def train_window(
     """Takes one gradient step in which each of the first `count` words of `context` predicts `targets[0]`.
 
     The five other targets are the negatives. `errors` is scratch space, [at least count, 6]. The six targets are
-    written out one by one, which keeps their vectors in registers.
+    unrolled by hand, which keeps their vectors in registers.
     """
     a, b, c, d, e, f = targets[0], targets[1], targets[2], targets[3], targets[4], targets[5]
     for j in range(count):

@@ -1,4 +1,4 @@
-"""The CPU's form of an optimizer's step on the rows of a table that a batch has read, in one pass and in place."""
+"""An optimizer's step on the CPU, for the rows of an embedding table that a batch has read. It works in place."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from lingtext.kernels.lanes import LANES, prefetch
 ADAM_DECAYS, _ADAM_EPSILON = (0.9, 0.999), np.float32(1e-8)
 _KEEP_MEAN, _KEEP_SQUARE = map(np.float32, ADAM_DECAYS)
 _ADD_MEAN, _ADD_SQUARE = (np.float32(1 - decay) for decay in ADAM_DECAYS)
-# The rows of the table are dealt to the tasks in runs of 64, so that two threads seldom write to one cache line.
+# The rows of the table are assigned to the tasks in runs of 64, so that two threads seldom write to one cache line.
 _RUN_BITS = 6
 # Rows are fetched about this many cache lines before they are needed.
 _LINES_AHEAD = 24
@@ -28,7 +28,7 @@ def _adagrad(
 
 
 def update_table(job: int, task: int) -> bool:
-    """Updates one task's rows by SGD, AdaGrad or Adam, for an optimizer that keeps no moments, one or two.
+    """Updates one task's rows by SGD, AdaGrad or Adam, which keep 0, 1 and 2 moments.
 
     `lingtext.training.optimizers` lists the arrays.
     """
@@ -38,15 +38,15 @@ def update_table(job: int, task: int) -> bool:
     table, means, squares = floats(job, 8), floats(job, 8 + min(moments, 1)), floats(job, 8 + moments)
     size, tasks = np.uint64(table.shape[1]), np.uint64(task_count(job))
 
-    # Each read is written past the end, and counted only if it is this task's, so the processor has no branch to guess.
+    # Lists the batch's reads of this task's rows, by branch-free appends.
     reads, kept = np.empty(len(ids) + 1, np.uint32), np.uint64(0)
     for read in range(len(ids)):
         row, reads[kept] = np.uint32(ids[read]), read
-        dealt = np.uint64(np.uint32((row >> _RUN_BITS) * _GOLDEN)) * tasks >> np.uint64(32)
-        kept += np.uint64((row < len(table)) & (dealt == np.uint64(task)))
+        owner = np.uint64(np.uint32((row >> _RUN_BITS) * _GOLDEN)) * tasks >> np.uint64(32)
+        kept += np.uint64((row < len(table)) & (owner == np.uint64(task)))
 
-    # Repeats must be summed before a non-linear rule sees them, so a hash table numbers the distinct rows. A row too is
-    # written past the end, where an empty slot leads.
+    # The gradients of a repeated row must be summed before AdaGrad or Adam sees them. So a hash table numbers the
+    # distinct rows, without branches, as in `lingtext.kernels.counting.count_text`.
     bits = np.uint64(8)
     while np.uint64(1) << bits < _SLOTS_FOR_EACH * kept:
         bits += np.uint64(1)

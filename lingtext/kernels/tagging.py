@@ -1,14 +1,15 @@
-"""The part-of-speech tagger's loops: hashing what it knows of each word type, Viterbi decoding, and training."""
+"""The part-of-speech tagger's loops: hashing the features of each word type, Viterbi decoding, and training."""
+
+import string
 
 import numpy as np
-from numba.extending import register_jitable
 
-from lingtext.kernels.compiling import compiled
+from lingtext.kernels.compiling import compiled, helper
 from lingtext.kernels.counting import longest_span
-from lingtext.kernels.hashing import FNV_START, add_byte, combine
+from lingtext.kernels.hashing import FNV_START, add_byte, combine, finish
 from lingtext.kernels.lanes import LANES, add, empty_rows, first_largest, load, splat, store, where_greater
 
-# What the tagger knows of a word type. A squeezed word has no repeats of the letters that people stretch, so that
+# The attributes of a word type. A squeezed word has no repeats of the letters that people stretch, so that
 # `sooo` is `so`. The consonants are those of the squeezed word. A shape is such as `Aa0` for `Xbox360`.
 ATTRIBUTES = (
     *("written", "word", "squeezed", "consonants", "shape", "kind", "length"),
@@ -25,12 +26,8 @@ _WRITTEN, _WORD, _SQUEEZED, _CONSONANTS, _SHAPE, _KIND, _LENGTH, _FIRST1, _LAST1
 _OWN = len(ATTRIBUTES)  # the first templates are about the token itself
 _ZERO, _LOWER, _UPPER = b"0aA"
 _IS_STRETCHED, _IS_VOWEL = (np.isin(np.arange(256), list(letters)) for letters in (b"aehilosuy", b"aeiou'"))
-_SHAPE_OF = np.frombuffer(
-    bytes.maketrans(
-        b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789", b"a" * 26 + b"A" * 26 + b"0" * 10
-    ),
-    np.uint8,
-)
+_ALPHANUMERIC = (string.ascii_lowercase + string.ascii_uppercase + string.digits).encode()
+_SHAPE_OF = np.frombuffer(bytes.maketrans(_ALPHANUMERIC, b"a" * 26 + b"A" * 26 + b"0" * 10), np.uint8)
 
 Strings = tuple[np.ndarray, np.ndarray]  # UTF-8 bytes, and where each string starts
 
@@ -55,9 +52,7 @@ def feature_hashes(written: Strings, words: Strings, forms: Strings, kinds: np.n
                 found[_SHAPE] = add_byte(found[_SHAPE], shape)
         found[_KIND] = add_byte(FNV_START, _ZERO + kinds[number])
         for template in range(len(_OFFSETS)):
-            hashes[number, template] = combine(
-                combine(found[_ATTRIBUTE_OF[template]], np.uint64(0)), np.uint64(template)
-            )
+            hashes[number, template] = combine(finish(found[_ATTRIBUTE_OF[template]]), np.uint64(template))
     for template in range(len(_OFFSETS)):
         hashes[-1, template] = combine(np.uint64(0), np.uint64(template))
     return hashes
@@ -93,7 +88,7 @@ def _row(rows: np.ndarray, ids: np.ndarray, position: int, template: int) -> int
 
 @compiled()
 def _own_scores(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Returns what each type adds to every tag's score wherever it stands, [types, tags in whole vectors]."""
+    """Returns the tag scores from each type's own attributes, [types, tags rounded up to LANES]."""
     own = empty_rows(len(rows), weights.shape[1])
     for number in range(len(rows)):
         for column in range(0, weights.shape[1], LANES):
@@ -104,9 +99,9 @@ def _own_scores(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return own
 
 
-@register_jitable(_nrt=False)
+@helper
 def _add_neighbours(scores: np.ndarray, rows: np.ndarray, ids: np.ndarray, weights: np.ndarray) -> None:
-    """Adds what the tokens around each token of one text say of its tag to `scores` [tokens, tags in whole vectors]."""
+    """Adds the tag scores from each token's neighbours to one text's `scores` [tokens, tags rounded up to LANES]."""
     for position in range(len(ids)):
         for column in range(0, weights.shape[1], LANES):
             total = load(scores, position, column)
@@ -116,18 +111,18 @@ def _add_neighbours(scores: np.ndarray, rows: np.ndarray, ids: np.ndarray, weigh
 
 
 @compiled()
-def _arrivals(transitions: np.ndarray) -> np.ndarray:
-    """Transposes the transitions. The last row ends a text, and the columns past the last tag are never chosen."""
+def _transposed(transitions: np.ndarray) -> np.ndarray:
+    """Returns the transition scores as [next tag, previous tag], padded with -inf. The last row is the text's end."""
     tags = len(transitions) - 1
-    arrivals = empty_rows(tags + 1, tags)
+    transposed = empty_rows(tags + 1, tags)
     for after in range(tags + 1):
-        for before in range(arrivals.shape[1]):
-            arrivals[after, before] = -np.inf if before >= tags else transitions[before, after] if after < tags else 0
-    return arrivals
+        for before in range(transposed.shape[1]):
+            transposed[after, before] = -np.inf if before >= tags else transitions[before, after] if after < tags else 0
+    return transposed
 
 
-@register_jitable(_nrt=False)
-def _viterbi(scores: np.ndarray, transitions: np.ndarray, arrivals: np.ndarray, path: np.ndarray) -> None:
+@helper
+def _viterbi(scores: np.ndarray, transitions: np.ndarray, transposed: np.ndarray, path: np.ndarray) -> None:
     """Writes the best tags to `path`, and overwrites `scores`. The last row of `transitions` starts a text."""
     length, tags = len(path), len(transitions) - 1
     for position in range(length):
@@ -137,15 +132,15 @@ def _viterbi(scores: np.ndarray, transitions: np.ndarray, arrivals: np.ndarray, 
                 score = add(splat(scores[np.uint64(position - 1), before]), load(transitions, before, column))
                 best = where_greater(best, score, best, score)
             store(scores, position, column, add(load(scores, position, column), best))
-    # Finding the best tag before each chosen one again is quicker than keeping it for every tag on the way.
+    # The backward pass recomputes each best previous tag, which is quicker than storing back-pointers for all tags.
     after = np.uint64(tags)
     for position in range(length - 1, -1, -1):
         tag, highest = np.uint64(0), np.float32(-np.inf)
         for column in range(0, tags, LANES):
             other = np.uint64(column) + first_largest(
-                add(load(scores, position, column), load(arrivals, after, column))
+                add(load(scores, position, column), load(transposed, after, column))
             )
-            value = scores[np.uint64(position), other] + arrivals[after, other]
+            value = scores[np.uint64(position), other] + transposed[after, other]
             tag, highest = other if value > highest else tag, max(value, highest)
         path[position] = after = tag
 
@@ -154,16 +149,16 @@ def _viterbi(scores: np.ndarray, transitions: np.ndarray, arrivals: np.ndarray, 
 def tag_texts(
     rows: np.ndarray, ids: np.ndarray, offsets: np.ndarray, weights: np.ndarray, transitions: np.ndarray
 ) -> np.ndarray:
-    """Returns int16 [tokens]. `rows` [types + 1, templates] are rows of `weights` [features, tags in whole vectors]."""
+    """Returns each token's tag as int16. `rows` [types + 1, templates] index the rows of `weights` [features, tags]."""
     tags, scores = np.empty(len(ids), np.int16), empty_rows(longest_span(offsets), weights.shape[1])
-    own, arrivals = _own_scores(rows, weights), _arrivals(transitions)
+    own, transposed = _own_scores(rows, weights), _transposed(transitions)
     for text in range(len(offsets) - 1):
         start, stop = offsets[text], offsets[text + 1]
         for position in range(stop - start):
             for column in range(0, weights.shape[1], LANES):
                 store(scores, position, column, load(own, ids[np.uint64(start + position)], column))
         _add_neighbours(scores, rows, ids[start:stop], weights)
-        _viterbi(scores, transitions, arrivals, tags[start:stop])
+        _viterbi(scores, transitions, transposed, tags[start:stop])
     return tags
 
 
@@ -180,14 +175,14 @@ def train_pass(
     step: int,
     margin: float,
 ) -> None:
-    """Runs one epoch over the texts in `order`, updating `weights` and `timed_updates` in place."""
+    """Runs one epoch of the perceptron in place. For averaging, `timed_updates` sums each update times its step."""
     for text in order:
         ids, gold = all_ids[offsets[text] : offsets[text + 1]], all_gold[offsets[text] : offsets[text + 1]]
         scores, guess = _own_scores(rows[ids], weights), np.empty_like(gold)
         _add_neighbours(scores, rows, ids, weights)
         for position in range(len(ids)):
             scores[position, gold[position]] -= margin
-        _viterbi(scores, weights[first_transition:], _arrivals(weights[first_transition:]), guess)
+        _viterbi(scores, weights[first_transition:], _transposed(weights[first_transition:]), guess)
         for path, sign in ((gold, 1), (guess, -1)):
             for position in range(len(ids)):
                 tag = path[position]

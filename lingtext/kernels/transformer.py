@@ -3,8 +3,8 @@
 Each matrix has a row for each token, and comes from `tiled_zeros`, so a product may run past the last token.
 `lingtext.models.encoder` is the plain reference.
 
-A BLAS library copies its right-hand matrix into panels on every call, and brings threads of its own. Here the weights
-are arranged once, and each block of results is finished while it is in the cache.
+BLAS is not used, because it repacks its right-hand matrix on every call and starts threads of its own. Here the weights
+are packed once into *panels* of LANES columns, and the bias and GELU are applied while the results are in the cache.
 """
 
 import numpy as np
@@ -21,7 +21,7 @@ _f = np.float32
 
 @register_jitable
 def tiled_zeros(rows: int, columns: int) -> np.ndarray:
-    """Returns float32 zeros in whole vectors, with TILE_ROWS spare rows for a tile that starts in any of `rows`."""
+    """Returns float32 zeros with the columns rounded up to LANES, and TILE_ROWS spare rows for products to overrun."""
     return aligned_rows(rows + TILE_ROWS, columns)
 
 
@@ -36,7 +36,7 @@ def panels_of(matrix: np.ndarray) -> np.ndarray:
 
 @_compiled
 def linear(inputs: np.ndarray, panels: np.ndarray, bias: np.ndarray, out: np.ndarray, with_gelu: bool) -> None:
-    """Sets `out` to `inputs` times the weights, which have been through `panels_of`, plus the bias."""
+    """Sets `out` to `inputs` times the weights, given as `panels_of` returns them, plus the bias."""
     count = len(inputs) - TILE_ROWS
     for first in range(0, count, _BLOCK_ROWS):
         rows = min(_BLOCK_ROWS, count - first)
@@ -108,10 +108,8 @@ def attend(qkv: np.ndarray, size: int, offsets: np.ndarray, biases: np.ndarray, 
     longest = middle + 1
     queries, mixed = tiled_zeros(longest, depth), tiled_zeros(longest, depth)
     # The keys, transposed, and the values are both kept as panels.
-    keys, values = (
-        tiled_zeros(whole_vectors(longest) // LANES * depth, LANES),
-        tiled_zeros(whole_vectors(depth) // LANES * longest, LANES),
-    )
+    keys = tiled_zeros(whole_vectors(longest) // LANES * depth, LANES)
+    values = tiled_zeros(whole_vectors(depth) // LANES * longest, LANES)
     scores, totals = tiled_zeros(_BLOCK_ROWS, longest), np.zeros(_BLOCK_ROWS, np.float32)
     for text in range(len(offsets) - 1):
         start, length = offsets[text], offsets[text + 1] - offsets[text]

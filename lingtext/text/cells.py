@@ -7,6 +7,7 @@ from lingtext.core.errors import UserError, notice
 from lingtext.text.normalising import fold_case
 
 LARGEST_NUMBER = 1e30  # so that sums of them still fit in float32
+FORMULA = r"'*[-=+@\t\r]"  # how a cell starts if a spreadsheet would run it, or if it has already been escaped
 
 
 def folded(cell: str) -> str:
@@ -44,4 +45,4 @@ def parse_number(cell: str, where: str, what: str = "label") -> float:
 def not_a_formula(cell: str) -> str:
     """Puts `'` before a cell that a spreadsheet would run as a formula."""
     number = re.fullmatch(r"[-+]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", cell)
-    return f"'{cell}" if re.match(r"'*[-=+@\t\r]", cell) and not number else cell
+    return f"'{cell}" if re.match(FORMULA, cell) and not number else cell

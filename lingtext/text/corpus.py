@@ -40,7 +40,8 @@ class Corpus:
         columns: The data's other columns that extractors asked for, each string [texts].
         texts: string [texts], the texts after any normalising. It is None unless an extractor needs "raw_text".
         is_training: Whether these are rows that the extractors were fitted on.
-        turns: For training rows, a function that gives `folds` the turn at which each is dealt, int64 [texts].
+        turns: For training rows, a function that returns a number for each, int64 [texts]. Modulo the number of folds,
+            that is the row's fold.
         labels: Set only during `fit`: int32 [texts] of positions among the sorted labels, float32 [texts] in
             regression, or int8 [texts, classes] if a text can have several labels.
         is_normalised: Whether the tokenizer normalised the texts.
@@ -142,7 +143,7 @@ class Corpus:
 
     @property
     def terms(self) -> pa.Array:
-        """The types as lexicons list them: in lower case unless they are emoticons, string [types]."""
+        """The types as lexicons spell them: in lower case unless they are emoticons, string [types]."""
         return self._folded(self.types)
 
     @cached_property
@@ -160,11 +161,6 @@ class Corpus:
         retry = np.flatnonzero(self.is_kind(Kind.EMOTICON, Kind.HASHTAG))
         hashes[1, retry] = hash_strings(pc.utf8_ltrim(pc.utf8_lower(written.take(retry)), "#"))
         return hashes
-
-    @cached_property
-    def lexicon_values(self) -> dict[object, np.ndarray]:
-        """What each lexicon has found for the types, which several extractors may ask for."""
-        return {}
 
     @cached_property
     def text_hashes(self) -> np.ndarray:
@@ -290,7 +286,7 @@ class Corpus:
         return cls(state["types"], state["ids"], state["offsets"]).with_(**state | {"annotations": streams})
 
     def _folded(self, tokens: pa.Array) -> pa.Array:
-        """Lower-cases a spelling of each type, except those of emoticons: `:D` is not `:d`."""
+        """Lower-cases `tokens`, which has an entry for each type. Emoticons keep their case, since `:D` is not `:d`."""
         lower = caseless(tokens) if self.is_normalised else pc.utf8_lower(tokens)
         return _without_variants(pc.if_else(self.kinds == Kind.EMOTICON, tokens, lower))
 
@@ -311,7 +307,7 @@ class Reiterable(Generic[T]):
 
 
 def text_groups(offsets: np.ndarray, size: int) -> list[slice]:
-    """Divides texts into groups of about `size`, and returns the slice of `offsets` [texts + 1] that bounds each."""
+    """Groups texts into about `size` tokens or bytes, and returns the slice of `offsets` [texts + 1] of each group."""
     if offsets[-1] <= size:
         return [slice(None)]
     firsts = np.flatnonzero(np.diff((offsets[:-1] - offsets[0]) // size, prepend=-1)).tolist()
@@ -319,7 +315,7 @@ def text_groups(offsets: np.ndarray, size: int) -> list[slice]:
 
 
 def _without_variants(tokens: pa.Array) -> pa.Array:
-    """Straightens apostrophes, and deletes the selectors of an emoji's style."""
+    """Straightens apostrophes, and deletes the variation selectors that choose an emoji's style."""
     changed = tokens.filter(is_foreign := pc.invert(pc.string_is_ascii(tokens)))
     for old, new in (("’", "'"), ("\ufe0f", ""), ("\ufe0e", "")):
         changed = pc.replace_substring(changed, old, new)

@@ -8,7 +8,7 @@ from lingtext.kernels.hashing import hash_byte_strings
 
 
 def utf8_of(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the strings' bytes without copying them, and int64 [strings + 1] of where each string starts.
+    """Returns the strings' bytes without copying them, and the offset of each string, int64 [strings + 1].
 
     The bytes are always read-only, since Numba would compile a kernel a second time for writable ones.
     """

@@ -90,7 +90,7 @@ def _merge(parts: list[list[_Counts]]) -> list[_Counts]:
         return parts[0]
     unigrams, *higher = zip(*parts, strict=True)
     merged = [unigrams[0]._replace(counts=np.sum([table.counts for table in unigrams], axis=0))]
-    moves = [table.keys for table in unigrams]  # for each part, where its n-grams of the last order went
+    moves = [table.keys for table in unigrams]  # for each shard, the merged position of its shorter n-grams
     for tables in higher:
         moved_keys, moved_suffixes = [], []
         for table, move in zip(tables, moves, strict=True):
@@ -114,7 +114,8 @@ def _smooth(tables: list[_Counts]) -> tuple[list[Level], list[int]]:
     for n, table in enumerate(tables, 1):
         counts = table.counts.copy()
         if n < len(tables):
-            # Lower orders count the distinct words before an n-gram. Only one that starts a text has none.
+            # Lower orders use continuation counts: the number of distinct words before an n-gram. One that starts a
+            # text has none, and keeps its plain count.
             before = np.bincount(tables[n].suffixes, minlength=len(counts))
             counts = np.where(before > 0, before, counts)
         if n == 1:
@@ -146,7 +147,7 @@ def _smooth(tables: list[_Counts]) -> tuple[list[Level], list[int]]:
 def _last_ngrams(tables: list[_Counts]) -> list[int]:
     """Returns, by order, the position of the n-gram that sorts last when read backwards, until one starts a text.
 
-    When lmplz estimates discounts, it takes the plain count of these in place of the number of words before them.
+    When lmplz estimates discounts, it takes the plain count of these in place of the continuation count.
     Doing the same matters where n-grams are few: it changes the score of a sentence of tags by up to 0.002.
     """
     last = [len(tables[0].keys) - 1]

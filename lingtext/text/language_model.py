@@ -23,7 +23,7 @@ class Level(NamedTuple):
     """The n-grams of one order. The keys of unigrams are the word ids."""
 
     keys: np.ndarray  # int64 [n-grams], ascending
-    scores: np.ndarray  # float32 [n-grams]: log10 probabilities; NaN for what is only the context of longer ones
+    scores: np.ndarray  # float32 [n-grams]: log10 probabilities; NaN for an n-gram that is only a context
     backoffs: np.ndarray  # float32 [n-grams]: log10 weights
 
 
@@ -65,7 +65,7 @@ class LanguageModel:
     def respelt(self, spellings: list[str]) -> "LanguageModel":
         """Returns the model with another spelling for each word of its vocabulary, such as its lower case.
 
-        Where several words get one spelling, it goes to the word that has it already, or else to the likeliest.
+        If several words would get one spelling, the word that already has it keeps it, or else the likeliest gets it.
         """
         words, taken = list(self.vocabulary.words), set(self.vocabulary.words)
         for word in np.argsort(-self.levels[0].scores, kind="stable").tolist():

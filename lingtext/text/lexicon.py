@@ -21,7 +21,7 @@ from lingtext.text.normalising import normalised
 COLUMNS = ("listed", "positive", "negative", "unigram", "bigram", "skipgram")
 LISTED, POSITIVE, NEGATIVE, UNIGRAM, BIGRAM, SKIPGRAM = range(len(COLUMNS))
 
-_TOKENS_AT_A_TIME = 16_000  # so that what the kernels hold for each token stays in the cache
+_TOKENS_AT_A_TIME = 16_000  # so that the kernels' arrays stay in the processor's cache
 
 
 class Lexicon:
@@ -40,7 +40,7 @@ class Lexicon:
         }
         self._tables = {column: table for column, table in tables.items() if len(table.keys)}
         self._sides = _table(self.sides, state["side_roles"].astype(np.float32))
-        # Each of these gets a last entry of zeros, for what is not listed.
+        # Each of these gets a last entry of zeros, which the position -1 of a missing key selects.
         self._side_roles = np.append(state["side_roles"], np.int8(0))
         self._word_values = np.pad(state["word_values"], [(0, 1), (0, 0)])
 
@@ -49,7 +49,7 @@ class Lexicon:
         """Builds a lexicon from terms and their scores. A term that is listed twice gets its mean score.
 
         `binary` says that the scores are only polarities. `window` is the most tokens that a skip-n-gram may skip.
-        `normalises` must be as for the tokenizer of the texts.
+        `normalises` must be the same as that of the texts' tokenizer.
         """
         entries = list(entries)
         terms, sizes = _hash_terms([term for term, _ in entries if isinstance(term, str)], normalises)
@@ -86,13 +86,14 @@ class Lexicon:
 
     def by_type(self, corpus: Corpus) -> np.ndarray:
         """Returns float32 [types, 4], the columns before BIGRAM, which depend on nothing but the word."""
-        if self not in corpus.lexicon_values:
+        cached = vars(corpus).setdefault("_by_lexicon", {})  # several extractors may ask about one corpus
+        if self not in cached:
             hashes, second_hashes = corpus.lexicon_hashes
             found = self.words.find(hashes)
             retry = np.flatnonzero((found < 0) & (second_hashes != hashes))
             found[retry] = self.words.find(second_hashes[retry])
-            corpus.lexicon_values[self] = self._word_values.take(found, axis=0)
-        return corpus.lexicon_values[self]
+            cached[self] = self._word_values.take(found, axis=0)
+        return cached[self]
 
     def in_context(self, corpus: Corpus, column: int) -> np.ndarray:
         """Returns the column BIGRAM or SKIPGRAM, float32 [tokens]: the sum or mean score of each word's n-grams."""

@@ -63,8 +63,8 @@ def count_ngrams(
 ) -> Counted:
     """Returns the n-grams of one order that occur at least `min_count` times.
 
-    Most n-grams are too rare to keep, so a first pass counts them roughly in a sketch, which rules them out before they
-    take memory.
+    Most n-grams are too rare to keep, so a first pass counts them in a count-min sketch, which rules them out before
+    they take memory.
 
     Args:
         shards: Pairs of a corpus and how often each of its texts counts, or None for once. They may be read twice.

@@ -1,4 +1,4 @@
-"""Makes texts equal that a reader takes for the same text.
+"""Unicode normalisation and case folding, which give one spelling to texts that look the same to a reader.
 
 `normalise` and `fold_case` are the two rules. A `Rewriter` applies one to many texts, at almost no cost where it
 changes nothing.
@@ -13,18 +13,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import regex
 
+from lingtext.kernels.normalising import cut_stretches
 from lingtext.kernels.scanning import CODES
-from lingtext.kernels.stretches import cut_stretches
 from lingtext.text.hashing import utf8_of
 
-# The first group is what stays: the joiner between the parts of an emoji, and the tags that name a region's flag.
+# Matches invisible characters. Those in the first group are kept: the joiner between the parts of an emoji, and
+# the tags that name a region's flag.
 _PICTURE = r"[[\p{Extended_Pictographic}\p{Emoji_Modifier}]&&\p{NFKC_QC=Y}]"
 _INVISIBLE = regex.compile(
     rf"(\u200D(?<={_PICTURE}\uFE0F?.)(?={_PICTURE})|\U0001F3F4[\U000E0020-\U000E007F]+)|\p{{DI}}", regex.VERSION1
 )
 # NFKC sorts a run of marks in quadratic time. Unicode's stream-safe format allows 30, which is more than any word has.
 _MARK = r"[\P{ccc=0}\u0F73\u0F75\u0F81\uFF9E\uFF9F]"
-_HEAPED_MARKS = regex.compile(f"({_MARK}{{30}}){_MARK}+")
+_TOO_MANY_MARKS = regex.compile(f"({_MARK}{{30}}){_MARK}+")
 # Greek capitals have no accents. Lower-casing Turkish İ, or Lithuanian Ì and Į̃, leaves a dot as a mark of its own.
 _LOST_IN_CAPITALS = regex.compile(r"([α-ω])\P{ccc=0}+|([ij]\u0328?)\u0307+")
 
@@ -33,7 +34,7 @@ def normalise(text: str) -> str:
     """Deletes Unicode's default ignorable characters, except those that hold an emoji together, and applies NFKC."""
     if text.isascii():
         return text
-    text = unicodedata.normalize("NFKC", _HEAPED_MARKS.sub(r"\1", _INVISIBLE.sub(r"\1", text)))
+    text = unicodedata.normalize("NFKC", _TOO_MANY_MARKS.sub(r"\1", _INVISIBLE.sub(r"\1", text)))
     # NFKC writes these two as a space and a mark, which would break up don´t and ¯\_(ツ)_/¯.
     return text.replace(" \u0301", "´").replace(" \u0304", "¯")
 
@@ -73,7 +74,7 @@ class Rewriter:
             return strings
         after = pa.array(after, pa.large_string()).take(stretches.indices)
         parts = pc.replace_with_mask(parts, pa.array(np.arange(len(parts)) % 2 == 1), after)
-        # A text starts inside a part that is kept, and so moves as far as that part does.
+        # Each text starts inside an unchanged part, so its offset shifts by as much as that part's does.
         starts = bounds + (utf8_of(parts)[1] - cuts)[firsts]
         rewritten = pa.LargeStringArray.from_buffers(len(strings), pa.py_buffer(starts), parts.buffers()[2])
         return (pc.if_else(strings.is_valid(), rewritten, None) if strings.null_count else rewritten).cast(strings.type)

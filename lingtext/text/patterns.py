@@ -1,4 +1,4 @@
-"""What a token of a tweet looks like, and which kind it is.
+"""The regular expressions that define the tokens of a tweet, and their kinds.
 
 Every pattern that can fail after a long scan has a bounded repeat. That keeps tokenising linear.
 """
@@ -81,7 +81,7 @@ PUNCTUATION = r"""
   | (?P<sign>[^\s\p{Cf}\p{Cc}\uFE0E\uFE0F])(?:(?P=sign)(?![\p{L}\p{N}](?<=[@\#$<].)))*
 """
 
-# The order settles ties. Group names are members of Kind.
+# The first alternative that matches wins. Group names are members of Kind.
 TOKEN = rf"""
     (?P<WEB>{WEB}) | (?P<USER>@{LETTER}+|<user>) | (?P<EMOJI>{EMOJI}) | (?P<HASHTAG>\#{LETTER}+)
   | (?P<EMOTICON>{EMOTICON}) | (?P<WORD>{WORD}) | (?P<PUNCTUATION>{PUNCTUATION})

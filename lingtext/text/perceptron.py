@@ -27,7 +27,7 @@ class Perceptron(Tagger):
         self.features = HashIndex(features)  # uint64 [features]
         self.weights = weights  # float32 [features, tags]
         self.transitions = transitions  # float32 [tags + 1, tags]; the last row starts a text
-        # The same in whole vectors. The weights get a first row of zeros, for unknown features.
+        # Copies padded to the kernels' vector width. The weights get a first row of zeros for unknown features.
         self._padded = aligned_rows(1 + len(weights), len(tags)), aligned_rows(*transitions.shape)
         self._padded[0][1:, : len(tags)], self._padded[1][:, : len(tags)] = weights, transitions
 
@@ -37,7 +37,7 @@ class Perceptron(Tagger):
     ) -> Perceptron:
         """Trains an averaged structured perceptron, which updates until the right tag wins by `margin`.
 
-        `normalises` must be as for the tokenizer of the texts that it will tag.
+        `normalises` must be the same as that of the tokenizer whose texts it will tag.
         """
         corpus = Corpus.from_tokens([[token for token, _ in sentence] for sentence in sentences])
         if normalises:
@@ -47,7 +47,7 @@ class Perceptron(Tagger):
         features, rows = np.unique(hashes.ravel(), return_inverse=True)
         rows = rows.reshape(hashes.shape).astype(np.int32)
 
-        # Transitions are the last rows of one matrix, so that both are averaged alike.
+        # The transition scores are the last rows of the weights, so that they are averaged with the rest.
         weights = aligned_rows(len(features) + len(tags) + 1, len(tags))
         timed_updates = np.zeros(weights.shape)  # the sum of each update times its step, for averaging
         random, texts = np.random.default_rng(0), (corpus.ids, corpus.offsets, gold.astype(np.int16))

@@ -41,7 +41,7 @@ class PieceVectors:
         """Keeps the first `size` principal components, in float32 and at the scale of skip-gram vectors."""
         if size > (most := self.table.shape[1]):
             raise UserError(f"The size of this encoder's static vectors can be at most {most}, not {size}.")
-        # Heads standardise each column, which would make the weakest component as loud as the strongest. After a
+        # Heads standardise each column, which would give the weakest component the weight of the strongest. After a
         # rotation, here the Hartley transform, all the columns have about the same variance already.
         angles = 2 * np.pi * np.outer(np.arange(size), np.arange(size)) / size
         table = self.table[:, :size].astype(np.float32) @ (np.cos(angles) + np.sin(angles)).astype(np.float32)
@@ -82,7 +82,7 @@ class ComposedVectors(Vectors):
         super().__init__(words, vectors.table[starts_word.to_numpy(zero_copy_only=False)])
 
     def compose(self, words: Iterable[str]) -> np.ndarray:
-        """Returns float32 [words, size], about as long for many pieces as for one, and NaN for a word with none."""
+        """Returns float32 [words, size]: the sum of a word's pieces over the root of their number, or NaN for none."""
         counts = self._vectors.pieces_of(words)
         lengths = np.sqrt(counts.sum(axis=1))[:, None]
         return counts @ self._vectors.table / np.where(lengths > 0, lengths, np.float32("nan"))

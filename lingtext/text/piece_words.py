@@ -1,6 +1,7 @@
-"""The words of prose without a `Corpus`, whose fixed costs come to milliseconds.
+"""Gives the words of the `prose` tokenizer without building a `Corpus`, which takes a millisecond even for one text.
 
-A kernel reads the pieces of the common shapes, and plain Python reads each of the others once.
+A *piece* is a string between spaces. A kernel tokenises the pieces of common shapes. Python tokenises each of the
+others once, and remembers the result.
 """
 
 import string
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lingtext.kernels import prose as kernel
-from lingtext.kernels.vocabulary import END_OF_PIECE, END_OF_WORD, read_pieces
+from lingtext.kernels.tfidf import END_OF_PIECE, END_OF_WORD, read_pieces
 from lingtext.text import prose
 from lingtext.text.normalising import fold_case
 from lingtext.text.patterns import LETTER_FACES, Kind, kind_of
@@ -21,6 +22,7 @@ from lingtext.text.tokenizers import ProseTokenizer
 _MOST_PIECES, _LONGEST_PIECE = 200_000, 40
 _END_OF_WORD, _END_OF_PIECE = bytes([END_OF_WORD]), bytes([END_OF_PIECE])
 _FOLDED = str.maketrans({"’": "'", "\ufe0f": "", "\ufe0e": ""})
+# The words that the kernel must leave to the patterns, in the form that `find_pieces` takes.
 EXCEPTIONS = np.array(
     [(kernel.word_key(word.lower()), 0) for word in (*prose.FUSED, *LETTER_FACES)]
     + [(kernel.word_key(word), ord(after)) for after, words in prose.SPECIAL_BEFORE.items() for word in words]
@@ -28,7 +30,7 @@ EXCEPTIONS = np.array(
 
 
 class _ByCharacter(dict[int, str | None]):
-    """A table for `str.translate` that follows Arrow's Unicode data and not Python's. It fills in pages on demand."""
+    """A table for `str.translate` that follows Arrow's Unicode data and not Python's. It is filled in on demand."""
 
     def __init__(self, function: Callable[[pa.Array], pa.Array]) -> None:
         self._function = function
@@ -85,7 +87,7 @@ class PieceWords(dict[str, bytes]):
         return word
 
     def _word(self, token: str) -> bytes:
-        """Does for one token what `Corpus.words` does."""
+        """Returns a token's entry in `Corpus.words`, as UTF-8 followed by END_OF_WORD."""
         if token.isascii() and token.isalnum() and token not in LETTER_FACES:  # the commonest case
             return (token.lower() if self._lowercase else token).encode() + _END_OF_WORD
         is_word = token not in LETTER_FACES and not token.translate(_WITHOUT_ALPHANUMERIC)
@@ -112,7 +114,7 @@ def character_table(only_spaces: bool = False, ignores_case: bool = False) -> np
     table = np.zeros(kernel.CODES, np.uint32)
     for role, members in roles.items():
         for member in members:
-            # A letter that folds to two, such as ß, stays hard.
+            # A letter that folds to two, such as ß, is left to the patterns.
             if len(folded := fold_case(member) if ignores_case else member) == 1:
                 table[ord(member)] = ord(folded.translate(_LOWER).translate(_FOLDED)) << 8 | role
     return table

@@ -1,4 +1,4 @@
-"""What a token of ordinary prose looks like, after the English Web Treebank of Universal Dependencies.
+"""The regular expressions that define the tokens of prose, after the English Web Treebank of Universal Dependencies.
 
 As in `patterns`, whatever can fail after a long scan has a bounded repeat. That keeps tokenising linear.
 """
@@ -30,7 +30,7 @@ _FILE_TYPES = "docx?|xlsx?|pptx?|pdf|txt|csv|html?|jpe?g|png|gif|zip|exe"
 
 _END = rf"(?!{LETTER})"
 _CLITIC = rf"(?i:n['’]t|['’](?:s|m|d|ll|re|ve)){_END}"
-_LETTERS = rf"{LETTER}+(?<![nN](?=['’][tT]{_END}))"  # gives back the n of n't
+_LETTERS = rf"{LETTER}+(?<![nN](?=['’][tT]{_END}))"  # stops before the n of n't
 _WORD = rf"""
     {_CLITIC} | (?=(?i:{"|".join(FUSED)}){_END})... | (?i:{_ELIDED})(?!{_CLITIC})['’](?=\p{{L}})
   | (?:[\p{{Lu}}\p{{Ll}}]\.){{2,8}}{_END} | (?i:{_ABBREVIATIONS}|ph\.d)\.(?!\.) | (?i:b/c|w/o|w/){_END}
@@ -41,7 +41,7 @@ _WORD = rf"""
           | \.(?=(?i:{_FILE_TYPES}){_END}) ){_LETTERS} )*
 """
 
-# The order settles ties. In prose `8)` and `Do:` are not emoticons. Invisible characters are not tokens.
+# The first alternative that matches wins. In prose `8)` and `Do:` are not emoticons. Invisible characters are skipped.
 TOKEN = rf"""
     {WEB} | <user> | {EMOJI} | (?![\w%]{{1,2}}[():;/\\])(?:{EMOTICON}) | {_WORD}
   | [.!?…]+ | -+ | \*+ | =+ | \++ | <+ | >+ | ~+ | '' | `` | [^\s\p{{Cf}}\p{{Cc}}\uFE0E\uFE0F]
@@ -52,7 +52,7 @@ SPECIAL_BEFORE = {".": [*_ABBREVIATIONS.split("|"), "www"], "-": _PREFIXES.split
 
 
 def is_word(pieces: pa.Array) -> np.ndarray:
-    """Returns bool [pieces], true for one plain word."""
+    """Returns bool [pieces], true where a piece is a single word that needs no splitting."""
     odd = pc.match_substring_regex(pieces, f"{UNSPACED}|^(?i:{'|'.join(FUSED)})$")
     return pc.and_not(pc.utf8_is_alnum(pieces), odd).to_numpy(zero_copy_only=False)
 
@@ -76,5 +76,5 @@ def _split_spaced(piece: str, ignores_case: bool) -> list[str]:
     word = piece[:-1]
     if word.isalnum() and piece[-1] in ',.;:!?)"”' and word.lower() not in _SPECIAL:
         return [word, piece[-1]]  # the commonest case needs no regular expression
-    # Handing over the GIL would take longer than the match.
+    # Releasing the GIL would take longer than the match.
     return compiled(TOKEN, ignores_case).findall(piece, concurrent=False)

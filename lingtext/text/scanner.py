@@ -24,7 +24,7 @@ def fold(words: pa.Array) -> pa.Array:
 
 @functools.cache
 def character_table(lowercase: bool) -> np.ndarray:
-    """Returns uint32 [CODES]: each character's role, plus 256 times its code point after any folding."""
+    """Returns uint32 [CODES]: each character's role in the low byte, and above it its code after any folding."""
     characters, roles = every_character(), np.full(CODES, ALONE, np.uint8)
     for role, pattern in (
         (LETTER, r"[\p{L}\p{N}_]"),

@@ -14,7 +14,7 @@ from lingtext.core.errors import UserError
 from lingtext.core.registry import Registry
 from lingtext.core.settings import DEFAULTS, Options, TextSettings
 from lingtext.core.storage import State
-from lingtext.kernels.marks import cut_pieces
+from lingtext.kernels.tweets import cut_pieces
 from lingtext.text import prose, scanner, subwords
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import utf8_of
@@ -37,7 +37,7 @@ class Tokenizer:
 
     Attributes:
         settings: The whole `text` group, as a dict.
-        normalises: Whether texts are normalised, as they are unless the tokenizer's name ends in its version.
+        normalises: Whether texts are normalised. They are, unless the name ends in a version, as `prose.v1` does.
         ignores_case: Whether texts are normalised and `text.lowercase` is set.
         state: What `fit` has learnt, as arrays and JSON values. It is saved with a model, and assigned on loading.
     """
@@ -110,7 +110,7 @@ class Tokenizer:
         singles = pa.ListArray.from_arrays(np.arange(len(whole) + 1, dtype=np.int32), whole)
         table = Corpus.from_tokens(pa.concat_arrays([singles, pa.array(cut, singles.type)]))
 
-        # `table` has one "text" per distinct piece, whole ones first. Copy out each piece's tokens.
+        # `table` has a row of tokens for each distinct piece, with the whole ones first. A text joins its pieces' rows.
         entry = np.where(is_whole, np.cumsum(is_whole), len(whole) + np.cumsum(~is_whole)) - 1
         entries = entry[piece_ids]
         ids = pa.LargeListArray.from_arrays(table.offsets, table.ids).take(entries)
@@ -253,7 +253,7 @@ class SentencePieceTokenizer(Tokenizer):
         if not self.state:
             raise UserError("The SentencePiece tokenizer has no model until it is fitted on training texts.")
         if self._by_word:
-            return pc.split_pattern(texts, " ")  # what other white space means is for the model to say
+            return pc.split_pattern(texts, " ")  # the model decides what other white space means
         return pa.ListArray.from_arrays(np.arange(len(texts) + 1, dtype=np.int32), texts)
 
     def split(self, piece: str) -> list[str]:

@@ -4,6 +4,7 @@ import collections
 import math
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 
@@ -15,6 +16,7 @@ from lingtext.features import EXTRACTORS
 from lingtext.testing import check_extractor
 from lingtext.text import ngrams
 from lingtext.text.corpus import Corpus
+from lingtext.text.identity import copy_keys
 from lingtext.text.kneser_ney import estimate
 from lingtext.workflow.run import prepare
 
@@ -190,7 +192,7 @@ def test_no_training_row_is_scored_by_a_model_that_saw_it(extract, write):
     options = {"extractor": "language_model", "order": 3, "statistics": "log_probability", "folds": 3}
     _, held_out, seen = extract(options, train)
     corpus = Corpus.from_tokens([text.split() for text in train])
-    folds = corpus.with_(turns=lambda: inner_turns(corpus.text_hashes, np.arange(16) % 2, 0)).folds(3)
+    folds = corpus.with_(turns=lambda: inner_turns(copy_keys([pa.array(train)]), np.arange(16) % 2, 0)).folds(3)
     for row, fold in enumerate(folds):
         model = estimate([corpus.select(folds != fold)], 3)
         assert held_out[row, 0] == pytest.approx(model.score(corpus.select(np.arange(16) == row)).sum())

@@ -9,7 +9,7 @@ from lingtext.extraction.tools import Toolbox
 from lingtext.text import lexicon_formats as formats
 from lingtext.text.lexicon import BIGRAM, LISTED, NEGATIVE, POSITIVE, SKIPGRAM, UNIGRAM, Lexicon
 from lingtext.text.needs import Need
-from lingtext.text.negation import negated
+from lingtext.text.negation import Negation
 from lingtext.text.tokenizers import TweetTokenizer
 
 
@@ -152,7 +152,7 @@ def test_a_frown_after_a_negation_stays_negative(vader):
     ],
 )
 def test_negation_scope(texts, expected):
-    assert negated(TweetTokenizer()(texts)).astype(int).tolist() == expected
+    assert Negation().annotate(TweetTokenizer()(texts)).astype(int).tolist() == expected
 
 
 @pytest.mark.parametrize("name", ["mpqa", "opinion", "nrc_emotion", "sentiment140", "hashtag", "afinn"])

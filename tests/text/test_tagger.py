@@ -4,7 +4,7 @@ import pytest
 from lingtext import UserError
 from lingtext.data.resources import catalogue, fetch
 from lingtext.extraction.tools import Toolbox
-from lingtext.text.conll import read_conll, read_tagged
+from lingtext.text.conll import read_tagged
 from lingtext.text.corpus import Corpus
 from lingtext.text.needs import Need
 from lingtext.text.perceptron import Perceptron
@@ -19,13 +19,13 @@ def accuracy_of(tagger, sentences):
 
 
 def test_context_decides_a_tag(write):
-    tagger = Perceptron.train(read_conll(write("tags.conll", TAGGED)) * 5)
+    tagger = Perceptron.train(read_tagged(write("tags.conll", TAGGED)) * 5)
     found = tagger.tag_all(Corpus.from_tokens([["we", "fish"], [], ["the", "fish", "#new"]]))
     assert [tagger.tags[i] for i in found] == ["O", "V", "D", "N", "#"]
 
 
 def test_tags_do_not_depend_on_the_text_settings(write):
-    tagger = Perceptron.train(read_conll(write("tags.conll", TAGGED)) * 5)
+    tagger = Perceptron.train(read_tagged(write("tags.conll", TAGGED)) * 5)
     texts = ["WE COOK THE FISH!!! @desk"]
     as_written = TweetTokenizer({"placeholders": False, "lowercase": False})
     assert (tagger.tag_all(TweetTokenizer()(texts)) == tagger.tag_all(as_written(texts))).all()
@@ -33,7 +33,7 @@ def test_tags_do_not_depend_on_the_text_settings(write):
 
 def test_a_bad_line_is_named(write):
     with pytest.raises(UserError, match="line 2"):
-        read_conll(write("tags.conll", "we\tO\nfish V\n"))
+        read_tagged(write("tags.conll", "we\tO\nfish V\n"))
 
 
 def test_it_is_trained_once(write, small, monkeypatch):
@@ -45,7 +45,7 @@ def test_it_is_trained_once(write, small, monkeypatch):
 
 def test_accuracy_on_daily547(real_data, small):
     accuracy = accuracy_of(
-        Toolbox(small()).build(Need("tags:ark")), read_conll(real_data / "pos/ark-twpos/daily547.conll")
+        Toolbox(small()).build(Need("tags:ark")), read_tagged(real_data / "pos/ark-twpos/daily547.conll")
     )
     print(f"tagging accuracy on daily547: {100 * accuracy:.1f}")
     assert accuracy >= 0.88

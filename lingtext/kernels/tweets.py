@@ -1,30 +1,30 @@
-"""Cuts tweets at white space, and between words and marks, so that the tokenizer's slow pattern sees far fewer pieces.
+"""Cuts tweets at white space, and between words and punctuation marks, before the tokenizer's slow pattern reads them.
 
-The pattern in `lingtext.text.patterns` defines the tokens. A cut goes only where it could not change them. So a rule
-here may miss a safe cut, which only costs time, but it must never make an unsafe one.
+The pattern in `lingtext.text.patterns` defines the tokens, and runs once for each distinct piece. Cutting `good!` into
+`good` and `!` leaves far fewer of those. A cut is made only where it cannot change the tokens. A rule here may miss a
+safe cut, which only costs time, but it must never make an unsafe one.
 """
 
 import numpy as np
-from numba.extending import register_jitable
 
-from lingtext.kernels.compiling import compiled
+from lingtext.kernels.compiling import compiled, helper
+from lingtext.kernels.utf8 import read_character
 
-_STOP, _LOW_LINE, _SLASH, _AT = b"._/@"
+_DOT, _UNDERSCORE, _SLASH, _AT = b"._/@"
 _IS_SPACE = np.array([chr(code).isspace() for code in range(0x3001)])  # no later character is white space
 _IS_ALPHANUMERIC = np.array([bytes([byte]).isalnum() for byte in range(256)])
 _IS_DIGIT, _IS_TAG, _IS_JOINER, _IS_COLON = (
     np.isin(np.arange(256), list(members)) for members in (b"0123456789", b"@#", b"'-", b":;")
 )
-# Tables of marks, by their last byte of UTF-8. Those beyond ASCII all start with the same two bytes.
+# Sets of marks, indexed by their last byte of UTF-8. Those beyond ASCII all start with the bytes E2 80.
 _OPENS, _CLOSES, _SEPARATES = (
     np.isin(np.arange(256), [mark.encode()[-1] for mark in marks]) for marks in ("\"'([*“‘", "\"')]*.!?,”’…", ".!?,…")
 )
 # A word of one letter may be part of an emoticon, and so may a word of two before a colon, as in `Do:`.
 _SHORTEST, _SHORTEST_BEFORE_COLON = 2, 3
 # With a full stop after them, these are abbreviations or start an address.
-_TAKES_STOP = np.array([int.from_bytes(word) for word in b"mr mrs ms dr st jr sr vs sen www".split()])
+_ABBREVIATIONS = np.array([int.from_bytes(word) for word in b"mr mrs ms dr st jr sr vs sen www".split()])
 _LONGEST_BEFORE_AT = 64  # in an e-mail address
-_helper = register_jitable(_nrt=False)
 
 
 @compiled()
@@ -35,7 +35,6 @@ def cut_pieces(data: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.nda
         The bytes of the pieces, int32 [pieces + 1] of where each starts in them, and int32 [texts + 1] of where each
         text starts among the pieces.
     """
-    # These are sized for the worst case, but only the pages that are written take memory.
     out, starts = np.empty(bounds[-1] - bounds[0], np.uint8), np.empty(bounds[-1] - bounds[0] + 1, np.int32)
     offsets, size, count = np.zeros(len(bounds), np.int32), np.int64(0), np.int64(0)
     for text in range(len(bounds) - 1):
@@ -45,7 +44,7 @@ def cut_pieces(data: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.nda
             while at < end:
                 byte = data[np.uint64(at)]
                 if not _IS_ALPHANUMERIC[byte]:
-                    space = _space_bytes(data, at)
+                    space = 0 if 0x80 <= byte < 0xC0 else _space_bytes(data, at)  # 0 inside a character
                     if space:
                         break
                     is_plain = False
@@ -63,32 +62,26 @@ def cut_pieces(data: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.nda
     return out[:size], starts[: count + 1], offsets
 
 
-@_helper
+@helper
 def _space_bytes(data: np.ndarray, at: int) -> int:
     """Returns the number of bytes in the character at `at` if it is white space, and otherwise 0."""
-    code = np.int64(data[at])
-    if code < 0xC0 or code >= 0xF0:
-        return int(code < 0x80 and _IS_SPACE[code])
-    size = 2 if code < 0xE0 else 3
-    code &= 0x7F >> size
-    for i in range(1, size):
-        code = code << 6 | data[at + i] & 0x3F
+    code, size = read_character(data, at)
     return size if code < len(_IS_SPACE) and _IS_SPACE[code] else 0
 
 
-@_helper
+@helper
 def _cuts(data: np.ndarray, start: int, end: int) -> tuple[int, int]:
-    """Returns where to cut `data[start:end]` before marks, and after marks that a word follows. -1 is nowhere."""
+    """Returns two cuts in `data[start:end]`, or -1 for no cut: before its first marks, and before the next word."""
     marks = _word_end(data, start, end)
     if marks == start:
-        after = start + 1 if data[start] == _STOP and start + 1 < end and data[start + 1] == _AT else start
+        after = start + 1 if data[start] == _DOT and start + 1 < end and data[start + 1] == _AT else start
         after = max(after, _after_mark(data, start, end, _OPENS))
         return -1, after if after > start and _starts_word(data, after, end) else -1
     if marks == end or marks - start < _SHORTEST:
         return -1, -1
     if _IS_COLON[data[marks]]:  # beside another mark it may be part of an emoticon
         return marks if marks + 1 == end and marks - start >= _SHORTEST_BEFORE_COLON else -1, -1
-    if data[marks] == _STOP and _takes_stop(data, start, marks):
+    if data[marks] == _DOT and _is_abbreviation(data, start, marks):
         return -1, -1
     if _after_marks(data, marks, end, _CLOSES) == end:
         return marks, -1
@@ -96,13 +89,13 @@ def _cuts(data: np.ndarray, start: int, end: int) -> tuple[int, int]:
     if after == marks or not _starts_word(data, after, end):
         return -1, -1
     is_number = _IS_DIGIT[data[marks - 1]] and _IS_DIGIT[data[after]]
-    may_be_one_token = after == marks + 1 and (is_number or data[marks] == _STOP and not _IS_TAG[data[after]])
-    for at in range(after + 1, min(after + 1 + _LONGEST_BEFORE_AT, end) if data[marks] == _STOP else 0):
+    may_be_one_token = after == marks + 1 and (is_number or data[marks] == _DOT and not _IS_TAG[data[after]])
+    for at in range(after + 1, min(after + 1 + _LONGEST_BEFORE_AT, end) if data[marks] == _DOT else 0):
         may_be_one_token |= data[at] == _AT
     return (-1, -1) if may_be_one_token else (marks, after)
 
 
-@_helper
+@helper
 def _word_end(data: np.ndarray, start: int, end: int) -> int:
     """Returns where a plain word, a name or a hashtag ends, or `start` if none starts there."""
     is_tag = _IS_TAG[data[start]]
@@ -111,29 +104,29 @@ def _word_end(data: np.ndarray, start: int, end: int) -> int:
         byte = data[np.uint64(at)]
         if not _IS_ALPHANUMERIC[byte]:
             joins = _IS_JOINER[byte] and at >= start + _SHORTEST and at + 1 < end and _IS_ALPHANUMERIC[data[at + 1]]
-            if not (byte == _LOW_LINE if is_tag else joins):
+            if not (byte == _UNDERSCORE if is_tag else joins):
                 break
         at += 1
     return at
 
 
-@_helper
+@helper
 def _starts_word(data: np.ndarray, at: int, end: int) -> bool:
     """Returns whether the two characters at `at` rule out an emoticon, which a cut before them might change."""
     return at + 1 < end and (_IS_ALPHANUMERIC[data[at]] or _IS_TAG[data[at]]) and _IS_ALPHANUMERIC[data[at + 1]]
 
 
-@_helper
-def _takes_stop(data: np.ndarray, start: int, stop: int) -> bool:
+@helper
+def _is_abbreviation(data: np.ndarray, start: int, stop: int) -> bool:
     key, found = 0, False
     for at in range(start, min(stop, start + 4)):
         key = key << 8 | data[at] | 0x20  # in lower case
-    for word in range(len(_TAKES_STOP)):
-        found |= key == _TAKES_STOP[word]
+    for word in range(len(_ABBREVIATIONS)):
+        found |= key == _ABBREVIATIONS[word]
     return found
 
 
-@_helper
+@helper
 def _after_mark(data: np.ndarray, at: int, end: int, marks: np.ndarray) -> int:
     """Returns where the character at `at` ends if it is in the table of `marks`, and otherwise `at`."""
     if at + 2 < end and data[at] == 0xE2 and data[at + 1] == 0x80 and marks[data[at + 2]]:
@@ -141,7 +134,7 @@ def _after_mark(data: np.ndarray, at: int, end: int, marks: np.ndarray) -> int:
     return at + 1 if at < end and data[at] < 0x80 and marks[data[at]] else at
 
 
-@_helper
+@helper
 def _after_marks(data: np.ndarray, at: int, end: int, marks: np.ndarray) -> int:
     while _after_mark(data, at, end, marks) > at:
         at = _after_mark(data, at, end, marks)

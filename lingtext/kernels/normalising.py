@@ -3,24 +3,25 @@
 import numpy as np
 
 from lingtext.kernels.compiling import compiled
+from lingtext.kernels.utf8 import read_character
 
 _BLOCK = 32  # ASCII is skipped this many bytes at a time
 
 
 @compiled()
 def cut_stretches(data: np.ndarray, bounds: np.ndarray, is_unstable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Finds the runs of unstable characters, each with one more character of its text on either side.
+    """Finds the *stretches*: runs of characters that normalising may change, with one neighbour on either side.
 
     Args:
         data: uint8, valid UTF-8.
         bounds: int64 [texts + 1], where each text starts in `data`.
-        is_unstable: bool, by code point. ASCII is stable, and whatever lies past the table's end is unstable.
+        is_unstable: Whether each code point may change. None of ASCII does, and any past the table's end may.
 
     Returns:
-        The cuts, int64 [2 * stretches + 2], which divide `data[bounds[0] : bounds[-1]]` into parts that are by turns
-        kept and a stretch. A kept part may be empty. Also int64 [texts + 1], the kept part in which each bound lies.
+        The cuts, int64 [2 * stretches + 2], which divide `data[bounds[0] : bounds[-1]]` into parts. The odd parts are
+        the stretches, and the even ones, which may be empty, are unchanged. Also the part in which each of `bounds`
+        lies, int64 [texts + 1].
     """
-    # This is sized for the worst case, but only the pages that are written take memory.
     cuts, firsts = np.empty(bounds[-1] - bounds[0] + 2, np.int64), np.empty(len(bounds), np.int64)
     cuts[0], last = bounds[0], 0
     for text in range(len(bounds) - 1):
@@ -36,13 +37,8 @@ def cut_stretches(data: np.ndarray, bounds: np.ndarray, is_unstable: np.ndarray)
                 previous, at = at + _BLOCK - 1, at + _BLOCK
             stop = min(at + _BLOCK, end)
             while at < stop:
-                code, size, unstable = np.int64(data[np.uint64(at)]), 1, False
-                if code >= 0x80:
-                    size = 2 if code < 0xE0 else 3 if code < 0xF0 else 4
-                    code &= 0x7F >> size
-                    for i in range(1, size):
-                        code = code << 6 | data[np.uint64(at + i)] & 0x3F
-                    unstable = bool(code >= len(is_unstable) or is_unstable[np.uint64(code)])
+                code, size = read_character(data, at)
+                unstable = code >= 0x80 and bool(code >= len(is_unstable) or is_unstable[np.uint64(code)])
                 if unstable and (last == firsts[text] or cuts[last] < at):
                     cuts[last + 1], last = previous, last + 2
                 if unstable or was_unstable:

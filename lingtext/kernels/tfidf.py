@@ -5,16 +5,17 @@ import numpy as np
 from lingtext.kernels.compiling import compiled
 from lingtext.kernels.counting import DAMPED, slots_for
 from lingtext.kernels.hash_table import find_all
-from lingtext.kernels.hashing import FNV_START, add_byte, combine, hash_bytes, hash_ngram
+from lingtext.kernels.hashing import FNV_START, add_byte, finish, hash_bytes, hash_ngram
+from lingtext.kernels.utf8 import read_character
 
 # Two bytes that UTF-8 never uses.
 END_OF_WORD, END_OF_PIECE = 0xFF, 0xFE
-_STRIDE = 97  # between a text's probes. Its columns often come in runs, which a stride of 1 would have to walk through
+_STRIDE = 97  # of the hash table's probes. A text's columns are often consecutive, so a stride of 1 would collide
 
 
 @compiled()
 def read_pieces(spelling: np.ndarray, pieces: np.ndarray, piece_offsets: np.ndarray) -> tuple:
-    """Turns texts that are sequences of pieces, each of which is some words, into sequences of words.
+    """Expands texts from pieces (strings between spaces) into words, given the words of each distinct piece.
 
     Args:
         spelling: uint8, the distinct pieces. Each word's UTF-8 is followed by END_OF_WORD, and each piece's words by
@@ -55,17 +56,17 @@ def read_pieces(spelling: np.ndarray, pieces: np.ndarray, piece_offsets: np.ndar
 
 @compiled()
 def hash_characters(data: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Spells the words `data[bounds[i] : bounds[i + 1]]`, with a space at either end.
+    """Splits the words `data[bounds[i] : bounds[i + 1]]` into characters, and adds a space at either end.
 
     Returns the hash of each character, and int64 [words + 1] of where each word starts among them.
     """
     hashes, offsets = np.empty(bounds[-1] - bounds[0] + 2 * len(bounds), np.uint64), np.empty(len(bounds), np.int64)
-    space = combine(add_byte(FNV_START, 32), np.uint64(0))
+    space = finish(add_byte(FNV_START, 32))
     size = offsets[0] = 0
     for word in range(len(bounds) - 1):
         hashes[size], size, at = space, size + 1, bounds[word]
         while at < bounds[word + 1]:
-            after = at + (1 if data[at] < 0x80 else 2 if data[at] < 0xE0 else 3 if data[at] < 0xF0 else 4)
+            after = at + read_character(data, at)[1]
             hashes[size], size, at = hash_bytes(data, at, after), size + 1, after
         hashes[size], size = space, size + 1
         offsets[word + 1] = size
@@ -78,7 +79,7 @@ def find_columns(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Looks up the n-grams of each run `hashes[offsets[i] : offsets[i + 1]]` in the hash table of `keys` and `slots`.
 
-    Returns the positions in `keys` of those that are known, as int32, and int64 [runs + 1] of where each run's start.
+    Returns the positions in `keys` of those that are known, as int32, and each run's offset, int64 [runs + 1].
     """
     wanted, ends = np.empty(len(orders) * len(hashes), np.uint64), np.empty(len(offsets), np.int64)
     size = ends[0] = 0
@@ -105,7 +106,7 @@ def weigh_texts(found: np.ndarray, ends: np.ndarray, runs: np.ndarray, offsets: 
     Args:
         found: The columns from `find_columns`.
         ends: Where each of its runs starts.
-        runs: int32, the runs that make up the texts. A run is a word if the n-grams are of characters.
+        runs: int32, the runs that make up the texts. A run is a word for character n-grams, and else a whole text.
         offsets: int64 [texts + 1], where each text starts in `runs`.
         idf: float32 [columns].
 
@@ -122,14 +123,13 @@ def weigh_texts(found: np.ndarray, ends: np.ndarray, runs: np.ndarray, offsets: 
     columns, values = np.empty(total + 1, np.int32), np.empty(total + 1, np.float32)
     # A slot holds a column's place in the output. The places of earlier texts count as empty, so none is ever cleared.
     indptr, slots = np.empty(len(offsets), np.int32), np.empty(slots_for(longest), np.int32)
-    for each in range(len(slots)):
-        slots[each] = -1
+    slots.fill(-1)
     last = indptr[0] = np.int64(0)
     for text in range(len(offsets) - 1):
         first, mask = last, np.uint32(slots_for(sizes[text]) - 1)
         for at in range(offsets[text], offsets[text + 1]):
             for i in range(np.uint64(ends[np.uint32(runs[at])]), np.uint64(ends[np.uint32(runs[at] + 1)])):
-                # As in `count_text`, the column is written past the end, so a new one needs no branch of its own.
+                # A branch-free append, as in `count_text`.
                 column = found[i]
                 columns[np.uint64(last)], values[np.uint64(last)], slot = column, 0, np.uint32(column) & mask
                 place = np.uint64(slots[slot] if slots[slot] >= first else last)
