@@ -25,4 +25,6 @@ def get_config() -> ConfigDict:
     config.features.sentence_sentiment.lexicons += ("vader", "afinn")
     config.model.widths = (1, 2, 3)
     config.model.filters = 200
+    # At the full rate, 11,000 tweets soon overwrite what the word vectors learnt from over a million.
+    config.train.rates = {"words": 0.3}
     return config

@@ -10,5 +10,6 @@ def get_config() -> ConfigDict:
     config.pretrain.data = ("sentiment140:train",)
     config.pretrain.rows = 400_000
     config.pretrain.learning_rate = 0.03
+    config.train.rates = {}  # with these extra rows, the word vectors learn at the full rate
     config.train.feed = "direct"
     return config

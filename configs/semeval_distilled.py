@@ -18,5 +18,6 @@ def get_config() -> ConfigDict:
     config.distil.rows = 60_000
     config.distil.dtype = "bfloat16"
     config.train.class_weights = "none"  # the teacher's probabilities already favour the rare class
+    config.train.rates = {}  # with these extra rows, the word vectors learn at the full rate
     config.train.feed = "direct"
     return config
