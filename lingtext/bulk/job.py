@@ -42,6 +42,8 @@ class Job:
     identity: str  # a digest of the model and of every option that changes the output
     # The file into which the targets will be joined, if any. Otherwise each target has the format of its input.
     joined: AnyPath | None
+    ray: str | None = None  # the address of a Ray cluster to run on
+    gpus: float = 0  # for each of Ray's workers
 
     def finished(self, task: Task) -> Tally | None:
         """Returns the tally of a task whose output is up to date, or else None."""
@@ -49,8 +51,9 @@ class Job:
         if receipt.get("job") != self.identity or receipt["version"] != _version(task.part.path):
             return None
         tally = Tally(**receipt["tally"])
-        may_mend = tally.bad_rows and receipt["limit"] != self.scorer.longest
-        return tally if not may_mend and is_as_written(task.target, receipt) else None
+        # A row that was refused for its length may be scored under another limit.
+        is_stale = tally.bad_rows and receipt["limit"] != self.scorer.longest
+        return tally if not is_stale and is_as_written(task.target, receipt) else None
 
     def run(
         self,
@@ -76,7 +79,7 @@ class Job:
                     tally += counts
                     on_rows(counts.rows)
                     yield piece
-            except OSError as error:  # here it comes from reading
+            except OSError as error:  # a failed read is a fault of this input, unlike a failed write
                 raise UserError(f"{error.strerror or error}.") from None
 
         try:
@@ -96,7 +99,7 @@ class Job:
                 receipt |= {"limit": self.scorer.longest, "tally": vars(tally), "is_escaped": is_escaped}
         except (UserError, pa.ArrowException) as error:
             if is_as_written(task.target, receipt_of(task.target)):
-                remove_output(task.target)  # its input has changed since
+                remove_output(task.target)  # it came from an earlier version of the input
             return Tally(bad_files=[str(error) if name in str(error) else f"{name}: {error}"])
         return tally
 
@@ -125,7 +128,7 @@ class Job:
         if not is_first:
             return pack(style.lines(table))
         assert task.part.path
-        with open_bytes(task.part.path) as file:  # Excel needs the mark, and other programs stumble over it
+        with open_bytes(task.part.path) as file:  # the output has a byte order mark only if the input has one
             mark = codecs.BOM_UTF8 if file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8 else b""
         return pack(b"".join([mark, style.header(table), style.lines(table)]))
 

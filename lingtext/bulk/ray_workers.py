@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from lingtext.bulk.job import Job, Task
 from lingtext.bulk.scorer import Tally
+from lingtext.core import hardware
 from lingtext.core.clusters import connected
 from lingtext.core.errors import UserError
 from lingtext.core.parallel import at_most
@@ -21,14 +22,14 @@ if TYPE_CHECKING:
 _MOST_DEATHS = 3  # Ray Data would retry for ever a file that kills each of its workers
 
 
-def on_ray(
-    job: Job, tasks: Sequence[Task], attempts: AnyPath, address: str, gpus: float
-) -> Iterator[tuple[Task, Tally]]:
-    """Yields each task with its tally as it ends. Each is one row of a Ray dataset, and gets one CPU and `gpus` GPUs.
+def on_ray(job: Job, tasks: Sequence[Task], attempts: AnyPath) -> Iterator[tuple[Task, Tally]]:
+    """Yields each task with its tally as it ends. Each is one row of a Ray dataset, and gets a CPU and any `job.gpus`.
 
     `attempts` is a folder in which the workers record each file that they start on.
     """
-    with connected(address, "ray.data", extra="ray") as ray:
+    assert job.ray
+    gpus = job.gpus
+    with connected(job.ray, "ray.data", extra="ray") as ray:
         if gpus and not (most_workers := int(ray.cluster_resources().get("GPU", 0) / gpus)):
             raise UserError(f"--gpus is {gpus:g}, but the cluster has {ray.cluster_resources().get('GPU', 0):g} GPUs.")
         remove_folder(attempts)
@@ -39,14 +40,14 @@ def on_ray(
         try:
             dataset = ray.data.from_items(list(range(len(tasks))), override_num_blocks=len(tasks))
             dataset.context.enable_progress_bars = False
-            # The job holds the model, which so travels to each machine once. Its workers read the arrays in place.
+            # The job holds the model, so that is sent to each machine once. Its workers read the arrays in place.
             options = {"fn_args": [ray.put((job, tasks, attempts))], "num_cpus": 1}
             if gpus:
-                # JAX keeps the card that it first finds, so a worker must be an actor, which keeps its card too.
-                variables, pool = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}, min(most_workers, len(tasks))
+                # JAX stays on the GPU that it first finds, so a worker must be an actor, whose GPU is fixed.
+                variables, pool = hardware.SHARING_A_GPU, min(most_workers, len(tasks))
                 options |= {"num_gpus": gpus, "compute": ray.data.ActorPoolStrategy(min_size=1, max_size=pool)}
-            else:  # Ray does not hide the cards from a task that has asked for none
-                variables = {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
+            else:  # Ray does not hide the GPUs from a task that has asked for none
+                variables = hardware.ON_THE_CPU | {"CUDA_VISIBLE_DEVICES": ""}
             dataset = dataset.map(_Actor if gpus else _run_in_worker, runtime_env={"env_vars": variables}, **options)
             for batch in dataset.iter_batches(batch_size=None, prefetch_batches=0):
                 for number, tally, failure in zip(batch["item"], batch["tally"], batch["failure"], strict=True):

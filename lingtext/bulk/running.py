@@ -1,15 +1,13 @@
 """Labels a source's files, into a folder with a file for each or into one file, and resumes where a run has stopped."""
 
-import collections
 import contextlib
 import dataclasses
 import functools
 import logging
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import TypeVar
 
 import pyarrow as pa
 from filelock import FileLock, Timeout
@@ -19,7 +17,7 @@ from lingtext.bulk.job import VERB, Job, Task
 from lingtext.bulk.ray_workers import on_ray
 from lingtext.bulk.scorer import RowScorer, Tally
 from lingtext.core.errors import UserError
-from lingtext.core.parallel import cores, in_parallel
+from lingtext.core.parallel import cores, in_parallel, map_on
 from lingtext.core.progress import advance, progress, rows_progress
 from lingtext.core.storage import digest, format_suffix
 from lingtext.core.stores import AnyPath, is_folder, path_of, remove_folder
@@ -31,9 +29,6 @@ from lingtext.files.sizes import estimated_rows
 from lingtext.files.writers import write_pieces, write_table
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 SUFFIXES = (".jsonl", ".csv", ".tsv", ".xlsx", ".parquet")  # of one output file
 _PACKED_SUFFIXES = (".jsonl", ".csv", ".tsv")  # those that .gz or .zst may follow
@@ -65,33 +60,28 @@ def score_files(
     if ray and not gpus:
         scorer = dataclasses.replace(scorer, model=scorer.model.for_sharing())
     target = path_of(output)
-    run = functools.partial(_run, ray=ray, gpus=gpus)
     if is_joined(output):
         scorer = scorer.with_default_columns(source, is_lines=format_suffix(target) == ".jsonl")
-        return _into_file(Job(source, scorer, escape_formulas is not False, "", target), target, run)
-    job, tasks = _identified(Job(source, scorer, bool(escape_formulas), "", None)), tasks_into(source, target)
+        return _into_file(Job(source, scorer, escape_formulas is not False, "", target, ray, gpus), target)
+    job = _identified(Job(source, scorer, bool(escape_formulas), "", None, ray, gpus))
+    tasks = tasks_into(source, target)
     with _held(hidden := hidden_folder(target), target):
-        tally = run(job, tasks, hidden, before=functools.partial(check_targets, job))
+        tally = _run(job, tasks, hidden)
         tally.other_files = clear_renamed(target, tasks)
     return tally
 
 
-def _into_file(job: Job, target: AnyPath, run: Callable[..., Tally]) -> Tally:
+def _into_file(job: Job, target: AnyPath) -> Tally:
     """Scores each part of the source into a hidden file, and then joins those."""
     check_output(target, VERB, job.source.files().values())
     parts, folder = job.source.parts(), hidden_folder(target.parent) / f"{digest(target.name)}.parts"
     tasks = [Task(part, folder / digest([number, part.relative])) for number, part in enumerate(parts)]
     # One part has nothing to resume from, which spares reading the model's files for their digest.
     job = _identified(job) if len(tasks) > 1 else dataclasses.replace(job, identity=uuid.uuid4().hex)
-
-    def discard(left: Sequence[Task]) -> None:
-        for task in left:
-            task.target.unlink(missing_ok=True)  # it is damaged, or from another job
-
     with _held(folder, target), contextlib.ExitStack() as cleaning:
         if len(tasks) == 1:
             cleaning.callback(remove_folder, folder)
-        tally = run(job, tasks, folder, before=discard)
+        tally = _run(job, tasks, folder)
         if tally.bad_files and job.scorer.is_by_position:  # every later answer would be out of step
             raise UserError(tally.bad_files[0])
         if done := [task.target for task in tasks if task.target.exists()]:
@@ -120,27 +110,25 @@ def _held(folder: AnyPath, output: AnyPath) -> contextlib.AbstractContextManager
         raise UserError(f"Another lingtext process is writing to {output}.") from None
 
 
-def _run(
-    job: Job,
-    tasks: Sequence[Task],
-    hidden: AnyPath,
-    before: Callable[[Sequence[Task]], None],
-    ray: str | None,
-    gpus: float,
-) -> Tally:
-    """Runs the tasks that are not yet done, after calling `before` with them, and returns the tally of all."""
-    if ray:  # the workers have other current folders
+def _run(job: Job, tasks: Sequence[Task], hidden: AnyPath) -> Tally:
+    """Runs the tasks that are not yet done, and returns the tally of all. `hidden` is the job's own folder."""
+    if job.ray:  # the workers have other current folders
         tasks = [Task(part._replace(path=part.path and part.path.absolute()), to.absolute()) for part, to in tasks]
     tallies = {task: tally for task, tally in zip(tasks, in_parallel(job.finished, tasks), strict=True) if tally}
-    before(left := [task for task in tasks if task not in tallies])
+    left = [task for task in tasks if task not in tallies]
+    if job.joined:
+        for task in left:
+            task.target.unlink(missing_ok=True)  # a hidden part that is damaged, or from another job
+    else:
+        check_targets(job, left)
     if tallies:
         log.info("%s of %s files were scored by an earlier run.", f"{len(tallies):,}", f"{len(tasks):,}")
     if left:
         paths = [task.part.path for task in left if task.part.path]
         total = estimated_rows(paths) if paths else job.source.estimated_rows()
         with progress("Predicting", total=total, unit="text", unit_scale=True) as bar:
-            if ray:
-                for task, tally in on_ray(job, left, hidden.absolute() / "attempts", ray, gpus):
+            if job.ray:
+                for task, tally in on_ray(job, left, hidden.absolute() / "attempts"):
                     tallies[task] = tally
                     advance(bar, tally.rows)
             else:
@@ -159,14 +147,8 @@ def _on_threads(job: Job, tasks: Sequence[Task], on_rows: Callable[[int], None])
     threads, tallies = cores(), dict[Task, Tally]()
     scoring, reading = ThreadPoolExecutor(threads, "lingtext"), ThreadPoolExecutor(threads, "lingtext")
 
-    def map_over(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        pending: collections.deque[Future[R]] = collections.deque()
-        for item in items:
-            pending.append(scoring.submit(function, item))
-            while len(pending) > 2 * threads // min(threads, len(tasks) - len(tallies)):
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
-
+    # The files that are still open share the blocks that may be under way.
+    map_over = functools.partial(map_on, scoring, lambda: 2 * threads // min(threads, len(tasks) - len(tallies)))
     try:
         running = {reading.submit(job.run, task, map_over, on_rows): task for task in tasks}
         for future in as_completed(running):

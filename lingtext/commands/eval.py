@@ -13,6 +13,7 @@ from lingtext.commands.terminal import score_tables, show
 from lingtext.core import hardware
 from lingtext.core.errors import UserError
 from lingtext.core.progress import progress
+from lingtext.core.variables import environment_defaults
 from lingtext.data.relatives import with_column_if_present
 from lingtext.data.sources import Source
 from lingtext.data.splits import read_splits, sources
@@ -37,7 +38,7 @@ def run(flags: EvalFlags) -> None:
     if flags.format not in (None, "json", "table") or (flags.follow and flags.format == "table"):
         raise UserError("--format must be json or table, and --follow prints only JSON.")
     if flags.follow:
-        with hardware.environment_defaults(hardware.beside_a_job()):
+        with environment_defaults(hardware.beside_a_job()):
             _follow(flags)
         return
     scores = _scores(flags)

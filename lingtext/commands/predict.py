@@ -7,9 +7,8 @@ from lingtext.bulk.running import SUFFIXES, is_joined, score_files
 from lingtext.bulk.scorer import RowScorer, Tally
 from lingtext.commands.arguments import check_suffix, input_for, model_from
 from lingtext.commands.flags import PredictFlags, listed
-from lingtext.commands.streaming import as_they_come
 from lingtext.core.errors import UserError, writing
-from lingtext.core.parallel import in_parallel
+from lingtext.core.parallel import as_they_come, in_parallel
 from lingtext.core.progress import advance, progress
 from lingtext.core.stores import is_folder, path_of
 from lingtext.data.sources import Source

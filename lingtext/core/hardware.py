@@ -1,10 +1,8 @@
 """Finds this machine's GPUs and TPUs without JAX, which would take their memory, and says how processes share them."""
 
-import contextlib
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
@@ -50,18 +48,6 @@ def one_for_each_accelerator() -> list[dict[str, str]]:
 def beside_a_job() -> dict[str, str]:
     """Returns the environment variables for a process that runs beside a training job. A TPU cannot be shared."""
     return ON_THE_CPU if visible_tpus() else SHARING_A_GPU
-
-
-@contextlib.contextmanager
-def environment_defaults(variables: Mapping[str, str]) -> Iterator[None]:
-    """Sets those of the variables that the user has not set, and removes them afterwards."""
-    added = {name: value for name, value in variables.items() if name not in os.environ}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        for name in added:
-            os.environ.pop(name, None)
 
 
 def _is_kept_to_cpu() -> bool:

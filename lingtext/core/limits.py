@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import IO, TYPE_CHECKING
 
 from lingtext.core.errors import UserError
+from lingtext.core.variables import whole_number
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -40,10 +41,7 @@ def check_expansion(name: object, packed: int, unpacked: int) -> None:
     """Raises a UserError if `packed` bytes have grown to implausibly many `unpacked` ones."""
     if unpacked <= _HARMLESS_BYTES:
         return
-    ratio = os.environ.get(_EXPANSION) or str(_DEFAULT_EXPANSION)
-    if not ratio.isdecimal():
-        raise UserError(f"{_EXPANSION} is {ratio!r}, but must be a whole number.")
-    if unpacked > int(ratio) * packed:
+    if unpacked > (ratio := whole_number(_EXPANSION, _DEFAULT_EXPANSION)) * packed:
         raise UserError(f"{name} unpacks to over {ratio} times its size. If you trust it, raise ${_EXPANSION}.")
 
 

@@ -14,8 +14,8 @@ class built_once(functools.cached_property[T]):
     def __set_name__(self, owner: type, name: str) -> None:
         super().__set_name__(owner, name)
         self._new_lock()
-        if hasattr(os, "register_at_fork"):  # a child inherits a held lock, but not the thread that would release it
-            os.register_at_fork(after_in_child=self._new_lock)
+        # A forked process inherits a held lock, but not the thread that would release it.
+        os.register_at_fork(after_in_child=self._new_lock)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:

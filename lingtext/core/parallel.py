@@ -6,13 +6,14 @@ import functools
 import itertools
 import math
 import os
+import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from lingtext.core.errors import UserError
+from lingtext.core.variables import whole_number
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -50,10 +51,8 @@ def cores() -> int:
     """
     if _limits:
         return _limits[-1]
-    if asked := os.environ.get("LINGTEXT_THREADS"):
-        if not asked.isdecimal() or int(asked) < 1:
-            raise UserError(f"LINGTEXT_THREADS is {asked!r}, but must be a whole number from 1.")
-        return int(asked)
+    if asked := whole_number("LINGTEXT_THREADS"):
+        return asked
     shares = [os.environ.get(name, "").partition(",")[0] for name in ("OMP_NUM_THREADS", "LOKY_MAX_CPU_COUNT")]
     return min([_visible_cores(), *_quotas(), *(int(share) for share in shares if share.isdecimal() and int(share))])
 
@@ -100,13 +99,41 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         return
     del first
     pool = ThreadPoolExecutor(threads, "lingtext")
-    pending: collections.deque[Future[R]] = collections.deque()
     try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from map_on(pool, lambda: 2 * threads, function, items)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def map_on(pool: Executor, ahead: Callable[[], int], function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Works like `pool.map`, but waits for a result whenever more than `ahead()` items are under way."""
+    pending: collections.deque[Future[R]] = collections.deque()
+    for item in items:
+        pending.append(pool.submit(function, item))
+        while len(pending) > ahead():
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
+def as_they_come(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Works like `in_parallel`, but never holds back a result while it waits for the next item, as from a pipe.
+
+    A thread does the reading. An error that it meets is raised here, after the results before it.
+    """
+    pool, pending = ThreadPoolExecutor(cores(), "lingtext"), queue.Queue[Future[R] | Exception | None](2 * cores())
+
+    def read() -> None:
+        try:
+            for item in items:
+                pending.put(pool.submit(function, item))
+            pending.put(None)
+        except Exception as error:
+            pending.put(error)
+
+    threading.Thread(target=read, name="lingtext input", daemon=True).start()
+    with pool:
+        while (future := pending.get()) is not None:
+            if isinstance(future, Exception):
+                raise future
+            yield future.result()

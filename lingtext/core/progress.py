@@ -15,7 +15,7 @@ _FEW_STEPS = 16
 
 
 class _Bar(tqdm):
-    """A subclass, so that setting its lock does not affect the bars of a program that imports lingtext."""
+    """A tqdm bar with its own class settings, so that the bars of a program that imports lingtext keep theirs."""
 
     monitor_interval = 0  # no thread of tqdm's, which could hold the lock while the program forks
 

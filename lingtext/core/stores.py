@@ -114,6 +114,10 @@ class StorePath:
         if self._info().is_file:
             system.delete_file(path)
 
+    def rmtree(self) -> None:
+        system, path = self._located()
+        system.delete_dir(path)
+
     def _info(self) -> "fs.FileInfo":
         system, path = self._located()
         return system.get_file_info(path)
@@ -172,5 +176,4 @@ def remove_folder(folder: AnyPath) -> None:
     if isinstance(folder, Path):
         shutil.rmtree(folder, ignore_errors=True)
     elif folder.is_dir():
-        system, path = folder._located()
-        system.delete_dir(path)
+        folder.rmtree()

@@ -10,8 +10,8 @@ from typing import Any
 import safetensors
 
 from lingtext.core.errors import UserError, import_extra
-from lingtext.core.hardware import environment_defaults
 from lingtext.core.storage import State, read_json
+from lingtext.core.variables import environment_defaults
 from lingtext.data.encoder_families import FAMILIES, read_weights, variant_of
 
 _WEIGHTS = "model.safetensors"

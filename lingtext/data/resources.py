@@ -147,7 +147,7 @@ class _Fetcher:
 
     def __init__(self) -> None:
         self._failures: dict[str, str] = {}  # the reason, by URL or by host
-        self._fresh: set[Path] = set()  # downloads that are not worth repeating, since they were just made whole
+        self._fresh: set[Path] = set()  # files just downloaded in one piece, which a retry would not change
         self._tried: set[Path] = set()
         self._useful: set[Path] = set()  # downloaded archives that held a wanted file
         self._terms_shown: set[str] = set()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 import threading
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lingtext.core.errors import UserError
+from lingtext.core.variables import environment_with
 
 if TYPE_CHECKING:
     import tensorflow
@@ -26,7 +26,7 @@ def import_tensorflow(if_absent: str) -> ModuleType:
     The visible devices are left as the calling program set them. Build pipelines under `tf.device("CPU")`, so that
     they leave the accelerators' memory to JAX.
     """
-    with _IMPORTING, contextlib.nullcontext() if "tensorflow" in sys.modules else _quiet_environment():
+    with _IMPORTING, environment_with({} if "tensorflow" in sys.modules else _quiet_variables()):
         try:
             import tensorflow as tf
         except ImportError:
@@ -34,22 +34,15 @@ def import_tensorflow(if_absent: str) -> ModuleType:
     return tf
 
 
-@contextlib.contextmanager
-def _quiet_environment() -> Iterator[None]:
-    """Sets the variables that TensorFlow reads as it loads, unless the user has set them, and then restores them."""
-    # oneDNN announces itself at any log level, and is of no use to an input pipeline.
-    changes = {"TF_ENABLE_ONEDNN_OPTS": os.environ.get("TF_ENABLE_ONEDNN_OPTS", "0")}
-    # Importing JAX sets the level to 1, at which tf.data warns whenever a step is slow to compile.
-    if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "1") == "1":
-        changes["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    originals = {name: os.environ[name] for name in changes if name in os.environ}
-    os.environ.update(changes)
-    try:
-        yield
-    finally:
-        for name in changes.keys() - originals.keys():
-            del os.environ[name]
-        os.environ.update(originals)
+def _quiet_variables() -> dict[str, str]:
+    """Returns the variables that silence TensorFlow as it loads. A value that the user has chosen is kept."""
+    level = os.environ.get("TF_CPP_MIN_LOG_LEVEL", "1")
+    return {
+        # oneDNN announces itself at any log level, and is of no use to an input pipeline.
+        "TF_ENABLE_ONEDNN_OPTS": os.environ.get("TF_ENABLE_ONEDNN_OPTS", "0"),
+        # Importing JAX sets the level to 1, at which tf.data warns whenever a step is slow to compile.
+        "TF_CPP_MIN_LOG_LEVEL": "3" if level == "1" else level,
+    }
 
 
 def as_numpy(dataset: tensorflow.data.Dataset) -> Iterator[tuple[np.ndarray, ...]]:

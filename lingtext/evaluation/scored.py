@@ -67,7 +67,7 @@ class ScoredSplit:
     def pooled(cls, parts: Sequence[ScoredSplit], order: np.ndarray, known: Sequence[str] = ()) -> Self:
         """Joins the rows of several folds, and puts them in `order`. The classes are all of theirs and the `known`."""
         labels = sorted({*known, *(label for part in parts for label in part.labels)})
-        golds, outputs, offsets = zip(*(part._in_columns(labels) for part in parts), strict=True)
+        golds, outputs, offsets = zip(*(part._in_columns(labels) for part in parts), strict=True)  # noqa: SLF001
         gold, logits, added = (np.concatenate(arrays)[order] for arrays in (golds, outputs, offsets))
         kinships, kinship = [part.kinship for part in parts if part.kinship], None
         if len(kinships) == len(parts):

@@ -84,7 +84,7 @@ class BlockModels:
     @classmethod
     def side_by_side(cls, blocks: Sequence["BlockModels"], examples: Examples, seed: int) -> "BlockModels":
         """Returns the models of several blocks together. Their kernels are for each block's scaled `columns`."""
-        matrix = sparse.hstack([block._matrix for block in blocks], format="csr")
+        matrix = sparse.hstack([block._matrix for block in blocks], format="csr")  # noqa: SLF001
         return cls(dataclasses.replace(examples, blocks={"": matrix}), "", seed)
 
     def svm_out_of_fold(self, targets: np.ndarray, folds: Folding, costs: Sequence[float]) -> Iterator[np.ndarray]:

@@ -359,7 +359,7 @@ class Classifier:
     def for_sharing(self) -> "Classifier":
         """Returns a copy for workers that read one pickle from shared memory, and so need no weights of their own."""
         twin = copy.copy(self)
-        twin._model = self._model.for_sharing() if isinstance(self._model, SavedModel) else self._model
+        twin._model = self._model.for_sharing() if isinstance(self._model, SavedModel) else self._model  # noqa: SLF001
         return twin
 
     def fingerprint(self) -> str:

@@ -14,8 +14,8 @@ from jax import Array, ShapeDtypeStruct
 from jax.typing import ArrayLike
 
 from lingtext.core.errors import notice
-from lingtext.core.hardware import environment_defaults
 from lingtext.core.parallel import cores, thread_limits
+from lingtext.core.variables import environment_defaults
 from lingtext.kernels.jobs import Kernel, LayoutCheck, handler
 
 _checks: list[LayoutCheck] = []  # XLA keeps their addresses

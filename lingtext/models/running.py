@@ -2,12 +2,12 @@
 
 import functools
 import importlib.util
-import os
 import sys
 from collections.abc import Callable
 
 import numpy as np
 
+from lingtext.core import forks
 from lingtext.core.installation import require_jax
 from lingtext.core.storage import State
 from lingtext.models.transformer import Architecture, CpuEncoder
@@ -15,21 +15,18 @@ from lingtext.models.transformer import Architecture, CpuEncoder
 # Runs an encoder: from piece ids, int32 [texts, length] padded with -1, to float32 [texts, size].
 Embed = Callable[[np.ndarray], np.ndarray]
 
-# A fork copies JAX's state but not its threads, so the child's first computation would wait for ever.
-_jax_is_inherited = False
-
 
 def embedder(architecture: State, weights: State) -> Embed:
     """Returns a function that runs an encoder. One that runs on JAX gives way to the CPU's kernels after a fork."""
     require_jax("A model with an encoder")
     encoder = Architecture(**architecture)
     in_kernels = functools.cache(lambda: CpuEncoder(encoder, weights))
-    if _jax_is_inherited or (encoder.dtype == "float32" and _runs_in_kernels()):
+    if "jax" in forks.without_threads or (encoder.dtype == "float32" and _runs_in_kernels()):
         return in_kernels()
     from lingtext.models.embedder import Embedder
 
     on_devices = Embedder(encoder, weights)
-    return lambda ids: (in_kernels() if _jax_is_inherited else on_devices)(ids)
+    return lambda ids: (in_kernels() if "jax" in forks.without_threads else on_devices)(ids)
 
 
 def _runs_in_kernels() -> bool:
@@ -39,12 +36,3 @@ def _runs_in_kernels() -> bool:
     from lingtext.models.forms import uses_kernels
 
     return uses_kernels()
-
-
-def _after_fork() -> None:
-    global _jax_is_inherited
-    _jax_is_inherited = "jax" in sys.modules
-
-
-if hasattr(os, "register_at_fork"):  # Windows has no fork
-    os.register_at_fork(after_in_child=_after_fork)

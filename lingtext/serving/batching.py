@@ -13,8 +13,8 @@ from starlette.exceptions import HTTPException
 from lingtext.serving.bodies import Limits, Query
 
 _CHARACTERS_A_TEXT = 100  # a text costs about as much as this many more characters
-_BATCH_WORK = 50_000  # a batch takes no further request past this
-_SECONDS_ON_THE_LOOP = 0.005
+_BATCH_WORK = 50_000  # in characters, as `_work` counts them. A batch with this much takes no further request.
+_SECONDS_ON_THE_LOOP = 0.005  # a batch that is expected to take less runs on the event loop, without a thread
 _LANE_LIMITS = (_BATCH_WORK, 16 * _BATCH_WORK)  # the most work in a request of each lane but the last
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 from typing import Annotated, Any, NamedTuple, Self
 
 import msgspec
@@ -10,6 +9,7 @@ from starlette.exceptions import HTTPException
 
 from lingtext.core.errors import UserError
 from lingtext.core.limits import check_length
+from lingtext.core.variables import whole_number
 from lingtext.evaluation.readout import Readout
 from lingtext.files.rows import Row
 from lingtext.files.table import as_cell
@@ -29,13 +29,7 @@ class Limits:
 
     @classmethod
     def from_environment(cls) -> Self:
-        values = {}
-        for field in dataclasses.fields(cls):
-            if value := os.environ.get(name := f"LINGTEXT_MAX_{field.name.upper()}"):
-                if not value.isdecimal() or int(value) < 1:
-                    raise UserError(f"{name} is {value!r}, but must be a whole number from 1.")
-                values[field.name] = int(value)
-        return cls(**values)
+        return cls(**{name: whole_number(f"LINGTEXT_MAX_{name.upper()}", usual) for name, usual in vars(cls()).items()})
 
 
 class PredictBody(msgspec.Struct, forbid_unknown_fields=True):

@@ -1,4 +1,4 @@
-"""The way of a POST through the server: its token, its body, the queue and the response.
+"""Handles a POST request: checks its token, reads its body, queues it for the model and sends the response.
 
 This is plain ASGI, since Starlette's Request and Response objects would take longer than a quick model does.
 """

@@ -38,7 +38,7 @@ class Glance:
     rows: list[Row]
     is_small: bool
     is_english: bool
-    may_be_english: bool  # titles and queries lack the short words by which English is known
+    may_be_english: bool  # mostly ASCII. Titles and queries lack the function words by which English is recognised.
 
     @classmethod
     def at(cls, settings: Settings) -> Self:

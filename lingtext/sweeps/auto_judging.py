@@ -17,7 +17,7 @@ from lingtext.workflow.run import run
 
 # With fewer dev rows than this, folds may be trained until they have scored twice as many.
 _ENOUGH_ROWS = 2000
-# A gap is clear if it is this many standard errors wide: more than the usual two, since each fold is a new look.
+# A gap is significant at this many standard errors. That is over the usual two, since it is tested after each fold.
 _CLEAR = 2.5
 _RESAMPLES = 100
 # Dev is too noisy to be relied on with fewer rows than this, however clear the gap seems.
@@ -56,7 +56,7 @@ class Judge:
             except UserError:
                 if not scored:
                     raise
-                break  # the rows so far have to do
+                break  # no more folds can be drawn, so the rows so far decide
         rows = f"{len(scored[0].gold):,}"
         judged_on = f"{rows} rows in {count} fold{'s' * (count > 1)}" if count else f"{rows} dev rows"
         error = float(self._gaps(scored).std()) if len(scored) == 2 else 0.0

@@ -35,12 +35,12 @@ from lingtext.text.needs import Need, NeedKind
 from lingtext.workflow.folds import COUNT
 from lingtext.workflow.run import run
 
-# Folds may take this share of the time left, or else as long as the candidate itself took. The rest is for later ones.
+# Judging a candidate by folds may take this share of the time left, or as long as its training if that is more.
 _SHARE_FOR_FOLDS = 0.2
-_LEAST_GAIN = 0.002  # relative. A later candidate costs more, so it must do more than draw.
+_LEAST_GAIN = 0.002  # as a share of the best score. A later candidate costs more, so a tie is not enough.
 _VARIATION_MARGIN = 1.0  # in standard errors. Most variations change nothing, and some of those would win by luck.
 _PROBE_ROWS = 256
-# Making MiniLM's static vectors: its CPU seconds, and its pieces times its layers times the square of its width.
+# The time to make an encoder's static vectors is scaled from MiniLM's CPU seconds, by pieces x layers x width squared.
 _MINILM_SECONDS, _MINILM_WORK = 25, 30_522 * 6 * 384**2
 
 
@@ -166,7 +166,7 @@ class Search:
         seconds = self._best.contender.fold_seconds if is_best else base["training_seconds"]
         for block in _blocks(settings, "static_vectors"):
             making = _seconds_to_make_vectors(settings, block["model"])
-            if making and making > (self._deadline - time.time()) / 2:  # which would crowd out the rest
+            if making and making > (self._deadline - time.time()) / 2:  # too little would be left for later candidates
                 return f"its static vectors take about {making:,.0f} s to make, the first time"
             seconds += making
         for block in _blocks(settings, "encoder"):

@@ -16,6 +16,7 @@ from lingtext.core.errors import UserError, new_job
 from lingtext.core.names import check_file_name
 from lingtext.core.settings import Settings
 from lingtext.core.storage import State, read_json, read_versioned, write_json
+from lingtext.core.variables import environment_defaults
 from lingtext.evaluation.metrics import format_score, metric_of
 from lingtext.extraction.store import input_digests
 from lingtext.inference.released import incomparable_inputs
@@ -55,7 +56,7 @@ def sweep(config: ConfigDict | Settings, workdir: str | Path, shard: str = "1/1"
             this sweep, or if every trial fails.
     """
     check_file_name("The work folder", workdir)
-    with hardware.environment_defaults(_ENVIRONMENT):
+    with environment_defaults(_ENVIRONMENT):
         settings = sparing_tpus(ready, config) if config.distil.teacher else ready(config)
         tokenizer = configs.tokenizer_as_in(Path(workdir), settings.text.tokenizer)
         return _sweep(configs.settings_of(settings, {"text.tokenizer": tokenizer}), Path(workdir).absolute(), shard)

@@ -1,13 +1,12 @@
 """Texts as a pretrained encoder's own subword ids."""
 
-import os
 import re
-import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lingtext.core import forks
 from lingtext.core.errors import UserError, import_extra
 from lingtext.text.tokenizers import unescape
 
@@ -17,18 +16,6 @@ if TYPE_CHECKING:
 _ADDRESS, _USER = re.compile(r"\bhttps?://\S+"), re.compile(r"(?<!\w)@\w+")
 # No real text averages this many characters a piece, so a long text can be cut to length before it is tokenised.
 _CHARACTERS_PER_PIECE = 25
-
-# A fork copies the library's thread pool but not its threads, so a batch that is sent to that pool waits for ever.
-_pool_is_inherited = False
-
-
-def _after_fork() -> None:
-    global _pool_is_inherited
-    _pool_is_inherited = "tokenizers" in sys.modules
-
-
-if hasattr(os, "register_at_fork"):  # Windows has no fork
-    os.register_at_fork(after_in_child=_after_fork)
 
 
 def parse_tokenizer(text: str, model: str) -> "tokenizers.Tokenizer":
@@ -82,8 +69,8 @@ class Pieces:
             texts = [_USER.sub("@user", _ADDRESS.sub("http", text)) for text in texts]
         ids = np.full((len(texts), self._max_pieces), -1, np.int32)
         texts = [(self._prefix + text).lower() if self._lower else self._prefix + text for text in texts]
-        tokenizer = self._tokenizer
-        encodings = map(tokenizer.encode, texts) if _pool_is_inherited else tokenizer.encode_batch_fast(texts)
+        tokenizer, is_forked = self._tokenizer, "tokenizers" in forks.without_threads
+        encodings = map(tokenizer.encode, texts) if is_forked else tokenizer.encode_batch_fast(texts)
         for row, encoding in zip(ids, encodings, strict=True):
             row[: len(encoding)] = encoding.ids
         return ids

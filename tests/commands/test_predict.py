@@ -12,8 +12,8 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from lingtext.commands import streaming
 from lingtext.commands.parsing import parse
+from lingtext.core.parallel import as_they_come
 from lingtext.main import execute
 
 GOOD, BAD = "love it, wonderful :)", "awful and sad :("
@@ -134,5 +134,5 @@ def test_a_pipes_error_comes_after_the_answers_before_it():
 
     found = []
     with pytest.raises(ValueError, match="bad line"):
-        found.extend(streaming.as_they_come(str, rows()))
+        found.extend(as_they_come(str, rows()))
     assert "".join(found) == "0123456"
