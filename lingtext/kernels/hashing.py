@@ -68,21 +68,17 @@ def hash_runs(hashes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 
 @compiled()
-def hash_ngrams(type_hashes: np.ndarray, ids: np.ndarray, offsets: np.ndarray, order: int) -> np.ndarray:
-    """Returns uint64 [n-grams], the hash of every n-gram of one order that lies within a text, text by text.
+def hash_ngrams(hashes: np.ndarray, offsets: np.ndarray, orders: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Hashes the n-grams of these orders in each run of tokens `hashes[offsets[i] : offsets[i + 1]]`.
 
-    Args:
-        type_hashes: uint64 [types].
-        ids: [tokens], each token's position in `type_hashes`.
-        offsets: [texts + 1], where each text starts in `ids`.
-        order: The number of tokens in an n-gram.
+    Returns their hashes, uint64 [n-grams], and the offset of each run among them, int64 [runs + 1].
     """
-    hashes, count = np.empty(len(ids), np.uint64), 0
-    for token in range(len(ids)):
-        hashes[token] = type_hashes[np.uint64(ids[token])]
-    # The results overwrite the tokens' hashes, but only those that no later n-gram reads.
-    for text in range(len(offsets) - 1):
-        for start in range(offsets[text], offsets[text + 1] - order + 1):
-            hashes[np.uint64(count)] = hash_ngram(hashes, start, order)
-            count += 1
-    return hashes[:count]
+    ngrams, ends = np.empty(len(orders) * len(hashes), np.uint64), np.empty(len(offsets), np.int64)
+    size = ends[0] = 0
+    for run in range(len(offsets) - 1):
+        for order in orders:
+            for start in range(offsets[run], offsets[run + 1] - order + 1):
+                ngrams[np.uint64(size)] = hash_ngram(hashes, start, order)
+                size += 1
+        ends[run + 1] = size
+    return ngrams[:size], ends

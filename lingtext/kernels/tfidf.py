@@ -5,7 +5,7 @@ import numpy as np
 from lingtext.kernels.compiling import compiled
 from lingtext.kernels.counting import DAMPED, slots_for
 from lingtext.kernels.hash_table import find_all
-from lingtext.kernels.hashing import FNV_START, add_byte, finish, hash_bytes, hash_ngram
+from lingtext.kernels.hashing import FNV_START, add_byte, finish, hash_bytes, hash_ngrams
 from lingtext.kernels.utf8 import read_character
 
 # Two bytes that UTF-8 never uses.
@@ -81,15 +81,8 @@ def find_columns(
 
     Returns the positions in `keys` of those that are known, as int32, and each run's offset, int64 [runs + 1].
     """
-    wanted, ends = np.empty(len(orders) * len(hashes), np.uint64), np.empty(len(offsets), np.int64)
-    size = ends[0] = 0
-    for run in range(len(offsets) - 1):
-        for order in orders:
-            for start in range(offsets[run], offsets[run + 1] - order + 1):
-                wanted[np.uint64(size)] = hash_ngram(hashes, start, order)
-                size += 1
-        ends[run + 1] = size
-    found = find_all(keys, slots, wanted[:size])
+    ngrams, ends = hash_ngrams(hashes, offsets, orders)
+    found = find_all(keys, slots, ngrams)
     kept = start = 0
     for run in range(1, len(offsets)):
         for at in range(np.uint64(start), np.uint64(ends[run])):

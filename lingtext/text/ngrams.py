@@ -35,8 +35,7 @@ class Counted(NamedTuple):
 
 def find_ngrams(corpus: Corpus, order: int) -> Ngrams:
     """Hashes every n-gram of one order."""
-    offsets = np.concatenate([[0], np.cumsum(np.maximum(corpus.lengths - order + 1, 0))])
-    return Ngrams(hash_ngrams(corpus.hashes, corpus.ids, corpus.offsets, order), offsets)
+    return Ngrams(*hash_ngrams(corpus.hashes.take(corpus.ids), corpus.offsets, np.array([order])))
 
 
 def first_tokens(corpus: Corpus, ngrams: Ngrams) -> np.ndarray:

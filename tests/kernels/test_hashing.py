@@ -29,7 +29,7 @@ def reference_ngrams(text, order):
 @pytest.mark.parametrize("order", [1, 2, 5])
 def test_ngrams_are_hashed_as_in_plain_python(order):
     expected = [key for text in TEXTS for key in reference_ngrams(text, order)]
-    assert hash_ngrams(TYPE_HASHES, IDS, OFFSETS, order).tolist() == expected
+    assert hash_ngrams(TYPE_HASHES[IDS], OFFSETS, np.array([order]))[0].tolist() == expected
 
 
 def test_a_run_is_hashed_as_one_ngram():
