@@ -94,6 +94,7 @@ def check_commands(expected):
     np.testing.assert_allclose([list(line["probabilities"].values()) for line in lines], expected, rtol=0, atol=1e-5)
     right = [line["label"] == label for line, label in zip(lines, many_rows()[1]["label"], strict=False)]
     assert abs(json.loads(command("eval", *flags).stdout)["accuracy"] - np.mean(right)) < 1e-9
+    assert "95% interval" in command("eval", *flags, "--format=table").stdout
     command("explain", *flags, "--output=why.html")
     assert "baseline" in Path("why.html").read_text("utf-8")
     command("export", "--workdir=default", "--output=exported", "--quantize", "--input=rows.csv")
