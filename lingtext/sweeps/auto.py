@@ -92,7 +92,8 @@ def auto(
     # Notices about the data are given once in a search, so they are among the first attempt's warnings.
     for warning in dict.fromkeys([*attempts[0].get("warnings", ()), *best["warnings"]]):
         log.warning("%s", warning)
-    return {"attempts": attempts, "best": best, "results": results}
+    record = read_json(folder.path / _RECORD)  # with lists for tuples, as a later call would return it
+    return {"attempts": record["attempts"], "best": record["best"], "results": results}
 
 
 def describe(attempt: Attempt, metric: str) -> str:
