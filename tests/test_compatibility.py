@@ -10,9 +10,10 @@ import pytest
 import lingtext
 from lingtext import config as configs
 from lingtext.core.errors import UserError
-from lingtext.core.settings import Settings
+from lingtext.core.settings import DistilSettings, Settings
 from lingtext.core.storage import read_json, write_json
 from lingtext.core.version import FORMAT
+from lingtext.extraction.teacher import teacher_digest
 from lingtext.sweeps.sweep import sweep
 from lingtext.workflow.claiming import changed_inputs
 from lingtext.workflow.run import train_and_evaluate
@@ -66,6 +67,11 @@ def test_a_run_whose_vectors_gensim_trained_is_recognised_by_its_other_inputs(sa
     assert changed_inputs(run, run["inputs"] | {"train": "another", "vectors": "a file"}) == ["train", "vectors"]
     run["config"]["vectors"]["trainer"] = "lingtext"
     assert changed_inputs(run, run["inputs"] | {trained: "another"}) == [trained]
+
+
+def test_a_teacher_keeps_the_digest_by_which_its_students_resume(tmp_path):
+    zipfile.ZipFile(FIXTURES / "format-2.zip").extractall(tmp_path)
+    assert teacher_digest(DistilSettings(str(tmp_path / "everything"))) == "83767aac0ed52769"
 
 
 def test_a_sweep_is_taken_up_where_it_ended(saved, tmp_path):

@@ -9,7 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lingtext.core.errors import UserError, naming, notice
+from lingtext.core.model_files import MODEL
 from lingtext.core.settings import DistilSettings, Task
+from lingtext.core.storage import digest, file_digest, folder_digest, read_json
 from lingtext.evaluation.labels import loosely
 from lingtext.features.memo import Memo
 from lingtext.inference.classifier import Classifier
@@ -23,11 +25,13 @@ _SHARE_OF_TEST_ALLOWED = 0.01
 
 def teacher_digest(distil: DistilSettings) -> str:
     """Returns a fingerprint of everything that the teacher's outputs depend on."""
-    folder = Path(distil.teacher)
-    if not ((folder / "results.json").exists() or (folder / "TERMS.txt").exists()):
+    folder, results = Path(distil.teacher), Path(distil.teacher, "results.json")
+    if not (results.exists() or (folder / "TERMS.txt").exists()):
         raise UserError(f"The teacher {folder} is neither a finished run nor an export.")
-    with naming("distil.teacher"):
-        return Classifier(folder, encoder_dtype=distil.dtype).fingerprint()[:16]
+    if (folder / MODEL).exists():  # an export, whose description has the digests of its other files
+        return digest([file_digest(folder / MODEL), distil.dtype])
+    parts = [folder / "pipeline", *sorted(folder.glob("heads/*/model"))]
+    return digest([list(map(folder_digest, parts)), results.exists() and read_json(results)["head"], distil.dtype])
 
 
 class Teacher:
