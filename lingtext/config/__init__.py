@@ -1,20 +1,10 @@
 """Configs as users write them, and their conversion to the typed settings that the rest of lingtext reads."""
 
-from lingtext.config.resolving import (
-    block_settings,
-    defaults,
-    flatten,
-    load,
-    matches,
-    resolve,
-    settings_of,
-    tokenizer_as_in,
-)
+from lingtext.config.resolving import defaults, flatten, load, matches, resolve, settings_of, tokenizer_as_in
 from lingtext.config.run_identity import default_workdir, identity
 from lingtext.config.shipped import shipped_configs
 
 __all__ = [
-    "block_settings",
     "default_workdir",
     "defaults",
     "flatten",

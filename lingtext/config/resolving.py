@@ -38,7 +38,7 @@ def load(name: str, overrides: Values | None = None) -> ConfigDict:
 
     Args:
         name: The name of a shipped config, such as "fast", the path of a Python file that defines `get_config()`,
-            or that of a work folder's `run.json`.
+            or that of a work folder's `run.json` or an export's `model.json`.
         overrides: New values by dotted key, such as `{"train.batch_size": 64}`. A string is parsed as it would be on
             the command line.
 
@@ -54,6 +54,8 @@ def load(name: str, overrides: Values | None = None) -> ConfigDict:
     try:
         if path.name == "run.json":
             config = Settings.from_saved(read_versioned(path, FORMAT)["config"]).to_dict()
+        elif path.name == MODEL:
+            config = Settings.from_saved(read_description(path.parent)["training"]["config"]).to_dict()
         else:
             config = runpy.run_path(str(path))["get_config"]()
     except UserError:
@@ -95,7 +97,8 @@ def resolve(values: Values, overrides: Values | None = None, import_plugins: boo
 def tokenizer_as_in(folder: Path, name: str) -> str:
     """Returns the full name that a model or a sweep in `folder` has for the tokenizer `name`, or else `name`.
 
-    A run that goes on from a folder has to read texts as the folder's model does, whatever the name means today.
+    A run that resumes in a folder, or starts from its model, must tokenise as that model does, even if the bare name
+    now means a later version.
     """
     records = filter(os.path.isfile, (folder / "run.json", folder / "sweep.json"))
     names = [read_versioned(record, FORMAT)["config"]["text"]["tokenizer"] for record in records]
@@ -104,9 +107,7 @@ def tokenizer_as_in(folder: Path, name: str) -> str:
 
 
 def settings_of(
-    config: ConfigDict | Settings | Values,
-    overrides: Values | None = None,
-    import_plugins: bool = True,
+    config: ConfigDict | Settings | Values, overrides: Values | None = None, import_plugins: bool = True
 ) -> Settings:
     """Returns the typed, frozen form of a config, with every default filled in and the overrides applied."""
     values = config if isinstance(config, Mapping) else config.to_dict()
@@ -124,11 +125,6 @@ def flatten(values: Values, prefix: str = "") -> Tree:
 def matches(key: str, patterns: Iterable[str]) -> bool:
     """Returns whether a dotted key fits any of the patterns, such as "heads.*.hidden"."""
     return any(fnmatch.fnmatchcase(key, pattern) for pattern in patterns)
-
-
-def block_settings(model: ConfigDict, block: str) -> Tree:
-    """Returns one block's settings from a config's `model` group, with defaults for any that it does not give."""
-    return BLOCK_SETTINGS | dict(model.blocks.get(block, {}))
 
 
 def _complete(tree: Tree) -> None:

@@ -10,9 +10,9 @@ from lingtext.core.settings import RESUMABLE, Settings, Tree
 from lingtext.core.storage import digest
 
 
-def identity(config: ConfigDict | Settings) -> Tree:
+def identity(settings: Settings) -> Tree:
     """Returns the settings that must not change when a run resumes, by dotted key."""
-    return {key: value for key, value in flatten(config.to_dict()).items() if not matches(key, RESUMABLE)}
+    return {key: value for key, value in flatten(settings.to_dict()).items() if not matches(key, RESUMABLE)}
 
 
 def default_workdir(name: str, config: ConfigDict | Settings) -> str:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import lingtext
 from lingtext import UserError
 from lingtext import config as configs
 from lingtext.core.settings import BLOCK_SETTINGS, BlockSettings
@@ -133,10 +134,8 @@ def test_the_shipped_configs_are_listed_without_running_them(monkeypatch):
         assert summary and "\n" not in summary and f'"""{summary}' in (ROOT / f"configs/{name}.py").read_text("utf-8")
 
 
-def test_the_released_functions_still_take_a_config_dict():
-    config = configs.load("demo", {"model.blocks.words.scale": 2})
-    settings = configs.settings_of(config)
-    assert configs.identity(config) == configs.identity(settings)
-    assert configs.default_workdir("demo", config) == configs.default_workdir("demo", settings)
-    assert configs.block_settings(config.model, "words") == BLOCK_SETTINGS | {"scale": 2.0}
-    assert configs.block_settings(config.model, "other") == BLOCK_SETTINGS
+def test_an_export_serves_as_a_config_without_its_data(linear, tmp_path):
+    lingtext.load(linear).save(tmp_path / "model")
+    exported, trained = configs.load(f"{tmp_path}/model/model.json"), configs.load(f"{linear}/run.json")
+    assert exported.train == trained.train and exported.features.to_dict() == trained.features.to_dict()
+    assert trained.data.train and not exported.data.train
