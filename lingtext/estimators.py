@@ -1,10 +1,8 @@
 """lingtext as scikit-learn estimators."""
 
 import dataclasses
-import io
 import json
 import tempfile
-import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -22,6 +20,7 @@ from lingtext import config as configs
 from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError, new_job
 from lingtext.core.limits import check_length
+from lingtext.core.plugins import import_files
 from lingtext.core.settings import DEFAULTS, Settings, Task, Tree
 from lingtext.extraction.store import input_digests, open_store
 from lingtext.features.learned import Learned
@@ -32,7 +31,6 @@ from lingtext.files.table import as_cell, has_columns
 from lingtext.inference.classifier import Classifier
 from lingtext.inference.containers import Texts, as_table, inputs_of
 from lingtext.inference.explaining import Explanation
-from lingtext.inference.loading import pipeline_of
 from lingtext.training.learned_blocks import train_block
 from lingtext.workflow.checks import check
 from lingtext.workflow.run import train_and_evaluate
@@ -46,7 +44,7 @@ _IN_MEMORY: Tree = {
 
 
 class _Estimator(BaseEstimator):
-    """The base of the estimators. The fitted state lives in a temporary folder, which a pickle includes."""
+    """The base of the estimators. It turns the arguments of `fit` into a config and a file of rows."""
 
     def __init__(
         self,
@@ -77,25 +75,14 @@ class _Estimator(BaseEstimator):
         tags.input_tags = InputTags(one_d_array=True, two_d_array=False, string=True, allow_nan=True)
         return tags
 
-    def __getstate__(self) -> dict[str, object]:
-        state = {key: value for key, value in vars(self).items() if key not in ("_folder", "_fitted")}
-        if "_folder" in vars(self):
-            with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
-                for path in Path(self._folder.name).rglob("*"):
-                    archive.write(path, path.relative_to(self._folder.name))
-            state["_packed"] = packed.getvalue()
-        return state
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        self.__dict__.update(state)
-        if packed := self.__dict__.pop("_packed", None):
-            self._folder = tempfile.TemporaryDirectory()
-            zipfile.ZipFile(io.BytesIO(packed)).extractall(self._folder.name)
-            self._open()
-
-    def _open(self) -> None:
-        """Loads the fitted state from the temporary folder."""
-        raise NotImplementedError
+    def _configured(self, task: Task) -> Settings:
+        """Returns the config's settings, after the changes that this estimator's arguments ask for."""
+        changes: Tree = {"task": task.value} | ({} if self.seed is None else {"seed": self.seed})
+        changes |= {f"features.{key}": {"names": names} for key in _OTHER_COLUMNS if (names := getattr(self, key))}
+        changes |= self.overrides or {}
+        if isinstance(self.config, str | Path):
+            return configs.settings_of(configs.load(str(self.config), changes))
+        return configs.settings_of(ConfigDict(self.config), changes)
 
     def _settings(
         self, X: Texts, labels: Sequence[str | list[str]], task: Task, folder: Path, **by_row: ArrayLike | None
@@ -104,37 +91,29 @@ class _Estimator(BaseEstimator):
 
         `by_row` may give each row a `weight` and a `group`.
         """
-        changes: Tree = {"task": task.value} | ({} if self.seed is None else {"seed": self.seed})
-        changes |= {f"features.{key}": {"names": names} for key in _OTHER_COLUMNS if (names := getattr(self, key))}
-        changes |= self.overrides or {}
-        if isinstance(self.config, str | Path):
-            settings = configs.settings_of(configs.load(str(self.config), changes))
-        else:
-            settings = configs.settings_of(ConfigDict(self.config), changes)
-        data, table = settings.data, as_table(X)
-        present, named = (
-            [] if isinstance(table, list) else list(table),
-            [self.text] if isinstance(self.text, str) else self.text,
-        )
+        settings, table = self._configured(task), as_table(X)
+        data, present = settings.data, [] if isinstance(table, list) else list(table)
+        named = [self.text] if isinstance(self.text, str) else self.text
         self._text = list(named or (present if len(present) == 1 else data.text if present else ["text"]))
         given = {role: column_or_1d(cells).tolist() for role, cells in by_row.items() if cells is not None}
         read = Pipeline(settings.text, settings.features).data_columns
         others = [*read, *filter(None, (data.split, "" if "group" in given else data.group, data.date))]
         rows = _rows_of(table, self._text, others)
-        texts = [row[0] for row in rows]
-        columns: dict[str, Sequence] = {str(name): [""] * len(rows) for name in self._text} | {
-            str(self._text[0]): texts
-        }
-        if set(self._text) <= set(present):  # they are kept apart, since a block may read one alone
-            columns = {str(name): [row[0] for row in _rows_of(table, [name], ())] for name in self._text}
+
+        columns: dict[str, Sequence] = {}
+        for number, name in enumerate(self._text):
+            if set(self._text) <= set(present):  # the text columns are kept apart, since a block may read one alone
+                columns[str(name)] = [row[0] for row in _rows_of(table, [name], ())]
+            else:
+                columns[str(name)] = ["" if number else row[0] for row in rows]
         columns |= {name: [row[place] for row in rows] for place, name in enumerate(others, 2)}
-        # A saved model looks for this column in the files that it is scored on.
+        # The saved model will look for the labels under this name in the files that it is scored on.
         label = "label_" if has_columns(list(columns), [data.label]) else data.label
         columns |= {label: labels} | {f"{role}_": list(map(as_cell, cells)) for role, cells in given.items()}
         for name, what in ((label, "labels"), ("weight_", "weights"), ("group_", "groups")):
-            if len(columns.get(name, texts)) != len(texts):
-                raise UserError(f"There are {len(texts)} texts, but {len(columns[name])} {what}.")
-        if not texts:
+            if len(columns.get(name, rows)) != len(rows):
+                raise UserError(f"There are {len(rows)} texts, but {len(columns[name])} {what}.")
+        if not rows:
             raise UserError("There are no texts to learn from.")
         if not any(given.get("weight", [1])):
             raise UserError("Every sample_weight is zero.")
@@ -179,14 +158,9 @@ class _Model(_Estimator):
         with tempfile.TemporaryDirectory() as scratch:
             settings = self._settings(X, labels, task, Path(scratch), **by_row)
             results = train_and_evaluate(settings, Path(scratch, "run"), Path(scratch, "store"))
-            self._plugins, self._folder = settings.plugins, tempfile.TemporaryDirectory()
-            Classifier(Path(scratch, "run")).save(Path(self._folder.name, "model"))
-        self._open()
+            self._fitted = Classifier(Path(scratch, "run"), plugins=settings.plugins)
         self.results_ = results
         return self
-
-    def _open(self) -> None:
-        self._fitted = Classifier(Path(self._folder.name, "model"), plugins=self._plugins)
 
     def _outputs(self, X: Texts) -> np.ndarray:
         check_is_fitted(self)
@@ -194,7 +168,7 @@ class _Model(_Estimator):
 
 
 class TextClassifier(ClassifierMixin, _Model):
-    """A scikit-learn classifier of texts, for one label a text or for several.
+    """A scikit-learn classifier of texts, for one label per text or for several.
 
     Attributes:
         classes_: The sorted labels, in the type that `y` gave them.
@@ -316,7 +290,7 @@ class TextFeatures(TransformerMixin, _Estimator):
         X = as_table(X)
         count = len(X if isinstance(X, list) else next(iter(X.values()), ()))
         y = None if y is None else _targets(y)
-        # Several labels a text, or the same for all, are not labels that a block can learn from.
+        # A block cannot learn from lists of labels, or from one label that every text has.
         has_labels = y is not None and not any(map(np.ndim, y[:1])) and len(set(y)) > 1
         given = np.asarray(y) if has_labels else np.zeros(count)
         are_counts = given.dtype.kind in "iu" and len(np.unique(given)) > DEFAULTS["limits"]["classes"]
@@ -328,15 +302,11 @@ class TextFeatures(TransformerMixin, _Estimator):
             check(settings)
             extractors = Pipeline(settings.text, settings.features).extractors
             if not has_labels and any(isinstance(extractor, Learned) for extractor in extractors.values()):
-                raise UserError(
-                    "A block of this config learns from labels, so fit needs y: one of several for each text."
-                )
+                raise UserError("A block of this config learns from labels, so fit needs y, with at least two values.")
             store = open_store(settings, input_digests(settings), train_block, Path(scratch, "store"))
             if len(store.splits["train"].labels) != count:
                 raise UserError("Every text needs a label here, since each must keep its row.")
-            self._plugins, self._folder = settings.plugins, tempfile.TemporaryDirectory()
-            (store.folder / "pipeline").rename(Path(self._folder.name, "pipeline"))
-            self._open()
+            self._plugins, self._fitted = settings.plugins, store.pipeline()
             self.n_columns_, self._longest = sum(block.width for block in store.blocks), settings.limits.text_characters
             return _joined(store.splits["train"], store.blocks).copy()
 
@@ -359,13 +329,19 @@ class TextFeatures(TransformerMixin, _Estimator):
         extractors = self._fitted.extractors
         return np.array([f"{name}:{column}" for name in extractors for column in extractors[name].columns], object)
 
-    def _open(self) -> None:
-        configs.resolve({"plugins": self._plugins})
-        self._fitted = pipeline_of(Path(self._folder.name))
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the pipeline's arrays and JSON values, as a saved model does."""
+        return vars(self) | ({"_fitted": self._fitted.state()} if "_fitted" in vars(self) else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if "_fitted" in state:
+            import_files(self._plugins)
+            self._fitted = Pipeline.from_state(state["_fitted"])
 
 
 def _rows_of(X: Texts, text: Sequence[str], others: Sequence[str]) -> list[tuple[str, ...]]:
-    """Returns rows of the joined text, an empty label and the cells of `others`."""
+    """Returns rows of the joined text, an empty label and the cells of the columns `others`."""
     if others and isinstance(X := as_table(X), list):
         raise UserError("Several columns must come as a data frame, so that they have names.")
     return inputs_of(X, text, others).rows()

@@ -66,6 +66,7 @@ def test_features_as_a_transformer():
     assert features.fit_transform(["b a b", "c"]).toarray().tolist() == [[2, 1, 0, 3], [0, 0, 1, 1]]
     assert features.get_feature_names_out().tolist() == ["ngrams:b", "ngrams:a", "ngrams:c", "surface:length"]
     assert features.transform(["a z"]).toarray().tolist() == [[0, 1, 0, 2]]
+    assert pickle.loads(pickle.dumps(features)).transform(["a z"]).toarray().tolist() == [[0, 1, 0, 2]]
     assert make_pipeline(TextFeatures(), LinearSVC()).fit(TEXTS, LABELS).predict(["tea"]).tolist() == [10]
 
 
