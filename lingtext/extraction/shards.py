@@ -1,14 +1,12 @@
 """Keeps tokenised texts on disk, so that they can be read several times without being held in memory."""
 
-import dataclasses
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
 from lingtext.core.parallel import in_parallel
 from lingtext.core.storage import load_state, save_state
-from lingtext.text.corpus import Corpus
+from lingtext.text.corpus import Corpus, Reiterable
 
 T = TypeVar("T")
 
@@ -35,18 +33,12 @@ class Shards(Iterable[Corpus]):
     def __len__(self) -> int:
         return len(self._paths)
 
+    def __getitem__(self, number: int) -> Corpus:
+        return Corpus.from_state(load_state(self._paths[number], mapped=True))
+
     def __iter__(self) -> Iterator[Corpus]:
-        return (Corpus.from_state(load_state(path, mapped=True)) for path in self._paths)
+        return map(self.__getitem__, range(len(self)))
 
     def mapped(self, function: Callable[[int, Corpus], Corpus]) -> Iterable[Corpus]:
-        """Returns the shards after a function of each one's number and corpus. They can be iterated more than once."""
-        return _Mapped(self, function)
-
-
-@dataclasses.dataclass
-class _Mapped(Iterable[Corpus]):
-    shards: Shards
-    function: Callable[[int, Corpus], Corpus]
-
-    def __iter__(self) -> Iterator[Corpus]:
-        return itertools.starmap(self.function, enumerate(self.shards))
+        """Applies a function to each shard's number and corpus, lazily. The result can be iterated more than once."""
+        return Reiterable(lambda number: function(number, self[number]), range(len(self)))

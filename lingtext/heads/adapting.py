@@ -16,7 +16,7 @@ def adapted(old: State, train: Examples, cost: float) -> State:
 
     The bias is not trained, since it would learn never to predict a class that the new rows lack.
     """
-    from scipy import optimize  # slow to import, and prediction does not need it
+    from scipy import optimize  # slow to import, and checking a config does not need it
 
     matrix, before = sparse.csr_array(train.matrix), linear_scores(old, train.blocks)
     used = np.unique(matrix.indices)

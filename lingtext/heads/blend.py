@@ -52,7 +52,7 @@ def held_out_loss(outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, 
 def _fit(
     outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, task: Task, cross: bool, tolerance: float
 ) -> tuple[Blend, float]:
-    from scipy import optimize  # slow to import, and prediction does not need it
+    from scipy import optimize  # slow to import, and checking a config does not need it
 
     _, members, size = outputs.shape
     sample = slice(None, None, 1 + len(labels) // min(_MOST_ROWS, _MOST_CELLS // size))
@@ -67,8 +67,8 @@ def _fit(
     sizes = [members, classes, members * size * classes * cross]
     start = np.repeat([equal_trust, 0, 0], sizes)
     penalties = np.repeat([_TRUST_PENALTY, _BIAS_PENALTY, _CROSS_PENALTY], sizes)
-    # L-BFGS takes far fewer steps when its variables are in units along which the loss curves about equally, and when
-    # its biases are those for centred inputs, so that they need not follow the other weights.
+    # L-BFGS takes far fewer steps on a well-conditioned problem. So its variables are rescaled to about equal
+    # curvature, and its biases are those for centred inputs, which do not depend on the other weights.
     variances = np.einsum("mcr,mcr->mc", inputs, inputs, dtype=np.float64) / total - means**2
     units = np.full(len(start), np.sqrt(classes))
     units[:members] = 1 / np.sqrt(variances.mean(axis=1).clip(0) + _TRUST_PENALTY / total)

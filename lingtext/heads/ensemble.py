@@ -40,7 +40,7 @@ def heads_of(settings: Settings) -> dict[str, Head]:
     ensembles = {name: head for name, head in named.items() if isinstance(head, Ensemble)}
     default = "regression" if settings.task == Task.REGRESSION else "softmax"
     single = {name: head for name, head in named.items() if name not in ensembles} or {default: HEADS[default]()}
-    savable, heads = [name for name, head in single.items() if getattr(head, "can_be_saved", True)], dict(single)
+    savable, heads = [name for name, head in single.items() if head.can_be_saved], dict(single)
     for name, ensemble in ensembles.items():
         ensemble.members = tuple(dict.fromkeys(ensemble.members or savable))
         if not ensemble.members or not set(ensemble.members) <= set(savable):

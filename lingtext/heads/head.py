@@ -25,12 +25,14 @@ class Head:
 
     Attributes:
         tasks: The tasks that the head supports.
+        can_be_saved: False for a head that is only trained for comparison, and whose state is not saved.
         blocks: The names of the blocks that it reads. Empty means all of them.
         rank: How many columns to keep, chosen by mutual information. 0 skips the ranking, and -1 keeps every column.
         seed_offset: Added to the config's seed.
     """
 
     tasks: ClassVar[tuple[str, ...]] = ("classification",)
+    can_be_saved: ClassVar[bool] = True
 
     blocks: tuple[str, ...] = ()
     rank: int = 0
@@ -136,7 +138,6 @@ class MatrixHead(Head):
     """A head that fits itself to feature matrices. A subclass implements `fit` and `scores`.
 
     Attributes:
-        can_be_saved: False for a head that is only trained for comparison, and whose state is not saved.
         is_quick: Whether a run can afford to fit it twice more, on a few rows, for a learning curve.
         needs_dev: False for a head that chooses its settings and calibrates itself on folds of the training rows.
         refit: Whether to fit it again on train and dev together, once it has been scored on dev.
@@ -146,7 +147,6 @@ class MatrixHead(Head):
         seed: The seed for `fit` to use.
     """
 
-    can_be_saved: ClassVar[bool] = True
     is_quick: ClassVar[bool] = False
     needs_dev: ClassVar[bool] = True
 

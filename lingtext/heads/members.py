@@ -23,7 +23,7 @@ _WORTH_NARROWING = 0.7  # if a smaller share of a block's columns have a value, 
 
 @dataclasses.dataclass(frozen=True)
 class Folding:
-    """A division of the rows for cross-validation. Each output has a model for each fold, and a lane for each model."""
+    """The folds of a cross-validation. There is a model for each output and fold, and each takes one SIMD lane."""
 
     count: int
     of_row: np.ndarray  # [rows]
@@ -78,8 +78,8 @@ class BlockModels:
         if self.suits_bayes:
             self._row_sums = matrix @ np.ones(matrix.shape[1], np.float32)
             self._smoothing = _SMOOTHING * float(self._row_sums.sum(dtype=np.float64)) / matrix.nnz
-            # With one class for each row, the number of classes. Otherwise each output is a choice between two.
-            self._rivals = examples.classes if examples.task == Task.CLASSIFICATION and examples.classes > 2 else 0
+            # The number of classes for multinomial naive Bayes, or 0 if each output is a binary choice.
+            self._multinomial = examples.classes if examples.task == Task.CLASSIFICATION and examples.classes > 2 else 0
 
     @classmethod
     def side_by_side(cls, blocks: Sequence["BlockModels"], examples: Examples, seed: int) -> "BlockModels":
@@ -132,16 +132,17 @@ class BlockModels:
         """Returns naive Bayes's table for targets [rows, LANES]. Columns that a model has not seen get 0."""
 
         def totals(is_member: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            """Returns the sums of the members' values, by column and in all, in units of the smoothing."""
+            """Sums the values of the marked rows, for each column and over all columns, in units of the smoothing."""
             factors = is_member * (self._weights / self._smoothing).astype(np.float32)[:, None]
             return weighted_rows(matrix, factors), np.einsum("r,rl->l", self._row_sums, factors)
 
         inside, inside_mass = totals(targets > 0)
-        if self._rivals:
-            # Each class is stretched to the mean mass. A column that it lacks then gets 0 whatever the class's size.
+        if self._multinomial:
+            # Each class's counts are rescaled so that all classes have the same total. A column that a class lacks then
+            # scores 0, whatever the size of the class.
             mass = np.einsum("r,rl->l", self._row_sums * self._weights / self._smoothing, ~np.isnan(targets))
             inside *= np.divide(
-                mass / self._rivals, inside_mass, out=np.zeros(LANES, np.float32), where=inside_mass > 0
+                mass / self._multinomial, inside_mass, out=np.zeros(LANES, np.float32), where=inside_mass > 0
             )
             inside += 1
             return np.log(inside, out=inside)

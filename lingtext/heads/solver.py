@@ -15,11 +15,13 @@ from lingtext.kernels.dual_descent import add_rows, descend
 from lingtext.kernels.lanes import LANES, aligned_rows
 
 _MOST_PASSES = 40
-# The duality gap to stop at, as a share of the objective. It is summed as a pass goes, and ends several times smaller.
+# The duality gap to stop at, as a share of the objective. It is summed during a pass, so the final gap is smaller.
 _TOLERANCE = 0.015
-# The bias is the weight of a constant column with this square. A larger one would make each step upset all other rows.
+# The bias is learnt as the weight of an extra, constant column, and this is the square of that column's value. With a
+# larger value, the update for one row would move the outputs of all the others too far.
 _BIAS_SQUARE = 0.1
-_WORTH_A_COPY = 0.02  # the share of the non-zeros that must be alone in their columns
+# The columns that only one row has are dropped, in a copy of the matrix, if they hold this share of the non-zeros.
+_WORTH_A_COPY = 0.02
 
 
 class Solution(NamedTuple):
@@ -66,7 +68,7 @@ class Solver:
         is_seen = ~np.isnan(targets)
         total = np.einsum("r,rl->l", weights, is_seen)
         table[-1] = prior = np.einsum("r,rl->l", weights, np.where(is_seen, targets, 0)) / np.where(total, total, 1)
-        # Where the classes are rare, their own rows go first. The first full pass then shows which others matter.
+        # For rare classes, the first pass visits only the positive rows. A full pass then finds the others that matter.
         active = np.flatnonzero(np.einsum("rl->r", targets > 0))
         gained = negligible = 0.0
         for cost in costs:
@@ -79,7 +81,7 @@ class Solver:
                 gained, visits = gained + gain, visits + max(len(order), rows // 10 + 1)
                 objective = gained - float(prior @ (table[-1] - prior)) / (2 * _BIAS_SQUARE)
                 negligible = _TOLERANCE * objective / (3 * rows)
-                # Rows that are settled sit out until the others are too. The last pass checks and scores every row.
+                # Shrinking: rows with a negligible gap are skipped until the rest converge. The last pass visits all.
                 is_done = gaps.sum() <= _TOLERANCE * objective or visits > _MOST_PASSES * rows
                 active = order[:0] if is_done else order[gaps > negligible]
                 if is_done and len(order) == rows:

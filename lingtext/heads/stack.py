@@ -25,15 +25,15 @@ from lingtext.kernels.lanes import LANES
 from lingtext.kernels.products import larger_weights
 from lingtext.models.linear import MOST_DENSE_WEIGHTS, linear_scores
 
-# With many classes, C is chosen on enough of them to have these rows, within these bounds.
+# With many classes, C is chosen on a sample of them: enough classes to have this many rows, within these bounds.
 _ROWS_FOR_COST, _CLASSES_FOR_COST = 2000, (20, 64)
 _MOST_CLASSES_FOR_BLEND = 160
-# With fewer groups or distinct rows, weights between classes learn which classes happened to be confused in the folds.
+# The blend has weights between classes only with this many groups or distinct rows. With fewer, they would overfit.
 _FEWEST_UNITS_TO_CROSS = 100
 _MOST_LABELS_FOR_COST = 128  # in the multilabel task. The search holds all their models in memory at once
 _SMALLEST_WEIGHT = 0.02  # in a sparse kernel, as a share of the largest weight of its class
-# In regression, what one block explains is noise to the others, and can drown what they would find. So where a narrow
-# block may hold something else than the text, such as a house's area, one more member is fitted to all the blocks.
+# In regression, the variance that one block explains is noise to the others, and can hide what they would find. A
+# narrow block may hold such a predictor, like a house's area, so then one more member is fitted to all the blocks.
 _ALL_BLOCKS, _WIDEST_NARROW_BLOCK = "all blocks", 5000
 
 
@@ -44,7 +44,7 @@ class _Member(NamedTuple):
 
 
 class _Trial(NamedTuple):
-    """Some outputs, and the rows on which they are judged. Their models still learn from every row."""
+    """The outputs that a search looks at, and the rows that it scores them on. Their models learn from every row."""
 
     outputs: np.ndarray
     targets: np.ndarray  # [all the rows, outputs]
@@ -54,7 +54,7 @@ class _Trial(NamedTuple):
 
 @contextlib.contextmanager
 def _with_one_blas_thread() -> Iterator[None]:
-    """Keeps BLAS's threads from spinning beside ours after each small product, and from changing its rounding."""
+    """Limits BLAS to one thread. Its others would busy-wait on our cores, and their number changes its rounding."""
     from threadpoolctl import threadpool_limits  # the light install lacks it
 
     with threadpool_limits(1, "blas"):
@@ -78,7 +78,7 @@ class Stack(MatrixHead):
 
     @staticmethod
     def can_be_sparse(task: Task, classes: int) -> bool:
-        """Returns whether a kernel that would be too large keeps only its larger weights, and so needs no other cut."""
+        """Returns whether the stack makes an oversized kernel sparse, so that no columns need be dropped first."""
         return task == Task.CLASSIFICATION and classes > MOST_OUTPUTS_TO_CROSS
 
     @_with_one_blas_thread()
@@ -161,7 +161,7 @@ class Stack(MatrixHead):
             class_and_fold = labels * folds.count + folds.of_row[rows]
             usable = np.bincount(class_and_fold)[class_and_fold] < np.bincount(labels)[labels]
         stacked = np.stack(held_out, axis=1)[usable]
-        # The rows of a group say much the same, so they outweigh the blend's penalties less than unrelated rows would.
+        # The rows of a group are correlated, so they get less weight against the blend's penalties than others would.
         units = len(train.labels) if train.units is None else len(np.unique(train.units))
         weights = train.weights[rows][usable] * (units / len(train.labels)) ** 0.5
         self._blend: Blend = fit_blend(stacked, labels[usable], weights, train.task, units >= _FEWEST_UNITS_TO_CROSS)
@@ -247,7 +247,7 @@ def _widened(kernel: np.ndarray, columns: np.ndarray, width: int) -> np.ndarray:
 
 
 def _outputs_of(examples: Examples) -> np.ndarray:
-    """Returns the classes that need an output each. Of two rival classes, only the second does."""
+    """Returns the classes that need an output each. In binary classification, only the second does."""
     is_pair = examples.task == Task.CLASSIFICATION and examples.classes == 2
     return np.arange(int(is_pair), max(examples.classes, 1))
 
@@ -268,7 +268,7 @@ def _searched_outputs(train: Examples, seed: int) -> tuple[np.ndarray, np.ndarra
 
 
 def _biases_of_all(train: Examples, searched: np.ndarray, biases: np.ndarray) -> np.ndarray:
-    """Returns each class's bias, given those of the `searched` classes. The rest follow a line in the log of size."""
+    """Returns each class's bias, given those of the `searched` classes. The rest are regressed on log class size."""
     logs = np.log1p(np.bincount(train.labels, train.weights, train.classes))
     logs -= logs[searched].mean()
     extended = logs * (logs[searched] @ biases) / (logs[searched] @ logs[searched] + 1)

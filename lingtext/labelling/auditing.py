@@ -28,7 +28,7 @@ from lingtext.workflow.folds import COUNT, Fold, can_cross_validate, pooled, tra
 from lingtext.workflow.run import ready, run
 
 _MOST_EXPLAINED, _WORDS = 1000, 5
-_LOWEST_LOGIT = -30.0  # as good as never, yet it does not swamp the scale of the others
+_LOWEST_LOGIT = -30.0  # a probability of about 0, but not so low that it would dominate the fit of the temperature
 
 
 class AuditedRow(TypedDict):
@@ -136,11 +136,11 @@ def _judge(table: pa.Table, gold: np.ndarray, names: list[str], runs: Sequence[F
     if unscored := len(table) - len(scored):
         notice(f"{unscored} rows cannot be judged, since no unrelated row has their label. Is it misspelt?")
 
-    # `named` says which side each label takes in each choice: [rows, 1, classes], or [rows, labels, 2].
+    # `named` has the given labels, one-hot: [rows, 1, classes], or [rows, labels, 2] with a binary choice per label.
     named = np.eye(2 if is_multilabel else count, dtype=np.float32)[gold if is_multilabel else gold[:, None]]
     votes, conflicts = named.copy(), dict[int, list[int]]()
     for copies in _conflicting_copies(table, gold):
-        # Copies that agree may be one decision that was pasted, so the rarest labelling counts as one vote.
+        # Copies with the same label may not be independent, so the votes are scaled until the rarest label has one.
         votes[sum(copies, [])] = sum(len(rows) * named[rows[0]] for rows in copies) / min(map(len, copies))
         conflicts |= {row: [others[0] for others in copies if others is not rows] for rows in copies for row in rows}
     sides, chances = named.shape[2], named.astype(np.float64)

@@ -12,7 +12,7 @@ from scipy import optimize, special
 # checked this many rows, and found this share of them wrong.
 _PRIOR_ROWS, _PRIOR_RATE = 100, 0.1
 _MOST_CELLS = 2_000_000
-_LEAST_DOUBT = 0.15  # keeps the list of a clean file empty
+_LEAST_DOUBT = 0.15  # no label with less doubt is listed, so that a clean file lists none
 
 
 def true_classes(logits: np.ndarray, gold: np.ndarray, votes: np.ndarray, choices_a_row: int = 1) -> np.ndarray:
@@ -22,7 +22,7 @@ def true_classes(logits: np.ndarray, gold: np.ndarray, votes: np.ndarray, choice
         logits: Out-of-fold logits [rows, classes], at any scale.
         gold: The given classes [rows].
         votes: [rows, classes], how many independent labels of the row's text name each class.
-        choices_a_row: How many of these rows one text makes. In the multilabel task each label is a choice.
+        choices_a_row: How many rows of `logits` each text has: 1, or in the multilabel task one for each label.
     """
     sample = slice(None, None, 1 + logits.size // _MOST_CELLS)
     scale, rate = _fit(logits[sample], gold[sample], _PRIOR_RATE / choices_a_row)
@@ -31,7 +31,7 @@ def true_classes(logits: np.ndarray, gold: np.ndarray, votes: np.ndarray, choice
 
 
 def least_listed(doubts: np.ndarray) -> float:
-    """Returns the doubt from which a label is listed: that with the highest expected F1, and at most 0.5.
+    """Returns the least doubt that gets a label listed: the cut-off with the highest expected F1, and at most 0.5.
 
     Where classes overlap, few wrong labels reach a doubt of 0.5, so a list cut there would miss nearly all of them.
     """

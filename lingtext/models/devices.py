@@ -27,7 +27,7 @@ _Result = TypeVar("_Result")
 
 _AXIS = "devices"
 _STEPS_KEPT = 16
-# With fewer rows than this, an accelerator spends longer exchanging a small network's gradients than finding them.
+# With fewer rows than this, an accelerator spends longer exchanging a small network's gradients than computing them.
 _ROWS_WORTH_A_DEVICE = 256
 
 # The steps that this process has compiled, with the input shapes of each. A sweep's next trial reuses them.

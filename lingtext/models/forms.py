@@ -1,4 +1,4 @@
-"""The reference forms of the operations that have a kernel on the CPU, and the choice between the two."""
+"""Operations with two forms: plain JAX, which accelerators run and tests take as the reference, and a CPU kernel."""
 
 import os
 
@@ -12,7 +12,7 @@ from lingtext.kernels import bags
 from lingtext.models import convolution
 from lingtext.models.foreign import call_kernel, can_call_kernels, start_xla
 
-# A bag's product gets another task for each time that it has this many multiplications.
+# A bag's product is split into parallel tasks of about this many multiplications.
 _PRODUCTS_IN_TASK = 100_000
 
 

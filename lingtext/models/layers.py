@@ -49,7 +49,7 @@ class Scaler(nnx.Module):
     """Shifts and scales a block's columns by their statistics on train. A sparse block is only scaled."""
 
     def __init__(self, block: Block, fitted: Mapping[str, np.ndarray], may_be_uniform: bool = False) -> None:
-        """With `may_be_uniform`, one scale for all columns is read once, which spares each non-zero a cache miss."""
+        """With `may_be_uniform`, equal scales are applied as one number, which saves a look-up for each non-zero."""
         scale = fitted.get("scale", ())
         self.is_uniform = bool(may_be_uniform and block.kind == "sparse" and len(scale) and not np.ptp(scale))
         self.scale = Fixed(fitted.get("scale", np.ones(block.width, np.float32)))

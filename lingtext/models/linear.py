@@ -17,9 +17,9 @@ from lingtext.kernels.products import times_dense, times_sparse
 # A dense or sparse array.
 Matrix: TypeAlias = np.ndarray | sparse.sparray
 
-# Many classes would give a sparse block's kernel more weights than this. It then keeps fewer columns, or is sparse.
+# The most weights in a sparse block's dense kernel. With more, columns are dropped or the kernel is made sparse.
 MOST_DENSE_WEIGHTS = 30_000_000
-# BLAS would start threads even for a kernel of so few columns, and they then spin on the cores that ours need.
+# A kernel with at most this many columns is multiplied without BLAS, whose threads would then busy-wait on our cores.
 _NARROW = 8
 
 

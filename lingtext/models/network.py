@@ -56,7 +56,7 @@ class Network(nnx.Module):
             if block.kind in ("ids", "sparse"):
                 columns, limit = size, 0.1
                 for _, layer, embedding in (entry for entry in entries if entry.name == block.name):
-                    # A table that acts as part of a kernel starts in Glorot's range, or at zero in the output layer.
+                    # A table whose rows are added straight to a layer starts as Glorot's, or at 0 in the output layer.
                     glorot = np.sqrt(6 / (inputs[layer] + bags[layer] + sizes[layer])) * (layer < len(sizes) - 1)
                     columns, limit = (embedding, limit) if embedding else (sizes[layer], glorot)
                 tables[block.name] = random_table(random, block.width, columns, limit, pretrained.get(block.name))

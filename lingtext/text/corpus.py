@@ -299,8 +299,8 @@ class Corpus:
 class Reiterable(Generic[T]):
     """Applies a function to each shard lazily, as `map` does, but can be iterated more than once."""
 
-    function: Callable[[Corpus], T]
-    shards: Iterable[Corpus]
+    function: Callable[[Any], T]
+    shards: Iterable[Any]
 
     def __iter__(self) -> Iterator[T]:
         return map(self.function, self.shards)

@@ -8,4 +8,4 @@ from lingtext.core.storage import State
 class Choices(NamedTuple):
     chosen: State  # the head's hyperparameters, or an ensemble's weights
     calibration: State  # its scale, shift and offsets; empty for a head that is not saved
-    epochs: int  # of a Flax head
+    epochs: int  # how many a Flax head is to train

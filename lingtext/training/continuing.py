@@ -16,7 +16,7 @@ from lingtext.inference.forward import BlockInput, ForwardPass
 from lingtext.inference.loading import head_of
 from lingtext.models.linear import as_dense
 
-# A temperature that is fitted on fewer rows is noisier than the old model's is out of date.
+# With a smaller dev set, the old model's temperature is kept, since a new fit would be too noisy.
 _FEWEST_ROWS_TO_CALIBRATE = 200
 # The share of dev that the old model may have seen. Sets of short texts have a few in common by chance.
 _SHARE_SEEN_BY_CHANCE = 0.02
@@ -24,7 +24,7 @@ _CANNOT_GO_ON = "only Flax heads and linear ones can go on from a trained model.
 
 
 def dev_can_calibrate(settings: Settings, store: Store) -> bool:
-    """Returns whether dev is a fair sample for a model that goes on from another: large, new, and with every label."""
+    """Returns whether dev can calibrate a continued model: it must be large, unseen, and have every label."""
     gold, seen = store.splits["dev"].labels, store.seen_before.get("dev")
     is_new = bool(settings.data.dev) if seen is None else seen <= _SHARE_SEEN_BY_CHANCE * len(gold)
     present = np.flatnonzero(gold.any(axis=0)) if settings.task == Task.MULTILABEL else gold
@@ -37,13 +37,14 @@ class WarmStart:
     """A trained model, and how its columns and outputs map to those of the model that starts from it."""
 
     network: ForwardPass
-    columns: dict[str, np.ndarray]  # by block: where each old column is now
-    labels: np.ndarray  # where each old output is now, or -1 where it is dropped
+    columns: dict[str, np.ndarray]  # by block: the new index of each old column
+    labels: np.ndarray  # the new index of each old output, or -1 if it is dropped
     keeps_units: bool = True  # in regression: whether to standardise labels as the old model did
-    offsets: Sequence[float] = (0.0,)  # of the old model's decision
+    offsets: Sequence[float] = (0.0,)  # what the old model's decision rule adds to each logit
 
     @classmethod
     def of(cls, settings: Settings, head: str, store: Store) -> "WarmStart":
+        """Opens the head of this name in `start_from`, and matches its columns and labels to those of the store."""
         model = head_of(Path(settings.start_from), head)
         if not isinstance(network := model.networks.alone(head), ForwardPass):
             raise UserError(_CANNOT_GO_ON)
@@ -63,19 +64,18 @@ class WarmStart:
 
     def network_weights(self, fresh: Weights, candidates: int) -> Weights:
         """Returns the `fresh` weights with the old network's copied over them. All the `candidates` start alike."""
-        import jax
+        import jax  # slow to import, and a linear head does not need it
 
         old, new = self.network, jax.tree.map(np.array, fresh)
         params, tables, scalers = new["params"], new["tables"], new["fixed"].get("scalers", {})
 
         def copy(target: np.ndarray, values: np.ndarray, is_last: bool, rows: np.ndarray | None = None) -> None:
+            """Writes old `values` into `target`, at these `rows`. The last layer's columns follow their labels."""
             places = [np.arange(size) for size in values.shape]
             places[0] = places[0] if rows is None else rows
             if is_last:
-                kept = np.flatnonzero(self.labels >= 0)
-                places[-1] = (
-                    np.arange(candidates)[:, None] * (target.shape[-1] // candidates) + self.labels[kept]
-                ).ravel()
+                kept, firsts = np.flatnonzero(self.labels >= 0), np.arange(candidates) * target.shape[-1] // candidates
+                places[-1] = (firsts[:, None] + self.labels[kept]).ravel()
                 values = values[..., np.tile(kept, candidates)]
             target[np.ix_(*places)] = values
 
@@ -83,9 +83,7 @@ class WarmStart:
         if convolution := old.convolution:
             scalings |= convolution.scalings
             params["convolution"]["bias"] = np.array(old.layers[0].bias)
-            params["convolution"]["kernels"] = {
-                f"width{len(kernel)}": np.array(kernel) for kernel in convolution.kernels
-            }
+            params["convolution"]["kernels"] = {f"width{len(each)}": np.array(each) for each in convolution.kernels}
             for name, table in convolution.tables.items():
                 copy(tables[name], table, False, self.columns[name])
         for name, scaling in scalings.items():
@@ -93,7 +91,7 @@ class WarmStart:
                 values[self.columns[name]] = scaling[key]
         for number, layer in list(enumerate(old.layers))[bool(convolution) :]:
             own, is_last = params["layers"][f"layer{number - bool(convolution)}"], number == len(old.layers) - 1
-            rows = [layer.kernel]  # those for the layer before, and then those of each block that joins this one
+            rows = [layer.kernel]  # the kernel's rows for the previous layer, and then those for each joining block
             for each in (each for each in old.block_inputs if each.layer == number):
                 kernels, name = list(each.kernels), each.block.name
                 if name in tables:
@@ -129,6 +127,6 @@ class WarmStart:
                 rows = self.columns[name] if before.kept is None else self.columns[name][before.kept]
                 kernels[name][np.ix_(rows, self.labels)] = as_dense(before.kernels[0]) * old.calibration.scale
         old_bias = old.calibration(old.layers[0].bias) + np.array(self.offsets, np.float32)
-        bias = np.full(max(classes, 1), old_bias.min(), np.float32)  # a new label starts as the rarest
+        bias = np.full(max(classes, 1), old_bias.min(), np.float32)  # a new label starts with the lowest bias
         bias[self.labels] = old_bias
         return {"kernels": kernels, "bias": bias}

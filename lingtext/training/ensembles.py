@@ -22,8 +22,8 @@ def fit_mix(
 ) -> tuple[dict[str, float], Calibration]:
     """Fits the members' weights and the calibration to their outputs `on_dev`. Without dev, the weights are equal.
 
-    A member's seeds always get equal weights, since dev could tell them apart only by chance. The ensemble's decision
-    starts from the weighted sum of its members' `offsets`.
+    The copies of a member, which differ only in their seed, share its weight equally. `offsets` are what each member's
+    decision rule adds to its logits, and the ensemble's rule starts from their weighted sum.
     """
     trust = np.full(len(head.members), 1 / len(head.members))
     if on_dev and len(head.members) > 1:
@@ -37,7 +37,7 @@ def fit_mix(
     if on_dev:
         margins = mixed(weights, on_dev) + favour.astype(np.float32)
         calibration = calibration.fitted(margins, data.splits["dev"].labels, data.labels_of("dev"), settings)
-    # It was fitted to margins, and will be given logits.
+    # The calibration was fitted to outputs that include the offsets, but the saved model's outputs will not.
     shift = calibration.shift + calibration.scale * favour
     return weights, dataclasses.replace(calibration, shift=shift.tolist())
 

@@ -70,7 +70,8 @@ class Learner:
         structure, self.starting_weights = split(network)
         self.blocks = network.blocks
         self.splits = {name: features.only(self.blocks) for name, features in data.splits.items()}
-        self.objective = objective_of(settings, head, network, self.splits["train"], data.labels)
+        self.pace = pace_for(self.train, len(self.splits["train"].labels))
+        self.objective = objective_of(settings, head, network, self.splits["train"], data.labels, self.pace)
         if start:
             self.starting_weights = start.network_weights(self.starting_weights, len(head.candidates))
             if settings.task == Task.REGRESSION and start.keeps_units:
@@ -95,11 +96,9 @@ class Learner:
     def use_rows(self, rows: np.ndarray | None) -> None:
         """Sets the training rows that an epoch goes through. None means all of them."""
         train, features, devices = self.train, self.splits["train"], self.devices
-        self.pace = pace_for(train, len(features.labels))
         sizes = self.pace.batch_size, train.steps_per_call, devices.count
         options = devices.host, train.window_mb * 1e6, devices.skip_padding
         self.schedule = Schedule(features, *sizes, self.settings.seed, rows, *options)
-        self.objective["rates"]["rate"], self.objective["epsilon"] = self.pace.rate, self.pace.epsilon
         self.objective["rates"]["steps_per_epoch"] = np.float32(self.schedule.steps_per_epoch)
 
     def _schedule_dev(self, dev: Features) -> Schedule:

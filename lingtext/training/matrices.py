@@ -40,13 +40,13 @@ class MatrixFitter:
 
     @property
     def network(self) -> Network:
-        """What the head has learnt so far: its layers, or the head itself if it computes its own scores."""
+        """The fitted model: a forward pass for a built-in linear head, and otherwise the head's own `scores`."""
         head = self._head
         is_linear = head.can_be_saved and type(head).scores.__module__.startswith("lingtext.")
         return linear_network(head.state, self._scores.block_inputs) if is_linear or self._old_state else self._scores
 
     def fit(self, choices: Choices | None = None, calibrate: bool = True) -> Calibration:
-        """Learns from train, and returns the calibration. Dev, or else any `choices`, settle that and the settings."""
+        """Learns from train, and returns the calibration. It and the hyperparameters come from dev or `choices`."""
         head, model, data = self._head, self._scores, self._data
         train = data.splits["train"]
         examples = self._labelled(model.examples(train).blocks, train.labels, train.weights, data.units)

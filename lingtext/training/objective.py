@@ -14,7 +14,7 @@ from lingtext.heads import NetworkHead
 from lingtext.heads.ranking import Ranking
 from lingtext.models.network import Network, split
 from lingtext.training.optimizers import TableL2
-from lingtext.training.rates import Rates, rates_of
+from lingtext.training.rates import Pace, Rates, rates_of
 from lingtext.training.scaling import document_frequency, fit_scaling
 
 
@@ -46,10 +46,11 @@ def build_network(
 
 
 def objective_of(
-    settings: Settings, head: NetworkHead, network: Network, train: Features, labels: list[str]
+    settings: Settings, head: NetworkHead, network: Network, train: Features, labels: list[str], pace: Pace
 ) -> Objective:
+    """Returns the penalties, the learning rates and the other numbers that the steps of this network take."""
     l2, weights = np.float32(settings.train.l2), split(network)[1]
-    # Pretrained weights have no reason to be near zero.
+    # An encoder gets no L2 penalty, which would pull its pretrained weights towards zero.
     params_l2 = jax.tree.map_with_path(lambda path, _: l2 * (path[0].key != "encoders"), weights["params"])
     head_l2 = head.l2(len(train.labels))
     last_l2 = l2 if head_l2 is None else np.repeat(head_l2, len(labels) or 1).astype(np.float32)
@@ -70,8 +71,8 @@ def objective_of(
     objective: Objective = {
         "params_l2": params_l2,
         "tables_l2": tables_l2,
-        "rates": rates_of(head.training(settings.train), network),
-        "epsilon": np.float32(settings.train.adagrad_epsilon),
+        "rates": rates_of(head.training(settings.train), pace.rate, network),
+        "epsilon": pace.epsilon,
         "dropout": np.array([settings.model.dropout, head.dropout], np.float32),
     }
     if settings.task == Task.CLASSIFICATION:

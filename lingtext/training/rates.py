@@ -11,27 +11,28 @@ from lingtext.core.settings import TrainSettings
 from lingtext.core.storage import State
 from lingtext.models.network import Network, split
 
-# A pretrained encoder forgets what it knows at the rates that suit fresh weights.
+# The default learning rate of a pretrained encoder. At the rates that suit new weights it would forget what it knows.
 _ENCODER_RATE = 3e-5
-# The most that `train.adapt` multiplies the rate by, and the most epochs that it trains before dev may stop it.
+# The most that `train.adapt` multiplies the rate by, and the most epochs by which it puts off early stopping.
 _MOST_RATE_FACTOR, _MOST_SURE_EPOCHS = 3, 8
 
 
 class Pace(NamedTuple):
-    """The settings that follow the number of training rows."""
+    """The settings that are adapted to the number of training rows."""
 
     batch_size: int
     rate: np.float32
     epsilon: np.float32  # AdaGrad's
-    sure_epochs: int  # each of this many first epochs counts as better than the one before, whatever dev says
+    sure_epochs: int  # the earliest epoch that may be kept as the best; early stopping counts from it
 
 
 def pace_for(train: TrainSettings, rows: int) -> Pace:
     """Applies `train.min_steps` and `train.adapt` to a training split of this many rows."""
     batch_size = min(train.batch_size, max(1, rows // train.min_steps)) if train.min_steps else train.batch_size
     shrunk = train.batch_size / batch_size if train.adapt else 1
-    # A row's share of the mean loss grows as the batch shrinks. Unless epsilon follows, AdaGrad takes a full step on
-    # the tiny gradient of every wrong class. With few rows a weight is updated seldom, and dev is too small to trust.
+    # A row's gradient grows as the batch shrinks, since the loss is a mean. Epsilon must grow too, or AdaGrad would
+    # take a full step on the tiny gradient of every wrong class. With few rows each weight is updated seldom, so the
+    # rate is raised, and dev is too small to trust, so early stopping is put off.
     rate, epsilon = train.learning_rate * min(shrunk**0.5, _MOST_RATE_FACTOR), train.adagrad_epsilon * shrunk**2
     return Pace(batch_size, np.float32(rate), np.float32(epsilon), min(int(shrunk), _MOST_SURE_EPOCHS))
 
@@ -41,15 +42,16 @@ class Rates(TypedDict):
     factors: State  # each weight's multiple of it, nested as the "params" and "tables" are
     frozen: State  # nested likewise: 1 for a weight in `train.freeze`, and otherwise 0
     epochs: np.ndarray  # [3]: when warm-up, decay and freezing end
-    steps_per_epoch: NotRequired[np.float32]  # the loop adds it once it knows the batches
+    steps_per_epoch: NotRequired[np.float32]  # the Learner adds it once it has planned the batches
 
 
-def rates_of(train: TrainSettings, network: Network) -> Rates:
+def rates_of(train: TrainSettings, rate: np.float32, network: Network) -> Rates:
+    """Returns the base `rate` with the schedule and each weight's factor, which `rates_at` combines."""
     factors = dict.fromkeys(network.encoders, min(1, _ENCODER_RATE / train.learning_rate)) | dict(train.rates)
     return {
-        "rate": np.float32(train.learning_rate),
-        "factors": by_group(network, lambda group: factors.get(group, 1)),
-        "frozen": by_group(network, lambda group: group in train.freeze),
+        "rate": rate,
+        "factors": _by_group(network, lambda group: factors.get(group, 1)),
+        "frozen": _by_group(network, lambda group: group in train.freeze),
         "epochs": np.array([train.warmup_epochs, train.decay_epochs, train.freeze_epochs], np.float32),
     }
 
@@ -65,7 +67,7 @@ def rates_at(step: jax.Array, rates: Rates) -> State:
     )
 
 
-def by_group(network: Network, value_of: Callable[[str], float]) -> State:
+def _by_group(network: Network, value_of: Callable[[str], float]) -> State:
     """Returns `value_of` each weight's group, nested as the "params" and the "tables" are."""
     weights = split(network)[1]
 

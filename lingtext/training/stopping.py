@@ -74,7 +74,7 @@ class SaveTimer:
             raise Stopped(self._stop_signal)
 
     def _poll(self) -> bool:
-        """Polls the hosts. Notes any signal that one has received, and returns whether any host's timer has run out."""
+        """Records any signal that a host has received, and returns whether any host's timer has run out."""
         is_late = time.monotonic() - self._last > self._seconds
         answers = hosts.from_each([max(self._signals, default=0), is_late])
         self._stop_signal = max(number for number, _ in answers)

@@ -32,7 +32,7 @@ _CHECKSUMS = "checksums.json"
 _SPARE_BYTES = 100_000_000  # a disk with less room than this to spare may fill during a save
 
 
-# A training state. A checkpoint keeps its "weights" apart from the rest, since prediction needs only those.
+# A training state. A checkpoint keeps its "weights" apart from the rest, since `--step` needs only those.
 _State = TypeVar("_State", bound=Mapping[str, Any])
 
 
@@ -87,6 +87,7 @@ def read_checkpoint(folder: Path, step: int | None) -> tuple[int, Weights, State
 
 
 def weights_at(folder: Path, step: int, template: Weights | None = None) -> Weights:
+    """Returns the weights of one checkpoint as NumPy arrays, once its files have passed their checksums."""
     if step not in _steps(folder):
         raise UserError(f"There is no checkpoint at step {step}. Those kept are at {_steps(folder)}.")
     _check(folder, step)
@@ -97,7 +98,7 @@ class Checkpoints:
     """Keeps the two latest checkpoints and the two best. Use it in a `with`: saves finish in the background."""
 
     def __init__(self, folder: Path, after: int) -> None:
-        """Prepares to train on from the step `after`.
+        """Prepares to save the checkpoints that follow the step `after`.
 
         A later checkpoint is one that could not be read, and is moved to the folder `damaged`. So is an earlier
         one with damaged metadata, on which Orbax's manager would fail.
@@ -116,7 +117,7 @@ class Checkpoints:
             cleanup_tmp_directories=True,
             async_options=ocp.AsyncOptions(post_finalization_callback=self._write_checksums),
         )
-        # Trained floats do not compress, and trying takes a core from the next epoch.
+        # Compression is off: trained weights barely shrink, and it would take a core from the next epoch.
         handlers = ocp.DefaultCheckpointHandlerRegistry()
         for name in ("weights", "state"):
             handler = ocp.PyTreeCheckpointHandler(use_compression=False, type_handler_registry=_array_writers(folder))
@@ -141,8 +142,9 @@ class Checkpoints:
         held, self._held = self._held, None
         if held and not history[-1]["best"]:
             self.save(*held)
-        return_free_memory()  # the epoch's batches took some, and saving takes more
-        # NumPy arrays are tied to no device. On the CPU they are views, and a step copies what is still viewed.
+        return_free_memory()  # gives back what the epoch's batches took, before saving needs more
+        # Saved as NumPy arrays, a state can be restored on any devices. On the CPU they are views of JAX's arrays.
+        # That is safe, since a step does not reuse memory that is still viewed.
         # Arrays that span hosts are not converted, and each host writes its part.
         rest = jax.tree.map(lambda array: np.asarray(array) if array.is_fully_addressable else array, state)
         step, is_best = (unfinished or history[-1])["step"], not unfinished and history[-1]["best"]

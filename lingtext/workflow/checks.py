@@ -179,7 +179,7 @@ def check_against_store(settings: Settings, store: Store) -> None:
     for size in (table.shape[1] for table in store.tables.values() if isinstance(table, np.ndarray)):
         if size != settings.vectors.size:
             raise UserError(f"vectors.size is {settings.vectors.size}, but {settings.vectors.source} has {size}.")
-    # An old model's labels are left out where the new rows lack them.
+    # After start_from, the survey also lists old labels that no new row has. They are not counted.
     classes = [name for name, count in store.survey["classes"].items() if count and settings.task != Task.MULTILABEL]
     if len(classes) > max(30, store.survey["rows"]["train"] * 0.8):
         raise UserError("Nearly every row has a label of its own. Is --label an id, or a number for --task=regression?")

@@ -51,7 +51,7 @@ def train_head(
 ) -> HeadResults:
     """Returns the head's results, and leaves its model and its outputs for each held-out split in its folder.
 
-    `choices` stand in for a dev set that the store has among its training rows.
+    `choices` are what an earlier training chose on dev, for a store whose training rows now include that dev set.
     """
     folder = workdir.head(name)
     if isinstance(head, MatrixHead) and (finished := folder.finished_results()):
@@ -92,7 +92,7 @@ class _HeadRun:
         else:
             assert isinstance(head, MatrixHead)
             networks, calibration = self._fit_matrix_head(head, ranking, start)
-        if getattr(head, "can_be_saved", True):
+        if head.can_be_saved:
             self._save(networks, calibration)
         for split in self.store.splits:
             if split not in ("train", *self.results["splits"]):
@@ -100,7 +100,7 @@ class _HeadRun:
         self.results["seconds"] = {"total": time.perf_counter() - self._started}
 
     def mix_members(self, head: Ensemble) -> None:
-        """Works from the outputs that the members have left in their folders, so that none of them runs again."""
+        """Fits and saves an ensemble, from the outputs in its members' folders, so that none of them runs again."""
         folders = {name: self.workdir.head(name) for name in head.heads}
         models = {name: SavedModel.from_state(read_tree(folder.model)) for name, folder in folders.items()}
 
@@ -128,10 +128,8 @@ class _HeadRun:
         }
 
     def _save(self, networks: Networks, calibration: Calibration) -> None:
-        run, step = (
-            Workdir(self.workdir.shared).saved(),
-            self.results["best"]["step"] if "best" in self.results else None,
-        )
+        run = Workdir(self.workdir.shared).saved()
+        step = self.results["best"]["step"] if "best" in self.results else None
         parts = self.store.labels, self.store.pipeline(), networks, Decision(calibration.offsets)
         with self.clock("checkpoint"):
             model = SavedModel(self.name, self.settings.task, *parts, run["config"], run["plugins"], step)
@@ -179,9 +177,9 @@ class _HeadRun:
     ) -> tuple[Networks, Calibration]:
         with self.clock("train"):
             fitter = MatrixFitter(self.settings, head, self.store, ranking, start)
-            # The weights that a head starts from include the old temperature, which may be the better one.
-            is_tempered = start and "dev" in self.store.splits and not dev_can_calibrate(self.settings, self.store)
-            calibration = fitter.fit(self.choices, calibrate=self.settings.train.tune_offsets or not is_tempered)
+            # The starting weights include the old model's temperature, which is kept unless dev can fit a better one.
+            keeps_scale = start and "dev" in self.store.splits and not dev_can_calibrate(self.settings, self.store)
+            calibration = fitter.fit(self.choices, calibrate=self.settings.train.tune_offsets or not keeps_scale)
         speed = len(self.store.splits["train"].labels) / (time.perf_counter() - self._started)
         if "dev" in self.store.splits:
             self._evaluate(self._calibrated(fitter.network, calibration), calibration, "dev")  # before any refit

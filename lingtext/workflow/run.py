@@ -240,7 +240,7 @@ def _best_head(settings: Settings, by_head: dict[str, HeadResults]) -> str:
     heads = heads_of(settings)
     seeds = {name for head in heads.values() if isinstance(head, Ensemble) for name in head.further_seeds}
     named = [name for name in heads if name not in seeds]
-    candidates = [name for name in named if getattr(heads[name], "can_be_saved", True)] or named
+    candidates = [name for name in named if heads[name].can_be_saved] or named
     split = next((split for split in (FOLDS, "dev") if split in by_head[candidates[0]]["splits"]), None)
     if split is None:
         return candidates[0]
