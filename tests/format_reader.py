@@ -146,7 +146,8 @@ def words_of(text, tokenizer):
     if options["placeholders"] and name != "simple.v1+nfkc":
         words = [placeholder(word, patterns) for word in words]
     if options["lowercase"]:
-        words = [fold(word).replace("’", "'") for word in words]
+        unfolded = regex.compile("[\u200d\U000e0020-\U000e007f]" if name == "simple.v1+nfkc" else "(?!)")
+        words = [word if unfolded.search(word) else fold(word).replace("’", "'") for word in words]
     return words
 
 

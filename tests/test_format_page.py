@@ -151,20 +151,10 @@ def check_answers(folder, table):
         np.testing.assert_allclose(np.ravel(values), ours.predict(table), atol=1e-5, rtol=0)
 
 
-def has_joined_emoji(row):
-    return bool({"👧", "🏴"} & set(row["text"]))
-
-
 @pytest.mark.parametrize(("run", "options"), EXPORTS, ids=str)
 def test_the_reader_answers_as_lingtext_does(models, run, options, tmp_path):
     models[run].save(tmp_path, **options)
-    check_answers(tmp_path, [row for row in asked() if not (run == "fast" and has_joined_emoji(row))])
-
-
-@pytest.mark.xfail(strict=True, reason="The shortcut keeps the joiners and tags that training deletes from words.")
-def test_fast_reads_joined_emoji_as_the_page_says(models, tmp_path):
-    models["fast"].save(tmp_path)
-    check_answers(tmp_path, list(filter(has_joined_emoji, asked())))
+    check_answers(tmp_path, asked())
 
 
 @pytest.fixture(scope="module")

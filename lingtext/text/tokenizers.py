@@ -197,7 +197,11 @@ class SimpleTokenizer(Tokenizer):
 
     def __call__(self, texts: Sequence[str] | pa.Array) -> Corpus:
         corpus = self._corpus(*scanner.scan(self.prepared(texts))).with_(placeholders=False)
-        return corpus.with_(words=scanner.fold(corpus.types)) if self.lowercase and not self.normalises else corpus
+        if not self.ignores_case:
+            return corpus.with_(words=scanner.fold(corpus.types)) if self.lowercase else corpus
+        # Folding a part of an emoji by itself would delete its joiner or tag, which folding the whole text keeps.
+        is_part = pc.match_substring_regex(corpus.types, "[\u200d\U000e0020-\U000e007f]")
+        return corpus.with_(words=pc.if_else(is_part, corpus.types, corpus.words))
 
     def split(self, piece: str) -> list[str]:
         corpus = self([piece])
