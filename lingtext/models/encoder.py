@@ -20,15 +20,8 @@ from lingtext.models.transformer import Architecture
 
 
 class Encoder(nnx.Module):
-    def __init__(self, architecture: Architecture, weights: State | None = None) -> None:
-        """Without `weights` it starts as zeros, for a run that then copies in those of a trained model."""
+    def __init__(self, architecture: Architecture, weights: State) -> None:
         self.architecture, frozen = architecture, architecture.layers - architecture.tuned_layers
-        if weights is None:
-            shapes = architecture.shapes()
-            weights = {
-                key: {name: np.zeros(shape, np.float32) for name, shape in group.items()}
-                for key, group in shapes.items()
-            }
         layers = weights["layers"].items()
         self.embeddings = nnx.Dict({name: Fixed(array) for name, array in weights["embeddings"].items()})
         self.frozen = nnx.Dict({name: Fixed(array[:frozen]) for name, array in layers if frozen})

@@ -52,7 +52,7 @@ class Network(nnx.Module):
                 is_fresh_and_unscaled = model.sparse_scaling == "none" and not settings.start_from
                 scalers[block.name] = Scaler(block, scalings.get(block.name, {}), is_fresh_and_unscaled)
             if block.kind == "pieces":
-                encoders[block.name] = Encoder(Architecture.of(block.architecture), pretrained.get(block.name))
+                encoders[block.name] = Encoder(Architecture.of(block.architecture), pretrained[block.name])
             if block.kind in ("ids", "sparse"):
                 columns, limit = size, 0.1
                 for _, layer, embedding in (entry for entry in entries if entry.name == block.name):

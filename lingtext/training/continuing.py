@@ -62,8 +62,16 @@ class WarmStart:
         labels = np.array([store.labels.index(label) for label in model.labels] or [0])
         return cls(network, columns, labels, offsets=model.decision.offsets)
 
+    @property
+    def encoders(self) -> State:
+        """The weights of the old network's fine-tuned encoders, by block."""
+        return {name: encoder.weights for name, encoder in self.network.encoders.items()}
+
     def network_weights(self, fresh: Weights, candidates: int) -> Weights:
-        """Returns the `fresh` weights with the old network's copied over them. All the `candidates` start alike."""
+        """Returns the `fresh` weights, which hold the `encoders` already, with the old network's others copied in.
+
+        All the `candidates` start alike.
+        """
         import jax  # slow to import, and a linear head does not need it
 
         old, new = self.network, jax.tree.map(np.array, fresh)
@@ -100,13 +108,6 @@ class WarmStart:
             copy(own["bias"], layer.bias, is_last)
             if "kernel" in own:
                 copy(own["kernel"], np.vstack(rows), is_last)
-        for name, encoder in old.encoders.items():
-            fixed, tuned = new["fixed"]["encoders"][name], params["encoders"][name]["tuned"]
-            fixed["embeddings"] = encoder.weights["embeddings"]
-            for key, layers in encoder.weights["layers"].items():
-                frozen, tuned[key] = np.split(np.array(layers), [len(layers) - len(tuned[key])])
-                if len(frozen):
-                    fixed["frozen"][key] = frozen
         return new
 
     def linear_state(self, block_inputs: Sequence[BlockInput], classes: int) -> State:

@@ -66,7 +66,8 @@ class Learner:
         self.settings, self.head, self.data, self.clock, self.choices = settings, head, data, clock, choices
         self.train = head.training(settings.train)
         self.devices = Devices(self.train.devices, clock, across_hosts)
-        network = build_network(settings, head, data, scaled_as or data.splits["train"], ranking)
+        pretrained = data.tables | (start.encoders if start else {})
+        network = build_network(settings, head, data, scaled_as or data.splits["train"], ranking, pretrained)
         structure, self.starting_weights = split(network)
         self.blocks = network.blocks
         self.splits = {name: features.only(self.blocks) for name, features in data.splits.items()}

@@ -32,7 +32,7 @@ class Objective(TypedDict):
 
 
 def build_network(
-    settings: Settings, head: NetworkHead, data: Dataset, train: Features, ranking: Ranking | None = None
+    settings: Settings, head: NetworkHead, data: Dataset, train: Features, ranking: Ranking | None, pretrained: State
 ) -> Network:
     """Returns the untrained network, with scaling fitted on `train`. Columns that the ranking drops get scale 0."""
     blocks, scalings = head.blocks_among(data.blocks, settings.model), {}
@@ -42,7 +42,7 @@ def build_network(
             scalings[block.name] = fit_scaling(values, block, settings.model)
             scalings[block.name]["scale"] *= ranking.kept[block.name] if ranking else 1
     sizes = [*filter(None, head.hidden), len(head.candidates) * max(len(data.labels), 1)]
-    return Network(settings, blocks, sizes, head.dropout > 0, scalings, data.tables)
+    return Network(settings, blocks, sizes, head.dropout > 0, scalings, pretrained)
 
 
 def objective_of(

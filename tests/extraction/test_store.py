@@ -48,7 +48,10 @@ def test_statistics_and_vocabulary_come_from_train_alone(small, write):
     train, test = write("train.csv", "text,label\nAA,x\nb,y\n"), write("test.csv", "text,label\nCC DD EE,z\n")
     config = small({"data.train": str(train), "data.dev": str(test), "data.test": str(test)})
     store = prepare(config)
-    assert build_network(config, Softmax(), store, store.splits["train"]).scalers["sentence_counts"].scale[0] == 1
+    assert (
+        build_network(config, Softmax(), store, store.splits["train"], None, {}).scalers["sentence_counts"].scale[0]
+        == 1
+    )
     assert store.splits["test"].per_token["words"].tolist() == [0, 0, 0]
     assert (store.labels, store.labels_of("test")) == (["x", "y"], ["x", "y", "z"])
 

@@ -141,6 +141,15 @@ def test_tuning_moves_only_the_upper_layers(tuned, tiny_encoder):
 
 
 @pytest.mark.slow
+def test_a_run_that_starts_from_a_tuned_model_takes_its_encoder(tuning, tuned, tmp_path):
+    frozen = {"start_from": str(tuned), "train.freeze": "encoder", "train.max_epochs": 1}
+    train_and_evaluate(tuning(frozen), tmp_path)
+    old = flax_weights(tuned)
+    for kind in ("fixed", "params"):
+        np.testing.assert_equal(flax_weights(tmp_path)[kind]["encoders"], old[kind]["encoders"])
+
+
+@pytest.mark.slow
 def test_a_tuned_model_predicts_and_explains_as_it_was_scored(tuned, tmp_path):
     lingtext.load(tuned).save(tmp_path / "model")
     model = lingtext.load(tmp_path / "model")
