@@ -21,6 +21,7 @@ from lingtext.core.storage import State, replacing
 from lingtext.core.version import FORMAT
 
 MODEL, WEIGHTS = "model.json", "weights.safetensors"
+FEATURES = "features.json"  # stands in place of MODEL where a pipeline is saved by itself
 # The JSON file starts with the CRC of all its later bytes.
 _START = b'{"crc32": "%08x",'
 _START_SIZE = len(_START % 0)

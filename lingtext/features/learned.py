@@ -14,6 +14,7 @@ import numpy as np
 
 from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError
+from lingtext.core.model_files import FEATURES, read_description, read_tree
 from lingtext.core.once import built_once
 from lingtext.core.storage import State, load_state
 from lingtext.features.extractor import EXTRACTORS, Extractor
@@ -146,9 +147,18 @@ class FastText(Learned):
             raise UserError("size must be at least 1.")
 
     def files(self) -> Sequence[str]:
-        if self.load and not Path(self.load, "state.json").is_file():
-            raise UserError(f"{self.load} is not a fastText block that lingtext saved. fastText's .bin is not read.")
-        return sorted(map(str, Path(self.load).iterdir())) if self.load else ()
+        return sorted(map(str, self._saved_in().iterdir())) if self.load else ()
+
+    def _saved_in(self) -> Path:
+        """Returns the folder that holds the block in `load`: its own, as INFODENS's -save writes, or a pipeline's."""
+        path = Path(self.load)
+        if (path / "state.json").is_file():
+            return path
+        if path.parent.name == "extractors" and (path.parents[1] / FEATURES).is_file():
+            saved = read_description(path.parents[1], FEATURES)["blocks"].get(path.name, {})
+            if saved.get("extractor") == "fasttext.v1":
+                return path.parents[1]
+        raise UserError(f"{self.load} is not a fastText block that lingtext saved. fastText's .bin is not read.")
 
     def make_inputs(self) -> dict[str, Extractor]:
         orders = tuple(self.state.get("orders", self.orders))
@@ -164,7 +174,8 @@ class FastText(Learned):
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         if self.load:
-            self.state = load_state(Path(self.load))
+            own, folder = Path(self.load), self._saved_in()
+            self.state = load_state(own) if folder == own else read_tree(folder, FEATURES)["blocks"][own.name]["state"]
             return
         super().fit(shards, tools)
         self.state["orders"] = self.orders

@@ -15,7 +15,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from lingtext.core.errors import UserError, naming
-from lingtext.core.model_files import read_tree, write_tree
+from lingtext.core.model_files import FEATURES, read_tree, write_tree
 from lingtext.core.parallel import in_parallel
 from lingtext.core.settings import Options, TextSettings
 from lingtext.core.storage import State, are_alike
@@ -40,7 +40,6 @@ _ANNOTATORS: dict[NeedKind, Callable[[Need, State], object]] = {
     NeedKind.LANGUAGE_MODEL: lambda need, state: Scorer(**state),
     NeedKind.TAGS: lambda need, state: Perceptron(**state) if state else TAGGERS[need.name](),
 }
-FEATURES = "features.json"  # describes a pipeline that is saved by itself
 _TOKENS_WORTH_THREADS = 20_000
 
 

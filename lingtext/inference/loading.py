@@ -9,14 +9,14 @@ import numpy as np
 from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError
 from lingtext.core.installation import require_jax
-from lingtext.core.model_files import MODEL, read_description, read_tree
+from lingtext.core.model_files import FEATURES, MODEL, read_description, read_tree
 from lingtext.core.plugins import import_files, import_for_model
 from lingtext.core.settings import Settings, Task
 from lingtext.core.storage import State
 from lingtext.evaluation.readout import Decision
 from lingtext.features.encoders import DTYPES, Pretrained
 from lingtext.features.extractor import check_among
-from lingtext.features.pipeline import FEATURES, Pipeline
+from lingtext.features.pipeline import Pipeline
 from lingtext.inference import released
 from lingtext.inference.fasttext_model import FastTextModel
 from lingtext.inference.forward import Affine

@@ -18,7 +18,7 @@ from lingtext.text import ngrams
 from lingtext.text.corpus import Corpus
 from lingtext.text.identity import copy_keys
 from lingtext.text.kneser_ney import estimate
-from lingtext.workflow.run import prepare
+from lingtext.workflow.run import prepare, train_and_evaluate
 
 PENN = "The\tDT\ncats\tNNS\nran\tVBD\nhome\tRB\n.\t.\n\n" * 5
 
@@ -252,3 +252,17 @@ def test_a_libsvm_index_past_the_limit_is_refused(extract):
 def test_a_cell_that_is_not_libsvm_is_refused(extract, cell):
     with pytest.raises(UserError, match="'libsvm' is not in LIBSVM's format"):
         extract({"extractor": "libsvm"}, ["t\t1 qid:3 1:1", f"t\t{cell}"], header="text\tlibsvm")
+
+
+@pytest.mark.slow
+def test_a_fasttext_block_is_taken_from_another_run(tmp_path):
+    def config(**options):
+        features = {"learnt": {"extractor": "fasttext", "size": 3, "epochs": 1, "folds": 0, **options}}
+        data = {"train": "demo:train", "test": "demo:test"}
+        return configs.resolve({"data": data, "features": features, "heads": {"stack": {}}})
+
+    train_and_evaluate(config(), tmp_path / "run")
+    trained, loaded = prepare(config()), prepare(config(load=f"{tmp_path}/run/pipeline/extractors/learnt", size=5))
+    np.testing.assert_array_equal(*(store.splits["test"].matrix(store.blocks[0]) for store in (trained, loaded)))
+    with pytest.raises(UserError, match="not a fastText block"):
+        prepare(config(load=f"{tmp_path}/run/pipeline/extractors/other"))
