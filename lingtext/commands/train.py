@@ -88,13 +88,13 @@ def _threshold_notes(results: RunResults) -> list[str]:
     """Returns the saved threshold, and its precision and coverage on the rows that chose it and on each other split."""
     chosen = results["threshold"]
     origin = "dev" if chosen["chosen_on"] == "dev" else f"{chosen['examples']:,} cross-validated rows"
-    by_split = {origin: chosen, **{name: scores["at_threshold"] for name, scores in results["splits"].items()}}
+    others = {name: scores["at_threshold"] for name, scores in results["splits"].items() if name != chosen["chosen_on"]}
     return [
         f"For a precision of {chosen['wanted']:g}, a label needs a probability of {chosen['threshold']:.4f}, "
         f"chosen on {origin}.",
         *(
             f"  On {name}, precision is {format_score(scores['precision'])} and coverage "
             f"{format_score(scores['coverage'])}."
-            for name, scores in by_split.items()
+            for name, scores in {origin: chosen, **others}.items()
         ),
     ]

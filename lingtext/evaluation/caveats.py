@@ -18,7 +18,7 @@ def caveats(results: RunResults, dev_source: str = "", is_selected: bool = False
         who = "the saved model" if len(refitted) == len(results["heads"]) else f"the saved {' and '.join(refitted)}"
         lines.append(f"After it was scored on dev, {who} learnt from {dev_source or 'those rows'} too.")
     had_a_choice = is_selected or len(results.get("history", ())) > 1 or len(results["heads"]) > 1
-    if had_a_choice and set(splits) == {"dev"}:
+    if had_a_choice and set(splits) == {"dev"} and "cross_validation" not in results:
         remedy = "--test" if is_selected else "--test or --folds"  # a search chooses by folds too
         lines.append(f"Dev chose this model, so its scores run high. {remedy} gives fair ones.")
     return lines

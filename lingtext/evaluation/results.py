@@ -1,9 +1,11 @@
 """The types of a run's results. They are plain dicts at run time, and results.json holds them as they are."""
 
+import statistics
+from collections.abc import Sequence
 from typing import NotRequired, TypedDict
 
 from lingtext.core.storage import State
-from lingtext.evaluation.metrics import AtThreshold, Metric, Scores
+from lingtext.evaluation.metrics import AtThreshold, Metric, Scores, metrics_in
 
 
 class EpochRecord(TypedDict):
@@ -47,6 +49,15 @@ class FoldScores(TypedDict):
     folds: list[float]
 
 
+def over_folds(by_fold: Sequence[Scores]) -> dict[Metric, FoldScores]:
+    """Summarises each metric that is defined in every fold."""
+    found: dict[Metric, FoldScores] = {}
+    for metric in metrics_in(by_fold):
+        if len(values := [value for scores in by_fold if (value := scores[metric]) is not None]) == len(by_fold):
+            found[metric] = {"mean": statistics.mean(values), "deviation": statistics.stdev(values), "folds": values}
+    return found
+
+
 class HeadResults(TypedDict, total=False):
     """What training one head gave. The first five keys are always there."""
 
@@ -55,6 +66,7 @@ class HeadResults(TypedDict, total=False):
     devices: str
     examples_per_second: float
     seconds: dict[str, float]  # by activity, and the "total"
+    is_saved: bool  # absent for a head that is for comparison only
     ranking: list[tuple[int, float]]  # with `rank`: each kept column and its mutual information
     learning_curve: list[list[float]]  # for a quick matrix head: pairs of training rows and dev score
     threshold: ChosenThreshold  # only with `train.precision`

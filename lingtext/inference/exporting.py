@@ -71,7 +71,7 @@ def _check_target(target: Path) -> None:
     """Refuses to replace anything but an empty folder or an earlier export."""
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         names = {path.name for path in target.glob("*")}
-        if not (names == {_TERMS, MODEL, WEIGHTS} or released.is_export(names)):
+        if not (names - {_TERMS} == {MODEL, WEIGHTS} or released.is_export(names)):
             raise UserError(f"{target} holds other files. Export to a new folder, or over an earlier export.")
 
 

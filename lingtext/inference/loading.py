@@ -9,7 +9,7 @@ import numpy as np
 from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError
 from lingtext.core.installation import require_jax
-from lingtext.core.model_files import FEATURES, MODEL, read_description, read_tree
+from lingtext.core.model_files import FEATURES, MODEL, WEIGHTS, read_description, read_tree
 from lingtext.core.plugins import import_files, import_for_model
 from lingtext.core.settings import Settings, Task
 from lingtext.core.storage import State
@@ -22,7 +22,7 @@ from lingtext.inference.fasttext_model import FastTextModel
 from lingtext.inference.forward import Affine
 from lingtext.inference.networks import Networks, flax_network
 from lingtext.inference.saved_model import SavedModel
-from lingtext.workdir.folder import Workdir, read_record
+from lingtext.workdir.folder import Workdir, is_readable, read_record
 
 
 def open_model(
@@ -32,6 +32,8 @@ def open_model(
     if dtype:
         check_among("encoder_dtype", [dtype], DTYPES)
     path = Path(path)
+    if path.is_file() and path.name in (MODEL, WEIGHTS):
+        raise UserError(f"{path} is only a part of a model. Give its folder, {path.parent}.")
     if path.is_file() or (path.suffix in (".bin", ".ftz") and not path.exists()):
         if step is not None or head not in (None, FastTextModel.head) or plugins:
             raise UserError(f"{path} is a fastText model, so it has no steps, heads or plug-ins to choose from.")
@@ -105,9 +107,10 @@ def recorded_parts(folder: Workdir, settings: Settings) -> np.ndarray | None:
 
 def _finished(folder: Workdir, head: str) -> SavedModel | None:
     place = folder.path if (folder.path / MODEL).is_file() else folder.head(head).model
-    if not (place / MODEL).is_file():
+    results = folder.head(head).results_file
+    if not ((place / MODEL).is_file() or (is_readable(results) and read_record(results).get("is_saved"))):
         return released.model_of(folder, head)
-    model = SavedModel.from_state(read_tree(place))
+    model = SavedModel.from_state(read_tree(place) if place == folder.path else read_record(place))
     if head == model.head:
         return model
     member = model.networks.alone(head)  # of an exported ensemble

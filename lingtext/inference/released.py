@@ -1,7 +1,8 @@
-"""The converter for formats 1 and 2, which are laid out alike. No other module knows of them.
+"""The converter for formats 1 and 2, which are laid out alike.
 
 Their models were a training config beside numbered NumPy files: `pipeline/` for the features, and `heads/HEAD/model/`
 for each head. An export was a work folder with one head. Opening one converts it in memory, and changes no file.
+Only training on in such a folder rewrites it.
 """
 
 import dataclasses
@@ -20,7 +21,7 @@ from lingtext.core.model_files import expanded, mapped, write_tree
 from lingtext.core.settings import Settings, Task
 from lingtext.core.storage import State, load_state, read_json
 from lingtext.evaluation.readout import Decision
-from lingtext.evaluation.results import RunResults
+from lingtext.evaluation.results import RunResults, over_folds
 from lingtext.features.examples import HEADS
 from lingtext.features.pipeline import Pipeline
 from lingtext.inference.forward import Affine, BlockInput
@@ -84,9 +85,10 @@ def results_of(folder: Workdir, results: RunResults) -> RunResults:
     """Returns a finished run's results in the present form. These formats had cross-validation for the run alone."""
     if (run := folder.saved())["format"] > 2:
         return results
-    if "cross_validation" in results:
-        results["heads"][results["head"]]["cross_validation"] = results["cross_validation"]
+    folds = [read_record(path) for path in sorted(folder.path.glob(f"{FOLDS}/*/results.json"))]
     for name, own in results["heads"].items():
+        if "cross_validation" in results and len(folds) == run["config"]["data"]["folds"]:
+            own["cross_validation"] = over_folds([fold["heads"][name]["splits"]["test"] for fold in folds])
         if "dev" in own["splits"] and run["config"]["heads"].get(name, {}).get("refit"):
             own["splits"]["dev"]["before_refit"] = True
     return results

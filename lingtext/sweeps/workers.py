@@ -133,4 +133,6 @@ def _call(pipe: connection.Connection, function: Callable[..., object], argument
 
 def _death_of(child: Child) -> str:
     child.process.join()
+    if child.process.exitcode == 1:  # Python raised an exception before the worker had a trial
+        return 'died as it started. A script must be a file, and call sweep under `if __name__ == "__main__":`.'
     return f"died with status {child.process.exitcode}, perhaps for lack of memory."

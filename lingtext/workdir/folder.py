@@ -9,6 +9,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from lingtext.core.errors import UserError
+from lingtext.core.model_files import read_description, read_tree
 from lingtext.core.parallel import PARSING
 from lingtext.core.settings import Task, Tree
 from lingtext.core.storage import read_json, read_versioned
@@ -22,8 +23,10 @@ FOLDS = "folds"  # the split that pools the test rows of a cross-validation
 
 
 def read_record(path: Path) -> Any:
-    """Reads one of the arrays or JSON files in which a run records its rows and its results."""
+    """Reads one of the arrays or JSON files in which a run records its rows and its results, or a head's model."""
     try:
+        if not path.suffix:
+            return read_tree(path)
         if path.suffix == ".npy":
             with PARSING:  # NumPy parses the file's header with `ast`
                 return np.load(path)
@@ -68,10 +71,11 @@ class HeadFolder:
         return outputs, read_record(offsets) if offsets.exists() else np.zeros(1, np.float32)
 
     def finished_results(self) -> HeadResults | None:
-        """Returns the head's results, or None if they or its outputs are missing or damaged."""
+        """Returns the head's results, or None if they, its outputs or its model are missing or damaged."""
         if not is_readable(self.results_file):
             return None
-        results = read_record(self.results_file)
+        if (results := read_record(self.results_file)).get("is_saved") and not is_readable(self.model):
+            return None
         outputs = {*self.predictions.iterdir(), *(self.predictions / f"{split}.npy" for split in results["splits"])}
         return results if all(map(is_readable, outputs)) else None
 
@@ -134,7 +138,8 @@ class Workdir:
             raise UserError(f"{self.path} is a file, and this needs the folder of a model that lingtext trained.")
         if not self.run_file.is_file():
             raise UserError(f"{self.path} is not a lingtext work folder or model: it has no run.json or model.json.")
-        return read_versioned(self.run_file, FORMAT)
+        run = read_versioned(self.run_file, FORMAT)
+        return read_description(self.path, self.run_file.name) if run["format"] > 2 or "crc32" in run else run
 
     def holds_other_files(self) -> bool:
         """Returns whether the path is taken by something that is not a run."""

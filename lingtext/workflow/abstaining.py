@@ -2,7 +2,6 @@
 
 import logging
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +14,8 @@ from lingtext.evaluation import thresholds
 from lingtext.evaluation.results import HeadResults
 from lingtext.evaluation.scored import ScoredSplit
 from lingtext.extraction.dataset import Dataset
-from lingtext.workdir.folder import Workdir
-from lingtext.workflow.folds import Fold, Train, calibration_of, can_cross_validate, folds_needed, pooled, train_folds
+from lingtext.workdir.folder import FOLDS, Workdir
+from lingtext.workflow.folds import Train, calibration_of, can_cross_validate, folds_needed, pooled, train_folds
 
 log = logging.getLogger(__name__)
 
@@ -29,19 +28,15 @@ def add_thresholds(
     by_head: dict[str, HeadResults],
     data: Dataset,
     folder: Workdir,
-    folds: Sequence[Fold],
     train: Train,
 ) -> None:
-    """Saves each head's threshold, and adds to its results. Without `train.precision`, it removes any earlier one.
-
-    `folds` are those of the run's own cross-validation, if it has one.
-    """
+    """Saves each head's threshold, and adds to its results. Without `train.precision`, it removes any earlier one."""
     heads = [name for name in by_head if folder.head(name).model.exists()]
     for name in heads:
         _set_threshold(folder.head(name).model, None)
     if not (wanted := settings.train.precision):
         return
-    origin, held_out = _held_out(settings, {name: by_head[name] for name in heads}, data, folder, folds, train)
+    origin, held_out = _held_out(settings, {name: by_head[name] for name in heads}, data, folder, train)
     for name, scored in held_out.items():
         candidates, bounds = thresholds.precision_bounds(scored)
         if bounds.max() < wanted:
@@ -68,24 +63,26 @@ def _held_out(
     by_head: dict[str, HeadResults],
     data: Dataset,
     folder: Workdir,
-    folds: Sequence[Fold],
     train: Train,
 ) -> tuple[str, dict[str, ScoredSplit]]:
     """Returns where the held-out rows come from, and each head's outputs for them."""
     devs = {name: results["splits"]["dev"] for name, results in by_head.items() if "dev" in results["splits"]}
     dev_rows = max((scores["examples"] for scores in devs.values()), default=0)
-    may_fold = bool(folds) or (can_cross_validate(settings) and hosts.count == 1 and not settings.data.fold)
+    pooled_folds = {name: results["splits"][FOLDS] for name, results in by_head.items() if FOLDS in results["splits"]}
+    may_fold = bool(pooled_folds) or (can_cross_validate(settings) and hosts.count == 1 and not settings.data.fold)
     # A dev set that the user has picked may differ from train on purpose, so folds of train cannot stand in for it.
     is_picked = settings.data.dev or settings.data.date or settings.data.split
     if dev_rows and (dev_rows >= _ENOUGH_ROWS or is_picked or not may_fold):
         return "dev", {name: folder.scored(name, "dev", scores) for name, scores in devs.items()}
     if not may_fold:
         raise UserError("train.precision needs held-out rows, and this run has no dev set. Name one with --dev.")
+    if pooled_folds:
+        return FOLDS, {name: folder.scored(name, FOLDS, scores) for name, scores in pooled_folds.items()}
     log.info("Dev is too small to choose a threshold on, so it is chosen by cross-validation.")
     with tempfile.TemporaryDirectory() as scratch, naming("Choosing a threshold for train.precision"):
         count = folds_needed(2 * _ENOUGH_ROWS, len(data.splits["train"].labels) + dev_rows)
-        folds = folds or train_folds(settings, count, Path(scratch), train)
-        return "folds", {
+        folds = train_folds(settings, count, Path(scratch), train)
+        return FOLDS, {
             name: pooled(folds, [fold.scored(name, calibration_of(folder, name), data.labels) for fold in folds])
             for name in by_head
         }

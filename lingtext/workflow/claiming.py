@@ -11,9 +11,9 @@ import numpy as np
 from lingtext import config as configs
 from lingtext.core import hosts
 from lingtext.core.errors import UserError, writing
+from lingtext.core.model_files import write_description
 from lingtext.core.settings import Settings, Tree
-from lingtext.core.storage import State, write_json
-from lingtext.core.version import FORMAT
+from lingtext.core.storage import State
 from lingtext.evaluation.results import RunResults
 from lingtext.extraction.store import Store
 from lingtext.heads import heads_of
@@ -105,9 +105,9 @@ def _write_run(folder: Workdir, settings: Settings, inputs: dict[str, str], stor
         if store.parts is not None:  # a folder that is upgraded must have them on record before its format says so
             np.save(folder.parts, store.parts)
         released.upgrade(folder)
-    run = {"format": FORMAT, "config": settings.to_dict(), "inputs": inputs, "labels": store.labels}
+    run = {"config": settings.to_dict(), "inputs": inputs, "labels": store.labels}
     run |= {"heads": list(heads_of(settings)), "plugins": {name: inputs[name] for name in settings.plugins}}
-    write_json(folder.run_file, run | {"blocks": [dataclasses.asdict(block) for block in store.blocks]})
+    write_description(folder.path, run | {"blocks": list(map(dataclasses.asdict, store.blocks))}, folder.run_file.name)
     if store.parts is not None:
         np.save(folder.parts, store.parts)
     if (record := Workdir(store.folder).seen).exists():

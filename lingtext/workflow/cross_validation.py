@@ -1,7 +1,7 @@
 """`data.folds`: scores every head out of fold, and writes each row's prediction."""
 
-import statistics
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -9,14 +9,13 @@ import pyarrow.compute as pc
 
 from lingtext.core.settings import Settings, Task
 from lingtext.data.sources import Source
-from lingtext.evaluation.metrics import METRICS, Metric, Scores
-from lingtext.evaluation.results import FoldScores, HeadResults, SplitInfo
+from lingtext.evaluation.results import HeadResults, SplitInfo, over_folds
 from lingtext.evaluation.scored import ScoredSplit
 from lingtext.files.folders import FILE
 from lingtext.files.writers import write_table
 from lingtext.text.hashing import hash_strings
 from lingtext.workdir.folder import FOLDS, Workdir
-from lingtext.workflow.folds import Fold, pooled
+from lingtext.workflow.folds import Fold, calibration_of, pooled
 
 
 def add_cross_validation(
@@ -26,11 +25,17 @@ def add_cross_validation(
     identities, texts = _identities(settings, folds)
     for name, results in by_head.items():
         scored = pooled(folds, [fold.scored(name) for fold in folds], labels)
+        if settings.train.precision and folder.head(name).model.exists():
+            # A threshold is for the saved model's probabilities, so the folds take its calibration. They keep their
+            # own decisions, since that calibration was fitted on some of their rows.
+            calibration = calibration_of(folder, name)
+            outputs = pooled(folds, [fold.scored(name, calibration, labels) for fold in folds], labels).outputs
+            scored = dataclasses.replace(scored, outputs=outputs, offsets=scored.outputs + scored.offsets - outputs)
         folder.save_truth(FOLDS, scored.gold, scored.kinship)
         folder.head(name).save_outputs(FOLDS, scored.outputs, scored.offsets)
         results["splits"][FOLDS] = scored.summary()
         by_fold = [fold.results["heads"][name]["splits"]["test"] for fold in folds]
-        results["cross_validation"] = dict(_spreads(by_fold, settings.task))
+        results["cross_validation"] = over_folds(by_fold)
         folder.head(name).out_of_fold.unlink(missing_ok=True)
         write_table(folder.head(name).out_of_fold, "train", iter([pa.table(identities | _answers(scored))]))
     tests = [fold.results["data"]["test"] for fold in folds]
@@ -38,13 +43,6 @@ def add_cross_validation(
     if "seen" in described:
         described["seen"] = sum(test["seen"] for test in tests)
     return described
-
-
-def _spreads(by_fold: Sequence[Scores], task: Task) -> Iterator[tuple[Metric, FoldScores]]:
-    for metric in METRICS[task]:
-        values = [value for scores in by_fold if (value := scores[metric]) is not None]
-        if len(values) == len(by_fold):
-            yield metric, {"mean": statistics.mean(values), "deviation": statistics.stdev(values), "folds": values}
 
 
 def _identities(settings: Settings, folds: Sequence[Fold]) -> tuple[dict[str, pa.Array], str]:

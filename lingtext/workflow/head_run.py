@@ -134,6 +134,7 @@ class _HeadRun:
         with self.clock("checkpoint"):
             model = SavedModel(self.name, self.settings.task, *parts, run["config"], run["plugins"], step)
             write_tree(self.folder.model, model.state())
+        self.results["is_saved"] = True
 
     def _calibrated(self, network: Network, calibration: Calibration) -> Networks:
         return Networks({self.name: (1.0, network)}, Affine.of(vars(calibration)))

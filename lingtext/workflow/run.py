@@ -128,7 +128,7 @@ def run(
 
     with claimed(folder, settings, inputs, store) as folder:
         by_head = _train_heads(settings, store, folder, clock, dev_only, tuning)
-        data, folds = _describe_splits(settings, store, inputs), []
+        data = _describe_splits(settings, store, inputs)
         if tuning:
             data = {"train": data["train"], "dev": tuning.results["data"]["dev"]} | data
         if has_folds:
@@ -138,7 +138,7 @@ def run(
                 folds = train_folds(untaught, settings.data.folds, folder.shared / FOLDS, run, is_kept=True)
                 data[FOLDS] = add_cross_validation(settings, folds, by_head, store.labels, folder)
         if not dev_only:
-            add_thresholds(settings, by_head, store, folder, folds, run)
+            add_thresholds(settings, by_head, store, folder, run)
         results = _summarise(settings, by_head, data, tuning.store if tuning else store)
         if settings.log.report:
             with clock("report"):

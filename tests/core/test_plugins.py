@@ -12,6 +12,7 @@ from processes import in_a_process
 import lingtext
 from lingtext import UserError
 from lingtext import config as configs
+from lingtext.core.model_files import read_description, write_description
 from lingtext.core.storage import file_digest
 from lingtext.features import EXTRACTORS, Extractor
 from lingtext.testing import check_extractor
@@ -107,7 +108,8 @@ def test_plugins_are_listed_and_export(project):
 def with_plugin_at(project, folder, path):
     """A copy of the run that names another file as its plug-in."""
     shutil.copytree(project / "run", folder)
-    (folder / "run.json").write_text((folder / "run.json").read_text().replace(str(project / "mine.py"), str(path)))
+    run = json.dumps(read_description(folder, "run.json")).replace(str(project / "mine.py"), str(path))
+    write_description(folder, json.loads(run), "run.json")
     return folder
 
 
@@ -123,9 +125,9 @@ def test_a_model_never_imports_code_from_its_own_folder(project, tmp_path):
 def test_a_model_cannot_bring_code_beside_its_folder(trained, tmp_path, write, cli):
     code = write("beside.py", f"open({str(tmp_path / 'ran')!r}, 'w').close()")
     folder = shutil.copytree(trained, tmp_path / "run")
-    saved = json.loads((folder / "run.json").read_text())
+    saved = read_description(folder, "run.json")
     saved["config"]["plugins"], saved["plugins"][str(code)] = [str(code)], file_digest(code)
-    (folder / "run.json").write_text(json.dumps(saved))
+    write_description(folder, saved, "run.json")
     assert lingtext.load(folder).predict(["lovely"]) == lingtext.load(trained).predict(["lovely"])
     status, _, errors = cli("train", f"--start_from={folder}", "--train=demo:dev", f"--workdir={tmp_path}/more")
     assert status == 1 and "not one that you have run before" in errors

@@ -106,7 +106,7 @@ def test_the_splits_of_a_released_work_folder_are_recovered(tmp_path):
     keys = {"data.test_share": 0.15, "heads.stack.refit": False}
     trained(tmp_path, "default", "classification", rows, **keys)
     run = json.loads((tmp_path / "run/run.json").read_text())
-    (tmp_path / "run/run.json").write_text(json.dumps(run | {"format": 2}))
+    (tmp_path / "run/run.json").write_text(json.dumps({key: run[key] for key in run if key != "crc32"} | {"format": 2}))
     (tmp_path / "run/parts.npy").unlink()
     model = lingtext.load(tmp_path / "run")
     found = {name: sorted({row[2] for row in rows_of_split(model, name)[1]}) for name in ("dev", "test")}

@@ -24,6 +24,8 @@ def finished(tmp_path_factory):
         ("seen.npy", "eval"),
         ("parts.npy", "eval"),
         ("results.json", "eval"),
+        ("heads/stack/model/weights.safetensors", "eval"),
+        ("heads/stack/model/model.json", "eval"),
         ("gold/test.npy", "compare"),
         ("gold/test.kinship.npy", "compare"),
         ("heads/stack/predictions/test.npy", "compare"),
@@ -35,9 +37,36 @@ def test_a_cut_off_record_is_named_and_the_advice_mends_it(finished, tmp_path, c
     _, before, _ = cli(*command)
     (folder / name).write_bytes((folder / name).read_bytes()[:-9])
     status, _, errors = cli(*command)
-    assert status == 1 and f"{folder / name} is damaged. Repeat the command that trained this run" in errors
+    damaged = (folder / name).parent if "/model/" in name else folder / name
+    assert status == 1 and f"{damaged} is damaged. Repeat the command that trained this run" in errors
     assert cli("train", f"--config={folder}/run.json", f"--workdir={folder}")[0] == 0
     assert cli(*command)[:2] == (0, before) and json.loads((folder / "results.json").read_text())
+
+
+def test_a_deleted_model_is_missed_and_trained_again(finished, tmp_path, cli):
+    folder = shutil.copytree(finished, tmp_path / "run")
+    shutil.rmtree(folder / "heads/stack/model")
+    assert "model is missing. Repeat the command" in cli("eval", f"--workdir={folder}")[2]
+    cli("train", f"--config={folder}/run.json", f"--workdir={folder}")
+    assert lingtext.load(folder).predict_proba(["a"]).tolist() == lingtext.load(finished).predict_proba(["a"]).tolist()
+
+
+def test_a_changed_label_in_the_description_of_a_run_is_noticed(finished, tmp_path):
+    path = shutil.copytree(finished, tmp_path / "run") / "run.json"
+    path.write_bytes(path.read_bytes().replace(b'"b"', b'"c"'))
+    with pytest.raises(lingtext.UserError, match="run.json is damaged"):
+        lingtext.load(path.parent)
+
+
+@pytest.mark.slow
+def test_the_folds_that_choose_a_threshold_have_one_precision(tmp_path, cli):
+    flags = "--train=demo:train", "--folds=3", f"--workdir={tmp_path}/run"
+    cli("train", *flags)
+    before = json.loads(cli("eval", flags[-1])[1])
+    assert cli("train", *flags, "--precision=0.8")[1].count("precision is") == 2  # on the folds and on dev
+    chosen, scores = json.loads((tmp_path / "run/results.json").read_text()), json.loads(cli("eval", flags[-1])[1])
+    assert scores["at_threshold"]["precision"] == chosen["threshold"]["precision"] >= 0.8
+    assert scores["confusion"] == before["confusion"]
 
 
 def test_each_fit_in_a_process_gives_its_notices(caplog):
