@@ -16,7 +16,9 @@ def deal(units: np.ndarray, strata: np.ndarray | None = None, seed: int | np.ran
         strata: Integers [rows], such as the classes. A unit belongs to the stratum of its first row.
         seed: Decides the order.
     """
-    _, firsts, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
+    distinct, unit_of_row = np.unique(units, return_inverse=True)  # `return_index` would take a much slower sort
+    firsts = np.empty(len(distinct), np.int64)
+    firsts[unit_of_row[::-1]] = np.arange(len(units))[::-1]  # the last write wins
     unit_strata = np.zeros(len(firsts), int) if strata is None else strata[firsts]
     order, random = np.argsort(unit_strata, kind="stable"), np.random.default_rng(seed)
     for members in np.split(order, np.flatnonzero(np.diff(unit_strata[order])) + 1):

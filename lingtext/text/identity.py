@@ -20,7 +20,14 @@ from lingtext.text.normalising import caseless
 
 def copy_keys(columns: Sequence[pa.Array]) -> np.ndarray:
     """Returns uint64 [rows], equal for rows that are copies in all these columns, whatever the tokenizer will be."""
-    return functools.reduce(combine, (hash_copies(*utf8_of(caseless(column))) for column in columns))
+    return functools.reduce(combine, map(_copy_keys, columns))
+
+
+def _copy_keys(cells: pa.Array) -> np.ndarray:
+    keys = hash_copies(*utf8_of(cells))  # the kernel ignores the case of ASCII, which is all that most texts hold
+    others = np.flatnonzero(~pc.string_is_ascii(cells).to_numpy(zero_copy_only=False))
+    keys[others] = hash_copies(*utf8_of(caseless(cells.take(others))))
+    return keys
 
 
 def group_keys(cells: pa.Array) -> np.ndarray:
