@@ -21,7 +21,7 @@ from lingtext.workflow.run import train_and_evaluate
 FIXTURES = Path(__file__).with_name("fixtures")
 
 
-@pytest.fixture(params=[1, 2], ids="format {}".format)
+@pytest.fixture(params=[1, 2, 3], ids="format {}".format)
 def saved(request, tmp_path):
     zipfile.ZipFile(FIXTURES / f"format-{request.param}.zip").extractall(tmp_path)
     return read_json(tmp_path / "expected.json")
