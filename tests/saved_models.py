@@ -16,6 +16,7 @@ from random_encoder import write_encoder
 
 import lingtext
 from lingtext import config as configs
+from lingtext.core.cache import file_checksum
 from lingtext.core.errors import Stopped
 from lingtext.core.version import FORMAT
 from lingtext.data.sources import Source
@@ -140,6 +141,8 @@ def write_all(kept):
         log.unlink()
     for note in kept.rglob("commit_success.txt"):  # Orbax's, with the path that it wrote to
         note.write_text("")
+    for path in kept.rglob("checksums.json"):
+        path.write_text(json.dumps({name: file_checksum(path.parent / name) for name in json.loads(path.read_text())}))
 
 
 if __name__ == "__main__":

@@ -60,6 +60,7 @@ def test_a_stopped_run_goes_on_to_the_same_end(saved, tmp_path, caplog):
     np.testing.assert_allclose(outputs_of(lingtext.load(folder), saved), saved["resumed"], atol=1e-4)
 
 
+@pytest.mark.parametrize("saved", [1, 2], indirect=True)
 def test_a_run_whose_vectors_gensim_trained_is_recognised_by_its_other_inputs(saved, tmp_path):
     run = read_json(tmp_path / "everything/run.json")
     (trained,) = (name for name in run["inputs"] if name.startswith("vectors:"))
