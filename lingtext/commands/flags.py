@@ -74,6 +74,7 @@ class DataFlags(ReadingFlags):
     )
     test: str | None = _flag("FILE", "Held-out data to report scores on.", "data.test")
     label: str | None = _flag("COL", "The label's column, or a 0/1 column for each label, as in a,b,c.", "data.label")
+    pair: str | None = _flag("COL,COL", "Two text columns to compare with each other, in place of --text.", "data.pair")
     task: str | None = _flag("TASK", "classification, multilabel or regression.", "task")
     numbers: str | None = _flag("COL,COL", "Numeric columns to use as features beside the text.")
     categories: str | None = _flag("COL,COL", "Categorical columns to use as features beside the text.")
@@ -176,6 +177,7 @@ class EvalFlags(ModelFlags):
     label: str | None = _flag("COL", "The label column of --input, if it differs from training's.", "data.label")
     split: str | None = _flag("NAME", "Without --input, a split of the run or its corpus. By default test, or dev.")
     threshold: float | None = _flag("P", "Also scores only the labels with this probability, and their coverage.")
+    group: str | None = _flag("COL", "Also scores the rows of each value of this column, and gives their mean.")
     follow: bool | None = _flag("", "Prints a JSON line for each checkpoint of a running job, until the job ends.")
     format: str | None = _flag("NAME", "table or json, whatever the output is.")
 

@@ -68,6 +68,7 @@ class DataSettings(Group):
     more_tests: Mapping[str, str] = field(default_factory=dict)  # further test sets, by name
     predict: str = ""  # rows without labels, for which each head saves its outputs
     text: tuple[str, ...] = ("text",)  # the columns that hold the text, which are joined
+    pair: tuple[str, ...] = ()  # two columns whose texts are to be compared, in place of `text`
     label: str = "label"  # the label's column, or a 0/1 column for each label
     merge_labels: bool = True  # merges labels that differ only in case, spacing or a `.0`, and refuses likely typos
     label_separator: str = ""  # separates a cell's labels; by default a comma, a semicolon or a vertical bar
