@@ -108,7 +108,7 @@ class Job:
         suffix, pack = format_suffix(self.joined or task.target), packer_for(self.joined or task.target)
         if self.joined and suffix in JSON:
             return pack(self.scorer.lines(scored).encode())
-        added = self.scorer.readout.table(scored.values)
+        added = self.scorer.table(scored.values)
         if suffix in JSON:
             return pack(joined_lines(extended_objects(scored.rows, added), "", "\n"))
         table = extended(as_table(scored.rows, suffix != ".parquet", stream.name), added)

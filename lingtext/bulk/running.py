@@ -95,6 +95,7 @@ def _identified(job: Job) -> Job:
     source, scorer = job.source, job.scorer
     reading = [source.text, source.columns, dataclasses.astuple(dataclasses.replace(source.dialect, longest_line=0))]
     writing = [scorer.readout.top_k, scorer.readout.threshold, scorer.keep, sorted(scorer.keep_labels)]
+    writing += ["second choices"] * scorer.keeps_second_choices
     identity = digest([scorer.model.fingerprint(), reading, writing, job.escape_formulas])
     return dataclasses.replace(job, identity=identity)
 
@@ -179,7 +180,7 @@ def _join(job: Job, parts: Sequence[AnyPath], target: AnyPath, rows: int) -> Non
             write_pieces(draft, target, pieces())
         return
     try:
-        joined = rows_progress("Writing", unified(tables, job.scorer.readout.columns), rows)
+        joined = rows_progress("Writing", unified(tables, job.scorer.added_columns), rows)
         write_table(target, VERB, joined, job.escape_formulas, job.scorer.model.settings.data.label_separator)
     except pa.ArrowException as error:
         raise UserError(f"The input's columns do not fit one file: {error}. Choose some with --keep.") from None

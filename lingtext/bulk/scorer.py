@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,14 +11,16 @@ import pyarrow.compute as pc
 
 from lingtext.core.errors import UserError
 from lingtext.core.limits import check_length
-from lingtext.core.settings import Settings
+from lingtext.core.names import some_of
+from lingtext.core.settings import Settings, Task
 from lingtext.data.sources import Part, Source
 from lingtext.evaluation.readout import Readout
-from lingtext.files.columns import Rows, filtered, records, renamed_on_clash, with_columns
+from lingtext.files.columns import Rows, extended, filtered, records, renamed_on_clash, with_columns
 from lingtext.files.folders import FILE
 from lingtext.files.table import Parse, RowStream, as_cell, has_columns, positions
 
 _MOST_FAULTS = 100  # that are described, for one file or for one job
+_REASONS = ["kept_label", "kept_probability"]
 
 
 @dataclasses.dataclass
@@ -56,6 +58,7 @@ class Model(Protocol):
     """What scoring needs of a `lingtext.Classifier`, whose `predict_files` is built on this package."""
 
     labels: list[str]
+    threshold: float | None
 
     @property
     def settings(self) -> Settings: ...
@@ -83,12 +86,30 @@ class RowScorer:
     readout: Readout
     longest: int  # the most characters that a cell may have
     keep: Sequence[str] | None = None  # the input columns to copy; None means all
-    keep_labels: Sequence[str] = ()  # if any are given, only the rows that get one of them are kept
+    keep_labels: Sequence[str] = ()  # if any are given, only their rows are kept. An item may list several
 
     def __post_init__(self) -> None:
-        if unknown := [label for label in self.keep_labels if label not in self.model.labels]:
-            known = ", ".join(self.model.labels[:30]) or "none"
-            raise UserError(f"keep_label is {unknown[0]!r}, but this model's labels are {known}.")
+        listed = {label for item in self.keep_labels for label in _labels_in(item, self.model.labels)}
+        object.__setattr__(self, "keep_labels", [label for label in self.model.labels if label in listed])
+
+    @property
+    def keeps_by_probability(self) -> bool:
+        """Whether a row is kept if one of `keep_labels` reaches the threshold, whichever label the row gets.
+
+        That is not so for the model's own threshold, which was chosen for the precision of its first choices.
+        """
+        is_asked = bool(self.readout.threshold) and bool(self.readout.threshold != self.model.threshold)
+        return bool(self.keep_labels) and is_asked and self.readout.task == Task.CLASSIFICATION
+
+    @property
+    def keeps_second_choices(self) -> bool:
+        """Whether the threshold is so low that a kept row may have a likelier label."""
+        return self.keeps_by_probability and float(self.readout.threshold or 0) < 0.5
+
+    @property
+    def added_columns(self) -> list[str]:
+        """The names of the columns of `table`."""
+        return [*self.readout.columns, *_REASONS * self.keeps_second_choices]
 
     def with_default_columns(self, source: Source, is_lines: bool) -> "RowScorer":
         """Returns the scorer with the usual columns to copy, unless it names some. `is_lines` is for `lines`."""
@@ -125,7 +146,8 @@ class RowScorer:
 
         is_kept: np.ndarray = np.ones(len(text), bool)
         if self.keep_labels:
-            is_kept &= self.readout.given(values)[:, list(map(self.model.labels.index, self.keep_labels))].any(axis=1)
+            counts = values >= self.readout.threshold if self.keeps_by_probability else self.readout.given(values)
+            is_kept &= counts[:, list(map(self.model.labels.index, self.keep_labels))].any(axis=1)
         is_kept[list(block.faults)] = self.is_by_position
         faults = {row: f"{block.place(row)}: {error}" for row, error in refused.items()} | dict(block.faults)
         unread, empty = len(block.faults), pc.equal(text, "").true_count
@@ -133,15 +155,30 @@ class RowScorer:
         tally.faults = [faults[row] for row in sorted(faults)]
         return ScoredRows(filtered(with_columns(block.rows, self.keep), is_kept), values[is_kept], tally)
 
+    def table(self, values: np.ndarray) -> pa.Table:
+        """Returns the columns that `predict` adds to a table."""
+        table = self.readout.table(values)
+        return extended(table, self._reasons(values)) if self.keeps_second_choices else table
+
     def lines(self, scored: ScoredRows) -> str:
         """Returns the JSON lines that `predict` prints: any kept cells, and then a `Prediction`."""
-        if self.keep is not None and not self.keep:
+        if self.is_by_position:
             return "\n".join([*self.readout.json_lines(scored.values), ""])
-        pairs = zip(records(scored.rows), self.readout.lines(scored.values), strict=True)
+        answers: Iterable[Mapping[str, object]] = self.readout.lines(scored.values)
+        if self.keeps_second_choices:
+            answers = ({**one, **why} for one, why in zip(answers, records(self._reasons(scored.values)), strict=True))
+        is_bare = self.keep is not None and not self.keep
+        pairs = zip([{}] * len(scored.values) if is_bare else records(scored.rows), answers, strict=True)
         rows = (
             dict(zip(renamed_on_clash(list(kept), ours), kept.values(), strict=True), **ours) for kept, ours in pairs
         )
         return "".join(json.dumps(row, default=as_cell) + "\n" for row in rows)
+
+    def _reasons(self, values: np.ndarray) -> pa.Table:
+        """Returns the likeliest of `keep_labels` in each row, with its probability."""
+        wanted = values[:, list(map(self.model.labels.index, self.keep_labels))]
+        labels = pa.array(self.keep_labels).take(wanted.argmax(axis=1))
+        return pa.table([labels, wanted.max(axis=1).round(6)], _REASONS)
 
     def _values(
         self, columns: Sequence[pa.Array], start: int, stop: int, refused: dict[int, UserError]
@@ -167,3 +204,16 @@ class RowScorer:
                 check_length("a text", pc.max(pc.utf8_length(column)).as_py(), self.longest)
         outputs = self.model.shard_outputs([text, pa.repeat("", len(text)), *extras]).astype(np.float64)
         return self.model.probabilities(outputs) if self.model.labels else outputs
+
+
+def _labels_in(item: str, labels: Sequence[str]) -> list[str]:
+    """Splits a list of labels at its commas. A label may hold commas itself, so the longest that fits is taken."""
+    parts = item.split(",")
+    readings: dict[int, list[str]] = {len(parts): []}  # of the parts from each position to the end
+    for start in reversed(range(len(parts))):
+        for stop in sorted(readings):
+            if (label := ",".join(parts[start:stop]).strip()) in labels:
+                readings[start] = [label, *readings[stop]]
+    if 0 not in readings:
+        raise UserError(f"keep_label is {item!r}, but this model's labels are {some_of(labels, 30) or 'none'}.")
+    return readings[0]

@@ -201,7 +201,9 @@ class PredictFlags(ModelFlags):
         "P", "Gives no label below this probability. In a multilabel task, the probability that each label needs."
     )
     keep_label: list[str] | None = _flag(
-        "LABEL", "Writes only the rows that get this label, with all their columns. Repeat it to keep several."
+        "LABEL,LABEL",
+        "Writes only the rows that get one of these labels, with all their columns. With --threshold, it writes those "
+        "in which one has that probability, even if another label is likelier.",
     )
     ray: str | None = _flag("ADDRESS|auto", "Scores the files on a Ray cluster that is already running.")
     gpus: float | None = _flag("N", "With --ray, the GPUs for each worker, such as 1 or 0.5. By default, none.")

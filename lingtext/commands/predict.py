@@ -55,7 +55,10 @@ def _report(tally: Tally, scorer: RowScorer) -> None:
     if len(tally.bad_files) == 1 and not tally.rows:
         raise UserError(tally.bad_files[0])
     if labels := " or ".join(scorer.keep_labels):
-        log.info("Kept %s of %s rows, which have the label %s.", f"{tally.written:,}", f"{tally.rows:,}", labels)
+        why = f"which have the label {labels}"
+        if scorer.keeps_by_probability:
+            why = f"in which {labels} has a probability of at least {scorer.readout.threshold:g}"
+        log.info("Kept %s of %s rows, %s.", f"{tally.written:,}", f"{tally.rows:,}", why)
     if tally.null_texts:
         log.warning("Rows with a null text, which got no label: %s.", f"{tally.null_texts:,}")
     if tally.empty_texts:

@@ -1,5 +1,6 @@
 import datetime
 import decimal
+import functools
 import gzip
 import itertools
 import json
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import types
 from pathlib import Path
 
 import pyarrow as pa
@@ -23,6 +25,7 @@ import lingtext
 from lingtext import UserError
 from lingtext.bulk import ray_workers
 from lingtext.bulk.job import Job
+from lingtext.bulk.scorer import RowScorer
 from lingtext.core.storage import open_bytes
 from lingtext.files import decoding, json_records
 
@@ -137,6 +140,56 @@ def test_keep_label_filters_and_keep_chooses_columns(model, write, tmp_path):
     assert parquet.read_table(tmp_path / "out/b.parquet").to_pylist() == found
     with pytest.raises(UserError, match="labels are negative, neutral, positive"):
         model.predict_files(tmp_path / "in", tmp_path / "other", keep_label="good")
+
+
+@pytest.mark.parametrize("output", ["out", "a.jsonl", "a.parquet"])
+def test_a_threshold_keeps_a_row_whose_likeliest_label_is_another(model, write, tmp_path, output):
+    texts = [GOOD, BAD, "nice", "the bus", "not bad"]
+    source = write("in/a.jsonl", as_lines(*({"text": text} for text in [*texts, None])))
+    chances = dict(zip(texts, model.predict_proba(texts)[:, model.labels.index("negative")], strict=True))
+    runner_up = max((text for text in texts if model.predict([text]) != ["negative"]), key=chances.get)
+    model.predict_files(source, tmp_path / output, keep_label="negative", threshold=chances[runner_up] * 0.999)
+    path = tmp_path / ("out/a.jsonl" if output == "out" else output)
+    found = parquet.read_table(path).to_pylist() if output == "a.parquet" else records(path)
+    assert [row["text"] for row in found] == [text for text in texts if chances[text] >= chances[runner_up]]
+    (row,) = (row for row in found if row["text"] == runner_up)
+    assert row.get("predicted_label", row.get("label")) == model.predict([runner_up])[0]
+    assert (row["kept_label"], row["kept_probability"]) == ("negative", pytest.approx(chances[runner_up], abs=1e-5))
+
+
+def test_only_a_threshold_that_is_asked_for_keeps_second_choices(linear, write, tmp_path):
+    model, source = lingtext.load(linear), write("a.jsonl", as_lines({"text": GOOD}, {"text": BAD}))
+    model.threshold = 1e-30  # as train.precision would have saved it
+    for threshold, written in ((None, 1), (0, 1), (1e-29, 2)):
+        tally = model.predict_files(source, tmp_path / "b.csv", keep_label="negative", threshold=threshold)
+        assert tally.written == written
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        (["c, a"], ["a", "c"]),
+        (["a,b"], ["a,b"]),
+        (["a", "b", "a"], ["a", "b"]),
+        (["c,Arts, Music,a"], ["Arts, Music", "a", "c"]),
+    ],
+)
+def test_labels_to_keep_may_have_commas_between_and_inside_them(given, kept):
+    model = types.SimpleNamespace(labels=["Arts, Music", "a", "a,b", "b", "c"])
+    assert RowScorer(model, None, 100, keep_labels=given).keep_labels == kept
+    with pytest.raises(UserError, match="keep_label is 'a,Music'"):
+        RowScorer(model, None, 100, keep_labels=["a,Music"])
+
+
+def test_a_rerun_with_another_filter_is_refused_and_one_in_other_words_is_not(model, write, tmp_path, caplog):
+    write("in/a.jsonl", as_lines({"text": GOOD}, {"text": BAD}))
+    run = functools.partial(model.predict_files, tmp_path / "in", tmp_path / "out")
+    run(keep_label="positive,neutral", threshold=0.3)
+    run(keep_label=["neutral", "positive"], threshold=0.3)
+    assert "1 of 1 files were scored by an earlier run" in caplog.text
+    for labels, threshold in (("positive", 0.3), ("positive,neutral", 0.2), ("positive,neutral", None)):
+        with pytest.raises(UserError, match="other options"):
+            run(keep_label=labels, threshold=threshold)
 
 
 def test_one_parquet_file_gets_the_columns_of_every_input(model, write, tmp_path, caplog):
