@@ -107,6 +107,9 @@ class TrainFlags(PrepareFlags):
     EXAMPLE = "lingtext train --train=reviews.csv --text=title,body --label=stars --workdir=run"
 
     workdir: str | None = _flag("DIR", "The folder to train in. The default is runs/CONFIG-DIGEST.")
+    classes: str | None = _flag(
+        "FILE", "Class names to learn from, one on each line, with a tab and a description if wished.", "data.classes"
+    )
     precision: str | None = _flag(
         "SHARE", "Gives a label only where this share of such labels is right, as in 0.95.", "train.precision"
     )

@@ -66,6 +66,7 @@ class DataSettings(Group):
     dev: str = ""  # the source that chooses the epoch, C and the head, and calibrates the probabilities
     test: str = ""  # the source to report scores on
     more_tests: Mapping[str, str] = field(default_factory=dict)  # further test sets, by name
+    classes: str = ""  # a file with a class on each line: its name, then a tab and a description if wished
     predict: str = ""  # rows without labels, for which each head saves its outputs
     text: tuple[str, ...] = ("text",)  # the columns that hold the text, which are joined
     pair: tuple[str, ...] = ()  # two columns whose texts are to be compared, in place of `text`
