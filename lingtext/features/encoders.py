@@ -1,6 +1,7 @@
 """A pretrained encoder as a block: frozen, or fine-tuned inside a Flax head."""
 
 import dataclasses
+import itertools
 import json
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -22,6 +23,8 @@ from lingtext.text.normalising import caseless
 from lingtext.text.pieces import Pieces, parse_tokenizer
 
 DTYPES = ("float32", "bfloat16")
+# Explaining a text runs the encoder once for each word, so the words of a longer text are left out several at a time.
+_MOST_OMISSIONS = 512
 
 
 class PretrainedEncoder(NamedTuple):
@@ -38,7 +41,7 @@ class Pretrained(Extractor):
     """The options and the tokenisation that the frozen and the tuned encoder share."""
 
     model: str = "sentence-transformers/all-MiniLM-L6-v2"  # or a folder
-    max_pieces: int = 128  # the most subwords read from a text, counting the start and end markers
+    max_pieces: int = 128  # the most subwords read at a time, counting the start and end markers
     prefix: str = ""  # for a model that expects one before each text
     dtype: str = "float32"  # or bfloat16, for the matrix products of its linear layers
 
@@ -60,26 +63,54 @@ class Pretrained(Extractor):
         self.state["placeholders"] = next(iter(shards)).placeholders
 
     def pieces(self, corpus: Corpus) -> np.ndarray:
-        """Returns the texts' subword ids, int32 [texts, max_pieces], padded with -1."""
-        ids = self._pieces(self._case_folded(corpus, corpus.texts).to_pylist())
-        if (ids[:, -1] >= 0).any():
-            notice(f"The encoder reads only the first {self.max_pieces} pieces of a longer text (see max_pieces).")
-        return ids
+        """Returns the subword ids of the texts' windows, int32 [windows, max_pieces], padded with -1."""
+        return self._ids(self._windows(corpus))
 
     def by_leaving_out(self, corpus: Corpus, encode: Embed | None = None) -> np.ndarray:
         assert encode is not None
-        whole, parts = self.pieces(corpus), []
-        texts, tokens = self._case_folded(corpus, corpus.texts), corpus.spell(self._case_folded(corpus, corpus.types))
-        for ids, text, words in zip(whole, texts.to_pylist(), tokens.to_pylist(), strict=True):
-            variants = np.vstack([ids, self._pieces.without_each(text, words[: self.max_pieces])])
-            distinct, places = np.unique(variants, axis=0, return_inverse=True)
-            vectors = encode(distinct)[places]
-            parts.append(np.pad(vectors[0] - vectors[1:], [(0, len(words) + 1 - len(variants)), (0, 0)]))
+        pieces, parts = self._pieces, []
+        tokens = corpus.spell(self._case_folded(corpus, corpus.types)).to_pylist()
+        for windows, words in zip(self._windows(corpus), tokens, strict=True):
+            read = words if self._reads_all else words[: self.max_pieces]
+            omissions = pieces.without_each(windows, read, max(-(-len(read) // _MOST_OMISSIONS), 1))
+            ids = np.vstack([pieces.encode(windows), omissions.ids])
+            distinct, places = np.unique(ids, axis=0, return_inverse=True)
+            weighted = self._weighted(encode(distinct)[places], ids)
+            whole, shorter = np.split(weighted, [len(windows)])
+            total = whole.sum(axis=0, keepdims=True)
+            drops = self._means(total) - self._means(total - whole[omissions.windows] + shorter)
+            found = np.flatnonzero(omissions.runs >= 0)
+            parts.append(np.zeros((len(words), self.width), np.float32))
+            parts[-1][found] = (drops / np.bincount(omissions.runs[found])[:, None])[omissions.runs[found]]
         return np.concatenate(parts)
 
     @property
     def columns(self) -> list[str]:
         return [f"dimension {i + 1}" for i in range(self.state["architecture"]["size"])]
+
+    @property
+    def _reads_all(self) -> bool:
+        return False
+
+    def _windows(self, corpus: Corpus) -> list[list[str]]:
+        texts = self._case_folded(corpus, corpus.texts).to_pylist()
+        return self._pieces.windows(texts) if self._reads_all else [[self._pieces.start_of(text)] for text in texts]
+
+    def _ids(self, windows: list[list[str]]) -> np.ndarray:
+        ids = self._pieces.encode(list(itertools.chain.from_iterable(windows)))
+        if not self._reads_all and (ids[:, -1] >= 0).any():
+            notice(f"The encoder reads only the first {self.max_pieces} pieces of a longer text (see max_pieces).")
+        return ids
+
+    def _weighted(self, vectors: np.ndarray, ids: np.ndarray) -> np.ndarray:
+        """Returns each window's vector times its length, and then that length, float64 [windows, size + 1]."""
+        return np.pad(vectors, [(0, 0), (0, 1)], constant_values=1) * self._pieces.sizes(ids)[:, None]
+
+    def _means(self, sums: np.ndarray) -> np.ndarray:
+        """Turns sums of `_weighted` windows into the texts' vectors, [texts, size]."""
+        means = sums[:, :-1] / sums[:, -1:]
+        is_unit = self.state["architecture"].get("unit_length")
+        return means / np.linalg.norm(means, axis=1, keepdims=True).clip(1e-12) if is_unit else means
 
     def _case_folded(self, corpus: Corpus, strings: pa.Array) -> pa.Array:
         """Case-folds strings for an uncased encoder, whose lower-casing would not make `STRASSE` equal `Straße`."""
@@ -118,7 +149,7 @@ class _WithUsage(Pretrained):
         prefix = self.prefix or (usage.prompts[self.prompt] if self.prompt else usage.default_prompt)
         self.state |= {"prefix": prefix, "lowercase": usage.lowercase}
         # An empty text has the start marker, the prompt's pieces and the end marker.
-        unpooled = int((self._pieces([""]) >= 0).sum()) - 1 if prefix and not usage.pools_prompt else 0
+        unpooled = self._pieces.overhead - 1 if prefix and not usage.pools_prompt else 0
         pooling = {"pooling": usage.pooling, "unpooled": unpooled, "unit_length": usage.unit_length}
         self.state["architecture"] = self.state["architecture"] | pooling
 
@@ -129,6 +160,7 @@ class FrozenEncoder(Pretrained):
     """The mean of the last hidden states of a pretrained encoder. Training caches each text's vector."""
 
     kind = "dense"
+    whole_text: bool = False  # reads a longer text in windows and takes their mean, instead of reading only its start
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -136,16 +168,24 @@ class FrozenEncoder(Pretrained):
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         super().fit(shards, tools)
+        if self.whole_text and self._pieces.overhead >= self.max_pieces:
+            raise UserError(f"The prefix fills all {self.max_pieces} of max_pieces, and leaves no room for the text.")
         self.state["weights"] = self._encoder(tools).weights
         key = digest([self.state["digest"], self.state["architecture"], self.dtype])
         self._memo = Memo("encodings", key, "Encoding")
 
     def transform(self, corpus: Corpus) -> np.ndarray:
-        ids = self.pieces(corpus)
-        if not (self._memo and len(ids)):
-            return self._embed(ids)
-        hashes = hash_strings(pa.array([row[row >= 0].tobytes() for row in ids], pa.binary()))
-        return self._memo.rows(hashes, (ids >= 0).sum(axis=1), lambda rows: self._embed(ids[rows]))
+        ids = self._ids(windows := self._windows(corpus))
+        if self._memo and len(ids):
+            hashes = hash_strings(pa.array([row[row >= 0].tobytes() for row in ids], pa.binary()))
+            vectors = self._memo.rows(hashes, (ids >= 0).sum(axis=1), lambda rows: self._embed(ids[rows]))
+        else:
+            vectors = self._embed(ids)
+        firsts = np.cumsum([0, *map(len, windows)])[:-1]
+        by_text = vectors[firsts]
+        if (is_long := np.diff(firsts, append=len(ids)) > 1).any():
+            by_text[is_long] = self._means(np.add.reduceat(self._weighted(vectors, ids), firsts)[is_long])
+        return by_text
 
     def by_leaving_out(self, corpus: Corpus, encode: Embed | None = None) -> np.ndarray:
         return super().by_leaving_out(corpus, self._embed)
@@ -153,6 +193,10 @@ class FrozenEncoder(Pretrained):
     def in_kernels(self) -> CpuEncoder:
         """Returns the encoder with its weights laid out for the CPU's kernels, whatever devices there are."""
         return CpuEncoder(Architecture(**self.state["architecture"] | {"dtype": self.dtype}), self.state["weights"])
+
+    @property
+    def _reads_all(self) -> bool:
+        return self.whole_text
 
     @built_once
     def _embed(self) -> Embed:
@@ -194,6 +238,14 @@ class TunedEncoder(Pretrained):
 @dataclasses.dataclass
 class FrozenEncoderV2(FrozenEncoder, _WithUsage):
     """A pretrained encoder's vector, with the pooling, prompt and normalisation of its sentence-transformers files."""
+
+
+@EXTRACTORS.register("encoder.v3")
+@dataclasses.dataclass
+class FrozenEncoderV3(FrozenEncoderV2):
+    """A pretrained encoder's vector for all of a text, as its sentence-transformers files pool and prompt it."""
+
+    whole_text: bool = True  # reads a longer text in windows and takes their mean, instead of reading only its start
 
 
 @EXTRACTORS.register("tuned_encoder.v2")

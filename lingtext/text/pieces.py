@@ -1,8 +1,10 @@
 """Texts as a pretrained encoder's own subword ids."""
 
+import itertools
+import math
 import re
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,6 +18,10 @@ if TYPE_CHECKING:
 _ADDRESS, _USER = re.compile(r"\bhttps?://\S+"), re.compile(r"(?<!\w)@\w+")
 # No real text averages this many characters a piece, so a long text can be cut to length before it is tokenised.
 _CHARACTERS_PER_PIECE = 25
+# Windows are cut by their characters, and are filled to this share on average so that few must be cut again.
+_FILL = 0.85
+_LONGEST_WORD = 40  # a longer run of characters without a space may be cut anywhere
+_SEARCH_CHARACTERS = 200  # how far past one word the next is looked for
 
 
 def parse_tokenizer(text: str, model: str) -> "tokenizers.Tokenizer":
@@ -32,8 +38,23 @@ def normalised_probe(tokenizer: "tokenizers.Tokenizer") -> str:
     return tokenizer.normalizer.normalize_str("É").strip("▁ ") if tokenizer.normalizer else "É"
 
 
+def encodings_of(tokenizer: "tokenizers.Tokenizer", texts: list[str], markers: bool) -> Iterable["tokenizers.Encoding"]:
+    """Tokenises texts, on the library's threads unless this process is a fork that lacks them."""
+    if "tokenizers" in forks.without_threads:
+        return (tokenizer.encode(text, add_special_tokens=markers) for text in texts)
+    return tokenizer.encode_batch_fast(texts, add_special_tokens=markers)
+
+
+class Omissions(NamedTuple):
+    """The windows of one text, each encoded again without a run of its words."""
+
+    ids: np.ndarray  # int32 [runs, max_pieces]
+    windows: np.ndarray  # [runs], the window that each run is left out of
+    runs: np.ndarray  # [words], the run that each word is in, or -1 if the word is not found
+
+
 class Pieces:
-    """Encodes texts with a Hugging Face tokenizer, which it sets to truncate at `max_pieces`."""
+    """Encodes texts with a Hugging Face tokenizer, in rows of at most `max_pieces`."""
 
     def __init__(
         self, tokenizer: "tokenizers.Tokenizer", max_pieces: int, prefix: str, placeholders: bool, lower: bool = False
@@ -44,33 +65,80 @@ class Pieces:
         tokenizer.no_padding()
         tokenizer.enable_truncation(max_pieces)
         tokenizer.encode_special_tokens = True  # "[SEP]" in a user's text is only text
+        self.overhead = int((self.encode([""]) >= 0).sum())  # the pieces of the markers and the prefix
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
-        """Returns int32 [texts, max_pieces], with the start and end markers, padded with -1."""
-        return self._encode([self._cleaned(text) for text in texts])
+        """Returns the start of each text, int32 [texts, max_pieces], with both markers and padded with -1."""
+        return self.encode([self.start_of(text) for text in texts])
 
-    def without_each(self, text: str, words: Sequence[str]) -> np.ndarray:
-        """Returns int32 [words, max_pieces]: the text encoded with each word left out in turn, where it is found."""
-        text, end, shorter = self._cleaned(text), 0, {}
-        for number, word in enumerate(words):
-            if (start := text.find(word := word.lstrip("▁"), end)) >= 0:
-                end = start + len(word)
-                is_alone = text[start - 1 : start] == " " and text[end : end + 1] in (" ", "")
-                shorter[number] = text[: start - is_alone] + text[end:]
-        ids = self._encode([text]).repeat(len(words), axis=0)
-        ids[list(shorter)] = self._encode(list(shorter.values()))
-        return ids
+    def start_of(self, text: str) -> str:
+        """Returns enough of a text to fill one row, cleaned for `encode`."""
+        return _cleaned(text[: self._max_pieces * _CHARACTERS_PER_PIECE])
 
-    def _cleaned(self, text: str) -> str:
-        return " ".join(unescape(text[: self._max_pieces * _CHARACTERS_PER_PIECE]).split())
+    def windows(self, texts: Sequence[str]) -> list[list[str]]:
+        """Cleans each text for `encode`, and cuts it into windows of about equal length that each fit one row."""
+        return self._cut([_cleaned(text) for text in texts])
 
-    def _encode(self, texts: list[str]) -> np.ndarray:
-        if self._placeholders:  # an address would take a third of a tweet's pieces
-            texts = [_USER.sub("@user", _ADDRESS.sub("http", text)) for text in texts]
-        ids = np.full((len(texts), self._max_pieces), -1, np.int32)
-        texts = [(self._prefix + text).lower() if self._lower else self._prefix + text for text in texts]
-        tokenizer, is_forked = self._tokenizer, "tokenizers" in forks.without_threads
-        encodings = map(tokenizer.encode, texts) if is_forked else tokenizer.encode_batch_fast(texts)
-        for row, encoding in zip(ids, encodings, strict=True):
+    def encode(self, windows: Sequence[str]) -> np.ndarray:
+        """Returns int32 [windows, max_pieces] for cleaned texts, with both markers and padded with -1."""
+        ids = np.full((len(windows), self._max_pieces), -1, np.int32)
+        for row, encoding in zip(ids, self._encodings(windows), strict=True):
             row[: len(encoding)] = encoding.ids
         return ids
+
+    def sizes(self, ids: np.ndarray) -> np.ndarray:
+        """Returns how many of each row's pieces are the text's own, and at least 1."""
+        return ((ids >= 0).sum(axis=1) - self.overhead).clip(1)
+
+    def without_each(self, windows: Sequence[str], words: Sequence[str], run_length: int = 1) -> Omissions:
+        """Leaves each run of `run_length` words in turn out of one text's windows. No run spans two windows."""
+        text, firsts = "".join(windows), np.cumsum([0, *map(len, windows)])
+        spans, end, reach = np.full((len(words), 2), -1), 0, 0
+        for number, word in enumerate(word.lstrip("▁") for word in words):
+            # A word that the tokenizer has respelt may match much later, and all the words between would be lost.
+            reach += _SEARCH_CHARACTERS + len(word)
+            if (start := text.find(word, end, end + reach)) >= 0:
+                end, reach = start + len(word), 0
+                spans[number] = start, end
+        found, runs = np.flatnonzero(spans[:, 0] >= 0), np.full(len(words), -1)
+        owners = np.searchsorted(firsts[1:-1], spans[found, 0], side="right")
+        _, heads, runs[found], counts = np.unique(
+            found // run_length + owners, return_index=True, return_inverse=True, return_counts=True
+        )
+        owners, shorter = owners[heads], []
+        for owner, first, last in zip(owners, found[heads], found[heads + counts - 1], strict=True):
+            before = windows[owner][: spans[first, 0] - firsts[owner]]
+            shorter.append(" ".join((before + windows[owner][spans[last, 1] - firsts[owner] :]).split()))
+        return Omissions(self.encode(shorter), owners, runs)
+
+    def _cut(self, texts: list[str]) -> list[list[str]]:
+        parts = {}
+        for number, (text, encoding) in enumerate(zip(texts, self._encodings(texts), strict=True)):
+            if encoding.overflowing and len(text) > 1:
+                pieces = len(encoding) + sum(map(len, encoding.overflowing))
+                parts[number] = _equal_parts(text, math.ceil(pieces / (_FILL * self._max_pieces)))
+        again = iter(self._cut(list(itertools.chain(*parts.values()))) if parts else ())
+        return [
+            list(itertools.chain(*itertools.islice(again, len(parts[number])))) if number in parts else [text]
+            for number, text in enumerate(texts)
+        ]
+
+    def _encodings(self, texts: Sequence[str]) -> Iterable["tokenizers.Encoding"]:
+        if self._placeholders:  # an address would take a third of a tweet's pieces
+            texts = [_USER.sub("@user", _ADDRESS.sub("http", text)) for text in texts]
+        texts = [self._prefix + text.strip() for text in texts]
+        return encodings_of(self._tokenizer, [text.lower() for text in texts] if self._lower else texts, markers=True)
+
+
+def _cleaned(text: str) -> str:
+    return " ".join(unescape(text).split())
+
+
+def _equal_parts(text: str, count: int) -> list[str]:
+    """Cuts a text into at most `count` parts of about equal length, after a space, where there is one near."""
+    size, cuts = len(text) / count, {0, len(text)}
+    for place in (round(size * number) for number in range(1, count)):
+        before = text.rfind(" ", max(place - _LONGEST_WORD, 0), place)
+        after = text.find(" ", place, min(place + _LONGEST_WORD, len(text) - 1))
+        cuts.add(before + 1 or after + 1 or place)
+    return [text[start:end] for start, end in itertools.pairwise(sorted(cuts))]

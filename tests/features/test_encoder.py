@@ -18,7 +18,10 @@ from lingtext import config as configs
 from lingtext.core.errors import UserError
 from lingtext.data.pretrained import read_encoder
 from lingtext.data.sources import Source
+from lingtext.extraction.tools import Toolbox
+from lingtext.features import encoders
 from lingtext.features.memo import Memo
+from lingtext.features.pipeline import Pipeline
 from lingtext.models.embedder import Embedder
 from lingtext.models.encoder import Encoder
 from lingtext.models.transformer import Architecture, CpuEncoder
@@ -73,9 +76,55 @@ def test_markers_in_a_text_are_only_text(tiny_encoder):
     pieces = pieces_of(read_encoder(str(tiny_encoder)), 12, placeholders=True)
     assert pieces(["[SEP] [CLS]"])[0].tolist().count(2) == 1
     np.testing.assert_array_equal(*pieces(["@ann https://t.co/a1 &amp;", "@bob http://b.org &"]))
-    np.testing.assert_array_equal(
-        pieces.without_each("not so good", ["not", "so", "?"]), pieces(["so good", "not good", "not so good"])
-    )
+    omissions = pieces.without_each(["not so good"], ["not", "?", "so"])
+    np.testing.assert_array_equal(omissions.ids, pieces(["so good", "not good"]))
+    assert omissions.runs.tolist() == [0, -1, 1]
+
+
+@pytest.mark.parametrize(
+    "text", [" ".join(TEXTS).replace("://", " "), "東京、大阪。" * 50, "a " * 200 + "x" * 900 + " b" * 9, "", "a " * 10]
+)
+def test_windows_hold_every_piece_of_a_text(tiny_encoder, text):
+    found = read_encoder(str(tiny_encoder))
+    pieces = pieces_of(found, 12)
+    (windows,), (whole,) = pieces.windows([text]), pieces_of(found, 10_000).windows([text])
+    assert "".join(windows) == whole[0]
+    ids, expected = pieces.encode(windows), pieces_of(found, 10_000).encode(whole)
+    np.testing.assert_array_equal(ids[ids > 2], expected[expected > 2])
+    assert (ids == 0).sum() >= (expected == 0).sum()  # a long unknown word may be cut in two
+    assert len(windows) <= 1 + (expected >= 0).sum() // 4
+
+
+def frozen(folder, **options):
+    """Returns a fitted frozen encoder, and the function that reads texts for it."""
+    block = {"extractor": "encoder", "model": str(folder), "max_pieces": 8} | options
+    settings = configs.settings_of({"features": {"it": block}})
+    pipeline = Pipeline(settings.text, settings.features)
+    pipeline.fit([pipeline.read(["a"])], Toolbox(settings).build_all(pipeline.needs))
+    return pipeline.extractors["it"], pipeline.read
+
+
+def test_a_long_text_is_the_mean_of_its_windows_and_a_short_one_is_as_it_was(tiny_encoder):
+    (new, read), (old, _) = frozen(tiny_encoder), frozen(tiny_encoder, extractor="encoder.v2")
+    start, end = "i love it so so", "worst coffee morning"
+    short = [start, end, "", "i love it so so much"]
+    np.testing.assert_array_equal(new.transform(read(short)), expected := old.transform(read(short)))
+    found = new.transform(read([end, f"{start} {end}", start]))
+    np.testing.assert_allclose(found, [expected[1], (5 * expected[0] + 3 * expected[1]) / 8, expected[0]], atol=1e-6)
+    np.testing.assert_array_equal(*old.transform(read([f"{start} {end}", f"{start} worst"])))
+    with pytest.raises(UserError, match="no room for the text"):
+        frozen(tiny_encoder, prefix="a a a a a a ")
+
+
+def test_the_last_words_of_a_long_text_are_explained(tiny_encoder, monkeypatch):
+    encoder, read = frozen(tiny_encoder)
+    start = "i love it so so"
+    whole, first, *ends = encoder.transform(read([f"{start} worst coffee morning", start, "worst morning", "worst"]))
+    drops = encoder.by_leaving_out(read(["", f"{start} worst coffee morning"]))
+    np.testing.assert_allclose(drops[6], whole - (5 * first + 2 * ends[0]) / 7, atol=1e-5)
+    monkeypatch.setattr(encoders, "_MOST_OMISSIONS", 4)  # two words at a time, which share what they add
+    drops = encoder.by_leaving_out(read([f"{start} worst coffee morning"]))
+    np.testing.assert_allclose(drops[6:], np.tile((whole - (5 * first + ends[1]) / 6) / 2, (2, 1)), atol=1e-5)
 
 
 def test_a_memo_computes_each_row_once():
