@@ -1,4 +1,4 @@
-"""Reads a pretrained encoder from a folder or the Hugging Face hub. Only JSON and safetensors files are read."""
+"""Reads an encoder or a model2vec model from a folder or the Hugging Face hub, from JSON and safetensors files only."""
 
 import contextlib
 import importlib
@@ -7,12 +7,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import safetensors
 
 from lingtext.core.errors import UserError, import_extra
 from lingtext.core.storage import State, read_json
 from lingtext.core.variables import environment_defaults
 from lingtext.data.encoder_families import FAMILIES, read_weights, variant_of
+from lingtext.text.pieces import parse_tokenizer
 
 _WEIGHTS = "model.safetensors"
 _POOLINGS = {"mean": "mean", "mean_tokens": "mean", "cls": "cls", "cls_token": "cls", "max": "max", "max_tokens": "max"}
@@ -91,6 +93,46 @@ def read_usage(name: str) -> State:
         raise UserError(f"The sentence-transformers files of {name} cannot be understood: {error!r}.") from None
 
 
+def model2vec_files(name: str) -> list[Path]:
+    """Returns the paths of a model2vec model's config, tokenizer and tensors, or none if `name` is another kind.
+
+    The model may be as model2vec saves it, or as sentence-transformers does.
+    """
+    try:
+        config = _file(name, "config.json")
+    except _Unavailable as error:
+        for folder in ("", "0_StaticEmbedding/") if error.is_absent else ():
+            with contextlib.suppress(_Unavailable):
+                files = "config_sentence_transformers.json", f"{folder}tokenizer.json", folder + _WEIGHTS
+                return [_file(name, file) for file in files]
+        raise
+    if not isinstance(options := read_json(config), dict) or options.get("model_type", "model2vec") != "model2vec":
+        return []
+    return [config, _file(name, "tokenizer.json"), _file(name, _WEIGHTS)]
+
+
+def read_model2vec(name: str) -> State:
+    """Reads a model2vec model, in the form that `read_encoder` returns. `Model2Vec` describes the parts."""
+    config_file, tokenizer_file, tensors_file = model2vec_files(name)
+    config, tokenizer = read_json(config_file), tokenizer_file.read_text("utf-8-sig")
+    importlib.import_module("ml_dtypes")  # registers bfloat16 with NumPy
+    try:
+        with safetensors.safe_open(tensors_file, "numpy") as file:
+            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118  (it is not a dict)
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{tensors_file} is damaged: {error}.") from None
+    if (table := tensors.get("embeddings", tensors.get("embedding.weight"))) is None or table.ndim != 2:
+        raise UserError(f"{name} is neither an encoder nor a dense model2vec model: it has no table of embeddings.")
+    pieces = parse_tokenizer(tokenizer, name).get_vocab_size()
+    mapping, weights = tensors.get("mapping", np.arange(len(table))), tensors.get("weights", np.ones(pieces))
+    if not (mapping.shape == weights.shape == (pieces,) and 0 <= mapping.min() <= mapping.max() < len(table)):
+        raise UserError(f"{tensors_file} does not have one vector for each of the {pieces:,} pieces of its tokenizer.")
+    arrays = {"table": table if table.dtype in (np.int8, np.float16) else table.astype(np.float32)}
+    arrays |= {"mapping": mapping.astype(np.int32), "weights": weights.astype(np.float32)}
+    options = {"unit_length": bool(config.get("normalize")), "max_pieces": config.get("max_length", 512) or 0}
+    return {"tokenizer": tokenizer, "architecture": options, "weights": arrays}
+
+
 def require_within_reach(name: str) -> None:
     """Fails at once if a model must be downloaded and cannot be. The hub's client would retry for half a minute."""
     hub, (repository, _, revision) = _hub(), name.partition("@")
@@ -112,6 +154,8 @@ def _hub() -> ModuleType:
 def _checked_config(name: str) -> State:
     config = read_json(_file(name, "config.json"))
     family = config.get("model_type") if isinstance(config, dict) else None
+    if family == "model2vec":
+        raise UserError(f"{name} is a model2vec model, which is for the extractor static_vectors and not an encoder.")
     if family not in tuple(FAMILIES):
         raise UserError(f"The encoder {name} is a {family} model, but must be one of {', '.join(FAMILIES)}.")
     supported: State = dict.fromkeys(("hidden_act", "activation", "hidden_activation"), "gelu")

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from lingtext.core.progress import progress
-from lingtext.data.pretrained import read_encoder
+from lingtext.data.pretrained import read_encoder, read_model2vec
 from lingtext.models.transformer import Architecture, CpuEncoder
 from lingtext.text.piece_vectors import PieceVectors
 from lingtext.text.pieces import normalised_probe, parse_tokenizer
@@ -56,6 +56,16 @@ def make_static_vectors(model: str) -> PieceVectors:
 
     probe = normalised_probe(tokenizer)
     return PieceVectors(pa.array(list(pieces)), table.astype(np.float16), probe.islower(), probe.isascii())
+
+
+def pieces_of_model2vec(model: str) -> PieceVectors:
+    """Returns a model2vec model's pieces with their weighted vectors, from which words' vectors can be composed."""
+    found = read_model2vec(model)
+    tokenizer, arrays = parse_tokenizer(found["tokenizer"], model), found["weights"]
+    pieces, probe = _spellings(tokenizer, len(arrays["mapping"])), normalised_probe(tokenizer)
+    ids = list(pieces.values())
+    table = arrays["table"][arrays["mapping"][ids]] * arrays["weights"][ids, None]
+    return PieceVectors(pa.array(list(pieces)), table, probe.islower(), probe.isascii())
 
 
 def _spellings(tokenizer: "tokenizers.Tokenizer", most: int) -> dict[str, int]:

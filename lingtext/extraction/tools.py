@@ -16,14 +16,14 @@ from lingtext.core.plugins import code_digest
 from lingtext.core.progress import progress, rows_progress
 from lingtext.core.settings import Settings, VectorsSettings
 from lingtext.core.storage import State, digest, file_digest
-from lingtext.data.pretrained import encoder_files, read_encoder, read_usage
+from lingtext.data.pretrained import encoder_files, model2vec_files, read_encoder, read_model2vec, read_usage
 from lingtext.data.resources import Resource
 from lingtext.data.sources import Source
 from lingtext.data.splits import DRAWING, sources
 from lingtext.data.tool_files import File, digests_of, lexicon_files, path_of, tagger_files
 from lingtext.extraction.outside import outside_sources
 from lingtext.extraction.shards import Shards
-from lingtext.extraction.static_vectors import make_static_vectors
+from lingtext.extraction.static_vectors import make_static_vectors, pieces_of_model2vec
 from lingtext.features.encoders import PretrainedEncoder
 from lingtext.features.surprisal import Surprisal
 from lingtext.files.rows import resized
@@ -97,8 +97,10 @@ class Toolbox:
             case NeedKind.LANGUAGE_MODEL | NeedKind.TEXTS:
                 arpa = [file_digest(Path(path))] if (path := need.options.get("arpa")) else []
                 inputs = [*(source.digest() for source in self._sources(need.options["texts"])), *arpa]
-            case NeedKind.ENCODER | NeedKind.STATIC_VECTORS:
+            case NeedKind.ENCODER:
                 inputs = list(map(file_digest, encoder_files(need.name)))
+            case NeedKind.STATIC_VECTORS:
+                inputs = list(map(file_digest, model2vec_files(need.name) or encoder_files(need.name)))
             case NeedKind.USAGE:
                 inputs = read_usage(need.name)
         return digest([_VERSION, need.kind, inputs])
@@ -113,9 +115,12 @@ class Toolbox:
             case NeedKind.TAGS:
                 return self._tagger(need)
             case NeedKind.VECTORS if (options := self._vector_options(need)).source != "random":
-                if options.static_need:
-                    return ComposedVectors(self.build(options.static_need).reduced(options.size))
+                if static := options.static_need:
+                    vectors = pieces_of_model2vec(static.name) if model2vec_files(static.name) else self.build(static)
+                    return ComposedVectors(vectors.reduced(options.size))
                 return Vectors(**self._cached(need, lambda: self._vectors(options)))
+            case NeedKind.STATIC_VECTORS if model2vec_files(need.name):
+                return PretrainedEncoder(**read_model2vec(need.name), digest=self.digest(need))
             case NeedKind.STATIC_VECTORS:
                 return PieceVectors(**self._cached(need, lambda: make_static_vectors(need.name).state()))
             case NeedKind.LANGUAGE_MODEL:

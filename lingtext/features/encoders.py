@@ -28,7 +28,7 @@ _MOST_OMISSIONS = 512
 
 
 class PretrainedEncoder(NamedTuple):
-    """The tool for an `encoder` need."""
+    """The tool for an `encoder` need, and for a `static_vectors` need that names a model2vec model."""
 
     tokenizer: str  # the content of tokenizer.json
     architecture: State

@@ -1,20 +1,25 @@
-"""A text as the sum of its pieces' static vectors, which come from an encoder but need none at prediction."""
+"""A text as the sum of its pieces' static vectors, which are made from an encoder or come from a model2vec model."""
 
 import dataclasses
 from collections.abc import Iterable
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
 from lingtext.core.errors import UserError
 from lingtext.core.once import built_once
+from lingtext.features.encoders import PretrainedEncoder
 from lingtext.features.extractor import EXTRACTORS, Extractor
 from lingtext.text.corpus import Corpus
+from lingtext.text.model2vec import Model2Vec
 from lingtext.text.needs import Need, NeedKind, Tools
 from lingtext.text.normalising import caseless
 from lingtext.text.patterns import Kind
 from lingtext.text.piece_vectors import PieceVectors
+
+_SIZE = 256
 
 
 @EXTRACTORS.register("static_vectors.v1")
@@ -24,7 +29,7 @@ class StaticVectors(Extractor):
 
     kind = "dense"
     model: str = "sentence-transformers/all-MiniLM-L6-v2"  # or a folder
-    size: int = 256  # at most; a very small encoder gives fewer
+    size: int = _SIZE  # at most; a very small encoder gives fewer
 
     def check(self) -> None:
         if self.size < 1 or not self.model:
@@ -34,8 +39,9 @@ class StaticVectors(Extractor):
         return [Need.of(NeedKind.STATIC_VECTORS, self.model)]
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
-        vectors: PieceVectors = tools[self.needs()[0]]
-        self.state = vectors.reduced(min(self.size, vectors.table.shape[1])).state()
+        if not isinstance(vectors := tools[self.needs()[0]], PieceVectors):
+            raise UserError(f"{self.model} is a model2vec model, which needs the extractor static_vectors.v2.")
+        self.state = vectors.reduced(min(self.size or _SIZE, vectors.table.shape[1])).state()
 
     def transform(self, corpus: Corpus) -> np.ndarray:
         counts = self._counts(corpus, self._pieces_of_types(corpus))
@@ -75,6 +81,44 @@ class StaticVectors(Extractor):
     @built_once
     def _vectors(self) -> PieceVectors:
         return PieceVectors(**self.state)
+
+
+@EXTRACTORS.register("static_vectors.v2")
+@dataclasses.dataclass
+class StaticVectorsV2(StaticVectors):
+    """A model2vec model's vector for a text, or the sum of fixed vectors that an encoder gave to its subwords."""
+
+    model: str = StaticVectors.model  # an encoder or a model2vec model, by name or as a folder
+    size: int = 0  # at most; 0 keeps all of a model2vec model's dimensions, and 256 of an encoder's
+    max_pieces: int = 0  # the most subwords that a model2vec model reads of a text; 0 keeps the model's own limit
+
+    def check(self) -> None:
+        if min(self.size, self.max_pieces) < 0 or not self.model:
+            raise UserError("model must name an encoder or a model2vec model, and size and max_pieces be at least 0.")
+
+    def needs(self) -> list[str]:
+        return [*super().needs(), Need.of(NeedKind.RAW_TEXT)]
+
+    def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
+        if not isinstance(model := tools[self.needs()[0]], PretrainedEncoder):
+            super().fit(shards, tools)
+            return
+        self.state = model.architecture | model.weights | {"tokenizer": pa.array([model.tokenizer])}
+        self.state["table"] = np.ascontiguousarray(self.state["table"][:, : self.size or None])
+        self.state["max_pieces"] = self.max_pieces or self.state["max_pieces"]
+
+    def transform(self, corpus: Corpus) -> np.ndarray:
+        return self._model2vec(corpus.texts.to_pylist()) if "tokenizer" in self.state else super().transform(corpus)
+
+    def by_word(self, corpus: Corpus) -> np.ndarray:
+        if "tokenizer" not in self.state:
+            return super().by_word(corpus)
+        words = corpus.spell(corpus.types).to_pylist()
+        return np.concatenate(list(map(self._model2vec.by_word, corpus.texts.to_pylist(), words)))
+
+    @built_once
+    def _model2vec(self) -> Model2Vec:
+        return Model2Vec(self.state, self.model)
 
 
 def _lengths(vectors: np.ndarray) -> np.ndarray:

@@ -45,6 +45,18 @@ def encodings_of(tokenizer: "tokenizers.Tokenizer", texts: list[str], markers: b
     return tokenizer.encode_batch_fast(texts, add_special_tokens=markers)
 
 
+def spans_of(text: str, words: Sequence[str]) -> np.ndarray:
+    """Returns where each of a text's words starts and ends, [words, 2], or -1 for one that is not found as spelt."""
+    spans, end, reach = np.full((len(words), 2), -1), 0, 0
+    for number, word in enumerate(word.lstrip("▁") for word in words):
+        # A word that the tokenizer has respelt may match much later, and all the words between would be lost.
+        reach += _SEARCH_CHARACTERS + len(word)
+        if (start := text.find(word, end, end + reach)) >= 0:
+            end, reach = start + len(word), 0
+            spans[number] = start, end
+    return spans
+
+
 class Omissions(NamedTuple):
     """The windows of one text, each encoded again without a run of its words."""
 
@@ -92,14 +104,7 @@ class Pieces:
 
     def without_each(self, windows: Sequence[str], words: Sequence[str], run_length: int = 1) -> Omissions:
         """Leaves each run of `run_length` words in turn out of one text's windows. No run spans two windows."""
-        text, firsts = "".join(windows), np.cumsum([0, *map(len, windows)])
-        spans, end, reach = np.full((len(words), 2), -1), 0, 0
-        for number, word in enumerate(word.lstrip("▁") for word in words):
-            # A word that the tokenizer has respelt may match much later, and all the words between would be lost.
-            reach += _SEARCH_CHARACTERS + len(word)
-            if (start := text.find(word, end, end + reach)) >= 0:
-                end, reach = start + len(word), 0
-                spans[number] = start, end
+        spans, firsts = spans_of("".join(windows), words), np.cumsum([0, *map(len, windows)])
         found, runs = np.flatnonzero(spans[:, 0] >= 0), np.full(len(words), -1)
         owners = np.searchsorted(firsts[1:-1], spans[found, 0], side="right")
         _, heads, runs[found], counts = np.unique(
