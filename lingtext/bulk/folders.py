@@ -25,7 +25,7 @@ def tasks_into(source: Source, folder: AnyPath) -> list[Task]:
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is not a folder. A file's name must end in a format's suffix, such as .jsonl.")
     tasks, left_out = [], []
-    for path, relative in dict.fromkeys(source.parts()):
+    for path, relative, _ in dict.fromkeys(source.parts() if source.is_whole_files else ()):
         if path is None or path.is_dir():
             continue
         if (target := folder / relative).resolve() == path.resolve():

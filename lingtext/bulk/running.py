@@ -53,6 +53,7 @@ def score_files(
     By default, formulas are escaped in one output file and not in a folder. `ray` is the address of a Ray cluster to
     run on, and `gpus` is what each of its workers gets.
     """
+    source = source.for_model_of(scorer.model.labels)
     if gpus and not (ray and gpus > 0 and (gpus < 1 or gpus == int(gpus))):
         raise UserError("--gpus needs --ray, and must be a whole number or a share below 1.")
     if ray and (is_pipe(source.name) or not source.parts()[0].path):
@@ -75,7 +76,7 @@ def _into_file(job: Job, target: AnyPath) -> Tally:
     """Scores each part of the source into a hidden file, and then joins those."""
     check_output(target, VERB, job.source.files().values())
     parts, folder = job.source.parts(), hidden_folder(target.parent) / f"{digest(target.name)}.parts"
-    tasks = [Task(part, folder / digest([number, part.relative])) for number, part in enumerate(parts)]
+    tasks = [Task(part, folder / digest([number, part.relative, *part.cells])) for number, part in enumerate(parts)]
     # One part has nothing to resume from, which spares reading the model's files for their digest.
     job = _identified(job) if len(tasks) > 1 else dataclasses.replace(job, identity=uuid.uuid4().hex)
     with _held(folder, target), contextlib.ExitStack() as cleaning:

@@ -16,7 +16,7 @@ from lingtext.core.settings import Settings, Task
 from lingtext.data.sources import Part, Source
 from lingtext.evaluation.readout import Readout
 from lingtext.files.columns import Rows, extended, filtered, records, renamed_on_clash, with_columns
-from lingtext.files.folders import FILE
+from lingtext.files.path_names import FILE
 from lingtext.files.table import Parse, RowStream, as_cell, has_columns, positions
 
 _MOST_FAULTS = 100  # that are described, for one file or for one job

@@ -66,21 +66,29 @@ class DataFlags(ReadingFlags):
     config: str | None = _flag("FILE|NAME", "The config. With --train alone, the one named `default` is used.")
     train: str | None = _flag(
         "FILE",
-        "Training data: files, a glob, a folder for each class, or a corpus. It drops the config's held-out sets.",
+        "Training data: files, a file or folder for each class, FILE.json:KEY or a corpus. It drops the config's "
+        "held-out sets.",
         "data.train",
     )
     dev: str | None = _flag(
         "FILE", "Data for early stopping and calibration. By default, a tenth of the training rows.", "data.dev"
     )
     test: str | None = _flag("FILE", "Held-out data to report scores on.", "data.test")
-    label: str | None = _flag("COL", "The label's column, or a 0/1 column for each label, as in a,b,c.", "data.label")
+    label: str | None = _flag(
+        "COL",
+        "The label's column, a 0/1 column for each label, as in a,b,c, or `file` or `folder` for their names.",
+        "data.label",
+    )
+    label_names: str | None = _flag(
+        "FILE", "Names for numbered labels: one on each line, in order or after its number.", "data.label_names"
+    )
     pair: str | None = _flag("COL,COL", "Two text columns to compare with each other, in place of --text.", "data.pair")
     task: str | None = _flag("TASK", "classification, multilabel or regression.", "task")
     numbers: str | None = _flag("COL,COL", "Numeric columns to use as features beside the text.")
     categories: str | None = _flag("COL,COL", "Categorical columns to use as features beside the text.")
     split_column: str | None = _flag("COL", "A column that assigns each row to train, dev or test.", "data.split")
     group: str | None = _flag(
-        "COL", "Rows that share this column's value, such as an author, stay in one split.", "data.group"
+        "COL", "Rows that share this column's value, or their `file` or `folder`, stay in one split.", "data.group"
     )
     date: str | None = _flag("COL", "A column of dates. The latest rows are held out.", "data.date")
     start_from: str | None = _flag(

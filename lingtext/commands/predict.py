@@ -21,7 +21,7 @@ _FAULTS_SHOWN = 20
 
 def run(flags: PredictFlags) -> None:
     model = model_from(flags)
-    source = input_for(model, flags, labelled=False)
+    source = input_for(model, flags, labelled=False).for_model_of(model.labels)
     readout = model.readout(flags.top_k, flags.threshold)
     scorer = RowScorer(model, readout, source.longest, listed(flags.keep) or None, flags.keep_label or ())
     if (output := flags.output or "-") != "-":

@@ -70,9 +70,10 @@ class DataSettings(Group):
     predict: str = ""  # rows without labels, for which each head saves its outputs
     text: tuple[str, ...] = ("text",)  # the columns that hold the text, which are joined
     pair: tuple[str, ...] = ()  # two columns whose texts are to be compared, in place of `text`
-    label: str = "label"  # the label's column, or a 0/1 column for each label
+    label: str = "label"  # the label's column, a 0/1 column for each label, or `file` or `folder` for their names
     merge_labels: bool = True  # merges labels that differ only in case, spacing or a `.0`, and refuses likely typos
     label_separator: str = ""  # separates a cell's labels; by default a comma, a semicolon or a vertical bar
+    label_names: tuple[str, ...] = ()  # a file of names for numbered labels, or the names, as in 1=World,2=Sports
     weight: str = ""  # a column with each training row's weight
     encoding: str = ""  # detected unless set
     delimiter: str = ""  # detected unless set
@@ -80,7 +81,7 @@ class DataSettings(Group):
     sheet: str = ""  # a workbook's sheet; by default the first that has the columns
     columns: tuple[str, ...] = ()  # the names of the columns, in order, of a file with no header
     split: str = ""  # a column that says train, dev or test
-    group: str = ""  # a column; rows that share its value stay in one split
+    group: str = ""  # a column, or `file`, `folder` or `file_name`; rows that share its value stay in one split
     date: str = ""  # a column; the latest rows are held out
     date_format: str = ""  # as for `strptime`, where dates are neither ISO 8601 nor numbers
     train_rows: int = 0  # uses only the first so many training rows; 0 is all

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,15 +23,17 @@ from lingtext.data import tfds_sets
 from lingtext.data.corpora import CORPORA, PublishedCorpus, zhang
 from lingtext.data.resources import Resource
 from lingtext.data.reviews import accepted
-from lingtext.files import RowStream, folders, parallel_files
+from lingtext.files import RowStream, folders, json_keys, lines, parallel_files, path_names
 from lingtext.files.columns import as_table
 from lingtext.files.decoding import is_pipe
 from lingtext.files.label_columns import as_label_cells
 from lingtext.files.locations import files_under, relative_names
 from lingtext.files.partitions import with_partitions
+from lingtext.files.path_names import FILE, PATH_COLUMNS
 from lingtext.files.rows import Row, rows_of
 from lingtext.files.sizes import estimated_rows
-from lingtext.files.table import Block, MissingColumn, Parse, StringTable, joined
+from lingtext.files.table import Block, MissingColumn, Parse, StringTable, as_cell, has_columns, joined
+from lingtext.text.cells import folded
 
 _DEMO = {f"demo:{split}": Path(__file__).parent / "demo" / f"{split}.tsv" for split in ("train", "dev", "test")}
 
@@ -39,6 +43,7 @@ class Part(NamedTuple):
 
     path: AnyPath | None = None
     relative: str = ""  # the path from the folder that the source names, or that its files share
+    cells: tuple[tuple[str, str], ...] = ()  # the columns that its path gives, each with its value in every row
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,8 +53,9 @@ class Source:
     Its Arrow tables have the columns "text", "label", and then one for each of `columns`.
 
     Attributes:
-        name: What `files.expand` takes, `-` for standard input, parallel files, `tfds:NAME:SPLIT`, or a corpus and its
-            splits, as in `semeval:2013train+2013dev`.
+        name: What `files.expand` takes, `-` for standard input, parallel files, `tfds:NAME:SPLIT`, a corpus and its
+            splits, as in `semeval:2013train+2013dev`, or a JSON file and its keys, in the same way. `lines:` or
+            `documents:` before a folder says how its files are read.
         text: The text columns, which are joined with spaces.
         label: The label column, a 0/1 column for each label with commas between, or "" if the rows have no labels.
         columns: Extra columns to read.
@@ -96,7 +102,41 @@ class Source:
     @property
     def is_documents(self) -> bool:
         """Whether the source is a folder in which each file is one text. Its rows then have a column "file"."""
-        return self._pattern == self.name and is_folder(self.name) and files.expand(self.name) == [path_of(self.name)]
+        return self._layout == "documents"
+
+    @property
+    def is_whole_files(self) -> bool:
+        """Whether each file is read in its own format and in full, so that an output can be a file like it."""
+        return self._layout != "lines" and not self._keys
+
+    def for_model_of(self, labels: Sequence[str]) -> Source:
+        """Returns the source to predict on. A folder with a file of lines for each of these labels is read as lines."""
+        paths = self.files() if self.is_documents and is_folder(self.name) else {}
+        paths = {name: path for name, path in paths.items() if not path_names.is_note(name)}
+        if not 1 < len(paths) <= len(labels) or any("/" in name for name in paths):
+            return self
+        is_named = has_columns(labels, path_names.cells_of(path_names.FILE_NAME, list(paths)))
+        if not (is_named and all(lines.is_long(str(path), self.dialect) for path in paths.values())):
+            return self
+        notice(f"{self.name} has a file for each class, so each line is a text. If not, give documents:{self.name}.")
+        return dataclasses.replace(self, name=f"lines:{self.name}")
+
+    @functools.cached_property
+    def _layout(self) -> str:
+        """Returns how a folder without tables is read: as "documents", as "lines", or as "classes", a file for each.
+
+        Any other source has none of these, unless its name starts with `lines:`.
+        """
+        pattern = self._pattern
+        if pattern and self.name == f"documents:{pattern}" and not is_folder(pattern):
+            raise UserError(f"{pattern} is not a folder. Put documents: before a folder in which each file is a text.")
+        if pattern and self.name in (f"lines:{pattern}", f"documents:{pattern}"):
+            return self.name.partition(":")[0]
+        if pattern != self.name or not is_folder(self.name) or files.expand(self.name) != [path_of(self.name)]:
+            return ""
+        # Documents get their labels from subfolders, so without those there is a file for each class.
+        names = files_under(path_of(self.name)) if self.label else {}
+        return "classes" if len(names) > 1 and not any("/" in name for name in names) else "documents"
 
     @property
     def _splits(self) -> list[str]:
@@ -107,15 +147,33 @@ class Source:
         """The path or glob pattern to read, or None for a corpus, a TFDS data set or parallel files."""
         if self.corpus or self.name.startswith("tfds:") or parallel_files.is_parallel(self.name):
             return None
-        return str(_DEMO.get(self.name, self.name))
+        if self.name.startswith(("lines:", "documents:")) and not exists(self.name):
+            return self.name.partition(":")[2]
+        return str(_DEMO.get(self.name, json_keys.path_and_keys(self.name)[0]))
+
+    @property
+    def _added_label(self) -> str:
+        """The name of the column for labels that come from paths. Those in PATH_COLUMNS are left for the groups."""
+        return "label" if folded(self.label) in PATH_COLUMNS else self.label
+
+    @property
+    def _keys(self) -> str:
+        return json_keys.path_and_keys(self.name)[1]
 
     def files(self) -> dict[str, AnyPath]:
         """Returns the files behind the source, by column if parallel, by name if documents, or by position."""
-        if self.is_documents:
-            return files_under(path_of(self.name))
         if parallel_files.is_parallel(self.name):
             return parallel_files.paths(self.name)
-        paths = files.expand(self._pattern) if self._pattern and self.name != "-" else []
+        if not (pattern := self._pattern) or self.name == "-":
+            return {}
+        if self.is_documents:
+            return files_under(path_of(pattern))
+        if self._layout and is_folder(pattern):
+            paths = list(folders.texts_among(pattern, files_under(path_of(pattern))).values())
+            if not paths:
+                raise UserError(f"{pattern} has no files of text.")
+        else:
+            paths = files.expand(pattern)
         return {str(number): path for number, path in enumerate(paths)}
 
     def estimated_rows(self) -> int | None:
@@ -123,8 +181,8 @@ class Source:
         if isinstance(corpus := self.corpus, zhang.ZhangCorpus) and not self.is_sample:
             return sum(corpus.rows[corpus.SPLITS.index(split)] for split in self._splits)
         paths = list(self.files().values())
-        if self.is_documents:
-            return len(paths)
+        if self.is_documents or self._keys:
+            return None if self._keys else len(paths)
         return estimated_rows(paths[:1] if parallel_files.is_parallel(self.name) else paths)
 
     def resources(self) -> list[Resource]:
@@ -149,14 +207,63 @@ class Source:
         dialect = self.dialect
         layout = [dialect.encoding, dialect.delimiter, dialect.quotes, dialect.sheet, *dialect.columns]
         reading = ["number:" in self.name, list(self.text), self.label, layout]
+        if self._keys or self._layout == "lines":
+            reading.append(self._keys or self._layout)
+        if len(content) > 1 or folded(self.label) in PATH_COLUMNS:
+            reading += [part.cells for part in self.parts() if part.cells]
         return digest([content or tfds_sets.digest(self.name), reading])
 
     def parts(self) -> list[Part]:
         """Returns the parts, each of which `open` can read without the others."""
         if not self._pattern or self.is_documents:
             return [Part()]
-        paths = files.expand(self._pattern)
-        return list(map(Part, paths, relative_names(self._pattern, paths)))
+        paths = list(self.files().values()) or [path_of("-")]
+        parts = list(map(Part, paths, relative_names(self._pattern, paths)))
+        if any(is_pipe(str(path)) for path in paths):
+            return parts
+        cells = self._cells_from_paths(parts)
+        return [part._replace(cells=tuple((key, cells[key][i]) for key in cells)) for i, part in enumerate(parts)]
+
+    def _cells_from_paths(self, parts: Sequence[Part]) -> dict[str, list[str]]:
+        """Returns each part's value in the columns that its file lacks and its path gives, such as the label."""
+        paths, cells = (
+            [as_cell(part.relative, f"A file's name in {self.name}") for part in parts],
+            dict[str, list[str]](),
+        )
+        if self.label and "," not in self.label and (len(parts) > 1 or folded(self.label) in PATH_COLUMNS):
+            cells |= self._labels_from_paths(parts, paths)
+        # With `file` among its columns, an output says where each row is from.
+        for column in [*self.columns, *[FILE] * bool(cells or self._layout == "lines")]:
+            values = path_names.cells_of(column, paths) if folded(column) in PATH_COLUMNS else []
+            if len(set(values)) > 1 and not has_columns(self._file(parts[0], self.text).header, [column]):
+                cells.setdefault(column, values)
+        return cells
+
+    def _labels_from_paths(self, parts: Sequence[Part], paths: Sequence[str]) -> dict[str, list[str]]:
+        """Returns the label column with each part's label, or nothing if the files should have labels of their own."""
+        if any(map(self._has_label, parts)):
+            return {}
+        headers = (self._file(part, self.text).header for part in parts)
+        others = [name for name in dict.fromkeys(itertools.chain(*headers)) if not has_columns(self.text, [name])]
+        if folded(self.label) in PATH_COLUMNS:
+            if len(parts) == 1 and has_columns(others, ["label"]):  # as when the model's labels came from names
+                raise UserError(f"{self.name} has a column of labels, and is only one file. Give --label=label.")
+        elif others and self.label != "label":  # it is more likely a slip in the name of a column
+            return {}
+        elif self._layout != "lines":
+            lines.check_texts([str(part.path) for part in parts], self.name, self.dialect)
+        return {self._added_label: path_names.labels_of(self.name, paths, self.label, others)}
+
+    def _has_label(self, part: Part) -> bool:
+        """Returns whether a file has labels of its own. One that lacks the text counts too, and is refused later."""
+        if self._layout == "lines":
+            return lines.has_labels(str(part.path), self.dialect)
+        with contextlib.suppress(UserError):
+            return bool(self._file(part, [*self.text, self.label]))
+        try:
+            return has_columns(self._file(part, self.text).header, [self.label])
+        except MissingColumn:
+            return True
 
     def open(self, part: Part) -> RowStream:
         """Opens a part. The `wanted` columns of its blocks are the text, the label, and one for each of `columns`.
@@ -164,6 +271,8 @@ class Source:
         A text is null if all its columns are missing. Any other missing value is "".
         """
         texts, labels = ["text"] if self.corpus else self.text, [self.label] if self.label else []
+        if is_named := self._added_label in dict(part.cells):
+            labels = [self._added_label]
         try:
             stream = self._stream(part, texts, labels)
         except MissingColumn:
@@ -179,6 +288,8 @@ class Source:
                 label = as_label_cells(labels, rest[: len(labels)], block.place)
             else:
                 label = pc.utf8_trim_whitespace(_filled(rest[0])) if labels else pa.repeat("", len(text))
+            if is_named:  # a blank line is no example of its file's class
+                label = pc.if_else(pc.equal(pc.utf8_trim_whitespace(_filled(text)), ""), "", label)
             label = accepted(stream.name, stream.header, block.rows, self.label, label) if labels else label
             return block._replace(wanted=[text, label, *map(_filled, rest[len(labels) :])])
 
@@ -187,11 +298,9 @@ class Source:
     def _stream(self, part: Part, texts: Sequence[str], labels: Sequence[str]) -> RowStream:
         wanted = [*texts, *(["label"] if labels and self.corpus else labels), *self.columns]
         if part.path:
-            name = str(part.path)
-            read = functools.partial(files.read_table, name, text_columns=len(texts), dialect=self.dialect)
-            return with_partitions(read, name, part.relative, wanted)
+            return self._file(part, wanted)
         if self._pattern:
-            return folders.read(self.name, texts, self.label, wanted, self.dialect)
+            return folders.read(self._pattern, texts, self.label, self.columns, self.dialect)
         header = wanted
         rows: Iterable[Sequence[str]]
         if corpus := self.corpus:
@@ -201,6 +310,16 @@ class Source:
         else:
             rows = parallel_files.read_rows(self.name, wanted, self.dialect)
         return StringTable(self.name, header, wanted, "row").stream_of(enumerate(rows, 1))
+
+    def _file(self, part: Part, columns: Sequence[str]) -> RowStream:
+        name = str(part.path)
+        reader: Callable[..., RowStream] = files.read_table
+        if self._keys:
+            reader = functools.partial(json_keys.read, keys=self._keys)
+        elif self._layout == "lines":
+            reader = lines.read_text
+        read = functools.partial(reader, name, text_columns=len(self.text), dialect=self.dialect)
+        return with_partitions(read, name, part.relative, columns, dict(part.cells))
 
     def _sound_blocks(self) -> Iterator[tuple[Block, pa.Table]]:
         """Yields each block with the source's table of it. A bad row or too long a cell raises a UserError."""

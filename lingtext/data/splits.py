@@ -19,6 +19,7 @@ from lingtext.data.overlap import Sieve
 from lingtext.data.relatives import with_column_if_present
 from lingtext.data.sources import Source
 from lingtext.evaluation.labels import Labels, loosely
+from lingtext.files.path_names import SPLIT_WORDS
 from lingtext.files.rows import Spool, chosen, first_rows, resized
 from lingtext.text.identity import copy_keys, group_keys
 
@@ -27,8 +28,7 @@ DRAWING = (
     *("train_rows", "dev_share", "test_share", "split_seed", "deduplicate"),
     *("split", "group", "date", "date_format", "folds", "fold"),
 )
-_SPLIT_NAMES = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST}
-_SPLIT_NAMES |= dict.fromkeys(("dev", "development", "val", "valid", "validation"), DEV)
+_SPLIT_NAMES = {word: {"train": TRAIN, "dev": DEV, "test": TEST}[split] for word, split in SPLIT_WORDS.items()}
 _IDS = pa.list_(pa.int32())
 
 

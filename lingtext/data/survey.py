@@ -1,21 +1,28 @@
 """Counts rows, classes, duplicates and overlap between splits, for the summary that is shown before training."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from lingtext.core.names import some_of
 from lingtext.core.settings import Task
-from lingtext.evaluation.results import Survey
+from lingtext.data.leaks import Sample, Sketches, giveaways
+from lingtext.evaluation.results import NearCopies, Survey
 from lingtext.kernels.hashing import combine
 from lingtext.text.hashing import among
 from lingtext.text.identity import RowKeys
 
 _TITLES = {"pretrain": "To pretrain on", "distil": "In train, from the teacher"}
+_ROWS_FOR_GIVEAWAYS = 2000
+# Most data has a few near-duplicates. Under this share of a split, they cannot move its scores by a point.
+_NOTABLE_SHARE = 0.01
 
 
 def survey(
     task: Task,
     keys: Mapping[str, RowKeys],
+    samples: Mapping[str, Sample],
     labels: np.ndarray,
     classes: Sequence[str],
     outside: Mapping[str, Mapping[str, int]],
@@ -25,6 +32,7 @@ def survey(
     Args:
         task: What the labels mean.
         keys: The keys of each split's rows.
+        samples: Some of each split's texts.
         labels: The training labels, as the store holds them.
         classes: The names of the classes, which are none in regression.
         outside: The counts of the rows that were used and left out for pretraining and distillation.
@@ -50,6 +58,17 @@ def survey(
         used = np.sort(keys["pretrain" if group == "pretrain" else "train"].tokens[-outside[group]["rows"] :])
         return sum(int(among(own.tokens, used).sum()) for name, own in held_out.items() if name != "predict")
 
+    texts, rows = samples["train"].drawn()
+    sketches = functools.cache(lambda: Sketches(texts))
+
+    def near_copies(name: str) -> NearCopies:
+        own_texts, own_rows = samples[name].drawn()
+        near = own_rows[own.near(sketches())] if len((own := Sketches(own_texts)).rows) else own_rows[:0]
+        count = int((~among(keys[name].rows[near], ordered)).sum())
+        return {"rows": count, "compared": len(own_rows), "with_train": len(rows)}
+
+    some = np.random.default_rng(0).permutation(len(rows))[:_ROWS_FOR_GIVEAWAYS]
+    some = some[np.unique(keys["train"].texts[rows[some]], return_index=True)[1]]
     groups = train[:0] if keys["train"].groups is None else np.sort(keys["train"].groups)
     return {
         "rows": {name: len(own.rows) for name, own in keys.items()},
@@ -61,12 +80,14 @@ def survey(
         "in_groups_of_train": {
             name: int(own.share_a_group(groups).sum()) for name, own in held_out.items() if own.groups is not None
         },
+        "near_copies": {name: near_copies(name) for name in held_out if name != "predict"},
+        "giveaways": giveaways(texts.take(some), labels[rows[some]], classes) if classes else [],
         "outside": {group: {**counts, "held_out_left": held_out_left(group)} for group, counts in outside.items()},
     }
 
 
-def describe(found: Survey) -> list[str]:
-    """Returns the survey as a few lines of text for the user."""
+def describe(found: Survey, may_quote: bool = False) -> list[str]:
+    """Returns the survey as a few lines of text for the user. With `may_quote`, they may hold words of the data."""
     lines = [f"Rows: {', '.join(f'{count:,} {name}' for name, count in found['rows'].items())}."]
     if ranked := sorted(found["classes"].items(), key=lambda pair: -pair[1]):
         parts = [f"{name} {count:,}" for name, count in ranked]
@@ -94,4 +115,25 @@ def describe(found: Survey) -> list[str]:
         **{f"rows of {name} have a group of train": n for name, n in found.get("in_groups_of_train", {}).items()},
     }
     listed = [f"{count:,} {fault}" for fault, count in faults.items() if count]
-    return lines + [f"Check: {'; '.join(listed)}." if listed else "Check: no duplicates, conflicts or overlap."]
+    listed += _near_copies(found)
+    lines.append(f"Check: {'; '.join(listed)}." if listed else "Check: no duplicates, conflicts or overlap.")
+    for place in ("header", "footer"):
+        if own := [each for each in found.get("giveaways", []) if each["place"] == place]:
+            example = f", such as {own[0]['example']!r}," if may_quote else ""
+            others = f" So it is for {some_of([each['label'] for each in own[1:]])}." if own[1:] else ""
+            lines.append(
+                f"Warning: a {place}{example} gives the class away in {own[0]['share']:.0%} of the texts of "
+                f"{own[0]['label']}.{others} Remove the {place}s, unless new texts will have them too."
+            )
+    return lines
+
+
+def _near_copies(found: Survey) -> Iterator[str]:
+    """Describes each split that has enough near-duplicates to matter."""
+    for name, near in found.get("near_copies", {}).items():
+        seen = near["with_train"] / found["rows"]["train"]  # a near-duplicate of the rest of train is not found
+        if near["rows"] < max(_NOTABLE_SHARE * near["compared"] * seen, 1 if seen == 1 else 3):
+            continue
+        rows = f"{near['rows']:,}" + (f" of {near['compared']:,} sampled" * (near["compared"] < found["rows"][name]))
+        among_rows = "a text of train" if seen == 1 else f"a text in a sample of {seen:.1%} of train"
+        yield f"{rows} rows of {name} are near-duplicates of {among_rows}"

@@ -25,6 +25,11 @@ def loosely(label: str) -> str:
     return re.sub(r"^(-?\d+)\.0+$", r"\1", folded(label))
 
 
+def number_of(label: str) -> int | None:
+    """Returns the whole number that a label is, or None."""
+    return int(found[1]) if (found := re.fullmatch(r"(-?\d{1,18})(?:\.0*)?", label)) else None
+
+
 def _are_other_words(first: str, second: str) -> bool:
     """Returns whether labels with one key differ in small letters, as Turkish `kır` and `kir` or Greek accents do."""
     first, second = (" ".join(normalise(label).split()).translate(_SAME_LETTERS) for label in (first, second))
@@ -90,6 +95,7 @@ class Labels:
         self._always_splits = bool(data.label_separator) or not data.merge_labels
         # Several label columns always arrive as a list.
         self._as_written = self._task == Task.CLASSIFICATION and not data.merge_labels and "," not in data.label
+        self._names = {int(number): name for number, name in (item.split("=", 1) for item in data.label_names)}
         self._vector_size: int | None = None  # 0 once the first cells have shown that the labels are not vectors
         self._ids: dict[str, int] = {}  # by spelling
         self._counts: collections.Counter[str] = collections.Counter()
@@ -99,7 +105,7 @@ class Labels:
     def parse(self, cells: Sequence[str]) -> list[list[str]]:
         """Returns the labels in each cell, which are exactly one in classification. Raises a BadLabel otherwise."""
         if self._as_written:
-            return [[cell] for cell in cells]
+            return [self._named(cell, [cell]) for cell in cells]
         parsed = list(map(self._structure, cells))
         if self._vector_size is None and any(items != [] for items in parsed):
             self._vector_size = _vector_size(dict(zip(cells, parsed, strict=True)))
@@ -107,7 +113,7 @@ class Labels:
                 notice(
                     f"{self._where}: the labels are vectors of {self._vector_size}, and are named by position from 0."
                 )
-        return [self._labels_in(cell, items) for cell, items in zip(cells, parsed, strict=True)]
+        return [self._named(cell, self._labels_in(cell, items)) for cell, items in zip(cells, parsed, strict=True)]
 
     def check_count(self, labels: int) -> None:
         """Raises a UserError if there are more different labels than the limit."""
@@ -173,6 +179,16 @@ class Labels:
         label_matrix = np.zeros((len(ids), len(names) + 1), np.int8)
         np.put_along_axis(label_matrix, ids, 1, axis=1)
         return label_matrix[:, :-1]
+
+    def _named(self, cell: str, labels: list[str]) -> list[str]:
+        """Replaces each number among a cell's labels with its name in data.label_names."""
+        if not self._names:
+            return labels
+        named = [label if (number := number_of(label)) is None else self._names.get(number, "") for label in labels]
+        if "" in named:
+            span = f"{min(self._names)} to {max(self._names)}"
+            raise BadLabel(self._where, cell, f"has a number without a name. Those with names run from {span}.")
+        return list(dict.fromkeys(named))
 
     def _by_key(self, names: Sequence[str]) -> dict[str, dict[str, str]]:
         """Returns the classes by key and then by spelling. An older model may have a class such as `['spam']`."""

@@ -94,6 +94,23 @@ class Environment(TypedDict):
     cores: int
 
 
+class NearCopies(TypedDict):
+    """The texts of a held-out split that nearly repeat one of train, and are not copies of it."""
+
+    rows: int  # how many were found
+    compared: int  # the split's rows that were looked at, which on large data are a sample
+    with_train: int  # the same for train
+
+
+class Giveaway(TypedDict):
+    """A class of train that can be told by how its texts start or end."""
+
+    label: str
+    place: str  # "header" or "footer"
+    example: str  # the commonest such line or phrase
+    share: float  # of the class's texts that have one, in a sample
+
+
 class Survey(TypedDict):
     """The counts that a run shows before it trains. The store and results.json keep them."""
 
@@ -104,6 +121,8 @@ class Survey(TypedDict):
     conflicts: int  # training texts whose copies have different labels
     also_in_train: dict[str, int]  # by held-out split, its rows that repeat one of train
     in_groups_of_train: NotRequired[dict[str, int]]  # with groups: by held-out split, its rows whose group is in train
+    near_copies: NotRequired[dict[str, NearCopies]]  # by held-out split
+    giveaways: NotRequired[list[Giveaway]]
     # For "pretrain" and "distil": the "rows" used, the "held_out" texts and "copies" left out, and "held_out_left".
     outside: dict[str, dict[str, int]]
 

@@ -12,9 +12,11 @@ import pyarrow as pa
 from lingtext.core.dealing import inner_turns
 from lingtext.core.errors import UserError
 from lingtext.core.memory import return_free_memory
+from lingtext.core.overrides import changed
 from lingtext.core.progress import Passes, progress, rows_progress
 from lingtext.core.settings import Settings, Task
 from lingtext.core.storage import State, folder_digest, load_state, save_state
+from lingtext.data.leaks import HELD_OUT_BYTES, TRAIN_BYTES, Sample
 from lingtext.data.relatives import units_for_inner_folds
 from lingtext.data.splits import read_splits, sources, training_texts
 from lingtext.data.survey import describe, survey
@@ -67,8 +69,9 @@ def build_store(settings: Settings, train_block: TrainBlock, folder: Path, parts
     turns = functools.cache(lambda: inner_turns(units, labels, settings.data.split_seed))  # few extractors ask
     shards = {name: split.labelled(label_names[name], turns) for name, split in splits.items()}
 
-    found = survey(settings.task, keys, labels, classes, outside.counts)
-    log.info("%s", "\n".join(describe(found)))
+    samples = {name: split.sample for name, split in splits.items()}
+    found = survey(settings.task, keys, samples, labels, classes, outside.counts)
+    log.info("%s", "\n".join(describe(found, may_quote=True)))
 
     return_free_memory()
     starting_tables: State = {}
@@ -121,15 +124,19 @@ class _Split:
         named = sources(settings)
         self._name = name
         self._source_name = "pretrain.data" if name == "pretrain" else named.get(name, named["train"]).name
-        self.labels = Labels(settings, self._source_name)
+        # The rows to pretrain on have labels of their own.
+        unnamed = {"data.label_names": ()} if name == "pretrain" else {}
+        self.labels = Labels(changed(settings, unnamed), self._source_name)
         self.weights: list[np.ndarray] = []  # for each shard, if the split has a weight column
         self._raw_hashes: list[np.ndarray] = []  # for each shard of a held-out split, of the texts as written
+        self.sample = Sample(TRAIN_BYTES if name == "train" else HELD_OUT_BYTES)
         self._encoded: list[np.ndarray] = []  # for each shard, its provisional label ids
 
         def scan() -> Iterator[tuple[int, pa.Table, np.ndarray]]:
             """Yields each shard's number, rows and label ids. This runs in one thread, since it numbers the labels."""
             for number, table in enumerate(rows_progress(f"Tokenising {name}", tables)):
                 text, labels, *cells = (column.combine_chunks() for column in table.columns[:width])
+                self.sample.add(text)
                 if "weight" in table.column_names:
                     self.weights.append(self._parse_weights(table["weight"].combine_chunks()))
                 if name not in ("train", "pretrain"):

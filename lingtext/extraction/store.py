@@ -27,6 +27,8 @@ from lingtext.extraction.teacher import teacher_digest
 from lingtext.extraction.tools import Toolbox
 from lingtext.features.learned import TrainBlock
 from lingtext.features.pipeline import Pipeline
+from lingtext.files.path_names import PATH_COLUMNS
+from lingtext.text.cells import folded
 
 log = logging.getLogger(__name__)
 
@@ -142,6 +144,10 @@ def open_store(
         return Store(folder).weigh_teacher(settings.distil)
     reading = [getattr(settings.data, key) for key in (*DRAWING, "weight", "merge_labels", "label_separator")]
     reading.append(None if parts is None else hashlib.sha256(parts.tobytes()).hexdigest())
+    reading += settings.data.label_names
+    if {folded(getattr(settings.data, role)) for role in ("group", "split", "date")} & set(PATH_COLUMNS):
+        # The digests of tables do not cover their names.
+        reading += [part.relative for source in sources(settings).values() for part in source.parts()]
     key = digest([_VERSION, settings.task, inputs, reading, settings.text.to_dict(), settings.features])
     built: list[Path] = []
 
@@ -152,5 +158,5 @@ def open_store(
 
     store = Store(cached_folder("stores", key, build, resumes=True))
     if not built:
-        log.info("%s", "\n".join(describe(store.survey)))
+        log.info("%s", "\n".join(describe(store.survey, may_quote=True)))
     return store.weigh_teacher(settings.distil)

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from lingtext.core.errors import UserError, notice
 from lingtext.core.limits import long_line
 from lingtext.files.decoding import decoding, utf8_chunks, whole_lines
+from lingtext.files.path_names import splits_in
 from lingtext.files.table import (
     BLOCK_ROWS,
     HEADER_ROWS,
@@ -39,6 +40,8 @@ _ARRAY_OF_RECORDS = re.compile(r"\[\s*[\[{\]]")
 
 # A record's place, the record or else a message that says why it cannot be read, and its JSON on one line.
 _Record = tuple[int | str, dict | str, str | bytes]
+# The line on which a value starts, or 0 if that is not known, the value, and its JSON on one line or "".
+_Value = tuple[int, Any, str]
 
 
 def read(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
@@ -47,9 +50,33 @@ def read(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
     start = next(chunks, b"")
     chunks = itertools.chain([start], chunks)
     first = _first(_on_lines(name, 1, start, dialect), columns)
-    if is_document := not _is_lines(name, start, first, columns, dialect):
-        records = _in_document(name, chunks, columns, dialect)
-        first = _first(records, columns)
+    if not _is_lines(name, start, first, columns, dialect):
+        return _stream(name, _in_document(name, values_in(name, chunks, dialect), columns, dialect), columns)
+    header, keys = _header_and_keys(name, first, columns)
+
+    def blocks() -> Iterator[Parse]:
+        for number, lines in whole_lines(chunks, dialect.longest_line):
+            yield functools.partial(_parse_lines, name, keys, number, lines, dialect)
+        if not first:
+            yield functools.partial(_block, name, keys, [])
+
+    return RowStream(name, header, blocks())
+
+
+def read_value(name: str, value: list | dict, columns: Sequence[str], dialect: Dialect) -> RowStream:
+    """Reads a table that is already parsed. Its records have no lines, so they are counted."""
+    rows = value if isinstance(value, list) else _unpacked(name, value, columns, dialect)
+    return _stream(name, _records(name, iter([(0, row, "") for row in rows]), columns, dialect), columns)
+
+
+def _stream(name: str, records: Iterator[_Record], columns: Sequence[str]) -> RowStream:
+    header, keys = _header_and_keys(name, first := _first(records, columns), columns)
+    blocks = (functools.partial(_block, name, keys, some) for some in _runs(itertools.chain(first, records)))
+    return RowStream(name, header, blocks, is_document=True)
+
+
+def _header_and_keys(name: str, first: Sequence[_Record], columns: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Returns every key of the first records, and the key of each of `columns`."""
     sound = [record for _, record, _ in first if isinstance(record, dict)]
     if first and not sound:
         raise UserError(first[0][1])
@@ -57,17 +84,7 @@ def read(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
     keys = [header[position] for position in positions(name, header, columns)]
     if any(isinstance(record.get(keys[0]), list | dict) for record in sound):
         notice(f"{name}: {keys[0]!r} holds lists or objects. Their JSON, brackets and all, is read as the text.")
-
-    def blocks() -> Iterator[Parse]:
-        if is_document:
-            yield from (functools.partial(_block, name, keys, some) for some in _runs(itertools.chain(first, records)))
-        else:
-            for number, lines in whole_lines(chunks, dialect.longest_line):
-                yield functools.partial(_parse_lines, name, keys, number, lines, dialect)
-        if not first:
-            yield functools.partial(_block, name, keys, [])
-
-    return RowStream(name, [as_cell(key, name) for key in header], blocks(), is_document=is_document)
+    return [as_cell(key, name) for key in header], keys
 
 
 def _first(records: Iterator[_Record], columns: Sequence[str]) -> list[_Record]:
@@ -88,7 +105,11 @@ def _block(name: str, keys: Sequence[str], records: Sequence[_Record]) -> Block:
     sound = [record if isinstance(record, dict) else {} for _, record, _ in records]
     wanted = [pa.array([as_cell_or_none(value_of(one, key), name) for one in sound], pa.string()) for key in keys]
     rows, places = pa.array([text for *_, text in records], pa.string()), [place for place, *_ in records]
-    return Block(rows, wanted, lambda row: f"{name}, line {places[row]}", faults)
+    return Block(rows, wanted, lambda row: _where(name, places[row]), faults)
+
+
+def _where(name: str, place: int | str) -> str:
+    return f"{name}, line {place}" if isinstance(place, int) else f"{name}, {place}"
 
 
 def _is_lines(name: str, start: bytes, first: Sequence[_Record], columns: Sequence[str], dialect: Dialect) -> bool:
@@ -145,7 +166,7 @@ def _on_lines(name: str, first: int, lines: bytes, dialect: Dialect) -> Iterator
         except (ValueError, RecursionError):
             pass
         try:  # files that were joined end to end may have a byte-order mark, or two records, on a line
-            values = list(_values(name, iter([line]), dialect, number))
+            values = list(values_in(name, iter([line]), dialect, number))
             if not all(isinstance(value, dict) for _, value, _ in values):
                 raise UserError(f"{name}, line {number} is not a JSON object.")
             yield from values
@@ -164,19 +185,24 @@ def _runs(records: Iterable[_Record]) -> Iterator[list[_Record]]:
     yield run
 
 
-def _in_document(name: str, chunks: Iterator[bytes], columns: Sequence[str], dialect: Dialect) -> Iterator[_Record]:
-    """Yields the records of any layout of JSON. A record may also be a bare text, or an array of cells."""
-    values = _values(name, chunks, dialect)
-    top = list(itertools.islice(values, HEADER_ROWS))
+def _in_document(name: str, values: Iterator[_Value], columns: Sequence[str], dialect: Dialect) -> Iterator[_Record]:
+    """Returns the records of any layout of JSON, from a file's `values_in`."""
+    top = list(itertools.islice(values, 2))
     if len(top) == 1:
         top = [(top[0][0], record, "") for record in _unpacked(name, top[0][1], columns, dialect)]
+    return _records(name, itertools.chain(top, values), columns, dialect)
+
+
+def _records(name: str, values: Iterator[_Value], columns: Sequence[str], dialect: Dialect) -> Iterator[_Record]:
+    """Yields a record for each value, which may also be a bare text, or an array of cells."""
+    top = list(itertools.islice(values, HEADER_ROWS))
     names: Sequence[str] = ()
     if top and all(isinstance(value, list) for _, value, _ in top):
         rows = [[as_cell(cell, name) for cell in value] for _, value, _ in top[:HEADER_ROWS]]
         header_at = find_header(name, rows, columns, dialect)
         names, top = rows[header_at] if header_at >= 0 else dialect.columns, top[header_at + 1 :]
     for number, (line, value, spelling) in enumerate(itertools.chain(top, values), 1):
-        place = line if number == line else f"{line} (record {number})"
+        place = line if number == line else f"line {line} (record {number})" if line else f"record {number}"
         if isinstance(value, dict):
             record = _label_studio_record(name, value) if "annotations" in value else value
         elif isinstance(value, list) and names and len(value) == len(names):
@@ -184,12 +210,13 @@ def _in_document(name: str, chunks: Iterator[bytes], columns: Sequence[str], dia
         elif isinstance(value, str | None) and len(columns) == 1:
             record = {columns[0]: value}
         else:
-            yield place, f"{name}, line {line} is not {f'{len(names)} cells' if names else 'a JSON object'}.", "{}"
+            expected = f"{len(names)} cells" if names else "a JSON object"
+            yield place, f"{_where(name, line or place)} is not {expected}.", "{}"
             continue
         yield place, record, spelling if spelling and record is value else json.dumps(record)
 
 
-def _values(name: str, chunks: Iterator[bytes], dialect: Dialect, line: int = 1) -> Iterator[tuple[int, Any, str]]:
+def values_in(name: str, chunks: Iterator[bytes], dialect: Dialect, line: int = 1) -> Iterator[_Value]:
     """Yields (line number, value, its JSON on one line) for each top-level value, or each item of a top array.
 
     Only one is in memory at a time. ijson would refuse the NaN that Python writes and integers of over 64 bits, and it
@@ -248,13 +275,23 @@ def _unpacked(name: str, value: Any, columns: Sequence[str], dialect: Dialect) -
         return [value]
     if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
         return [value["columns"], *value["data"]]
+    texts = {key: value_of(part, columns[0]) for key, part in value.items() if isinstance(part, dict)}
+    if len(by_column := [key for key, cells in texts.items() if isinstance(cells, list) and splits_in(key)]) > 1:
+        raise _several_tables(name, by_column)
     if parts and all(isinstance(part, dict) and has_columns(part, columns[:1]) for part in parts):
         return parts  # {"0": {"text": ..., "label": ...}, "1": {...}}
-    arrays = [key for key, part in value.items() if isinstance(part, list) and part and isinstance(part[0], dict)]
-    tables = [key for key in arrays if has_columns(value[key][0], columns[:1])]
-    if len(tables) > 1:
-        raise UserError(f"{name} holds several tables: {', '.join(tables[:10])}. Save each in a file of its own.")
+    firsts = {key: part[0] for key, part in value.items() if isinstance(part, list) and part}
+    tables = [key for key, first in firsts.items() if isinstance(first, dict) and has_columns(first, columns[:1])]
+    if len(several := tables or [key for key, first in firsts.items() if isinstance(first, list)]) > 1:
+        raise _several_tables(name, several)
     return value[tables[0]] if tables else [value]
+
+
+def _several_tables(name: str, keys: Sequence[str]) -> UserError:
+    return UserError(
+        f"{name} holds several tables: {', '.join(keys[:10])}. Name one as in {name}:{keys[-1]}, or several with + "
+        "between them."
+    )
 
 
 def _label_studio_record(name: str, task: dict) -> dict:

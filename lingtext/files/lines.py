@@ -1,6 +1,7 @@
 """Reads one text from each line: plain text, and fastText's format."""
 
 import io
+import itertools
 import os
 import re
 import shlex
@@ -10,10 +11,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lingtext.core.errors import UserError, notice
-from lingtext.files.decoding import is_pipe, line_blocks
-from lingtext.files.table import BLOCK_ROWS, Dialect, Parse, PlacedRow, RowStream, StringTable, as_cell
+from lingtext.core.storage import format_suffix
+from lingtext.files.decoding import is_pipe, line_blocks, text_lines
+from lingtext.files.locations import TABLES
+from lingtext.files.table import (
+    BLOCK_ROWS,
+    HEADER_ROWS,
+    Dialect,
+    MissingColumn,
+    Parse,
+    PlacedRow,
+    RowStream,
+    StringTable,
+    as_cell,
+)
 
 PREFIX = "__label__"
+_MANY_LINES = 5
 
 
 def refuse_other_prefix(name: str, top: Sequence[str]) -> None:
@@ -27,6 +41,33 @@ def refuse_other_prefix(name: str, top: Sequence[str]) -> None:
             f"{name} marks its labels with {start[0]}, and lingtext reads only fastText's usual {PREFIX}. Use the copy "
             f"that this makes: sed -E {shlex.quote(change)} {shlex.quote(name)} > relabelled.txt"
         )
+
+
+def has_labels(name: str, dialect: Dialect) -> bool:
+    """Returns whether a file starts as one in fastText's format does."""
+    return any(PREFIX in line for line in _top(name, dialect))
+
+
+def is_long(name: str, dialect: Dialect) -> bool:
+    """Returns whether a file has more lines than a short document would."""
+    return len(_top(name, dialect)) >= _MANY_LINES
+
+
+def check_texts(names: Sequence[str], source: str, dialect: Dialect) -> None:
+    """Raises a UserError if the files of a source, other than tables, do not look like a list of texts each."""
+    tops = {name: _top(name, dialect) for name in names if format_suffix(name) not in TABLES}
+    for name, top in tops.items():
+        if len(top) > 1 and all("\t" in line.strip() for line in top):
+            raise UserError(
+                f"{name} has a tab in each line, as a table has. Name its columns as in "
+                "--columns=text,label. If each line is a text and each file a class, give --label=file."
+            )
+    if len(tops) < 2 * sum(len(top) < 2 for top in tops.values()):
+        raise UserError(f"{source} has files of one line, and no labels. Give a file or a folder for each class.")
+
+
+def _top(name: str, dialect: Dialect) -> list[str]:
+    return list(itertools.islice(filter(str.strip, text_lines(name, dialect)), HEADER_ROWS))
 
 
 def _words(line: str) -> list[str]:
@@ -48,7 +89,7 @@ def _text_and_labels(line: str) -> tuple[str, list[str]]:
 def read_text(name: str, columns: Sequence[str], text_columns: int, dialect: Dialect) -> RowStream:
     """Reads one text from each line. Its `__label__` words become its label, as a JSON list if there are several."""
     if len(columns) > text_columns + 1 or (is_pipe(name) and len(columns) > text_columns):
-        raise UserError(f"{name} is read as one text a line, so it has no column {columns[-1]!r}. Give a table.")
+        raise MissingColumn(f"{name} is read as one text a line, so it has no column {columns[-1]!r}. Give a table.")
     table, blanks = StringTable(name, columns, columns), [""] * (text_columns - 1)
     first_glued = first_return = 0
 

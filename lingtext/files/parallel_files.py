@@ -4,12 +4,13 @@ Line N of every file belongs to row N. A path may start with `number:`, which re
 with `libsvm:`, which skips blank lines and comments. `lines:FILE` alone reads one text a line, whatever the suffix.
 """
 
+import glob
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 
 from lingtext.core.errors import UserError
-from lingtext.core.stores import AnyPath, exists, path_of
+from lingtext.core.stores import AnyPath, exists, is_folder, path_of
 from lingtext.files.decoding import text_lines
 from lingtext.files.table import Dialect
 from lingtext.text.cells import parse_number
@@ -19,7 +20,9 @@ _COLUMN_NAME = re.compile(r",(\w+)=")
 
 def is_parallel(source: str) -> bool:
     """Returns whether a source's name has this form, and is not the name of an existing file."""
-    return (source.startswith("lines:") or bool(_COLUMN_NAME.search(source))) and not exists(source)
+    path = source.removeprefix("lines:")
+    is_one_file = path != source and not is_folder(path) and (exists(path) or not glob.has_magic(path))
+    return (is_one_file or bool(_COLUMN_NAME.search(source))) and not exists(source)
 
 
 def paths(source: str) -> dict[str, AnyPath]:

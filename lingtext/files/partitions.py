@@ -1,8 +1,8 @@
-"""Restores the columns that Hive, Spark and pandas move into the names of folders, as in `label=spam/0.parquet`."""
+"""Adds the columns that a file's path gives, such as those that Hive and Spark write as in `label=spam/0.parquet`."""
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -13,32 +13,39 @@ from lingtext.files.table import Block, MissingColumn, Parse, RowStream, has_col
 
 
 def with_partitions(
-    read: Callable[[Sequence[str]], RowStream], name: str, relative: str, columns: Sequence[str]
+    read: Callable[[Sequence[str]], RowStream],
+    name: str,
+    relative: str,
+    columns: Sequence[str],
+    given: Mapping[str, str],
 ) -> RowStream:
     """Opens the file `name` by calling `read` with the columns that it must have.
 
     Any folder above the file can supply one of `columns`. The rows also gain a column for each folder in `relative`,
-    which is the file's path inside the data set.
+    which is the file's path inside the data set, and one for each of the cells that are `given`.
     """
-    values, supplied = _values(path_of(name).parent.parts), dict[int, str]()
+    partitions = _values(path_of(name).parent.parts)
+    supplied = {i: column for i, column in enumerate(columns) if i and column in given}
+    values = {**partitions, **given}
     try:
-        stream = read(columns)
-    except MissingColumn:
-        supplied = {i: key for i, column in enumerate(columns) for key in values if i and has_columns([key], [column])}
-        if not supplied:
-            raise
         stream = read([column for i, column in enumerate(columns) if i not in supplied])
-    keys = dict.fromkeys([*_values(relative.split("/")[:-1]), *supplied.values()])
-    if not (added := [key for key in keys if not has_columns(stream.header, [key])]):
+    except MissingColumn:
+        found = {i: key for i, column in enumerate(columns) for key in partitions if i and has_columns([key], [column])}
+        if not found:
+            raise
+        supplied = found | supplied
+        stream = read([column for i, column in enumerate(columns) if i not in supplied])
+    keys = dict.fromkeys([*_values(relative.split("/")[:-1]), *supplied.values(), *given])
+    if not (added := [key for key in keys if not has_columns(stream.header, [key])]) and not supplied:
         return stream
 
     def parse_whole(parse: Parse) -> Block:
         block = parse()
         count, wanted = len(block.rows), list(block.wanted)
-        for i, key in supplied.items():
+        for i, key in sorted(supplied.items()):
             wanted.insert(i, pa.repeat(pa.scalar(values[key], pa.string()), count))
-        constants = pa.table({key: pa.repeat(_typed(values[key]), count) for key in added})
-        return block._replace(rows=extended(block.rows, constants), wanted=wanted)
+        constants = pa.table({key: pa.repeat(given.get(key, _typed(values[key])), count) for key in added})
+        return block._replace(rows=extended(block.rows, constants) if added else block.rows, wanted=wanted)
 
     blocks = (functools.partial(parse_whole, parse) for parse in stream.blocks)
     return stream._replace(header=[*stream.header, *added], blocks=blocks)

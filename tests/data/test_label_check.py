@@ -203,7 +203,9 @@ def test_a_refusal_can_be_sent_between_processes():
 def test_the_data_check_warns_of_a_label_on_every_row():
     def lines(labels):
         keys = {"train": RowKeys.of(pa.array(["one", "two"]), np.array([1, 2], np.uint64), {}, None)}
-        return " ".join(describe(survey(Task.MULTILABEL, keys, np.array(labels, np.int8), ["a", "b"], {})))
+        (sample := Sample(1000)).add(pa.array(["one", "two"]))
+        found = survey(Task.MULTILABEL, keys, {"train": sample}, np.array(labels, np.int8), ["a", "b"], {})
+        return " ".join(describe(found))
 
     assert "every row of train has the label 'b'" in lines([[1, 1], [0, 1]])
     assert "every row" not in lines([[1, 0], [0, 1]])
