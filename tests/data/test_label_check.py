@@ -12,6 +12,7 @@ from pyarrow import parquet
 from lingtext import UserError
 from lingtext import config as configs
 from lingtext.core.settings import Task
+from lingtext.data.leaks import Sample
 from lingtext.data.splits import read_splits
 from lingtext.data.survey import describe, survey
 from lingtext.evaluation.labels import Labels
