@@ -31,6 +31,7 @@ from lingtext.files.table import as_cell, has_columns
 from lingtext.inference.classifier import Classifier
 from lingtext.inference.containers import Texts, as_table, inputs_of
 from lingtext.inference.explaining import Explanation
+from lingtext.text.parts import split_columns
 from lingtext.training.learned_blocks import train_block
 from lingtext.workflow.checks import check
 from lingtext.workflow.run import train_and_evaluate
@@ -54,6 +55,7 @@ class _Estimator(BaseEstimator):
         numbers: Sequence[str] = (),
         categories: Sequence[str] = (),
         seed: int | None = None,
+        pair: Sequence[str] = (),
     ) -> None:
         """Stores the arguments. They are checked by `fit`.
 
@@ -65,8 +67,9 @@ class _Estimator(BaseEstimator):
             numbers: Numeric columns of the table, to use as features beside the text.
             categories: Categorical columns of the table, to use as features beside the text.
             seed: The random seed. The default is the config's.
+            pair: Two text columns of the table to compare with each other, in place of `text`.
         """
-        self.config, self.overrides, self.seed = config, overrides, seed
+        self.config, self.overrides, self.seed, self.pair = config, overrides, seed, pair
         self.text, self.numbers, self.categories = text, numbers, categories
 
     def __sklearn_tags__(self) -> Tags:
@@ -79,6 +82,8 @@ class _Estimator(BaseEstimator):
         """Returns the config's settings, after the changes that this estimator's arguments ask for."""
         changes: Tree = {"task": task.value} | ({} if self.seed is None else {"seed": self.seed})
         changes |= {f"features.{key}": {"names": names} for key in _OTHER_COLUMNS if (names := getattr(self, key))}
+        if len(self.pair):
+            changes["data.pair"] = self.pair if isinstance(self.pair, str) else list(map(str, self.pair))
         changes |= self.overrides or {}
         if isinstance(self.config, str | Path):
             return configs.settings_of(configs.load(str(self.config), changes))
@@ -94,9 +99,14 @@ class _Estimator(BaseEstimator):
         settings, table = self._configured(task), as_table(X)
         data, present = settings.data, [] if isinstance(table, list) else list(table)
         named = [self.text] if isinstance(self.text, str) else self.text
+        if data.pair:
+            by_name = {str(name): name for name in present}
+            if named or not set(data.pair) <= set(by_name):
+                raise UserError(f"With pair, X must be a table with the columns {data.pair}, and text is left out.")
+            named = [by_name[name] for name in data.pair]
         self._text = list(named or (present if len(present) == 1 else data.text if present else ["text"]))
         given = {role: column_or_1d(cells).tolist() for role, cells in by_row.items() if cells is not None}
-        read = Pipeline(settings.text, settings.features).data_columns
+        read, _ = split_columns(Pipeline(settings.text, settings.features).data_columns)
         others = [*read, *filter(None, (data.split, "" if "group" in given else data.group, data.date))]
         rows = _rows_of(table, self._text, others)
 
@@ -131,11 +141,13 @@ class _Estimator(BaseEstimator):
 class _Model(_Estimator):
     """The base of the estimators that train a model."""
 
-    def explain(self, text: str, label: object = None, columns: Mapping[str, object] | None = None) -> Explanation:
+    def explain(
+        self, text: str | Mapping[str, object], label: object = None, columns: Mapping[str, object] | None = None
+    ) -> Explanation:
         """Explains the prediction for one text.
 
         Args:
-            text: The text.
+            text: The text, or a record with its columns, such as the two texts of a pair.
             label: The class to explain, as it was given to `fit`. The default is the likeliest.
             columns: The text's value in each other column that the model reads.
 
@@ -342,7 +354,7 @@ class TextFeatures(TransformerMixin, _Estimator):
 
 def _rows_of(X: Texts, text: Sequence[str], others: Sequence[str]) -> list[tuple[str, ...]]:
     """Returns rows of the joined text, an empty label and the cells of the columns `others`."""
-    if others and isinstance(X := as_table(X), list):
+    if split_columns(others)[0] and isinstance(X := as_table(X), list):
         raise UserError("Several columns must come as a data frame, so that they have names.")
     return inputs_of(X, text, others).rows()
 

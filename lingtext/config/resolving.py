@@ -11,6 +11,7 @@ from typing import cast
 from ml_collections import ConfigDict
 
 from lingtext.config.shipped import shipped_paths
+from lingtext.config.text_columns import derive_blocks
 from lingtext.core.errors import UserError
 from lingtext.core.model_files import MODEL, read_description
 from lingtext.core.overrides import Value, Values, merge, override, typed
@@ -22,6 +23,8 @@ from lingtext.core.version import FORMAT
 from lingtext.features import EXTRACTORS
 from lingtext.heads import HEADS
 from lingtext.text.tokenizers import full_name
+
+_DERIVING = ("data.text", "data.pair", "start_from")
 
 
 def defaults() -> ConfigDict:
@@ -85,9 +88,24 @@ def resolve(values: Values, overrides: Values | None = None, import_plugins: boo
         import_files(tree["plugins"])
         tree["plugins"] = tuple(str(Path(name).resolve()) for name in tree["plugins"])
     _complete(tree)
+    # The text columns come first, so that the blocks which are derived from them can be changed like any other.
+    for key in filter(overrides.__contains__, _DERIVING):
+        override(tree, key, overrides[key])
+    if "data.text" in overrides and tree["data"]["pair"] not in ((), tree["data"]["text"]):
+        raise UserError("--pair names the two text columns, so it does not go with --text.")
+    start = _saved_config(Path(tree["start_from"])) if tree["start_from"] and import_plugins else None
+
+    def derive() -> None:
+        if import_plugins:  # a saved config has its blocks already
+            derive_blocks(tree, start and start["features"])
+            _complete(tree)
+
     for key, value in overrides.items():
+        if key.count(".") > 1 and key.startswith("features.") and key.split(".")[1] not in tree["features"]:
+            derive()
         override(tree, key, value)
         _complete(tree)
+    derive()
     tree["text"]["tokenizer"] = full_name(tree["text"]["tokenizer"])
     if tree["start_from"] and import_plugins:  # a saved config has its tokenizer already
         tree["text"]["tokenizer"] = tokenizer_as_in(Path(tree["start_from"]), tree["text"]["tokenizer"])
@@ -104,6 +122,13 @@ def tokenizer_as_in(folder: Path, name: str) -> str:
     names = [read_versioned(record, FORMAT)["config"]["text"]["tokenizer"] for record in records]
     names += [read_description(folder)["tokenizer"]["name"]] if os.path.isfile(folder / MODEL) else []
     return next((saved for saved in names if saved.rpartition(".v")[0] == name.rpartition(".v")[0]), name)
+
+
+def _saved_config(folder: Path) -> Tree | None:
+    """Returns the config of the work folder or the export in `folder`, or None if it is neither."""
+    if os.path.isfile(folder / "run.json"):
+        return read_versioned(folder / "run.json", FORMAT)["config"]
+    return read_description(folder)["training"]["config"] if os.path.isfile(folder / MODEL) else None
 
 
 def settings_of(

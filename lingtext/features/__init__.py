@@ -5,6 +5,7 @@ from lingtext.features import (  # noqa: F401
     encoders,
     learned,
     ngrams,
+    pairs,
     quantiles,
     sentiment,
     static_vectors,

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from lingtext.core.errors import UserError, naming
@@ -22,12 +23,14 @@ from lingtext.core.storage import State, are_alike
 from lingtext.features.english import check_language
 from lingtext.features.extractor import EXTRACTORS, Extractor, Matrix
 from lingtext.features.learned import Learned, TrainBlock
+from lingtext.features.pairs import Paired
 from lingtext.text import streams
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.lexicon import Lexicon
 from lingtext.text.needs import Need, NeedKind, Tools, parse_needs
 from lingtext.text.negation import Negation
 from lingtext.text.normalising import normalised
+from lingtext.text.parts import TextColumn, cells_or_whole, interleaved, tokens_of_part
 from lingtext.text.perceptron import Perceptron
 from lingtext.text.scorer import Scorer
 from lingtext.text.tagger import TAGGERS
@@ -53,6 +56,7 @@ class Pipeline:
         # The needs of each text column, where "" is the text itself.
         self._needs: dict[str, dict[Need, None]] = {"": {}}
         self.needs_of: dict[str, list[Need]] = {}  # by block
+        self.parts: dict[str, TextColumn] = {}  # the text's own columns, by the name under which blocks read them
         for name in sorted(features):
             options = dict(features[name])
             self.extractors[name] = extractor = EXTRACTORS.build(options.pop("extractor"), options)
@@ -62,14 +66,20 @@ class Pipeline:
                     raise UserError("a token block reads the text itself, so it cannot have the option text.")
                 needs = [need for asked in extractor.needs() for need in parse_needs(asked)]
             self.needs_of[name] = needs
-            self._needs.setdefault(extractor.text, {}).update(dict.fromkeys(needs))
+            if isinstance(extractor, Paired):
+                self.parts |= {side: TextColumn.at(side, i, 2, True) for i, side in enumerate(extractor.names)}
+            elif (part := TextColumn.parse(extractor.text)) is not None:
+                self.parts[extractor.text] = part
+            for column in extractor.names if isinstance(extractor, Paired) else [extractor.text]:
+                self._needs.setdefault(column, {}).update(dict.fromkeys(needs))
         self.needs = list(dict.fromkeys(need for needs in self._needs.values() for need in needs))
         self.annotators: dict[str, Any] = {}
 
-        extractors = self.extractors.values()
-        columns = [column for extractor in extractors for column in (extractor.text, *extractor.data_columns())]
+        columns = [column for extractor in self.extractors.values() for column in extractor.data_columns()]
         columns += [need.name for need in self.needs if need.kind == NeedKind.COLUMN]
-        self.data_columns = tuple(sorted(set(columns) - {""}))
+        self._other_columns = sorted({*columns, *self._needs.keys() - self.parts.keys()} - {""})
+        self._text_columns = _all_text_columns(list(self.parts.values()))
+        self.data_columns = (*self._other_columns, *self._text_columns)
 
     def add_taggers(self, build: Callable[[Need], object]) -> None:
         """Builds the taggers that the pipeline lacks. `read` runs them, so they are needed before the other tools."""
@@ -78,11 +88,13 @@ class Pipeline:
 
     def read(self, texts: Sequence[str], columns: Mapping[str, Sequence[str]] | None = None) -> Corpus:
         """Tokenises texts, and adds the streams and the other columns that the extractors need."""
-        cells = {name: pa.array((columns or {})[name], pa.string()) for name in self.data_columns}
+        given, whole = columns or {}, pa.array(texts, pa.string())
+        cells = {name: pa.array(given[name], pa.string()) for name in self._other_columns}
+        tokenised = self._tokenise_parts(whole, given) if self.parts else {"": (self.tokenizer(whole), whole)}
         read = {}
         for column, needs in self._needs.items():
-            written = cells[column] if column else pa.array(texts, pa.string())
-            corpus = self.tokenizer(written).with_(columns=cells)
+            corpus, written = tokenised.get(column) or (self.tokenizer(cells[column]), cells[column])
+            corpus = corpus.with_(columns=cells)
             if NeedKind.RAW_TEXT in needs:
                 corpus.texts = normalised(written) if corpus.is_normalised else written
             corpus.hashes  # noqa: B018  (computed now, so that every copy shares them)
@@ -91,18 +103,38 @@ class Pipeline:
         corpus.annotations |= {f"text:{column}": other for column, other in read.items()}
         return corpus
 
+    def _tokenise_parts(
+        self, texts: pa.Array, given: Mapping[str, Sequence[str]]
+    ) -> dict[str, tuple[Corpus, pa.Array]]:
+        """Returns the corpus and the written form of the joined texts, under "", and of each of `parts`."""
+        blank, columns = pa.repeat("", len(texts)), self._text_columns
+        cells = [pa.array(given[name] if name.is_paired else given.get(name, blank), pa.string()) for name in columns]
+        cells, is_whole = (cells, np.zeros(len(texts), bool)) if columns[0].is_paired else cells_or_whole(texts, cells)
+        every = self.tokenizer(interleaved(cells))
+        every.hashes  # noqa: B018  (computed now, so that the parts share them)
+        found = {"": (every.regrouped(every.ids, every.offsets[:: len(cells)].copy()), texts)}
+        for name, part in self.parts.items():
+            positions, offsets = tokens_of_part(every.offsets, is_whole, part.place)
+            corpus = every.regrouped(every.ids[positions], offsets).with_(positions=positions)
+            found[name] = corpus, pc.if_else(is_whole, texts, cells[part.place]) if is_whole.any() else cells[part.place]
+        return found
+
     def fit(self, shards: Iterable[Corpus], tools: Tools, train_block: TrainBlock | None = None) -> None:
         """Fits every extractor on shards of training rows from `read`. Only learned blocks need `train_block`."""
         self.annotators |= {need: tools[need] for need in self.needs if need.kind in _ANNOTATORS}
         for column, needs in self._needs.items():
             check_language(shards, column, {need: tools.get(need) for need in needs})
 
+        # A text column that is blank throughout train has nothing to fit on, so its blocks are fitted on the whole text.
+        blank = [name for name in self.parts if not any(len(corpus.view(name).ids) for corpus in shards)]
+
         def fit_one(name: str) -> None:
             extractor = self.extractors[name]
             if isinstance(extractor, Learned):
                 extractor.train_block = train_block
+            column = extractor.text if extractor.text not in blank else ""
             with _naming(name, extractor):
-                extractor.fit(Reiterable(lambda corpus: self.view(corpus, extractor.text), shards), tools)
+                extractor.fit(Reiterable(lambda corpus: self.view(corpus, column), shards), tools)
 
         list(in_parallel(fit_one, self.extractors))
 
@@ -185,6 +217,14 @@ class _Annotations(dict):
             if need not in self:
                 self[need] = self._annotators[need].annotate(self._corpus)
         return self[need]
+
+
+def _all_text_columns(read: Sequence[TextColumn]) -> list[TextColumn]:
+    """Returns every text column if blocks read any, in order. Those that no block reads have no name on record."""
+    if len({(column.among, column.is_paired) for column in read}) > 1:
+        raise UserError("The blocks in features do not agree on what the text columns are.")
+    named, among = {column.place: column for column in read}, read[0].among if read else 0
+    return [named.get(place, TextColumn.at(f"text column {place + 1}", place, among)) for place in range(among)]
 
 
 def _naming(name: str, extractor: Extractor) -> AbstractContextManager[None]:

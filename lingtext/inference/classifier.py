@@ -29,6 +29,7 @@ from lingtext.inference.fasttext_model import FastTextModel
 from lingtext.inference.loading import open_model
 from lingtext.inference.saved_model import SavedModel, Shard
 from lingtext.text.identity import RowKeys
+from lingtext.text.parts import split_columns
 from lingtext.workdir.folder import Workdir
 
 if TYPE_CHECKING:
@@ -69,8 +70,17 @@ class Classifier:
 
     @property
     def data_columns(self) -> Sequence[str]:
-        """The names of the columns that the model reads besides the text."""
+        """The names of the columns that the model reads besides the joined text.
+
+        If it also reads each text column by itself, those come last. Only a model of pairs cannot do without them.
+        """
         return self._model.data_columns
+
+    @functools.cached_property
+    def needs_columns(self) -> bool:
+        """Whether plain texts are not enough, since the model compares a pair or reads columns besides the text."""
+        others, own = split_columns(self.data_columns)
+        return bool(others) or any(column.is_paired for column in own)
 
     @property
     def can_explain(self) -> bool:
@@ -244,11 +254,13 @@ class Classifier:
         scorer = RowScorer(self, self.readout(top_k, threshold), longest, kept, labels or ())
         return score_files(source, str(output), scorer, ray=ray, gpus=gpus)
 
-    def explain(self, text: str, label: str | None = None, columns: Mapping[str, Any] | None = None) -> Explanation:
+    def explain(
+        self, text: str | Mapping[str, Any], label: str | None = None, columns: Mapping[str, Any] | None = None
+    ) -> Explanation:
         """Explains one prediction by the text's words and features.
 
         Args:
-            text: The text to explain.
+            text: The text to explain, or a record with its columns, such as the two texts of a pair.
             label: The label whose score is explained. The default is the one that `predict` ranks first.
             columns: For each of `data_columns`, the text's cell.
 
@@ -284,7 +296,7 @@ class Classifier:
         """Returns the model's outputs for the examples of `evaluate`, with their labels and how they are related."""
         if isinstance(examples, Mapping) or hasattr(type(examples), "columns"):
             raise TypeError(f"Expected tuples of a text and a label, but found a {type(examples).__name__}. Use zip.")
-        examples, as_sets = map(_as_example, examples), False
+        examples, as_sets = map(self._as_example, examples), False
         if isinstance(self._model, FastTextModel):
             examples, as_sets = self._model.relabelled(examples, threshold)
         task, width = Task.MULTILABEL if as_sets else self._task, len(self.data_columns)
@@ -414,7 +426,7 @@ class Classifier:
             check_length("A text", len(texts[0]), self.limits.text_characters)
             return shortcut.one(as_cell(texts[0]))[None].astype(np.float64), []
         table = as_table(texts)
-        if isinstance(table, list) and set(map(type, table)) == {str} and not self.data_columns:
+        if isinstance(table, list) and set(map(type, table)) == {str} and not self.needs_columns:
             # This skips making a tuple for each text, which takes longer than a fast model takes to score it.
             check_length("A text", max(map(len, table)), self.limits.text_characters)
             shards = ([as_cells(shard), ()] for shard in even_shards(table, self._shard_rows))
@@ -427,9 +439,14 @@ class Classifier:
             return RowKeys.of(texts, self._model.pipeline.tokenizer(texts).text_hashes, cells, groups)
         return RowKeys.of(texts, np.zeros(len(texts), np.uint64), cells, groups)  # only a record needs the tokens
 
-
-def _as_example(example: Sequence[object]) -> Row:
-    if isinstance(example, str | Mapping) or len(example) < 2:
-        raise TypeError(f"Expected a tuple of a text and a label, but found a {type(example).__name__}.")
-    text, label, *rest = map(as_cell, example)
-    return text, label.strip(), *rest
+    def _as_example(self, example: Sequence[object]) -> Row:
+        """Returns an example as a row. One that has only the joined text gets blank cells for the text's columns."""
+        if isinstance(example, str | Mapping) or len(example) < 2:
+            raise TypeError(f"Expected a tuple of a text and a label, but found a {type(example).__name__}.")
+        text, label, *rest = map(as_cell, example)
+        if len(rest) < len(self.data_columns):
+            others, own = split_columns(self.data_columns)
+            if len(rest) < len(others) or own[0].is_paired:
+                raise UserError(f"After its text and label, an example needs the cells {', '.join(self.data_columns)}.")
+            rest[len(others) : len(others)] = [""] * len(own)
+        return text, label.strip(), *rest

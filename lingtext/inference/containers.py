@@ -10,6 +10,7 @@ from scipy import sparse
 from lingtext.core.errors import UserError
 from lingtext.core.names import some_of
 from lingtext.files.table import as_cell, as_cell_or_none
+from lingtext.text.parts import split_columns
 
 # A list, a series or an array of texts; or a table: a data frame, an Arrow table, records, or a dict of columns.
 Texts: TypeAlias = Any
@@ -30,12 +31,21 @@ def inputs_of(given: Texts, text: Sequence[Any], others: Sequence[str], columns:
     """Returns the texts and the cells of `others`, which come from `columns` or else from a table.
 
     A table's text is in the columns named `text`, which are joined with spaces, or else in its only column.
+    Where `others` ends in the text's own columns, they are blank for texts that come joined, unless they are a pair.
 
     Raises:
         TypeError: `given` is a single text or record, or of a type that does not say which its texts are.
         UserError: A column is missing, or the columns differ in length.
     """
-    table = as_table(given)
+    table, (others, own) = as_table(given), split_columns(others)
+    if isinstance(more := {} if columns is None else as_table(columns), list):
+        raise TypeError("columns must give each column's cells by name, as a dict or a data frame does.")
+    is_apart = not isinstance(table, list) and len(text) == len(own) and all(name in table for name in text)
+    if own and not is_apart and all(name in more for name in own):
+        others, own = [*others, *own], []
+    elif own and not is_apart and own[0].is_paired and table:
+        names = " and ".join(map(repr, text))
+        raise UserError(f"This model compares two texts. Give a data frame or records with the columns {names}.")
     if isinstance(table, list):
         parts, table = [table], {}
     elif missing := [name for name in text if name not in table]:
@@ -44,10 +54,7 @@ def inputs_of(given: Texts, text: Sequence[Any], others: Sequence[str], columns:
         parts = [_as_list(next(iter(table.values())))]
     else:
         parts = [_as_list(table[name]) for name in text]
-    if columns is not None:
-        if isinstance(more := as_table(columns), list):
-            raise TypeError("columns must give each column's cells by name, as a dict or a data frame does.")
-        table = {**table, **more}
+    table = {**table, **more}
     if missing := [name for name in others if name not in table]:
         raise UserError(
             f"Besides the text, this model reads the columns {', '.join(others)}. There is no column {missing[0]!r}."
@@ -59,6 +66,7 @@ def inputs_of(given: Texts, text: Sequence[Any], others: Sequence[str], columns:
         if nested := next((type(x) for x in part if isinstance(x, Mapping | list | tuple | set | np.ndarray)), None):
             raise TypeError(f"Expected a text, but found a {nested.__name__}. Give several columns as a data frame.")
     texts = [list(map(as_cell_or_none, part)) for part in parts]
+    cells += [[cell or "" for cell in texts[column.place]] if is_apart else [""] * len(texts[0]) for column in own]
     return Inputs(texts[0] if len(texts) == 1 else list(map(_joined, *texts)), cells)
 
 

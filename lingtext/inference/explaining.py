@@ -141,6 +141,7 @@ class Trace:
         total = sum((parts.sum(axis=1) for parts in self._tokens.values()), np.zeros(len(corpus.ids)))
         for block_input, slopes in zip(self.forward.block_inputs, self._slopes, strict=True):
             block, extractor = block_input.block, extractors[block_input.block.name]
+            view = corpus.view(extractor.text)
             if block.kind == "ids":
                 ids = self.features.per_token[block.name]
                 parts: Matrix | None = sparse.coo_array(
@@ -148,14 +149,15 @@ class Trace:
                 )
             elif block.kind == "token":
                 parts = self.features.per_token[block.name] / corpus.lengths[corpus.rows, None]
-            elif extractor.text:
-                parts = None
-            elif (parts := extractor.by_word(corpus)) is None:
+            elif extractor.text and view.positions is None:
+                parts = None  # the tokens of another column are not the text's
+            elif (parts := extractor.by_word(view)) is None:
                 encoder = self.forward.encoders.get(block.name)
-                parts = extractor.by_leaving_out(corpus, encoder.embed if encoder else None)
+                parts = extractor.by_leaving_out(view, encoder.embed if encoder else None)
             if parts is not None and (cells := sparse.coo_array(parts)).nnz:
                 values = cells.data * block_input.scaling["scale"][cells.col]
-                total += np.bincount(cells.row, values * slopes[corpus.rows[cells.row], cells.col], len(total))
+                tokens = cells.row if view.positions is None else view.positions[cells.row]
+                total += np.bincount(tokens, values * slopes[corpus.rows[tokens], cells.col], len(total))
         return total
 
 

@@ -127,9 +127,11 @@ class SavedModel:
         """Returns float32 logits [rows, labels], or values [rows, 1], for one or more rows."""
         if not self.shortcut:
             return self.networks(self.extract(shard)[1])
-        texts = shard[0]
-        is_lone = len(texts) == 1 and isinstance(texts[0], str)
-        return self.shortcut.one(texts[0])[None] if is_lone else self.shortcut(texts)
+        texts, _, *cells = shard
+        cells = cells[: len(self.data_columns)]  # a group may follow them
+        if len(texts) == 1 and isinstance(texts[0], str):
+            return self.shortcut.one(texts[0], [column[0] for column in cells])[None]
+        return self.shortcut(texts, cells)
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         if self.task == Task.REGRESSION:

@@ -4,6 +4,7 @@ A shortcut gives what the pipeline and the forward pass would, and a test holds 
 no SciPy matrix, whose fixed costs are many times what such a model takes to score one text.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -21,6 +22,7 @@ from lingtext.text import scanner
 from lingtext.text.corpus import text_groups
 from lingtext.text.hashing import utf8_of
 from lingtext.text.normalising import nearly_caseless, normalised
+from lingtext.text.parts import TextColumn, cells_or_whole, interleaved, split_columns, tokens_of_part
 from lingtext.text.piece_words import PieceWords
 from lingtext.text.tokenizers import ProseTokenizer, SimpleTokenizer
 
@@ -28,14 +30,19 @@ from lingtext.text.tokenizers import ProseTokenizer, SimpleTokenizer
 _TOKENS_AT_A_TIME = 16_000
 _BYTES_WORTH_A_THREAD = 30_000
 
+Column = Sequence[str] | pa.Array
+
 
 class Shortcut(Protocol):
-    """Scores texts that are valid Unicode. Several threads may call it at once."""
+    """Scores texts that are valid Unicode. Several threads may call it at once.
 
-    def __call__(self, texts: Sequence[str] | pa.Array) -> np.ndarray:
+    `cells` are the text columns that were joined, for a model that reads each by itself. They may be left out.
+    """
+
+    def __call__(self, texts: Column, cells: Sequence[Column] = ()) -> np.ndarray:
         """Returns calibrated logits or values, float32 [texts, outputs], for one or more texts."""
 
-    def one(self, text: str) -> np.ndarray:
+    def one(self, text: str, cells: Sequence[str] = ()) -> np.ndarray:
         """Returns calibrated logits or values, float32 [outputs], without the fixed costs of Arrow."""
 
 
@@ -44,11 +51,13 @@ class _Term(NamedTuple):
 
     bag: NgramBag
     weights: Matrix
+    part: TextColumn | None  # the one text column that it reads, if it does not read them all
 
 
 def find_shortcut(pipeline: Pipeline, forward_passes: Sequence[ForwardPass]) -> Shortcut | None:
     """Returns a model's shortcut, or None if it has none. Classes are compared exactly, since a subclass may differ."""
-    if len(forward_passes) != 1 or pipeline.data_columns or len(forward_passes[0].layers) != 1:
+    others, own = split_columns(pipeline.data_columns)
+    if len(forward_passes) != 1 or others or len(forward_passes[0].layers) != 1 or any(each.is_paired for each in own):
         return None
     (forward,), tokenizer, terms = forward_passes, pipeline.tokenizer, []
     for block_input in forward.block_inputs:
@@ -60,11 +69,12 @@ def find_shortcut(pipeline: Pipeline, forward_passes: Sequence[ForwardPass]) -> 
         if not bag.width == weights.shape[0] == len(bag.state.get("idf", range(bag.width))):  # kernels check no bounds
             return None
         is_dense = isinstance(weights, np.ndarray)
-        terms.append(_Term(bag, np.ascontiguousarray(weights, np.float32) if is_dense else weights))
+        weights = np.ascontiguousarray(weights, np.float32) if is_dense else weights
+        terms.append(_Term(bag, weights, pipeline.parts.get(bag.text)))
 
-    if type(tokenizer) is ProseTokenizer and all(bag.is_plain_tfidf for bag, _ in terms):
+    if type(tokenizer) is ProseTokenizer and all(bag.is_plain_tfidf for bag, *_ in terms):
         return TfidfLinear(tokenizer, terms, forward)
-    if type(tokenizer) is SimpleTokenizer and len(terms) == 1 and is_dense and type(bag) is NgramBag:
+    if type(tokenizer) is SimpleTokenizer and len(terms) == 1 and is_dense and type(bag) is NgramBag and not own:
         is_counted = bag.values in ("unit", "count") and (bag.is_hashed_plainly or bag.vocabulary)
         return HashedLinear(tokenizer, terms[0], forward) if is_counted else None
     return None
@@ -82,12 +92,12 @@ class HashedLinear:
         self._model = characters, bag.layout, *vocabulary, bag.values == "unit", *layer
         self._rewrite = nearly_caseless if tokenizer.ignores_case else normalised if tokenizer.normalises else None
 
-    def __call__(self, texts: Sequence[str] | pa.Array) -> np.ndarray:
+    def __call__(self, texts: Column, cells: Sequence[Column] = ()) -> np.ndarray:
         strings = pa.array(texts, pa.string())
         data, bounds = utf8_of(self._rewrite(strings) if self._rewrite else strings)
         return score_texts(data, bounds, *self._model)
 
-    def one(self, text: str) -> np.ndarray:
+    def one(self, text: str, cells: Sequence[str] = ()) -> np.ndarray:
         data = text.encode() if text.isascii() or not self._rewrite else self._rewrite.utf8(text)
         return score_texts(np.frombuffer(data, np.uint8), np.array((0, len(data))), *self._model)[0]
 
@@ -99,19 +109,41 @@ class TfidfLinear:
         self._tokenizer, self._piece_words, self._terms = tokenizer, PieceWords(tokenizer), terms
         self._bias, self._calibration = forward.layers[0].bias, forward.calibration
 
-    def __call__(self, texts: Sequence[str] | pa.Array) -> np.ndarray:
-        data, bounds = utf8_of(self._tokenizer.prepared(texts))
-        # There is only one part for each core, since each part looks up its words' n-grams again.
-        parts = text_groups(bounds, max(_BYTES_WORTH_A_THREAD, (bounds[-1] - bounds[0]) // cores() + 1))
-        return np.concatenate(list(in_parallel(lambda part: self._logits(data, bounds[part]), parts)))
+    def __call__(self, texts: Column, cells: Sequence[Column] = ()) -> np.ndarray:
+        texts, is_whole, width = pa.array(texts, pa.string()), None, len(cells) or 1
+        if cells:
+            cells, is_whole = cells_or_whole(texts, [pa.array(column, pa.string()) for column in cells])
+        data, bounds = utf8_of(self._tokenizer.prepared(interleaved(cells) if cells else texts))
 
-    def one(self, text: str) -> np.ndarray:
-        data = normalised.utf8(text) if self._tokenizer.normalises else text.encode()
-        return self._logits(np.frombuffer(data, np.uint8), np.array((0, len(data))))[0]
+        def logits(rows: slice) -> np.ndarray:
+            first, end, _ = rows.indices(len(texts) + 1)
+            own = bounds[first * width : (end - 1) * width + 1]
+            return self._logits(data, own, None if is_whole is None else is_whole[first : end - 1])
 
-    def _logits(self, data: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-        words, total = PlainTexts(*self._piece_words.read(data, bounds)), self._bias
-        for bag, weights in self._terms:
+        # There is only one group for each core, since each group looks up its words' n-grams again.
+        groups = text_groups(bounds[::width], max(_BYTES_WORTH_A_THREAD, (bounds[-1] - bounds[0]) // cores() + 1))
+        return np.concatenate(list(in_parallel(logits, groups)))
+
+    def one(self, text: str, cells: Sequence[str] = ()) -> np.ndarray:
+        encode = normalised.utf8 if self._tokenizer.normalises else str.encode
+        if not cells or " ".join(filter(None, cells)) != text:
+            data = encode(text)
+            return self._logits(np.frombuffer(data, np.uint8), np.array((0, len(data))))[0]
+        parts = list(map(encode, cells))
+        bounds = np.array([0, *itertools.accumulate(map(len, parts))])
+        return self._logits(np.frombuffer(b"".join(parts), np.uint8), bounds, np.zeros(1, bool))[0]
+
+    def _logits(self, data: np.ndarray, bounds: np.ndarray, is_whole: np.ndarray | None = None) -> np.ndarray:
+        """Scores the texts between `bounds`. With `is_whole`, from `cells_or_whole`, they are `interleaved` cells."""
+        every = joined = PlainTexts(*self._piece_words.read(data, bounds))
+        if is_whole is not None:
+            joined = every._replace(offsets=every.offsets[:: (len(bounds) - 1) // len(is_whole)].copy())
+        total = self._bias
+        for bag, weights, column in self._terms:
+            words = joined
+            if column is not None and is_whole is not None:
+                positions, offsets = tokens_of_part(every.offsets, is_whole, column.place)
+                words = every._replace(ids=every.ids[positions], offsets=offsets)
             found, ends, runs, offsets = bag.find_known(words)
             products = []
             for part in text_groups(words.offsets, _TOKENS_AT_A_TIME):

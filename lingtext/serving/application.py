@@ -25,6 +25,7 @@ from lingtext.serving.endpoint import Endpoint, check_token
 from lingtext.serving.hosts import for_hosts
 from lingtext.serving.metrics import Metrics
 from lingtext.serving.openapi import openapi
+from lingtext.text.parts import split_columns
 
 log = logging.getLogger(__name__)
 
@@ -64,13 +65,14 @@ class Application:
         """Runs the model on made-up texts, so that no request waits for code to compile or tables to be built."""
         model = self._model
         text = _SAMPLE[: model.limits.text_characters]
-        row = (text, "", *[""] * len(model.data_columns))
+        others, own = split_columns(model.data_columns)
+        row = (text, "", *[""] * len(others), *[text] * len(own))
         one, many = (Query([row] * n, len(text) * n, model.readout()) for n in (1, 32))
         try:
             (answers.explained if model.can_explain else answers.predicted)(model, [one])
             self._batchers["/predict"].time_with(many)
         except Exception as error:
-            if not model.data_columns:
+            if not others:
                 raise
             log.warning("The first request may be slow, since a row with blank columns failed: %s", error)
 
@@ -89,7 +91,7 @@ class Application:
             "head": model.head,
             "threshold": model.threshold,
             "text_columns": model.settings.data.text,
-            "other_columns": list(model.data_columns),
+            "other_columns": split_columns(model.data_columns)[0],
             "can_explain": model.can_explain,
             "limits": dataclasses.asdict(self._limits) | {"text_characters": model.limits.text_characters},
             "version": __version__,

@@ -15,6 +15,7 @@ from lingtext.files.rows import Row
 from lingtext.files.table import as_cell
 from lingtext.inference.classifier import Classifier
 from lingtext.text.cells import folded
+from lingtext.text.parts import split_columns
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,13 +74,14 @@ def parse(content: bytes, kind: type[PredictBody], model: Classifier, limits: Li
     check_size("texts", len(body.texts or body.rows or ()), limits.texts)
     if body.texts is None:
         rows = [_row(f"rows[{number}]", record, model) for number, record in enumerate(body.rows or ())]
-    elif model.data_columns:
-        names = ", ".join([*model.settings.data.text, *model.data_columns])
+    elif model.needs_columns:
+        names = ", ".join(columns_of(model))
         raise UserError(f'This model reads the columns {names}. Send them as "rows", with an object for each text.')
     else:
-        rows = [(as_cell(text), "") for text in body.texts]
+        rows = [(as_cell(text), "", *[""] * len(model.data_columns)) for text in body.texts]
 
-    characters = sum(len(cell) for row in rows for cell in row)
+    width = 2 + len(split_columns(model.data_columns)[0])  # the text's own columns are not counted a second time
+    characters = sum(len(cell) for row in rows for cell in row[:width])
     if characters > longest:
         try:
             check_length("A text", max(len(row[0]) for row in rows), longest)
@@ -90,6 +92,11 @@ def parse(content: bytes, kind: type[PredictBody], model: Classifier, limits: Li
         return Query(rows, characters, readout)
     check_size("explained_characters", characters, limits.explained_characters)
     return Query(rows, characters, readout, body.label)
+
+
+def columns_of(model: Classifier) -> list[str]:
+    """Returns the columns of a request's rows: those of the text, and then the others."""
+    return [*model.settings.data.text, *split_columns(model.data_columns)[0]]
 
 
 def check_size(name: str, size: int, limit: int) -> None:
@@ -116,6 +123,8 @@ def _row(where: str, record: dict[str, Any], model: Classifier) -> Row:
     parts = [cell(column) for column in model.settings.data.text]
     if all(part is None for part in parts):
         raise UserError(f"The text of {where} is null.")
-    text = as_cell(" ".join(filter(None, map(as_cell, parts))))
     # A list or an object becomes JSON, in which the second call then replaces any half of an emoji.
-    return (text, "", *(as_cell(as_cell(cell(column))) for column in model.data_columns))
+    parts, (others, own) = [as_cell(as_cell(part)) for part in parts], split_columns(model.data_columns)
+    cells = [as_cell(as_cell(cell(column))) for column in others]
+    cells += [parts[column.place] if len(parts) == len(own) else "" for column in own]
+    return (" ".join(filter(None, parts)), "", *cells)

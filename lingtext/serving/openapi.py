@@ -7,7 +7,7 @@ import msgspec
 from lingtext.core.settings import Task
 from lingtext.core.version import __version__
 from lingtext.inference.classifier import Classifier
-from lingtext.serving.bodies import ExplainBody, PredictBody
+from lingtext.serving.bodies import ExplainBody, PredictBody, columns_of
 
 Schema = dict[str, Any]
 
@@ -25,7 +25,7 @@ def openapi(model: Classifier, needs_token: bool) -> Schema:
     bodies, schemas = msgspec.json.schema_components(
         [PredictBody, ExplainBody], ref_template="#/components/schemas/{name}"
     )
-    columns = [*model.settings.data.text, *model.data_columns]
+    columns = columns_of(model)
     example = {"rows": [dict.fromkeys(columns, "")]} if model.data_columns else {"texts": ["What a lovely day!"]}
     prediction = _prediction(model)
     explanation = prediction | {

@@ -39,6 +39,7 @@ class Glance:
     is_small: bool
     is_english: bool
     may_be_english: bool  # mostly ASCII. Titles and queries lack the function words by which English is recognised.
+    is_paired: bool = False
 
     @classmethod
     def at(cls, settings: Settings) -> Self:
@@ -51,7 +52,7 @@ class Glance:
         words = re.findall(r"\w+", " ".join(row[0] for row in rows[:: 1 + characters // 200_000]).lower())
         may_be_english = sum(map(str.isascii, words)) > 0.8 * len(words)
         is_english = may_be_english and not is_other_language(Corpus.from_tokens([words]))
-        return cls(rows, characters <= _SMALL, is_english, may_be_english)
+        return cls(rows, characters <= _SMALL, is_english, may_be_english, bool(settings.data.pair))
 
 
 def configs_for(data: Glance, min_speed: float) -> Iterator[Candidate]:
@@ -60,7 +61,7 @@ def configs_for(data: Glance, min_speed: float) -> Iterator[Candidate]:
     # On small data `fast` is neither the first to end nor likely to win, so it waits unless speed matters.
     order = (fast, default) if not data.is_small else (default, fast) if min_speed else (default,)
     yield from order
-    if min_speed:
+    if min_speed and not data.is_paired:
         yield Candidate("default, words only", "default", {"heads.stack.blocks": ("words",)})
     if data.may_be_english:
         yield Candidate("balanced", "balanced", extends="default")

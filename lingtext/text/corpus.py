@@ -46,6 +46,7 @@ class Corpus:
             regression, or int8 [texts, classes] if a text can have several labels.
         is_normalised: Whether the tokenizer normalised the texts.
         tools: The lexicons and other tools that compute `annotations`, by the name of the need.
+        positions: For one of several text columns, where its tokens are among the joined texts', int64 [tokens].
     """
 
     types: pa.Array
@@ -61,6 +62,7 @@ class Corpus:
     turns: Callable[[], np.ndarray] | None = None
     is_normalised: bool = False
     tools: dict[str, Any] = dataclasses.field(default_factory=dict)
+    positions: np.ndarray | None = None
 
     @classmethod
     def verbatim(cls, types: pa.Array, ids: np.ndarray, offsets: np.ndarray) -> Corpus:
@@ -271,8 +273,17 @@ class Corpus:
             A corpus with the same types, but without annotations, columns, original texts or labels.
         """
         offsets = np.concatenate([[0], np.cumsum(self.lengths[keep])])
-        selected = Corpus(self.types, self.ids[keep[self.rows]], offsets, self.placeholders, self.lowercase)
-        return selected.with_(is_normalised=self.is_normalised, **self._cached())
+        return self.regrouped(self.ids[keep[self.rows]], offsets)
+
+    def regrouped(self, ids: np.ndarray, offsets: np.ndarray) -> Corpus:
+        """Returns other texts of the same types, which share what has been computed from the types.
+
+        Args:
+            ids: int32 [tokens], positions in `types`.
+            offsets: int64 [texts + 1], where each text starts in `ids`.
+        """
+        regrouped = Corpus(self.types, ids, offsets, self.placeholders, self.lowercase)
+        return regrouped.with_(is_normalised=self.is_normalised, **self._cached())
 
     def state(self) -> State:
         """Returns the corpus in the form that `save_state` takes. Its annotations must all be streams."""

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from lingtext.config import flatten, matches
+from lingtext.config.text_columns import is_paired
 from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError, naming
 from lingtext.core.names import LONGEST_NAME, check_file_name, some_of
@@ -59,6 +60,7 @@ _RULES: dict[str, Rule] = {
     "seed": (lambda seed: 0 <= seed < 2**31, "from 0 to 2^31 - 1"),
     "data.train": (bool, "a file or a corpus's split"),
     "data.text": (bool, "one or more columns"),
+    "data.pair": (lambda pair: len(pair) == len(set(pair)) in (0, 2), "two different columns, as in --pair=first,second"),
     "data.folds": (lambda folds: folds == 0 or folds >= 2, "0, or at least 2"),
     "vectors.source": (
         lambda name: name in ("random", "skipgram") or name.startswith("encoder:") or os.path.isfile(name),
@@ -144,6 +146,12 @@ def _check_combinations(settings: Settings) -> None:
         raise UserError("With several hosts, hosts.coordinator must be HOST:PORT on the first of them.")
     if bool(settings.distil.teacher) != bool(settings.distil.texts):
         raise UserError("Distillation needs both distil.teacher and distil.texts, the unlabelled text for it to label.")
+    compares = any(map(is_paired, settings.features.values()))
+    whose = f"The model in {settings.start_from}" if settings.start_from else "This config"
+    if compares and not settings.data.pair:
+        raise UserError(f"{whose} compares two texts. Name their columns with --pair=COL,COL.")
+    if settings.data.pair and not compares:
+        raise UserError(f"{whose} does not compare two texts, so it does not go with --pair.")
     if settings.start_from:
         _check_start(settings)
     for group in (*settings.train.rates, *settings.train.freeze):
