@@ -9,7 +9,7 @@ import unicodedata
 import zlib
 from collections import Counter
 from functools import cache, reduce
-from itertools import pairwise
+from itertools import chain, pairwise, product
 from pathlib import Path
 
 import numpy as np
@@ -204,6 +204,61 @@ def ngrams(block, sequences):
     return vector.astype(np.float32).round(options["decimals"]) if options["decimals"] else vector
 
 
+def overlap(first, second):
+    numbers = []
+    for order, of_characters in ((1, False), (2, False), (3, False), (3, True)):
+        a, b = (
+            set(ngram_hashes([f" {word} " for word in words] if of_characters else [words], order))
+            for words in (first, second)
+        )
+        numbers += [len(a & b) / (len(whole) or 1) for whole in (a, b, a | b)]
+        numbers += [np.log(1 + len(a - b)), np.log(1 + len(b - a))]
+    return np.array(numbers)
+
+
+def pair_block(block, first, second, patterns):
+    def terms(words):
+        is_unspaced = pattern(patterns["unspaced"]).match
+        return {*words, *(one + other for one, other in pairwise(words) if is_unspaced(one) and is_unspaced(other))}
+
+    def filled(terms):
+        return terms or {"(nothing)"}
+
+    def counted(strings):
+        options = {"orders": [1], "buckets": [0], "values": "tfidf", "signed": False, "decimals": 0}
+        return ngrams({"options": options, "state": state, "width": len(state["idf"])}, [strings])
+
+    extractor, state, a, b = block["extractor"], block["state"], terms(first), terms(second)
+    if extractor == "pair_overlap.v1":
+        return overlap(first, second)
+    if extractor == "pair_shared.v1":
+        return counted([f"both: {term}" for term in filled(a & b)])
+    if extractor != "pair_differences.v1":
+        raise ValueError(f"{extractor} is not implemented")
+    strings = [f"{title}: {term}" for title in ("first", "either") for term in a - b]
+    strings += [f"{title}: {term}" for title in ("second", "either") for term in b - a]
+    if len(filled(a - b)) * len(filled(b - a)) <= 100:
+        strings += [" / ".join(sorted(two, key=hash_of)) for two in product(filled(a - b), filled(b - a))]
+    return np.concatenate([counted(strings), (overlap(first, second) - state["means"]) * state["scales"]])
+
+
+def blocks_of(model, row):
+    """Every block's vector. A text that comes without its columns is in `row` under the name ""."""
+    tokenizer, names = model["tokenizer"], model["text_columns"]
+    cells = [row[""] * (i == model.get("main_column", 0)) if "" in row else row[name] for i, name in enumerate(names)]
+    columns = [words_of(cell, tokenizer) for cell in cells]
+    whole = list(chain(*columns)) if "main_column" in model else words_of(" ".join(filter(None, cells)), tokenizer)
+
+    def vector(block):
+        if block["extractor"].startswith("pair_"):
+            return pair_block(block, *columns, tokenizer["patterns"])
+        if place := regex.fullmatch(r"(?s).* \((\d+) of \d+\)", column := block["options"]["text"]):
+            return block_of(block, row, columns[int(place[1]) - 1])
+        return block_of(block, row, words_of(row[column], tokenizer) if column else whole)
+
+    return {name: vector(block) for name, block in model["blocks"].items()}
+
+
 def block_of(block, row, words):
     """A block's vector, or for `words.v1` an id for each token."""
     extractor, options, state = block["extractor"], block["options"], block["state"]
@@ -260,10 +315,7 @@ def output_of(network, blocks, kinds):
 
 def predict(model, row):
     """Returns the probabilities and the decision, or in regression the outputs and None. `row` maps columns to text."""
-
-    text = " ".join(row[column] for column in model["text_columns"] if row[column])
-    words = cache(lambda column: words_of(row[column] if column else text, model["tokenizer"]))
-    blocks = {name: block_of(block, row, words(block["options"]["text"])) for name, block in model["blocks"].items()}
+    blocks = blocks_of(model, row)
     kinds = {name: block["kind"] for name, block in model["blocks"].items()}
     outputs = sum(network["weight"] * output_of(network, blocks, kinds) for network in model["networks"])
     outputs = outputs * model["calibration"]["scale"] + model["calibration"]["shift"]

@@ -119,10 +119,12 @@ RUNS = {
     "fast": ("fast", MULTILABEL),
     "hashed": ("fast", {"features.words.hash_from": 0, "features.words.buckets": 4096, "text.lowercase": False}),
     "networks": ("demo", NETWORKS),
+    "pairs": ("default", {"data.pair": "text,note"}),
+    "fast pairs": ("fast", REGRESSION | {"data.pair": "note,text"}),
 }
 EXPORTS = [(run, {}) for run in RUNS]
 EXPORTS += [(run, {"prune": 0.5}) for run in ("default", "sparse", "fast")]
-EXPORTS += [(run, {"quantize": True}) for run in ("default", "sparse", "hashed", "networks")]
+EXPORTS += [(run, {"quantize": True}) for run in ("default", "sparse", "hashed", "networks", "pairs")]
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import json
 import logging
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from lingtext.commands.arguments import input_for, model_from, required
 from lingtext.commands.flags import EvalFlags
@@ -18,7 +18,7 @@ from lingtext.data.relatives import with_column_if_present
 from lingtext.data.sources import Source
 from lingtext.data.splits import read_splits, sources
 from lingtext.evaluation.caveats import caveats_of
-from lingtext.evaluation.metrics import Scores
+from lingtext.evaluation.groups import GroupedScores
 from lingtext.evaluation.scored import Kinship
 from lingtext.files.rows import Row, rows_of
 from lingtext.inference.classifier import Classifier
@@ -46,16 +46,12 @@ def run(flags: EvalFlags) -> None:
     show(score_tables(scores) if is_table else json.dumps(scores, indent=1))
 
 
-def _scores(flags: EvalFlags) -> Scores:
+def _scores(flags: EvalFlags) -> GroupedScores:
     model = model_from(flags)
     if flags.input:
-        source = with_column_if_present(input_for(model, flags, labelled=True), model.settings.data.group)
-        name, scores = (
-            source.name,
-            model.evaluate(_counted(source.examples(), source.estimated_rows()), flags.threshold),
-        )
+        name, scores = _scores_of_input(model, flags)
     else:
-        name, scores = _scores_of_split(model, flags.split, flags.threshold)
+        name, scores = _scores_of_split(model, flags.split, flags.threshold, flags.group)
     if unseen := [label for label in scores.get("classes", []) if label not in model.labels]:
         log.warning("Rows whose labels training never saw count as errors: %s", ", ".join(unseen[:10]))
     for line in caveats_of(scores, name):
@@ -67,7 +63,24 @@ def _counted(examples: Iterable[Row], total: int | None) -> Iterable[Row]:
     return progress("Scoring", examples, total=total, unit="text", unit_scale=True)
 
 
-def _scores_of_split(model: Classifier, name: str | None, threshold: float | None) -> tuple[str, Scores]:
+def _scores_of_input(model: Classifier, flags: EvalFlags) -> tuple[str, GroupedScores]:
+    source = with_column_if_present(input_for(model, flags, labelled=True), model.settings.data.group)
+    groups: list[str] = []
+
+    def examples() -> Iterator[Row]:
+        """Collects the groups as the rows go by, since a pipe can be read only once."""
+        for *row, group in dataclasses.replace(source, columns=[*source.columns, str(flags.group)]).examples():
+            groups.append(group)
+            yield tuple(row)
+
+    rows = _counted(examples() if flags.group else source.examples(), source.estimated_rows())
+    scored = model.scored(rows, flags.threshold)
+    return source.name, model.summary(scored, flags.threshold, groups if flags.group else None)
+
+
+def _scores_of_split(
+    model: Classifier, name: str | None, threshold: float | None, group: str | None
+) -> tuple[str, GroupedScores]:
     """Scores one of the run's splits, and returns its name too. The default is test, or else the folds, or else dev.
 
     Rows that the saved model has learnt from are not scored again. Their outputs from before that are on record.
@@ -82,14 +95,39 @@ def _scores_of_split(model: Classifier, name: str | None, threshold: float | Non
         scored = folder.scored(model.head, name, recorded[name])
         if not scored.kinship and model.settings.data.group:  # the folder has no record of them, so they are read again
             scored.kinship = _as_new(model.scored(rows_of_split(model, name)[1]).kinship)
-        return name, {**model.summary(scored, threshold), "before_refit": True}
+        groups = _cells_of_split(model, name, group) if group else None
+        return name, {**model.summary(scored, threshold, groups), "before_refit": True}
     name, rows = rows_of_split(model, name)
+    groups = _cells_of_split(model, name, group) if group else None
     scored = model.scored(_counted(rows, recorded.get(name, {}).get("examples")), threshold)
     if name in recorded and len(scored.gold) != recorded[name]["examples"]:
         raise UserError(f"The data no longer gives the rows that {name} had in this run. Score it with --input.")
     if name == "dev" and scored.kinship:  # the model was selected on every row of dev, which makes none of them a copy
         scored.kinship = folder.kinship(name, scored.kinship.has_groups) or _as_new(scored.kinship)
-    return name, model.summary(scored, threshold)
+    return name, model.summary(scored, threshold, groups)
+
+
+def _cells_of_split(model: Classifier, name: str, column: str) -> list[str]:
+    """Returns one column's cell for each row of a split of the model's run."""
+    named = sources(model.settings, [column])
+    _check_unchanged(model, named, [name if name in named else "train"])
+    if name in named and name != "train":
+        return [row[2] for row in named[name].examples()]
+    if name == FOLDS:  # the file of their predictions numbers the rows of train that the folds scored
+        cells = [row[2] for row in named["train"].rows()]
+        numbers = Source(str(model.workdir.head(model.head).out_of_fold), ["row"], "").texts()
+        return [cells[int(number) - 1] for number in numbers]
+    parts = recorded_parts(model.workdir, model.settings)
+    splits = read_splits(model.settings, [*model.data_columns, column], check_labels=False, parts=parts)
+    if name not in splits:
+        raise UserError(f"The split {name} has no column {column!r}.")
+    return [row[2 + len(model.data_columns)] for row in rows_of(splits[name])]
+
+
+def _check_unchanged(model: Classifier, named: Mapping[str, Source], splits: Iterable[str]) -> None:
+    for split in splits:
+        if named[split].digest() != model.workdir.saved()["inputs"][split]:
+            raise UserError(f"{named[split].name} has changed since training. Score it with --input.")
 
 
 def _as_new(kinship: Kinship | None) -> Kinship | None:
@@ -105,9 +143,8 @@ def rows_of_split(model: Classifier, name: str | None) -> tuple[str, Iterator[Ro
     if not (data.train and model.workdir.run_file.exists()):
         raise UserError("An exported model does not know its data. Give --input.")
     named = sources(model.settings)
-    for origin in {name if name in named else "train"} if name else {"train", "test", "dev"} & set(named):
-        if named[origin].digest() != model.workdir.saved()["inputs"][origin]:
-            raise UserError(f"{named[origin].name} has changed since training. Score it with --input.")
+    origins = {name if name in named else "train"} if name else {"train", "test", "dev"} & set(named)
+    _check_unchanged(model, named, origins)
     parts = recorded_parts(model.workdir, model.settings)
     splits = read_splits(model.settings, model.data_columns, check_labels=False, parts=parts)
     splits.pop("predict", None)

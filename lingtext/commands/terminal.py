@@ -4,7 +4,8 @@ import heapq
 from collections.abc import Sequence
 
 from lingtext.core.errors import writing
-from lingtext.evaluation.metrics import Scores, format_score, metrics_in
+from lingtext.evaluation.groups import GroupedScores
+from lingtext.evaluation.metrics import format_score, metrics_in
 
 _CONFUSIONS_SHOWN = 10
 
@@ -29,8 +30,8 @@ def aligned(rows: Sequence[Sequence[str]], sides: str = "l") -> str:
     return tabulate(cells, tablefmt="plain", colalign=alignments, disable_numparse=True, preserve_whitespace=True)
 
 
-def score_tables(scores: Scores) -> str:
-    """Returns the overall scores with their intervals, the scores of each class, and the commonest confusions."""
+def score_tables(scores: GroupedScores) -> str:
+    """Returns the overall scores with their intervals, those of each group and class, and the commonest confusions."""
     overall = [[f"{scores['examples']:,} examples", "score", "95% interval"]]
     for metric in metrics_in([scores]):
         ends = scores["intervals"].get(metric, ())
@@ -41,6 +42,13 @@ def score_tables(scores: Scores) -> str:
     if sure := scores.get("at_threshold"):
         shown = map(format_score, (sure["precision"], sure["recall"], sure["coverage"]))
         tables.append(aligned([["threshold", "precision", "recall", "coverage"], [f"{sure['threshold']:.4g}", *shown]]))
+    if "by_group" in scores:
+        metrics = metrics_in([scores["group_mean"]])
+        rows = [
+            [name, *(format_score(own.get(metric), metric) for metric in metrics), f"{own['examples']:,}"]
+            for name, own in [*scores["by_group"].items(), ("mean over groups", scores["group_mean"])]
+        ]
+        tables.append(aligned([["group", *metrics, "examples"], *rows]))
     if "classes" in scores:
         rows = [
             [label, *map(format_score, (own["precision"], own["recall"], own["f1"])), f"{own['examples']:,}"]

@@ -1,4 +1,4 @@
-"""Derives blocks from the data's text columns: those that compare a pair, and a copy of a block for each column.
+"""Derives blocks from the data's text columns, such as those that compare the two texts of a pair.
 
 The blocks are written into the config, and deriving them again changes nothing.
 """
@@ -12,7 +12,7 @@ _PAIR_BLOCKS = ("pair_shared", "pair_differences", "pair_overlap")
 
 
 def derive_blocks(tree: Tree, inherited: Options | None) -> None:
-    """Changes a config in place. `inherited` are the blocks of the model in `start_from`, whose derived ones it keeps."""
+    """Changes a config in place. It keeps the derived blocks among those `inherited` from `start_from`."""
     data, features = tree["data"], tree["features"]
     if inherited is not None:
         features = {name: block for name, block in features.items() if not _is_derived(block)}
@@ -36,9 +36,9 @@ def _is_derived(block: Options) -> bool:
 
 
 def _for_pair(features: Tree, names: tuple[str, ...]) -> Tree:
-    """Adds the usual blocks unless the config compares the texts in its own way. Each block of vectors compares them."""
+    """Adds the usual blocks, unless the config has blocks for pairs, and makes its vectors compare the texts."""
     if not any(map(is_paired, features.values())):
-        features = {name: {"extractor": name} for name in _PAIR_BLOCKS} | features
+        features = {name: {"extractor": EXTRACTORS.resolve(name)} for name in _PAIR_BLOCKS} | features
     for name, block in features.items():
         if not block.get("text") and (paired := f"pair_{block['extractor']}") in EXTRACTORS.classes:
             features[name] = block | {"extractor": paired}

@@ -1,8 +1,8 @@
 """Blocks that compare the two texts of a pair: by their words, by their overlap, and by their vectors."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +12,10 @@ from scipy import sparse
 
 from lingtext.core.errors import UserError
 from lingtext.core.once import built_once
-from lingtext.features.encoders import FrozenEncoder, FrozenEncoderV2
-from lingtext.features.extractor import EXTRACTORS, Embed, Extractor
+from lingtext.features.encoders import FrozenEncoder, FrozenEncoderV2, FrozenEncoderV3
+from lingtext.features.extractor import EXTRACTORS, Embed, Extractor, Matrix
 from lingtext.features.ngrams import NgramBag
-from lingtext.features.static_vectors import StaticVectors
+from lingtext.features.static_vectors import StaticVectors, StaticVectorsV2
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.hashing import hash_strings
 from lingtext.text.needs import Tools
@@ -25,6 +25,7 @@ from lingtext.text.prose import UNSPACED
 _NOTHING = "(nothing)"  # stands in for a set of terms that is empty
 _MOST_CROSSES = 100  # texts that differ more than this allows are too far apart for one term to have replaced another
 _OVERLAP_LENGTH = 0.5  # the typical length of the overlap's columns, beside the terms' unit vector
+_COMPARISONS = ("product", "absolute difference", "difference")
 _OVERLAP_COLUMNS = [
     f"{unit} {measure}"
     for unit in ("words", "word bigrams", "word trigrams", "character trigrams")
@@ -277,67 +278,63 @@ class PairDifferences(_PairTerms):
 
 @dataclasses.dataclass
 class _PairVectors(Paired):
-    """Compares the vectors that the next base class gives to the two texts."""
+    """Compares the vectors that an extractor of single texts gives to the two texts, and has that one's options."""
+
+    single: ClassVar[type[Extractor]]
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
-        super().fit(Reiterable(lambda corpus: self.sides(corpus)[0], shards), tools)
+        self._single.fit(Reiterable(lambda corpus: self.sides(corpus)[0], shards), tools)
 
     def transform(self, corpus: Corpus) -> np.ndarray:
-        return _compared(*self._vectors_of(self.sides(corpus)))
+        return _compared(*map(self._single.transform, self.sides(corpus)))
 
     def by_word(self, corpus: Corpus) -> None:
         return None
 
     def by_leaving_out(self, corpus: Corpus, encode: Embed | None = None) -> np.ndarray:
-        sides = self.sides(corpus)
-        vectors, drops = self._vectors_of(sides), np.zeros((len(corpus.ids), self.width), np.float32)
+        single, sides = self._single, self.sides(corpus)
+        vectors, drops = list(map(single.transform, sides)), np.zeros((len(corpus.ids), self.width), np.float32)
         for place, side in enumerate(sides):
-            whole = [each[side.rows] for each in vectors]
-            without = list(whole)
-            without[place] = whole[place] - self._drops(side)
+            own = single.by_word(side)
+            whole, without = ([each[side.rows] for each in vectors] for _ in range(2))
+            without[place] -= single.by_leaving_out(side) if own is None else own
             drops[side.positions] = _compared(*whole) - _compared(*without)
         return drops
 
     @property
     def columns(self) -> list[str]:
-        return [f"{title}, dimension {i + 1}" for title in _COMPARISONS for i in range(self._size)]
+        return [f"{title}, {column}" for title in _COMPARISONS for column in self._single.columns]
 
     @property
     def width(self) -> int:
-        return len(_COMPARISONS) * self._size
+        return len(_COMPARISONS) * self._single.width
 
     @property
-    def _size(self) -> int:
-        raise NotImplementedError
-
-    def _vectors_of(self, sides: Sequence[Corpus]) -> list[np.ndarray]:
-        return list(map(super().transform, sides))
-
-    def _drops(self, side: Corpus) -> np.ndarray:
-        """Returns what each token adds to its text's vector, [tokens, size]."""
-        return super().by_leaving_out(side)
+    def _single(self) -> Extractor:
+        """This object as an extractor of single texts. The two share their options, state and caches."""
+        single = object.__new__(self.single)
+        single.__dict__ = self.__dict__
+        return single
 
 
-_COMPARISONS = ("product", "absolute difference", "difference")
-
-
-def _compared(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _compared(first: Matrix, second: Matrix) -> np.ndarray:
     return np.hstack([first * second, np.abs(first - second), first - second])
 
 
 @EXTRACTORS.register("pair_static_vectors.v1")
 @dataclasses.dataclass
 class PairStaticVectors(_PairVectors, StaticVectors):
-    """The product and the difference of the two texts' `static_vectors`."""
+    """The product and the difference of the two texts' vectors from `static_vectors.v1`."""
 
-    @property
-    def _size(self) -> int:
-        return self.state["table"].shape[1]
+    single = StaticVectors
 
-    def _drops(self, side: Corpus) -> np.ndarray:
-        alone = StaticVectors()
-        alone.state = self.state
-        return alone.by_word(side)
+
+@EXTRACTORS.register("pair_static_vectors.v2")
+@dataclasses.dataclass
+class PairStaticVectorsV2(_PairVectors, StaticVectorsV2):
+    """The product and the difference of the two texts' vectors from `static_vectors.v2`."""
+
+    single = StaticVectorsV2
 
 
 @EXTRACTORS.register("pair_encoder.v1")
@@ -345,12 +342,20 @@ class PairStaticVectors(_PairVectors, StaticVectors):
 class PairEncoder(_PairVectors, FrozenEncoder):
     """The product and the difference of the two texts' vectors from `encoder.v1`."""
 
-    @property
-    def _size(self) -> int:
-        return self.state["architecture"]["size"]
+    single = FrozenEncoder
 
 
 @EXTRACTORS.register("pair_encoder.v2")
 @dataclasses.dataclass
-class PairEncoderV2(PairEncoder, FrozenEncoderV2):
+class PairEncoderV2(_PairVectors, FrozenEncoderV2):
     """The product and the difference of the two texts' vectors from `encoder.v2`."""
+
+    single = FrozenEncoderV2
+
+
+@EXTRACTORS.register("pair_encoder.v3")
+@dataclasses.dataclass
+class PairEncoderV3(_PairVectors, FrozenEncoderV3):
+    """The product and the difference of the two texts' vectors from `encoder.v3`."""
+
+    single = FrozenEncoderV3

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import threading
@@ -12,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from scipy import sparse
 
 from lingtext.core.errors import UserError, naming
@@ -30,7 +30,7 @@ from lingtext.text.lexicon import Lexicon
 from lingtext.text.needs import Need, NeedKind, Tools, parse_needs
 from lingtext.text.negation import Negation
 from lingtext.text.normalising import normalised
-from lingtext.text.parts import TextColumn, cells_or_whole, interleaved, tokens_of_part
+from lingtext.text.parts import TextColumn, interleaved, tokens_of, with_whole_texts
 from lingtext.text.perceptron import Perceptron
 from lingtext.text.scorer import Scorer
 from lingtext.text.tagger import TAGGERS
@@ -57,6 +57,7 @@ class Pipeline:
         self._needs: dict[str, dict[Need, None]] = {"": {}}
         self.needs_of: dict[str, list[Need]] = {}  # by block
         self.parts: dict[str, TextColumn] = {}  # the text's own columns, by the name under which blocks read them
+        self.main_column = 0  # the place of the longest in train. A text that comes without its columns is read as that
         for name in sorted(features):
             options = dict(features[name])
             self.extractors[name] = extractor = EXTRACTORS.build(options.pop("extractor"), options)
@@ -109,14 +110,13 @@ class Pipeline:
         """Returns the corpus and the written form of the joined texts, under "", and of each of `parts`."""
         blank, columns = pa.repeat("", len(texts)), self._text_columns
         cells = [pa.array(given[name] if name.is_paired else given.get(name, blank), pa.string()) for name in columns]
-        cells, is_whole = (cells, np.zeros(len(texts), bool)) if columns[0].is_paired else cells_or_whole(texts, cells)
+        cells = cells if columns[0].is_paired else with_whole_texts(texts, cells, self.main_column)
         every = self.tokenizer(interleaved(cells))
         every.hashes  # noqa: B018  (computed now, so that the parts share them)
         found = {"": (every.regrouped(every.ids, every.offsets[:: len(cells)].copy()), texts)}
         for name, part in self.parts.items():
-            positions, offsets = tokens_of_part(every.offsets, is_whole, part.place)
-            corpus = every.regrouped(every.ids[positions], offsets).with_(positions=positions)
-            found[name] = corpus, pc.if_else(is_whole, texts, cells[part.place]) if is_whole.any() else cells[part.place]
+            positions, offsets = tokens_of(part, every.offsets)
+            found[name] = every.regrouped(every.ids[positions], offsets).with_(positions=positions), cells[part.place]
         return found
 
     def fit(self, shards: Iterable[Corpus], tools: Tools, train_block: TrainBlock | None = None) -> None:
@@ -125,8 +125,12 @@ class Pipeline:
         for column, needs in self._needs.items():
             check_language(shards, column, {need: tools.get(need) for need in needs})
 
-        # A text column that is blank throughout train has nothing to fit on, so its blocks are fitted on the whole text.
-        blank = [name for name in self.parts if not any(len(corpus.view(name).ids) for corpus in shards)]
+        tokens = collections.Counter[str]()
+        for corpus in shards if self.parts else ():
+            tokens.update({name: len(corpus.view(name).ids) for name in self.parts})
+        self.main_column = self.parts[tokens.most_common(1)[0][0]].place if tokens else 0
+        # A text column that is blank throughout train has nothing to fit on, so the joined text stands in for it.
+        blank = [name for name in self.parts if not tokens[name]]
 
         def fit_one(name: str) -> None:
             extractor = self.extractors[name]
@@ -180,6 +184,7 @@ class Pipeline:
             "tokenizer": {"name": options.pop("tokenizer"), "options": options, "state": self.tokenizer.state},
             "tools": {need: tool.state() for need, tool in self.annotators.items() if need in needs},
             "blocks": saved,
+            **({"main_column": self.main_column} if self.parts else {}),
         }
 
     @classmethod
@@ -187,7 +192,7 @@ class Pipeline:
         tokenizer, blocks = state["tokenizer"], state["blocks"]
         features = {name: block["options"] | {"extractor": block["extractor"]} for name, block in blocks.items()}
         pipeline = cls(TextSettings(tokenizer["name"], **tokenizer["options"]), features)
-        pipeline.tokenizer.state = tokenizer["state"]
+        pipeline.tokenizer.state, pipeline.main_column = tokenizer["state"], state.get("main_column", 0)
         for need in (need for need in pipeline.needs if need in state["tools"]):
             pipeline.annotators[need] = _ANNOTATORS[need.kind](need, state["tools"][need])
         for name, extractor in pipeline.extractors.items():

@@ -16,14 +16,14 @@ from lingtext.core.limits import check_length, longest_line
 from lingtext.core.names import check_file_name
 from lingtext.core.parallel import in_parallel
 from lingtext.core.settings import LimitsSettings, Settings, Task
+from lingtext.evaluation.groups import GroupedScores, group_scores
 from lingtext.evaluation.labels import Labels
-from lingtext.evaluation.metrics import Scores
 from lingtext.evaluation.readout import Prediction, Readout
 from lingtext.evaluation.scored import NEVER, Kinship, ScoredSplit
 from lingtext.evaluation.thresholds import score_at
 from lingtext.files.rows import Row, even_shards, in_shards
 from lingtext.files.table import Dialect, as_cell, as_cells
-from lingtext.inference.containers import Columns, Inputs, Texts, as_table, inputs_of
+from lingtext.inference.containers import Columns, Inputs, Texts, as_list, as_table, inputs_of
 from lingtext.inference.explaining import Explanation
 from lingtext.inference.fasttext_model import FastTextModel
 from lingtext.inference.loading import open_model
@@ -274,13 +274,17 @@ class Classifier:
         return next(self.explain_rows(self.inputs([text], cells).rows(), label))
 
     @new_job()
-    def evaluate(self, examples: Iterable[Row], threshold: float | None = None) -> Scores:
+    def evaluate(
+        self, examples: Iterable[Row], threshold: float | None = None, groups: Iterable[object] | None = None
+    ) -> GroupedScores:
         """Scores the model on labelled examples.
 
         Args:
             examples: Tuples of a text, a label, a cell for each of `data_columns`, and optionally the row's group.
                 Rows with a blank label are skipped. A label that training never saw counts as an error.
             threshold: As in `predict`. With one, the scores also have `at_threshold`: its precision and coverage.
+            groups: A value for each example, such as its project. The scores then also have `by_group`, with the
+                metrics of each value's examples, and `group_mean`, with the mean of each metric over the values.
 
         Returns:
             A dict of the task's metrics and their 95% bootstrap intervals, as results.json has for each split. If some
@@ -290,13 +294,19 @@ class Classifier:
         Raises:
             UserError: No example has a label, or a label or a text cannot be used.
         """
-        return self.summary(self.scored(examples, threshold), threshold)
+        if groups is None:
+            return self.summary(self.scored(examples, threshold), threshold)
+        if isinstance(groups, str):
+            raise TypeError("groups must have a value for each example, and not be the name of a column.")
+        examples, names = list(self._as_examples(examples)), list(map(as_cell, as_list(groups)))
+        if len(names) != len(examples):
+            raise UserError(f"There are {len(examples):,} examples, but {len(names):,} groups.")
+        names = [name for name, example in zip(names, examples, strict=True) if example[1]]
+        return self.summary(self.scored(examples, threshold), threshold, names)
 
     def scored(self, examples: Iterable[Row], threshold: float | None = None) -> ScoredSplit:
         """Returns the model's outputs for the examples of `evaluate`, with their labels and how they are related."""
-        if isinstance(examples, Mapping) or hasattr(type(examples), "columns"):
-            raise TypeError(f"Expected tuples of a text and a label, but found a {type(examples).__name__}. Use zip.")
-        examples, as_sets = map(self._as_example, examples), False
+        examples, as_sets = self._as_examples(examples), False
         if isinstance(self._model, FastTextModel):
             examples, as_sets = self._model.relabelled(examples, threshold)
         task, width = Task.MULTILABEL if as_sets else self._task, len(self.data_columns)
@@ -316,10 +326,14 @@ class Classifier:
             logits = np.where(self.readout(threshold=threshold).given(self.probabilities(logits)), -NEVER, NEVER)
         return ScoredSplit(task, "", names, truth, logits, self._offsets, kinship)
 
-    def summary(self, scored: ScoredSplit, threshold: float | None = None) -> Scores:
+    def summary(
+        self, scored: ScoredSplit, threshold: float | None = None, groups: Sequence[str] | None = None
+    ) -> GroupedScores:
         """Returns what `evaluate` does, for outputs that are at hand."""
-        threshold, scores = self.readout(threshold=threshold).threshold, scored.summary()
-        return scores if threshold is None else {**scores, "at_threshold": score_at(threshold, scored)}
+        threshold, scores = self.readout(threshold=threshold).threshold, GroupedScores(**scored.summary())
+        if threshold is not None:
+            scores["at_threshold"] = score_at(threshold, scored)
+        return scores if groups is None else scores | group_scores(scored, groups)
 
     def save(self, path: str | Path, prune: float = 0.0, quantize: bool = False) -> None:
         """Exports this head as a self-contained model, without checkpoints or paths to other files.
@@ -438,6 +452,11 @@ class Classifier:
         if isinstance(self._model, SavedModel) and self.workdir.seen.exists():
             return RowKeys.of(texts, self._model.pipeline.tokenizer(texts).text_hashes, cells, groups)
         return RowKeys.of(texts, np.zeros(len(texts), np.uint64), cells, groups)  # only a record needs the tokens
+
+    def _as_examples(self, examples: Iterable[Row]) -> Iterator[Row]:
+        if isinstance(examples, Mapping) or hasattr(type(examples), "columns"):
+            raise TypeError(f"Expected tuples of a text and a label, but found a {type(examples).__name__}. Use zip.")
+        return map(self._as_example, examples)
 
     def _as_example(self, example: Sequence[object]) -> Row:
         """Returns an example as a row. One that has only the joined text gets blank cells for the text's columns."""

@@ -51,15 +51,15 @@ def inputs_of(given: Texts, text: Sequence[Any], others: Sequence[str], columns:
     elif missing := [name for name in text if name not in table]:
         if len(table) != 1 or next(iter(table)) in others:
             raise UserError(f"There is no text column {missing[0]!r} among {some_of(list(map(repr, table)), 20)}.")
-        parts = [_as_list(next(iter(table.values())))]
+        parts = [as_list(next(iter(table.values())))]
     else:
-        parts = [_as_list(table[name]) for name in text]
+        parts = [as_list(table[name]) for name in text]
     table = {**table, **more}
     if missing := [name for name in others if name not in table]:
         raise UserError(
             f"Besides the text, this model reads the columns {', '.join(others)}. There is no column {missing[0]!r}."
         )
-    cells = [list(map(as_cell, _as_list(table[name]))) for name in others]
+    cells = [list(map(as_cell, as_list(table[name]))) for name in others]
     if len(sizes := set(map(len, [*parts, *cells]))) > 1:
         raise UserError(f"The texts and the other columns differ in length: {some_of(list(map(str, sorted(sizes))))}.")
     for part in parts:
@@ -79,7 +79,7 @@ def as_table(given: Texts) -> Mapping[Any, Any] | list[Any]:
     if isinstance(given, Mapping):
         if any(isinstance(cells, str | bytes | Mapping) or not isinstance(cells, Iterable) for cells in given.values()):
             raise TypeError("A dict must hold a list for each column. Put a single record in a list.")
-        return {name: _as_list(cells) for name, cells in given.items()}
+        return {name: as_list(cells) for name, cells in given.items()}
     if (names := getattr(given, "column_names", None)) is not None or hasattr(type(given), "columns"):
         frame: Any = given
         names = list(frame.columns if names is None else names)
@@ -90,7 +90,7 @@ def as_table(given: Texts) -> Mapping[Any, Any] | list[Any]:
         return {name: given[name] for name in given.dtype.names}
     if isinstance(given, set | frozenset):
         raise TypeError("A set has no order, so its answers could not be matched to its texts. Give a list.")
-    items = given if isinstance(given, list) else _as_list(given)
+    items = given if isinstance(given, list) else as_list(given)
     if not items or isinstance(items[0], str):
         return items
     records = [item._asdict() if hasattr(item, "_asdict") else item for item in items]
@@ -107,7 +107,8 @@ def as_table(given: Texts) -> Mapping[Any, Any] | list[Any]:
     return items
 
 
-def _as_list(cells: Any) -> list[Any]:
+def as_list(cells: Any) -> list[Any]:
+    """Returns the cells of one column, whatever holds them."""
     if isinstance(cells, pa.Array | pa.ChunkedArray):
         return cells.to_pylist()
     items = list(cells if isinstance(cells, Iterable) else np.asarray(cells))

@@ -143,7 +143,7 @@ def _without_paths(pipeline: Pipeline) -> Pipeline:
     text = dataclasses.replace(pipeline.text, sentencepiece_model=without_path(pipeline.text.sentencepiece_model))
     blocks = pipeline.state()["blocks"]
     renamed = Pipeline(text, {name: options(pipeline.extractors[name], saved) for name, saved in blocks.items()})
-    renamed.tokenizer.state = pipeline.tokenizer.state
+    renamed.tokenizer.state, renamed.main_column = pipeline.tokenizer.state, pipeline.main_column
     for name, extractor in renamed.extractors.items():
         extractor.state = dict(pipeline.extractors[name].state)  # a copy, since pruning changes it
         for new, old in zip(renamed.needs_of[name], pipeline.needs_of[name], strict=True):

@@ -22,7 +22,7 @@ from lingtext.text import scanner
 from lingtext.text.corpus import text_groups
 from lingtext.text.hashing import utf8_of
 from lingtext.text.normalising import nearly_caseless, normalised
-from lingtext.text.parts import TextColumn, cells_or_whole, interleaved, split_columns, tokens_of_part
+from lingtext.text.parts import TextColumn, interleaved, split_columns, tokens_of, with_whole_texts
 from lingtext.text.piece_words import PieceWords
 from lingtext.text.tokenizers import ProseTokenizer, SimpleTokenizer
 
@@ -73,7 +73,7 @@ def find_shortcut(pipeline: Pipeline, forward_passes: Sequence[ForwardPass]) -> 
         terms.append(_Term(bag, weights, pipeline.parts.get(bag.text)))
 
     if type(tokenizer) is ProseTokenizer and all(bag.is_plain_tfidf for bag, *_ in terms):
-        return TfidfLinear(tokenizer, terms, forward)
+        return TfidfLinear(tokenizer, terms, forward, pipeline.main_column)
     if type(tokenizer) is SimpleTokenizer and len(terms) == 1 and is_dense and type(bag) is NgramBag and not own:
         is_counted = bag.values in ("unit", "count") and (bag.is_hashed_plainly or bag.vocabulary)
         return HashedLinear(tokenizer, terms[0], forward) if is_counted else None
@@ -105,20 +105,20 @@ class HashedLinear:
 class TfidfLinear:
     """The shortcut of the `default` config: kernels tokenise most of the text, and compute the TF-IDF of each block."""
 
-    def __init__(self, tokenizer: ProseTokenizer, terms: Sequence[_Term], forward: ForwardPass) -> None:
+    def __init__(self, tokenizer: ProseTokenizer, terms: Sequence[_Term], forward: ForwardPass, main: int) -> None:
         self._tokenizer, self._piece_words, self._terms = tokenizer, PieceWords(tokenizer), terms
-        self._bias, self._calibration = forward.layers[0].bias, forward.calibration
+        self._bias, self._calibration, self._main_column = forward.layers[0].bias, forward.calibration, main
 
     def __call__(self, texts: Column, cells: Sequence[Column] = ()) -> np.ndarray:
-        texts, is_whole, width = pa.array(texts, pa.string()), None, len(cells) or 1
+        strings, width = pa.array(texts, pa.string()), len(cells) or 1
         if cells:
-            cells, is_whole = cells_or_whole(texts, [pa.array(column, pa.string()) for column in cells])
-        data, bounds = utf8_of(self._tokenizer.prepared(interleaved(cells) if cells else texts))
+            columns = [pa.array(column, pa.string()) for column in cells]
+            strings = interleaved(with_whole_texts(strings, columns, self._main_column))
+        data, bounds = utf8_of(self._tokenizer.prepared(strings))
 
         def logits(rows: slice) -> np.ndarray:
             first, end, _ = rows.indices(len(texts) + 1)
-            own = bounds[first * width : (end - 1) * width + 1]
-            return self._logits(data, own, None if is_whole is None else is_whole[first : end - 1])
+            return self._logits(data, bounds[first * width : (end - 1) * width + 1], width)
 
         # There is only one group for each core, since each group looks up its words' n-grams again.
         groups = text_groups(bounds[::width], max(_BYTES_WORTH_A_THREAD, (bounds[-1] - bounds[0]) // cores() + 1))
@@ -131,19 +131,19 @@ class TfidfLinear:
             return self._logits(np.frombuffer(data, np.uint8), np.array((0, len(data))))[0]
         parts = list(map(encode, cells))
         bounds = np.array([0, *itertools.accumulate(map(len, parts))])
-        return self._logits(np.frombuffer(b"".join(parts), np.uint8), bounds, np.zeros(1, bool))[0]
+        return self._logits(np.frombuffer(b"".join(parts), np.uint8), bounds, len(parts))[0]
 
-    def _logits(self, data: np.ndarray, bounds: np.ndarray, is_whole: np.ndarray | None = None) -> np.ndarray:
-        """Scores the texts between `bounds`. With `is_whole`, from `cells_or_whole`, they are `interleaved` cells."""
-        every = joined = PlainTexts(*self._piece_words.read(data, bounds))
-        if is_whole is not None:
-            joined = every._replace(offsets=every.offsets[:: (len(bounds) - 1) // len(is_whole)].copy())
-        total = self._bias
+    def _logits(self, data: np.ndarray, bounds: np.ndarray, width: int = 1) -> np.ndarray:
+        """Scores the texts between `bounds`. With a `width` above 1, each is so many `interleaved` cells."""
+        every, total = PlainTexts(*self._piece_words.read(data, bounds)), self._bias
+        joined = every if width == 1 else every._replace(offsets=every.offsets[::width].copy())
         for bag, weights, column in self._terms:
             words = joined
-            if column is not None and is_whole is not None:
-                positions, offsets = tokens_of_part(every.offsets, is_whole, column.place)
+            if column is not None and width > 1:
+                positions, offsets = tokens_of(column, every.offsets)
                 words = every._replace(ids=every.ids[positions], offsets=offsets)
+            elif column is not None and column.place != self._main_column:
+                continue
             found, ends, runs, offsets = bag.find_known(words)
             products = []
             for part in text_groups(words.offsets, _TOKENS_AT_A_TIME):

@@ -204,8 +204,13 @@ def _run_noting_warnings(settings: Settings, folder: Path, attempt: Attempt) -> 
 
 
 def _blocks(settings: Settings, extractor: str) -> list[Options]:
-    """Returns the options of each block that any version of this extractor makes."""
-    return [block for block in settings.features.values() if block["extractor"].startswith(f"{extractor}.")]
+    """Returns each block that any version of this extractor makes. A pair's is given as a block of single texts."""
+    blocks = [
+        {key: value for key, value in block.items() if key != "names"}
+        | {"extractor": block["extractor"].removeprefix("pair_")}
+        for block in settings.features.values()
+    ]
+    return [block for block in blocks if block["extractor"].startswith(f"{extractor}.")]
 
 
 def _seconds_to_make_vectors(settings: Settings, model: str) -> float:

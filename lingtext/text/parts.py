@@ -52,21 +52,12 @@ def split_columns(columns: Sequence[str]) -> tuple[list[str], list[TextColumn]]:
     return list(columns[: len(columns) - len(parts)]), parts
 
 
-def interleaved(cells: Sequence[pa.Array]) -> pa.Array:
-    """Returns the cells of several columns row by row, string [rows * columns]."""
-    return pa.concat_arrays(cells).take(np.arange(len(cells) * len(cells[0])).reshape(len(cells), -1).T.ravel())
-
-
-def cells_or_whole(texts: pa.Array, cells: Sequence[pa.Array]) -> tuple[list[pa.Array], np.ndarray]:
-    """Returns the cells to tokenise, and bool [rows] for the texts that came without their parts.
-
-    Such a text takes the place of its first cell, and its other cells are empty.
-    """
-    joined = functools.reduce(_joined, cells)
-    is_whole = pc.not_equal(joined, texts).to_numpy(zero_copy_only=False)
-    if is_whole.any():
-        return [pc.if_else(is_whole, "" if place else texts, column) for place, column in enumerate(cells)], is_whole
-    return list(cells), is_whole
+def with_whole_texts(texts: pa.Array, cells: Sequence[pa.Array], main: int) -> list[pa.Array]:
+    """Returns the cells. A text that was not joined from its cells becomes the cell `main`, and the rest are empty."""
+    is_whole = pc.not_equal(functools.reduce(_joined, cells), texts)
+    if not is_whole.true_count:
+        return list(cells)
+    return [pc.if_else(is_whole, texts if place == main else "", column) for place, column in enumerate(cells)]
 
 
 def _joined(first: pa.Array, second: pa.Array) -> pa.Array:
@@ -74,18 +65,18 @@ def _joined(first: pa.Array, second: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise(first, second, gaps)
 
 
-def tokens_of_part(offsets: np.ndarray, is_whole: np.ndarray, place: int) -> tuple[np.ndarray, np.ndarray]:
-    """Finds one column's tokens among those of the `interleaved` cells. A whole text stands for each of its parts.
+def interleaved(cells: Sequence[pa.Array]) -> pa.Array:
+    """Returns the cells of several columns row by row, string [rows * columns]."""
+    return pa.concat_arrays(cells).take(np.arange(len(cells) * len(cells[0])).reshape(len(cells), -1).T.ravel())
 
-    Args:
-        offsets: int64 [rows * columns + 1], where each cell's tokens start.
-        is_whole: bool [rows], from `cells_or_whole`.
-        place: The column's position.
 
-    Returns:
-        The positions of its tokens, int64 [tokens], and where each row starts among them, int64 [rows + 1].
+def tokens_of(column: TextColumn, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Finds one column's tokens among those of `interleaved` cells, which start at `offsets` [rows * columns + 1].
+
+    Returns their positions, int64 [tokens], and where each row starts among them, int64 [rows + 1].
     """
-    cells = np.arange(len(is_whole)) * ((len(offsets) - 1) // max(len(is_whole), 1)) + place * ~is_whole
-    starts, lengths = offsets[cells], offsets[cells + 1] - offsets[cells]
-    own = np.concatenate([[0], np.cumsum(lengths)])
-    return np.arange(own[-1]) + np.repeat(starts - own[:-1], lengths), own
+    starts = offsets[column.place : -1 : column.among]
+    lengths = offsets[column.place + 1 :: column.among] - starts
+    own = np.zeros(len(starts) + 1, np.int64)
+    lengths.cumsum(out=own[1:])
+    return np.arange(own[-1]) + (starts - own[:-1]).repeat(lengths), own

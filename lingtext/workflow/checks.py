@@ -60,7 +60,10 @@ _RULES: dict[str, Rule] = {
     "seed": (lambda seed: 0 <= seed < 2**31, "from 0 to 2^31 - 1"),
     "data.train": (bool, "a file or a corpus's split"),
     "data.text": (bool, "one or more columns"),
-    "data.pair": (lambda pair: len(pair) == len(set(pair)) in (0, 2), "two different columns, as in --pair=first,second"),
+    "data.pair": (
+        lambda pair: len(pair) == len(set(pair)) in (0, 2),
+        "two different columns, as in --pair=first,second",
+    ),
     "data.folds": (lambda folds: folds == 0 or folds >= 2, "0, or at least 2"),
     "vectors.source": (
         lambda name: name in ("random", "skipgram") or name.startswith("encoder:") or os.path.isfile(name),

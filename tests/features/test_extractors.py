@@ -73,7 +73,13 @@ def test_every_extractor_meets_the_contract(name, tagger, tiny_encoder):
         "mean_vector": ({"size": 5, "epochs": 1}, None),
         "fasttext": ({"epochs": 1, "folds": 2}, None),
         "cnn": ({"epochs": 1, "folds": 0, "widths": 2, "filters": 3, "lexicons": "vader"}, None),
-    }.get(name.rpartition(".")[0], ({}, None))
+    }.get(name.rpartition(".")[0].removeprefix("pair_"), ({}, None))
+    if name.startswith("pair_"):
+        options = options | {"names": ("a", "b")}
+        columns = {
+            "a": ["not a cat", "", "東京は晴れ", "a cat"],
+            "b": ["a cat", "a naïve dog", "東京は雨", "", "a cat"],
+        }
     check_extractor(name, options, columns)
 
 
