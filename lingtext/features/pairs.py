@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -104,7 +104,7 @@ class _Terms(NamedTuple):
         """Gives the term `nothing` to each text that has no other."""
         empty = np.flatnonzero(np.bincount(self.rows, minlength=texts) == 0)
         at = self.rows.searchsorted(empty)
-        return _Terms(*(np.insert(own, at, new) for own, new in zip(self, (empty, nothing, -1), strict=True)))
+        return _Terms(np.insert(self.rows, at, empty), np.insert(self.ids, at, nothing), np.insert(self.tokens, at, -1))
 
 
 class _Compared:
@@ -288,8 +288,8 @@ class _PairVectors(Paired):
     def transform(self, corpus: Corpus) -> np.ndarray:
         return _compared(*map(self._single.transform, self.sides(corpus)))
 
-    def by_word(self, corpus: Corpus) -> None:
-        return None
+    def by_word(self, corpus: Corpus) -> Any:
+        return None  # a product is no sum over words, even if the vectors are
 
     def by_leaving_out(self, corpus: Corpus, encode: Embed | None = None) -> np.ndarray:
         single, sides = self._single, self.sides(corpus)

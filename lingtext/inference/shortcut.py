@@ -6,7 +6,7 @@ no SciPy matrix, whose fixed costs are many times what such a model takes to sco
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +30,7 @@ from lingtext.text.tokenizers import ProseTokenizer, SimpleTokenizer
 _TOKENS_AT_A_TIME = 16_000
 _BYTES_WORTH_A_THREAD = 30_000
 
-Column = Sequence[str] | pa.Array
+Column: TypeAlias = Sequence[str] | pa.Array
 
 
 class Shortcut(Protocol):
