@@ -13,14 +13,14 @@ from lingtext.evaluation.labels import BadLabel, Labels, number_of
 from lingtext.files.decoding import text_lines
 from lingtext.files.table import Dialect
 
-_NUMBER, _NAME = r"(?P<number>-?\d+)", r"(?P<name>\S[^\t]*?)"
+_NUMBER, _NAME = r'"?(?P<number>-?\d+)(?:\.0+)?"?', r"(?P<name>\S[^\t]*?)"
 # The forms of a line that has a number. In the last, the number may instead be part of the name, as in "2 stars".
 _FORMS = (
     rf"{_NUMBER}(?: *[\t=,;|]\s*|: *|[.)] +){_NAME}(?:\s*\t.*)?",
     rf"{_NAME} *[\t=,;|:]\s*{_NUMBER}",
     rf"{_NUMBER} +{_NAME}",
 )
-_HEADER = re.compile(r"#.*|((labels?|class(es)?|category|categories|names?|id|index|number)[\W_]*)+", re.I)
+_HEADER = re.compile(r"\b(labels?|class(es)?|categor(y|ies)|names?)(\b|_)|^#|:$", re.I)
 
 
 def with_numbers(settings: Settings, sources: Iterable[Source]) -> tuple[str, ...]:
@@ -34,7 +34,8 @@ def with_numbers(settings: Settings, sources: Iterable[Source]) -> tuple[str, ..
         where = spaced if exists(spaced := ", ".join(items)) else ",".join(items)
         if not (lines := _lines_of(where)):
             raise UserError(f"{where} has no names.")
-        names = _numbered(where, lines) or dict(enumerate(lines, _first_number(where, lines, settings, sources)))
+        if not (names := _numbered(where, lines)):
+            names = dict(enumerate(map(_unquoted, lines), _first_number(where, lines, settings, sources)))
     for number, name in names.items():
         if number_of(name) not in (None, number):  # a file could then mean either
             raise UserError(f"{where} names the label {number} {name!r}, which is another number. Use words.")
@@ -60,14 +61,19 @@ def _numbered(where: str, lines: Sequence[str]) -> dict[int, str]:
     """Returns the names by the numbers on their lines, or nothing if the lines are bare names."""
     for form in _FORMS:
         found = [re.fullmatch(form, line) for line in lines]
-        pairs = [(each["number"], re.sub(r'^"(.+)"$', r"\1", each["name"])) for each in found if each]
+        pairs = [(each["number"], _unquoted(each["name"])) for each in found if each]
         if not all(found[1:]) or not pairs or (form == _FORMS[-1] and len({name for _, name in pairs}) < len(pairs)):
             continue
-        if found[0] or _HEADER.fullmatch(lines[0]):
+        if found[0] or _HEADER.search(lines[0]) or (form == _FORMS[0] and len(pairs) > 1):
             return _by_number(where, pairs)
     if odd := next((line for line in lines if "\t" in line or re.match(r"-?\d+ *=", line)), None):
         raise UserError(f"{where} has a number on some lines only, such as {odd[:60]!r}. Number all of them, or none.")
     return {}
+
+
+def _unquoted(name: str) -> str:
+    """Returns a name without the quotes and the empty cells that a spreadsheet adds."""
+    return re.sub(r'^"(.+)"$', r"\1", name.rstrip(",;") or name)
 
 
 def _by_number(where: str, pairs: Sequence[Sequence[str]]) -> dict[int, str]:
@@ -93,7 +99,7 @@ def _first_number(where: str, names: Sequence[str], settings: Settings, sources:
     span = f"{where} has {len(names):,} names, and the labels run from {min(used)} to {max(used)}"
     if not firsts:
         raise UserError(f"{span}. Give a name for every number, or each name after its number and a tab.")
-    if _HEADER.fullmatch(names[0]) and max(used) - min(used) + 1 < len(names):
+    if _HEADER.search(names[0]) and max(used) - min(used) + 1 < len(names):
         raise UserError(f"{span}. If {names[0][:60]!r} is a header, delete it. If not, number the names.")
     if len(firsts) > 1:
         raise UserError(f"{span}, so they may count from 0 or from 1. Put each name after its number and a tab.")

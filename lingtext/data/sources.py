@@ -17,7 +17,7 @@ from lingtext import files
 from lingtext.core.errors import UserError, notice
 from lingtext.core.limits import check_length, longest_line
 from lingtext.core.settings import DEFAULTS, Settings
-from lingtext.core.storage import digest, file_digest
+from lingtext.core.storage import digest, file_digest, format_suffix
 from lingtext.core.stores import AnyPath, exists, is_folder, path_of
 from lingtext.data import tfds_sets
 from lingtext.data.corpora import CORPORA, PublishedCorpus, zhang
@@ -27,9 +27,9 @@ from lingtext.files import RowStream, folders, json_keys, lines, parallel_files,
 from lingtext.files.columns import as_table
 from lingtext.files.decoding import is_pipe
 from lingtext.files.label_columns import as_label_cells
-from lingtext.files.locations import files_under, relative_names
+from lingtext.files.locations import TABLES, files_under, relative_names
 from lingtext.files.partitions import with_partitions
-from lingtext.files.path_names import FILE, PATH_COLUMNS
+from lingtext.files.path_names import FILE, FILE_NAME, PATH_COLUMNS
 from lingtext.files.rows import Row, rows_of
 from lingtext.files.sizes import estimated_rows
 from lingtext.files.table import Block, MissingColumn, Parse, StringTable, as_cell, has_columns, joined
@@ -115,7 +115,7 @@ class Source:
         paths = {name: path for name, path in paths.items() if not path_names.is_note(name)}
         if not 1 < len(paths) <= len(labels) or any("/" in name for name in paths):
             return self
-        is_named = has_columns(labels, path_names.cells_of(path_names.FILE_NAME, list(paths)))
+        is_named = has_columns(labels, path_names.cells_of(FILE_NAME, list(paths)))
         if not (is_named and all(lines.is_long(str(path), self.dialect) for path in paths.values())):
             return self
         notice(f"{self.name} has a file for each class, so each line is a text. If not, give documents:{self.name}.")
@@ -250,9 +250,17 @@ class Source:
                 raise UserError(f"{self.name} has a column of labels, and is only one file. Give --label=label.")
         elif others and self.label != "label":  # it is more likely a slip in the name of a column
             return {}
-        elif self._layout != "lines":
-            lines.check_texts([str(part.path) for part in parts], self.name, self.dialect)
-        return {self._added_label: path_names.labels_of(self.name, paths, self.label, others)}
+        name = self.name if len(self.name) < 200 else f"{self.name[:100]}..."  # it may list thousands of files
+        if folded(self.label) not in PATH_COLUMNS and self._layout != "lines":
+            lines.check_texts([str(part.path) for part in parts], name, self.dialect)
+        labels = path_names.labels_of(name, paths, self.label, others)
+        is_plain = self._layout != "lines" and not any(format_suffix(path) in TABLES for path in paths)
+        if is_plain and folded(self.label) not in (FILE, FILE_NAME) and len(set(labels)) < len(labels):
+            raise UserError(
+                f"{name} has several files for a class. If each file is a text, name the folder that holds the "
+                "classes. If each line is one, put lines: before it."
+            )
+        return {self._added_label: labels}
 
     def _has_label(self, part: Part) -> bool:
         """Returns whether a file has labels of its own. One that lacks the text counts too, and is refused later."""

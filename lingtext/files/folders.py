@@ -10,7 +10,7 @@ from lingtext.core.storage import format_suffix, open_bytes
 from lingtext.core.stores import AnyPath, path_of
 from lingtext.files.decoding import decoding, encoding_of
 from lingtext.files.locations import files_under
-from lingtext.files.path_names import FILE, FOLDER, PATH_COLUMNS, cells_of, is_note, labels_of
+from lingtext.files.path_names import FILE, FOLDER, PATH_COLUMNS, SPLIT_WORDS, cells_of, is_note, labels_of
 from lingtext.files.table import Dialect, PlacedRow, RowStream, StringTable, as_cell
 from lingtext.text.cells import folded
 
@@ -68,11 +68,12 @@ def _in_classes(folder: str, documents: dict[str, AnyPath]) -> dict[str, AnyPath
     if not inside:
         raise UserError(f"{folder} has no subfolders with files in them. Give a folder for each class, or a table.")
     nested = {name.partition("/")[0].lower(): name.partition("/")[0] for name in inside if name.count("/") > 1}
-    if "train" in nested:
-        raise UserError(f"{folder} holds splits, not classes. Name one, such as {path_of(folder) / nested['train']}.")
+    tops = {name.partition("/")[0].lower(): name.partition("/")[0] for name in inside}
+    if "train" in nested or ("train" in tops and tops.keys() <= SPLIT_WORDS.keys()):
+        raise UserError(f"{folder} holds splits, not classes. Name one, such as {path_of(folder) / tops['train']}.")
     if nested:
         notice(f"{folder}: the folders inside a class's folder, as in {min(nested.values())}, belong to that class.")
-    if len({name.partition("/")[0] for name in inside}) == len(inside):
+    if len(tops) == len(inside):
         notice(f"{folder} has one document for each class. If each line is a text, give lines:{folder}.")
     if loose := [name for name in documents if name not in inside]:
         notice(f"{folder}: {len(loose):,} files, such as {loose[0]}, are in no class's folder and are not read.")

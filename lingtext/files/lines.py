@@ -63,7 +63,9 @@ def check_texts(names: Sequence[str], source: str, dialect: Dialect) -> None:
                 "--columns=text,label. If each line is a text and each file a class, give --label=file."
             )
     if len(tops) < 2 * sum(len(top) < 2 for top in tops.values()):
-        raise UserError(f"{source} has files of one line, and no labels. Give a file or a folder for each class.")
+        raise UserError(
+            f"{source} has files of one line, as documents are. Name a folder with a folder for each class."
+        )
 
 
 def _top(name: str, dialect: Dialect) -> list[str]:

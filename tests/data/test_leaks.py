@@ -53,6 +53,11 @@ def test_short_texts_that_differ_in_a_word_are_no_near_duplicates_and_their_open
     assert found["near_copies"]["test"]["rows"] == 0 and not found["giveaways"]
 
 
+def test_a_sample_that_holds_no_text_finds_nothing():
+    found = checked(["tea " * 500] * 3, size=0)
+    assert found["near_copies"]["test"] == {"rows": 0, "compared": 0, "with_train": 0} and describe(found)
+
+
 def test_large_data_is_sampled_evenly_and_the_check_says_so():
     train = [" ".join(words) for words in texts_of(2000, 30)]
     found = checked(train, [f"{text} indeed" for text in train[-200:]], size=sum(map(len, train)) // 4)

@@ -86,6 +86,16 @@ def test_names_that_may_not_be_classes_are_refused_until_they_are_chosen(folder,
     assert examples(root, label="file")
 
 
+def test_documents_that_a_pattern_names_are_not_taken_for_lines_nor_splits_for_classes(folder):
+    root = folder(["train/neg.txt", "train/pos.txt", "test/neg.txt", "test/pos.txt"], LINES)
+    with pytest.raises(UserError, match="holds splits, not classes"):
+        examples(root)
+    folder(["docs/neg/a.txt", "docs/neg/b.txt", "docs/pos/c.txt"], LINES)
+    with pytest.raises(UserError, match="If each file is a text, name the folder"):
+        examples(f"{root}/docs/*/*.txt")
+    assert len(examples(f"lines:{root}/docs/*/*.txt")) == 6
+
+
 def test_a_slip_in_the_label_column_does_not_make_the_names_labels(folder):
     with pytest.raises(UserError, match="no column named 'kidn'"):
         examples(folder(["may.csv", "june.csv"], "text,kind\ntea,x\n"), label="kidn")
