@@ -45,7 +45,8 @@ def _keyed_sources(settings: Settings) -> dict[str, str]:
                 continue
             if own:
                 used[split], found[f"data.{split}"] = own, f"{name}:{'+'.join(own)}"
-        message = f"{name}: " + ", ".join(f"{split} is {'+'.join(own)}" for split, own in used.items()) + "."
+        listed = ", ".join(f"{'+'.join(own)!r} as {split}" for split, own in used.items())
+        message = f"{name}: reading the keys {listed}."
         elsewhere = [key for named in given.values() for key in named.removeprefix(f"{name}:").split("+")]
         if left := [key for key in keys if key not in sum(used.values(), elsewhere)]:
             message += f" Not read: {some_of(left, 20)}. To choose the keys, give them as in {name}:KEY+KEY."
