@@ -289,12 +289,19 @@ class Corpus:
         """Returns the corpus in the form that `save_state` takes. Its annotations must all be streams."""
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         streams = {need: stream.state() for need, stream in self.annotations.items()}
+        if self.positions is not None:  # one text column takes its types and its tokens from the joined texts
+            return {name: fields[name] for name in ("positions", "offsets", "texts")} | {"annotations": streams}
         return fields | self._cached("text_hashes") | {"annotations": streams}
 
     @classmethod
-    def from_state(cls, state: State) -> Corpus:
-        streams = {need: cls.from_state(stream) for need, stream in state["annotations"].items()}
-        return cls(state["types"], state["ids"], state["offsets"]).with_(**state | {"annotations": streams})
+    def from_state(cls, state: State, joined: Corpus | None = None) -> Corpus:
+        if "types" in state or joined is None:
+            corpus = cls(state["types"], state["ids"], state["offsets"]).with_(**state)
+        else:
+            corpus = joined.regrouped(joined.ids[state["positions"]], state["offsets"])
+            corpus = corpus.with_(columns=joined.columns, **state)
+        corpus.annotations = {need: cls.from_state(stream, corpus) for need, stream in state["annotations"].items()}
+        return corpus
 
     def _folded(self, tokens: pa.Array) -> pa.Array:
         """Lower-cases `tokens`, which has an entry for each type. Emoticons keep their case, since `:D` is not `:d`."""
