@@ -1,4 +1,4 @@
-"""The `accurate` config beside its tuned peers on the Zhang corpora.
+"""The `accurate` config beside tuned fastText on the Zhang corpora. `experiments.suite` has LinearSVC on them.
 
     python -m experiments.accurate_config [--corpora=ag_news,dbpedia]
 
@@ -25,14 +25,14 @@ def rows() -> Iterator[list[Any]]:
         ours = 100 * (kept_run("accurate", data)[1]["splits"]["test"]["accuracy"] or 0)
         train, test = (list(Source(name).examples()) for name in data.values())
         problem = peers.Problem(train)
-        best = max(problem.percent(predict, test) for predict in (peers.fasttext(problem), peers.scikit_learn(problem)))
-        found.append([best, ours, ours - best])
+        peer = problem.percent(peers.fasttext(problem), test)
+        found.append([peer, ours, ours - peer])
         yield [CORPORA[corpus] + " (sample)" * Source(f"{corpus}:train").is_sample, *found[-1]]
     yield ["mean", *np.mean(found, axis=0).tolist()]
 
 
 def main(_: list[str]) -> None:
-    print_table(["", "the better peer", "accurate", "lead"], rows())
+    print_table(["", "fastText", "accurate", "lead"], rows())
 
 
 if __name__ == "__main__":

@@ -35,15 +35,18 @@ CORPORA = {
 }
 
 
-def run_command(*arguments: str, empty_cache: bool = False) -> tuple[dict[str, Any], float]:
+def run_command(
+    *arguments: str, empty_cache: bool = False, workdir: Path | None = None
+) -> tuple[dict[str, Any], float]:
     """Trains afresh in a process of its own. Returns the results, and the seconds from its start to its exit."""
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | ({"LINGTEXT_CACHE_DIR": f"{folder}/cache"} if empty_cache else {})
-        command = [sys.executable, "-m", "lingtext.main", f"--workdir={folder}/run", *arguments]
+        workdir = workdir or Path(folder, "run")
+        command = [sys.executable, "-m", "lingtext.main", f"--workdir={workdir}", *arguments]
         start = time.perf_counter()
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment)
         seconds = time.perf_counter() - start
-        return json.loads(Path(folder, "run/results.json").read_text("utf-8")), seconds
+        return json.loads((workdir / "results.json").read_text("utf-8")), seconds
 
 
 def kept_run(name: str, overrides: dict[str, Any]) -> tuple[str, RunResults]:

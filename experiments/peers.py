@@ -69,12 +69,18 @@ def scikit_learn(problem: Problem, lexicons: Sequence[str] = ()) -> Predict:
     Dev chooses C, the class weights, and whether the characters help. With `lexicons`, it always has the characters,
     also gets lingCNN's sentence features, and dev chooses their weight.
     """
-    fit, dev = problem.tuning_rows()
     weights = [{"words": 1.0, "characters": characters} for characters in (0.0, 1.0)]
     costs: Sequence[float] = _COSTS
     if lexicons:  # LIBLINEAR converges very slowly on these dense columns with a larger weight or C
         weights, costs = [weights[-1] | {"lexicons": weight} for weight in (0.3, 1.0)], _COSTS[:3]
-    extractors = {name: _extractor(name, lexicons) for name in weights[0]}
+    return tuned_linear(problem, {name: _extractor(name, lexicons) for name in weights[0]}, weights, costs)
+
+
+def tuned_linear(
+    problem: Problem, extractors: dict[str, Any], weights: Sequence[dict[str, float]], costs: Sequence[float] = _COSTS
+) -> Predict:
+    """Returns LinearSVC or ridge regression, with the best C and the best of the `weights` for the extractors."""
+    fit, dev = problem.tuning_rows()
     known = {name: each.fit_transform(_texts(fit)) for name, each in extractors.items()}
     new = {name: each.transform(_texts(dev)) for name, each in extractors.items()}
     known_labels, new_labels = problem.labels(fit), problem.labels(dev)

@@ -14,8 +14,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 import lingtext
+from experiments import many_classes
 from experiments.common import print_table, write_csv
-from experiments.speed import default_kernels, linear_svc, many_classes
+from experiments.speed import default_kernels, linear_svc
 from experiments.speed.timing import Measured, in_turn, one_core, python, ratio, train_afresh
 from lingtext.data.sources import Source
 from lingtext.files.rows import Row

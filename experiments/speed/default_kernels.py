@@ -52,7 +52,7 @@ def run(folder: Path, rounds: int) -> None:
             all_of(slots, keys),
         ),
         ("TF-IDF weights", "reading each n-gram's IDF"): (
-            lambda: weigh_texts(*known, idf),
+            lambda: weigh_texts(*known, *bag.weighting),
             fetching(idf, matrix.indices),
         ),
         ("a block times its weights", "reading the same rows"): (lambda: times_dense(*arrays, table), in_order),

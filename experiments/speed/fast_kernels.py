@@ -49,7 +49,7 @@ def time_kernels(texts: Sequence[str], rounds: int) -> None:
     state, bags = (table + 1, make_optimizer(*rule).init(table)), jax.device_put(bags)
     others = table + 2, table + 3
     bare, bare_moments = (np.ctypeslib.as_array(_floats_at(each), table.shape) for each in others)
-    model = layout, np.empty(0, np.uint64), np.empty(0, np.int32), True, bare, 1.0, np.zeros(2, np.float32)
+    model = layout, np.empty(0, np.uint64), np.empty(0, np.int32), True, False, bare, 1.0, np.zeros(2, np.float32)
 
     def step(state: tuple[jax.Array, optax.OptState], bag: Bag) -> tuple[tuple[jax.Array, optax.OptState], None]:
         return update_rows(rule, *state, bag, jax.numpy.ones((_BATCH, 2)), {"rows": 1.0, "columns": 0.0}), None
