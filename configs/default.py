@@ -8,9 +8,10 @@ from lingtext.config import defaults
 def get_config() -> ConfigDict:
     config = defaults()
     config.text.tokenizer = "prose"
-    config.features = {
-        "words": {"extractor": "ngrams", "orders": (1, 2), "limit": 1_000_000},
-        "characters": {"extractor": "character_ngrams", "orders": (3, 4, 5), "limit": 500_000},
-    }
+    words = {"extractor": "ngrams", "orders": (1, 2), "unspaced_orders": (3,), "limit": 1_000_000}
+    characters = {"extractor": "character_ngrams", "orders": (3, 4, 5), "unspaced_orders": (1, 2), "limit": 500_000}
+    config.features = {"words": words | {"count_unknown": True}, "characters": characters | {"count_unknown": True}}
+    config.train.class_weights = "auto"
+    config.train.tune_cutoff = True
     config.heads = {"stack": {"refit": True}}
     return config

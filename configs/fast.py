@@ -9,7 +9,7 @@ def get_config() -> ConfigDict:
     config = defaults()
     config.text.tokenizer = "simple"
     sizes = {"buckets": 2**22, "shrink": True, "hash_from": 1_000_000}
-    config.features = {"words": {"extractor": "ngrams", "values": "unit", **sizes}}
+    config.features = {"words": {"extractor": "ngrams", "values": "unit", "count_unknown": True, **sizes}}
     config.train.learning_rate = 0.35
     config.train.adagrad_epsilon = 2e-7
     config.train.l2 = 0.0

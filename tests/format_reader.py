@@ -179,7 +179,7 @@ def ngrams(block, sequences):
     options, state = block["options"], block["state"]
     buckets, values = state.get("buckets", options["buckets"]), options["values"]
     keys = {key: i for i, key in enumerate(np.concatenate(state["keys"]).tolist())} if "keys" in state else None
-    by_order = [ngram_hashes(sequences, order) for order in options["orders"]]
+    by_order = [ngram_hashes(sequences, order) for order in state.get("orders", options["orders"])]
     counts = np.zeros((len(by_order), block["width"]))
     for n, hashes in enumerate(by_order):
         for key, count in Counter(hashes).items():
@@ -196,7 +196,8 @@ def ngrams(block, sequences):
     elif values in ("unit", "tfidf"):
         vector[vector != 0] = 1 + np.log(vector[vector != 0])
         vector *= state["idf"] if values == "tfidf" else 1
-        vector /= np.linalg.norm(vector) or 1
+        unknown = sum(map(len, by_order)) - counts.sum()
+        vector /= np.sqrt(vector @ vector + unknown * state.get("unknown_idf", 0) ** 2) or 1
     elif values == "mean":
         vector /= sum(map(len, by_order)) or 1
     elif values == "per_distinct":
@@ -313,12 +314,26 @@ def output_of(network, blocks, kinds):
 # Probabilities and the decision
 
 
-def predict(model, row):
-    """Returns the probabilities and the decision, or in regression the outputs and None. `row` maps columns to text."""
+def outputs_of(model, row):
     blocks = blocks_of(model, row)
     kinds = {name: block["kind"] for name, block in model["blocks"].items()}
     outputs = sum(network["weight"] * output_of(network, blocks, kinds) for network in model["networks"])
-    outputs = outputs * model["calibration"]["scale"] + model["calibration"]["shift"]
+    return outputs * model["calibration"]["scale"] + model["calibration"]["shift"]
+
+
+def chunks_of(model, row):
+    """A row for each piece of the text."""
+    if not (chunk := model["chunk"]):
+        return [row]
+    text = " ".join(filter(None, (row[name] for name in model["text_columns"])))
+    words = pattern(chunk["pattern"]).findall(normalise(text))
+    count = max(1, (len(words) + chunk["words"] // 2) // chunk["words"])
+    return [row | {"": "".join(words[i * len(words) // count : (i + 1) * len(words) // count])} for i in range(count)]
+
+
+def predict(model, row):
+    """Returns the probabilities and the decision, or in regression the outputs and None. `row` maps columns to text."""
+    outputs = np.mean([outputs_of(model, piece) for piece in chunks_of(model, row)], axis=0)
     if model["task"] == "regression":
         return outputs, None
     scores, threshold = outputs + model["decision"]["offsets"], model["decision"]["threshold"]

@@ -57,6 +57,7 @@ def rows(count, seed):
             chosen[0] = draw.randrange(len(PHRASES))
         labels = {"label": "aabc"[chosen[0] % 4], "labels": ",".join(sorted({"xyz"[i % 3] for i in chosen}))}
         many = f"{chosen[0]} {COLUMNS['size'].index(cells['size']) % 4}"
+        cells["unspaced"] = "".join(draw.choices(["น้ำ", "ดี", "ครับ", "中文", "ok "], k=4)) + "好坏"[chosen[0] % 4 // 2]
         yield {"text": text, **cells, **labels, "many": many, "value": sum(chosen) / 60}
 
 
@@ -119,6 +120,8 @@ RUNS = {
     "fast": ("fast", MULTILABEL),
     "hashed": ("fast", {"features.words.hash_from": 0, "features.words.buckets": 4096, "text.lowercase": False}),
     "networks": ("demo", NETWORKS),
+    "pieces": ("default", OTHER_COLUMNS | {"data.chunk": 10, "data.none_label": "none"}),
+    "unspaced": ("default", {"data.text": "unspaced"}),
     "pairs": ("default", {"data.pair": "text,note"}),
     "fast pairs": ("fast", REGRESSION | {"data.pair": "note,text"}),
 }

@@ -57,7 +57,8 @@ def _config_to_continue(folder: str, plugins: list[str]) -> Tree:
     settings, best = Settings.from_saved(run["config"]), Classifier(folder, plugins=plugins)
     heads = {name: options for name, options in settings.heads.items() if name in (best.head, *best.members)}
     # The new file may be laid out differently, so only the columns that the model reads are remembered.
-    data = {key: getattr(settings.data, key) for key in ("text", "label", "merge_labels", "label_separator")}
+    kept = ("text", "label", "label_names", "none_label", "merge_labels", "label_separator", "chunk")
+    data = {key: getattr(settings.data, key) for key in kept}
     cleared: Tree = {group: {} for group in ("pretrain", "distil", "hosts", "sweep")}
     return settings.to_dict() | {"heads": heads, "data": data, "plugins": plugins} | cleared
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 from lingtext.commands.arguments import output_for, settings_from
 from lingtext.commands.flags import AuditFlags
 from lingtext.core.stores import AnyPath
+from lingtext.data.layout import spelt_out
 from lingtext.data.sources import Source
 from lingtext.files.writers import Cell, check_fits
 from lingtext.labelling import sheets
@@ -19,7 +20,7 @@ _COLUMNS = ("suggested_label", "doubt", "words_behind", "conflicts_with")
 
 
 def run(flags: AuditFlags) -> None:
-    settings = settings_from(flags)
+    settings = spelt_out(settings_from(flags))
     source = Source.under(settings, settings.data.train)
     target = output_for(source, flags.output, sheets.SUFFIXES, "audit")
     if target and sheets.is_sheet(target):

@@ -12,8 +12,8 @@ from lingtext.commands.terminal import printable
 from lingtext.core.errors import UserError
 from lingtext.core.progress import advance, progress
 from lingtext.data.sources import Source
-from lingtext.files.folders import FILE
 from lingtext.files.outputs import writing_output
+from lingtext.files.path_names import FILE
 from lingtext.files.rows import rows_of
 from lingtext.inference.classifier import Classifier
 from lingtext.inference.explaining import Explanation

@@ -84,6 +84,14 @@ class DataFlags(ReadingFlags):
     )
     pair: str | None = _flag("COL,COL", "Two text columns to compare with each other, in place of --text.", "data.pair")
     task: str | None = _flag("TASK", "classification, multilabel or regression.", "task")
+    none_label: str | None = _flag(
+        "LABEL", "The label for a text of no class, whether or not train has rows of it.", "data.none_label"
+    )
+    chunk: str | None = _flag(
+        "WORDS",
+        "Learns from pieces of about this many words, and labels a document by its pieces.",
+        "data.chunk",
+    )
     numbers: str | None = _flag("COL,COL", "Numeric columns to use as features beside the text.")
     categories: str | None = _flag("COL,COL", "Categorical columns to use as features beside the text.")
     split_column: str | None = _flag("COL", "A column that assigns each row to train, dev or test.", "data.split")
@@ -187,7 +195,7 @@ class EvalFlags(ModelFlags):
     input: str | None = _flag("FILE|-", "A table of texts and labels to score.")
     label: str | None = _flag("COL", "The label column of --input, if it differs from training's.", "data.label")
     split: str | None = _flag("NAME", "Without --input, a split of the run or its corpus. By default test, or dev.")
-    threshold: float | None = _flag("P", "Also scores only the labels with this probability, and their coverage.")
+    threshold: float | None = _flag("P", "Scores the labels that reach this probability, and their coverage.")
     group: str | None = _flag("COL", "Also scores the rows of each value of this column, and gives their mean.")
     follow: bool | None = _flag("", "Prints a JSON line for each checkpoint of a running job, until the job ends.")
     format: str | None = _flag("NAME", "table or json, whatever the output is.")

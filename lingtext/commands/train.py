@@ -56,7 +56,7 @@ def closing_table(results: RunResults, workdir: str, dev_source: str = "", is_se
     rows = [["head, split" if len(heads) > 1 else "split", "examples", *metrics]]
     for head, split, scores in scored:
         name = f"{head}, {split}" if len(heads) > 1 else split
-        rows.append([name, str(scores["examples"]), *(format_score(scores[metric], metric) for metric in metrics)])
+        rows.append([name, str(scores["examples"]), *(format_score(scores.get(metric), metric) for metric in metrics)])
     lines = [*aligned(rows).splitlines(), ""]
 
     for head, own in heads.items():

@@ -71,9 +71,11 @@ class DataSettings(Group):
     text: tuple[str, ...] = ("text",)  # the columns that hold the text, which are joined
     pair: tuple[str, ...] = ()  # two columns whose texts are to be compared, in place of `text`
     label: str = "label"  # the label's column, a 0/1 column for each label, or `file` or `folder` for their names
+    none_label: str = ""  # the label for a text of no class, whether or not train has rows of it
     merge_labels: bool = True  # merges labels that differ only in case, spacing or a `.0`, and refuses likely typos
     label_separator: str = ""  # separates a cell's labels; by default a comma, a semicolon or a vertical bar
     label_names: tuple[str, ...] = ()  # a file of names for numbered labels, or the names, as in 1=World,2=Sports
+    chunk: int = 0  # cuts texts into pieces of about this many words; a text's logits are the mean of its pieces'
     weight: str = ""  # a column with each training row's weight
     encoding: str = ""  # detected unless set
     delimiter: str = ""  # detected unless set
@@ -167,9 +169,10 @@ class TrainSettings(Group):
     # The dev score that chooses the epoch, C and the head. Classification has macro_f1, accuracy, macro_recall and
     # f1_pos_neg; multilabel micro_f1 and the first three; regression mse, mae and pearson. auto is the first of each.
     metric: str = "auto"
-    class_weights: str = "none"  # none, balanced, or as in spam=3,ham=1
+    # none, balanced, or as in spam=3,ham=1. With auto, rare classes are favoured as far as held-out rows bear out.
+    class_weights: str = "none"
     tune_offsets: bool = False  # adds to each class's logit the offset that is best on dev; only the label changes
-    tune_cutoff: bool = False  # the same with one offset for all the labels, and only in the multilabel task
+    tune_cutoff: bool = False  # in the multilabel task, chooses a cut-off for each label on held-out rows
     precision: float = 0.0  # the share of answers that must be right, which sets a threshold; 0 always answers
     feed: str = "direct"  # direct, tfdata, or resident to keep the data on the device; all give the same batches
     steps_per_call: int = 1  # the training steps in each compiled call

@@ -13,13 +13,20 @@ import numpy as np
 from scipy import special
 
 from lingtext.core.settings import Settings, Task
-from lingtext.evaluation.labels import class_weights
+from lingtext.evaluation import offsets as choosing
+from lingtext.evaluation.labels import class_weights, position_of
 from lingtext.evaluation.metrics import higher_is_better, metric_of, score_outputs
 
 _OFFSETS = sorted(np.arange(-6, 7) / 4, key=abs)  # ties go to the smallest
 _MOST_ROWS, _MOST_CELLS = 20_000, 2_000_000
 # On the square of each fitted shift. It is added to a loss that is summed over rows, so it counts only if they are few.
 _SHIFT_PENALTY = 4.0
+_ROWS_FOR_NONE = (
+    500  # a dev set of this size alone sets the margin of the none label, since it is the more like new texts
+)
+
+# Raw outputs [rows, outputs], and the rows' gold labels.
+HeldOut = tuple[np.ndarray, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,35 +55,62 @@ class Calibration:
             return self
         return dataclasses.replace(self, shift=(-offsets).tolist(), offsets=offsets.tolist())
 
-    def fitted(self, outputs: np.ndarray, gold: np.ndarray, labels: Sequence[str], settings: Settings) -> Calibration:
-        """Returns a copy that is calibrated on dev, with any offsets that the settings ask for."""
-        if settings.task == Task.REGRESSION:
+    def fitted(
+        self, dev: HeldOut | None, labels: Sequence[str], settings: Settings, out_of_fold: HeldOut | None = None
+    ) -> Calibration:
+        """Returns a copy that is calibrated on any dev set, with the offsets that the settings ask for.
+
+        `out_of_fold` are training rows, on which the head has calibrated itself. They help to choose the offsets.
+        """
+        if settings.task == Task.REGRESSION or not (dev or out_of_fold):
             return self
+        train, is_multilabel = settings.train, settings.task == Task.MULTILABEL
+        has_cutoffs = is_multilabel and (train.tune_cutoff or train.tune_offsets)
+        scaled = (
+            self._scaled(*dev, settings.task, train.tune_offsets or (has_cutoffs and not out_of_fold)) if dev else self
+        )
+        # Class weights are part of the margins, which the offsets that are chosen here add to.
+        held_out = [(scaled.margins(outputs), gold) for outputs, gold in filter(None, (out_of_fold, dev))]
+        count = held_out[0][0].shape[1]
+        margins = np.concatenate([margins for margins, _ in held_out])
+        gold = np.concatenate([gold[:, :count] if is_multilabel else gold for _, gold in held_out])
+        none, added = position_of(settings.data.none_label, labels[:count]), np.zeros(count)
+        if has_cutoffs:
+            added += choosing.for_labels(margins, gold, train.metric)
+        elif train.tune_offsets and not is_multilabel:
+            added += _best_on_grid(margins, gold, labels, settings)
+        elif train.class_weights == "auto" and not is_multilabel:
+            added += choosing.for_classes(margins, gold, labels, train.metric, none)
+        if none is not None:
+            margins, gold = held_out[-1] if len(held_out[-1][1]) >= _ROWS_FOR_NONE else (margins, gold)
+            added[none] += choosing.for_none(margins + added, gold, none)
+        return dataclasses.replace(scaled, offsets=(added + scaled.offsets).tolist()) if added.any() else scaled
+
+    def _scaled(self, outputs: np.ndarray, gold: np.ndarray, task: Task, may_shift: bool) -> Calibration:
+        """Returns a copy whose probabilities fit these rows, and which gives the same labels as this one."""
         margins = self.margins(outputs)
-        count = margins.shape[1]
-        groups = []  # each marks the labels whose margins move together
-        if settings.train.tune_cutoff and settings.task == Task.MULTILABEL:
-            groups.append(np.ones(count, bool))
-        if settings.train.tune_offsets:
-            groups += [*np.eye(count, dtype=bool)] * 2  # two rounds of coordinate ascent
         # Without weights or offsets the likeliest label must be the one given, so only the temperature is fitted.
-        expected_shift = np.zeros(count) + self.shift if groups or any(self.offsets) else None
-        scale, shift = _scale_and_shift(margins, gold, settings.task, expected_shift)
-        if expected_shift is None:
-            return dataclasses.replace(self, scale=scale)
-        metric, tuned = metric_of(settings), np.zeros(count)
+        if not (may_shift or any(self.offsets)):
+            return dataclasses.replace(self, scale=_scale_and_shift(margins, gold, task, None)[0])
+        scale, shift = _scale_and_shift(margins, gold, task, np.zeros(margins.shape[1]) + self.shift)
+        return dataclasses.replace(self, scale=scale, shift=shift.tolist(), offsets=(-shift).tolist())
 
-        def score(moved: np.ndarray) -> float:
-            return higher_is_better(score_outputs(gold, margins * scale + moved, labels, settings.task)[metric], metric)
 
-        for group in groups:
-            tuned = max((np.where(group, offset, tuned) for offset in _OFFSETS), key=score)
-        return dataclasses.replace(self, scale=scale, shift=shift.tolist(), offsets=(tuned - shift).tolist())
+def _best_on_grid(margins: np.ndarray, gold: np.ndarray, labels: Sequence[str], settings: Settings) -> np.ndarray:
+    """Returns an offset for each class, from two rounds of coordinate ascent on the run's metric."""
+    metric, tuned = metric_of(settings), np.zeros(margins.shape[1])
+
+    def score(moved: np.ndarray) -> float:
+        return higher_is_better(score_outputs(gold, margins + moved, labels, settings.task)[metric], metric)
+
+    for is_moved in [*np.eye(len(tuned), dtype=bool)] * 2:
+        tuned = max((np.where(is_moved, offset, tuned) for offset in _OFFSETS), key=score)
+    return tuned
 
 
 def favour_of(settings: Settings, gold: np.ndarray, labels: Sequence[str]) -> np.ndarray:
     """Returns how much `train.class_weights` raise each class's logit, [classes], given the training labels."""
-    if settings.task != Task.CLASSIFICATION or settings.train.class_weights == "none":
+    if settings.task != Task.CLASSIFICATION or settings.train.class_weights in ("none", "auto"):
         return np.zeros(1)
     logs = np.log(class_weights(gold, labels, settings.train.class_weights).clip(1e-3), dtype=np.float64)
     return logs - logs.mean()

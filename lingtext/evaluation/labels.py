@@ -1,6 +1,7 @@
 """Turns the labels in a user's data into numbers."""
 
 import collections
+import functools
 import re
 import statistics
 import unicodedata
@@ -40,18 +41,22 @@ def _are_other_words(first: str, second: str) -> bool:
 def class_weights(labels: np.ndarray, names: Sequence[str], method: str) -> np.ndarray:
     """Returns each class's weight in the loss, float32 [classes].
 
-    `method` is `none`, `balanced`, which gives every class the same total weight, or a list like `spam=2,ham=0.5`.
+    `method` is `balanced`, which gives every class the same total weight, or a list like `spam=2,ham=0.5`. With `none`
+    they are all 1, and so they are with `auto`, which weighs the classes only in the decision.
     """
     counts = np.bincount(labels, minlength=len(names)).clip(1)
     weights = counts.mean() / counts if method == "balanced" else np.ones(len(counts))
     for name, weight in re.findall(r"(.+?)=([\d.]+)(?:,|$)", method):
-        matches = [i for i, known in enumerate(names) if known == name] or [
-            i for i, known in enumerate(names) if loosely(known) == loosely(name)
-        ]
-        if not matches:
+        if (position := position_of(name, names)) is None:
             raise UserError(f"train.class_weights names {name!r}, but the labels are {', '.join(names[:30])}.")
-        weights[matches] = float(weight)
+        weights[position] = float(weight)
     return weights.astype(np.float32)
+
+
+def position_of(label: str, names: Sequence[str]) -> int | None:
+    """Returns the place of the class that a user has named, perhaps in another spelling. A blank name has none."""
+    matches = (i for key in (str, loosely) for i, name in enumerate(names) if key(name) == key(label))
+    return next(matches, None) if label else None
 
 
 class BadLabel(UserError):
@@ -99,11 +104,16 @@ class Labels:
         self._vector_size: int | None = None  # 0 once the first cells have shown that the labels are not vectors
         self._ids: dict[str, int] = {}  # by spelling
         self._counts: collections.Counter[str] = collections.Counter()
+        self._scores: dict[str, dict[str, float]] = {}  # of the cells that were parsed last, where not all 0 or 1
+        # For each call of `encode` that met such cells: its first row, each row's cell, and each cell's scores.
+        self._scored: list[tuple[int, np.ndarray, list[dict[str, float]]]] = []
+        self._rows = 0
         # The rows in which a label, a separator and another label follow each other.
         self._joined: collections.Counter[tuple[str, str, str]] = collections.Counter()
 
     def parse(self, cells: Sequence[str]) -> list[list[str]]:
         """Returns the labels in each cell, which are exactly one in classification. Raises a BadLabel otherwise."""
+        self._scores = {}
         if self._as_written:
             return [self._named(cell, [cell]) for cell in cells]
         parsed = list(map(self._structure, cells))
@@ -133,6 +143,9 @@ class Labels:
         if self._task == Task.REGRESSION:
             return np.array([parse_number(cell, self._where) for cell in distinct], np.float32)[rows]
         lists = self.parse(distinct)
+        if self._scores:
+            self._scored.append((self._rows, rows, [self._scores.get(cell, {}) for cell in distinct]))
+        self._rows += len(rows)
         for cell, labels, count in zip(distinct, lists, np.bincount(rows).tolist(), strict=True):
             if len(labels) > 1:
                 parts = re.split(f"({self._separator})", cell)
@@ -179,6 +192,25 @@ class Labels:
         label_matrix = np.zeros((len(ids), len(names) + 1), np.int8)
         np.put_along_axis(label_matrix, ids, 1, axis=1)
         return label_matrix[:, :-1]
+
+    def probabilities(self, ids: np.ndarray, names: Sequence[str]) -> np.ndarray | None:
+        """Returns float32 [rows, names] if any label was given as probabilities. `ids` are all the renumbered labels.
+
+        The probability of a label that is not among `names` is dropped. In classification, the rest sum to 1.
+        """
+        if not self._scored:
+            return None
+        is_single, classes = self._task == Task.CLASSIFICATION, self._by_key(names)
+        table = (ids[:, None] == np.arange(len(names)) if is_single else ids[:, : len(names)]).astype(np.float32)
+        positions = {name: i for i, name in enumerate(names)}
+        position = functools.cache(lambda label: positions.get(self._class_of(label, classes) or "", len(names)))
+        for first, rows, cells in self._scored:
+            by_cell = np.zeros((len(cells), len(names) + 1), np.float32)
+            for row, scores in zip(by_cell, cells, strict=True):
+                np.add.at(row, list(map(position, scores)) or [-1], list(scores.values()) or [0])
+            is_scored = np.array(list(map(bool, cells)))[rows]
+            table[first + np.flatnonzero(is_scored)] = by_cell[rows[is_scored], :-1]
+        return table / table.sum(axis=1, keepdims=True).clip(1e-9) if is_single else table.clip(0, 1)
 
     def _named(self, cell: str, labels: list[str]) -> list[str]:
         """Replaces each number among a cell's labels with its name in data.label_names."""
@@ -250,8 +282,13 @@ class Labels:
         if not all(0 <= score <= 1 for score in scores.values()):
             raise BadLabel(self._where, cell, "has a score that is not from 0 to 1.")
         is_single = self._task == Task.CLASSIFICATION
-        if not set(scores.values()) <= {0, 1}:
-            rule = "the label with the highest" if is_single else "the labels whose score is at least 0.5"
-            notice(f"{self._where}: the labels have scores between 0 and 1. Each row gets {rule}.")
-        least = max(scores.values(), default=1) if is_single else 0.5
-        return [label.strip() for label, score in scores.items() if score >= least and score > 0]
+        scores = {label.strip(): score for label, score in scores.items() if score > 0}
+        least, is_soft = max(scores.values(), default=1) if is_single else 0.5, set(scores.values()) - {1}
+        labels = [label for label, score in scores.items() if score >= least]
+        if not is_soft:
+            return labels
+        rule = "the likeliest label" if is_single else "the labels whose probability is at least 0.5"
+        notice(f"{self._where}: the labels are probabilities. A model learns from them, and is scored against {rule}.")
+        self._scores[cell] = {self._named(cell, [label])[0]: score for label, score in scores.items()}
+        # Scores that sum to more than 1 are those of several labels at once, so a tie among them is not broken.
+        return labels[:1] if is_single and sum(scores.values()) < 1.05 else labels

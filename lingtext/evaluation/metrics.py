@@ -1,13 +1,30 @@
 """Metrics. Those of classification run from 0 to 1, and a metric that the data leaves undefined is None."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal, TypedDict, cast
+from typing import Literal, TypedDict, cast, get_args
 
 import numpy as np
 
 from lingtext.core.settings import Settings, Task
 
-Metric = Literal["accuracy", "micro_f1", "macro_f1", "macro_recall", "f1_pos_neg", "pearson", "mae", "mse"]
+Metric = Literal[
+    "accuracy",
+    "micro_f1",
+    "macro_f1",
+    "macro_recall",
+    "f1_pos_neg",
+    "in_scope_accuracy",
+    "none_recall",
+    "p_at_1",
+    "p_at_3",
+    "p_at_5",
+    "ndcg_at_5",
+    "pearson",
+    "mae",
+    "mse",
+]
+# Metrics that are a mean over rows: each row's value, or NaN where the row does not count.
+RowMeans = dict[Metric, np.ndarray]
 
 # The metrics that can choose the best epoch and head. Each task's first is its default.
 METRICS: dict[Task, tuple[Metric, ...]] = {
@@ -15,7 +32,9 @@ METRICS: dict[Task, tuple[Metric, ...]] = {
     Task.MULTILABEL: ("micro_f1", "macro_f1", "macro_recall", "accuracy"),
     Task.REGRESSION: ("mse", "mae", "pearson"),
 }
-PERCENTAGES: tuple[Metric, ...] = ("accuracy", "micro_f1", "macro_f1", "macro_recall", "f1_pos_neg")
+_ORDER: tuple[Metric, ...] = get_args(Metric)  # in which tables show them
+PERCENTAGES = tuple(metric for metric in _ORDER if metric not in METRICS[Task.REGRESSION])
+_RANKS: dict[Metric, int] = {"p_at_1": 1, "p_at_3": 3, "p_at_5": 5}
 _MOST_CLASSES_FOR_CONFUSION = 500  # the matrix grows with the square of their number
 
 
@@ -50,13 +69,20 @@ class Scores(TypedDict, total=False):
     macro_f1: float | None
     macro_recall: float | None
     f1_pos_neg: float | None
+    none_label: str  # only for a model that has one, like the next two
+    in_scope_accuracy: float | None  # of the rows whose true label is another
+    none_recall: float | None  # the share of the rows of no class that get the none label
+    p_at_1: float | None  # in the multilabel task: the share of each text's likeliest labels that are true
+    p_at_3: float | None
+    p_at_5: float | None
+    ndcg_at_5: float | None  # the same with more weight on the first ranks, as a share of the best possible
     pearson: float | None
     mae: float | None
     mse: float | None
     classes: dict[str, ClassScores]
     confusion: Confusion
     intervals: dict[Metric, list[float]]  # the two ends of each 95% bootstrap interval
-    at_threshold: AtThreshold  # only with a threshold, which the other scores ignore
+    at_threshold: AtThreshold  # only with a threshold
     copies: int  # the rows that repeat one that the model was trained or selected on, if there are any
     without_copies: "Scores"  # the metrics of the other rows, if there are both
     in_known_groups: int  # the rows whose group the model was trained or selected on, if there are any
@@ -98,6 +124,26 @@ def score_answers(gold: np.ndarray, answers: np.ndarray, labels: Sequence[str], 
     if task == Task.REGRESSION:
         return _score_regression(gold, answers)
     return _score_multilabel(gold > 0, answers, labels) if task == Task.MULTILABEL else score(gold, answers, labels)
+
+
+def ranking_scores(gold: np.ndarray, logits: np.ndarray) -> RowMeans:
+    """Scores the order of each row's labels. P@k is left out for a k that takes in every label."""
+    depth = min(max(_RANKS.values()), logits.shape[1])
+    first = np.argpartition(-logits, depth - 1, axis=1)[:, :depth]
+    first = np.take_along_axis(first, np.argsort(-np.take_along_axis(logits, first, axis=1), axis=1), axis=1)
+    hits, gains = np.take_along_axis(gold, first, axis=1) > 0, 1 / np.log2(np.arange(max(_RANKS.values())) + 2)
+    best = np.append(np.nan, gains.cumsum())[gold.sum(axis=1).clip(0, len(gains))]  # undefined without a true label
+    found: RowMeans = {metric: hits[:, :k].mean(axis=1) for metric, k in _RANKS.items() if k < logits.shape[1]}
+    return found | {"ndcg_at_5": hits @ gains[:depth] / best}
+
+
+def none_scores(gold: np.ndarray, answers: np.ndarray, none: int) -> RowMeans:
+    """Scores the rows of the class `none`, and the other rows, apart from each other."""
+    is_right, is_none = gold == answers, gold == none
+    return {
+        "in_scope_accuracy": np.where(is_none, np.nan, is_right),
+        "none_recall": np.where(is_none, is_right, np.nan),
+    }
 
 
 def _score_multilabel(gold: np.ndarray, predicted: np.ndarray, labels: Sequence[str]) -> Scores:
@@ -174,5 +220,4 @@ def format_score(value: float | None, metric: str = "accuracy") -> str:
 def metrics_in(splits: Iterable[Scores]) -> list[Metric]:
     """Returns the metrics that are defined for any of the splits, in the order in which tables show them."""
     defined = {metric for scores in splits for metric, value in scores.items() if value is not None}
-    order: tuple[Metric, ...] = (*PERCENTAGES, "pearson", "mae", "mse")
-    return [metric for metric in order if metric in defined]
+    return [metric for metric in _ORDER if metric in defined]

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse, special
 
 from lingtext.core.settings import Task
-from lingtext.evaluation.metrics import METRICS, Metric, class_averages
+from lingtext.evaluation.metrics import METRICS, Metric, RowMeans, class_averages
 
 # Each metric's value in every resample, float64 [resamples], with NaN where it is undefined.
 Samples = dict[Metric, np.ndarray]
@@ -24,8 +24,10 @@ class Tally:
         terms: [rows, sums]. The first sum counts the rows.
     """
 
-    def __init__(self, gold: np.ndarray, answers: np.ndarray, labels: Sequence[str], task: Task) -> None:
-        self._labels, self._task, ones = labels, task, np.ones(len(gold))
+    def __init__(
+        self, gold: np.ndarray, answers: np.ndarray, labels: Sequence[str], task: Task, row_means: RowMeans
+    ) -> None:
+        self._labels, self._task, self._means, ones = labels, task, list(row_means), np.ones(len(gold))
         if task == Task.REGRESSION:
             errors = answers.astype(np.float64) - gold
             x, y = (values - values.mean(dtype=np.float64) for values in (gold.astype(np.float64), answers))
@@ -37,7 +39,8 @@ class Tally:
         else:
             is_exact, starts, shape = gold == answers, np.arange(len(gold) + 1), (len(gold), len(labels))
             true, given = (sparse.csr_array((ones, ids, starts), shape) for ids in (gold, answers))
-        by_row = sparse.csr_array(np.column_stack([ones, is_exact]))
+        ratios = ((np.nan_to_num(values), np.isfinite(values)) for values in row_means.values())
+        by_row = sparse.csr_array(np.column_stack([ones, is_exact, *(term for pair in ratios for term in pair)]))
         self.terms = sparse.hstack([by_row, true * given, true, given], format="csr")
 
     def metrics(self, sums: np.ndarray) -> Samples:
@@ -49,10 +52,12 @@ class Tally:
                 varies = (xx - x * x > 1e-12 * xx) & (yy - y * y > 1e-12 * yy)
                 pearson = (xy - x * y) / np.sqrt((xx - x * x) * (yy - y * y))
                 return {"mse": mse, "mae": mae, "pearson": np.where(varies, pearson.clip(-1, 1), np.nan)}
-            right, support, guessed = np.split(sums[:, 2:], 3, axis=1)
+            ratios, by_class = np.split(sums[:, 2:], [2 * len(self._means)], axis=1)
+            row_means = dict(zip(self._means, (ratios[:, ::2] / ratios[:, 1::2]).T, strict=True))
+            right, support, guessed = np.split(by_class, 3, axis=1)
             micro = 2 * right.sum(axis=1) / (support + guessed).sum(axis=1)
         found = class_averages(right, support, guessed, self._labels) | {"accuracy": means[:, 0], "micro_f1": micro}
-        return {metric: found[metric] for metric in METRICS[self._task]}
+        return {metric: found[metric] for metric in METRICS[self._task]} | row_means
 
 
 def resampled(

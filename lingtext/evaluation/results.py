@@ -53,7 +53,7 @@ def over_folds(by_fold: Sequence[Scores]) -> dict[Metric, FoldScores]:
     """Summarises each metric that is defined in every fold."""
     found: dict[Metric, FoldScores] = {}
     for metric in metrics_in(by_fold):
-        if len(values := [value for scores in by_fold if (value := scores[metric]) is not None]) == len(by_fold):
+        if len(values := [value for scores in by_fold if (value := scores.get(metric)) is not None]) == len(by_fold):
             found[metric] = {"mean": statistics.mean(values), "deviation": statistics.stdev(values), "folds": values}
     return found
 

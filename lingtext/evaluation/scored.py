@@ -12,7 +12,17 @@ from scipy import special
 
 from lingtext.core.settings import Task
 from lingtext.evaluation import resampling
-from lingtext.evaluation.metrics import Scores, answers_of, metrics_in, range_of, score_answers
+from lingtext.evaluation.labels import position_of
+from lingtext.evaluation.metrics import (
+    RowMeans,
+    Scores,
+    answers_of,
+    metrics_in,
+    none_scores,
+    range_of,
+    ranking_scores,
+    score_answers,
+)
 from lingtext.text.identity import RowKeys
 
 _RESAMPLES = 400
@@ -53,6 +63,7 @@ class ScoredSplit:
         outputs: Calibrated logits [rows, classes], or values [rows, 1].
         offsets: What the decision rule adds to the logits, in any shape that broadcasts to theirs.
         kinship: The rows' groups and copies. Without it, they count as independent and new.
+        none_label: The label for texts of no class, if the model has one.
     """
 
     task: Task
@@ -62,6 +73,7 @@ class ScoredSplit:
     outputs: np.ndarray
     offsets: np.ndarray | Sequence[float] = (0.0,)
     kinship: Kinship | None = None
+    none_label: str = ""
 
     @classmethod
     def pooled(cls, parts: Sequence[ScoredSplit], order: np.ndarray, known: Sequence[str] = ()) -> Self:
@@ -73,12 +85,26 @@ class ScoredSplit:
         if len(kinships) == len(parts):
             *by_row, has_groups = zip(*kinships, strict=True)
             kinship = Kinship._make([*(np.concatenate(arrays)[order] for arrays in by_row), any(has_groups)])
-        return cls(parts[0].task, "", labels, gold, logits, added if added.any() else (0.0,), kinship)
+        return cls(
+            parts[0].task, "", labels, gold, logits, added if added.any() else (0.0,), kinship, parts[0].none_label
+        )
 
     @cached_property
     def answers(self) -> np.ndarray:
         """What the model gives each row, in the form of `gold`."""
         return answers_of(self.outputs + np.asarray(self.offsets, np.float32), len(self.labels), self.task)
+
+    @cached_property
+    def _row_means(self) -> RowMeans:
+        if self.task == Task.MULTILABEL:
+            return ranking_scores(self.gold, self.outputs)
+        none = position_of(self.none_label, self.labels)
+        return {} if none is None else none_scores(self.gold, self.answers, none)
+
+    def at(self, threshold: float) -> Self:
+        """Returns a copy in which a multilabel model gives the labels that reach this probability."""
+        cutoff = np.nextafter(np.float32(special.logit(threshold)), np.float32(-np.inf))
+        return dataclasses.replace(self, offsets=(-float(cutoff),))
 
     def probabilities(self) -> np.ndarray:
         """Returns float64 [rows, classes]."""
@@ -100,7 +126,11 @@ class ScoredSplit:
         Returns:
             A dict of the task's metrics.
         """
-        return score_answers(self.gold[rows], self.answers[rows], self.labels, self.task)
+        scores = score_answers(self.gold[rows], self.answers[rows], self.labels, self.task)
+        for metric, values in self._row_means.items():
+            counted = values[rows][np.isfinite(values[rows])]
+            scores[metric] = float(counted.mean()) if len(counted) else None
+        return scores
 
     def summary(self) -> Scores:
         """Returns the scores of all the rows with their 95% intervals, and those of the rows that are new."""
@@ -108,6 +138,8 @@ class ScoredSplit:
         units, is_copy, in_known_group, has_groups = self.kinship or Kinship.of_new_rows(np.arange(len(self.gold)))
         if has_groups:
             scores["groups"] = len(np.unique(units))
+        if self.none_label:
+            scores["none_label"] = self.none_label
         scores["intervals"] = {}
         if scores.get("groups", FEWEST_GROUPS) >= FEWEST_GROUPS:
             (samples,), count = resampling.resampled([self.tally()], units, _RESAMPLES, np.random.default_rng(0))
@@ -127,7 +159,7 @@ class ScoredSplit:
 
     def tally(self) -> resampling.Tally:
         """Returns the rows in the form that is resampled."""
-        return resampling.Tally(self.gold, self.answers, self.labels, self.task)
+        return resampling.Tally(self.gold, self.answers, self.labels, self.task, self._row_means)
 
     def _metrics_of(self, is_chosen: np.ndarray) -> Scores:
         scores = self.scores(np.flatnonzero(is_chosen))

@@ -33,7 +33,7 @@ from lingtext.text.cells import folded
 log = logging.getLogger(__name__)
 
 # Part of the cache key. Raise it when the layout changes, or when the same inputs would give different features.
-_VERSION = 11
+_VERSION = 13
 
 
 class Store(Dataset):
@@ -55,8 +55,9 @@ class Store(Dataset):
             name: train if name == "train" else open_split(folder / "splits" / name)[1] for name in index["unseen"]
         }
         splits |= {name: splits[name]._replace(weights=weights) for name, weights in index["weights"].items()}
-        super().__init__(blocks, index["labels"], splits, index["tables"], index["unseen"])
+        super().__init__(blocks, index["labels"], splits, index["tables"], index["unseen"], index["probabilities"])
         self.folder, self.parts, self.units = folder, index["parts"], index["units"]
+        self.pieces = index["pieces"]
         self.kinship = {name: Kinship(*fields) for name, fields in index["kinship"].items()}
         self.survey: Survey = index["survey"]
         self.text_digests: dict[str, str] = index["text_digests"]
@@ -79,8 +80,9 @@ class Store(Dataset):
             weights = np.concatenate([train.weights[:-taught], train.weights[-taught:] * np.float32(distil.weight)])
             self.splits["train"] = train._replace(weights=weights / weights.mean())
             if self._teacher_logits is not None:
-                one_hot = train.labels[:-taught, None] == np.arange(len(self.labels))
-                self.targets = np.vstack([one_hot, special.softmax(self._teacher_logits / distil.temperature, axis=1)])
+                own = self.probabilities.get("train", train.labels[:, None] == np.arange(len(self.labels)))[:-taught]
+                taught_rows = special.softmax(self._teacher_logits / distil.temperature, axis=1)
+                self.probabilities["train"] = np.vstack([own, taught_rows], dtype=np.float32)
         return self
 
     def pipeline(self) -> Pipeline:
@@ -89,7 +91,7 @@ class Store(Dataset):
         return self._pipeline
 
     def cells(self, split: str, rows: np.ndarray) -> list[pa.Array]:
-        """Returns the given rows of a held-out split as they were written: the texts, and then each extra column."""
+        """Returns some texts of a held-out split as they were written, or some pieces, and then each extra column."""
         shards = [load_state(path, mapped=True)["cells"] for path in sorted((self.folder / "cells" / split).iterdir())]
         columns = [pa.chunked_array(parts) for parts in zip(*shards, strict=True)]
         return [pa.array([column[row].as_py() for row in rows.tolist()], pa.string()) for column in columns]
@@ -144,7 +146,7 @@ def open_store(
         return Store(folder).weigh_teacher(settings.distil)
     reading = [getattr(settings.data, key) for key in (*DRAWING, "weight", "merge_labels", "label_separator")]
     reading.append(None if parts is None else hashlib.sha256(parts.tobytes()).hexdigest())
-    reading += settings.data.label_names
+    reading += [*settings.data.label_names, settings.data.none_label, settings.data.chunk]
     if {folded(getattr(settings.data, role)) for role in ("group", "split", "date")} & set(PATH_COLUMNS):
         # The digests of tables do not cover their names.
         reading += [part.relative for source in sources(settings).values() for part in source.parts()]

@@ -27,6 +27,7 @@ class Examples:
         weights: Each row's weight in the loss, float32 [rows]. None when predicting.
         task: What is predicted. If it is left out, `classes` and the shape of `labels` decide it.
         units: Integers [rows], equal for the rows of one group and for copies of a row. None if all are unrelated.
+        probabilities: float32 [rows, classes], if the labels were given as probabilities. `labels` has the likeliest.
     """
 
     blocks: dict[str, Matrix]
@@ -35,6 +36,7 @@ class Examples:
     weights: Any = None
     task: Task = Task.CLASSIFICATION
     units: np.ndarray | None = None
+    probabilities: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         # lingtext always passes the task, but a plug-in that builds its own Examples need not.
@@ -47,6 +49,19 @@ class Examples:
     def matrix(self) -> Matrix:
         """All the blocks side by side, [rows, total width]. It is sparse if any block is."""
         return side_by_side(list(self.blocks.values()))
+
+    def take(self, rows: np.ndarray) -> "Examples":
+        """Picks some of the labelled rows.
+
+        Args:
+            rows: Their positions.
+
+        Returns:
+            The examples of those rows.
+        """
+        units, probabilities = (None if each is None else each[rows] for each in (self.units, self.probabilities))
+        blocks = {name: block[rows] for name, block in self.blocks.items()}
+        return Examples(blocks, self.classes, self.labels[rows], self.weights[rows], self.task, units, probabilities)
 
     def folds(self, count: int, seed: int = 0) -> np.ndarray:
         """Assigns labelled rows to folds, which keep related rows together and spread each label evenly.

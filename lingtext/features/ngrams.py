@@ -13,6 +13,7 @@ from scipy import sparse
 from lingtext.core.errors import UserError
 from lingtext.core.once import built_once
 from lingtext.core.parallel import in_parallel
+from lingtext.core.storage import State
 from lingtext.features.extractor import EXTRACTORS, Extractor, check_among
 from lingtext.kernels.counting import count_buckets
 from lingtext.kernels.hash_table import HashIndex
@@ -21,6 +22,7 @@ from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.hashing import utf8_of
 from lingtext.text.needs import Need, NeedKind, Tools
 from lingtext.text.ngrams import Counted, Ngrams, count_ngrams, find_ngrams, first_tokens, spell_ngrams, spelling_of
+from lingtext.text.prose import UNSPACED
 
 # With `shrink`, the least number of buckets, and the most that buckets times classes should come to.
 _FEWEST_BUCKETS, _MOST_WEIGHTS = 1 << 15, 1 << 25
@@ -60,11 +62,16 @@ class NgramCounter(Extractor):
     def needs(self) -> list[str]:
         return [self.of]
 
+    @property
+    def fitted_orders(self) -> Sequence[int]:
+        """The `orders`, and any that `fit` has added."""
+        return self.state.get("orders", self.orders)
+
     def _for_each_order(self, option: str) -> Sequence[int]:
         values = getattr(self, option)
         if len(values) not in (1, len(self.orders)) or min(values) < 0:
             raise UserError(f"{option} is {values}, but must be one number from 0, or one for each of {self.orders}.")
-        return values * len(self.orders) if len(values) == 1 else values
+        return values * len(self.fitted_orders) if len(values) == 1 else values
 
     def _count(self, streams: Iterable[Corpus], of_characters: bool = False) -> list[Counted]:
         """Returns, for each order, the n-grams of tokens or of characters that pass its cutoff."""
@@ -80,7 +87,7 @@ class NgramCounter(Extractor):
             # The order of word types depends on the sharding, so character n-grams are sorted by hash.
             return counted.take(np.argsort(counted.keys)) if of_characters else counted
 
-        counted = list(in_parallel(count, zip(self.orders, cutoffs, strict=True)))
+        counted = list(in_parallel(count, zip(self.fitted_orders, cutoffs, strict=True)))
         if not any(len(ngrams.keys) for ngrams in counted):
             raise UserError(
                 f"no n-gram is left with orders={self.orders} and min_count={self.min_count}. Lower one of them."
@@ -105,6 +112,11 @@ class NgramBag(NgramCounter):
     decimals: int = 0  # rounds the values, unless 0
     texts: tuple[str, ...] = ()  # sources to take the vocabulary from, in place of train
     texts_of: str = ""  # the stream to read from `texts`, if it is not `of`
+    # With tfidf or unit, the n-grams that a vocabulary lacks count towards a text's length, as the rarest known ones
+    # do. A text of which little is known then gets a short vector, and so no confident label.
+    count_unknown: bool = False
+    # More orders, for a train that is mostly in scripts without spaces, whose tokens are only characters.
+    unspaced_orders: tuple[int, ...] = (0,)
 
     _of_characters = False
 
@@ -115,6 +127,8 @@ class NgramBag(NgramCounter):
             raise UserError(f"buckets is {self.buckets}, but must be all 0, or all positive and under 2^31 in sum.")
         if self.signed and not (any(self.buckets) and self.values in ("count", "mean")):
             raise UserError("signed goes with buckets, and with the values count or mean.")
+        if min(self.unspaced_orders, default=0) < 0:
+            raise UserError(f"unspaced_orders is {self.unspaced_orders}, but must be positive, or 0 for none.")
 
     def needs(self) -> list[str]:
         stream = self.texts_of or self.of
@@ -122,7 +136,10 @@ class NgramBag(NgramCounter):
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         streams = Reiterable(lambda corpus: corpus.stream(self.of), shards)
-        limit = self.limit
+        limit, further = self.limit, sorted(set(self.unspaced_orders) - {0, *self.orders})
+        # Options that are given for each order say nothing of further ones.
+        if further and len(self.min_count) == len(self.buckets) == 1 and _is_mostly_unspaced(streams):
+            self.state["orders"] = [*self.orders, *further]
         if any(self.buckets) and (self.shrink or self.hash_from):
             tokens, self.state["buckets"] = self._tokens_and_buckets(shards)
             if tokens < self.hash_from and not self.signed:
@@ -143,30 +160,31 @@ class NgramBag(NgramCounter):
         if self.values == "tfidf":
             rows, document_frequency = 0, np.zeros(self.width)
             ones = np.ones(self.width, np.float32)
-            count = functools.partial(self._tfidf, idf=ones) if self.is_plain_tfidf else self._counts
+            count = functools.partial(self._tfidf, weighting=(ones, 0.0)) if self.is_plain_tfidf else self._counts
             for counts in in_parallel(count, streams):
                 rows += counts.shape[0]
                 document_frequency += np.bincount(counts.indices, minlength=self.width)
             self.state["idf"] = (np.log((1 + rows) / (1 + document_frequency)) + 1).astype(np.float32)
+        if self.count_unknown and "keys" in self.state and self.values in ("tfidf", "unit"):
+            self.state["unknown_idf"] = float(np.log((1 + rows) / 2) + 1) if self.values == "tfidf" else 1.0
 
     def transform(self, corpus: Corpus) -> sparse.csr_array:
         stream = corpus.stream(self.of)
         if self.values == "unit" and self.is_hashed_plainly:
             return self._hashed(stream, unit=True)
         if self.is_plain_tfidf:
-            return self._tfidf(stream, self.state["idf"])
+            return self._tfidf(stream, self.weighting)
         block = self._counts(stream)
         if self.values == "binary":
             block.data[:] = 1
         elif self.values in ("tfidf", "unit"):
+            unknown = self._totals(stream) - block.sum(axis=1) if "unknown_idf" in self.state else 0
             block.data = (1 + np.log(block.data)) * (self.state["idf"][block.indices] if "idf" in self.state else 1)
-            squares = sparse.csr_array((block.data**2, block.indices, block.indptr), block.shape)
-            block.data /= np.repeat(np.sqrt(squares.sum(axis=1)), np.diff(block.indptr))
-        elif self.values == "mean":  # of all the text's n-grams, known or not
-            units = spelling_of(stream) if self._of_characters else stream
-            total = sum(np.maximum(units.lengths - order + 1, 0) for order in self.orders)
-            total = stream.sum_by_text(np.take(total, stream.ids)) if self._of_characters else total
-            block.data /= np.repeat(total, np.diff(block.indptr))
+            squares = sparse.csr_array((block.data**2, block.indices, block.indptr), block.shape).sum(axis=1)
+            squares += unknown * self.state.get("unknown_idf", 0) ** 2
+            block.data /= np.repeat(np.sqrt(squares), np.diff(block.indptr))
+        elif self.values == "mean":
+            block.data /= np.repeat(self._totals(stream), np.diff(block.indptr))
         if self.decimals:
             block.data = block.data.round(self.decimals)
             block.eliminate_zeros()
@@ -175,7 +193,8 @@ class NgramBag(NgramCounter):
     def extend(self, shards: Iterable[Corpus]) -> None:
         if "names" not in self.state:  # hashed columns are there already
             return
-        fresh = dataclasses.replace(self, texts=(), hash_from=sys.maxsize if self.hash_from else 0)
+        same_orders: State = {"orders": tuple(self.fitted_orders), "unspaced_orders": (0,)}
+        fresh = dataclasses.replace(self, texts=(), hash_from=sys.maxsize if self.hash_from else 0, **same_orders)
         try:
             fresh.fit(shards, {})
         except UserError:  # no n-gram passes the cutoff
@@ -255,15 +274,18 @@ class NgramBag(NgramCounter):
         """Whether the fast kernel `weigh_texts` applies: the TF-IDF of a vocabulary, with no rounding."""
         return self.values == "tfidf" and not (any(self._buckets) or self.decimals)
 
-    def find_known(self, words: PlainTexts) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Looks up the texts' n-grams in the vocabulary, and returns the first four arguments of `weigh_texts`."""
+    def find_known(self, words: PlainTexts) -> tuple[np.ndarray, ...]:
+        """Looks up the texts' n-grams in the vocabulary, and returns the first five arguments of `weigh_texts`."""
         vocabulary = self._orders, self._index.keys, self._index.slots
         if self._of_characters:
-            found, ends = find_columns(*hash_characters(words.data, words.bounds), *vocabulary)
-            return found, ends, words.ids, words.offsets
-        found, ends = find_columns(words.hashes[words.ids], words.offsets, *vocabulary)
+            return *find_columns(*hash_characters(words.data, words.bounds), *vocabulary), words.ids, words.offsets
         texts = np.arange(len(words.offsets))
-        return found, ends, texts.astype(np.int32), texts
+        return *find_columns(words.hashes[words.ids], words.offsets, *vocabulary), texts.astype(np.int32), texts
+
+    @property
+    def weighting(self) -> tuple[np.ndarray, float]:
+        """The last two arguments of `weigh_texts`."""
+        return self.state["idf"], float(self.state.get("unknown_idf", 0))
 
     @property
     def vocabulary(self) -> HashIndex | None:
@@ -274,7 +296,7 @@ class NgramBag(NgramCounter):
     def layout(self) -> np.ndarray:
         """Each n-gram order with its first column and its number of buckets, [orders, 3]."""
         sizes = np.array(self._buckets)
-        return np.stack(np.broadcast_arrays(self.orders, sizes.cumsum() - sizes, sizes), axis=1)
+        return np.stack(np.broadcast_arrays(self.fitted_orders, sizes.cumsum() - sizes, sizes), axis=1)
 
     @property
     def _buckets(self) -> Sequence[int]:
@@ -287,20 +309,26 @@ class NgramBag(NgramCounter):
             tokens += len(corpus.stream(self.of).ids)
             if corpus.labels is not None and corpus.labels.dtype.kind == "i":
                 classes = max(classes, *corpus.labels.shape[1:], int(corpus.labels.max(initial=0)) + 1)
-        enough = min(4 << (tokens * len(self.orders)).bit_length(), _MOST_WEIGHTS >> (classes - 1).bit_length())
+        enough = min(4 << (tokens * len(self.fitted_orders)).bit_length(), _MOST_WEIGHTS >> (classes - 1).bit_length())
         return tokens, [min(size, max(enough, _FEWEST_BUCKETS)) if self.shrink else size for size in self.buckets]
+
+    def _totals(self, stream: Corpus) -> np.ndarray:
+        """Returns the number of each text's n-grams, known or not."""
+        units = spelling_of(stream) if self._of_characters else stream
+        totals = np.sum([np.maximum(units.lengths - order + 1, 0) for order in self.fitted_orders], axis=0)
+        return stream.sum_by_text(totals[stream.ids]) if self._of_characters else totals
 
     def _hashed(self, stream: Corpus, unit: bool = False) -> sparse.csr_array:
         arrays = count_buckets(stream.hashes[stream.ids], stream.offsets, self.layout, unit)
         return sparse.csr_array(arrays, (len(stream), self.width))
 
-    def _tfidf(self, stream: Corpus, idf: np.ndarray) -> sparse.csr_array:
-        offsets, columns, values = weigh_texts(*self.find_known(PlainTexts.of(stream)), idf)
+    def _tfidf(self, stream: Corpus, weighting: tuple[np.ndarray, float]) -> sparse.csr_array:
+        offsets, columns, values = weigh_texts(*self.find_known(PlainTexts.of(stream)), *weighting)
         return sparse.csr_array((values, columns, offsets), (len(stream), self.width))
 
     @built_once
     def _orders(self) -> np.ndarray:
-        return np.array(self.orders)
+        return np.array(self.fitted_orders)
 
     @built_once
     def _index(self) -> HashIndex:
@@ -346,6 +374,11 @@ class CharacterNgramBag(NgramBag):
     def check(self) -> None:
         super().check()
         check_among("values", [self.values], ("count", "binary", "tfidf", "unit", "mean"))
+
+
+def _is_mostly_unspaced(streams: Iterable[Corpus]) -> bool:
+    """Returns whether most of the tokens are in scripts without spaces."""
+    return sum(2 * np.count_nonzero(stream.matches(UNSPACED)[stream.ids]) - len(stream.ids) for stream in streams) > 0
 
 
 def _spelt_with_counts(stream: Corpus) -> tuple[Corpus, np.ndarray]:

@@ -28,7 +28,7 @@ def as_label_cells(names: Sequence[str], columns: Sequence[pa.Array], place: Cal
             if not 0 <= score <= 1:
                 raise UserError(
                     f"{place(pc.index(encoded.indices, number).as_py())}: the column {name!r} holds "
-                    f"{marks[name][:40]!r}. With several columns in --label, each must hold 0 or 1."
+                    f"{marks[name][:40]!r}. With several columns in --label, each must hold 0, 1 or a probability."
                 )
         labels = [name for name in names if scores[name]] if set(scores.values()) <= {0, 1} else scores
         cells.append(json.dumps(labels, ensure_ascii=False) if any(marks.values()) else "")

@@ -17,17 +17,18 @@ class Blend(NamedTuple):
     trust: np.ndarray  # [members]: each member's weight, at least 0
     across: np.ndarray  # [members, outputs, classes]: weights between classes; empty if there are too many classes
     bias: np.ndarray  # [classes]
+    scales: np.ndarray | None = None  # [classes]: a factor on all the members' outputs, in the multilabel task
 
-    def part(self, member: int, outputs: np.ndarray, scale: float = 1.0) -> np.ndarray:
+    def part(self, member: int, outputs: np.ndarray, classes: np.ndarray, scale: float = 1.0) -> np.ndarray:
         """Returns what `scale` times one member's outputs [rows, outputs] add to the logits or values [rows, classes].
 
-        Without weights between classes, the outputs may be those of only some of the classes. They may be overwritten.
+        Without weights between classes, the outputs may be those of only some `classes`. They may be overwritten.
         """
         trust = float(self.trust[member])
         if self.across.size:
             weights = (self.across[member] + trust * np.eye(len(self.bias))) * scale
             return outputs @ weights.astype(outputs.dtype)
-        outputs *= trust * scale
+        outputs *= trust * scale if self.scales is None else (trust * scale * self.scales[classes]).astype(np.float32)
         is_pair = (outputs.shape[1], len(self.bias)) == (1, 2)  # its one output gives two logits of opposite sign
         return np.hstack([-outputs, outputs]) if is_pair else outputs
 
@@ -73,9 +74,9 @@ def _fit(
     units = np.full(len(start), np.sqrt(classes))
     units[:members] = 1 / np.sqrt(variances.mean(axis=1).clip(0) + _TRUST_PENALTY / total)
 
-    def split(values: np.ndarray) -> Blend:
+    def split(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         trust, bias, across = np.split(values, [members, members + classes])
-        return Blend(trust, across.reshape(members, size * cross, classes), bias)
+        return trust, across.reshape(members, size * cross, classes), bias
 
     def parameters(variables: np.ndarray) -> np.ndarray:
         trust, across, bias = split(values := variables * units)
@@ -96,7 +97,7 @@ def _fit(
         return (loss + np.sum(penalties * (values - start) ** 2) / 2) / total, gradient * units / total
 
     first = start.astype(float)
-    split(first).bias[:] = equal_trust * means.sum(axis=0)
+    split(first)[2][:] = equal_trust * means.sum(axis=0)
     bounds = optimize.Bounds(np.repeat([0, -np.inf, -np.inf], sizes), np.inf)
     found = optimize.minimize(objective, first / units, jac=True, method="L-BFGS-B", bounds=bounds, tol=tolerance)
-    return split(parameters(found.x)), found.fun
+    return Blend(*split(parameters(found.x))), found.fun

@@ -144,6 +144,8 @@ class MatrixHead(Head):
         state: All that `scores` needs, as arrays and JSON values. `fit` fills it, and lingtext saves it.
         chosen: The hyperparameters that `fit` selected, for results.json. If it is filled before `fit`, they were
             selected on a dev set that is now among the training rows, and `fit` may use them without a search.
+        out_of_fold: If `fit` cross-validates, it may leave here the logits [rows, classes] that training rows got from
+            models that had not learnt them, and those rows' labels. They help to choose the decision rule.
         seed: The seed for `fit` to use.
     """
 
@@ -155,6 +157,7 @@ class MatrixHead(Head):
     def __post_init__(self) -> None:
         self.state: State = {}
         self.chosen: dict[str, Any] = {}
+        self.out_of_fold: tuple[np.ndarray, np.ndarray] | None = None
         self.seed = 0
 
     def blocks_among(self, blocks: Sequence[Block], model: ModelSettings) -> list[Block]:

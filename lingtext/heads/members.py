@@ -1,7 +1,7 @@
 """The members of a stack: the linear models that it fits to one block.
 
-Targets are [rows, outputs], of -1 and 1 or of standardised values. A kernel is [columns + 1, outputs], and its last row
-is the bias.
+Targets are [rows, outputs], from -1 for a probability of 0 to 1 for a certain label, or else standardised values. A
+kernel is [columns + 1, outputs], and its last row is the bias.
 """
 
 import dataclasses
@@ -131,12 +131,12 @@ class BlockModels:
     def _log_ratios(self, matrix: sparse.csr_array, targets: np.ndarray) -> np.ndarray:
         """Returns naive Bayes's table for targets [rows, LANES]. Columns that a model has not seen get 0."""
 
-        def totals(is_member: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            """Sums the values of the marked rows, for each column and over all columns, in units of the smoothing."""
-            factors = is_member * (self._weights / self._smoothing).astype(np.float32)[:, None]
+        def totals(signed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            """Sums the rows by their probability, for each column and over all columns, in units of the smoothing."""
+            factors = np.fmax(signed + 1, 0) * (self._weights / self._smoothing / 2).astype(np.float32)[:, None]
             return weighted_rows(matrix, factors), np.einsum("r,rl->l", self._row_sums, factors)
 
-        inside, inside_mass = totals(targets > 0)
+        inside, inside_mass = totals(targets)
         if self._multinomial:
             # Each class's counts are rescaled so that all classes have the same total. A column that a class lacks then
             # scores 0, whatever the size of the class.
@@ -146,7 +146,7 @@ class BlockModels:
             )
             inside += 1
             return np.log(inside, out=inside)
-        outside, outside_mass = totals(targets < 0)
+        outside, outside_mass = totals(-targets)
         odds = (outside_mass + self._width) / (inside_mass + self._width)
         return np.log((inside + 1) / (outside + 1) * odds) * (inside + outside > 0)
 

@@ -21,6 +21,7 @@ from lingtext.features.extractor import Matrix
 from lingtext.heads.blend import MOST_OUTPUTS_TO_CROSS, Blend, fit_blend, held_out_loss
 from lingtext.heads.head import Judge, MatrixHead
 from lingtext.heads.members import BlockModels, Folding
+from lingtext.heads.wide_blend import blend_classes, blend_labels
 from lingtext.kernels.lanes import LANES
 from lingtext.kernels.products import larger_weights
 from lingtext.models.linear import MOST_DENSE_WEIGHTS, linear_scores
@@ -87,9 +88,7 @@ class Stack(MatrixHead):
         self._mean, self._spread = (float(labels.mean()), float(labels.std()) or 1.0) if is_regression else (0.0, 1.0)
         if len(labels) > self.search_rows:
             rows = np.sort(np.random.default_rng(self.seed).permutation(len(labels))[: self.search_rows])
-            blocks = {name: block[rows] for name, block in train.blocks.items()}
-            units = None if train.units is None else train.units[rows]
-            sample = Examples(blocks, train.classes, labels[rows], train.weights[rows], train.task, units)
+            sample = train.take(rows)
             self._search(sample, self._models_of(sample))
             self.fit_again(train)
         else:
@@ -112,16 +111,18 @@ class Stack(MatrixHead):
         return models
 
     def _targets(self, examples: Examples, outputs: np.ndarray) -> np.ndarray:
-        """Returns float32 [rows, outputs] of -1 and 1 for these classes, or of standardised values."""
+        """Returns float32 [rows, outputs]: from -1 to 1 by the probability of these classes, or standardised values."""
         if examples.task == Task.REGRESSION:
             return ((examples.labels - self._mean) / self._spread).astype(np.float32)[:, None]
+        if examples.probabilities is not None:
+            return 2 * examples.probabilities[:, outputs] - 1
         is_member = examples.labels[:, outputs] if examples.labels.ndim == 2 else examples.labels[:, None] == outputs
         return 2 * is_member.astype(np.float32) - 1
 
     def _trial(self, train: Examples, outputs: np.ndarray) -> _Trial:
         targets, rows, labels = self._targets(train, outputs), np.arange(len(train.labels)), train.labels
         if train.task == Task.CLASSIFICATION and train.classes > 2:
-            rows, labels = np.nonzero(targets > 0)
+            rows, labels = np.nonzero(labels[:, None] == outputs)
         elif train.task == Task.MULTILABEL:
             labels = labels[:, outputs]
         return _Trial(outputs, targets, rows, targets[:, 0] if train.task == Task.REGRESSION else labels)
@@ -156,20 +157,33 @@ class Stack(MatrixHead):
 
         # If a whole class falls in one fold, its rows were scored by models that never saw it. The blend skips them.
         rows, labels = for_blend.rows, for_blend.labels
-        usable = np.ones(len(rows), bool)
+        usable = train.weights[rows] > 0
         if train.task == Task.CLASSIFICATION:
             class_and_fold = labels * folds.count + folds.of_row[rows]
-            usable = np.bincount(class_and_fold)[class_and_fold] < np.bincount(labels)[labels]
-        stacked = np.stack(held_out, axis=1)[usable]
-        # The rows of a group are correlated, so they get less weight against the blend's penalties than others would.
-        units = len(train.labels) if train.units is None else len(np.unique(train.units))
-        weights = train.weights[rows][usable] * (units / len(train.labels)) ** 0.5
-        self._blend: Blend = fit_blend(stacked, labels[usable], weights, train.task, units >= _FEWEST_UNITS_TO_CROSS)
-        if train.task == Task.CLASSIFICATION and train.classes > 2:
-            self._blend = self._blend._replace(bias=_biases_of_all(train, for_blend.outputs, self._blend.bias))
+            usable &= np.bincount(class_and_fold)[class_and_fold] < np.bincount(labels)[labels]
+        usable = np.flatnonzero(usable)
+        self._fit_blend(train, np.stack([each[usable] for each in held_out], axis=1), for_blend, usable)
         self.chosen = {name: {} for name in models}
         for member, trust in zip(self._members, self._blend.trust.tolist(), strict=True):
             self.chosen[member.block] |= {"C": member.cost, "weight": trust} if member.cost else {"bayes_weight": trust}
+
+    def _fit_blend(self, train: Examples, stacked: np.ndarray, trial: _Trial, usable: np.ndarray) -> None:
+        """Fits the blend to the members' outputs [usable rows of the trial, members, outputs]."""
+        rows, labels, is_wide = trial.rows[usable], trial.labels[usable], train.classes > MOST_OUTPUTS_TO_CROSS
+        # The rows of a group are correlated, so they get less weight against the blend's penalties than others would.
+        units = len(train.labels) if train.units is None else len(np.unique(train.units))
+        weights = train.weights[rows] * (units / len(train.labels)) ** 0.5
+        if not is_wide:
+            self._blend: Blend = fit_blend(stacked, labels, weights, train.task, units >= _FEWEST_UNITS_TO_CROSS)
+        elif train.task == Task.MULTILABEL:
+            self._blend = blend_labels(stacked, labels, weights)
+        else:
+            sizes = np.bincount(train.labels, train.weights, train.classes)
+            self._blend = blend_classes(stacked, labels, weights, trial.outputs, sizes)
+        if train.task != Task.REGRESSION and len(trial.outputs) == len(_outputs_of(train)) and len(rows):
+            logits = sum(self._blend.part(i, stacked[:, i], trial.outputs) for i in range(stacked.shape[1]))
+            logits = logits[:, np.argsort(trial.outputs)] if is_wide else logits
+            self.out_of_fold = logits + self._blend.bias.astype(np.float32), train.labels[rows]
 
     def _groups(self, examples: Examples) -> list[np.ndarray]:
         """Divides the outputs into groups that can be fitted and blended apart from each other."""
@@ -193,7 +207,7 @@ class Stack(MatrixHead):
             block, group = job
             targets = self._targets(examples, groups[group])
             total, *more = (
-                self._blend.part(i, models[block].kernel(targets, member.cost), member.scale)
+                self._blend.part(i, models[block].kernel(targets, member.cost), groups[group], member.scale)
                 for i, member in enumerate(self._members)
                 if member.block == block
             )
@@ -265,12 +279,3 @@ def _searched_outputs(train: Examples, seed: int) -> tuple[np.ndarray, np.ndarra
     drawn = np.argsort(-sizes / np.random.default_rng(seed).exponential(size=len(sizes)), kind="stable")
     enough = np.clip(np.searchsorted(sizes[drawn].cumsum(), _ROWS_FOR_COST) + 1, *_CLASSES_FOR_COST)
     return drawn[:enough], drawn[:_MOST_CLASSES_FOR_BLEND]
-
-
-def _biases_of_all(train: Examples, searched: np.ndarray, biases: np.ndarray) -> np.ndarray:
-    """Returns each class's bias, given those of the `searched` classes. The rest are regressed on log class size."""
-    logs = np.log1p(np.bincount(train.labels, train.weights, train.classes))
-    logs -= logs[searched].mean()
-    extended = logs * (logs[searched] @ biases) / (logs[searched] @ logs[searched] + 1)
-    extended[searched] = biases
-    return extended

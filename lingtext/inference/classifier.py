@@ -66,7 +66,11 @@ class Classifier:
         self._model = model = open_model(path, step, head, plugins, encoder_dtype)
         self.workdir, self.labels, self.head, self.step = Workdir(path), model.labels, model.head, model.step
         self._offsets, self.threshold = model.decision
-        self._task, self._shard_rows = model.task, model.settings.data.shard_rows
+        self._task, self._shard_rows, self._chunk = (
+            model.task,
+            model.settings.data.shard_rows,
+            model.settings.data.chunk,
+        )
 
     @property
     def data_columns(self) -> Sequence[str]:
@@ -228,7 +232,8 @@ class Classifier:
             keep: The input columns to copy. The default is all, except in one `.jsonl` file.
             top_k: Adds columns for this many of the likeliest labels.
             threshold: As in `predict`.
-            keep_label: Writes only the rows that get this label, or one of these labels.
+            keep_label: Writes only the rows that get this label, or one of these labels. With `threshold`, it writes
+                those in which one has that probability, even if another label is likelier.
             ray: The address of a running Ray cluster to score on, or "auto".
             gpus: With `ray`, the GPUs for each worker, such as 1 or 0.5.
             encoding: The encoding of the input, if it is detected wrongly.
@@ -283,6 +288,7 @@ class Classifier:
             examples: Tuples of a text, a label, a cell for each of `data_columns`, and optionally the row's group.
                 Rows with a blank label are skipped. A label that training never saw counts as an error.
             threshold: As in `predict`. With one, the scores also have `at_threshold`: its precision and coverage.
+                In the multilabel task, all the scores are then those of the labels that reach it.
             groups: A value for each example, such as its project. The scores then also have `by_group`, with the
                 metrics of each value's examples, and `group_mean`, with the mean of each metric over the values.
 
@@ -324,15 +330,17 @@ class Classifier:
         logits = np.concatenate(outputs)
         if as_sets:
             logits = np.where(self.readout(threshold=threshold).given(self.probabilities(logits)), -NEVER, NEVER)
-        return ScoredSplit(task, "", names, truth, logits, self._offsets, kinship)
+        return ScoredSplit(task, "", names, truth, logits, self._offsets, kinship, self.settings.data.none_label)
 
     def summary(
         self, scored: ScoredSplit, threshold: float | None = None, groups: Sequence[str] | None = None
     ) -> GroupedScores:
         """Returns what `evaluate` does, for outputs that are at hand."""
-        threshold, scores = self.readout(threshold=threshold).threshold, GroupedScores(**scored.summary())
-        if threshold is not None:
-            scores["at_threshold"] = score_at(threshold, scored)
+        in_force = self.readout(threshold=threshold).threshold
+        scored = scored.at(threshold) if threshold is not None and scored.task == Task.MULTILABEL else scored
+        scores = GroupedScores(**scored.summary())
+        if in_force is not None:
+            scores["at_threshold"] = score_at(in_force, scored)
         return scores if groups is None else scores | group_scores(scored, groups)
 
     def save(self, path: str | Path, prune: float = 0.0, quantize: bool = False) -> None:
@@ -436,6 +444,7 @@ class Classifier:
             and len(texts) == 1
             and isinstance(texts[0], str)
             and (shortcut := self._model.shortcut)
+            and not self._chunk
         ):
             check_length("A text", len(texts[0]), self.limits.text_characters)
             return shortcut.one(as_cell(texts[0]))[None].astype(np.float64), []

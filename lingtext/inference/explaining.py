@@ -166,8 +166,15 @@ def explanations(
     texts: Sequence[str],
     corpus: Corpus,
     extractors: Mapping[str, Extractor],
+    offsets: np.ndarray | None = None,
 ) -> list[Explanation]:
-    """Sums the attributed traces of a model's parts into one explanation for each text. The caller adds the labels."""
+    """Sums the attributed traces of a model's parts into one explanation for each text. The caller adds the labels.
+
+    If the traces and the corpus are of pieces, `offsets` [texts + 1] say where each text's pieces start.
+    """
+    offsets = np.arange(len(texts) + 1) if offsets is None else offsets
+    shares = np.repeat(1 / np.diff(offsets), np.diff(offsets))
+    means = sparse.csr_array((shares, np.arange(len(shares)), offsets))  # [texts, pieces]
     features: list[list[Feature]] = [[] for _ in texts]
     summed: dict[str, tuple[sparse.csr_array, Matrix]] = {}
     for block, contributions, values in itertools.chain.from_iterable(trace.by_feature() for trace in traces):
@@ -175,15 +182,18 @@ def explanations(
             (contributions + summed[block][0], summed[block][1]) if block in summed else (contributions, values)
         )
     for block, (contributions, values) in summed.items():
+        if len(shares) > len(texts):
+            contributions, values = means @ contributions, means @ values
         rows, columns, amounts = sparse.find(contributions)
         names = extractors[block].name_columns(columns, corpus.view(extractors[block].text))
         for row, name, value, amount in zip(rows, names, values[rows, columns] if names else (), amounts, strict=True):
             features[row].append(Feature(block, name, float(value), float(amount)))
-    by_word = np.sum([trace.by_word(corpus, extractors) for trace in traces], axis=0).tolist()
-    scores, baselines = np.sum([(trace.scores, trace.baselines) for trace in traces], axis=0).tolist()
+    by_word = np.sum([trace.by_word(corpus, extractors) for trace in traces], axis=0)
+    by_word, starts = (by_word * shares[corpus.rows]).tolist(), corpus.offsets[offsets]
+    scores, baselines = (np.sum([(trace.scores, trace.baselines) for trace in traces], axis=0) @ means.T).tolist()
     tokens = corpus.types.take(corpus.ids).to_pylist()
     found = []
-    for row, (text, start, end) in enumerate(zip(texts, corpus.offsets, corpus.offsets[1:], strict=False)):
+    for row, (text, start, end) in enumerate(zip(texts, starts, starts[1:], strict=False)):
         words = list(map(Word, tokens[start:end], by_word[start:end]))
         ranked = sorted(features[row], key=lambda feature: -abs(feature.contribution))
         found.append(Explanation(text, None, None, scores[row], baselines[row], words, ranked))

@@ -26,7 +26,7 @@ from lingtext.inference.explaining import Explanation, Trace, explanations
 from lingtext.inference.networks import HeadScores, Networks
 from lingtext.inference.shortcut import Shortcut, find_shortcut
 from lingtext.models.running import Embed
-from lingtext.text import patterns, prose
+from lingtext.text import chunks, patterns, prose
 from lingtext.text.corpus import Corpus
 from lingtext.text.tokenizers import ProseTokenizer, Tokenizer
 
@@ -54,6 +54,7 @@ class SavedModel:
         features["blocks"] = {name: blocks[name] | block for name, block in features["blocks"].items()}
         features["tokenizer"]["patterns"] = _patterns(self.pipeline.tokenizer)
         names = {"task": str(self.task), "labels": self.labels, "text_columns": self.config["data"]["text"]}
+        names["chunk"] = {"words": self.chunk, "pattern": chunks.WORD} if self.chunk else None
         training = {"head": self.head, "step": self.step, "config": self.config}
         rest = {"decision": self.decision._asdict(), "plugins": dict(self.plugins), "training": training}
         return names | features | self.networks.state() | rest
@@ -99,6 +100,11 @@ class SavedModel:
     def settings(self) -> Settings:
         return Settings.from_saved(self.config)
 
+    @built_once
+    def chunk(self) -> int:
+        """The number of words in the pieces that a text is cut into, or 0 if it is read whole."""
+        return self.config["data"].get("chunk", 0)
+
     @property
     def data_columns(self) -> Sequence[str]:
         return self.pipeline.data_columns
@@ -125,6 +131,19 @@ class SavedModel:
 
     def outputs(self, shard: Shard) -> np.ndarray:
         """Returns float32 logits [rows, labels], or values [rows, 1], for one or more rows."""
+        if self.chunk:
+            pieces, offsets = self._pieces(shard)
+            return chunks.mean_by_document(self._outputs(pieces), offsets)
+        return self._outputs(shard)
+
+    def _pieces(self, shard: Shard) -> tuple[Shard, np.ndarray]:
+        """Returns the pieces of the rows as a shard, and where each row starts among them, [rows + 1]."""
+        texts, _, *cells = shard
+        pieces = chunks.cut(texts, self.chunk, self.pipeline.tokenizer.normalises)
+        repeated = (pa.array(column, pa.string()).take(pieces.documents) for column in cells[: len(self.data_columns)])
+        return [pieces.texts, (), *repeated], pieces.offsets
+
+    def _outputs(self, shard: Shard) -> np.ndarray:
         if not self.shortcut:
             return self.networks(self.extract(shard)[1])
         texts, _, *cells = shard
@@ -143,12 +162,14 @@ class SavedModel:
 
     def explain(self, shard: Shard, choose: Callable[[np.ndarray], np.ndarray]) -> Iterator[Explanation]:
         """Explains one output of each row, which `choose` picks given all the outputs. The caller adds its label."""
-        corpus, features = self.extract(shard)
+        pieces, offsets = self._pieces(shard) if self.chunk else (shard, np.arange(len(shard[0]) + 1))
+        corpus, features = self.extract(pieces)
         traces = [Trace(forward, features, self.task) for forward in self.networks.passes]
-        classes = choose(np.sum([trace.outputs for trace in traces], axis=0))
+        outputs = np.sum([trace.outputs for trace in traces], axis=0)
+        classes = choose(chunks.mean_by_document(outputs, offsets) if self.chunk else outputs)
         for trace in traces:
-            trace.attribute(classes)
-        return iter(explanations(traces, shard[0], corpus, self.pipeline.extractors))
+            trace.attribute(classes[chunks.documents_of(offsets)])
+        return iter(explanations(traces, shard[0], corpus, self.pipeline.extractors, offsets))
 
 
 def _patterns(tokenizer: Tokenizer) -> dict[str, str]:

@@ -89,7 +89,7 @@ class HashedLinear:
         characters = scanner.character_table(tokenizer.lowercase)  # the kernel lower-cases as it reads
         shift = forward.calibration(forward.layers[0].bias[None])[0].astype(np.float32)
         layer = term.weights, float(forward.calibration.scale), shift
-        self._model = characters, bag.layout, *vocabulary, bag.values == "unit", *layer
+        self._model = characters, bag.layout, *vocabulary, bag.values == "unit", "unknown_idf" in bag.state, *layer
         self._rewrite = nearly_caseless if tokenizer.ignores_case else normalised if tokenizer.normalises else None
 
     def __call__(self, texts: Column, cells: Sequence[Column] = ()) -> np.ndarray:
@@ -144,10 +144,10 @@ class TfidfLinear:
                 words = every._replace(ids=every.ids[positions], offsets=offsets)
             elif column is not None and column.place != self._main_column:
                 continue
-            found, ends, runs, offsets = bag.find_known(words)
+            *known, offsets = bag.find_known(words)
             products = []
             for part in text_groups(words.offsets, _TOKENS_AT_A_TIME):
-                starts, columns, values = weigh_texts(found, ends, runs, offsets[part], bag.state["idf"])
+                starts, columns, values = weigh_texts(*known, offsets[part], *bag.weighting)
                 products.append(rows_times(starts, columns, values, weights))
             total = total + (np.concatenate(products) if len(products) > 1 else products[0])
         return self._calibration(total)

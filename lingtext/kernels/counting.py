@@ -32,7 +32,7 @@ def count_buckets(hashes: np.ndarray, offsets: np.ndarray, layout: np.ndarray, u
     slots = np.empty(slots_for(len(layout) * longest_span(offsets)), np.uint32)
     for text in range(len(offsets) - 1):
         tokens = hashes[offsets[text] : offsets[text + 1]]
-        size += count_text(tokens, layout, unit, slots, columns[size:], values[size:], None)
+        size += count_text(tokens, layout, unit, slots, columns[size:], values[size:], None, np.int64(0))
         ends[text + 1] = size
     return values[:size], columns[:size], ends
 
@@ -64,11 +64,12 @@ def count_text(
     columns: np.ndarray,
     values: np.ndarray,
     table: np.ndarray | None,
+    unknown: int,
 ) -> np.int64:
     """Does the work of `count_buckets` for one text, into the start of `columns` and `values`. Returns their length.
 
     `slots` is scratch space, uint32 [slots_for(n-grams)]. If a `table` of weights [buckets, size] is given, the text's
-    rows of it are prefetched.
+    rows of it are prefetched. With `unit`, so many `unknown` n-grams count towards the text's length.
     """
     size, mask = np.uint64(0), np.uint64(slots_for(len(layout) * len(hashes)) - 1)
     for slot in range(mask + np.uint64(1)):
@@ -92,7 +93,7 @@ def count_text(
             values[place] += np.float32(1)
             size += np.uint64(place == size)
     if unit:
-        squares = 0.0
+        squares = float(unknown)
         for at in range(size):
             count = values[at]
             values[at] = DAMPED[np.uint32(count)] if count < len(DAMPED) else 1 + np.log(count)

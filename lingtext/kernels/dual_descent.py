@@ -10,6 +10,8 @@ from lingtext.kernels.compiling import compiled
 from lingtext.kernels.lanes import LANES, load, multiply_add, prefetch, splat, store
 
 _ROWS_AHEAD = 2
+# An output may go beyond a target that is further from 0 than this. Any other stands for a probability, to be met.
+_SURE = np.float32(0.9)
 
 
 @compiled()
@@ -96,7 +98,7 @@ def descend(
             has_target = target == target  # false for NaN
             target = target if has_target else zero
             step = (twice_cost * (target - outputs[row, lane]) - old) / curvature if has_target else zero
-            step = -old if hinge & ((old + step) * target < 0) else step
+            step = -old if hinge & ((old + step) * target < 0) & (abs(target) > _SURE) else step
             steps[0, lane] = step
             step_square += step * step
             gain += step * target

@@ -21,6 +21,7 @@ def score_texts(
     keys: np.ndarray,
     key_slots: np.ndarray,
     unit: bool,
+    count_unknown: bool,
     table: np.ndarray,
     scale: float,
     shift: np.ndarray,
@@ -35,6 +36,7 @@ def score_texts(
         keys: uint64, the hash of each n-gram of a vocabulary, or empty if the n-grams go into buckets.
         key_slots: The slots of their hash table.
         unit: As in `count_buckets`.
+        count_unknown: Whether the n-grams that a vocabulary lacks count towards a text's length.
         table: float32 [columns, outputs].
         scale: Multiplies the sums.
         shift: float32 [outputs], which is added last.
@@ -49,14 +51,15 @@ def score_texts(
     for text in range(len(logits)):
         tokens = scan_text(data, bounds[text], bounds[text + 1], characters, hashes, starts)
         if len(keys):
-            found = 0
+            found = ngrams = 0
             for i in range(len(layout)):
                 for start in range(1, tokens - layout[i, 0] + 2):
                     known[found] = column = find_position(keys, key_slots, hash_ngram(hashes, start, layout[i, 0]))
-                    found += column >= 0
-            size = count_text(known[:found], as_columns, unit, slots, columns, values, table)
+                    found, ngrams = found + (column >= 0), ngrams + 1
+            unknown = (ngrams - found) * count_unknown
+            size = count_text(known[:found], as_columns, unit, slots, columns, values, table, unknown)
         else:
-            size = count_text(hashes[1 : tokens + 1], layout, unit, slots, columns, values, table)
+            size = count_text(hashes[1 : tokens + 1], layout, unit, slots, columns, values, table, np.int64(0))
         if outputs <= _FEW_OUTPUTS:
             for output in range(outputs):
                 total = 0.0

@@ -76,32 +76,44 @@ def hash_characters(data: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, n
 @compiled()
 def find_columns(
     hashes: np.ndarray, offsets: np.ndarray, orders: np.ndarray, keys: np.ndarray, slots: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Looks up the n-grams of each run `hashes[offsets[i] : offsets[i + 1]]` in the hash table of `keys` and `slots`.
 
-    Returns the positions in `keys` of those that are known, as int32, and each run's offset, int64 [runs + 1].
+    Returns the positions in `keys` of those that are known, as int32, each run's offset, int64 [runs + 1], and the
+    number of its n-grams that are unknown, int32 [runs].
     """
     ngrams, ends = hash_ngrams(hashes, offsets, orders)
-    found = find_all(keys, slots, ngrams)
+    found, unknown = find_all(keys, slots, ngrams), np.empty(len(offsets) - 1, np.int32)
     kept = start = 0
     for run in range(1, len(offsets)):
         for at in range(np.uint64(start), np.uint64(ends[run])):
             found[np.uint64(kept)] = column = found[at]
             kept += column >= 0
+        unknown[run - 1] = ends[run] - start - (kept - ends[run - 1])
         start, ends[run] = ends[run], kept
-    return found[:kept], ends
+    return found[:kept], ends, unknown
 
 
 @compiled()
-def weigh_texts(found: np.ndarray, ends: np.ndarray, runs: np.ndarray, offsets: np.ndarray, idf: np.ndarray) -> tuple:
+def weigh_texts(
+    found: np.ndarray,
+    ends: np.ndarray,
+    unknown: np.ndarray,
+    runs: np.ndarray,
+    offsets: np.ndarray,
+    idf: np.ndarray,
+    unknown_idf: float,
+) -> tuple:
     """Gives each column of a text the value (1 + log(count)) * IDF, and scales the text to unit length.
 
     Args:
         found: The columns from `find_columns`.
         ends: Where each of its runs starts.
+        unknown: The number of unknown n-grams in each run.
         runs: int32, the runs that make up the texts. A run is a word for character n-grams, and else a whole text.
         offsets: int64 [texts + 1], where each text starts in `runs`.
         idf: float32 [columns].
+        unknown_idf: The value with which each unknown n-gram counts towards its text's length.
 
     Returns:
         The indptr, indices and data of a CSR matrix. A text's columns are distinct, in order of first occurrence.
@@ -119,8 +131,9 @@ def weigh_texts(found: np.ndarray, ends: np.ndarray, runs: np.ndarray, offsets: 
     slots.fill(-1)
     last = indptr[0] = np.int64(0)
     for text in range(len(offsets) - 1):
-        first, mask = last, np.uint32(slots_for(sizes[text]) - 1)
+        first, mask, missed = last, np.uint32(slots_for(sizes[text]) - 1), np.int64(0)
         for at in range(offsets[text], offsets[text + 1]):
+            missed += unknown[np.uint32(runs[at])]
             for i in range(np.uint64(ends[np.uint32(runs[at])]), np.uint64(ends[np.uint32(runs[at] + 1)])):
                 # A branch-free append, as in `count_text`.
                 column = found[i]
@@ -132,7 +145,7 @@ def weigh_texts(found: np.ndarray, ends: np.ndarray, runs: np.ndarray, offsets: 
                 slots[slot] = place
                 values[place] += np.float32(1)
                 last += np.int64(place) == last
-        squares = 0.0
+        squares = missed * unknown_idf * unknown_idf
         for i in range(np.uint64(first), np.uint64(last)):
             damped = DAMPED[np.uint32(values[i])] if values[i] < len(DAMPED) else np.float32(1) + np.log(values[i])
             value = values[i] = damped * idf[np.uint32(columns[i])]

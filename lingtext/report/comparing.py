@@ -10,7 +10,6 @@ import numpy as np
 
 from lingtext.core.errors import UserError
 from lingtext.evaluation import resampling
-from lingtext.evaluation.metrics import METRICS
 from lingtext.evaluation.results import RunResults
 from lingtext.evaluation.scored import FEWEST_GROUPS, ScoredSplit
 from lingtext.inference.loading import run_of
@@ -103,7 +102,7 @@ def bootstrap(
     observed, sizes = [run.scores(slice(None)) for run in runs], [len(seeds) for seeds in recipes]
     drawn_seeds = [np.vstack([np.arange(size), random.integers(size, size=(resamples, size))]) for size in sizes]
     tables = dict[str, np.ndarray]()
-    for metric in METRICS[first.task]:
+    for metric in (metric for metric in samples[0] if all(metric in each for each in samples)):
         by_run = np.vstack([np.array([x[metric] for x in observed], float), np.transpose([x[metric] for x in samples])])
         by_recipe = zip(np.split(by_run, np.cumsum(sizes)[:-1], axis=1), drawn_seeds, strict=True)
         table = np.column_stack([np.take_along_axis(own, seeds, axis=1).mean(axis=1) for own, seeds in by_recipe])

@@ -45,11 +45,11 @@ def write_report(
         if settings.task != Task.REGRESSION:
             values["charts"] += _by_threshold(scored)
         if settings.log.report_texts:
-            texts = store.cells(split, np.array([error.row for error in errors], int))[0].to_pylist()
+            texts = store.cells(split, store.firsts(split)[[error.row for error in errors]])[0].to_pylist()
             values["errors"] = [(_shortened(text), *error[1:]) for text, error in zip(texts, errors, strict=True)]
         if settings.task == Task.CLASSIFICATION:
             values["matrix"] = _confusion_matrix(scored.gold, scored.answers, scored.labels)
-    values |= {"survey": survey.describe(store.survey), "texts": settings.log.report_texts}
+    values |= {"survey": survey.describe(store.survey, settings.log.report_texts), "texts": settings.log.report_texts}
     values["caveats"] = caveats(results, settings.data.dev)
     write_page(path, "report.html", results=results, split=split, analysis=analysis, **values)
 

@@ -16,6 +16,7 @@ from lingtext.core.names import check_file_name
 from lingtext.core.settings import Tree
 from lingtext.core.storage import read_json, write_json
 from lingtext.data import survey
+from lingtext.data.layout import implied
 from lingtext.evaluation.metrics import format_score, metric_of
 from lingtext.evaluation.results import RunResults
 from lingtext.sweeps.auto_search import Attempt, search
@@ -67,6 +68,7 @@ def auto(
     if settings.start_from or settings.hosts.count > 1 or settings.data.folds:
         raise UserError("auto starts afresh on one host and draws its own folds: drop start_from, hosts and folds.")
     check(settings)
+    overrides |= implied(settings)
     request = {"time": budget, "min_speed": min_speed}
     if (folder.path / _RECORD).exists():
         return _earlier_search(folder, request, overrides)

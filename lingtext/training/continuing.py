@@ -110,10 +110,11 @@ class WarmStart:
                 copy(own["kernel"], np.vstack(rows), is_last)
         return new
 
-    def linear_state(self, block_inputs: Sequence[BlockInput], classes: int) -> State:
+    def linear_state(self, block_inputs: Sequence[BlockInput], classes: int, favour: np.ndarray) -> State:
         """Returns the old network as a linear state, widened to the new columns and labels.
 
-        It also copies the old columns' scaling into `block_inputs`, since the old weights depend on it.
+        It also copies the old columns' scaling into `block_inputs`, since the old weights depend on it. `favour`
+        is what the new class weights add to each logit.
         """
         old, kernels = self.network, {}
         if len(old.layers) > 1:
@@ -127,7 +128,13 @@ class WarmStart:
                     each.scaling[key][self.columns[name]] = values
                 rows = self.columns[name] if before.kept is None else self.columns[name][before.kept]
                 kernels[name][np.ix_(rows, self.labels)] = as_dense(before.kernels[0]) * old.calibration.scale
-        old_bias = old.calibration(old.layers[0].bias) + np.array(self.offsets, np.float32)
+        old_bias = old.calibration(old.layers[0].bias)
         bias = np.full(max(classes, 1), old_bias.min(), np.float32)  # a new label starts with the lowest bias
         bias[self.labels] = old_bias
-        return {"kernels": kernels, "bias": bias}
+        return {"kernels": kernels, "bias": bias + favour.astype(np.float32)}
+
+    def offsets_among(self, classes: int) -> list[float]:
+        """Returns the old decision rule's offsets for the new labels. A new label gets their median."""
+        offsets = np.full(max(classes, 1), np.median(self.offsets))
+        offsets[self.labels] = self.offsets
+        return offsets.tolist()

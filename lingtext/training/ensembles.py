@@ -28,7 +28,7 @@ def fit_mix(
     trust = np.full(len(head.members), 1 / len(head.members))
     if on_dev and len(head.members) > 1:
         means = [np.mean([on_dev[name] + offsets[name] for name in head.copies(m)], axis=0) for m in head.members]
-        found = _member_weights(settings, np.stack(means, axis=1), data.splits["dev"].labels, data.labels)
+        found = _member_weights(settings, np.stack(means, axis=1), data.gold("dev"), data.labels)
         trust = found / found.sum() if found.any() else trust
     shares = zip(head.members, (trust / head.seeds).tolist(), strict=True)
     weights = {name: share for member, share in shares for name in head.copies(member)}
@@ -36,7 +36,7 @@ def fit_mix(
     calibration = Calibration().favouring(favour)
     if on_dev:
         margins = mixed(weights, on_dev) + favour.astype(np.float32)
-        calibration = calibration.fitted(margins, data.splits["dev"].labels, data.labels_of("dev"), settings)
+        calibration = calibration.fitted((margins, data.gold("dev")), data.labels_of("dev"), settings)
     # The calibration was fitted to outputs that include the offsets, but the saved model's outputs will not.
     shift = calibration.shift + calibration.scale * favour
     return weights, dataclasses.replace(calibration, shift=shift.tolist())

@@ -20,6 +20,7 @@ from lingtext.extraction.batches import Schedule
 from lingtext.extraction.dataset import Dataset
 from lingtext.features.values import Features
 from lingtext.heads import NetworkHead
+from lingtext.heads.flax_heads import Softmax
 from lingtext.heads.ranking import Ranking
 from lingtext.models.devices import Devices
 from lingtext.models.network import split
@@ -78,9 +79,12 @@ class Learner:
             if settings.task == Task.REGRESSION and start.keeps_units:
                 units = start.network.calibration
                 self.objective |= {"mean": np.float32(units.shift[0]), "spread": np.float32(units.scale)}
-        if data.targets is not None:
-            self.splits["train"] = self.splits["train"]._replace(labels=data.targets)
-        self.steps = Steps(structure, head, self.train, self.devices, settings.task, data.targets is not None)
+        # In the multilabel task there is no loss for probabilities but the cross-entropy, which needs no change.
+        is_single, probabilities = settings.task == Task.CLASSIFICATION, data.probabilities.get("train")
+        if probabilities is not None and (is_single or isinstance(head, Softmax)):
+            self.splits["train"] = self.splits["train"]._replace(labels=probabilities)
+        is_soft = probabilities is not None and is_single
+        self.steps = Steps(structure, head, self.train, self.devices, settings.task, is_soft)
         self.use_rows(None)
         self.dev_schedule = self._schedule_dev(self.splits["dev"]) if "dev" in self.splits else None
 
@@ -178,7 +182,7 @@ class Learner:
             return score_outputs(gold, candidate.margins(outputs), labels, self.settings.task)
 
         best = max(self._candidates, key=lambda candidate: higher_is_better(scores(candidate)[metric], metric))
-        best = best.fitted(outputs, gold, labels, self.settings)
+        best = best.fitted((outputs, gold), labels, self.settings)
         return scores(best), best
 
     def _without_dev(self) -> Calibration:

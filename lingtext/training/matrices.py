@@ -1,16 +1,16 @@
 """Fits a matrix head: selects and scales its columns, searches its hyperparameters on dev, and calibrates it."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import sparse
 
 from lingtext.core.settings import Settings, Task
 from lingtext.evaluation.calibration import Calibration, favour_of
-from lingtext.evaluation.labels import class_weights
+from lingtext.evaluation.labels import class_weights, position_of
 from lingtext.evaluation.metrics import higher_is_better, metric_of, score_outputs
 from lingtext.extraction.dataset import Dataset
-from lingtext.features.extractor import Matrix
 from lingtext.heads import Examples, MatrixHead, adapting
 from lingtext.heads.ranking import Ranking
 from lingtext.heads.stack import Stack
@@ -20,6 +20,8 @@ from lingtext.models.linear import MOST_DENSE_WEIGHTS, linear_scores
 from lingtext.training.choices import Choices
 from lingtext.training.continuing import WarmStart
 from lingtext.training.scaling import fit_scaling
+
+_BLANK_ROWS = 8  # enough for every inner fold to have some
 
 
 class MatrixFitter:
@@ -36,7 +38,8 @@ class MatrixFitter:
         self._settings, self._head, self._data = settings, head, data
         inputs = self._choose_columns(ranking, keep_all=start is not None)
         self._scores = HeadScores(head, inputs, len(data.labels), settings.task)
-        self._old_state = start.linear_state(inputs, len(data.labels)) if start else None
+        self._favour = favour_of(settings, data.splits["train"].labels, data.labels)
+        self._start, self._old_state = start, start and start.linear_state(inputs, len(data.labels), self._favour)
 
     @property
     def network(self) -> Network:
@@ -48,8 +51,7 @@ class MatrixFitter:
     def fit(self, choices: Choices | None = None, calibrate: bool = True) -> Calibration:
         """Learns from train, and returns the calibration. It and the hyperparameters come from dev or `choices`."""
         head, model, data = self._head, self._scores, self._data
-        train = data.splits["train"]
-        examples = self._labelled(model.examples(train).blocks, train.labels, train.weights, data.units)
+        examples = self._learnable([self._examples_of("train")])
         dev = model.examples(data.splits["dev"]) if "dev" in data.splits else None
 
         def judge(scores: Callable[[Examples], np.ndarray]) -> float:
@@ -68,31 +70,18 @@ class MatrixFitter:
             head.state, head.chosen = states[best], {"C": best}
         else:
             head.fit(examples, judge if dev else None)
-        calibration = Calibration().favouring(favour_of(self._settings, train.labels, data.labels))
-        if dev and calibrate:
-            outputs, gold = np.asarray(head.scores(dev), np.float32), data.splits["dev"].labels
-            return calibration.fitted(outputs, gold, data.labels_of("dev"), self._settings)
-        return Calibration(**choices.calibration) if choices and choices.calibration else calibration
+        if choices and choices.calibration and not (dev and calibrate):
+            return Calibration(**choices.calibration)
+        calibration = Calibration().favouring(self._favour)
+        if self._start and not (dev and calibrate or self._favour.any()):  # nothing can choose better offsets
+            return dataclasses.replace(calibration, offsets=self._start.offsets_among(len(data.labels)))
+        on_dev = (np.asarray(head.scores(dev), np.float32), data.splits["dev"].labels) if dev and calibrate else None
+        out_of_fold, head.out_of_fold = head.out_of_fold, None
+        return calibration.fitted(on_dev, data.labels_of("dev"), self._settings, out_of_fold)
 
     def refit(self) -> None:
-        """Learns from train and dev together, with the settings that `fit` chose.
-
-        Dev's rows with a label that train lacks are left out.
-        """
-        train, dev, classes = self._data.splits["train"], self._data.splits["dev"], self._scores.classes
-        units, dev_units = self._data.units, self._data.kinship["dev"].units
-        assert units is not None
-        if self._settings.task == Task.MULTILABEL:
-            dev = dev._replace(labels=dev.labels[:, :classes])
-        elif self._settings.task == Task.CLASSIFICATION and (dev.labels >= classes).any():
-            dev, dev_units = dev.take(dev.labels < classes), dev_units[dev.labels < classes]
-        more = self._scores.examples(dev).blocks
-        blocks = {
-            name: (sparse.vstack if sparse.issparse(block) else np.vstack)([block, more[name]])
-            for name, block in self._scores.examples(train).blocks.items()
-        }
-        labels, weights = np.concatenate([train.labels, dev.labels]), np.concatenate([train.weights, dev.weights])
-        everything = self._labelled(blocks, labels, weights, np.append(units, dev_units))
+        """Learns from train and dev together, with the settings that `fit` chose."""
+        everything = self._learnable([self._examples_of("train"), self._examples_of("dev")])
         if self._old_state:
             self._head.state = adapting.adapted(self._old_state, everything, self._head.chosen["C"])
         else:
@@ -112,9 +101,59 @@ class MatrixFitter:
                 inputs.append(BlockInput(block, 0, [], fit_scaling(values, block, self._settings.model), kept))
         return inputs
 
-    def _labelled(
-        self, blocks: dict[str, Matrix], labels: np.ndarray, weights: np.ndarray, units: np.ndarray | None
-    ) -> Examples:
-        if self._settings.task == Task.CLASSIFICATION:
-            weights = weights * class_weights(labels, self._data.labels, self._settings.train.class_weights)[labels]
-        return Examples(blocks, self._scores.classes, labels, weights, self._settings.task, units)
+    def _examples_of(self, split: str) -> Examples:
+        """Returns a split's rows, without the labels that train lacks."""
+        features, task, classes = self._data.splits[split], self._settings.task, self._scores.classes
+        labels = features.labels[:, :classes] if task == Task.MULTILABEL else features.labels
+        blocks, probabilities = self._scores.examples(features).blocks, self._data.probabilities.get(split)
+        examples = Examples(blocks, classes, labels, features.weights, task, self._data.units_of(split), probabilities)
+        has_unknown = task == Task.CLASSIFICATION and (labels >= classes).any()
+        return examples.take(np.flatnonzero(labels < classes)) if has_unknown else examples
+
+    def _learnable(self, parts: list[Examples]) -> Examples:
+        """Joins the rows that the head is to learn from, and applies the class weights."""
+        if self._settings.task != Task.CLASSIFICATION:
+            return _joined(parts)
+        names, labels = self._data.labels, np.concatenate([part.labels for part in parts])
+        by_class = class_weights(labels, names, self._settings.train.class_weights)
+        parts = [dataclasses.replace(part, weights=part.weights * by_class[part.labels]) for part in parts]
+        if (none := position_of(self._settings.data.none_label, names)) is not None:
+            parts.append(_blank_rows(parts[0], none))
+        return _joined(parts)
+
+
+def _blank_rows(train: Examples, none: int) -> Examples:
+    """Returns rows of the class `none` of which nothing is known, and which together weigh as much as a class.
+
+    A model that learns them must find evidence in a text before it gives any other label, however common that is.
+    """
+    blocks = {
+        name: sparse.csr_array((_BLANK_ROWS, block.shape[1]), dtype=np.float32)
+        if sparse.issparse(block)
+        else np.tile(block.mean(axis=0), (_BLANK_ROWS, 1))
+        for name, block in train.blocks.items()
+    }
+    weights = np.full(_BLANK_ROWS, train.weights.sum() / train.classes / _BLANK_ROWS, np.float32)
+    units = None if train.units is None else np.arange(_BLANK_ROWS, dtype=train.units.dtype)
+    return Examples(blocks, train.classes, np.full(_BLANK_ROWS, none, np.int32), weights, train.task, units)
+
+
+def _joined(parts: Sequence[Examples]) -> Examples:
+    first, *others = parts
+    if not others:
+        return first
+    blocks = {
+        name: (sparse.vstack if sparse.issparse(block) else np.vstack)([part.blocks[name] for part in parts])
+        for name, block in first.blocks.items()
+    }
+    labels, weights = (np.concatenate([getattr(part, key) for part in parts]) for key in ("labels", "weights"))
+    units = None if first.units is None else np.concatenate([part.units for part in parts if part.units is not None])
+    is_soft = any(part.probabilities is not None for part in parts)
+    probabilities = np.vstack(list(map(_probabilities_of, parts)), dtype=np.float32) if is_soft else None
+    return Examples(blocks, first.classes, labels, weights, first.task, units, probabilities)
+
+
+def _probabilities_of(examples: Examples) -> np.ndarray:
+    if examples.probabilities is not None:
+        return examples.probabilities
+    return examples.labels if examples.labels.ndim == 2 else examples.labels[:, None] == np.arange(examples.classes)

@@ -114,7 +114,9 @@ class Workdir:
         """Reads a head's outputs on a held-out split, with the truth. `scores` are those of its results."""
         task, labels = Task(Workdir(self.shared).saved()["config"]["task"]), list(scores.get("classes", []))
         gold, kinship = read_record(self.gold / f"{split}.npy"), self.kinship(split, "groups" in scores)
-        return ScoredSplit(task, texts, labels, gold, *self.head(head).outputs(split), kinship)
+        return ScoredSplit(
+            task, texts, labels, gold, *self.head(head).outputs(split), kinship, scores.get("none_label", "")
+        )
 
     def kinship(self, split: str, has_groups: bool) -> Kinship | None:
         """Reads how a held-out split's rows are related. Returns None if the folder has no record of that."""

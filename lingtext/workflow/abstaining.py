@@ -80,7 +80,7 @@ def _held_out(
         return FOLDS, {name: folder.scored(name, FOLDS, scores) for name, scores in pooled_folds.items()}
     log.info("Dev is too small to choose a threshold on, so it is chosen by cross-validation.")
     with tempfile.TemporaryDirectory() as scratch, naming("Choosing a threshold for train.precision"):
-        count = folds_needed(2 * _ENOUGH_ROWS, len(data.splits["train"].labels) + dev_rows)
+        count = folds_needed(2 * _ENOUGH_ROWS, len(data.gold("train")) + dev_rows)
         folds = train_folds(settings, count, Path(scratch), train)
         return FOLDS, {
             name: pooled(folds, [fold.scored(name, calibration_of(folder, name), data.labels) for fold in folds])

@@ -28,7 +28,7 @@ from lingtext.workflow.claiming import saved_settings
 log = logging.getLogger(__name__)
 
 # A test of one setting's value, and the words for what it allows.
-Rule = tuple[Callable[[Any], bool], str]
+Rule = tuple[Callable[[Any], object], str]
 
 
 def _one_of(*choices: str) -> Rule:
@@ -51,7 +51,7 @@ _POSITIVE = (
     "train.adagrad_epsilon",
 )
 _SHARES = ("data.dev_share", "data.test_share", "model.dropout")
-_WEIGHTS = re.compile(r"none|balanced|([^=]+=\d*\.?\d+(,|$))+")
+_WEIGHTS = re.compile(r"none|auto|balanced|([^=]+=\d*\.?\d+(,|$))+")
 # A number that has no rule here must be at least 0.
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(_COUNTS, _at_least(1)),
@@ -64,6 +64,7 @@ _RULES: dict[str, Rule] = {
         lambda pair: len(pair) == len(set(pair)) in (0, 2),
         "two different columns, as in --pair=first,second",
     ),
+    "data.chunk": (lambda words: words == 0 or words >= 10, "a number of words from 10, or 0 for whole texts"),
     "data.folds": (lambda folds: folds == 0 or folds >= 2, "0, or at least 2"),
     "vectors.source": (
         lambda name: name in ("random", "skipgram") or name.startswith("encoder:") or os.path.isfile(name),
@@ -77,7 +78,7 @@ _RULES: dict[str, Rule] = {
     "model.sentence_scaling": _one_of("none", "maxabs", "rms", "standard"),
     "model.sparse_scaling": _one_of("none", "maxabs", "rms"),
     "train.optimizer": _one_of("adagrad", "adam", "sgd"),
-    "train.class_weights": (lambda value: bool(_WEIGHTS.fullmatch(value)), "none, balanced, or as in spam=3,ham=1"),
+    "train.class_weights": (_WEIGHTS.fullmatch, "none, auto, balanced, or as in spam=3,ham=1"),
     "train.window_mb": (lambda size: size > 0, "above 0"),
     "train.precision": (lambda share: 0 <= share < 1, "a share from 0 to below 1, such as 0.95"),
     "train.dtype": _one_of("float32", "bfloat16"),
@@ -137,8 +138,15 @@ def _check_names(settings: Settings) -> None:
 def _check_combinations(settings: Settings) -> None:
     if not 0 <= settings.data.fold <= settings.data.folds or (settings.data.group and settings.data.date):
         raise UserError("data.fold must be from 0 to data.folds, and only one of data.group and data.date can be set.")
-    if settings.task != Task.CLASSIFICATION and settings.train.class_weights != "none":
+    if settings.task != Task.CLASSIFICATION and settings.train.class_weights not in ("none", "auto"):
         raise UserError(f"train.class_weights is for classification. In {settings.task}, weigh rows with data.weight.")
+    if settings.data.chunk and (settings.data.pair or settings.distil.teacher):
+        raise UserError("--chunk goes with neither --pair nor a teacher, which both need whole texts.")
+    if settings.data.none_label and settings.task != Task.CLASSIFICATION:
+        instead = "may get no label anyway" if settings.task == Task.MULTILABEL else "gets a value"
+        raise UserError(f"--none_label is for classification. In the task {settings.task}, a text {instead}.")
+    if settings.data.none_label != settings.data.none_label.strip():
+        raise UserError(f"--none_label is {settings.data.none_label!r}, but a label has no space at either end.")
     if settings.task == Task.REGRESSION and settings.train.precision:
         raise UserError("train.precision is for labels, and a regression model gives values.")
     if settings.data.label in settings.data.text:
@@ -192,7 +200,7 @@ def check_against_store(settings: Settings, store: Store) -> None:
             raise UserError(f"vectors.size is {settings.vectors.size}, but {settings.vectors.source} has {size}.")
     # After start_from, the survey also lists old labels that no new row has. They are not counted.
     classes = [name for name, count in store.survey["classes"].items() if count and settings.task != Task.MULTILABEL]
-    if len(classes) > max(30, store.survey["rows"]["train"] * 0.8):
+    if len(classes) > max(30, len(store.splits["train"].labels) * 0.8):
         raise UserError("Nearly every row has a label of its own. Is --label an id, or a number for --task=regression?")
     if len(classes) > 20 and all(re.fullmatch(r"-?\d*\.?\d+", name) for name in classes) and "." in "".join(classes):
         log.warning("The labels are numbers with decimals, each taken as a class. Did you mean --task=regression?")

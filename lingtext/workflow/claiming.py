@@ -43,7 +43,7 @@ def claimed(folder: Workdir, settings: Settings, inputs: dict[str, str], store: 
         if hosts.index:
             folder = Workdir(stack.enter_context(tempfile.TemporaryDirectory()), folder.path)
         for split, kinship in store.kinship.items():
-            folder.save_truth(split, store.splits[split].labels, kinship)
+            folder.save_truth(split, store.gold(split), kinship)
         yield folder
         hosts.from_each(True)  # the others may go on to read what the first has written
 

@@ -11,7 +11,7 @@ from lingtext.core.settings import Settings, Task
 from lingtext.data.sources import Source
 from lingtext.evaluation.results import HeadResults, SplitInfo, over_folds
 from lingtext.evaluation.scored import ScoredSplit
-from lingtext.files.folders import FILE
+from lingtext.files.path_names import FILE
 from lingtext.files.writers import write_table
 from lingtext.text.hashing import hash_strings
 from lingtext.workdir.folder import FOLDS, Workdir

@@ -180,11 +180,14 @@ class _HeadRun:
             fitter = MatrixFitter(self.settings, head, self.store, ranking, start)
             # The starting weights include the old model's temperature, which is kept unless dev can fit a better one.
             keeps_scale = start and "dev" in self.store.splits and not dev_can_calibrate(self.settings, self.store)
-            calibration = fitter.fit(self.choices, calibrate=self.settings.train.tune_offsets or not keeps_scale)
+            gains_none = start and self.settings.data.none_label and len(start.labels) < len(self.store.labels)
+            calibration = fitter.fit(
+                self.choices, bool(self.settings.train.tune_offsets or gains_none or not keeps_scale)
+            )
         speed = len(self.store.splits["train"].labels) / (time.perf_counter() - self._started)
         if "dev" in self.store.splits:
             self._evaluate(self._calibrated(fitter.network, calibration), calibration, "dev")  # before any refit
-            if self.settings.log.report and head.is_quick and not start:
+            if self.settings.log.report and head.is_quick and not (start or self.store.pieces):
                 with self.clock("report"):
                     self.results["learning_curve"] = self._learning_curve(head)
             if head.refit and self.may_refit:
@@ -222,7 +225,7 @@ class _HeadRun:
                 parts = (features.part(first, first + size) for first in range(0, len(features.labels), size))
                 outputs = np.concatenate(list(map(networks, parts)))
         with self.clock("report"):
-            self._keep_outputs(split, outputs, calibration)
+            self._keep_outputs(split, self.store.of_whole_rows(split, outputs), calibration)
             if self.settings.log.report and split == reported_split(self.store) and networks.passes:
                 score, (forward,) = functools.partial(self._score, split, calibration), networks.passes
                 write_json(self.folder.analysis_file, analyse(forward, self.store, split, self.settings.task, score))
@@ -235,6 +238,7 @@ class _HeadRun:
     def _keep_outputs(self, split: str, outputs: np.ndarray, calibration: Calibration) -> None:
         self.folder.save_outputs(split, outputs, calibration.offsets)
         if split != "predict":
-            gold, labels, kinship = self.store.splits[split].labels, self.store.labels_of(split), self.store.kinship
-            scored = ScoredSplit(self.settings.task, "", labels, gold, outputs, calibration.offsets, kinship[split])
+            gold, labels, kinship = self.store.gold(split), self.store.labels_of(split), self.store.kinship
+            rule = calibration.offsets, kinship[split], self.settings.data.none_label
+            scored = ScoredSplit(self.settings.task, "", labels, gold, outputs, *rule)
             self.results["splits"][split] = scored.summary()

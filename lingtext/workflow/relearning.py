@@ -48,7 +48,7 @@ class Tuning:
     def hand_over(self, head: str, results: HeadResults, folder: Workdir) -> None:
         """Gives a head that was trained again the outputs, the scores and the curves that it had on dev."""
         tuned, source, target = self.results["heads"][head], self.folder.head(head), folder.head(head)
-        folder.save_truth("dev", self.store.splits["dev"].labels, self.store.kinship["dev"])
+        folder.save_truth("dev", self.store.gold("dev"), self.store.kinship["dev"])
         shutil.copytree(source.predictions, target.predictions, dirs_exist_ok=True)
         if source.analysis_file.exists() and "test" not in results["splits"]:
             shutil.copyfile(source.analysis_file, target.analysis_file)

@@ -18,6 +18,7 @@ from lingtext.core.installation import require_jax
 from lingtext.core.names import check_file_name
 from lingtext.core.settings import HostsSettings, Settings
 from lingtext.core.storage import digest, read_json, write_json
+from lingtext.data.layout import spelt_out
 from lingtext.data.splits import sources
 from lingtext.evaluation.metrics import higher_is_better, metric_of
 from lingtext.evaluation.results import HeadResults, RunResults, SplitInfo
@@ -63,7 +64,7 @@ def ready(config: ConfigDict | Settings) -> Settings:
     require_jax("Training")
     settings = settings_of(config)
     check(settings)
-    return with_teacher(settings, run)
+    return with_teacher(spelt_out(settings), run)
 
 
 @new_job()
@@ -209,9 +210,9 @@ def _train_heads(
 
 def _describe_splits(settings: Settings, store: Store, inputs: Mapping[str, str]) -> dict[str, SplitInfo]:
     named, data = sources(settings), dict[str, SplitInfo]()
-    for split, features in store.splits.items():
+    for split in store.splits:
         origin = split if split in named else "train"  # a split without a source was drawn from train
-        data[split] = {"rows": len(features.labels), "digest": inputs[origin], "sample": named[origin].is_sample}
+        data[split] = {"rows": len(store.gold(split)), "digest": inputs[origin], "sample": named[origin].is_sample}
         if split != "train":
             data[split]["texts"] = store.text_digests[split]
         if split in store.seen_before:

@@ -222,7 +222,9 @@ def test_a_teacher_labels_in_the_dtype_that_is_asked_for(tuned, tiny_encoder, sm
         train_and_evaluate(configs.load("default", DEMO | own), teacher)
     texts = ["a fine morning for it", "the worst bus in town", "so it goes"]
     own = DEMO | {"distil.teacher": str(teacher), "distil.texts": str(write("texts.txt", "\n".join(texts)))}
-    exact, rounded = (prepare(small(own | {"distil.dtype": dtype})).targets[-3:] for dtype in ("", "bfloat16"))
+    exact, rounded = (
+        prepare(small(own | {"distil.dtype": dtype})).probabilities["train"][-3:] for dtype in ("", "bfloat16")
+    )
     assert 1e-6 < np.abs(exact - rounded).max() < 0.02
     np.testing.assert_allclose(
         rounded, lingtext.load(teacher, encoder_dtype="bfloat16").predict_proba(texts), atol=1e-6

@@ -1,6 +1,7 @@
 """The quick ways of the `default` config give what the general ways do."""
 
 import collections
+import dataclasses
 import itertools
 import math
 import os
@@ -109,21 +110,35 @@ def test_python_and_arrow_cut_at_the_same_white_space():
 @pytest.mark.parametrize(
     "bag", [NgramBag(orders=(3, 1), limit=400), CharacterNgramBag(limit=900)], ids=["words", "characters"]
 )
-def test_tfidf_equals_a_plain_count(bag):
+@pytest.mark.parametrize("count_unknown", [False, True])
+def test_tfidf_equals_a_plain_count(bag, count_unknown):
+    bag = dataclasses.replace(bag, count_unknown=count_unknown)
     texts = [row[0] for row in Source("demo:train").rows()][:100] + HARD
     corpus = ProseTokenizer()(texts)
     bag.fit([corpus], {})
     columns, expected = {name: i for i, name in enumerate(bag.columns)}, np.zeros((len(texts), bag.width))
+    unknown = np.zeros((len(texts), 1))
     for row, words in enumerate(corpus.spell(corpus.words).to_pylist()):
         runs, join = (
             ([f" {word} " for word in words], "".join) if type(bag) is CharacterNgramBag else ([words], " ".join)
         )
-        ngrams = (join(run[at : at + n]) for run in runs for n in bag.orders for at in range(len(run) - n + 1))
+        ngrams = [join(run[at : at + n]) for run in runs for n in bag.orders for at in range(len(run) - n + 1)]
+        unknown[row] = count_unknown * sum(name not in columns for name in ngrams)
         for name, count in collections.Counter(filter(columns.__contains__, ngrams)).items():
             expected[row, columns[name]] = 1 + math.log(count)
     expected *= np.log((1 + len(texts)) / (1 + np.count_nonzero(expected, axis=0))) + 1
-    expected /= np.linalg.norm(expected, axis=1, keepdims=True).clip(1e-9)
-    np.testing.assert_allclose(bag.transform(corpus).toarray(), expected, atol=1e-6)
+    squares = (expected**2).sum(axis=1, keepdims=True) + unknown * (math.log((1 + len(texts)) / 2) + 1) ** 2
+    np.testing.assert_allclose(bag.transform(corpus).toarray(), expected / np.sqrt(squares).clip(1e-9), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("texts", "orders"), [(["中文没有空格", "ok"], [1, 2, 3]), (["中文", "mostly has spaces"], [1, 2])]
+)
+def test_further_orders_are_for_a_train_that_is_mostly_without_spaces(texts, orders):
+    (bag := NgramBag(unspaced_orders=(2, 3))).fit([ProseTokenizer()([text]) for text in texts], {})
+    assert sorted({len(name.split()) for name in bag.columns}) == orders
+    bag.extend([ProseTokenizer()(["新的句子 and three more words, or five"])])
+    assert sorted({len(name.split()) for name in bag.columns}) == orders and "新 的" in bag.columns
 
 
 def test_the_shortcut_equals_the_pipeline(linear, monkeypatch):

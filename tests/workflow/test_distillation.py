@@ -25,11 +25,14 @@ def test_the_teachers_probabilities_become_the_targets(linear, small, unlabelled
     own = FEW | {"distil.teacher": str(linear), "distil.texts": unlabelled}
     store, teacher = prepare(small(own | {"distil.weight": 0.5})), lingtext.load(linear)
     assert store.survey["outside"] == {"distil": {"rows": 450, "held_out": 5, "copies": 30, "held_out_left": 0}}
-    np.testing.assert_allclose(store.targets[30:], teacher.predict_proba(TRAIN[30:]), atol=1e-5)
+    np.testing.assert_allclose(store.probabilities["train"][30:], teacher.predict_proba(TRAIN[30:]), atol=1e-5)
     train = store.splits["train"]
-    np.testing.assert_array_equal(store.targets[:30], np.eye(3)[train.labels[:30]])
+    np.testing.assert_array_equal(store.probabilities["train"][:30], np.eye(3)[train.labels[:30]])
     assert train.weights[-1] == pytest.approx(train.weights[0] / 2)
-    assert prepare(small(own | {"distil.temperature": 4})).targets[30:].max() < store.targets[30:].max()
+    assert (
+        prepare(small(own | {"distil.temperature": 4})).probabilities["train"][30:].max()
+        < store.probabilities["train"][30:].max()
+    )
 
     monkeypatch.setattr(Classifier, "shard_outputs", lambda *_: pytest.fail("a text was labelled twice"))
     assert len(prepare(small(own | {"distil.rows": 100})).splits["train"].labels) == 130
@@ -89,5 +92,5 @@ def test_a_config_as_teacher_is_trained_on_the_same_data(cli, write, tmp_path, m
     status, _, errors = cli("--train=train.tsv", f"--task={task}", "--workdir=run", *distil)
     assert status == 0, errors
     assert len(list(tmp_path.glob("runs/default-*/results.json"))) == 1
-    high, low = lingtext.load("run").predict(["high", "low"])
-    assert high > 0.1 > -0.1 > low if task == "regression" else (high, low) == (["a", "b"], ["c"])
+    high, low, blank = lingtext.load("run").predict(["high", "low", ""])
+    assert high - 0.1 > blank > low + 0.1 if task == "regression" else (high, low) == (["a", "b"], ["c"])
