@@ -20,7 +20,7 @@ from safetensors.numpy import save_file
 FIXTURE = Path(__file__).parents[1] / "tests/fixtures/tiny_model2vec"
 TEXTS = (
     *("Not bad at all!", "The café's crème brûlée 😍 &amp; more", "", "😍", "off to New York @ann https://t.co/a1"),
-    *("[UNK] and [PAD] [SEP] are  text", "😍 a " * 6 + "b c d e f g h i", "a b c " * 300, "  Straße\n"),
+    *("[UNK] and [PAD] [SEP] are  text", "😍 a " * 6 + "b c d e f g h i", "a b c " * 300, "  Straße\n", "ｎｏｔ ﬁne…"),
 )
 
 

@@ -70,6 +70,7 @@ EVERY_HEAD = {
     "logistic_regression": {"rank": 20, **SOME},
     "liblinear": {"costs": 1.0, **SOME},
     "scikit_mlp": {"hidden": 4, **SOME},
+    "prototypes": {"blocks": ["encoder"]},
     "ensemble": {"members": ["svm", "liblinear"]},
 }
 # Each one's config, its changes, and how it is exported. One that is not stays a work folder.

@@ -33,8 +33,8 @@ def overrides_from(flags: DataFlags, verb_overrides: Mapping[str, object] | None
         f"features.{name}": {"names": listed(names)} for name, names in columns.items() if names is not None
     }
     overrides |= {**flags.shortcuts(), **(verb_overrides or {}), **flags.overrides}
-    if flags.train:  # the config's test sets belong to its own training data
-        overrides = _NO_HELD_OUT | overrides
+    if flags.train or getattr(flags, "classes", None):  # the config's test sets belong to its own training data
+        overrides = {"data.train": ""} | _NO_HELD_OUT | overrides
     return overrides
 
 
@@ -45,7 +45,9 @@ def settings_from(flags: DataFlags, verb_overrides: Mapping[str, object] | None 
     overrides = overrides_from(flags, verb_overrides)
     if overrides.get("start_from") and not flags.config:
         return configs.settings_of(_config_to_continue(overrides["start_from"], listed(flags.plugins)), overrides)
-    name = flags.config or ("default" if flags.train else required(None, "train or --config"))
+    name = flags.config or (
+        "default" if flags.train or overrides.get("data.classes") else required(None, "train or --config")
+    )
     return configs.settings_of(configs.load(name, overrides))
 
 

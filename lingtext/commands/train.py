@@ -31,6 +31,8 @@ def run(flags: TrainFlags) -> None:
 
 
 def _run_auto(flags: TrainFlags) -> None:
+    if flags.classes or flags.overrides.get("data.classes"):
+        raise UserError("--classes makes one kind of model, so there is nothing for --config=auto to choose.")
     required(flags.train or flags.overrides.get("data.train"), "train")
     overrides, time, min_speed = overrides_from(flags), "5m" if flags.time is None else flags.time, flags.min_speed or 0
     # Another precision only chooses the threshold again, so it keeps the folder.
@@ -80,6 +82,8 @@ def closing_table(results: RunResults, workdir: str, dev_source: str = "", is_se
     if "best" in results and "dev" in results["splits"]:
         best = results["best"]
         speed = f"Best epoch by dev {best['metric']}: {best['epoch']} of {len(results['history'])}. {speed}"
+    if not scored:
+        speed = f"No rows were held out, so there are no scores. Name labelled rows with --test. {speed}"
     files = [path for path in (Path(workdir, "report.html"), Path(workdir, "results.json")) if path.exists()]
     return "\n".join([*lines[0 if scored else 2 :], speed, f"More in {' and '.join(map(str, files))}"])
 

@@ -1,4 +1,4 @@
-"""Training rows from outside data.train: noisy ones to pretrain on, and unlabelled ones that a teacher labels."""
+"""Training rows from outside data.train: the names of classes, noisy rows to pretrain on, and a teacher's rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -9,6 +9,7 @@ import pyarrow as pa
 from lingtext.core.errors import UserError
 from lingtext.core.progress import rows_progress
 from lingtext.core.settings import Settings, Task
+from lingtext.data.class_names import check_labels, read_classes, rows_of_classes
 from lingtext.data.overlap import Sieve
 from lingtext.data.sources import Source
 from lingtext.extraction.teacher import Teacher
@@ -29,7 +30,8 @@ class Outside:
     """Adds the outside rows to a run's splits, leaving out duplicates and held-out texts.
 
     Attributes:
-        splits: The run's splits, with the teacher's rows at the end of "train", and any "pretrain" split added.
+        splits: The run's splits, with any "pretrain" split added. In "train", the names of data.classes come first and
+            the teacher's rows last.
         teacher: The model that labels `distil.texts`, if there is one.
         counts: For each group, the numbers of rows used and left out. It is filled as the splits are read.
     """
@@ -46,6 +48,8 @@ class Outside:
         self.counts: dict[str, dict[str, int]] = {}
         self.teacher: Teacher | None = None
         self._teacher_outputs: list[np.ndarray] = []
+        if settings.data.classes:
+            self.splits["train"] = resized(self._named(splits["train"]), settings.data.shard_rows)
         if not outside_sources(settings):
             return
         self._held_out = [name for name in splits if name not in ("train", "predict")]
@@ -57,7 +61,7 @@ class Outside:
             self.teacher = Teacher(settings.distil, settings.task)
             for name in (name for name in self._held_out if name != "dev"):
                 self.teacher.check_unseen(name, self.splits[name])
-            self.splits["train"] = resized(self._taught(self.teacher, splits["train"]), settings.data.shard_rows)
+            self.splits["train"] = resized(self._taught(self.teacher, self.splits["train"]), settings.data.shard_rows)
 
     def teacher_logits(self, classes: Sequence[str]) -> np.ndarray | None:
         """Returns float32 [teacher's rows, classes] once train has been read, or None without a teacher of classes."""
@@ -67,6 +71,18 @@ class Outside:
 
     def _sieve(self) -> Sieve:
         return Sieve(table for name in self._held_out for table in self.splits[name])
+
+    def _named(self, train: Iterator[pa.Table]) -> Iterator[pa.Table]:
+        """Yields rows that hold the names of the classes, and then train's tables, unless it is only those names."""
+        data, classes = self._settings.data, read_classes(self._settings)
+        tables = Spool(self._scratch, () if data.train == data.classes else train)
+        check_labels(self._settings, classes, {cell for table in tables for cell in table["label"].unique().tolist()})
+        own = ["text", "label", *map(str, range(len(self._columns)))]
+        names = next((table.column_names for table in tables), own)
+        texts, labels = zip(*rows_of_classes(classes), strict=True)
+        others = [pa.repeat("1" if name == "weight" else "", len(texts)) for name in names[2:]]
+        yield pa.table([pa.array(texts), pa.array(labels), *others], names)
+        yield from tables
 
     def _taught(self, teacher: Teacher, train: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """Yields train's tables, and then the unlabelled texts with the teacher's labels."""

@@ -15,6 +15,7 @@ from lingtext.core.memory import return_free_memory
 from lingtext.core.plugins import code_digest
 from lingtext.core.settings import DistilSettings, Settings
 from lingtext.core.storage import digest, file_digest, folder_digest, load_state
+from lingtext.data.class_names import read_classes
 from lingtext.data.splits import DRAWING, sources
 from lingtext.data.survey import describe
 from lingtext.evaluation.results import Survey
@@ -107,6 +108,8 @@ def input_digests(settings: Settings) -> dict[str, str]:
         )
     if settings.distil.teacher:
         inputs["the teacher"] = teacher_digest(settings.distil)
+    if settings.data.classes:
+        inputs["the classes"] = digest(list(read_classes(settings).items()))
     files = list(settings.plugins)
     if settings.start_from:  # that model already holds its tools
         inputs["start_from"] = folder_digest(Path(settings.start_from))

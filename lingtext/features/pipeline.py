@@ -27,7 +27,7 @@ from lingtext.features.pairs import Paired
 from lingtext.text import streams
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.lexicon import Lexicon
-from lingtext.text.needs import Need, NeedKind, Tools, parse_needs
+from lingtext.text.needs import AS_WRITTEN, Need, NeedKind, Tools, parse_needs
 from lingtext.text.negation import Negation
 from lingtext.text.normalising import normalised
 from lingtext.text.parts import TextColumn, interleaved, tokens_of, with_whole_texts
@@ -98,6 +98,8 @@ class Pipeline:
             corpus = corpus.with_(columns=cells)
             if NeedKind.RAW_TEXT in needs:
                 corpus.texts = normalised(written) if corpus.is_normalised else written
+            if AS_WRITTEN in needs:
+                corpus.written = written
             corpus.hashes  # noqa: B018  (computed now, so that every copy shares them)
             read[column] = streams.add_streams(corpus, needs, self.annotators)
         corpus = read.pop("")

@@ -14,7 +14,7 @@ from lingtext.features.encoders import PretrainedEncoder
 from lingtext.features.extractor import EXTRACTORS, Extractor
 from lingtext.text.corpus import Corpus
 from lingtext.text.model2vec import Model2Vec
-from lingtext.text.needs import Need, NeedKind, Tools
+from lingtext.text.needs import AS_WRITTEN, Need, NeedKind, Tools
 from lingtext.text.normalising import caseless
 from lingtext.text.patterns import Kind
 from lingtext.text.piece_vectors import PieceVectors
@@ -97,7 +97,7 @@ class StaticVectorsV2(StaticVectors):
             raise UserError("model must name an encoder or a model2vec model, and size and max_pieces be at least 0.")
 
     def needs(self) -> list[str]:
-        return [*super().needs(), Need.of(NeedKind.RAW_TEXT)]
+        return [*super().needs(), AS_WRITTEN]
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         if not isinstance(model := tools[self.needs()[0]], PretrainedEncoder):
@@ -108,17 +108,24 @@ class StaticVectorsV2(StaticVectors):
         self.state["max_pieces"] = self.max_pieces or self.state["max_pieces"]
 
     def transform(self, corpus: Corpus) -> np.ndarray:
-        return self._model2vec(corpus.texts.to_pylist()) if "tokenizer" in self.state else super().transform(corpus)
+        if "tokenizer" not in self.state:
+            return super().transform(corpus)
+        return self._model2vec(_written(corpus))
 
     def by_word(self, corpus: Corpus) -> np.ndarray:
         if "tokenizer" not in self.state:
             return super().by_word(corpus)
         words = corpus.spell(corpus.types).to_pylist()
-        return np.concatenate(list(map(self._model2vec.by_word, corpus.texts.to_pylist(), words)))
+        return np.concatenate(list(map(self._model2vec.by_word, _written(corpus), words)))
 
     @built_once
     def _model2vec(self) -> Model2Vec:
         return Model2Vec(self.state, self.model)
+
+
+def _written(corpus: Corpus) -> list[str]:
+    assert corpus.written is not None
+    return corpus.written.to_pylist()
 
 
 def _lengths(vectors: np.ndarray) -> np.ndarray:

@@ -83,7 +83,7 @@ def _config_of(model: SavedModel) -> Tree:
         name: each["options"] | {"extractor": each["extractor"]} for name, each in saved["blocks"].items()
     }
     config["plugins"] = [Path(name).name for name in config["plugins"]]
-    config["data"] |= {"train": "", "dev": "", "test": "", "predict": "", "more_tests": {}}
+    config["data"] |= {"train": "", "dev": "", "test": "", "predict": "", "classes": "", "more_tests": {}}
     config["vectors"] |= {"source": "random", "texts": []}
     config["model"]["blocks"] = {
         name: own for name, own in config["model"]["blocks"].items() if name in saved["blocks"]

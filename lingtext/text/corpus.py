@@ -39,6 +39,7 @@ class Corpus:
         annotations: What each tool found in the texts, by the name of the need, such as "tags:penn".
         columns: The data's other columns that extractors asked for, each string [texts].
         texts: string [texts], the texts after any normalising. It is None unless an extractor needs "raw_text".
+        written: string [texts], the texts before normalising. It is None unless an extractor needs "raw_text:written".
         is_training: Whether these are rows that the extractors were fitted on.
         turns: For training rows, a function that returns a number for each, int64 [texts]. Modulo the number of folds,
             that is the row's fold.
@@ -63,6 +64,7 @@ class Corpus:
     is_normalised: bool = False
     tools: dict[str, Any] = dataclasses.field(default_factory=dict)
     positions: np.ndarray | None = None
+    written: pa.Array | None = None
 
     @classmethod
     def verbatim(cls, types: pa.Array, ids: np.ndarray, offsets: np.ndarray) -> Corpus:
@@ -290,7 +292,8 @@ class Corpus:
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         streams = {need: stream.state() for need, stream in self.annotations.items()}
         if self.positions is not None:  # one text column takes its types and its tokens from the joined texts
-            return {name: fields[name] for name in ("positions", "offsets", "texts")} | {"annotations": streams}
+            own = ("positions", "offsets", "texts", "written")
+            return {name: fields[name] for name in own} | {"annotations": streams}
         return fields | self._cached("text_hashes") | {"annotations": streams}
 
     @classmethod

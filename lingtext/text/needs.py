@@ -73,6 +73,9 @@ class Need(str):
         return self.kind in (NeedKind.TAGS, NeedKind.MIXED, NeedKind.LEMMAS, NeedKind.COLUMN)
 
 
+AS_WRITTEN = Need.of(NeedKind.RAW_TEXT, "written")  # asks for `corpus.written`
+
+
 def parse_needs(spelling: str, streams_only: bool = False) -> list[Need]:
     """Checks a need, and returns it after any that it is computed from. The stream `words` needs nothing."""
     if spelling == "words":

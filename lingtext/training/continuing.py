@@ -12,8 +12,11 @@ from lingtext.core.names import some_of
 from lingtext.core.settings import Settings, Task
 from lingtext.core.storage import State
 from lingtext.extraction.store import Store
+from lingtext.heads import Examples, heads_of
+from lingtext.heads.prototypes import Prototypes, mean_length, nearest_prototype
 from lingtext.inference.forward import BlockInput, ForwardPass
 from lingtext.inference.loading import head_of
+from lingtext.inference.networks import linear_network
 from lingtext.models.linear import as_dense
 
 # With a smaller dev set, the old model's temperature is kept, since a new fit would be too noisy.
@@ -54,12 +57,14 @@ class WarmStart:
             if new[block.name].width != block.width:
                 positions = {name: i for i, name in enumerate(new[block.name].columns)}
                 columns[block.name] = np.array([positions[name] for name in old[block.name].columns], int)
+        labels = np.array([store.labels.index(label) for label in model.labels] or [0])
+        if isinstance(heads_of(settings)[head], Prototypes) and not network.layers[0].bias.any():  # it has only names
+            return cls(_moved_to_rows(network, labels, store), columns, np.arange(len(store.labels)))
         if absent := [label for label in model.labels if not store.survey["classes"][label]]:
             notice(
                 f"The new rows lack {len(absent):,} of the {len(model.labels):,} old labels: {some_of(absent)}. "
                 "Add some rows of each, or the model may forget them."
             )
-        labels = np.array([store.labels.index(label) for label in model.labels] or [0])
         return cls(network, columns, labels, offsets=model.decision.offsets)
 
     @property
@@ -138,3 +143,18 @@ class WarmStart:
         offsets = np.full(max(classes, 1), np.median(self.offsets))
         offsets[self.labels] = self.offsets
         return offsets.tolist()
+
+
+def _moved_to_rows(network: ForwardPass, labels: np.ndarray, store: Store) -> ForwardPass:
+    """Returns the network of a model that knew only its classes' names, with its prototypes moved towards new rows.
+
+    `labels` are the new index of each old class. A class that is new starts from the mean of the names.
+    """
+    train, inputs = store.splits["train"], network.block_inputs
+    old = np.vstack([as_dense(each.kernels[0]) for each in inputs]).T
+    old /= np.linalg.norm(old, axis=1).max()
+    names = np.tile(old.mean(axis=0), (len(store.labels), 1))
+    names[labels] = old
+    blocks = {each.block.name: each.values(train) for each in inputs}
+    rows = Examples(blocks, len(names), train.labels, train.weights)
+    return linear_network(nearest_prototype(names, rows, mean_length(rows.matrix)), inputs)

@@ -22,6 +22,7 @@ from lingtext.extraction.preflight import row_sources
 from lingtext.extraction.store import Store
 from lingtext.features.pipeline import Pipeline
 from lingtext.heads import MatrixHead, NetworkHead, heads_of
+from lingtext.heads.prototypes import Prototypes
 from lingtext.inference.loading import run_of
 from lingtext.workflow.claiming import saved_settings
 
@@ -200,7 +201,8 @@ def check_against_store(settings: Settings, store: Store) -> None:
             raise UserError(f"vectors.size is {settings.vectors.size}, but {settings.vectors.source} has {size}.")
     # After start_from, the survey also lists old labels that no new row has. They are not counted.
     classes = [name for name, count in store.survey["classes"].items() if count and settings.task != Task.MULTILABEL]
-    if len(classes) > max(30, len(store.splits["train"].labels) * 0.8):
+    are_named = any(isinstance(head, Prototypes) for head in heads_of(settings).values())
+    if len(classes) > max(30, len(store.splits["train"].labels) * 0.8) and not are_named:
         raise UserError("Nearly every row has a label of its own. Is --label an id, or a number for --task=regression?")
     if len(classes) > 20 and all(re.fullmatch(r"-?\d*\.?\d+", name) for name in classes) and "." in "".join(classes):
         log.warning("The labels are numbers with decimals, each taken as a class. Did you mean --task=regression?")

@@ -35,6 +35,7 @@ from lingtext.workflow.cross_validation import add_cross_validation
 from lingtext.workflow.environment import environment
 from lingtext.workflow.folds import train_folds, warnings_only
 from lingtext.workflow.head_run import reported_split, train_head
+from lingtext.workflow.naming import with_classes
 from lingtext.workflow.notices import warn_about_scores, warn_of_ignored_settings
 from lingtext.workflow.relearning import Tuning, wants_to_relearn, without_dev
 from lingtext.workflow.teaching import with_teacher
@@ -62,7 +63,7 @@ def prepare(config: ConfigDict | Settings) -> Store:
 def ready(config: ConfigDict | Settings) -> Settings:
     """Returns a config's settings, complete and checked. A teacher that is named by its config is trained first."""
     require_jax("Training")
-    settings = settings_of(config)
+    settings = with_classes(settings_of(config))
     check(settings)
     return with_teacher(spelt_out(settings), run)
 
@@ -85,7 +86,7 @@ def train_and_evaluate(
     Raises:
         UserError: The config or the data cannot be used, the folder holds another run, or training diverges.
     """
-    settings = settings_of(config)
+    settings = with_classes(settings_of(config))
     check(settings)
     warn_of_ignored_settings(settings)
     return run(settings, workdir, store_folder, dev_only)
