@@ -1,5 +1,6 @@
 """lingtext explain: why each text gets its label."""
 
+import itertools
 import json
 import logging
 import os
@@ -79,5 +80,6 @@ def _as_text(explanation: Explanation, shown: int, colour: bool) -> str:
         title = f"{explanation.score:.4g}"
     else:
         title = f"{printable(explanation.label)} ({explanation.probability:.3f})"
-    words = " ".join(word(text, amount) for text, amount in explanation.words)
-    return "\n".join([title, f"  {words}", *(f"  {amount:+9.3f}  {name}" for amount, name in rows), ""])
+    words = list(itertools.starmap(word, explanation.words))
+    lines = [f"  {' '.join(words[start:end])}" for start, end in itertools.pairwise([0, *explanation.breaks, None])]
+    return "\n".join([title, *lines, *(f"  {amount:+9.3f}  {name}" for amount, name in rows), ""])

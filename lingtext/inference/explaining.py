@@ -61,6 +61,7 @@ class Explanation:
         baseline: The score when all the scaled inputs are zero.
         words: The tokens' contributions, in the order of the text.
         features: The features' contributions, largest in magnitude first.
+        breaks: The positions in `words` where another text column starts, for a model that reads the columns apart.
     """
 
     text: str
@@ -70,6 +71,7 @@ class Explanation:
     baseline: float
     words: list[Word]
     features: list[Feature]
+    breaks: list[int] = dataclasses.field(default_factory=list)
 
     @property
     def beyond_words(self) -> float:
@@ -192,9 +194,12 @@ def explanations(
     by_word, starts = (by_word * shares[corpus.rows]).tolist(), corpus.offsets[offsets]
     scores, baselines = (np.sum([(trace.scores, trace.baselines) for trace in traces], axis=0) @ means.T).tolist()
     tokens = corpus.types.take(corpus.ids).to_pylist()
-    found = []
+    found, starts_a_column = [], np.zeros(len(tokens), bool)
+    for part in (part for part in corpus.annotations.values() if part.positions is not None):
+        starts_a_column[part.positions[part.offsets[:-1][part.lengths > 0]]] = True
     for row, (text, start, end) in enumerate(zip(texts, starts, starts[1:], strict=False)):
         words = list(map(Word, tokens[start:end], by_word[start:end]))
         ranked = sorted(features[row], key=lambda feature: -abs(feature.contribution))
-        found.append(Explanation(text, None, None, scores[row], baselines[row], words, ranked))
+        breaks = (np.flatnonzero(starts_a_column[start + 1 : end]) + 1).tolist()
+        found.append(Explanation(text, None, None, scores[row], baselines[row], words, ranked, breaks))
     return found

@@ -34,6 +34,7 @@ def openapi(model: Classifier, needs_token: bool) -> Schema:
         "probability": {"type": ["number", "null"]},
         **dict.fromkeys(["score", "baseline", "beyond_words"], _NUMBER),
         "words": _array(_object(word=_STRING, contribution=_NUMBER)),
+        "breaks": _array({"type": "integer"}),
         "features": _array(_object(block=_STRING, name=_STRING, value=_NUMBER, contribution=_NUMBER)),
     }
     refused = {"401": "The token is missing or wrong."} if needs_token else {}

@@ -137,6 +137,7 @@ def test_an_explanation_has_the_words_of_both_texts(run):
     for row, odd in (({"a": "cat dog bird old", "b": "cat dog bird"}, 3), ({"a": "cat dog", "b": "cat wet dog"}, 3)):
         found = model.explain(row)
         assert [word for word, _ in found.words] == f"{row['a']} {row['b']}".split()
+        assert found.breaks == [len(row["a"].split())]
         assert np.argmax([amount for _, amount in found.words]) == odd
         assert sum(each.contribution for each in found.features) == pytest.approx(found.score - found.baseline, 1e-3)
 
