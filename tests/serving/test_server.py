@@ -119,7 +119,7 @@ def test_a_model_with_several_columns_takes_rows(tmp_path):
     model = model_with_columns(tmp_path)
     rows = [{"title": "Broken", "body": "it fell apart", "price": 3.5}, {"title": None, "body": "fine", "price": None}]
     with in_a_thread(model) as client:
-        expected = model.predictions(["Broken it fell apart", "fine"], {"price": [3.5, None]})
+        expected = model.predictions(rows)
         assert_alike(client.predictions(rows=rows), expected)
         described = client.ask("/model")[1]
         assert (described["text_columns"], described["other_columns"]) == (["title", "body"], ["price"])
