@@ -63,8 +63,9 @@ def _folded_job(name: str, peer: Callable[[Data], Scores], group: str, *flags: s
 
         def run_peer(workdir: Path) -> Scores:
             (path,) = workdir.glob("heads/*/out_of_fold.csv")
-            folds = [row[1] for row in Source(str(path), ["row"], "fold").rows()]
-            return peers.cross_validated(peer, _read(source, columns=[group] if group else []), folds)
+            rows = _read(source, columns=[group] if group else [])
+            fold_of = {int(row): fold for row, fold in Source(str(path), ["row"], "fold").rows()}
+            return peers.cross_validated(peer, rows, [fold_of.get(row + 1, "") for row in range(len(rows))])
 
         yield Run([f"--train={source}", *[f"--group={group}"] * bool(group), *flags], run_peer)
 

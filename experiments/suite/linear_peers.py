@@ -127,12 +127,12 @@ def cosine_delta(data: Data) -> Scores:
 
 
 def cross_validated(peer: Callable[[Data], Scores], rows: Rows, folds: Sequence[str]) -> Scores:
-    """Returns the accuracy over all the rows, each of which is scored by a peer that has not seen its fold."""
+    """Returns the accuracy over the rows that have a fold. Each is scored by a peer that has not seen its fold."""
     right = 0.0
-    for fold in sorted(set(folds)):
+    for fold in sorted(set(folds) - {""}):
         train, test = ([row for row, own in zip(rows, folds, strict=True) if (own == fold) == side] for side in (0, 1))
         right += peer(Data(train, [], test))["accuracy"] * len(test)
-    return {"accuracy": right / len(rows)}
+    return {"accuracy": right / sum(map(bool, folds))}
 
 
 class _OneAgainstRest:

@@ -105,21 +105,23 @@ class _Drawing:
             is_moved &= ~np.isin(self._units, self._units[has_lost_label])
         self.parts[is_moved] = part
         if self._keys.groups is not None or self._keys.dates is not None:
-            self._separate_copies(part)
+            self._separate_copies(part, is_fold=not keep_every_label)
 
-    def _separate_copies(self, part: int) -> None:
+    def _separate_copies(self, part: int, is_fold: bool) -> None:
         """Deals with the texts that stand on both sides, since their groups or dates could not be kept together.
 
-        If they make up most of both sides, they are what new rows will be like too, and so they stay.
+        If they make up most of both sides, they are what new rows will be like too, and so they stay. A fold keeps
+        its own rows if it can, so that every row gets a prediction.
         """
         copies, is_held_out, in_train = self._keys.copies, self.parts == part, self.parts == TRAIN
         repeats = is_held_out & among(copies, np.sort(copies[in_train]))
         originals = in_train & among(copies, np.sort(copies[is_held_out]))
         name = "dev" if part == DEV else "test"
-        if 0 < 2 * repeats.sum() <= is_held_out.sum():
+        can_spare = 0 < 2 * originals.sum() <= in_train.sum() and self._labels_among(in_train & ~originals).all()
+        if 0 < 2 * repeats.sum() <= is_held_out.sum() and not (is_fold and can_spare):
             self.parts[repeats] = TRAIN if part == DEV else UNUSED
             notice(f"{self._name}: {repeats.sum():,} rows that repeat a text of train are left out of {name}.")
-        elif 0 < 2 * originals.sum() <= in_train.sum() and self._labels_among(in_train & ~originals).all():
+        elif can_spare:
             self.parts[originals] = UNUSED
             notice(f"{self._name}: {originals.sum():,} rows that repeat a text of {name} are left out of train.")
 

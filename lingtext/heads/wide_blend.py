@@ -9,7 +9,7 @@ from lingtext.heads.losses import loss_and_gradient
 
 _RIVALS, _MOST_CELLS = 3, 100_000
 # On what sets one class or label apart from the others of its size. As in `blend`, the loss is summed over rows.
-_CLASS_BIAS_PENALTY, _LABEL_BIAS_PENALTY, _LABEL_SCALE_PENALTY = 10.0, 4.0, 25.0
+_CLASS_BIAS_PENALTY, _LABEL_BIAS_PENALTY, _LABEL_SCALE_PENALTY = 100.0, 4.0, 25.0
 _NEWTON_STEPS = 8
 
 
