@@ -122,6 +122,7 @@ RUNS = {
     "networks": ("demo", NETWORKS),
     "pieces": ("default", OTHER_COLUMNS | {"data.chunk": 10, "data.none_label": "none"}),
     "unspaced": ("default", {"data.text": "unspaced"}),
+    "columns": ("default", {"data.text": "title,text,note"}),
     "pairs": ("default", {"data.pair": "text,note"}),
     "fast pairs": ("fast", REGRESSION | {"data.pair": "note,text"}),
 }
@@ -160,6 +161,14 @@ def check_answers(folder, table):
 def test_the_reader_answers_as_lingtext_does(models, run, options, tmp_path):
     models[run].save(tmp_path, **options)
     check_answers(tmp_path, asked())
+
+
+def test_the_reader_takes_a_text_without_its_columns_as_lingtext_does(models, tmp_path):
+    models["columns"].save(tmp_path)
+    texts, theirs = [row["text"] for row in asked()], format_reader.read(tmp_path)
+    assert theirs["main_column"] == 1
+    values = [format_reader.predict(theirs, {"": text})[0] for text in texts]
+    np.testing.assert_allclose(values, lingtext.load(tmp_path).predict_proba(texts), atol=1e-5, rtol=0)
 
 
 @pytest.fixture(scope="module")

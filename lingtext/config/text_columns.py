@@ -1,7 +1,9 @@
-"""Derives blocks from the data's text columns, such as those that compare the two texts of a pair.
+"""Derives blocks from the data's text columns: those that compare the two texts of a pair, or one for each column.
 
 The blocks are written into the config, and deriving them again changes nothing.
 """
+
+import re
 
 from lingtext.core.settings import Options, Tree
 from lingtext.features import EXTRACTORS
@@ -9,6 +11,8 @@ from lingtext.features.pairs import Paired
 from lingtext.text.parts import TextColumn
 
 _PAIR_BLOCKS = ("pair_shared", "pair_differences", "pair_overlap")
+# Bigrams of each column took longer, and did no better beside those of the joined text.
+_COLUMN_BLOCK = {"orders": (1,), "limit": 500_000, "count_unknown": True}
 
 
 def derive_blocks(tree: Tree, inherited: Options | None) -> None:
@@ -21,8 +25,11 @@ def derive_blocks(tree: Tree, inherited: Options | None) -> None:
         data["pair"] = data["text"]
     if data["pair"]:
         data["text"] = data["pair"]
-    if inherited is None and data["pair"]:
-        features = _for_pair(features, data["pair"])
+    if inherited is None:
+        # The pieces of `chunk` are cut from the joined text, and so have no columns.
+        are_wanted = tree["column_blocks"] and len(data["text"]) > 1 and not (data["pair"] or data["chunk"])
+        features = _for_columns(features, data["text"] if are_wanted else ())
+        features = _for_pair(features, data["pair"]) if data["pair"] else features
     tree["features"] = features
 
 
@@ -33,6 +40,23 @@ def is_paired(block: Options) -> bool:
 
 def _is_derived(block: Options) -> bool:
     return is_paired(block) or TextColumn.parse(block.get("text", "")) is not None
+
+
+def _for_columns(features: Tree, names: tuple[str, ...]) -> Tree:
+    """Gives each of these text columns a block unless it has one, and drops the blocks of any other text columns."""
+    wanted = [TextColumn.at(name, place, len(names)).spelling for place, name in enumerate(names)]
+    features = {
+        name: block
+        for name, block in features.items()
+        if TextColumn.parse(block.get("text", "")) is None or block["text"] in wanted
+    }
+    for number, (column, spelling) in enumerate(zip(names, wanted, strict=True), 1):
+        if not any(block.get("text") == spelling for block in features.values()):
+            name = f"column_{column}" if re.fullmatch(r"[A-Za-z]\w{,40}", column, re.ASCII) else f"column_{number}"
+            while name.lower() in map(str.lower, features):
+                name += "_"
+            features[name] = _COLUMN_BLOCK | {"extractor": EXTRACTORS.resolve("ngrams"), "text": spelling}
+    return features
 
 
 def _for_pair(features: Tree, names: tuple[str, ...]) -> Tree:

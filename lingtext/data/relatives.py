@@ -44,7 +44,7 @@ def units_for_inner_folds(keys: RowKeys, classes: np.ndarray | None) -> np.ndarr
     A fold's model can learn nothing about a class that lies wholly in one unit. Where most classes do, as with one book
     for each author, the groups are given up, and after them the copies.
     """
-    copies, groups = keys.rows, keys.groups
+    copies, groups = keys.twins, keys.groups
     classes = np.zeros(len(copies), int) if classes is None else classes
     choices = [copies]
     if groups is not None:  # the copies that `units_of` has left in several groups follow the first of them

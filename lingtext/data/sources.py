@@ -27,13 +27,14 @@ from lingtext.files import RowStream, folders, json_keys, lines, parallel_files,
 from lingtext.files.columns import as_table
 from lingtext.files.decoding import is_pipe
 from lingtext.files.label_columns import as_label_cells
-from lingtext.files.locations import TABLES, files_under, relative_names
+from lingtext.files.locations import DELIMITED, TABLES, files_under, relative_names
 from lingtext.files.partitions import with_partitions
 from lingtext.files.path_names import FILE, FILE_NAME, PATH_COLUMNS
 from lingtext.files.rows import Row, rows_of
 from lingtext.files.sizes import estimated_rows
 from lingtext.files.table import Block, MissingColumn, Parse, StringTable, as_cell, has_columns, joined
 from lingtext.text.cells import folded
+from lingtext.text.parts import TextColumn
 
 _DEMO = {f"demo:{split}": Path(__file__).parent / "demo" / f"{split}.tsv" for split in ("train", "dev", "test")}
 
@@ -299,16 +300,35 @@ class Source:
             if is_named:  # a blank line is no example of its file's class
                 label = pc.if_else(pc.equal(pc.utf8_trim_whitespace(_filled(text)), ""), "", label)
             label = accepted(stream.name, stream.header, block.rows, self.label, label) if labels else label
-            return block._replace(wanted=[text, label, *map(_filled, rest[len(labels) :])])
+            cells = list(rest[len(labels) :])
+            for position, column in own.items():
+                cells.insert(position, block.wanted[column.place] if is_apart else pa.repeat("", len(text)))
+            return block._replace(wanted=[text, label, *map(_filled, cells)])
 
+        # A model's text columns are found by their place. Where this source does not have them apart, they are blank.
+        own = {position: column for position, column in enumerate(self.columns) if isinstance(column, TextColumn)}
+        is_apart = all(column.among == len(texts) for column in own.values()) and self._is_table(part, stream)
+        if not is_apart and any(column.is_paired for column in own.values()):
+            raise UserError(
+                f"The model compares two texts, so {stream.name} must be a table with a column for each. If they have "
+                "other names than in training, give them as --text=COL,COL."
+            )
         return stream._replace(blocks=(functools.partial(parse_example, parse) for parse in stream.blocks))
 
+    def _is_table(self, part: Part, stream: RowStream) -> bool:
+        """Returns whether a part has columns, unlike a folder of documents or a file with one text on each line."""
+        if part.path is None:
+            return not self._pattern
+        is_typed = format_suffix(str(part.path)) in set(TABLES) - set(DELIMITED)
+        return bool(stream.delimiter) or (is_typed and self._layout != "lines")
+
     def _stream(self, part: Part, texts: Sequence[str], labels: Sequence[str]) -> RowStream:
-        wanted = [*texts, *(["label"] if labels and self.corpus else labels), *self.columns]
+        others = [column for column in self.columns if not isinstance(column, TextColumn)]
+        wanted = [*texts, *(["label"] if labels and self.corpus else labels), *others]
         if part.path:
             return self._file(part, wanted)
         if self._pattern:
-            return folders.read(self._pattern, texts, self.label, self.columns, self.dialect)
+            return folders.read(self._pattern, texts, self.label, others, self.dialect)
         header = wanted
         rows: Iterable[Sequence[str]]
         if corpus := self.corpus:

@@ -21,7 +21,8 @@ from lingtext.data.sources import Source
 from lingtext.evaluation.labels import Labels, loosely
 from lingtext.files.path_names import SPLIT_WORDS
 from lingtext.files.rows import Spool, chosen, first_rows, resized
-from lingtext.text.identity import copy_keys, group_keys
+from lingtext.text.identity import group_keys, twin_keys
+from lingtext.text.parts import split_columns
 
 # The keys of the `data` group that decide which rows of data.train go to which split.
 DRAWING = (
@@ -97,11 +98,8 @@ def read_splits(
         )
     if data.deduplicate:
         held_out = {name: Spool(scratch, splits[name]) for name in splits if name not in ("train", "predict")}
-        splits |= held_out | {
-            "train": _deduplicated(
-                resized(splits["train"], data.shard_rows), Sieve(itertools.chain(*held_out.values()), len(columns))
-            )
-        }
+        sieve = Sieve(itertools.chain(*held_out.values()), len(split_columns(columns)[0]))
+        splits |= held_out | {"train": _deduplicated(resized(splits["train"], data.shard_rows), sieve)}
     if data.train_rows:
         splits["train"] = first_rows(splits["train"], data.train_rows)
         rows["train"] = min(rows["train"] or data.train_rows, data.train_rows)
@@ -176,7 +174,8 @@ def _read_keys(settings: Settings, source: Source, tables: Iterable[pa.Table], s
 
     def keys_of(shard: tuple[pa.Table, pa.ListArray]) -> tuple[pa.ListArray, dict[str, np.ndarray]]:
         cells = {name: shard[0][name].combine_chunks() for name in shard[0].column_names}
-        keys = {"copies": copy_keys([cells[name] for name in cells if name == "text" or name.isdecimal()])}
+        read = {name: cells[str(place)] for place, name in enumerate(source.columns) if str(place) in cells}
+        keys = {"copies": twin_keys(cells["text"], read)}
         if data.group:
             keys["groups"] = group_keys(cells["group"])
         if data.date:

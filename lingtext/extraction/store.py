@@ -34,7 +34,7 @@ from lingtext.text.cells import folded
 log = logging.getLogger(__name__)
 
 # Part of the cache key. Raise it when the layout changes, or when the same inputs would give different features.
-_VERSION = 14
+_VERSION = 15
 
 
 class Store(Dataset):

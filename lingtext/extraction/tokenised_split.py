@@ -99,14 +99,14 @@ class TokenisedSplit:
         return values if self.offsets is None else values[chunks.documents_of(self.offsets)]
 
     def keys_of_pieces(self) -> RowKeys:
-        """Returns the `rows` and `groups` that inner folds go by. A document without a group is one by itself."""
+        """Returns the `twins` and `groups` that inner folds go by. A document without a group is one by itself."""
         if self.offsets is None:
             return self.keys
-        rows, groups = self.keys.rows, self.keys.groups
+        rows, groups = self.keys.twins, self.keys.groups
         places = np.arange(self.offsets[-1]) - self.by_piece(self.offsets[:-1])
         groups = rows if groups is None else np.where(groups == 0, rows, groups)
         return self.keys._replace(
-            rows=combine(self.by_piece(rows), places.astype(np.uint64)), groups=self.by_piece(groups)
+            twins=combine(self.by_piece(rows), places.astype(np.uint64)), groups=self.by_piece(groups)
         )
 
     def label_ids(self, label_names: Sequence[str]) -> np.ndarray:

@@ -197,3 +197,27 @@ def test_a_run_can_be_repeated_and_continued(run, cli, tmp_path):
     model, test = lingtext.load(tmp_path / "next"), pairs(100, 1)
     assert np.mean(model.predict(test) == test["label"]) > 0.95
     assert "first: fox" in [each.name for each in model.explain({"a": "cat fox", "b": "cat"}).features]
+
+
+def test_the_columns_may_have_other_names_but_there_must_be_two(run, cli, tmp_path, write):
+    rows = pairs(10, 1)
+    rows.rename(columns={"a": "x", "b": "a"}).to_csv(path := tmp_path / "new.csv", index=False)
+    printed = cli("predict", f"--workdir={run}", f"--input={path}", "--text=x,a")[1]
+    assert [json.loads(line)["label"] for line in printed.splitlines()] == lingtext.load(run).predict(rows)
+    for flags in ([f"--input={path}", "--text=x"], [f"--input={write('lines.txt', 'cat dog')}"]):
+        status, _, errors = cli("predict", f"--workdir={run}", *flags)
+        assert status and "compares two texts" in errors
+
+
+def test_a_pair_and_its_reverse_stay_together(tmp_path):
+    rows = pairs(100, 0)
+    reverse = rows.rename(columns={"a": "b", "b": "a"})
+    pd.concat([rows, reverse]).to_csv(tmp_path / "train.csv", index=False)
+    data = {"data.train": str(tmp_path / "train.csv"), "data.pair": "a,b", "data.dev_share": 0.3}
+    store = lingtext.prepare(configs.load("default", data))
+    assert store.parts.any() and np.array_equal(*np.split(store.parts, 2))
+    assert np.array_equal(*np.split(store.units, 2))
+    rows.to_csv(tmp_path / "train.csv", index=False)
+    reverse[:7].to_csv(tmp_path / "test.csv", index=False)
+    store = lingtext.prepare(configs.load("default", data | {"data.test": str(tmp_path / "test.csv")}))
+    assert store.kinship["test"].is_copy.all()
