@@ -13,6 +13,6 @@ def get_config() -> ConfigDict:
     config.features = {"words": words | {"count_unknown": True}, "characters": characters | {"count_unknown": True}}
     config.train.class_weights = "auto"
     config.train.tune_cutoff = True
-    config.column_blocks = True
+    config.extra_blocks = True
     config.heads = {"stack": {"refit": True}}
     return config

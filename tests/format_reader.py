@@ -263,7 +263,7 @@ def blocks_of(model, row):
 def block_of(block, row, words):
     """A block's vector, or for `words.v1` an id for each token."""
     extractor, options, state = block["extractor"], block["options"], block["state"]
-    if extractor == "ngrams.v1" and options["of"] == "words":
+    if extractor in ("ngrams.v1", "frequent_words.v1") and options["of"] == "words":
         return ngrams(block, [words])
     if extractor == "character_ngrams.v1" and options["of"] == "words":
         return ngrams(block, [f" {word} " for word in words])

@@ -59,8 +59,9 @@ EVERY_EXTRACTOR = {
     "tuned_encoder": {"model": "bert", "max_pieces": 16, "frozen_layers": 1},
     "static_vectors": {"model": "bert", "size": 4},
 }
-for name in ("word_sentiment", "sentence_sentiment", "encoder", "tuned_encoder"):
+for name in ("word_sentiment", "sentence_sentiment", "encoder", "tuned_encoder", "static_vectors"):
     EVERY_EXTRACTOR[f"first_{name}"] = EVERY_EXTRACTOR[name] | {"extractor": f"{name}.v1"}
+EVERY_EXTRACTOR["second_encoder"] = EVERY_EXTRACTOR["encoder"] | {"extractor": "encoder.v2"}
 SOME = {"blocks": ["ngrams", "surface", "encoder"]}
 EVERY_HEAD = {
     "softmax": {},
@@ -73,6 +74,8 @@ EVERY_HEAD = {
     "prototypes": {"blocks": ["encoder"]},
     "ensemble": {"members": ["svm", "liblinear"]},
 }
+PAIRS = NGRAMS | {"data.pair": "text,kind"}
+PAIRS |= {f"features.{name}": EVERY_EXTRACTOR[name] for name in ("encoder", "static_vectors")}
 # Each one's config, its changes, and how it is exported. One that is not stays a work folder.
 MODELS = {
     "everything": ("demo", {"features": EVERY_EXTRACTOR, "heads": EVERY_HEAD}, None),
@@ -88,6 +91,13 @@ MODELS = {
         {},
     ),
     "regression": ("fast", HASHED | {"task": "regression", "data.label": "size"}, {}),
+    "pairs": ("default", PAIRS, {}),
+    "columns": ("default", NGRAMS | {"data.text": "text,kind"}, {}),
+    "pieces": (
+        "default",
+        NGRAMS | {"data.chunk": 10, "data.none_label": "none", "features.frequent_words": {"limit": 9}},
+        {},
+    ),
     "seeds": ("fast", HASHED | {"heads.ensemble": {"seeds": 2}}, {"head": "ensemble"}),
 }
 
@@ -106,7 +116,8 @@ def write_inputs():
 
 def outputs_of(folder, head=None):
     model = lingtext.load(folder, head=head)
-    return model.predict_proba(TEXTS, COLUMNS).tolist() if model.labels else model.predict(TEXTS, COLUMNS)
+    table = {"text": TEXTS, **COLUMNS}
+    return model.predict_proba(table).tolist() if model.labels else model.predict(table)
 
 
 def stopped_run(config, folder):
@@ -149,7 +160,8 @@ def write_all(kept):
 if __name__ == "__main__":
     savable = {name for name, head in HEADS.classes.items() if getattr(head, "can_be_saved", True)}
     assert savable == set(map(HEADS.resolve, [*EVERY_HEAD, "regression"])), "every head needs a model here"
-    extractors = {EXTRACTORS.resolve(options.get("extractor", name)) for name, options in EVERY_EXTRACTOR.items()}
+    configured = (configs.load(base, SMALL | ROWS | changes).features for base, changes, _ in MODELS.values())
+    extractors = {options.extractor for features in configured for options in features.values()}
     assert extractors == set(EXTRACTORS.classes), "and so does every extractor"
     target = Path(__file__).resolve().with_name("fixtures") / f"format-{FORMAT}"
     assert not target.with_suffix(".zip").exists(), "this format has its models"

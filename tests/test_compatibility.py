@@ -28,7 +28,7 @@ def saved(request, tmp_path):
 
 
 def outputs_of(model, saved):
-    return (model.predict_proba if model.labels else model.predict)(saved["texts"], saved["columns"])
+    return (model.predict_proba if model.labels else model.predict)({"text": saved["texts"], **saved["columns"]})
 
 
 @pytest.mark.slow

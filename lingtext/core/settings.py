@@ -17,7 +17,7 @@ RESUMABLE = (
     *("train.max_epochs", "heads.*.max_epochs", "train.max_examples", "train.devices", "train.feed"),
     *("train.save_minutes", "train.precision", "hosts.*", "sweep.*"),
     *("log.*", "limits.*", "data.shard_rows"),
-    "column_blocks",  # what it changes is in `features`
+    "extra_blocks",  # what it changes is in `features`
 )
 
 # The groups whose keys the user chooses.
@@ -255,7 +255,7 @@ class Settings(Group):
     task: Task = Task.CLASSIFICATION  # classification, multilabel or regression
     plugins: tuple[str, ...] = ()  # Python files, relative to the config's file or the working folder
     start_from: str = ""  # a work folder or an export to continue training from
-    column_blocks: bool = False  # with several text columns, adds a block of words for each to `features`
+    extra_blocks: bool = False  # adds to `features` a block for each text column, or `frequent_words` with data.chunk
     data: DataSettings = DataSettings()
     text: TextSettings = TextSettings()
     vectors: VectorsSettings = VectorsSettings()

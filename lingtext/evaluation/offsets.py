@@ -75,8 +75,8 @@ def for_classes(
     def score(power: float) -> float:
         answers = (logits + np.float32(power) * rarity).argmax(axis=1)
         right, given = (np.bincount(ids, minlength=len(labels)) for ids in (answers[answers == gold], answers))
-        scores = class_averages(right, support, given, labels)
-        return float({**scores, "auto": (2 * scores["macro_f1"] + right.sum() / len(gold)) / 3}[metric])
+        scores = {str(name): float(value) for name, value in class_averages(right, support, given, labels).items()}
+        return (2 * scores["macro_f1"] + right.sum() / len(gold)) / 3 if metric == "auto" else scores[metric]
 
     # Each power is judged together with its neighbours, so that the luck of a few rows does not choose it.
     scores = np.convolve(np.pad(list(map(score, _POWERS)), 1, "edge"), [0.25, 0.5, 0.25], "valid")

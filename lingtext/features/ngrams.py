@@ -26,6 +26,7 @@ from lingtext.text.prose import UNSPACED
 
 # With `shrink`, the least number of buckets, and the most that buckets times classes should come to.
 _FEWEST_BUCKETS, _MOST_WEIGHTS = 1 << 15, 1 << 25
+_MOST_DENSE_COLUMNS = 10_000
 
 
 class PlainTexts(NamedTuple):
@@ -376,9 +377,33 @@ class CharacterNgramBag(NgramBag):
         check_among("values", [self.values], ("count", "binary", "tfidf", "unit", "mean"))
 
 
+@EXTRACTORS.register("frequent_words.v1")
+@dataclasses.dataclass
+class FrequentWords(NgramBag):
+    """The share of a text that each of the commonest words makes up, as stylometry uses them.
+
+    The block is dense, so that the stack turns each column into a z-score, and `the` weighs no more than `upon`.
+    """
+
+    kind = "dense"
+    orders: tuple[int, ...] = (1,)
+    values: str = "mean"
+    limit: int = 300
+
+    def check(self) -> None:
+        super().check()
+        if not 0 < self.limit <= _MOST_DENSE_COLUMNS or any(self.buckets):
+            raise UserError(
+                f"limit must be from 1 to {_MOST_DENSE_COLUMNS:,}, and buckets 0, since the block is dense."
+            )
+
+    def extend(self, shards: Iterable[Corpus]) -> None:
+        """Keeps the words of the first training."""
+
+
 def _is_mostly_unspaced(streams: Iterable[Corpus]) -> bool:
     """Returns whether most of the tokens are in scripts without spaces."""
-    return sum(2 * np.count_nonzero(stream.matches(UNSPACED)[stream.ids]) - len(stream.ids) for stream in streams) > 0
+    return sum(2 * int(stream.matches(UNSPACED)[stream.ids].sum()) - len(stream.ids) for stream in streams) > 0
 
 
 def _spelt_with_counts(stream: Corpus) -> tuple[Corpus, np.ndarray]:

@@ -6,6 +6,7 @@ so they are multiplied out into one kernel for each block.
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -181,7 +182,8 @@ class Stack(MatrixHead):
             sizes = np.bincount(train.labels, train.weights, train.classes)
             self._blend = blend_classes(stacked, labels, weights, trial.outputs, sizes)
         if train.task != Task.REGRESSION and len(trial.outputs) == len(_outputs_of(train)) and len(rows):
-            logits = sum(self._blend.part(i, stacked[:, i], trial.outputs) for i in range(stacked.shape[1]))
+            parts = (self._blend.part(i, stacked[:, i], trial.outputs) for i in range(stacked.shape[1]))
+            logits = functools.reduce(np.add, parts)
             logits = logits[:, np.argsort(trial.outputs)] if is_wide else logits
             self.out_of_fold = logits + self._blend.bias.astype(np.float32), train.labels[rows]
 

@@ -115,7 +115,7 @@ def _own_corrections(
         probabilities = special.expit(centred * stretch[columns] + shift[columns] - 1)
         errors, slopes = weights * (probabilities - truth), weights * probabilities * (1 - probabilities)
         terms = errors * centred, errors, slopes * centred**2, slopes * centred, slopes
-        by_stretch, by_shift, a, b, c = (np.bincount(columns, term, count) for term in terms)
+        by_stretch, by_shift, a, b, c = np.array([np.bincount(columns, term, count) for term in terms], float)
         by_stretch, a = by_stretch + _LABEL_SCALE_PENALTY * (stretch - 1), a + _LABEL_SCALE_PENALTY
         by_shift, c = by_shift + _LABEL_BIAS_PENALTY * shift, c + _LABEL_BIAS_PENALTY
         # Long steps are cut short, since Newton's method overshoots where the probabilities are extreme.

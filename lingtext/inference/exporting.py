@@ -101,6 +101,7 @@ def _pruned(networks: Networks, pipeline: Pipeline, share: float) -> Networks:
     if len(networks.members) > 1:
         raise UserError("An ensemble cannot be pruned. Export one of its members with --head, or leave out --prune.")
     bags = {name: e for name, e in pipeline.extractors.items() if isinstance(e, NgramBag) and "names" in e.state}
+    bags = {name: bag for name, bag in bags.items() if bag.kind == "sparse"}
     ((head, (weight, network)),), inputs = networks.members.items(), []
     if not (networks.passes and bags):
         raise UserError("Pruning drops n-grams from a vocabulary, and this model has none to drop.")

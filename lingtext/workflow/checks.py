@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lingtext.config import flatten, matches
-from lingtext.config.text_columns import is_paired
+from lingtext.config.derived_blocks import is_paired
 from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError, naming
 from lingtext.core.names import LONGEST_NAME, check_file_name, some_of

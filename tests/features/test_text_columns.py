@@ -41,7 +41,7 @@ def run(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def joined_only(tmp_path_factory):
-    return train(tmp_path_factory.mktemp("joined"), table(300, 0), column_blocks=False)
+    return train(tmp_path_factory.mktemp("joined"), table(300, 0), extra_blocks=False)
 
 
 def test_a_word_means_one_thing_in_the_title_and_another_in_the_body(run, joined_only):
@@ -58,7 +58,7 @@ def test_the_blocks_follow_the_text_columns():
     assert set(config.features) == set(configs.load("default").features) | {"column_title", "column_2"}
     assert config.features.column_title.orders == (1, 2) and config.features.column_2.text == "本文 (2 of 2)"
     assert configs.resolve(config.to_dict()) == config
-    for change in ({"data.text": "title"}, {"column_blocks": False}, {"data.chunk": 50}, {"data.pair": "title,本文"}):
+    for change in ({"data.text": "title"}, {"extra_blocks": False}, {"data.chunk": 50}, {"data.pair": "title,本文"}):
         assert not any(name.startswith("column_") for name in configs.resolve(config.to_dict(), change).features)
 
 

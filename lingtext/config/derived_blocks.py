@@ -1,4 +1,4 @@
-"""Derives blocks from the data's text columns: those that compare the two texts of a pair, or one for each column.
+"""Derives blocks from the shape of the data: for a pair, for each of several text columns, or for long documents.
 
 The blocks are written into the config, and deriving them again changes nothing.
 """
@@ -11,6 +11,8 @@ from lingtext.features.pairs import Paired
 from lingtext.text.parts import TextColumn
 
 _PAIR_BLOCKS = ("pair_shared", "pair_differences", "pair_overlap")
+# A document's pieces share its topic, which n-grams learn first. The commonest words say more about other documents.
+_FOR_PIECES = "frequent_words"
 # Bigrams of each column took longer, and did no better beside those of the joined text.
 _COLUMN_BLOCK = {"orders": (1,), "limit": 500_000, "count_unknown": True}
 
@@ -19,6 +21,7 @@ def derive_blocks(tree: Tree, inherited: Options | None) -> None:
     """Changes a config in place. It keeps the derived blocks among those `inherited` from `start_from`."""
     data, features = tree["data"], tree["features"]
     if inherited is not None:
+        features |= {name: dict(block) for name, block in inherited.items() if name == _FOR_PIECES}
         features = {name: block for name, block in features.items() if not _is_derived(block)}
         features |= {name: dict(block) for name, block in inherited.items() if _is_derived(block)}
     if not data["pair"] and any(map(is_paired, features.values())) and len(data["text"]) == 2:
@@ -27,9 +30,11 @@ def derive_blocks(tree: Tree, inherited: Options | None) -> None:
         data["text"] = data["pair"]
     if inherited is None:
         # The pieces of `chunk` are cut from the joined text, and so have no columns.
-        are_wanted = tree["column_blocks"] and len(data["text"]) > 1 and not (data["pair"] or data["chunk"])
+        are_wanted = tree["extra_blocks"] and len(data["text"]) > 1 and not (data["pair"] or data["chunk"])
         features = _for_columns(features, data["text"] if are_wanted else ())
         features = _for_pair(features, data["pair"]) if data["pair"] else features
+        if tree["extra_blocks"] and data["chunk"]:
+            features.setdefault(_FOR_PIECES, {"extractor": EXTRACTORS.resolve(_FOR_PIECES)})
     tree["features"] = features
 
 
