@@ -75,7 +75,7 @@ EVERY_HEAD = {
     "ensemble": {"members": ["svm", "liblinear"]},
 }
 PAIRS = NGRAMS | {"data.pair": "text,kind"}
-PAIRS |= {f"features.{name}": EVERY_EXTRACTOR[name] for name in ("encoder", "static_vectors")}
+PAIRS |= {f"features.{name}": own for name, own in EVERY_EXTRACTOR.items() if "model" in own and "tuned" not in name}
 # Each one's config, its changes, and how it is exported. One that is not stays a work folder.
 MODELS = {
     "everything": ("demo", {"features": EVERY_EXTRACTOR, "heads": EVERY_HEAD}, None),
