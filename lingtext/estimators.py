@@ -22,6 +22,7 @@ from lingtext.core.errors import UserError, new_job
 from lingtext.core.limits import check_length
 from lingtext.core.plugins import import_files
 from lingtext.core.settings import DEFAULTS, Settings, Task, Tree
+from lingtext.evaluation.labels import number_of
 from lingtext.extraction.store import input_digests, open_store
 from lingtext.features.learned import Learned
 from lingtext.features.pipeline import Pipeline
@@ -36,6 +37,7 @@ from lingtext.training.learned_blocks import train_block
 from lingtext.workflow.checks import check
 from lingtext.workflow.run import train_and_evaluate
 
+_Label = str | list[str] | dict[str, float]
 _OTHER_COLUMNS = ("numbers", "categories")
 # An estimator learns from its arguments alone, keeps every label that they have, and writes no pages or curves.
 _IN_MEMORY: Tree = {
@@ -90,7 +92,7 @@ class _Estimator(BaseEstimator):
         return configs.settings_of(ConfigDict(self.config), changes)
 
     def _settings(
-        self, X: Texts, labels: Sequence[str | list[str]], task: Task, folder: Path, **by_row: ArrayLike | None
+        self, X: Texts, labels: Sequence[_Label], task: Task, folder: Path, **by_row: ArrayLike | None
     ) -> Settings:
         """Writes the rows to a file in `folder`, and returns the config's settings with that file as training data.
 
@@ -132,7 +134,8 @@ class _Estimator(BaseEstimator):
                 file.write(json.dumps(dict(zip(columns, row, strict=True))) + "\n")
         changes = {"data.train": str(path), "data.text": list(map(str, self._text)), "data.label": label}
         changes |= {"data.weight": ""} | {f"data.{role}": f"{role}_" for role in given}
-        return configs.settings_of(settings, changes | _IN_MEMORY)
+        are_maps = {"data.merge_labels": True} if isinstance(labels[0], dict) else {}  # or a map would be a label
+        return configs.settings_of(settings, changes | _IN_MEMORY | are_maps)
 
     def _rows(self, X: Texts, others: Sequence[str]) -> list[tuple[str, ...]]:
         return _rows_of(X, self._text, others)
@@ -166,7 +169,7 @@ class _Model(_Estimator):
         self._fitted.save(path, prune, quantize)
 
     @new_job()
-    def _train(self, X: Texts, labels: Sequence[str | list[str]], task: Task, **by_row: ArrayLike | None) -> Self:
+    def _train(self, X: Texts, labels: Sequence[_Label], task: Task, **by_row: ArrayLike | None) -> Self:
         with tempfile.TemporaryDirectory() as scratch:
             settings = self._settings(X, labels, task, Path(scratch), **by_row)
             results = train_and_evaluate(settings, Path(scratch, "run"), Path(scratch, "store"))
@@ -183,7 +186,7 @@ class TextClassifier(ClassifierMixin, _Model):
     """A scikit-learn classifier of texts, for one label per text or for several.
 
     Attributes:
-        classes_: The sorted labels, in the type that `y` gave them.
+        classes_: The sorted labels, in the type that `y` gave them, and then any `data.none_label` that `y` lacks.
         results_: The scores and timings of training, as a run's results.json holds them.
     """
 
@@ -195,7 +198,9 @@ class TextClassifier(ClassifierMixin, _Model):
 
         Args:
             X: The texts, or a table.
-            y: A label for each text. For a multilabel task, a 0/1 matrix or a list of labels for each text.
+            y: A label for each text. For a multilabel task, a 0/1 matrix or a list of labels for each text. Labels may
+                also be probabilities, as a dict for each text or as a matrix whose columns are the classes 0, 1 and so
+                on, or those that a data frame names. The task is then multilabel unless each row sums to 1.
             sample_weight: A weight for each text.
             groups: A group for each text, such as its author. The splits and folds within training keep each whole.
 
@@ -203,6 +208,13 @@ class TextClassifier(ClassifierMixin, _Model):
             UserError: If the config is invalid, a column is missing, the arguments differ in length, or a label is a
                 number with a fraction, which is a target for `TextRegressor`.
         """
+        if soft := _as_probabilities(y):
+            classes, table = soft
+            names, is_single = list(map(as_cell, classes.tolist())), np.allclose(table.sum(axis=1), 1, atol=0.02)
+            maps = [dict(zip(names, row, strict=True)) for row in table.tolist()]
+            task = Task.CLASSIFICATION if is_single else Task.MULTILABEL
+            self._train(X, maps, task, weight=sample_weight, group=groups)
+            return self._with_classes(classes, names, as_matrix=True)
         y = _targets(y)
         is_multilabel = len(y) > 0 and isinstance(y[0], list | tuple | set | np.ndarray)
         as_matrix = is_multilabel and len(set(map(len, y))) == 1 and {x for row in y for x in row} <= {0, 1}
@@ -219,6 +231,14 @@ class TextClassifier(ClassifierMixin, _Model):
         cells = [[as_cell(label).strip() for label in row] for row in given]
         task = Task.MULTILABEL if is_multilabel else Task.CLASSIFICATION
         self._train(X, cells if is_multilabel else [row[0] for row in cells], task, weight=sample_weight, group=groups)
+        return self._with_classes(classes, names, as_matrix)
+
+    def _with_classes(self, classes: np.ndarray, names: list[str], as_matrix: bool) -> Self:
+        """Keeps the classes of `y`, and after them a none label that `y` lacks."""
+        if (none := self._fitted.settings.data.none_label) in set(self._fitted.labels) - set(names):
+            is_number = classes.dtype.kind in "iuf" and number_of(none) is not None
+            mixed = classes if is_number or classes.dtype.kind == "U" else classes.astype(object)
+            classes, names = np.append(mixed, number_of(none) if is_number else none), [*names, none]
         self.classes_, self._names, self._as_matrix = classes, names, as_matrix
         return self
 
@@ -228,7 +248,10 @@ class TextClassifier(ClassifierMixin, _Model):
         return self._by_class(self._fitted.probabilities(outputs), 0.0)
 
     def predict(self, X: Texts) -> np.ndarray | list[list[str | int]]:
-        """Returns the labels for texts or a table, in the form of `y`: an array, a 0/1 matrix or lists."""
+        """Returns the labels for texts or a table, in the form of `y`: an array, a 0/1 matrix or lists.
+
+        Class weights and cut-offs apply, so a label need not be the likeliest in `predict_proba`.
+        """
         outputs = self._outputs(X)
         margins = self._by_class(self._fitted.margins(outputs), -np.inf)
         if self._fitted.settings.task == Task.CLASSIFICATION:
@@ -357,6 +380,21 @@ def _rows_of(X: Texts, text: Sequence[str], others: Sequence[str]) -> list[tuple
     if split_columns(others)[0] and isinstance(X := as_table(X), list):
         raise UserError("Several columns must come as a data frame, so that they have names.")
     return inputs_of(X, text, others).rows()
+
+
+def _as_probabilities(y: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """Returns the classes and float [rows, classes], if `y` is dicts or a matrix that has values between 0 and 1."""
+    rows, named = _targets(y), getattr(y, "columns", None)
+    if len(rows) and all(isinstance(row, dict) for row in rows):
+        classes = sorted({label for row in rows for label in row})
+        return np.array(classes), np.array([[row.get(label, 0) for label in classes] for row in rows], float)
+    if not len(rows) or not all(
+        isinstance(row, list | tuple | np.ndarray) and len(row) == len(rows[0]) for row in rows
+    ):
+        return None
+    if (table := np.array(list(rows))).dtype.kind != "f" or table.shape[1] < 2 or not ((table > 0) & (table < 1)).any():
+        return None
+    return np.arange(table.shape[1]) if named is None else np.array(list(named)), table
 
 
 def _targets(y: Any) -> Any:

@@ -318,7 +318,13 @@ def outputs_of(model, row):
     blocks = blocks_of(model, row)
     kinds = {name: block["kind"] for name, block in model["blocks"].items()}
     outputs = sum(network["weight"] * output_of(network, blocks, kinds) for network in model["networks"])
-    return outputs * model["calibration"]["scale"] + model["calibration"]["shift"]
+    outputs = outputs * model["calibration"]["scale"] + model["calibration"]["shift"]
+    if (doubt := model["doubt"]) and (
+        known := max(blocks[b] @ blocks[b] / bar for b, bar in doubt["bars"].items())
+    ) < 1:
+        offsets = np.array(model["decision"]["offsets"])
+        return (outputs + offsets) * max(known ** doubt["power"], doubt["least"]) - offsets
+    return outputs
 
 
 def chunks_of(model, row):
@@ -342,4 +348,6 @@ def predict(model, row):
         chosen = scores > 0 if threshold is None else probabilities >= threshold
         return probabilities, {model["labels"][i] for i in np.flatnonzero(chosen)}
     probabilities, best = np.exp(outputs - np.logaddexp.reduce(outputs)), scores.argmax()
-    return probabilities, model["labels"][best] if probabilities[best] >= (threshold or 0) else None
+    if not threshold or best == model["none"]:
+        return probabilities, model["labels"][best]
+    return probabilities, model["labels"][probabilities.argmax()] if probabilities.max() >= threshold else None

@@ -146,7 +146,7 @@ class RowScorer:
 
         is_kept: np.ndarray = np.ones(len(text), bool)
         if self.keep_labels:
-            counts = values >= self.readout.threshold if self.keeps_by_probability else self.readout.given(values)
+            counts = self.readout.given(values) | (self.keeps_by_probability and values >= self.readout.threshold)
             is_kept &= counts[:, list(map(self.model.labels.index, self.keep_labels))].any(axis=1)
         is_kept[list(block.faults)] = self.is_by_position
         faults = {row: f"{block.place(row)}: {error}" for row, error in refused.items()} | dict(block.faults)

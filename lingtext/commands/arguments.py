@@ -1,5 +1,6 @@
 """Turns flags into the arguments that verbs pass down: settings, an open model, an input and an output file."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -84,7 +85,7 @@ def input_for(model: Classifier, flags: ModelFlags, labelled: bool) -> Source:
     settings = changed(Settings(data=columns, limits=model.limits), flags.shortcuts())
     source = Source.under(settings, required(flags.input, "input"), model.data_columns, labelled)
     source.check_exists()
-    return source
+    return dataclasses.replace(source, may_have_one_label=not getattr(flags, "label", None))
 
 
 def check_suffix(output: str, suffixes: Sequence[str]) -> None:

@@ -10,8 +10,8 @@ from typing import cast
 
 from ml_collections import ConfigDict
 
-from lingtext.config.shipped import shipped_paths
 from lingtext.config.derived_blocks import derive_blocks
+from lingtext.config.shipped import shipped_paths
 from lingtext.core.errors import UserError
 from lingtext.core.model_files import MODEL, read_description
 from lingtext.core.overrides import Value, Values, merge, override, typed

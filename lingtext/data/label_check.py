@@ -33,7 +33,7 @@ def checked(source: Source, settings: Settings, tables: Iterable[pa.Table]) -> I
         cells, known = pc.unique(table["label"]).to_pylist(), len(first_cells)
         try:
             for cell, names in zip(cells, labels.parse(cells), strict=True):
-                most_in_a_row = max(most_in_a_row, len(names))
+                most_in_a_row = max(most_in_a_row, len(names), 2 * cell.startswith("{"))  # a map names several
                 for name in names:
                     first_cells.setdefault(name, cell)
         except BadLabel as error:

@@ -7,6 +7,7 @@ from lingtext.core.settings import Settings, Tree
 from lingtext.data import label_names
 from lingtext.data.sources import Source
 from lingtext.data.splits import sources
+from lingtext.evaluation.labels import number_of
 from lingtext.files.json_keys import tables_of_splits
 from lingtext.files.path_names import splits_in
 from lingtext.files.table import MissingColumn
@@ -22,7 +23,10 @@ def implied(settings: Settings) -> Tree:
     changes: Tree = _keyed_sources(settings)
     if settings.data.label_names:
         labelled = [source for source in sources(changed(settings, changes)).values() if source.label]
-        changes["data.label_names"] = label_names.with_numbers(settings, labelled)
+        changes["data.label_names"] = numbered = label_names.with_numbers(settings, labelled)
+        names = {int(number): name for number, name in (item.split("=", 1) for item in numbered)}
+        if (number := number_of(settings.data.none_label)) in names:
+            changes["data.none_label"] = names[number]
     return changes
 
 

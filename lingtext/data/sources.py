@@ -62,6 +62,8 @@ class Source:
         columns: Extra columns to read.
         dialect: What the user has said about the files' format.
         longest: The most characters that a cell may have.
+        may_have_one_label: Whether a column `label` may stand in for several label columns, as when train has a model's
+            probabilities and a held-out file has people's labels.
     """
 
     name: str
@@ -70,6 +72,7 @@ class Source:
     columns: Sequence[str] = ()
     dialect: files.Dialect = files.Dialect()
     longest: int = DEFAULTS["limits"]["text_characters"]
+    may_have_one_label: bool = False
 
     @classmethod
     def under(cls, settings: Settings, name: str, columns: Sequence[str] = (), labelled: bool = True) -> Source:
@@ -288,7 +291,15 @@ class Source:
             if "," not in self.label or part.path is None:
                 raise
             labels = [name.strip() for name in self.label.split(",")]  # the commas are not part of one column's name
-            stream = self._stream(part, texts, labels)
+            try:
+                stream = self._stream(part, texts, labels)
+            except MissingColumn as error:
+                if not self.may_have_one_label:
+                    raise
+                try:
+                    stream = self._stream(part, texts, labels := ["label"])
+                except MissingColumn:
+                    raise error from None
 
         def parse_example(parse: Parse) -> Block:
             block = parse()

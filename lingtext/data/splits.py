@@ -1,5 +1,6 @@
 """Reads the train, dev and test splits, and draws dev and test from train where the settings ask for that."""
 
+import dataclasses
 import datetime
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -37,7 +38,8 @@ def sources(settings: Settings, columns: Sequence[str] = ()) -> dict[str, Source
     """Returns the source of each split that the settings name, train first. `columns` are extra columns to read."""
     data = settings.data
     names = {"train": data.train, "dev": data.dev, "test": data.test, **data.more_tests, "predict": data.predict}
-    return {split: Source.under(settings, name, columns, split != "predict") for split, name in names.items() if name}
+    found = {split: Source.under(settings, name, columns, split != "predict") for split, name in names.items() if name}
+    return {split: dataclasses.replace(source, may_have_one_label=split != "train") for split, source in found.items()}
 
 
 def is_drawn(data: DataSettings) -> bool:

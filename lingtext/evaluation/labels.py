@@ -154,6 +154,8 @@ class Labels:
             for label in labels:
                 self._counts[label] += count
                 self._ids.setdefault(label, len(self._ids))
+        for label in (label for scores in self._scores.values() for label in scores if label not in self._ids):
+            self._ids[label], self._counts[label] = len(self._ids), 0  # it is a class, though never the top label
         self.check_count(len(self._ids))
         width = max(map(len, lists))
         ids = np.array([[self._ids[x] for x in labels] + [-1] * (width - len(labels)) for labels in lists], np.int32)

@@ -6,6 +6,7 @@ from typing import Literal, TypedDict, cast, get_args
 import numpy as np
 
 from lingtext.core.settings import Settings, Task
+from lingtext.evaluation.labels import position_of
 
 Metric = Literal[
     "accuracy",
@@ -107,9 +108,11 @@ def range_of(metric: str) -> tuple[float, float]:
     return -1 if metric == "pearson" else 0, np.inf if metric in ("mse", "mae") else 1
 
 
-def score_outputs(gold: np.ndarray, outputs: np.ndarray, labels: Sequence[str], task: Task) -> Scores:
+def score_outputs(
+    gold: np.ndarray, outputs: np.ndarray, labels: Sequence[str], task: Task, none_label: str = ""
+) -> Scores:
     """Scores margins [rows, classes] or values [rows, 1]. `labels` may end with some that the model never saw."""
-    return score_answers(gold, answers_of(outputs, len(labels), task), labels, task)
+    return score_answers(gold, answers_of(outputs, len(labels), task), labels, task, position_of(none_label, labels))
 
 
 def answers_of(outputs: np.ndarray, labels: int, task: Task) -> np.ndarray:
@@ -119,11 +122,15 @@ def answers_of(outputs: np.ndarray, labels: int, task: Task) -> np.ndarray:
     return outputs[:, 0] if task == Task.REGRESSION else outputs.argmax(axis=1)
 
 
-def score_answers(gold: np.ndarray, answers: np.ndarray, labels: Sequence[str], task: Task) -> Scores:
+def score_answers(
+    gold: np.ndarray, answers: np.ndarray, labels: Sequence[str], task: Task, none: int | None = None
+) -> Scores:
     """Scores what `answers_of` returns."""
     if task == Task.REGRESSION:
         return _score_regression(gold, answers)
-    return _score_multilabel(gold > 0, answers, labels) if task == Task.MULTILABEL else score(gold, answers, labels)
+    if task == Task.MULTILABEL:
+        return _score_multilabel(gold > 0, answers, labels)
+    return score(gold, answers, labels, none)
 
 
 def ranking_scores(gold: np.ndarray, logits: np.ndarray) -> RowMeans:
@@ -165,19 +172,21 @@ def _score_regression(gold: np.ndarray, predicted: np.ndarray) -> Scores:
     }
 
 
-def score(gold: np.ndarray, predicted: np.ndarray, labels: Sequence[str]) -> Scores:
+def score(gold: np.ndarray, predicted: np.ndarray, labels: Sequence[str], none: int | None = None) -> Scores:
     """Scores classification. `gold` and `predicted` hold positions in `labels`."""
     count = len(labels)
     right, support, guessed = (np.bincount(ids, minlength=count) for ids in (gold[gold == predicted], gold, predicted))
     scores: Scores = {"examples": len(gold), "accuracy": _ratio(right.sum(), len(gold))}
-    scores |= _by_class(right, support, guessed, labels)
+    scores |= _by_class(right, support, guessed, labels, none)
     if count > _MOST_CLASSES_FOR_CONFUSION:
         return scores
     confusion = np.bincount(gold.astype(np.int64) * count + predicted, minlength=count**2).reshape(count, count)
     return {**scores, "confusion": {"labels": list(labels), "counts": confusion.tolist()}}
 
 
-def _by_class(right: np.ndarray, support: np.ndarray, guessed: np.ndarray, labels: Sequence[str]) -> Scores:
+def _by_class(
+    right: np.ndarray, support: np.ndarray, guessed: np.ndarray, labels: Sequence[str], none: int | None = None
+) -> Scores:
     """Returns the per-class and macro scores, from each class's correct, gold and predicted counts."""
     counts = zip(labels, right.tolist(), support.tolist(), guessed.tolist(), strict=False)
     classes: dict[str, ClassScores] = {
@@ -189,19 +198,24 @@ def _by_class(right: np.ndarray, support: np.ndarray, guessed: np.ndarray, label
         }
         for label, correct, gold, predicted in counts
     }
-    averages = class_averages(right, support, guessed, labels)
+    averages = class_averages(right, support, guessed, labels, none)
     means = {metric: None if np.isnan(value) else float(value) for metric, value in averages.items()}
     return cast(Scores, {**means, "classes": classes})
 
 
 def class_averages(
-    right: np.ndarray, support: np.ndarray, guessed: np.ndarray, labels: Sequence[str]
+    right: np.ndarray, support: np.ndarray, guessed: np.ndarray, labels: Sequence[str], none: int | None = None
 ) -> dict[Metric, np.ndarray]:
-    """Returns the metrics that are means over classes, from counts [..., classes]. An undefined one is NaN."""
+    """Returns the metrics that are means over classes, from counts [..., classes]. An undefined one is NaN.
+
+    The class `none` counts only if it has true rows. Otherwise one text that is turned away would give it an F1 of 0.
+    """
     # SemEval's official metric leaves out the neutral class's F1, but mistakes on neutral rows still lower it.
     polar = [i for i, label in enumerate(labels) if label.lower() in ("positive", "negative")]
     with np.errstate(invalid="ignore"):
         f1, recall = 2 * right / (support + guessed), right / support
+        if none is not None:
+            f1[..., none] = np.where(support[..., none] > 0, f1[..., none], np.nan)
         return {
             "macro_f1": np.nansum(f1, axis=-1) / np.isfinite(f1).sum(axis=-1),
             "macro_recall": np.nansum(recall, axis=-1) / np.isfinite(recall).sum(axis=-1),

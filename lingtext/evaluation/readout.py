@@ -43,7 +43,8 @@ class Readout:
     task: Task
     top_k: int | None = None  # how many labels to list with their probabilities; None lists all
     threshold: float | None = None  # the probability that a label needs
-    offsets: Sequence[float] = (0.0,)  # as in a Decision
+    offsets: Sequence[float] = (0.0,)  # as in a Decision. A threshold above 0 takes their place
+    none: int | None = None  # the label for texts of no class, which its offset gives whatever the threshold
 
     def __post_init__(self) -> None:
         if self.top_k is not None and self.top_k < 1:
@@ -62,7 +63,9 @@ class Readout:
         """Returns which labels each row gets, bool [rows, labels]."""
         if self.task == Task.MULTILABEL:
             return values > self._cutoffs if self.threshold is None else values >= self.threshold
-        return (np.arange(values.shape[1]) == self.first_choices(values)[:, None]) & (values >= (self.threshold or 0))
+        labels = np.arange(values.shape[1])
+        needed = np.where(labels == self.none, 0, self.threshold or 0)
+        return (labels == self.first_choices(values)[:, None]) & (values >= needed)
 
     def first_choices(self, values: np.ndarray) -> np.ndarray:
         """Returns the position of the label that each row would get first, whatever the threshold, [rows]."""
@@ -143,7 +146,7 @@ class Readout:
         if any(self.offsets) and self.task == Task.MULTILABEL:
             values = values + 2 * self.given(values)
         elif any(self.offsets):
-            values = values + 2 * (
-                np.arange(values.shape[1]) == (values * np.exp(self.offsets)).argmax(axis=1)[:, None]
-            )
+            favoured = (values * np.exp(self.offsets)).argmax(axis=1)[:, None]
+            counts = (favoured == self.none) | (not self.threshold)
+            values = values + 2 * ((np.arange(values.shape[1]) == favoured) & counts)
         return values.argmax(axis=1)[:, None] if count == 1 else np.argsort(-values, kind="stable")[:, :count]

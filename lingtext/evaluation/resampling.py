@@ -25,9 +25,16 @@ class Tally:
     """
 
     def __init__(
-        self, gold: np.ndarray, answers: np.ndarray, labels: Sequence[str], task: Task, row_means: RowMeans
+        self,
+        gold: np.ndarray,
+        answers: np.ndarray,
+        labels: Sequence[str],
+        task: Task,
+        row_means: RowMeans,
+        none: int | None,
     ) -> None:
         self._labels, self._task, self._means, ones = labels, task, list(row_means), np.ones(len(gold))
+        self._none = none
         if task == Task.REGRESSION:
             errors = answers.astype(np.float64) - gold
             x, y = (values - values.mean(dtype=np.float64) for values in (gold.astype(np.float64), answers))
@@ -56,7 +63,10 @@ class Tally:
             row_means = dict(zip(self._means, (ratios[:, ::2] / ratios[:, 1::2]).T, strict=True))
             right, support, guessed = np.split(by_class, 3, axis=1)
             micro = 2 * right.sum(axis=1) / (support + guessed).sum(axis=1)
-        found = class_averages(right, support, guessed, self._labels) | {"accuracy": means[:, 0], "micro_f1": micro}
+        found = class_averages(right, support, guessed, self._labels, self._none) | {
+            "accuracy": means[:, 0],
+            "micro_f1": micro,
+        }
         return {metric: found[metric] for metric in METRICS[self._task]} | row_means
 
 

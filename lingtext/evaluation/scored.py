@@ -98,8 +98,12 @@ class ScoredSplit:
     def _row_means(self) -> RowMeans:
         if self.task == Task.MULTILABEL:
             return ranking_scores(self.gold, self.outputs)
-        none = position_of(self.none_label, self.labels)
-        return {} if none is None else none_scores(self.gold, self.answers, none)
+        return {} if self.none is None else none_scores(self.gold, self.answers, self.none)
+
+    @cached_property
+    def none(self) -> int | None:
+        """The position of `none_label` in `labels`."""
+        return position_of(self.none_label, self.labels)
 
     def at(self, threshold: float) -> Self:
         """Returns a copy in which a multilabel model gives the labels that reach this probability."""
@@ -126,7 +130,7 @@ class ScoredSplit:
         Returns:
             A dict of the task's metrics.
         """
-        scores = score_answers(self.gold[rows], self.answers[rows], self.labels, self.task)
+        scores = score_answers(self.gold[rows], self.answers[rows], self.labels, self.task, self.none)
         for metric, values in self._row_means.items():
             counted = values[rows][np.isfinite(values[rows])]
             scores[metric] = float(counted.mean()) if len(counted) else None
@@ -159,7 +163,7 @@ class ScoredSplit:
 
     def tally(self) -> resampling.Tally:
         """Returns the rows in the form that is resampled."""
-        return resampling.Tally(self.gold, self.answers, self.labels, self.task, self._row_means)
+        return resampling.Tally(self.gold, self.answers, self.labels, self.task, self._row_means, self.none)
 
     def _metrics_of(self, is_chosen: np.ndarray) -> Scores:
         scores = self.scores(np.flatnonzero(is_chosen))

@@ -12,12 +12,14 @@ from lingtext.evaluation.scored import ScoredSplit
 def _offered(scored: ScoredSplit) -> tuple[np.ndarray, np.ndarray]:
     """Returns the probability of each label that a row could get, and whether it is right, both [rows, offers].
 
-    In classification the only offer is the label with the highest margin. In the multilabel task every label is one.
+    In the multilabel task every label is an offer. In classification the likeliest is, unless the text is turned away
+    as being of no class. That is no answer, so its probability is given as -1.
     """
     probabilities = scored.probabilities()
     if scored.gold.ndim == 2:
         return probabilities, scored.gold[:, : probabilities.shape[1]] > 0
-    return np.take_along_axis(probabilities, scored.answers[:, None], axis=1), (scored.answers == scored.gold)[:, None]
+    offered = np.where(scored.answers == scored.none, -1, probabilities.max(axis=1))
+    return offered[:, None], (probabilities.argmax(axis=1) == scored.gold)[:, None]
 
 
 def score_at(threshold: float, scored: ScoredSplit) -> AtThreshold:
@@ -50,8 +52,10 @@ def precision_bounds(scored: ScoredSplit) -> tuple[np.ndarray, np.ndarray]:
     precision on these rows has usually been lucky with them, and would fall short on new rows.
     """
     probabilities, is_right = _offered(scored)
-    negated, places, sizes = np.unique(-probabilities.ravel(), return_inverse=True, return_counts=True)
-    given, right = sizes.cumsum(), np.bincount(places, is_right.ravel()).cumsum()
+    if not (is_offered := probabilities >= 0).any():
+        return np.ones(1), np.zeros(1)
+    negated, places, sizes = np.unique(-probabilities[is_offered], return_inverse=True, return_counts=True)
+    given, right = sizes.cumsum(), np.bincount(places, is_right[is_offered]).cumsum()
     bounds = (right + 0.5 - np.sqrt(right * (given - right) / given + 0.25)) / (given + 1)
     # A threshold lies halfway to the next probability, so that rounding cannot move a row across it.
     return -(negated + np.append(negated[1:], 0)) / 2, bounds

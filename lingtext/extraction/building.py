@@ -159,7 +159,10 @@ def _name_labels(splits: Mapping[str, TokenisedSplit], settings: Settings) -> tu
     if task != Task.REGRESSION and len(classes) < 2:
         raise UserError(f"The training rows have only the labels {classes}. A classifier needs at least two.")
     if none and position_of(none, classes) is None:
-        notice(f"No row of train has the label {none!r}. It will be given to texts that are unlike all the classes.")
+        if not settings.data.fold:
+            notice(
+                f"No row of train has the label {none!r}. It will be given to texts that are unlike all the classes."
+            )
         classes = sorted([*classes, none])
     names = {name: split.labels.names(() if name == "pretrain" else classes) for name, split in splits.items()}
     if task != Task.REGRESSION and len(names.get("pretrain", classes)) < 2:

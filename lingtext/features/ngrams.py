@@ -166,6 +166,10 @@ class NgramBag(NgramCounter):
                 rows += counts.shape[0]
                 document_frequency += np.bincount(counts.indices, minlength=self.width)
             self.state["idf"] = (np.log((1 + rows) / (1 + document_frequency)) + 1).astype(np.float32)
+            if self.count_unknown and "keys" in self.state:
+                # Good and Turing's estimate of a new text's squared length: what only one row has would be unknown.
+                squares = document_frequency * self.state["idf"] ** 2
+                self.state["usual_share"] = float(squares[document_frequency > 1].sum() / squares.sum())
         if self.count_unknown and "keys" in self.state and self.values in ("tfidf", "unit"):
             self.state["unknown_idf"] = float(np.log((1 + rows) / 2) + 1) if self.values == "tfidf" else 1.0
 
@@ -216,6 +220,9 @@ class NgramBag(NgramCounter):
     def keep_columns(self, columns: np.ndarray) -> None:
         """Cuts the vocabulary down to these columns, which must be in ascending order."""
         kept = np.isin(np.arange(self.width), columns)
+        if "usual_share" in self.state:
+            squares = np.exp(-self.state["idf"]) * self.state["idf"] ** 2  # a column is in about exp(-IDF) of the texts
+            self.state["usual_share"] *= float(squares[kept].sum() / squares.sum())
         parts = np.split(kept, np.cumsum([len(keys) for keys in self.state["keys"]])[:-1])
         self.state["keys"] = [keys[part] for keys, part in zip(self.state["keys"], parts, strict=True)]
         self.state |= {key: self.state[key].take(columns) for key in ("names", "idf") if key in self.state}
@@ -324,7 +331,7 @@ class NgramBag(NgramCounter):
         return sparse.csr_array(arrays, (len(stream), self.width))
 
     def _tfidf(self, stream: Corpus, weighting: tuple[np.ndarray, float]) -> sparse.csr_array:
-        offsets, columns, values = weigh_texts(*self.find_known(PlainTexts.of(stream)), *weighting)
+        offsets, columns, values, _ = weigh_texts(*self.find_known(PlainTexts.of(stream)), *weighting)
         return sparse.csr_array((values, columns, offsets), (len(stream), self.width))
 
     @built_once

@@ -45,6 +45,7 @@ def read(name: str, columns: Sequence[str], text_columns: int, dialect: Dialect,
     for key in [keys] if keys in tables else dict.fromkeys(keys.split("+")):
         if key not in tables:
             known = f"It has {some_of(list(tables), 20)}." if tables else "It has none, so name the file alone."
+            known += f" Join several as in {name}:KEY+KEY." * (":" in key)
             raise UserError(f"{name} has no table under the key {key!r}. {known}")
         own = dialect
         if not dialect.columns and text_columns == 1 and (names := _names_of_pairs(name, tables, key, columns)):

@@ -31,7 +31,9 @@ class Prototypes(MatrixHead):
         named = slice(count or None)
         members = _members(train.labels[named], np.ones(len(train.labels))[named], train.classes)
         names, has_name = _unit(as_dense(members @ vectors[named])), members.sum(axis=1) > 0
-        names[~has_name] = names[has_name].mean(axis=0)
+        # A class without a name starts among the others, unless it is a none label, whose blank rows are like no text.
+        has_texts = np.bincount(train.labels, abs(vectors).sum(axis=1), train.classes) > 0
+        names[~has_name & has_texts] = names[has_name].mean(axis=0)
         labels, blocks = train.labels[count:], {name: block[count:] for name, block in train.blocks.items()}
         rows = Examples(blocks, train.classes, labels, train.weights[count:])
         length = mean_length(vectors)

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from lingtext.kernels.dual_descent import add_rows, descend
 from lingtext.kernels.lanes import LANES, aligned_rows
+from lingtext.models.linear import squared_lengths
 
 _MOST_PASSES = 40
 # The duality gap to stop at, as a share of the objective. It is summed during a pass, so the final gap is smaller.
@@ -51,8 +52,8 @@ class Solver:
         self.shared, self._hinge = matrix, hinge
         if np.count_nonzero(document_frequency == 1) > _WORTH_A_COPY * matrix.nnz:
             self.shared = matrix[:, np.flatnonzero(document_frequency > 1)]
-        self._squares = _squared_lengths(self.shared)
-        self._own_squares = 0 if self.shared is matrix else (_squared_lengths(matrix) - self._squares).clip(0)
+        self._squares = squared_lengths(self.shared)
+        self._own_squares = 0 if self.shared is matrix else (squared_lengths(matrix) - self._squares).clip(0)
 
     def solve(self, targets: np.ndarray, weights: np.ndarray, costs: Iterable[float], seed: int) -> Iterator[Solution]:
         """Yields a solution for each C. The next one starts from it, and overwrites it.
@@ -87,8 +88,3 @@ class Solver:
                 if is_done and len(order) == rows:
                     break
             yield Solution(duals, table[-1], outputs)
-
-
-def _squared_lengths(matrix: sparse.csr_array) -> np.ndarray:
-    squares = sparse.csr_array((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape)
-    return squares @ np.ones(matrix.shape[1], np.float32)

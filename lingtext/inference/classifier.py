@@ -17,7 +17,7 @@ from lingtext.core.names import check_file_name
 from lingtext.core.parallel import in_parallel
 from lingtext.core.settings import LimitsSettings, Settings, Task
 from lingtext.evaluation.groups import GroupedScores, group_scores
-from lingtext.evaluation.labels import Labels
+from lingtext.evaluation.labels import Labels, position_of
 from lingtext.evaluation.readout import Prediction, Readout
 from lingtext.evaluation.scored import NEVER, Kinship, ScoredSplit
 from lingtext.evaluation.thresholds import score_at
@@ -140,8 +140,8 @@ class Classifier:
             columns: For each of `data_columns` that `texts` lacks, one cell for each text.
             top_k: Gives each text a list of up to this many labels in place of one: its label, and then the likeliest
                 others. It never shortens a multilabel answer.
-            threshold: The probability that a label needs. In the multilabel task it takes the place of the model's
-                cut-offs. The default is the model's own `threshold`, if it was trained with `train.precision`.
+            threshold: The probability that a label needs, unless it is the none label. It takes the place of the
+                model's cut-offs or class weights. The default is the model's own, if `train.precision` gave it one.
 
         Returns:
             For each text: its label, a list of labels in the multilabel task, or a float in regression. A null text
@@ -159,8 +159,12 @@ class Classifier:
                 return [line["labels"] for line in lines]
             if top_k is None:
                 return [line["label"] for line in lines]
-            ranked = (line["probabilities"] for line in lines)
-            return [[label for label, p in row.items() if p >= (threshold or 0)] if row else None for row in ranked]
+            return [
+                [label for label, p in line["probabilities"].items() if p >= (threshold or 0) or label == line["label"]]
+                if line["probabilities"]
+                else None
+                for line in lines
+            ]
         outputs, nulls = self._outputs_and_nulls(texts, columns)
         outputs = self.margins(outputs)
         answers: list[Any]
@@ -382,9 +386,9 @@ class Classifier:
 
     def readout(self, top_k: int | None = None, threshold: float | None = None) -> Readout:
         """Returns how values become answers. Without a `threshold`, any that is saved with the model applies."""
-        return Readout(
-            self.labels, self._task, top_k, self.threshold if threshold is None else threshold, self._offsets
-        )
+        none = position_of(self.settings.data.none_label, self.labels)
+        threshold = self.threshold if threshold is None else threshold
+        return Readout(self.labels, self._task, top_k, threshold, self._offsets, none)
 
     def margins(self, outputs: np.ndarray) -> np.ndarray:
         """Returns the logits plus the decision's offsets. A text gets the highest of these, or those above 0."""

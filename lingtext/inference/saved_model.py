@@ -18,10 +18,12 @@ from lingtext.core.once import built_once
 from lingtext.core.plugins import import_files
 from lingtext.core.settings import Settings, Task, Tree
 from lingtext.core.storage import State
+from lingtext.evaluation.labels import position_of
 from lingtext.evaluation.readout import Decision
 from lingtext.features.encoders import FrozenEncoder, Pretrained
 from lingtext.features.pipeline import Pipeline
 from lingtext.features.values import Features
+from lingtext.inference.doubt import Doubt
 from lingtext.inference.explaining import Explanation, Trace, explanations
 from lingtext.inference.networks import HeadScores, Networks
 from lingtext.inference.shortcut import Shortcut, find_shortcut
@@ -56,7 +58,9 @@ class SavedModel:
         names = {"task": str(self.task), "labels": self.labels, "text_columns": self.config["data"]["text"]}
         names["chunk"] = {"words": self.chunk, "pattern": chunks.WORD} if self.chunk else None
         training = {"head": self.head, "step": self.step, "config": self.config}
-        rest = {"decision": self.decision._asdict(), "plugins": dict(self.plugins), "training": training}
+        none = position_of(self.config["data"].get("none_label", ""), self.labels)
+        rest = {"doubt": self.doubt and self.doubt.state(), "decision": self.decision._asdict(), "none": none}
+        rest |= {"plugins": dict(self.plugins), "training": training}
         return names | features | self.networks.state() | rest
 
     @classmethod
@@ -119,7 +123,14 @@ class SavedModel:
 
     @built_once
     def shortcut(self) -> Shortcut | None:
-        return find_shortcut(self.pipeline, self.networks.passes)
+        return find_shortcut(self.pipeline, self.networks.passes, self.doubt)
+
+    @built_once
+    def doubt(self) -> Doubt | None:
+        return Doubt.of(self.task, self.pipeline, self.networks.blocks, self.decision.offsets)
+
+    def _doubted(self, outputs: np.ndarray, features: Features) -> np.ndarray:
+        return self.doubt(outputs, self.doubt.known(features)) if self.doubt else outputs
 
     def fingerprint(self) -> str:
         return fingerprint(self.state())
@@ -145,7 +156,8 @@ class SavedModel:
 
     def _outputs(self, shard: Shard) -> np.ndarray:
         if not self.shortcut:
-            return self.networks(self.extract(shard)[1])
+            features = self.extract(shard)[1]
+            return self._doubted(self.networks(features), features)
         texts, _, *cells = shard
         cells = cells[: len(self.data_columns)]  # a group may follow them
         if len(texts) == 1 and isinstance(texts[0], str):
@@ -165,7 +177,7 @@ class SavedModel:
         pieces, offsets = self._pieces(shard) if self.chunk else (shard, np.arange(len(shard[0]) + 1))
         corpus, features = self.extract(pieces)
         traces = [Trace(forward, features, self.task) for forward in self.networks.passes]
-        outputs = np.sum([trace.outputs for trace in traces], axis=0)
+        outputs = self._doubted(np.sum([trace.outputs for trace in traces], axis=0), features)
         classes = choose(chunks.mean_by_document(outputs, offsets) if self.chunk else outputs)
         for trace in traces:
             trace.attribute(classes[chunks.documents_of(offsets)])

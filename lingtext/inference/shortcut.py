@@ -14,6 +14,7 @@ import pyarrow as pa
 from lingtext.core.parallel import cores, in_parallel
 from lingtext.features.ngrams import CharacterNgramBag, NgramBag, PlainTexts
 from lingtext.features.pipeline import Pipeline
+from lingtext.inference.doubt import Doubt
 from lingtext.inference.forward import ForwardPass
 from lingtext.kernels.hashed_linear import score_texts
 from lingtext.kernels.tfidf import weigh_texts
@@ -52,9 +53,12 @@ class _Term(NamedTuple):
     bag: NgramBag
     weights: Matrix
     part: TextColumn | None  # the one text column that it reads, if it does not read them all
+    bar: float | None  # from the model's Doubt
 
 
-def find_shortcut(pipeline: Pipeline, forward_passes: Sequence[ForwardPass]) -> Shortcut | None:
+def find_shortcut(
+    pipeline: Pipeline, forward_passes: Sequence[ForwardPass], doubt: Doubt | None = None
+) -> Shortcut | None:
     """Returns a model's shortcut, or None if it has none. Classes are compared exactly, since a subclass may differ."""
     others, own = split_columns(pipeline.data_columns)
     if len(forward_passes) != 1 or others or len(forward_passes[0].layers) != 1 or any(each.is_paired for each in own):
@@ -70,10 +74,12 @@ def find_shortcut(pipeline: Pipeline, forward_passes: Sequence[ForwardPass]) -> 
             return None
         is_dense = isinstance(weights, np.ndarray)
         weights = np.ascontiguousarray(weights, np.float32) if is_dense else weights
-        terms.append(_Term(bag, weights, pipeline.parts.get(bag.text)))
+        terms.append(
+            _Term(bag, weights, pipeline.parts.get(bag.text), doubt.bars.get(block_input.block) if doubt else None)
+        )
 
     if type(tokenizer) is ProseTokenizer and all(bag.is_plain_tfidf for bag, *_ in terms):
-        return TfidfLinear(tokenizer, terms, forward, pipeline.main_column)
+        return TfidfLinear(tokenizer, terms, forward, pipeline.main_column, doubt)
     if type(tokenizer) is SimpleTokenizer and len(terms) == 1 and is_dense and type(bag) is NgramBag and not own:
         is_counted = bag.values in ("unit", "count") and (bag.is_hashed_plainly or bag.vocabulary)
         return HashedLinear(tokenizer, terms[0], forward) if is_counted else None
@@ -105,9 +111,12 @@ class HashedLinear:
 class TfidfLinear:
     """The shortcut of the `default` config: kernels tokenise most of the text, and compute the TF-IDF of each block."""
 
-    def __init__(self, tokenizer: ProseTokenizer, terms: Sequence[_Term], forward: ForwardPass, main: int) -> None:
+    def __init__(
+        self, tokenizer: ProseTokenizer, terms: Sequence[_Term], forward: ForwardPass, main: int, doubt: Doubt | None
+    ) -> None:
         self._tokenizer, self._piece_words, self._terms = tokenizer, PieceWords(tokenizer), terms
         self._bias, self._calibration, self._main_column = forward.layers[0].bias, forward.calibration, main
+        self._doubt = doubt
 
     def __call__(self, texts: Column, cells: Sequence[Column] = ()) -> np.ndarray:
         strings, width = pa.array(texts, pa.string()), len(cells) or 1
@@ -137,7 +146,8 @@ class TfidfLinear:
         """Scores the texts between `bounds`. With a `width` above 1, each is so many `interleaved` cells."""
         every, total = PlainTexts(*self._piece_words.read(data, bounds)), self._bias
         joined = every if width == 1 else every._replace(offsets=every.offsets[::width].copy())
-        for bag, weights, column in self._terms:
+        shares = np.zeros(len(joined.offsets) - 1, np.float32)  # as from `Doubt.known`
+        for bag, weights, column, bar in self._terms:
             words = joined
             if column is not None and width > 1:
                 positions, offsets = tokens_of(column, every.offsets)
@@ -145,9 +155,12 @@ class TfidfLinear:
             elif column is not None and column.place != self._main_column:
                 continue
             *known, offsets = bag.find_known(words)
-            products = []
+            products, weighting = [], bag.weighting
             for part in text_groups(words.offsets, _TOKENS_AT_A_TIME):
-                starts, columns, values = weigh_texts(*known, offsets[part], *bag.weighting)
+                starts, columns, values, lengths = weigh_texts(*known, offsets[part], *weighting)
                 products.append(rows_times(starts, columns, values, weights))
+                if bar:
+                    own = shares[part.start :][: len(lengths)]
+                    np.maximum(own, lengths / bar, out=own)
             total = total + (np.concatenate(products) if len(products) > 1 else products[0])
-        return self._calibration(total)
+        return self._doubt(self._calibration(total), shares) if self._doubt else self._calibration(total)

@@ -116,7 +116,8 @@ def weigh_texts(
         unknown_idf: The value with which each unknown n-gram counts towards its text's length.
 
     Returns:
-        The indptr, indices and data of a CSR matrix. A text's columns are distinct, in order of first occurrence.
+        The indptr, indices and data of a CSR matrix, and each row's squared length. A text's columns are distinct, in
+        order of first occurrence.
     """
     total = longest = np.int64(0)
     sizes = np.empty(len(offsets) - 1, np.int64)
@@ -129,6 +130,7 @@ def weigh_texts(
     # A slot holds a column's place in the output. The places of earlier texts count as empty, so none is ever cleared.
     indptr, slots = np.empty(len(offsets), np.int32), np.empty(slots_for(longest), np.int32)
     slots.fill(-1)
+    lengths = np.empty(len(sizes), np.float32)
     last = indptr[0] = np.int64(0)
     for text in range(len(offsets) - 1):
         first, mask, missed = last, np.uint32(slots_for(sizes[text]) - 1), np.int64(0)
@@ -145,13 +147,14 @@ def weigh_texts(
                 slots[slot] = place
                 values[place] += np.float32(1)
                 last += np.int64(place) == last
-        squares = missed * unknown_idf * unknown_idf
+        squares = 0.0
         for i in range(np.uint64(first), np.uint64(last)):
             damped = DAMPED[np.uint32(values[i])] if values[i] < len(DAMPED) else np.float32(1) + np.log(values[i])
             value = values[i] = damped * idf[np.uint32(columns[i])]
             squares += value * value
-        scale = np.float32(1 / np.sqrt(squares)) if squares else np.float32(0)
+        scale = np.float32(1 / np.sqrt(squares + missed * unknown_idf * unknown_idf)) if squares else np.float32(0)
+        lengths[text] = squares * scale * scale
         for i in range(np.uint64(first), np.uint64(last)):
             values[i] *= scale
         indptr[text + 1] = last
-    return indptr, columns[:last], values[:last]
+    return indptr, columns[:last], values[:last], lengths

@@ -76,7 +76,8 @@ def audit(config: ConfigDict | Settings, every_row: bool = False) -> list[Audite
         raise UserError("audit needs a config that learns only from the file, without a teacher or a first stage.")
     # Every row is audited, so none is set aside for a test or for being the latest.
     whole = {"data.dev": "", "data.split": "", "data.date": "", "data.test_share": 0.0, "data.train_rows": 0}
-    settings = ready(settings_of(settings, whole | {"data.folds": COUNT}))
+    # A none label is audited as the class that its rows make up, and is not there without them.
+    settings = ready(settings_of(settings, whole | {"data.folds": COUNT, "data.none_label": ""}))
     source = Source.under(settings, settings.data.train, Pipeline(settings.text, settings.features).data_columns)
     source.digest()  # refuses standard input, as training does
     tables = list(source.tables())

@@ -36,6 +36,12 @@ def as_dense(matrix: Matrix) -> np.ndarray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
+def squared_lengths(matrix: sparse.csr_array) -> np.ndarray:
+    """Returns float32 [rows]. Unlike `matrix**2`, it does not sort each row, which a memory map would not allow."""
+    squares = sparse.csr_array((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape)
+    return squares @ np.ones(matrix.shape[1], np.float32)
+
+
 def product(values: Matrix, kernel: Matrix) -> np.ndarray:
     """Returns `values @ kernel` as a dense array."""
     if isinstance(values, np.ndarray) and isinstance(kernel, np.ndarray) and kernel.shape[1] <= _NARROW:

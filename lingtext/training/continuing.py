@@ -60,7 +60,9 @@ class WarmStart:
         labels = np.array([store.labels.index(label) for label in model.labels] or [0])
         if isinstance(heads_of(settings)[head], Prototypes) and not network.layers[0].bias.any():  # it has only names
             return cls(_moved_to_rows(network, labels, store), columns, np.arange(len(store.labels)))
-        if absent := [label for label in model.labels if not store.survey["classes"][label]]:
+        if absent := [
+            label for label in model.labels if not store.survey["classes"][label] and label != settings.data.none_label
+        ]:
             notice(
                 f"The new rows lack {len(absent):,} of the {len(model.labels):,} old labels: {some_of(absent)}. "
                 "Add some rows of each, or the model may forget them."

@@ -179,7 +179,9 @@ class Learner:
         gold, labels, metric = self.splits["dev"].labels, self.data.labels_of("dev"), metric_of(self.settings)
 
         def scores(candidate: Calibration) -> Scores:
-            return score_outputs(gold, candidate.margins(outputs), labels, self.settings.task)
+            return score_outputs(
+                gold, candidate.margins(outputs), labels, self.settings.task, self.settings.data.none_label
+            )
 
         best = max(self._candidates, key=lambda candidate: higher_is_better(scores(candidate)[metric], metric))
         best = best.fitted((outputs, gold), labels, self.settings)

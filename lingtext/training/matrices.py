@@ -130,7 +130,8 @@ def _blank_rows(train: Examples, none: int) -> Examples:
     blocks = {
         name: sparse.csr_array((_BLANK_ROWS, block.shape[1]), dtype=np.float32)
         if sparse.issparse(block)
-        else np.tile(block.mean(axis=0), (_BLANK_ROWS, 1))
+        # An encoder's vectors all have one length, so that 0 is like none of them. Other values are left at their mean.
+        else np.tile(block.mean(axis=0) * np.float32(np.linalg.norm(block, axis=1).std() > 1e-3), (_BLANK_ROWS, 1))
         for name, block in train.blocks.items()
     }
     weights = np.full(_BLANK_ROWS, train.weights.sum() / train.classes / _BLANK_ROWS, np.float32)

@@ -23,6 +23,7 @@ from lingtext.extraction.store import Store
 from lingtext.features.pipeline import Pipeline
 from lingtext.heads import MatrixHead, NetworkHead, heads_of
 from lingtext.heads.prototypes import Prototypes
+from lingtext.heads.stack import Stack
 from lingtext.inference.loading import run_of
 from lingtext.workflow.claiming import saved_settings
 
@@ -146,6 +147,11 @@ def _check_combinations(settings: Settings) -> None:
     if settings.data.none_label and settings.task != Task.CLASSIFICATION:
         instead = "may get no label anyway" if settings.task == Task.MULTILABEL else "gets a value"
         raise UserError(f"--none_label is for classification. In the task {settings.task}, a text {instead}.")
+    has_dev = settings.data.dev or settings.data.dev_share or settings.data.split or settings.start_from
+    if settings.data.none_label and not (
+        has_dev or all(isinstance(head, Stack) for head in heads_of(settings).values())
+    ):
+        raise UserError("--none_label needs held-out rows, to see how sure the model is of texts in scope. Give --dev.")
     if settings.data.none_label != settings.data.none_label.strip():
         raise UserError(f"--none_label is {settings.data.none_label!r}, but a label has no space at either end.")
     if settings.task == Task.REGRESSION and settings.train.precision:

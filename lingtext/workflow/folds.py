@@ -95,7 +95,7 @@ def train_fold(settings: Settings, number: int, folder: Path, train: Train, is_k
     changes |= {"data.test": "", "data.more_tests": {}, "data.predict": "", "log.report": False}
     changes |= {f"heads.{name}.joblib": "" for name, options in settings.heads.items() if "joblib" in options}
     heads = heads_of(settings).values()
-    is_tuned = settings.train.tune_offsets or settings.start_from
+    is_tuned = settings.train.tune_offsets or settings.start_from or settings.data.none_label
     if not is_tuned and all(isinstance(head, MatrixHead) and not head.needs_dev for head in heads):
         changes["data.dev_share"] = 0.0
     of_fold = settings_of(settings, changes | {"log.tensorboard": False}, import_plugins=False)

@@ -21,6 +21,7 @@ from lingtext.extraction.dataset import Dataset
 from lingtext.extraction.store import Store
 from lingtext.heads import Ensemble, Head, MatrixHead, NetworkHead
 from lingtext.heads.ranking import Ranking, rank_columns
+from lingtext.inference.doubt import Doubt
 from lingtext.inference.forward import Affine
 from lingtext.inference.networks import Network, Networks
 from lingtext.inference.saved_model import SavedModel
@@ -220,10 +221,12 @@ class _HeadRun:
     ) -> None:
         """Scores one split, from its `outputs` if they are at hand. The reported split is also analysed."""
         with self.clock("evaluate"):
+            features, size = self.store.splits[split], self.settings.data.shard_rows
             if outputs is None:
-                features, size = self.store.splits[split], self.settings.data.shard_rows
                 parts = (features.part(first, first + size) for first in range(0, len(features.labels), size))
                 outputs = np.concatenate(list(map(networks, parts)))
+            if doubt := Doubt.of(self.settings.task, self.store.pipeline(), networks.blocks, calibration.offsets):
+                outputs = doubt(outputs.copy(), doubt.known(features))
         with self.clock("report"):
             self._keep_outputs(split, self.store.of_whole_rows(split, outputs), calibration)
             if self.settings.log.report and split == reported_split(self.store) and networks.passes:
@@ -233,7 +236,8 @@ class _HeadRun:
     def _score(self, split: str, calibration: Calibration, gold: np.ndarray, outputs: np.ndarray) -> float | None:
         """Returns the run's metric for some rows of a split."""
         margins = outputs + np.array(calibration.offsets, np.float32)
-        return score_outputs(gold, margins, self.store.labels_of(split), self.settings.task)[metric_of(self.settings)]
+        labels, settings = self.store.labels_of(split), self.settings
+        return score_outputs(gold, margins, labels, settings.task, settings.data.none_label)[metric_of(settings)]
 
     def _keep_outputs(self, split: str, outputs: np.ndarray, calibration: Calibration) -> None:
         self.folder.save_outputs(split, outputs, calibration.offsets)

@@ -90,7 +90,9 @@ def warn_about_scores(settings: Settings, results: RunResults) -> None:
         )
     if settings.task == Task.REGRESSION:
         return
-    in_train = results["check"]["classes"]
+    in_train = {
+        label: rows for label, rows in results["check"]["classes"].items() if rows or label != settings.data.none_label
+    }
     in_dev = {label: scores["examples"] for label, scores in dev["classes"].items() if scores["examples"]}
     if settings.start_from and (covered := len(in_dev.keys() & in_train)) < len(in_train):
         log.warning(f"Dev has {covered} of the model's {len(in_train)} labels, so its scores say nothing of the rest.")

@@ -86,4 +86,5 @@ def test_rows_of_no_class_are_scored_apart():
     gold, answers = np.array([0, 0, 1, 1, 2, 2, 2, 2]), np.array([0, 2, 1, 1, 2, 0, 0, 1])
     scored = ScoredSplit(Task.CLASSIFICATION, "", ["a", "b", "Other"], gold, np.eye(3)[answers], none_label="other")
     assert (scored.summary()["in_scope_accuracy"], scored.summary()["none_recall"]) == (0.75, 0.25)
-    assert scored.scores(slice(4))["none_recall"] is None
+    in_scope = scored.scores(slice(4))
+    assert in_scope["none_recall"] is None and in_scope["macro_f1"] == pytest.approx((2 / 3 + 1) / 2)

@@ -70,3 +70,10 @@ def test_python_takes_top_k_and_threshold_and_gives_a_null_text_no_label(linear)
     for options in ({"top_k": 0}, {"threshold": 1.5}, {"threshold": float("nan")}):
         with pytest.raises(UserError, match="must be"):
             model.predict(texts, **options)
+
+
+def test_a_threshold_takes_the_place_of_class_weights_but_not_of_the_none_label():
+    values, offsets = np.array([[0.6, 0.39, 0.01], [0.48, 0.47, 0.05], [0.45, 0.54, 0.01]]), (0, 1, 4)
+    for threshold, labels in {None: "bcb", 0: "bcb", 0.55: ["a", "c", None]}.items():
+        lines = Readout("abc", Task.CLASSIFICATION, None, threshold, offsets, none=2).lines(values)
+        assert [line["label"] for line in lines] == list(labels)

@@ -11,11 +11,11 @@ def scored(gold, logits, task, offsets=(0.0,)):
     return ScoredSplit(task, "", list("abc"), gold, logits, offsets)
 
 
-def test_a_label_that_an_offset_favours_needs_the_probability_too():
-    logits, gold = np.log([[0.6, 0.4], [0.9, 0.1]]), np.array([1, 0])
-    favoured = scored(gold, logits, Task.CLASSIFICATION, (0.0, 1.0))
-    assert score_at(0.3, favoured) == {"threshold": 0.3, "precision": 1, "recall": 1, "coverage": 1}
-    assert score_at(0.5, favoured)["coverage"] == 0.5
+def test_a_threshold_scores_the_likeliest_label_and_no_text_that_is_turned_away():
+    logits, gold = np.log([[0.6, 0.39, 0.01], [0.9, 0.09, 0.01], [0.5, 0.3, 0.2]]), np.array([1, 0, 0])
+    favoured = ScoredSplit(Task.CLASSIFICATION, "", list("abc"), gold, logits, (0.0, 1.0, 2.0), none_label="c")
+    assert score_at(0.3, favoured) == {"threshold": 0.3, "precision": 0.5, "recall": 1 / 3, "coverage": 2 / 3}
+    assert score_at(0.7, favoured)["precision"] == 1
 
 
 def test_scores_at_a_threshold():

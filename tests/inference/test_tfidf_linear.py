@@ -150,7 +150,8 @@ def test_the_shortcut_equals_the_pipeline(linear, monkeypatch):
         model._model.shortcut,
     )
     assert isinstance(shortcut, shortcuts.TfidfLinear)
-    general = model._model.networks(model._model.extract([texts, texts])[1])
+    features = model._model.extract([texts, texts])[1]
+    general = model._model.doubt(model._model.networks(features), model._model.doubt.known(features))
     for found in (shortcut(texts), shortcut(pa.array(["x", *texts])[1:]), [shortcut.one(text) for text in texts]):
         np.testing.assert_allclose(found, general, rtol=1e-5, atol=1e-5)
     np.testing.assert_allclose(shortcut(pa.array(HARD)), general[: len(HARD)], rtol=1e-5, atol=1e-5)

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from related_rows import NO_HELD_OUT, word, write_rows
 
@@ -78,11 +79,51 @@ def test_a_text_of_which_little_is_known_gets_no_confident_label(config, tmp_pat
     assert model.predict_proba(FOREIGN).max() < 0.9 < model.predict_proba([rows[0][0]]).max()
 
 
+def test_the_class_that_goes_without_saying_is_not_given_surely_to_a_foreign_text(tmp_path):
+    (*_, common), random = vocabularies(2), np.random.default_rng(0)
+    rows = [(text_of(common, common, random) + " thanks" * (i % 2), "ab"[i % 2]) for i in range(400)]
+    model, _ = trained(tmp_path, rows, {})
+    texts = [*FOREIGN, rows[0][0]]
+    together = model.predict_proba(texts)
+    assert together[:-1].max() < 0.6 and together[-1, 0] > 0.95
+    np.testing.assert_allclose([model.predict_proba([text])[0] for text in texts], together, atol=1e-6)
+    explained = [model.explain(text).probability for text in texts]
+    np.testing.assert_allclose(explained, together.max(axis=1), atol=1e-5)
+
+
+def test_a_threshold_leaves_the_none_label_alone(tmp_path, cli, write):
+    model, results = trained(tmp_path, labelled((300,) * 4), {"data.none_label": "other", "train.precision": 0.99})
+    assert model.threshold < 1 and results["threshold"]["precision"] == 1
+    assert results["splits"]["dev"]["macro_f1"] > 0.95 > results["splits"]["dev"]["classes"]["other"]["examples"]
+    for options in ({}, {"threshold": 1.0}):
+        assert model.predict(FOREIGN, **options) == ["other"] * 3
+    flags = f"--workdir={tmp_path}/run", f"--input={write('new.txt', FOREIGN[0])}", "--keep_label=other"
+    assert json.loads(cli("predict", *flags, "--threshold=1")[1])["label"] == "other"
+
+
+def test_an_estimator_has_the_none_label_among_its_classes():
+    texts, labels = zip(*labelled((40,) * 3), strict=True)
+    for y, none in ((labels, "other"), ([int(label[1]) for label in labels], -1)):
+        model = lingtext.TextClassifier(overrides={"data.none_label": str(none)}).fit(texts, y)
+        assert model.predict([texts[0], *FOREIGN]).tolist() == [y[0], *[none] * 3] and model.classes_[-1] == none
+        np.testing.assert_allclose(model.predict_proba(FOREIGN).sum(axis=1), 1)
+
+
+def test_a_none_label_goes_with_audit_and_with_numbered_labels(tmp_path, cli):
+    rows = [(text, label[1]) for text, label in labelled((20,) * 3)]
+    train = write_rows(tmp_path / "rows.csv", rows, ("text", "label"))
+    assert cli("audit", f"--train={train}", "--none_label=other")[0] == 0
+    names = "--label_names=0=a,1=b,2=other"
+    assert cli("train", f"--train={train}", names, "--none_label=2", f"--workdir={tmp_path}/run")[0] == 0
+    assert lingtext.load(tmp_path / "run").labels == ["a", "b", "other"]
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         (["--none_label=x", "--task=multilabel"], "--none_label is for classification"),
         (["--none_label=x", "--task=regression"], "--none_label is for classification"),
+        (["--none_label=x", "--config=fast", "--config.data.dev_share=0"], "needs held-out rows"),
         (["--chunk=3"], "a number of words from 10"),
         (["--chunk=many"], "data.chunk"),
         (["--chunk=50", "--pair=text,id"], "--chunk goes with neither"),
@@ -115,13 +156,35 @@ def test_probabilities_teach_more_than_their_top_labels(config, task, tmp_path):
     assert fits[1] > fits[0] + 0.02
 
 
+def test_columns_of_probabilities_are_tested_against_plain_labels(tmp_path):
+    (texts, table), (new, truth) = scored_by_a_teacher(300, 1), scored_by_a_teacher(100, 2)
+    test = write_rows(
+        tmp_path / "test.csv", zip(new, np.array(list("abc"))[truth.argmax(axis=1)], strict=True), ("text", "label")
+    )
+    rows = [(text, *row) for text, row in zip(texts, table.tolist(), strict=True)]
+    _, results = trained(tmp_path, rows, {"data.label": "a,b,c", "data.test": test}, header=("text", *"abc"))
+    assert results["splits"]["test"]["examples"] == 100 and results["splits"]["test"]["accuracy"] > 0.7
+
+
+def test_an_estimator_learns_probabilities_in_any_container():
+    texts, table = scored_by_a_teacher(200, 1)
+    frame, found = pd.DataFrame(table, columns=list("abc")), []
+    for y, classes in ((table, [0, 1, 2]), (frame, list("abc")), (frame.to_dict("records"), list("abc"))):
+        model = lingtext.TextClassifier().fit(texts, y)
+        assert model.classes_.tolist() == classes and model.predict(texts).shape == (200,)
+        found.append(model.predict_proba(texts))
+    np.testing.assert_allclose(found[1:], [found[0]] * 2, atol=1e-5)
+    assert np.corrcoef(found[0].ravel(), table.ravel())[0, 1] > 0.9
+    assert lingtext.TextClassifier().fit(texts, np.sqrt(table)).predict(texts).shape == (200, 3)
+
+
 def test_probabilities_may_tie_and_stand_beside_plain_labels(tmp_path):
     cells = {"c0": '{"c0": 0.5, "C1": 0.5}', "c1": "c1", "c2": '{"c2": 0.6, "c0": 0.2, "never": 0.2}'}
     rows = [(text, cells[label]) for text, label in labelled((20,) * 3)]
     path = write_rows(tmp_path / "rows.csv", rows, ("text", "label"))
     store = lingtext.prepare(configs.load("default", {"data.train": path, "data.dev_share": 0, "data.shard_rows": 25}))
-    assert store.labels == ["c0", "c1", "c2"]
-    expected = np.repeat([[0.5, 0.5, 0], [0, 1, 0], [0.25, 0, 0.75]], 20, axis=0)
+    assert store.labels == ["c0", "c1", "c2", "never"]
+    expected = np.repeat([[0.5, 0.5, 0, 0], [0, 1, 0, 0], [0.2, 0, 0.6, 0.2]], 20, axis=0)
     np.testing.assert_allclose(store.probabilities["train"], expected, atol=1e-6)
 
 
