@@ -15,7 +15,7 @@ from lingtext.text.identity import RowKeys
 
 # Texts that many groups share, such as "thanks", must not join them into a unit that unbalances the folds. It may have
 # this many times a mean group's rows, within these shares of all the rows.
-_MOST_JOINED_GROUPS, _LARGEST_JOINED_SHARES = 4, (0.05, 0.25)
+_MOST_JOINED_GROUPS, _LARGEST_JOINED_SHARES = 10, (0.05, 0.25)
 
 
 def units_of(copies: np.ndarray, groups: np.ndarray | None, fewest: int = 2) -> np.ndarray:

@@ -69,8 +69,9 @@ def for_classes(
     if none is not None:  # it may have no rows, and gets an offset of its own
         rarity[none] = np.delete(rarity, none).min()
     rarity -= rarity.mean()
-    if np.ptp(rarity) < np.log(_UNEVEN) or metric == "accuracy":  # the likeliest label is the most accurate one
-        return np.zeros(count)
+    sizes = support[support > 0]
+    if min(np.exp(np.ptp(rarity)), sizes.max() / sizes.min()) < _UNEVEN or metric == "accuracy":
+        return np.zeros(count)  # the likeliest label is the most accurate one
 
     def score(power: float) -> float:
         answers = (logits + np.float32(power) * rarity).argmax(axis=1)

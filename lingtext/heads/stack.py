@@ -29,7 +29,7 @@ from lingtext.models.linear import MOST_DENSE_WEIGHTS, linear_scores
 
 # With many classes, C is chosen on a sample of them: enough classes to have this many rows, within these bounds.
 _ROWS_FOR_COST, _CLASSES_FOR_COST = 2000, (20, 64)
-_MOST_CLASSES_FOR_BLEND = 160
+_MOST_CLASSES_FOR_BLEND, _FEW_ROWS = 160, 1000
 # The blend has weights between classes only with this many groups or distinct rows. With fewer, they would overfit.
 _FEWEST_UNITS_TO_CROSS = 100
 _MOST_LABELS_FOR_COST = 128  # in the multilabel task. The search holds all their models in memory at once
@@ -71,7 +71,7 @@ class Stack(MatrixHead):
     tasks = ("classification", "multilabel", "regression")
     is_quick, needs_dev = True, False
     costs: tuple[float, ...] = (0.03, 0.1, 0.3, 1.0, 3.0)  # for rows of unit length
-    folds: int = 4  # the number of folds for the out-of-fold outputs
+    folds: int = 4  # for the out-of-fold outputs; twice as many with under 1,000 rows, of which few can be spared
     search_rows: int = 100_000  # with more rows, a sample of this size chooses the costs and fits the blend
 
     def check(self) -> None:
@@ -130,7 +130,8 @@ class Stack(MatrixHead):
 
     def _search(self, train: Examples, models: dict[str, BlockModels]) -> None:
         """Chooses each block's C, and fits the blend, from out-of-fold outputs."""
-        folds = Folding(self.folds, train.folds(self.folds, self.seed))
+        count = self.folds * (2 if len(train.labels) < _FEW_ROWS else 1)
+        folds = Folding(count, train.folds(count, self.seed))
         for_cost, for_blend = (self._trial(train, outputs) for outputs in _searched_outputs(train, self.seed))
 
         def svm(block: str) -> tuple[_Member, np.ndarray]:

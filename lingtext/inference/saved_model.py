@@ -24,7 +24,7 @@ from lingtext.features.encoders import FrozenEncoder, Pretrained
 from lingtext.features.pipeline import Pipeline
 from lingtext.features.values import Features
 from lingtext.inference.doubt import Doubt
-from lingtext.inference.explaining import Explanation, Trace, explanations
+from lingtext.inference.explaining import Explanation, Feature, Trace, explanations
 from lingtext.inference.networks import HeadScores, Networks
 from lingtext.inference.shortcut import Shortcut, find_shortcut
 from lingtext.models.running import Embed
@@ -177,11 +177,20 @@ class SavedModel:
         pieces, offsets = self._pieces(shard) if self.chunk else (shard, np.arange(len(shard[0]) + 1))
         corpus, features = self.extract(pieces)
         traces = [Trace(forward, features, self.task) for forward in self.networks.passes]
-        outputs = self._doubted(np.sum([trace.outputs for trace in traces], axis=0), features)
+        raw = np.sum([trace.outputs for trace in traces], axis=0)
+        outputs = self._doubted(raw.copy(), features)
         classes = choose(chunks.mean_by_document(outputs, offsets) if self.chunk else outputs)
         for trace in traces:
             trace.attribute(classes[chunks.documents_of(offsets)])
-        return iter(explanations(traces, shard[0], corpus, self.pipeline.extractors, offsets))
+        found = explanations(traces, shard[0], corpus, self.pipeline.extractors, offsets)
+        for explanation, change, label in zip(
+            found, chunks.mean_by_document(outputs - raw, offsets), classes, strict=True
+        ):
+            if amount := float(change[label] - change.mean()):
+                explanation.score += amount
+                explanation.features.append(Feature("doubt", "little of the text is known", 1.0, amount))
+                explanation.features.sort(key=lambda feature: -abs(feature.contribution))
+        return iter(found)
 
 
 def _patterns(tokenizer: Tokenizer) -> dict[str, str]:

@@ -82,7 +82,7 @@ def test_blending_many_classes_does_not_take_their_square():
     outputs[labels, 1, labels] += 5
     tracemalloc.start()
     blend = fit_blend(outputs, labels, np.ones(30), Task.CLASSIFICATION)
-    logits = blend.part(0, outputs[:, 0]) + blend.part(1, outputs[:, 1])
+    logits = sum(blend.part(member, outputs[:, member], np.arange(classes)) for member in (0, 1))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < classes**2 and blend.trust[1] > 5 * blend.trust[0]

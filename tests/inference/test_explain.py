@@ -34,6 +34,10 @@ def models(trained, linear, small, tmp_path_factory):
     )
 
 
+def doubt_in(explanation):
+    return sum(each.contribution for each in explanation.features if each.block == "doubt")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["lingcnn", "stack", "mlp", "deep", "scikit_mlp", "svm", "liblinear"])
 def test_contributions_add_up_to_the_models_own_logit_less_the_baseline(models, name):
@@ -45,8 +49,9 @@ def test_contributions_add_up_to_the_models_own_logit_less_the_baseline(models, 
             logit = logits[model.labels.index(found.label)] - logits.mean()
             assert sum(each.contribution for each in found.features) == pytest.approx(logit - found.baseline, abs=1e-4)
             if name in ("stack", "mlp"):  # all their blocks are n-grams
-                assert found.beyond_words == pytest.approx(0, abs=1e-4)
-                assert found.baseline == pytest.approx(model.explain("", found.label).score, abs=1e-5)
+                assert found.beyond_words == pytest.approx(doubt_in(found), abs=1e-4)
+                blank = model.explain("", found.label)
+                assert found.baseline == pytest.approx(blank.score - doubt_in(blank), abs=1e-5)
 
 
 @pytest.mark.slow
