@@ -117,7 +117,8 @@ class _Drawing:
         repeats = is_held_out & among(copies, np.sort(copies[in_train]))
         originals = in_train & among(copies, np.sort(copies[is_held_out]))
         name = "dev" if part == DEV else "test"
-        can_spare = 0 < 2 * originals.sum() <= in_train.sum() and self._labels_among(in_train & ~originals).all()
+        keeps_labels = np.array_equal(self._labels_among(in_train & ~originals), self._labels_among(in_train))
+        can_spare = 0 < 2 * originals.sum() <= in_train.sum() and keeps_labels
         if 0 < 2 * repeats.sum() <= is_held_out.sum() and not (is_fold and can_spare):
             self.parts[repeats] = TRAIN if part == DEV else UNUSED
             notice(f"{self._name}: {repeats.sum():,} rows that repeat a text of train are left out of {name}.")

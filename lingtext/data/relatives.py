@@ -14,8 +14,8 @@ from lingtext.files.decoding import is_pipe
 from lingtext.text.identity import RowKeys
 
 # Texts that many groups share, such as "thanks", must not join them into a unit that unbalances the folds. It may have
-# this many times a mean group's rows, within these shares of all the rows.
-_MOST_JOINED_GROUPS, _LARGEST_JOINED_SHARES = 10, (0.05, 0.25)
+# this many rows, within these shares of them all.
+_JOINED_ROWS, _JOINED_SHARES = 200, (0.05, 0.25)
 
 
 def units_of(copies: np.ndarray, groups: np.ndarray | None, fewest: int = 2) -> np.ndarray:
@@ -32,9 +32,7 @@ def units_of(copies: np.ndarray, groups: np.ndarray | None, fewest: int = 2) -> 
     links = sparse.coo_array((np.ones(len(group), bool), (group, group[first_copies[text]])), (len(keys), len(keys)))
     count, component = csgraph.connected_components(links, directed=False)
     joined = keys[np.unique(component, return_index=True)[1]][component]
-    is_small = np.bincount(component[group]) <= np.clip(_MOST_JOINED_GROUPS / len(keys), *_LARGEST_JOINED_SHARES) * len(
-        group
-    )
+    is_small = np.bincount(component[group]) <= np.clip(_JOINED_ROWS, *np.multiply(_JOINED_SHARES, len(group)))
     return np.where(is_small[component] & (count >= fewest), joined, keys)[group]
 
 

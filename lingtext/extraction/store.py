@@ -34,7 +34,7 @@ from lingtext.text.cells import folded
 log = logging.getLogger(__name__)
 
 # Part of the cache key. Raise it when the layout changes, or when the same inputs would give different features.
-_VERSION = 16
+_VERSION = 17
 
 
 class Store(Dataset):
