@@ -75,10 +75,11 @@ def test_no_group_or_copy_is_on_two_sides_and_every_label_stays(task, seed, tmp_
 def test_a_phrase_that_a_fifth_of_the_groups_share_leaves_the_folds_even_and_whole(tmp_path):
     rows = [("thanks" if i < 400 and not i % 10 else f"text {i}", "ab"[i // 10 % 2], i, i // 10) for i in range(2000)]
     path = write_rows(tmp_path / "rows.csv", rows, ("text", "label", "n", "g"))
-    folds = [drawn(path, "classification", group="g", folds=5, fold=fold, dev_share=0) for fold in range(1, 6)]
-    assert [len(fold["test"]) for fold in folds] == [400] * 5
-    for fold in folds:
-        assert not {rows[int(n)][0] for n in fold["train"]} & {rows[int(n)][0] for n in fold["test"]}
+    for fold in range(1, 6):
+        data = {"train": path, "group": "g", "folds": 5, "fold": fold, "dev_share": 0}
+        splits = read_splits(configs.settings_of({"data": data}))
+        train, test = ([row[0] for row in rows_of(splits[name])] for name in ("train", "test"))
+        assert len(test) == 400 and not set(train) & set(test)
 
 
 def test_a_text_that_every_group_has_joins_none_of_them_and_is_never_scored(tmp_path):
