@@ -1,6 +1,6 @@
 """`default` beside a tuned scikit-learn peer, on a job of every kind.
 
-    python -m experiments.suite [--jobs=emotions,thai] [--config=NAME]
+    python -m experiments.suite [--jobs=emotions,thai] [--config=NAME] [--nopeers]
 
 lingtext gets only the flags that describe the data. Its time is its whole command on an empty cache of features, and
 the peer's is its reading, tuning and fitting. Both use every core. `jobs` has the data, and `linear_peers` the peers.
@@ -20,6 +20,7 @@ from experiments.suite.jobs import JOBS, Job
 
 CHOSEN = flags.DEFINE_list("jobs", list(JOBS), "The jobs to run.")
 CONFIG = flags.DEFINE_string("config", "default", "The config to judge.")
+PEERS = flags.DEFINE_bool("peers", True, "Whether to run the peers, which take most of the time.")
 
 
 def compare(job: Job, folder: Path) -> Iterator[list[Any]]:
@@ -30,7 +31,7 @@ def compare(job: Job, folder: Path) -> Iterator[list[Any]]:
         results, seconds = run_command(f"--config={CONFIG.value}", *run.flags, empty_cache=True, workdir=workdir)
         ours.append(results["splits"].get("test") or results["splits"]["folds"])
         started = time.perf_counter()
-        theirs.append(run.peer(workdir))
+        theirs.append(run.peer(workdir) if PEERS.value else dict.fromkeys(job.metrics, np.nan))
         our_seconds, their_seconds = our_seconds + seconds, their_seconds + time.perf_counter() - started
     for number, metric in enumerate(job.metrics):
         peer, own = (100 * float(np.mean([scores[metric] for scores in runs])) for runs in (theirs, ours))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from lingtext.core.errors import UserError
@@ -410,7 +411,11 @@ class FrequentWords(NgramBag):
 
 def _is_mostly_unspaced(streams: Iterable[Corpus]) -> bool:
     """Returns whether most of the tokens are in scripts without spaces."""
-    return sum(2 * int(stream.matches(UNSPACED)[stream.ids].sum()) - len(stream.ids) for stream in streams) > 0
+    surplus = 0
+    for stream in streams:
+        is_unspaced = stream.matches(UNSPACED, among=~pc.string_is_ascii(stream.types).to_numpy(zero_copy_only=False))
+        surplus += 2 * int(is_unspaced[stream.ids].sum() if is_unspaced.any() else 0) - len(stream.ids)
+    return surplus > 0
 
 
 def _spelt_with_counts(stream: Corpus) -> tuple[Corpus, np.ndarray]:
