@@ -214,7 +214,8 @@ def check_against_store(settings: Settings, store: Store) -> None:
         log.warning("The labels are numbers with decimals, each taken as a class. Did you mean --task=regression?")
     for split in store.splits:
         if split != "predict" and (unseen := store.unseen[split]):
-            log.warning("%s has labels that train lacks, whose rows count as errors: %s", split, some_of(unseen, 10))
+            name = f"Fold {settings.data.fold}" if settings.data.fold and split == "test" else split
+            log.warning("%s has labels that train lacks, whose rows count as errors: %s", name, some_of(unseen, 10))
 
 
 def _check_start(settings: Settings) -> None:
