@@ -38,13 +38,14 @@ def distilled() -> StaticModel:
 def write_models(folder: Path) -> None:
     model = distilled()
     model.save_pretrained(folder / "distilled")
-    for name, options in {
+    variants: dict[str, dict[str, object]] = {
         "float16": {"quantize_to": "float16"},
         "int8": {"quantize_to": "int8", "normalize": False},
         "clustered": {"vocabulary_quantization": 16, "normalize": False},
         "short": {"max_length": 10},
         "unlimited": {"max_length": None},
-    }.items():
+    }
+    for name, options in variants.items():
         StaticModel.from_pretrained(folder / "distilled", **options).save_pretrained(folder / name)
 
     pieces = [(piece, -1.0) for piece in ["<pad>", "<unk>", "▁", "▁Not", "▁bad", *string.ascii_letters]]

@@ -221,7 +221,7 @@ class TextClassifier(ClassifierMixin, _Model):
         given = list(map(np.flatnonzero, y)) if as_matrix else y if is_multilabel else [[label] for label in y]
         present = [label for row in given for label in row if as_cell(label).strip()]
         classes = np.arange(len(y[0])) if as_matrix else np.unique(present)
-        if classes.dtype.kind == "f" and (fractions := [x for x in classes.tolist() if not x.is_integer()]):
+        if classes.dtype.kind == "f" and (fractions := [x for x in classes.tolist() if not float(x).is_integer()]):
             raise UserError(f"Unknown label type: y has continuous values, such as {fractions[0]}. Use TextRegressor.")
         if len(classes) == 1:
             raise UserError(f"y has only one class, {as_cell(classes[0])!r}. A classifier needs at least two.")
@@ -238,7 +238,7 @@ class TextClassifier(ClassifierMixin, _Model):
         if (none := self._fitted.settings.data.none_label) in set(self._fitted.labels) - set(names):
             is_number = classes.dtype.kind in "iuf" and number_of(none) is not None
             mixed = classes if is_number or classes.dtype.kind == "U" else classes.astype(object)
-            classes, names = np.append(mixed, number_of(none) if is_number else none), [*names, none]
+            classes, names = np.append(mixed, np.array(number_of(none) if is_number else none)), [*names, none]
         self.classes_, self._names, self._as_matrix = classes, names, as_matrix
         return self
 

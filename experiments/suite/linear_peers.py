@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.metrics import accuracy_score, f1_score, precision_recall_curve
@@ -24,7 +25,7 @@ from experiments.speed.linear_svc import features
 from lingtext.core.parallel import cores
 
 # Each row has a text or a tuple of texts, a label, and perhaps a group.
-Rows = Sequence[Sequence[Any]]
+Rows = Sequence[Any]
 Scores = dict[str, float]
 
 _COSTS, _MOST_CLASSES_TO_TUNE = (0.1, 0.3, 1.0), 100
@@ -56,7 +57,7 @@ def _cells(rows: Rows, column: int) -> list[Any]:
     return [row[column] for row in rows]
 
 
-def _macro_f1(gold: Sequence[Any], found: Sequence[Any]) -> float:
+def _macro_f1(gold: ArrayLike, found: ArrayLike) -> float:
     return f1_score(gold, found, average="macro", zero_division=0)
 
 
@@ -109,9 +110,10 @@ def pairs(data: Data, is_regression: bool = False) -> Scores:
         both, first, second = map(len, sets(texts))
         return [both / (both + first or 1), both / (both + second or 1), both / (both + first + second or 1)]
 
-    words = make_union(
-        *(_of(lambda texts, i=i: sorted(sets(texts)[i]), TfidfVectorizer(analyzer=list)) for i in range(3))
-    )
+    def block(part: int) -> Any:
+        return _of(lambda texts: sorted(sets(texts)[part]), TfidfVectorizer(analyzer=list))
+
+    words = make_union(*map(block, range(3)))
     extractors = {"words": words, "shares": _of(shares, StandardScaler(), FunctionTransformer(sparse.csr_array))}
     weights = [{"words": 1.0, "shares": weight} for weight in (0.3, 1.0)]
     return _tuned(data, "pearson" if is_regression else "accuracy", extractors, weights)

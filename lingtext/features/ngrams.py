@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -102,7 +102,7 @@ class NgramCounter(Extractor):
 class NgramBag(NgramCounter):
     """N-grams of words, tags, lemmas or a mix: a column each, or hashed."""
 
-    kind = "sparse"
+    kind: ClassVar[Literal["sparse", "dense"]] = "sparse"
     # tfidf has 1 + log count, a smoothed IDF and unit length, and unit is the same without the IDF. The others are
     # count, binary, mean (the count over the text's n-grams) and per_distinct (over its distinct ones of that order).
     values: str = "tfidf"
