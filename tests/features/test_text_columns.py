@@ -69,7 +69,8 @@ def test_the_shortcut_is_kept_and_agrees_with_the_pipeline(run):
     given = model.inputs(rows).rows()
     given[5:9] = [(text, "", "", "") for text, *_ in given[5:9]]
     assert isinstance(saved.shortcut, TfidfLinear)
-    expected = saved.networks(saved.extract(list(zip(*given, strict=True)))[1])
+    features = saved.extract(list(zip(*given, strict=True)))[1]
+    expected = saved.doubt(saved.networks(features), saved.doubt.known(features))
     np.testing.assert_allclose(model.outputs(given), expected, atol=1e-4)
     np.testing.assert_allclose([model.outputs([row])[0] for row in given[:10]], expected[:10], atol=1e-4)
 

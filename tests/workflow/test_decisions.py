@@ -49,7 +49,7 @@ def test_every_way_to_predict_gives_the_rare_label_with_its_true_probability(tas
     for top_k in (None, 1, 2):
         assert [line[key] for line in model.predictions(TEXTS, top_k=top_k)] == answers
     assert model.predictions(TEXTS, top_k=1)[2]["probabilities"]["rare"] == pytest.approx(rare[2])
-    assert not model.predict(TEXTS, threshold=0.5)[2]
+    assert model.predict(TEXTS, threshold=0.5)[2] == ("common" if task == "classification" else [])
     assert model.evaluate(files["dev"])["macro_f1"] == results["heads"][head]["splits"]["dev"]["macro_f1"]
 
     (tmp_path / "new.txt").write_text("\n".join(TEXTS))
