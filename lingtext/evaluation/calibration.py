@@ -21,9 +21,8 @@ _OFFSETS = sorted(np.arange(-6, 7) / 4, key=abs)  # ties go to the smallest
 _MOST_ROWS, _MOST_CELLS = 20_000, 2_000_000
 # On the square of each fitted shift. It is added to a loss that is summed over rows, so it counts only if they are few.
 _SHIFT_PENALTY = 4.0
-_ROWS_FOR_NONE = (
-    500  # a dev set of this size alone sets the margin of the none label, since it is the more like new texts
-)
+# A dev set of this size alone sets the margin of the none label, since it is the more like new texts.
+_ROWS_FOR_NONE = 500
 
 # Raw outputs [rows, outputs], and the rows' gold labels.
 HeldOut = tuple[np.ndarray, np.ndarray]

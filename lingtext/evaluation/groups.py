@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from lingtext.core.errors import UserError, notice
 from lingtext.evaluation.metrics import Scores, metrics_in
-from lingtext.evaluation.scored import ScoredSplit
+from lingtext.evaluation.scored import ScoredSplit, metrics_of
 from lingtext.text.identity import group_keys
 
 
@@ -32,8 +32,7 @@ def group_scores(scored: ScoredSplit, groups: Sequence[str]) -> GroupedScores:
         notice(f"{blank:,} rows have a blank group. They count only in the scores of all the rows.")
     by_group = {}
     for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
-        scores = {key: value for key, value in scored.scores(rows).items() if not isinstance(value, dict)}
-        by_group[groups[rows[0]].strip()] = cast(Scores, scores)
+        by_group[groups[rows[0]].strip()] = metrics_of(scored, rows)
     mean: dict[str, Any] = {"examples": len(order), "groups": len(by_group)}
     for metric in metrics_in(by_group.values()):
         mean[metric] = float(np.mean([value for own in by_group.values() if (value := own.get(metric)) is not None]))

@@ -133,11 +133,16 @@ def score_answers(
     return score(gold, answers, labels, none)
 
 
+def highest_columns(values: np.ndarray, count: int) -> np.ndarray:
+    """Returns the columns of each row's `count` highest values, the highest first, as [rows, count]."""
+    columns = np.argpartition(-values, count - 1, axis=1)[:, :count]
+    return np.take_along_axis(columns, np.argsort(-np.take_along_axis(values, columns, axis=1), axis=1), axis=1)
+
+
 def ranking_scores(gold: np.ndarray, logits: np.ndarray) -> RowMeans:
     """Scores the order of each row's labels. P@k is left out for a k that takes in every label."""
     depth = min(max(_RANKS.values()), logits.shape[1])
-    first = np.argpartition(-logits, depth - 1, axis=1)[:, :depth]
-    first = np.take_along_axis(first, np.argsort(-np.take_along_axis(logits, first, axis=1), axis=1), axis=1)
+    first = highest_columns(logits, depth)
     hits, gains = np.take_along_axis(gold, first, axis=1) > 0, 1 / np.log2(np.arange(max(_RANKS.values())) + 2)
     best = np.append(np.nan, gains.cumsum())[gold.sum(axis=1).clip(0, len(gains))]  # undefined without a true label
     found: RowMeans = {metric: hits[:, :k].mean(axis=1) for metric, k in _RANKS.items() if k < logits.shape[1]}

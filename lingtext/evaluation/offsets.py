@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from lingtext.evaluation.metrics import class_averages
+from lingtext.evaluation.metrics import class_averages, highest_columns
 
 # A label with this many true rows gets the cut-off that is halfway between its own best one and the common one.
 _ROWS_FOR_OWN_CUTOFF = 30
@@ -45,9 +45,7 @@ def _curves(logits: np.ndarray, gold: np.ndarray, most: int) -> tuple[np.ndarray
     part equal logits has NaN true rows.
     """
     logits, gold = np.ascontiguousarray(logits.T), gold.T
-    most = min(most, logits.shape[1] - 1)
-    order = np.argpartition(-logits, most, axis=1)[:, : most + 1]
-    order = np.take_along_axis(order, np.argsort(-np.take_along_axis(logits, order, axis=1), axis=1), axis=1)
+    order = highest_columns(logits, min(most + 1, logits.shape[1]))
     ranked = np.take_along_axis(logits, order, axis=1).T.astype(np.float64)
     following = np.vstack([ranked[1:], ranked[-1:] - 1e-3])
     right = np.where(ranked > following, np.take_along_axis(gold, order, axis=1).T.cumsum(axis=0), np.nan)

@@ -154,20 +154,16 @@ class ScoredSplit:
         if is_copy.any():
             scores["copies"] = int(is_copy.sum())
             if not is_copy.all():
-                scores["without_copies"] = self._metrics_of(~is_copy)
+                scores["without_copies"] = metrics_of(self, np.flatnonzero(~is_copy))
         if in_known_group.any():
             scores["in_known_groups"] = int(in_known_group.sum())
             if (is_new := ~(in_known_group | is_copy)).any():
-                scores["in_new_groups"] = self._metrics_of(is_new)
+                scores["in_new_groups"] = metrics_of(self, np.flatnonzero(is_new))
         return scores
 
     def tally(self) -> resampling.Tally:
         """Returns the rows in the form that is resampled."""
         return resampling.Tally(self.gold, self.answers, self.labels, self.task, self._row_means, self.none)
-
-    def _metrics_of(self, is_chosen: np.ndarray) -> Scores:
-        scores = self.scores(np.flatnonzero(is_chosen))
-        return cast(Scores, {key: value for key, value in scores.items() if not isinstance(value, dict)})
 
     def _in_columns(self, labels: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Returns the gold labels, the outputs and the offsets, for a list of classes that includes these."""
@@ -184,6 +180,11 @@ class ScoredSplit:
 
         gold = spread(self.gold, 0) if self.task == Task.MULTILABEL else places[self.gold]
         return gold, spread(self.outputs, NEVER), spread(offsets, 0)
+
+
+def metrics_of(scored: ScoredSplit, rows: np.ndarray) -> Scores:
+    """Returns the scores of the rows with these numbers, without tables such as the scores of each class."""
+    return cast(Scores, {key: value for key, value in scored.scores(rows).items() if not isinstance(value, dict)})
 
 
 def too_few(scores: Scores) -> str:
