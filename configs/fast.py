@@ -21,6 +21,6 @@ def get_config() -> ConfigDict:
     config.train.max_epochs = 20
     config.train.max_examples = 1_000_000
     config.train.patience = 2
-    config.train.window_mb = 64
+    config.train.window_mb = 320
     config.log.tensorboard = False  # tensorboardX imports PyTorch if it is installed, which is slow
     return config

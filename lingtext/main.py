@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 import warnings
+from collections.abc import Iterator
 
 from absl import app
 
@@ -27,8 +28,12 @@ def execute(argv: list[str]) -> int:
     Returns:
         The exit status: 0 for success, 1 for a mistake, or 128 plus the number of the signal that stopped it.
     """
+    return _execute(argv, owns_process=False)
+
+
+def _execute(argv: list[str], owns_process: bool) -> int:
     try:
-        _dispatch(argv)
+        _dispatch(argv, owns_process)
         with writing("standard output"):
             sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has closed the pipe
@@ -50,7 +55,7 @@ def execute(argv: list[str]) -> int:
     return 0
 
 
-def _dispatch(argv: list[str]) -> None:
+def _dispatch(argv: list[str], owns_process: bool) -> None:
     try:
         verb, flags = parse(argv)
     except SystemExit:  # help or the version has been printed
@@ -59,7 +64,9 @@ def _dispatch(argv: list[str]) -> None:
         from lingtext.core.installation import require_jax
 
         require_jax(f"`lingtext {verb}`")
-    importlib.import_module(f"lingtext.commands.{verb}").run(flags)
+    with _starting_quickly() if owns_process else contextlib.nullcontext():
+        module = importlib.import_module(f"lingtext.commands.{verb}")
+    module.run(flags)
 
 
 def main() -> None:
@@ -83,8 +90,30 @@ def main() -> None:
     app.run(_execute_without_waiting, argv=[sys.argv[0], "--verbosity=-3"])
 
 
+class _WithoutPandas:
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+@contextlib.contextmanager
+def _starting_quickly() -> Iterator[None]:
+    """Spares the imports inside the block any garbage collection, and the process an import of pandas."""
+    gc.disable()
+    import pyarrow as pa
+
+    # Arrow imports pandas to see whether its first list is a series. If it finds none, it does not look again until it
+    # is asked for a data frame.
+    sys.meta_path.insert(0, finder := _WithoutPandas())
+    pa.array([])
+    sys.meta_path.remove(finder)
+    yield
+    gc.freeze()
+    gc.enable()
+
+
 def _execute_without_waiting(_: list[str]) -> int:
-    status = execute(sys.argv)
+    status = _execute(sys.argv, owns_process=True)
     # After a failure, Python would wait for our threads at exit, and one may train word vectors for minutes more.
     if status and any(thread.name.startswith("lingtext") for thread in threading.enumerate()):
         sys.stdout.flush()

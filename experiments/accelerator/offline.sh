@@ -13,7 +13,7 @@ case "${1:-}" in
         rm -rf .whl
         "$python" -m pip download --quiet --no-deps --only-binary=:all: --python-version=3.12 --dest=.whl \
             --platform=manylinux_2_28_x86_64 --platform=manylinux2014_x86_64 --constraint=constraints.txt \
-            chardet isal ml_collections platformdirs vaderSentiment
+            chardet isal loky ml_collections platformdirs vaderSentiment wcwidth
         ;;
     run)
         packages="$(mktemp -d)"

@@ -1,7 +1,9 @@
 """The one function behind every split, fold and sample of training rows."""
 
+from __future__ import annotations
+
 import numpy as np
-from scipy import sparse
+import scipy
 
 _FEW_UNITS = 8
 
@@ -34,18 +36,18 @@ def inner_turns(units: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
     `labels` are class ids [rows], 0 and 1 [rows, labels], or values [rows].
     """
     if labels.ndim == 2:
-        return deal(units, rarest_labels(sparse.csr_array(labels)), seed)
+        return deal(units, rarest_labels(scipy.sparse.csr_array(labels)), seed)
     if labels.dtype.kind == "f":
         return deal(units, None, seed)
     turns = deal(units, labels, seed)
     # With two books for each author, a fold that takes one from only some authors leaves a model that is biased against
     # just those. So where classes have few units, there are only as many folds as each can be in.
-    units_by_class = np.diff(sparse.csr_array((np.ones(len(turns), bool), (labels, turns))).indptr)
+    units_by_class = np.diff(scipy.sparse.csr_array((np.ones(len(turns), bool), (labels, turns))).indptr)
     typical = int(np.median(units_by_class[labels]))
     return turns % max(typical, 2) if typical < _FEW_UNITS else turns
 
 
-def rarest_labels(labels: sparse.csr_array) -> np.ndarray:
+def rarest_labels(labels: scipy.sparse.csr_array) -> np.ndarray:
     """Returns each row's rarest label, as its rank by rarity, int32 [rows]. A row without a label comes last."""
     ranks = np.argsort(np.argsort(np.bincount(labels.indices, minlength=labels.shape[1]), kind="stable"))
     rarest, has_label = np.full(labels.shape[0], len(ranks), np.int32), np.diff(labels.indptr) > 0

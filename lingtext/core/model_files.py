@@ -3,6 +3,8 @@
 The JSON file describes the tree and names each array. `weights.safetensors` holds the arrays.
 """
 
+from __future__ import annotations
+
 import hashlib
 import json
 import re
@@ -13,8 +15,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import safetensors.numpy
+import scipy
 from isal import isal_zlib
-from scipy import sparse
 
 from lingtext.core.errors import UserError, writing
 from lingtext.core.storage import State, replacing
@@ -26,6 +28,7 @@ FEATURES = "features.json"  # stands in place of MODEL where a pipeline is saved
 _START = b'{"crc32": "%08x",'
 _START_SIZE = len(_START % 0)
 _STRINGS = {"string": pa.string(), "large_string": pa.large_string(), "binary": pa.binary()}
+_DTYPES = {"BOOL": "?"} | {f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "FIU" for size in (1, 2, 4, 8)}
 
 
 def write_tree(folder: Path, tree: State, name: str = MODEL, others: Mapping[str, bytes] | None = None) -> None:
@@ -64,13 +67,13 @@ def read_tree(folder: Path, name: str = MODEL) -> State:
     for file, digest in description.pop("files").items():
         if not (path := folder / Path(file).name).is_file():
             raise UserError(f"{folder} is damaged: it has no {path.name}.")
-        contents[file] = path.read_bytes()
+        contents[file] = np.fromfile(path, np.uint8)
         if _digest(contents[file]) != digest:
             raise UserError(f"{path} is damaged: it has changed since it was saved.")
     try:
-        arrays = safetensors.numpy.load(contents.pop(WEIGHTS))
+        arrays = _views_of(contents[WEIGHTS])
         return mapped(description, lambda node: _put_together(node, arrays))
-    except (KeyError, ValueError, TypeError, safetensors.SafetensorError) as error:
+    except (KeyError, ValueError, TypeError) as error:
         raise UserError(f"{folder} is damaged: its files do not fit each other ({error}).") from None
 
 
@@ -97,7 +100,7 @@ def quantized(node: Any) -> Any:
         steps = np.where(largest > 0, largest / 127, 1).astype(np.float32)
         return {"$int8": np.round(values / steps).astype(np.int8), "steps": steps}
 
-    if isinstance(node, sparse.csr_array) and node.nnz > 1000:
+    if isinstance(node, scipy.sparse.csr_array) and node.nnz > 1000:
         return _sparse_parts(node) | {"$sparse": in_bytes(node.data, 0)}
     if isinstance(node, np.ndarray) and node.dtype == np.float32 and node.ndim > 1 and node.size > 1000:
         # Each row gets its own scale, unless rows are so short that the scales would outweigh them.
@@ -110,17 +113,27 @@ def expanded(node: Any) -> Any:
     if isinstance(node, dict) and "$int8" in node:
         return node["$int8"] * node["steps"]
     if isinstance(node, dict) and "$sparse" in node:
-        matrix = sparse.csr_array((node["$sparse"], node["columns"], node["offsets"]), tuple(node["shape"]))
+        matrix = scipy.sparse.csr_array((node["$sparse"], node["columns"], node["offsets"]), tuple(node["shape"]))
         matrix.check_format()  # the kernels check no bounds
         return matrix
     return node
 
 
-def _sparse_parts(matrix: sparse.csr_array) -> State:
+def _sparse_parts(matrix: scipy.sparse.csr_array) -> State:
     return {"$sparse": matrix.data, "columns": matrix.indices, "offsets": matrix.indptr, "shape": matrix.shape}
 
 
-def _digest(content: bytes) -> State:
+def _views_of(content: np.ndarray) -> dict[str, np.ndarray]:
+    """Returns the arrays in the bytes of a safetensors file. The library would take as long again to copy them."""
+    start = 8 + int.from_bytes(content[:8].tobytes(), "little")
+    return {
+        name: content[start:][slice(*entry["data_offsets"])].view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
+        for name, entry in json.loads(content[8:start].tobytes()).items()
+        if name != "__metadata__"
+    }
+
+
+def _digest(content: bytes | np.ndarray) -> State:
     return {"bytes": len(content), "crc32": f"{isal_zlib.crc32(content):08x}"}
 
 
@@ -135,7 +148,7 @@ def _taken_apart(tree: State) -> tuple[State, dict[str, np.ndarray]]:
         return {"$array": name}
 
     def described(node: object, path: str) -> object:
-        if isinstance(node, sparse.csr_array):
+        if isinstance(node, scipy.sparse.csr_array):
             node = _sparse_parts(node)
         if isinstance(node, Mapping):
             named = {key: f"{path}.{'values' if str(key).startswith('$') else key}".lstrip(".") for key in node}

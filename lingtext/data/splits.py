@@ -21,7 +21,7 @@ from lingtext.data.relatives import with_column_if_present
 from lingtext.data.sources import Source
 from lingtext.evaluation.labels import Labels, loosely
 from lingtext.files.path_names import SPLIT_WORDS
-from lingtext.files.rows import Spool, chosen, first_rows, resized
+from lingtext.files.rows import Spool, as_one_array, chosen, first_rows, resized
 from lingtext.text.identity import group_keys, twin_keys
 from lingtext.text.parts import split_columns
 
@@ -30,7 +30,8 @@ DRAWING = (
     *("train_rows", "dev_share", "test_share", "split_seed", "deduplicate"),
     *("split", "group", "date", "date_format", "folds", "fold"),
 )
-_SPLIT_NAMES = {word: {"train": TRAIN, "dev": DEV, "test": TEST}[split] for word, split in SPLIT_WORDS.items()}
+_PARTS = {"train": TRAIN, "dev": DEV, "test": TEST}
+_SPLIT_NAMES = {word: _PARTS[split] for word, split in SPLIT_WORDS.items()}
 _IDS = pa.list_(pa.int32())
 
 
@@ -45,6 +46,14 @@ def sources(settings: Settings, columns: Sequence[str] = ()) -> dict[str, Source
 def is_drawn(data: DataSettings) -> bool:
     """Returns whether the settings hold out some rows of data.train."""
     return bool(data.split or data.fold or data.test_share or (data.dev_share and not data.dev))
+
+
+class KeyedTables(SizedTables):
+    """The tables of a split, with the `copy_keys` of their texts if drawing the split has found those already."""
+
+    def __init__(self, tables: Iterable[pa.Table], rows: int | None, copies: np.ndarray | None) -> None:
+        super().__init__(tables, rows)
+        self.copies = copies
 
 
 class Splits(dict[str, Iterator[pa.Table]]):
@@ -79,16 +88,18 @@ def read_splits(
     whole, roles = _training_source(settings, columns)
     rows = {name: source.estimated_rows() for name, source in named.items()}
     splits: dict[str, Iterable[pa.Table]] = {"train": labelled(whole, *roles)}
-    is_dev_given = bool(data.dev)
+    is_dev_given, copies = bool(data.dev), dict[str, np.ndarray]()
     if is_drawn(data):
         spool = Spool(scratch, () if parts is None else splits["train"])
         if parts is None:
             keys = _read_keys(settings, whole, splits["train"], spool)
             seen = np.concatenate(list(map(is_seen, spool))) if is_seen else None
             parts = draw(whole.name, keys._replace(seen=seen), data, settings.task)
+            if not (columns or data.deduplicate):
+                copies = {name: keys.copies[parts == part] for name, part in _PARTS.items() if (parts == part).any()}
         split_names = {name for table in spool for name in table["split"].unique().to_pylist()} if data.split else ()
         is_dev_given |= any(_split_of(whole, name) == DEV for name in split_names)
-        for name, part in (("train", TRAIN), ("dev", DEV), ("test", TEST)):
+        for name, part in _PARTS.items():
             if size := int((parts == part).sum()):
                 if name != "train" and name in named:
                     raise UserError(f"data.{name} names a {name} set, and {whole.name} is to give one too. Keep one.")
@@ -105,7 +116,9 @@ def read_splits(
     if data.train_rows:
         splits["train"] = first_rows(splits["train"], data.train_rows)
         rows["train"] = min(rows["train"] or data.train_rows, data.train_rows)
-    found = Splits({name: SizedTables(resized(tables, data.shard_rows), rows[name]) for name, tables in splits.items()})
+    found = Splits()
+    for name, tables in splits.items():
+        found[name] = KeyedTables(resized(tables, data.shard_rows), rows[name], copies.get(name))
     found.parts, found.is_dev_drawn = parts, "dev" in splits and not is_dev_given
     return found
 
@@ -167,15 +180,15 @@ def _read_keys(settings: Settings, source: Source, tables: Iterable[pa.Table], s
     def spooled() -> Iterator[tuple[pa.Table, pa.ListArray]]:
         """This runs in one thread, since it numbers the labels."""
         for table in rows_progress(f"Reading {source.name}", resized(tables, data.shard_rows), source.estimated_rows()):
-            spool.append(table)
-            yield table, label_lists(table["label"].combine_chunks())
+            spool.append(table := table.combine_chunks())
+            yield table, label_lists(as_one_array(table["label"]))
 
     def parsed(cells: pa.Array, parse: Callable[[str], float]) -> np.ndarray:
         encoded = cells.dictionary_encode()  # each distinct cell is read once
         return np.array(list(map(parse, encoded.dictionary.to_pylist())))[encoded.indices]
 
     def keys_of(shard: tuple[pa.Table, pa.ListArray]) -> tuple[pa.ListArray, dict[str, np.ndarray]]:
-        cells = {name: shard[0][name].combine_chunks() for name in shard[0].column_names}
+        cells = {name: as_one_array(shard[0][name]) for name in shard[0].column_names}
         read = {name: cells[str(place)] for place, name in enumerate(source.columns) if str(place) in cells}
         keys = {"copies": twin_keys(cells["text"], read)}
         if data.group:

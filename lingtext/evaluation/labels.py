@@ -195,13 +195,16 @@ class Labels:
         np.put_along_axis(label_matrix, ids, 1, axis=1)
         return label_matrix[:, :-1]
 
-    def probabilities(self, ids: np.ndarray, names: Sequence[str]) -> np.ndarray | None:
-        """Returns float32 [rows, names] if any label was given as probabilities. `ids` are all the renumbered labels.
+    @property
+    def has_probabilities(self) -> bool:
+        """Whether any label that has been encoded was given as probabilities."""
+        return bool(self._scored)
+
+    def probabilities(self, ids: np.ndarray, names: Sequence[str]) -> np.ndarray:
+        """Returns each row's probabilities, float32 [rows, names]. `ids` are all the renumbered labels.
 
         The probability of a label that is not among `names` is dropped. In classification, the rest sum to 1.
         """
-        if not self._scored:
-            return None
         is_single, classes = self._task == Task.CLASSIFICATION, self._by_key(names)
         table = (ids[:, None] == np.arange(len(names)) if is_single else ids[:, : len(names)]).astype(np.float32)
         positions = {name: i for i, name in enumerate(names)}

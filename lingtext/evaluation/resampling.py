@@ -6,7 +6,7 @@ Every metric follows from sums over rows, so a resample only has to add up each 
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse, special
+import scipy
 
 from lingtext.core.settings import Task
 from lingtext.evaluation.metrics import METRICS, Metric, RowMeans, class_averages
@@ -38,17 +38,19 @@ class Tally:
         if task == Task.REGRESSION:
             errors = answers.astype(np.float64) - gold
             x, y = (values - values.mean(dtype=np.float64) for values in (gold.astype(np.float64), answers))
-            self.terms = sparse.csr_array(np.column_stack([ones, np.abs(errors), errors**2, x, y, x * x, y * y, x * y]))
+            self.terms = scipy.sparse.csr_array(
+                np.column_stack([ones, np.abs(errors), errors**2, x, y, x * x, y * y, x * y])
+            )
             return
         if task == Task.MULTILABEL:
             is_exact = ((gold > 0) == answers).all(axis=1)
-            true, given = (sparse.csr_array(matrix > 0, dtype=np.float64) for matrix in (gold, answers))
+            true, given = (scipy.sparse.csr_array(matrix > 0, dtype=np.float64) for matrix in (gold, answers))
         else:
             is_exact, starts, shape = gold == answers, np.arange(len(gold) + 1), (len(gold), len(labels))
-            true, given = (sparse.csr_array((ones, ids, starts), shape) for ids in (gold, answers))
+            true, given = (scipy.sparse.csr_array((ones, ids, starts), shape) for ids in (gold, answers))
         ratios = ((np.nan_to_num(values), np.isfinite(values)) for values in row_means.values())
-        by_row = sparse.csr_array(np.column_stack([ones, is_exact, *(term for pair in ratios for term in pair)]))
-        self.terms = sparse.hstack([by_row, true * given, true, given], format="csr")
+        by_row = scipy.sparse.csr_array(np.column_stack([ones, is_exact, *(term for pair in ratios for term in pair)]))
+        self.terms = scipy.sparse.hstack([by_row, true * given, true, given], format="csr")
 
     def metrics(self, sums: np.ndarray) -> Samples:
         """Returns the task's metrics from `sums` [resamples, sums]."""
@@ -75,7 +77,7 @@ def resampled(
 ) -> tuple[list[Samples], int]:
     """Returns each tally's metrics in the same resamples of the units, and the number of units."""
     unit_of_row = np.unique(units, return_inverse=True)[1]
-    members = sparse.csr_array((np.ones(len(units)), (unit_of_row, np.arange(len(units)))))
+    members = scipy.sparse.csr_array((np.ones(len(units)), (unit_of_row, np.arange(len(units)))))
     by_unit, count = [members @ tally.terms for tally in tallies], members.shape[0]
     # Units with equal sums are drawn as one kind. In classification, single rows have few kinds however many they are.
     fingerprints = sum(terms.sorted_indices() @ random.random(terms.shape[1]) for terms in by_unit)
@@ -94,7 +96,7 @@ def interval(samples: np.ndarray, observed: float, units: int) -> list[float]:
     Plain percentiles are too close together for few units, so they are widened as Student's t widens a normal interval.
     This is Hesterberg's expanded percentile interval.
     """
-    tail = special.ndtr(special.stdtrit(units - 1, 0.025) * np.sqrt(units / (units - 1)))
+    tail = scipy.special.ndtr(scipy.special.stdtrit(units - 1, 0.025) * np.sqrt(units / (units - 1)))
     return np.quantile(observed + _errors(samples), [tail, 1 - tail]).tolist()
 
 
@@ -102,7 +104,7 @@ def p_value(samples: np.ndarray, observed: float, units: int) -> float:
     """Returns the two-sided p-value of a difference, given its value in each resample, corrected as `interval` is."""
     # Centred on a difference of 0, the resamples stand for two models that are equally good.
     share = (int((np.abs(_errors(samples)) >= abs(observed) - 1e-12).sum()) + 1) / (len(samples) + 1)
-    return float(2 * special.stdtr(units - 1, special.ndtri(share / 2) * np.sqrt((units - 1) / units)))
+    return float(2 * scipy.special.stdtr(units - 1, scipy.special.ndtri(share / 2) * np.sqrt((units - 1) / units)))
 
 
 def _errors(samples: np.ndarray) -> np.ndarray:

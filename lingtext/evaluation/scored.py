@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple, Self, cast
 
 import numpy as np
-from scipy import special
+import scipy
 
 from lingtext.core.settings import Task
 from lingtext.evaluation import resampling
@@ -107,13 +107,13 @@ class ScoredSplit:
 
     def at(self, threshold: float) -> Self:
         """Returns a copy in which a multilabel model gives the labels that reach this probability."""
-        cutoff = np.nextafter(np.float32(special.logit(threshold)), np.float32(-np.inf))
+        cutoff = np.nextafter(np.float32(scipy.special.logit(threshold)), np.float32(-np.inf))
         return dataclasses.replace(self, offsets=(-float(cutoff),))
 
     def probabilities(self) -> np.ndarray:
         """Returns float64 [rows, classes]."""
         logits = self.outputs.astype(np.float64)
-        return special.expit(logits) if self.task == Task.MULTILABEL else special.softmax(logits, axis=1)
+        return scipy.special.expit(logits) if self.task == Task.MULTILABEL else scipy.special.softmax(logits, axis=1)
 
     def truth(self) -> list[str] | list[set[str]] | list[float]:
         """Returns each row's gold label by name, its set of labels in the multilabel task, or its value."""

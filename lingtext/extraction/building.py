@@ -1,6 +1,7 @@
 """Builds a store: reads and tokenises every split, fits the pipeline on train, and extracts the features to disk."""
 
 import functools
+import itertools
 import logging
 import shutil
 from collections.abc import Iterable, Mapping
@@ -20,7 +21,7 @@ from lingtext.data.splits import read_splits, training_texts
 from lingtext.data.survey import describe, survey
 from lingtext.evaluation.labels import position_of
 from lingtext.evaluation.scored import Kinship
-from lingtext.extraction.flat_files import write_split
+from lingtext.extraction.flat_files import write_features
 from lingtext.extraction.outside import Outside
 from lingtext.extraction.preflight import fetch_inputs
 from lingtext.extraction.tokenised_split import TokenisedSplit, keys_of
@@ -78,9 +79,14 @@ def build_store(settings: Settings, train_block: TrainBlock, folder: Path, parts
         starting_tables = _fit(pipeline, toolbox, shards, len(splits["train"].shards), train_block)
     _save_pipeline(pipeline, folder, scratch)
 
-    for name, split in splits.items():
-        bar = progress(f"Extracting {name}", shards[name], total=len(split.shards))
-        write_split(folder / "splits" / name, pipeline.extractors, bar, pipeline.transform)
+    # Dev follows train in the files, so that a head can learn from both without a copy.
+    order = sorted(splits, key=lambda name: (name != "train", name != "dev"))
+    every = itertools.chain.from_iterable(shards[name] for name in order)
+    bar = progress("Extracting", every, total=sum(len(split.shards) for split in splits.values()))
+    write_features(folder / "features", pipeline.extractors, bar, pipeline.transform)
+    gold = {
+        name: learnt_labels if name == "train" else splits[name].labels_of_texts(label_names[name]) for name in order
+    }
 
     scored = [name for name in tables if name not in ("train", "predict")]
     digests = {name: splits[name].text_digest() for name in tables if name != "train"}
@@ -97,6 +103,7 @@ def build_store(settings: Settings, train_block: TrainBlock, folder: Path, parts
     probabilities = {name: split.probabilities(label_names[name], classes) for name, split in learnt.items()}
     index = {
         "labels": classes,
+        "gold": gold,
         "weights": weights,
         "probabilities": {name: table for name, table in probabilities.items() if table is not None},
         "unseen": {name: label_names[name][len(classes) :] for name in tables},
@@ -192,6 +199,6 @@ def _save_pipeline(pipeline: Pipeline, folder: Path, scratch: Path) -> None:
     shutil.rmtree(draft := scratch / "pipeline", ignore_errors=True)
     pipeline.save(draft)
     if not (folder / "pipeline").exists() or folder_digest(draft) != folder_digest(folder / "pipeline"):
-        for name in ("pipeline", "splits"):
+        for name in ("pipeline", "features"):
             shutil.rmtree(folder / name, ignore_errors=True)
         draft.rename(folder / "pipeline")

@@ -26,6 +26,7 @@ class Dataset:
     kinship: dict[str, Kinship] = dataclasses.field(default_factory=dict)  # of the whole rows, by held-out split
     # With data.chunk, `splits` hold pieces of documents. This has where each document starts, [documents + 1] by split.
     pieces: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    whole: Features | None = None  # if it is at hand: features that start with train's rows, and then have dev's
 
     def firsts(self, split: str) -> np.ndarray:
         """Returns the position of each whole row's first piece, [rows]."""

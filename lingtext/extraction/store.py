@@ -22,7 +22,7 @@ from lingtext.evaluation.results import Survey
 from lingtext.evaluation.scored import Kinship
 from lingtext.extraction.building import build_store
 from lingtext.extraction.dataset import Dataset
-from lingtext.extraction.flat_files import open_split
+from lingtext.extraction.flat_files import open_features
 from lingtext.extraction.outside import outside_sources
 from lingtext.extraction.teacher import teacher_digest
 from lingtext.extraction.tools import Toolbox
@@ -34,7 +34,7 @@ from lingtext.text.cells import folded
 log = logging.getLogger(__name__)
 
 # Part of the cache key. Raise it when the layout changes, or when the same inputs would give different features.
-_VERSION = 17
+_VERSION = 18
 
 
 class Store(Dataset):
@@ -51,14 +51,14 @@ class Store(Dataset):
 
     def __init__(self, folder: Path) -> None:
         index = load_state(folder, mapped=True)
-        blocks, train = open_split(folder / "splits/train")
-        splits = {
-            name: train if name == "train" else open_split(folder / "splits" / name)[1] for name in index["unseen"]
-        }
+        (blocks, whole), first, found = open_features(folder / "features"), 0, {}
+        for name, gold in index["gold"].items():
+            found[name], first = whole.part(first, first + len(gold))._replace(labels=gold), first + len(gold)
+        splits = {name: found[name] for name in index["unseen"]}
         splits |= {name: splits[name]._replace(weights=weights) for name, weights in index["weights"].items()}
         super().__init__(blocks, index["labels"], splits, index["tables"], index["unseen"], index["probabilities"])
         self.folder, self.parts, self.units = folder, index["parts"], index["units"]
-        self.pieces = index["pieces"]
+        self.pieces, self.whole = index["pieces"], whole
         self.kinship = {name: Kinship(*fields) for name, fields in index["kinship"].items()}
         self.survey: Survey = index["survey"]
         self.text_digests: dict[str, str] = index["text_digests"]
@@ -68,8 +68,7 @@ class Store(Dataset):
         self._teacher_logits = index["teacher_logits"]
         self.pretraining: Dataset | None = None
         if index["pretrain"] is not None:
-            _, noisy = open_split(folder / "splits/pretrain")
-            self.pretraining = Dataset(blocks, index["pretrain"], {"train": noisy}, self.tables)
+            self.pretraining = Dataset(blocks, index["pretrain"], {"train": found["pretrain"]}, self.tables)
 
     def weigh_teacher(self, distil: DistilSettings) -> Store:
         """Applies distil.weight and distil.temperature to the rows that a teacher labelled, and returns the store.

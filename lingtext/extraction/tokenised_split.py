@@ -11,12 +11,13 @@ from lingtext.core.errors import UserError
 from lingtext.core.overrides import changed
 from lingtext.core.progress import rows_progress
 from lingtext.core.settings import Settings, Task
-from lingtext.core.storage import load_state, save_state
+from lingtext.core.storage import State, save_state
 from lingtext.data.leaks import HELD_OUT_BYTES, TRAIN_BYTES, Sample
-from lingtext.data.splits import sources
+from lingtext.data.splits import KeyedTables, sources
 from lingtext.evaluation.labels import Labels
 from lingtext.extraction.shards import Shards
 from lingtext.features.pipeline import Pipeline
+from lingtext.files.rows import as_one_array
 from lingtext.kernels.hashing import combine, hash_runs
 from lingtext.text import chunks
 from lingtext.text.cells import parse_number
@@ -26,15 +27,15 @@ from lingtext.text.identity import RowKeys
 
 
 class _Shard(NamedTuple):
-    number: int
+    first: int  # the position of its first row in the split
     table: pa.Table  # the rows as they were read
     cells: list[pa.Array]  # the texts to tokenise, and then their other columns
     labels: np.ndarray  # of those texts
-    offsets: np.ndarray | slice  # where each row starts among them
+    offsets: np.ndarray | None = None  # with data.chunk, where each row starts among them
 
 
 class TokenisedSplit:
-    """One split, which the constructor reads and tokenises into shards in the scratch folder.
+    """One split, which the constructor reads and tokenises into shards.
 
     With data.chunk, the shards hold the pieces of the rows' texts.
 
@@ -46,6 +47,7 @@ class TokenisedSplit:
     def __init__(
         self, settings: Settings, name: str, tables: Iterable[pa.Table], pipeline: Pipeline, folder: Path, scratch: Path
     ) -> None:
+        copies = tables.copies if isinstance(tables, KeyedTables) else None
         named = sources(settings)
         self._name = name
         self._source_name = "pretrain.data" if name == "pretrain" else named.get(name, named["train"]).name
@@ -61,37 +63,39 @@ class TokenisedSplit:
 
         def scan() -> Iterator[_Shard]:
             """This runs in one thread, since it numbers the labels."""
+            first = 0
             for number, table in enumerate(rows_progress(f"Tokenising {name}", tables)):
-                text, labels, *cells = (column.combine_chunks() for column in table.columns[:width])
+                text, labels, *cells = map(as_one_array, table.columns[:width])
                 self.sample.add(text)
                 if "weight" in table.column_names:
                     self.weights.append(self._parse_weights(table["weight"].combine_chunks()))
                 if name == "predict":  # it has no labels, so every row gets a placeholder
                     labels = pa.repeat("0" if settings.task == Task.REGRESSION else "?", len(text))
                 self._encoded.append(self.labels.encode(labels))
-                shard = _Shard(number, table, [text, *cells], self._encoded[-1], slice(None))
+                shard = _Shard(first, table, [text, *cells], self._encoded[-1])
                 if settings.data.chunk:
                     pieces = chunks.cut(text, settings.data.chunk, pipeline.tokenizer.normalises)
                     of_pieces = [pieces.texts, *(column.take(pieces.documents) for column in cells)]
-                    shard = _Shard(number, table, of_pieces, shard.labels[pieces.documents], pieces.offsets)
+                    shard = _Shard(first, table, of_pieces, shard.labels[pieces.documents], pieces.offsets)
                     counts.append(np.diff(pieces.offsets))
                 if name not in ("train", "pretrain"):
                     self._raw_hashes.append(hash_strings(text))
                     save_state(folder / "cells" / name / f"{number:06}", {"cells": shard.cells})
                 self._sizes.append(len(shard.labels))
+                first += len(table)
                 yield shard
 
-        def tokenise(shard: _Shard) -> Corpus:
+        def tokenise(shard: _Shard) -> tuple[Corpus, State]:
             text, *cells = shard.cells
             corpus = pipeline.read(text, dict(zip(pipeline.data_columns, cells, strict=True)))
-            whole = corpus.with_(offsets=corpus.offsets[shard.offsets]) if settings.data.chunk else corpus
-            # The keys are saved, since a build that resumes does not tokenise its finished shards again.
-            save_state(key_folder / str(shard.number), keys_of(shard.table, whole, pipeline.data_columns)._asdict())
-            return corpus.with_(labels=shard.labels)
+            whole = corpus if shard.offsets is None else corpus.with_(offsets=corpus.offsets[shard.offsets])
+            known = None if copies is None else copies[shard.first :][: len(shard.table)]
+            keys = keys_of(shard.table, whole, pipeline.data_columns, known)
+            return corpus.with_(labels=shard.labels), keys._asdict()
 
-        width, key_folder = 2 + len(pipeline.data_columns), scratch / "keys" / name
+        width = 2 + len(pipeline.data_columns)
         self.shards = Shards(scratch / "splits" / name, scan(), tokenise)
-        self.keys = RowKeys.joined(RowKeys(**load_state(key_folder / str(i))) for i in range(len(self.shards)))
+        self.keys = RowKeys.joined(RowKeys(**notes) for notes in self.shards.notes())
         self.offsets = np.concatenate([[0], *counts]).cumsum() if counts else None
 
     def by_piece(self, values: np.ndarray) -> np.ndarray:
@@ -113,10 +117,15 @@ class TokenisedSplit:
         """Returns the labels of all the rows, as positions in `label_names`."""
         return np.concatenate([self.labels.renumber(encoded, label_names) for encoded in self._encoded])
 
+    def labels_of_texts(self, label_names: Sequence[str]) -> np.ndarray:
+        """Returns the `label_ids` of the texts of the shards, which are pieces under data.chunk."""
+        return self.by_piece(self.label_ids(label_names))
+
     def probabilities(self, label_names: Sequence[str], classes: Sequence[str]) -> np.ndarray | None:
         """Returns float32 [texts of the shards, classes] if any row's label was given as probabilities."""
-        table = self.labels.probabilities(self.label_ids(label_names), classes)
-        return None if table is None else self.by_piece(table)
+        if not self.labels.has_probabilities:
+            return None
+        return self.by_piece(self.labels.probabilities(self.label_ids(label_names), classes))
 
     def labelled(self, label_names: Sequence[str], turns: Callable[[], np.ndarray]) -> Iterable[Corpus]:
         """Returns the shards, with their labels as positions in `label_names`. `turns` deals the training rows."""
@@ -142,7 +151,7 @@ class TokenisedSplit:
         return weights
 
 
-def keys_of(table: pa.Table, corpus: Corpus, columns: Sequence[str]) -> RowKeys:
-    text, _, *cells = (column.combine_chunks() for column in table.columns)
+def keys_of(table: pa.Table, corpus: Corpus, columns: Sequence[str], copies: np.ndarray | None = None) -> RowKeys:
+    text, _, *cells = map(as_one_array, table.columns)
     group = table["group"].combine_chunks() if "group" in table.column_names else None
-    return RowKeys.of(text, corpus.text_hashes, dict(zip(columns, cells, strict=False)), group)
+    return RowKeys.of(text, corpus.text_hashes, dict(zip(columns, cells, strict=False)), group, copies)

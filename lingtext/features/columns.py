@@ -1,5 +1,7 @@
 """The user's own features, from other columns of the data."""
 
+from __future__ import annotations
+
 import collections
 import dataclasses
 import math
@@ -8,7 +10,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse
+import scipy
 
 from lingtext.core.errors import UserError, notice
 from lingtext.core.once import built_once
@@ -89,10 +91,12 @@ class Categories(_FromColumns):
         self.state["columns"] = sorted({*self.columns, *self._frequent_values(shards)})
         vars(self).pop("_positions", None)
 
-    def transform(self, corpus: Corpus) -> sparse.csr_array:
+    def transform(self, corpus: Corpus) -> scipy.sparse.csr_array:
         found = np.array([self._positions.get(value, -1) for value in self._values(corpus)], np.int32)
         rows = np.tile(np.arange(len(corpus)), len(self.names))[found >= 0]
-        return sparse.csr_array((np.ones(len(rows), np.float32), (rows, found[found >= 0])), (len(corpus), self.width))
+        return scipy.sparse.csr_array(
+            (np.ones(len(rows), np.float32), (rows, found[found >= 0])), (len(corpus), self.width)
+        )
 
     def _frequent_values(self, shards: Iterable[Corpus]) -> list[str]:
         counts = collections.Counter(value for corpus in shards for value in self._values(corpus))
@@ -134,7 +138,7 @@ class Libsvm(Extractor):
         # Indices start from 1, unless the file has a 0.
         self.state = {"first": min(1, int(np.min(ranges))), "end": int(np.max(ranges)) + 1}
 
-    def transform(self, corpus: Corpus) -> sparse.csr_array:
+    def transform(self, corpus: Corpus) -> scipy.sparse.csr_array:
         block = self._read(corpus)
         block.resize(len(corpus), self.state["end"])
         return block[:, self.state["first"] :]
@@ -147,7 +151,7 @@ class Libsvm(Extractor):
     def columns(self) -> list[str]:
         return [f"{self.name} {index}" for index in range(self.state["first"], self.state["end"])]
 
-    def _read(self, corpus: Corpus) -> sparse.csr_array:
+    def _read(self, corpus: Corpus) -> scipy.sparse.csr_array:
         # A cell may have a label and a query id before its pairs, and a comment after them.
         cells = pc.replace_substring_regex(corpus.columns[self.name], r"(?s)#.*", "")
         cells = pc.replace_substring_regex(cells, r"^\s*([^\s:]+(\s+|$))?(qid\S*)?", "", max_replacements=1)
@@ -163,6 +167,6 @@ class Libsvm(Extractor):
         if (indices < 0).any() or ((np.diff(indices) <= 0) & (np.diff(rows) == 0)).any():
             raise UserError(f"the column {self.name!r} is not in LIBSVM's format: each row's indices must rise from 0.")
         offsets = rows.searchsorted(np.arange(len(corpus) + 1)).astype(np.int32)
-        return sparse.csr_array(
+        return scipy.sparse.csr_array(
             (values.copy(), indices.copy(), offsets), (len(corpus), int(indices.max(initial=0)) + 1)
         )

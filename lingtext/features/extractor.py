@@ -1,5 +1,7 @@
 """The base class of extractors, and their registry."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import ClassVar, Literal

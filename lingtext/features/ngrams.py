@@ -1,5 +1,7 @@
 """Bags of n-grams, over any stream of a text or over the characters of its words."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import sys
@@ -9,7 +11,7 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse
+import scipy
 
 from lingtext.core.errors import UserError
 from lingtext.core.once import built_once
@@ -40,7 +42,7 @@ class PlainTexts(NamedTuple):
     offsets: np.ndarray  # int64 [texts + 1]
 
     @classmethod
-    def of(cls, corpus: Corpus) -> "PlainTexts":
+    def of(cls, corpus: Corpus) -> PlainTexts:
         # The copies are writable, as those of `read_pieces` are, so Numba compiles each kernel only once.
         data, bounds = utf8_of(corpus.words)
         return cls(np.array(data), bounds, corpus.hashes, np.array(corpus.ids, np.int32), np.array(corpus.offsets))
@@ -174,7 +176,7 @@ class NgramBag(NgramCounter):
         if self.count_unknown and "keys" in self.state and self.values in ("tfidf", "unit"):
             self.state["unknown_idf"] = float(np.log((1 + rows) / 2) + 1) if self.values == "tfidf" else 1.0
 
-    def transform(self, corpus: Corpus) -> sparse.csr_array:
+    def transform(self, corpus: Corpus) -> scipy.sparse.csr_array:
         stream = corpus.stream(self.of)
         if self.values == "unit" and self.is_hashed_plainly:
             return self._hashed(stream, unit=True)
@@ -186,7 +188,7 @@ class NgramBag(NgramCounter):
         elif self.values in ("tfidf", "unit"):
             unknown = self._totals(stream) - block.sum(axis=1) if "unknown_idf" in self.state else 0
             block.data = (1 + np.log(block.data)) * (self.state["idf"][block.indices] if "idf" in self.state else 1)
-            squares = sparse.csr_array((block.data**2, block.indices, block.indptr), block.shape).sum(axis=1)
+            squares = scipy.sparse.csr_array((block.data**2, block.indices, block.indptr), block.shape).sum(axis=1)
             squares += unknown * self.state.get("unknown_idf", 0) ** 2
             block.data /= np.repeat(np.sqrt(squares), np.diff(block.indptr))
         elif self.values == "mean":
@@ -229,7 +231,7 @@ class NgramBag(NgramCounter):
         self.state |= {key: self.state[key].take(columns) for key in ("names", "idf") if key in self.state}
         vars(self).pop("_index", None)
 
-    def by_word(self, corpus: Corpus) -> sparse.coo_array | None:
+    def by_word(self, corpus: Corpus) -> scipy.sparse.coo_array | None:
         """Shares a column's value evenly among the tokens of the n-grams that made it."""
         if self.of != "words" and Need(self.of).kind == NeedKind.COLUMN:  # its tokens are not the text's
             return None
@@ -237,16 +239,16 @@ class NgramBag(NgramCounter):
         if self._of_characters:
             shares = abs(self._counts(stream, of_types=True))[stream.ids]
         else:
-            shares = sparse.csr_array((len(stream.ids), self.width), dtype=np.float32)
+            shares = scipy.sparse.csr_array((len(stream.ids), self.width), dtype=np.float32)
             for order, ngrams, columns, values in self._occurrences(stream):
                 starts = first_tokens(stream, ngrams)
                 for step in range(order):
-                    shares += sparse.csr_array((np.abs(values) / order, (starts + step, columns)), shares.shape)
+                    shares += scipy.sparse.csr_array((np.abs(values) / order, (starts + step, columns)), shares.shape)
         parts = shares.tocoo()
         parts.eliminate_zeros()
         if parts.nnz:
             cells = stream.rows[parts.row], parts.col
-            totals = sparse.csr_array((parts.data, cells), (len(stream), self.width))
+            totals = scipy.sparse.csr_array((parts.data, cells), (len(stream), self.width))
             parts.data = parts.data * self.transform(corpus)[cells] / totals[cells]
         return parts
 
@@ -327,13 +329,13 @@ class NgramBag(NgramCounter):
         totals = np.sum([np.maximum(units.lengths - order + 1, 0) for order in self.fitted_orders], axis=0)
         return stream.sum_by_text(totals[stream.ids]) if self._of_characters else totals
 
-    def _hashed(self, stream: Corpus, unit: bool = False) -> sparse.csr_array:
+    def _hashed(self, stream: Corpus, unit: bool = False) -> scipy.sparse.csr_array:
         arrays = count_buckets(stream.hashes[stream.ids], stream.offsets, self.layout, unit)
-        return sparse.csr_array(arrays, (len(stream), self.width))
+        return scipy.sparse.csr_array(arrays, (len(stream), self.width))
 
-    def _tfidf(self, stream: Corpus, weighting: tuple[np.ndarray, float]) -> sparse.csr_array:
+    def _tfidf(self, stream: Corpus, weighting: tuple[np.ndarray, float]) -> scipy.sparse.csr_array:
         offsets, columns, values, _ = weigh_texts(*self.find_known(PlainTexts.of(stream)), *weighting)
-        return sparse.csr_array((values, columns, offsets), (len(stream), self.width))
+        return scipy.sparse.csr_array((values, columns, offsets), (len(stream), self.width))
 
     @built_once
     def _orders(self) -> np.ndarray:
@@ -355,7 +357,7 @@ class NgramBag(NgramCounter):
             columns = first + (ngrams.hashes % np.uint64(buckets)).astype(np.int32) if buckets else found
             yield order, ngrams, np.where(found >= 0, columns, 0), values
 
-    def _counts(self, stream: Corpus, of_types: bool = False) -> sparse.csr_array:
+    def _counts(self, stream: Corpus, of_types: bool = False) -> scipy.sparse.csr_array:
         """Returns counts [texts, width]. For character n-grams, `of_types` gives [types, width] instead."""
         if self.is_hashed_plainly and self.values != "per_distinct":
             return self._hashed(stream)
@@ -429,9 +431,9 @@ def count_distinct(ngrams: Ngrams) -> np.ndarray:
     return np.diff(_tally(numbered.indices.to_numpy(), ones, ngrams.offsets, len(numbered.dictionary)).indptr)
 
 
-def _tally(columns: np.ndarray, values: np.ndarray, offsets: np.ndarray, width: int) -> sparse.csr_array:
+def _tally(columns: np.ndarray, values: np.ndarray, offsets: np.ndarray, width: int) -> scipy.sparse.csr_array:
     """Sums each text's values by column. It overwrites `values`."""
-    block = sparse.csr_array((values, columns.copy(), offsets.astype(np.int32)), (len(offsets) - 1, width))
+    block = scipy.sparse.csr_array((values, columns.copy(), offsets.astype(np.int32)), (len(offsets) - 1, width))
     block.eliminate_zeros()
     block.sum_duplicates()
     block.eliminate_zeros()  # signs may have cancelled

@@ -1,5 +1,7 @@
 """Blocks that compare the two texts of a pair: by their words, by their overlap, and by their vectors."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Iterable
 from typing import Any, ClassVar, NamedTuple
@@ -8,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import regex
-from scipy import sparse
+import scipy
 
 from lingtext.core.errors import UserError
 from lingtext.core.once import built_once
@@ -77,15 +79,17 @@ def _overlap(first: Corpus, second: Corpus) -> np.ndarray:
     return np.column_stack(columns).astype(np.float32)
 
 
-def _as_sets(*found: Ngrams) -> list[sparse.csr_array]:
+def _as_sets(*found: Ngrams) -> list[scipy.sparse.csr_array]:
     """Returns bool [texts, distinct n-grams] for each argument. They all number the n-grams alike."""
     numbered = pa.array(np.concatenate([each.hashes for each in found])).dictionary_encode()
     ids = np.split(numbered.indices.to_numpy(), np.cumsum([len(each.hashes) for each in found])[:-1])
     return [_indicators(own, each.offsets, len(numbered.dictionary)) for own, each in zip(ids, found, strict=True)]
 
 
-def _indicators(columns: np.ndarray, offsets: np.ndarray, width: int) -> sparse.csr_array:
-    matrix = sparse.csr_array((np.ones(len(columns), bool), columns, offsets), (len(offsets) - 1, width), copy=True)
+def _indicators(columns: np.ndarray, offsets: np.ndarray, width: int) -> scipy.sparse.csr_array:
+    matrix = scipy.sparse.csr_array(
+        (np.ones(len(columns), bool), columns, offsets), (len(offsets) - 1, width), copy=True
+    )
     matrix.sum_duplicates()
     return matrix
 
@@ -97,10 +101,10 @@ class _Terms(NamedTuple):
     ids: np.ndarray  # [terms], positions in a table of their spellings, which is in order of hash
     tokens: np.ndarray  # [terms], where each first occurs among the joined texts' tokens; -1 for `_NOTHING`
 
-    def take(self, chosen: np.ndarray) -> "_Terms":
+    def take(self, chosen: np.ndarray) -> _Terms:
         return _Terms(self.rows[chosen], self.ids[chosen], self.tokens[chosen])
 
-    def or_nothing(self, texts: int, nothing: int) -> "_Terms":
+    def or_nothing(self, texts: int, nothing: int) -> _Terms:
         """Gives the term `nothing` to each text that has no other."""
         empty = np.flatnonzero(np.bincount(self.rows, minlength=texts) == 0)
         at = self.rows.searchsorted(empty)
@@ -139,13 +143,13 @@ class _Compared:
         self.shared = [own.take(chosen) for own, chosen in zip(terms, is_shared, strict=True)]  # in the same order
         self.only = [own.take(~chosen) for own, chosen in zip(terms, is_shared, strict=True)]
 
-    def named(self, title: str, terms: _Terms, twins: _Terms | None = None) -> "_Facts":
+    def named(self, title: str, terms: _Terms, twins: _Terms | None = None) -> _Facts:
         """Returns `TITLE: TERM` for each term. `twins` are the same terms in the other text."""
         distinct, ids = np.unique(terms.ids, return_inverse=True)
         names = pc.binary_join_element_wise(title, self.spellings.take(distinct), ": ")
         return _Facts(names, ids, terms.rows, np.column_stack([terms.tokens, (twins or terms).tokens]))
 
-    def crosses(self) -> "_Facts":
+    def crosses(self) -> _Facts:
         """Returns `TERM / TERM` for each term that only the first text has, with each that only the second has."""
         left, right = (terms.or_nothing(self.texts, self.nothing) for terms in self.only)
         heights, widths = (np.bincount(terms.rows, minlength=self.texts) for terms in (left, right))
@@ -185,16 +189,16 @@ class _PairTerms(Paired):
         self._bag.extend(Reiterable(lambda corpus: self._as_words(corpus)[0], shards))
         self.state = self._bag.state
 
-    def transform(self, corpus: Corpus) -> sparse.csr_array:
+    def transform(self, corpus: Corpus) -> scipy.sparse.csr_array:
         return self._bag.transform(self._as_words(corpus)[0])
 
-    def by_leaving_out(self, corpus: Corpus, encode: Embed | None = None) -> sparse.csr_array:
+    def by_leaving_out(self, corpus: Corpus, encode: Embed | None = None) -> scipy.sparse.csr_array:
         """Shares each fact's value between the tokens behind it. The rest of the block belongs to no token."""
         facts, tokens = self._as_words(corpus)
         fact, side = np.nonzero(tokens >= 0)
         shares = 1 / np.bincount(fact)[fact]
-        owners = sparse.csr_array((shares, (tokens[fact, side], fact)), (len(corpus.ids), len(tokens)))
-        parts = sparse.csr_array(owners @ self._bag.by_word(facts))
+        owners = scipy.sparse.csr_array((shares, (tokens[fact, side], fact)), (len(corpus.ids), len(tokens)))
+        parts = scipy.sparse.csr_array(owners @ self._bag.by_word(facts))
         parts.resize(len(corpus.ids), self.width)
         return parts
 
@@ -253,9 +257,11 @@ class PairDifferences(_PairTerms):
         self.state["means"] = overlap.mean(axis=0, dtype=np.float64)
         self.state["scales"] = np.divide(_OVERLAP_LENGTH, spreads, out=np.zeros(len(spreads)), where=spreads > 1e-6)
 
-    def transform(self, corpus: Corpus) -> sparse.csr_array:
+    def transform(self, corpus: Corpus) -> scipy.sparse.csr_array:
         overlap = (_overlap(*self.sides(corpus)) - self.state["means"]) * self.state["scales"]
-        return sparse.hstack([super().transform(corpus), sparse.csr_array(overlap)], format="csr", dtype=np.float32)
+        return scipy.sparse.hstack(
+            [super().transform(corpus), scipy.sparse.csr_array(overlap)], format="csr", dtype=np.float32
+        )
 
     @property
     def columns(self) -> list[str]:

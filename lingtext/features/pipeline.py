@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy import sparse
+import scipy
 
 from lingtext.core.errors import UserError, naming
 from lingtext.core.model_files import FEATURES, read_tree, write_tree
@@ -244,9 +244,9 @@ def _checked(extractor: Extractor, corpus: Corpus) -> Matrix:
     if extractor.kind == "pieces":
         return block
     if extractor.kind == "sparse":
-        block = sparse.csr_array(block, dtype=np.float32)
+        block = scipy.sparse.csr_array(block, dtype=np.float32)
     else:
-        block = sparse.csr_array(block).toarray() if sparse.issparse(block) else np.asarray(block)
+        block = np.asarray(block.toarray() if hasattr(block, "nnz") else block)
     if extractor.kind == "token" and block.shape == corpus.ids.shape and block.dtype.kind in "iu":
         if len(block) and not 0 <= block.min() <= block.max() < extractor.width:
             raise UserError(f"its ids must be from 0 to {extractor.width - 1}.")

@@ -1,12 +1,14 @@
 """A text as the sum of its pieces' static vectors, which are made from an encoder or come from a model2vec model."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse
+import scipy
 
 from lingtext.core.errors import UserError
 from lingtext.core.once import built_once
@@ -67,16 +69,16 @@ class StaticVectors(Extractor):
     def width(self) -> int:
         return self.state["table"].shape[1]
 
-    def _pieces_of_types(self, corpus: Corpus) -> sparse.csr_array:
+    def _pieces_of_types(self, corpus: Corpus) -> scipy.sparse.csr_array:
         """Returns counts [types, pieces]. With placeholders, user names and addresses have no pieces."""
         is_hidden = corpus.is_kind(Kind.USER, Kind.WEB) & corpus.placeholders
         types = caseless(corpus.types) if corpus.ignores_case and self._vectors.lowercase else corpus.types
         return self._vectors.pieces_of(pc.if_else(is_hidden, "", types).to_pylist())
 
-    def _counts(self, corpus: Corpus, of_types: sparse.csr_array) -> sparse.csr_array:
+    def _counts(self, corpus: Corpus, of_types: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
         """Returns counts [texts, pieces]."""
         ones = np.ones(len(corpus.ids), np.float32)
-        return sparse.csr_array((ones, corpus.ids, corpus.offsets), (len(corpus), len(corpus.types))) @ of_types
+        return scipy.sparse.csr_array((ones, corpus.ids, corpus.offsets), (len(corpus), len(corpus.types))) @ of_types
 
     @built_once
     def _vectors(self) -> PieceVectors:

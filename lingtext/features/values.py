@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError
@@ -127,15 +127,17 @@ def side_by_side(blocks: Sequence[Matrix]) -> Matrix:
     """Joins matrices column-wise. The result is sparse if any of them is."""
     if len(blocks) == 1:
         return blocks[0]
-    if any(map(sparse.issparse, blocks)):
-        return sparse.hstack(list(map(sparse.csr_array, blocks)), format="csr")
+    if any(map(scipy.sparse.issparse, blocks)):
+        return scipy.sparse.hstack(list(map(scipy.sparse.csr_array, blocks)), format="csr")
     return np.hstack(blocks)
 
 
-def _csr(offsets: np.ndarray, ids: np.ndarray, values: np.ndarray, width: int) -> sparse.csr_array:
+def _csr(offsets: np.ndarray, ids: np.ndarray, values: np.ndarray, width: int) -> scipy.sparse.csr_array:
     # SciPy would copy the ids to match 64-bit offsets.
     index = np.int32 if len(ids) < 2**31 else np.int64
-    return sparse.csr_array((values, ids.astype(index, copy=False), offsets.astype(index)), (len(offsets) - 1, width))
+    return scipy.sparse.csr_array(
+        (values, ids.astype(index, copy=False), offsets.astype(index)), (len(offsets) - 1, width)
+    )
 
 
 def describe_blocks(extractors: Mapping[str, Extractor], values: Mapping[str, Matrix]) -> list[Block]:
@@ -151,10 +153,10 @@ def scaled(values: Matrix, scaling: Mapping[str, np.ndarray]) -> Matrix:
 
     A sparse matrix is only scaled, so that it stays sparse.
     """
-    if isinstance(values, np.ndarray) or not sparse.issparse(values):
+    if isinstance(values, np.ndarray) or not scipy.sparse.issparse(values):
         values = values - scaling["shift"] if scaling["shift"].any() else values
         return values * scaling["scale"] if (scaling["scale"] != 1).any() else values
     if len(values.data) > len(scaling["scale"]) and (scaling["scale"] == 1).all():
         return values  # spares a large block the copy
     data = values.data * scaling["scale"][values.indices]
-    return sparse.csr_array((data, values.indices, values.indptr), values.shape)
+    return scipy.sparse.csr_array((data, values.indices, values.indptr), values.shape)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
-from scipy import sparse
+import scipy
 
 from lingtext.core.errors import UserError
 from lingtext.core.once import built_once
@@ -102,7 +102,7 @@ class MeanVector(Extractor):
     def transform(self, corpus: Corpus) -> np.ndarray:
         found, table = self._index.find(corpus.hashes)[corpus.ids], self.state["table"]
         known = (found >= 0).astype(np.float32)
-        counts = sparse.csr_array((known, found.clip(0), corpus.offsets), (len(corpus), len(table)))
+        counts = scipy.sparse.csr_array((known, found.clip(0), corpus.offsets), (len(corpus), len(table)))
         return counts @ table / corpus.sum_by_text(known).clip(1)[:, None]
 
     def by_word(self, corpus: Corpus) -> np.ndarray:

@@ -9,7 +9,6 @@ import select
 import sys
 from collections.abc import Iterable, Iterator
 
-import chardet
 import numpy as np
 
 from lingtext.core.errors import UserError, notice
@@ -165,6 +164,8 @@ def decoding(name: str, encoding: str) -> Iterator[None]:
 
 def _guesses(sample: bytes) -> dict[str, float]:
     """Returns chardet's confidence in each encoding, likeliest first."""
+    import chardet  # few files need it
+
     if b"\0" not in sample:  # lines of plain ASCII would make any Western encoding look likely
         sample = b"\n".join(line for line in sample.split(b"\n") if not line.isascii())
     guesses: dict[str, float] = {}

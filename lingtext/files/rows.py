@@ -57,6 +57,11 @@ def _discard(file: IO[bytes]) -> None:
         file.close()
 
 
+def as_one_array(column: pa.ChunkedArray) -> pa.Array:
+    """Joins a column's chunks. Unlike `combine_chunks`, it does not copy a column that has only one."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def resized(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
     """Regroups the rows into tables of `rows` rows. The last table, and tables of very long texts, are shorter."""
     pending: list[pa.Table] = []

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-from scipy import sparse
 
 from lingtext.core.errors import UserError
 from lingtext.core.names import some_of
@@ -74,7 +73,7 @@ def as_table(given: Texts) -> Mapping[Any, Any] | list[Any]:
     """Returns the columns of a table by name, or else the items of a sequence as a list."""
     if isinstance(given, str | bytes):
         raise TypeError("Expected several texts. Put a single one in a list.")
-    if sparse.issparse(given):
+    if hasattr(type(given), "nnz"):
         raise TypeError("Expected texts, but found a sparse matrix. lingtext extracts its own features.")
     if isinstance(given, Mapping):
         if any(isinstance(cells, str | bytes | Mapping) or not isinstance(cells, Iterable) for cells in given.values()):

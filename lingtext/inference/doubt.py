@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from lingtext.core.blocks import Block
 from lingtext.core.settings import Task
@@ -40,7 +40,9 @@ class Doubt(NamedTuple):
 
     def known(self, features: Features) -> np.ndarray:
         """Returns each text's known share over its bar, in the block where that is highest, [texts]."""
-        shares = [squared_lengths(sparse.csr_array(features.matrix(block))) / bar for block, bar in self.bars.items()]
+        shares = [
+            squared_lengths(scipy.sparse.csr_array(features.matrix(block))) / bar for block, bar in self.bars.items()
+        ]
         return np.max(shares, axis=0)
 
     def __call__(self, logits: np.ndarray, known: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from lingtext.core.settings import Task
 from lingtext.features.extractor import Extractor, Matrix
@@ -112,7 +112,7 @@ class Trace:
             else {}
         )
 
-    def by_feature(self) -> Iterator[tuple[str, sparse.csr_array, Matrix]]:
+    def by_feature(self) -> Iterator[tuple[str, scipy.sparse.csr_array, Matrix]]:
         """Yields each block's name, its columns' contributions [texts, width], and their unscaled values."""
         features = self.features
         for block_input, slopes in zip(self.forward.block_inputs, self._slopes, strict=True):
@@ -122,21 +122,21 @@ class Trace:
                 factor if isinstance(factor, np.ndarray) else factor.sorted_indices()
                 for factor in (scaled(values, block_input.scaling), slopes)
             )
-            yield block_input.block.name, sparse.csr_array(inputs * slopes), values
+            yield block_input.block.name, scipy.sparse.csr_array(inputs * slopes), values
         for block in self.forward.convolution.blocks if self.forward.convolution else ():
             parts, texts = self._tokens[block.name], np.repeat(np.arange(len(self.scores)), features.lengths)
             if block.kind == "ids":
                 places = texts, features.per_token[block.name]
                 yield (
                     block.name,
-                    sparse.csr_array((parts.sum(axis=1), places), (len(self.scores), block.width)),
+                    scipy.sparse.csr_array((parts.sum(axis=1), places), (len(self.scores), block.width)),
                     features.matrix(block),
                 )
             else:
-                sums = sparse.csr_array(
+                sums = scipy.sparse.csr_array(
                     (np.ones(len(texts)), (texts, np.arange(len(texts)))), (len(self.scores), len(texts))
                 )
-                yield block.name, sparse.csr_array(sums @ parts), sums @ features.per_token[block.name]
+                yield block.name, scipy.sparse.csr_array(sums @ parts), sums @ features.per_token[block.name]
 
     def by_word(self, corpus: Corpus, extractors: Mapping[str, Extractor]) -> np.ndarray:
         """Returns each token's contribution, [tokens]."""
@@ -146,7 +146,7 @@ class Trace:
             view = corpus.view(extractor.text)
             if block.kind == "ids":
                 ids = self.features.per_token[block.name]
-                parts: Matrix | None = sparse.coo_array(
+                parts: Matrix | None = scipy.sparse.coo_array(
                     (np.ones(len(ids)), (np.arange(len(ids)), ids)), (len(ids), block.width)
                 )
             elif block.kind == "token":
@@ -156,7 +156,7 @@ class Trace:
             elif (parts := extractor.by_word(view)) is None:
                 encoder = self.forward.encoders.get(block.name)
                 parts = extractor.by_leaving_out(view, encoder.embed if encoder else None)
-            if parts is not None and (cells := sparse.coo_array(parts)).nnz:
+            if parts is not None and (cells := scipy.sparse.coo_array(parts)).nnz:
                 values = cells.data * block_input.scaling["scale"][cells.col]
                 tokens = cells.row if view.positions is None else view.positions[cells.row]
                 total += np.bincount(tokens, values * slopes[corpus.rows[tokens], cells.col], len(total))
@@ -176,9 +176,9 @@ def explanations(
     """
     offsets = np.arange(len(texts) + 1) if offsets is None else offsets
     shares = np.repeat(1 / np.diff(offsets), np.diff(offsets))
-    means = sparse.csr_array((shares, np.arange(len(shares)), offsets))  # [texts, pieces]
+    means = scipy.sparse.csr_array((shares, np.arange(len(shares)), offsets))  # [texts, pieces]
     features: list[list[Feature]] = [[] for _ in texts]
-    summed: dict[str, tuple[sparse.csr_array, Matrix]] = {}
+    summed: dict[str, tuple[scipy.sparse.csr_array, Matrix]] = {}
     for block, contributions, values in itertools.chain.from_iterable(trace.by_feature() for trace in traces):
         summed[block] = (
             (contributions + summed[block][0], summed[block][1]) if block in summed else (contributions, values)
@@ -186,7 +186,7 @@ def explanations(
     for block, (contributions, values) in summed.items():
         if len(shares) > len(texts):
             contributions, values = means @ contributions, means @ values
-        rows, columns, amounts = sparse.find(contributions)
+        rows, columns, amounts = scipy.sparse.find(contributions)
         names = extractors[block].name_columns(columns, corpus.view(extractors[block].text))
         for row, name, value, amount in zip(rows, names, values[rows, columns] if names else (), amounts, strict=True):
             features[row].append(Feature(block, name, float(value), float(amount)))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from scipy import special
+import scipy
 
 from lingtext.core.errors import UserError, notice
 from lingtext.core.once import built_once
@@ -79,14 +79,14 @@ class FastTextModel:
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         if self._file.loss == Loss.SOFTMAX:
-            return special.softmax(outputs, axis=1)
+            return scipy.special.softmax(outputs, axis=1)
         if self._file.loss == Loss.HIERARCHICAL:
             return np.exp(outputs)
         # fastText looks its sigmoid up in a table, which has 32 steps to the unit from -8 to 8.
         steps = np.floor((outputs.astype(np.float32) + 8) * 32).astype(np.float64) / 32 - 8
-        stepped = np.where(np.abs(outputs) > 8, outputs > 0, special.expit(steps))
+        stepped = np.where(np.abs(outputs) > 8, outputs > 0, scipy.special.expit(steps))
         # A tiny part of the true sigmoid is added, to break ties between the labels that share a step.
-        return stepped + 1e-5 * (special.expit(outputs) - stepped)
+        return stepped + 1e-5 * (scipy.special.expit(outputs) - stepped)
 
     def explain(self, shard: Shard, choose: Callable[[np.ndarray], np.ndarray]) -> Iterator[Explanation]:
         logits = self._logits(shard[0])
@@ -157,7 +157,7 @@ class FastTextModel:
         slopes, baseline, node, undecided = np.zeros(count), 0.0, label, np.log(0.5 + kernels.BRANCH_FLOOR)
         while node < 2 * count - 2:
             ((parent, is_right),) = np.argwhere(self._children == node)
-            turn = np.log(special.expit(logits[parent] if is_right else -logits[parent]) + kernels.BRANCH_FLOOR)
+            turn = np.log(scipy.special.expit(logits[parent] if is_right else -logits[parent]) + kernels.BRANCH_FLOOR)
             slopes[parent] = (turn - undecided) / (logits[parent] or 1)
             baseline, node = baseline + float(undecided), count + parent
         return slopes, baseline

@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from lingtext.core.blocks import Block
 from lingtext.core.once import built_once
@@ -116,7 +116,7 @@ class BlockInput:
             texts = zip(itertools.pairwise(values.indptr), by_unit, strict=True)
             data = np.concatenate([self.kernels[0][values.indices[start:stop]] @ row for (start, stop), row in texts])
             columns = values.indices if self.kept is None else self.kept[values.indices]
-            return sparse.csr_array((data, columns, values.indptr), (len(by_unit), self.block.width))
+            return scipy.sparse.csr_array((data, columns, values.indptr), (len(by_unit), self.block.width))
         slopes = np.zeros((len(by_unit), self.block.width))
         slopes[:, slice(None) if self.kept is None else self.kept] = by_unit @ self.kernels[0].T
         return slopes
@@ -162,7 +162,7 @@ class Convolution:
                 at = pooled.starts[:, columns] + tap
                 texts, filters = np.nonzero((at >= 0) & (at < features.lengths[:, None]))
                 places = features.starts[texts] + at[texts, filters], filters
-                winners = sparse.csr_array(
+                winners = scipy.sparse.csr_array(
                     (by_filter[:, columns][texts, filters], places), (len(slopes), kernel.shape[2])
                 )
                 slopes += winners @ kernel[tap].T

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy import special
 
 from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError
@@ -168,7 +167,7 @@ class SavedModel:
         if self.task == Task.REGRESSION:
             raise UserError("A regression model gives values and not probabilities. Use predict.")
         if self.task == Task.MULTILABEL:
-            return special.expit(outputs)
+            return np.exp(-np.logaddexp(0, -outputs))  # the logistic function, without the import of SciPy
         powers = np.exp(outputs - outputs.max(axis=1, keepdims=True))  # SciPy's softmax is slow on a single text
         return powers / powers.sum(axis=1, keepdims=True)
 

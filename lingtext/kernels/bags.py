@@ -48,13 +48,6 @@ def multiply(job: int, task: int) -> bool:
         else:
             step >>= np.uint64(1)
     sums[first:stop].fill(0)
-    while size == 2 and entry < entries and owners[entry] < stop:  # for two classes, the sums stay in registers
-        owner, left, right = np.uint32(owners[entry]), np.float32(0), np.float32(0)
-        while entry < entries and owners[entry] == owner:
-            prefetch(table, np.uint32(ids[min(entry + ahead, entries - np.uint64(1))]), 0)
-            row, value = np.uint32(ids[entry]), values[entry]
-            left, right, entry = left + value * table[row, 0], right + value * table[row, 1], entry + np.uint64(1)
-        sums[owner, 0], sums[owner, 1] = left, right
     while entry < entries and owners[entry] < stop:
         prefetch_row(table, np.uint32(ids[min(entry + ahead, entries - np.uint64(1))]))
         owner, row, value = np.uint32(owners[entry]), np.uint32(ids[entry]), values[entry]

@@ -22,6 +22,7 @@ from numba.core import serialize, sigutils
 from numba.core.caching import CompileResultCacheImpl
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 from lingtext.core.cache import cache_dir, entry_at
@@ -42,6 +43,11 @@ helper = register_jitable(_nrt=False)
 def compiled(**options: object) -> Callable[[Callable[..., Any]], Any]:
     """Returns a decorator like `numba.njit(**options)`, whose functions release the GIL and are cached on disk."""
     return lambda function: _Kernel(function, {}, {"nopython": True, "nogil": True, "boundscheck": None, **options})
+
+
+def kernel_cache() -> Path:
+    """Returns the cache folder that holds compiled code."""
+    return Path(os.environ.get("LINGTEXT_KERNEL_CACHE_DIR") or cache_dir()).expanduser()
 
 
 def target_features() -> set[str]:
@@ -94,16 +100,19 @@ class _Kernel(CPUDispatcher):
             CPUDispatcher.compile(self, signature)
             if self.overloads[types].library.has_dynamic_globals:
                 raise TypeError(f"{self.__qualname__} holds an address or a large global array, so it cannot be saved.")
-            (folder / _CODE_FILE).write_bytes(serialize.dumps(_Serializer().reduce(self.overloads[types])))
+            # The last part lists the Python environments of the functions that the kernel calls. No kernel calls back
+            # into Python, and restoring them would import much of Numba's compiler.
+            *parts, _ = _Serializer().reduce(self.overloads[types])
+            (folder / _CODE_FILE).write_bytes(serialize.dumps((*parts, ())))
 
         function = [self.py_func.__module__, self.py_func.__qualname__, self.py_func.__code__.co_firstlineno]
         key = digest([function, list(map(str, (*types, result_type))), self.sources, _toolchain()])
-        root = Path(os.environ.get("LINGTEXT_KERNEL_CACHE_DIR") or cache_dir()).expanduser()
-        folder, is_new = entry_at(root / "kernels" / key, build)
+        folder, is_new = entry_at((root := kernel_cache()) / "kernels" / key, build)
         if is_new:
             _trim_once(root)
             return
-        self.targetctx.refresh()
+        # Compiled code needs only Numba's allocator. Numba's own cache also imports all that its compiler can use.
+        rtsys.initialize(self.targetctx)
         result = _Serializer().rebuild(self.targetctx, pickle.loads((folder / _CODE_FILE).read_bytes()))
         self.targetctx.insert_user_function(result.entry_point, result.fndesc, [result.library])
         self.add_overload(result)

@@ -68,25 +68,14 @@ def update_table(job: int, task: int) -> bool:
     sums.fill(0)
     for number in range(kept):
         target, source, factor = places[number], np.uint32(sources[reads[number]]), factors[reads[number]]
-        if size == 2:  # for two classes, a loop would cost more than its work
-            sums[target, 0] += factor * gradients[source, 0]
-            sums[target, 1] += factor * gradients[source, 1]
-        else:
-            for i in range(size):
-                sums[target, i] += factor * gradients[source, i]
+        for i in range(size):
+            sums[target, i] += factor * gradients[source, i]
 
     ahead = 1 + _LINES_AHEAD * LANES // max(table.shape[1], LANES)
     for number in range(len(sums)):
         upcoming = np.uint32(rows[np.uint64(min(number + ahead, len(sums) - 1))])
         row = rows[number]
         l2 = row_l2[row] if len(row_l2) > 1 else row_l2[0]
-        if moments == 1 and size == 2:  # the compiler unrolls a loop of known length
-            prefetch(table, upcoming, 0)
-            prefetch(squares, upcoming, 0)
-            for i in range(2):
-                gradient = sums[number, i] + l2 * column_l2[i] * table[row, i]
-                table[row, i], squares[row, i] = _adagrad(table[row, i], squares[row, i], gradient, rate, epsilon)
-            continue
         for column in range(0, table.shape[1], LANES):
             prefetch(table, upcoming, column)
             prefetch(means, upcoming, column)

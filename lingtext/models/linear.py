@@ -5,17 +5,19 @@ each with a `kernel` and a `bias`. Such a head can be explained and pruned. A bl
 [columns, units], and may be a CSR array if the block is sparse.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from lingtext.core.storage import State
 from lingtext.kernels.products import times_dense, times_sparse
 
 # A dense or sparse array.
-Matrix: TypeAlias = np.ndarray | sparse.sparray
+Matrix: TypeAlias = "np.ndarray | scipy.sparse.sparray"
 
 # The most weights in a sparse block's dense kernel. With more, columns are dropped or the kernel is made sparse.
 MOST_DENSE_WEIGHTS = 30_000_000
@@ -28,7 +30,7 @@ class Layer(NamedTuple):
     bias: np.ndarray  # [units]
 
     @classmethod
-    def first(cls, bias: np.ndarray) -> "Layer":
+    def first(cls, bias: np.ndarray) -> Layer:
         return cls(np.zeros((0, len(bias)), np.float32), bias)
 
 
@@ -36,9 +38,9 @@ def as_dense(matrix: Matrix) -> np.ndarray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
-def squared_lengths(matrix: sparse.csr_array) -> np.ndarray:
+def squared_lengths(matrix: scipy.sparse.csr_array) -> np.ndarray:
     """Returns float32 [rows]. Unlike `matrix**2`, it does not sort each row, which a memory map would not allow."""
-    squares = sparse.csr_array((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape)
+    squares = scipy.sparse.csr_array((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape)
     return squares @ np.ones(matrix.shape[1], np.float32)
 
 

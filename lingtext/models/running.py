@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import os
 import sys
 from collections.abc import Callable
 
@@ -21,7 +22,7 @@ def embedder(architecture: State, weights: State) -> Embed:
     require_jax("A model with an encoder")
     encoder = Architecture(**architecture)
     in_kernels = functools.cache(lambda: CpuEncoder(encoder, weights))
-    if "jax" in forks.without_threads or (encoder.dtype == "float32" and _runs_in_kernels()):
+    if "jax" in forks.without_threads or (encoder.dtype == "float32" and runs_in_kernels()):
         return in_kernels()
     from lingtext.models.embedder import Embedder
 
@@ -29,10 +30,10 @@ def embedder(architecture: State, weights: State) -> Embed:
     return lambda ids: (in_kernels() if "jax" in forks.without_threads else on_devices)(ids)
 
 
-def _runs_in_kernels() -> bool:
+def runs_in_kernels() -> bool:
     """Returns whether JAX would run on the CPU's kernels. Without a plug-in for an accelerator, it is not imported."""
     if "jax" not in sys.modules and not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
-        return True
+        return os.environ.get("LINGTEXT_KERNELS") != "0"
     from lingtext.models.forms import uses_kernels
 
     return uses_kernels()

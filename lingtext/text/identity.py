@@ -61,8 +61,16 @@ class RowKeys(NamedTuple):
     twins: np.ndarray  # the same as `rows`, except that a pair has the key of its reverse
 
     @classmethod
-    def of(cls, text: pa.Array, tokens: np.ndarray, cells: Mapping[str, pa.Array], group: pa.Array | None) -> Self:
-        texts, others = copy_keys([text]), _besides_the_text(cells)
+    def of(
+        cls,
+        text: pa.Array,
+        tokens: np.ndarray,
+        cells: Mapping[str, pa.Array],
+        group: pa.Array | None,
+        copies: np.ndarray | None = None,
+    ) -> Self:
+        """`copies` are the text's `copy_keys`, if those are at hand."""
+        texts, others = copy_keys([text]) if copies is None else copies, _besides_the_text(cells)
         rows = combine(texts, copy_keys(list(others.values()))) if others else texts
         names = hash_strings(pa.array([repr(list(others))]))
         is_paired = any(name.is_paired for name in split_columns(list(cells))[1])

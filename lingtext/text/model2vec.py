@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from lingtext.core.errors import notice
 from lingtext.core.storage import State
@@ -66,7 +66,7 @@ class Model2Vec:
     def _sums(self, ids: np.ndarray, owners: np.ndarray, count: int) -> np.ndarray:
         """Returns the sum of the weighted vectors of each owner's pieces, float32 [count, size]."""
         rows, columns = np.unique(self._state["mapping"][ids], return_inverse=True)
-        factors = sparse.csr_array((self._state["weights"][ids], (owners, columns)), (count, len(rows)))
+        factors = scipy.sparse.csr_array((self._state["weights"][ids], (owners, columns)), (count, len(rows)))
         return factors @ self._state["table"][rows].astype(np.float32)
 
     def _divisors(self, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:

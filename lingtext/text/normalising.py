@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import regex
 
 from lingtext.kernels.normalising import cut_stretches
-from lingtext.kernels.scanning import CODES
+from lingtext.text.characters import last_matches
 from lingtext.text.hashing import utf8_of
 
 # Matches invisible characters. Those in the first group are kept: the joiner between the parts of an emoji, and
@@ -96,17 +96,7 @@ class Rewriter:
 
     @functools.cached_property
     def _table(self) -> np.ndarray:
-        table = np.zeros(CODES, bool)
-        for run in regex.finditer(f"{self._unstable}+", every_character()):
-            table[run.start() : run.end()] = True
-        return table
-
-
-def every_character() -> str:
-    """Returns the first CODES code points in order, with spaces in place of the surrogates."""
-    codes = np.arange(CODES, dtype=np.uint32)
-    codes[0xD800:0xE000] = ord(" ")
-    return codes.tobytes().decode("utf-32-le")
+        return last_matches([self._unstable]) > 0
 
 
 _UNSTABLE = r"\P{NFKC_QC=Y}\P{ccc=0}\p{DI}\U0001F3F4"

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse
+import scipy
 
 from lingtext.core.errors import UserError
 from lingtext.core.once import built_once
@@ -48,11 +48,11 @@ class PieceVectors:
         table *= _SCALE / np.sqrt(np.einsum("ij,ij", table, table, dtype=np.float64) / table.size)
         return dataclasses.replace(self, table=table)
 
-    def pieces_of(self, words: Iterable[str]) -> sparse.csr_array:
+    def pieces_of(self, words: Iterable[str]) -> scipy.sparse.csr_array:
         """Returns how often each word has each piece, float32 [words, pieces]. Unknown characters are skipped."""
         spelt = pa.array([self._spelt(word) for word in words], pa.string())
         found, starts = match_pieces(*utf8_of(spelt), self._index.keys, self._index.slots, self._longest)
-        return sparse.csr_array((np.ones(len(found), np.float32), found, starts), (len(spelt), len(self.table)))
+        return scipy.sparse.csr_array((np.ones(len(found), np.float32), found, starts), (len(spelt), len(self.table)))
 
     def _spelt(self, word: str) -> str:
         """Normalises a word as the encoder's tokenizer would."""

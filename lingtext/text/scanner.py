@@ -9,12 +9,20 @@ import functools
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import regex
 
-from lingtext.kernels.scanning import ALONE, APOSTROPHE, CODES, LETTER, MARK, SPACE, intern_tokens
+from lingtext.kernels.scanning import ALONE, APOSTROPHE, LETTER, MARK, SPACE, intern_tokens
+from lingtext.text.characters import every_character, last_matches
 from lingtext.text.hashing import utf8_of
-from lingtext.text.normalising import every_character
 from lingtext.text.prose import UNSPACED
+
+# The characters that have each role. A later pattern overrides an earlier one, and what none matches stands alone.
+_ROLES = {
+    LETTER: r"[\p{L}\p{N}_]",
+    ALONE: UNSPACED,
+    APOSTROPHE: "['’]",
+    SPACE: r"[\s\p{Cc}\p{Cf}]",
+    MARK: r"[\p{M}\u200c\u200d\xad]",
+}
 
 
 def fold(words: pa.Array) -> pa.Array:
@@ -25,16 +33,7 @@ def fold(words: pa.Array) -> pa.Array:
 @functools.cache
 def character_table(lowercase: bool) -> np.ndarray:
     """Returns uint32 [CODES]: each character's role in the low byte, and above it its code after any folding."""
-    characters, roles = every_character(), np.full(CODES, ALONE, np.uint8)
-    for role, pattern in (
-        (LETTER, r"[\p{L}\p{N}_]"),
-        (ALONE, UNSPACED),
-        (APOSTROPHE, "['’]"),
-        (SPACE, r"[\s\p{Cc}\p{Cf}]"),
-        (MARK, r"[\p{M}\u200c\u200d\xad]"),
-    ):
-        for run in regex.finditer(f"{pattern}+", characters):
-            roles[run.start() : run.end()] = role
+    characters, roles = every_character(), np.array([ALONE, *_ROLES], np.uint8)[last_matches(list(_ROLES.values()))]
     if lowercase:
         characters = fold(pa.array([characters]))[0].as_py()
     return np.frombuffer(characters.encode("utf-32-le"), np.uint32) << 8 | roles

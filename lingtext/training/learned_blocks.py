@@ -10,7 +10,7 @@ from lingtext.config import settings_of
 from lingtext.core.clock import Clock
 from lingtext.core.settings import Task
 from lingtext.extraction.dataset import Dataset
-from lingtext.extraction.flat_files import open_split, write_split
+from lingtext.extraction.flat_files import open_features, write_features
 from lingtext.features.learned import Recipe, Trained
 from lingtext.heads.flax_heads import Regression, Softmax
 from lingtext.text.corpus import Corpus
@@ -26,8 +26,9 @@ def train_block(recipe: Recipe, shards: Iterable[Corpus]) -> Trained:
         return {name: extractor.transform(corpus) for name, extractor in recipe.inputs.items()}
 
     with tempfile.TemporaryDirectory() as folder:
-        write_split(Path(folder), recipe.inputs, shards, extract)
-        blocks, train = open_split(Path(folder))
+        write_features(Path(folder), recipe.inputs, shards, extract)
+        blocks, train = open_features(Path(folder))
+        train = train._replace(labels=np.concatenate([np.asarray(corpus.labels) for corpus in shards]))
         if train.labels.ndim == 2:
             task, classes = Task.MULTILABEL, train.labels.shape[1]
         elif train.labels.dtype.kind == "f":

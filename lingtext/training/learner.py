@@ -1,9 +1,10 @@
-"""One Flax head in training: its network and objective, its batches, and how it has scored on dev so far."""
+"""One Flax head in training with JAX: its network and objective, its batches, and its checkpoints."""
 
 import dataclasses
 import logging
-import math
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,23 +12,18 @@ import numpy as np
 from lingtext.core import hosts
 from lingtext.core.blocks import padded_length
 from lingtext.core.clock import Clock
-from lingtext.core.errors import UserError
 from lingtext.core.settings import Settings, Task
-from lingtext.evaluation.calibration import Calibration, favour_of
-from lingtext.evaluation.metrics import METRICS, Scores, higher_is_better, metric_of, score_outputs
-from lingtext.evaluation.results import History, best_epoch
 from lingtext.extraction.batches import Schedule
 from lingtext.extraction.dataset import Dataset
 from lingtext.features.values import Features
 from lingtext.heads import NetworkHead
-from lingtext.heads.flax_heads import Softmax
 from lingtext.heads.ranking import Ranking
 from lingtext.models.devices import Devices
 from lingtext.models.network import split
 from lingtext.training.choices import Choices
 from lingtext.training.continuing import WarmStart
+from lingtext.training.epochs import Epochs
 from lingtext.training.objective import build_network, objective_of
-from lingtext.training.rates import pace_for
 from lingtext.training.steps import Steps, TrainState
 from lingtext.workdir.checkpoints import UnfinishedEpoch, latest_readable
 
@@ -37,7 +33,7 @@ log = logging.getLogger(__name__)
 _TOKENS_IN_DEV_BATCH, _PIECES_IN_DEV_BATCH = 4096, 1024
 
 
-class Learner:
+class Learner(Epochs):
     """A Flax head on one data set. A `Bundle` runs its steps, and `loop.fit` trains it.
 
     Args:
@@ -64,39 +60,23 @@ class Learner:
         across_hosts: bool = False,
         scaled_as: Features | None = None,
     ) -> None:
-        self.settings, self.head, self.data, self.clock, self.choices = settings, head, data, clock, choices
-        self.train = head.training(settings.train)
-        self.devices = Devices(self.train.devices, clock, across_hosts)
+        old = start.network.calibration if start and start.keeps_units and settings.task == Task.REGRESSION else None
+        super().__init__(settings, head, data, choices, (old.shift[0], old.scale) if old else None)
+        self.clock, self.devices = clock, Devices(self.train.devices, clock, across_hosts)
         pretrained = data.tables | (start.encoders if start else {})
         network = build_network(settings, head, data, scaled_as or data.splits["train"], ranking, pretrained)
         structure, self.starting_weights = split(network)
-        self.blocks = network.blocks
-        self.splits = {name: features.only(self.blocks) for name, features in data.splits.items()}
-        self.pace = pace_for(self.train, len(self.splits["train"].labels))
-        self.objective = objective_of(settings, head, network, self.splits["train"], data.labels, self.pace)
+        self.objective = objective_of(settings, head, network, data.splits["train"], data.labels, self.pace)
+        if settings.task == Task.REGRESSION:
+            self.objective |= {"mean": self.mean, "spread": self.spread}
         if start:
             self.starting_weights = start.network_weights(self.starting_weights, len(head.candidates))
-            if settings.task == Task.REGRESSION and start.keeps_units:
-                units = start.network.calibration
-                self.objective |= {"mean": np.float32(units.shift[0]), "spread": np.float32(units.scale)}
-        # In the multilabel task there is no loss for probabilities but the cross-entropy, which needs no change.
-        is_single, probabilities = settings.task == Task.CLASSIFICATION, data.probabilities.get("train")
-        if probabilities is not None and (is_single or isinstance(head, Softmax)):
-            self.splits["train"] = self.splits["train"]._replace(labels=probabilities)
-        is_soft = probabilities is not None and is_single
+        is_soft = settings.task == Task.CLASSIFICATION and "train" in data.probabilities
         self.steps = Steps(structure, head, self.train, self.devices, settings.task, is_soft)
         self.use_rows(None)
         self.dev_schedule = self._schedule_dev(self.splits["dev"]) if "dev" in self.splits else None
-
-        # For each candidate, the map from the network's raw outputs to its logits or values, before any fit on dev.
-        count, favour = len(head.candidates), favour_of(settings, data.splits["train"].labels, data.labels)
-        spread, mean = float(self.objective.get("spread", 1)), float(self.objective.get("mean", 0))
-        self._candidates = [Calibration(count, i, spread, [mean]).favouring(favour) for i in range(count)]
-        self.history: History = []
         self.first_step = 0  # the step that training resumes after
         self.unfinished: UnfinishedEpoch | None = None  # set if it resumes in the middle of an epoch
-        self.best_on_dev: np.ndarray | None = None  # the best epoch's outputs, if this process has scored it
-        self.seconds_for_input = 0.0  # how long the devices were idle, waiting for batches
 
     def use_rows(self, rows: np.ndarray | None) -> None:
         """Sets the training rows that an epoch goes through. None means all of them."""
@@ -125,47 +105,8 @@ class Learner:
         self.starting_weights = jax.tree.map(np.empty_like, self.starting_weights)
         return state
 
-    @property
-    def most_epochs(self) -> int:
-        """The number of epochs that are trained, unless early stopping ends them sooner."""
-        if self.choices:
-            return self.choices.epochs
-        # After `decay_epochs` the learning rate is 0. A limit of 0 means that there is none.
-        limits = self.train.max_epochs, self.train.decay_epochs, self.train.max_examples / self.schedule.examples
-        return math.ceil(min(filter(None, limits)))
-
-    @property
-    def is_done(self) -> bool:
-        since_best = len(self.history) - best_epoch(self.history)["epoch"] if self.history else 0
-        return len(self.history) >= self.most_epochs or since_best >= (self.train.patience or math.inf)
-
-    def check_finite(self, state: TrainState, outputs: np.ndarray | None = None) -> None:
-        """Raises a UserError if the loss has diverged, or if any of the network's `outputs` is not finite."""
-        if state["diverged"] or (outputs is not None and not np.isfinite(outputs).all()):
-            step, rate = int(state["diverged"] or state["step"]), self.train.learning_rate
-            raise UserError(f"Training diverged at step {step}. Try a learning_rate lower than {rate:g}.")
-
-    def end_epoch(self, state: TrainState, outputs: np.ndarray | None, seconds: float) -> None:
-        """Adds an epoch to the history, given its raw `outputs` on dev. Without dev, the latest epoch is the best."""
-        self.check_finite(state, outputs)
-        scores, calibration = ({}, self._without_dev()) if outputs is None else self.score_dev(outputs)
-        dev, is_best = {name: scores[name] for name in METRICS[self.settings.task] if scores}, True
-        if dev and len(self.history) >= self.pace.sure_epochs:
-            metric, to_beat = metric_of(self.settings), best_epoch(self.history)["dev"]
-            is_best = higher_is_better(dev[metric], metric) > higher_is_better(to_beat[metric], metric)
-        if is_best and outputs is not None:
-            self.best_on_dev = calibration(outputs)
-        self.history.append(
-            {
-                "epoch": len(self.history) + 1,
-                "step": int(state["step"]),
-                "loss": float(state["loss"]) / self.schedule.steps_per_epoch,
-                "dev": dev,
-                "best": is_best,
-                "seconds": seconds,
-                "reading": dataclasses.asdict(calibration),
-            }
-        )
+    def end_epoch(self, state: Mapping[str, Any], outputs: np.ndarray | None, seconds: float) -> None:
+        super().end_epoch(state, outputs, seconds)
         self.unfinished = None
 
     def within_epoch(self, state: TrainState, calls: int, seconds: float) -> UnfinishedEpoch:
@@ -173,25 +114,3 @@ class Learner:
         self.check_finite(state)
         calibration = self.history[-1]["reading"] if self.history else dataclasses.asdict(self._candidates[0])
         return {"step": int(state["step"]), "calls": calls, "seconds": seconds, "reading": calibration}
-
-    def score_dev(self, outputs: np.ndarray) -> tuple[Scores, Calibration]:
-        """Returns the scores and the fitted calibration of the candidate that does best on dev."""
-        gold, labels, metric = self.splits["dev"].labels, self.data.labels_of("dev"), metric_of(self.settings)
-
-        def scores(candidate: Calibration) -> Scores:
-            return score_outputs(
-                gold, candidate.margins(outputs), labels, self.settings.task, self.settings.data.none_label
-            )
-
-        best = max(self._candidates, key=lambda candidate: higher_is_better(scores(candidate)[metric], metric))
-        best = best.fitted((outputs, gold), labels, self.settings)
-        return scores(best), best
-
-    def _without_dev(self) -> Calibration:
-        """Returns the calibration of the candidate that `choices` name, or else of the middle one."""
-        if not self.choices:
-            return self._candidates[len(self._candidates) // 2]
-        chosen = self._candidates[self.head.candidates.index(self.choices.chosen)]
-        # In regression, the scale and the shift must stay those of this training's labels.
-        is_regression = self.settings.task == Task.REGRESSION
-        return chosen if is_regression else dataclasses.replace(chosen, **self.choices.calibration)

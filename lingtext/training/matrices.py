@@ -81,7 +81,13 @@ class MatrixFitter:
 
     def refit(self) -> None:
         """Learns from train and dev together, with the settings that `fit` chose."""
-        everything = self._learnable([self._examples_of("train"), self._examples_of("dev")])
+        parts, whole = [self._examples_of("train"), self._examples_of("dev")], self._data.whole
+        if whole and len(parts[1].labels) == len(self._data.splits["dev"].labels):  # spares large blocks a copy
+            joined = _joined([dataclasses.replace(part, blocks={}) for part in parts])
+            parts = [
+                dataclasses.replace(joined, blocks=self._scores.examples(whole.part(0, len(joined.labels))).blocks)
+            ]
+        everything = self._learnable(parts)
         if self._old_state:
             self._head.state = adapting.adapted(self._old_state, everything, self._head.chosen["C"])
         else:

@@ -4,12 +4,9 @@ import contextlib
 import logging
 from pathlib import Path
 
-import jax
-
 from lingtext.evaluation.metrics import metric_of
 from lingtext.evaluation.results import EpochRecord
-from lingtext.training.learner import Learner
-from lingtext.training.steps import TrainState
+from lingtext.training.epochs import Epochs
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +16,7 @@ _CALLS_TO_PROFILE = 20
 class Monitor:
     """Reports on one learner, as its `log` settings ask, with any files in `folder`. It must be closed."""
 
-    def __init__(self, learner: Learner, folder: Path) -> None:
+    def __init__(self, learner: Epochs, folder: Path) -> None:
         self._metric, self._sure_epochs = metric_of(learner.settings), learner.pace.sure_epochs
         self._writer, self._profile, self._calls = None, contextlib.ExitStack(), 0
         if learner.settings.log.tensorboard:
@@ -32,11 +29,15 @@ class Monitor:
             for record in learner.history:
                 self._draw(record)
         if learner.settings.log.profile:
+            import jax
+
             self._profile.enter_context(jax.profiler.trace(folder, create_perfetto_trace=True))
 
-    def after_call(self, state: TrainState) -> None:
+    def after_call(self, state: object) -> None:
         self._calls += 1
         if self._calls == _CALLS_TO_PROFILE:
+            import jax
+
             jax.block_until_ready(state)
             self._profile.close()
 

@@ -13,8 +13,9 @@ from lingtext.features.values import Features
 from lingtext.heads import NetworkHead
 from lingtext.heads.ranking import Ranking
 from lingtext.models.network import Network, split
+from lingtext.training.epochs import Pace
 from lingtext.training.optimizers import TableL2
-from lingtext.training.rates import Pace, Rates, rates_of
+from lingtext.training.rates import Rates, rates_of
 from lingtext.training.scaling import document_frequency, fit_scaling
 
 
@@ -77,7 +78,4 @@ def objective_of(
     }
     if settings.task == Task.CLASSIFICATION:
         objective["class_weights"] = class_weights(train.labels, labels, settings.train.class_weights)
-    elif settings.task == Task.REGRESSION:
-        objective["mean"] = np.float32(train.labels.mean(dtype=np.float64))
-        objective["spread"] = np.float32(train.labels.std(dtype=np.float64) or 1)
     return objective

@@ -1,7 +1,7 @@
 """The learning rate of each weight at each step. A *group* is one block's weights, the convolution, or the layers."""
 
 from collections.abc import Callable
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -13,28 +13,6 @@ from lingtext.models.network import Network, split
 
 # The default learning rate of a pretrained encoder. At the rates that suit new weights it would forget what it knows.
 _ENCODER_RATE = 3e-5
-# The most that `train.adapt` multiplies the rate by, and the most epochs by which it puts off early stopping.
-_MOST_RATE_FACTOR, _MOST_SURE_EPOCHS = 3, 8
-
-
-class Pace(NamedTuple):
-    """The settings that are adapted to the number of training rows."""
-
-    batch_size: int
-    rate: np.float32
-    epsilon: np.float32  # AdaGrad's
-    sure_epochs: int  # the earliest epoch that may be kept as the best; early stopping counts from it
-
-
-def pace_for(train: TrainSettings, rows: int) -> Pace:
-    """Applies `train.min_steps` and `train.adapt` to a training split of this many rows."""
-    batch_size = min(train.batch_size, max(1, rows // train.min_steps)) if train.min_steps else train.batch_size
-    shrunk = train.batch_size / batch_size if train.adapt else 1
-    # A row's gradient grows as the batch shrinks, since the loss is a mean. Epsilon must grow too, or AdaGrad would
-    # take a full step on the tiny gradient of every wrong class. With few rows each weight is updated seldom, so the
-    # rate is raised, and dev is too small to trust, so early stopping is put off.
-    rate, epsilon = train.learning_rate * min(shrunk**0.5, _MOST_RATE_FACTOR), train.adagrad_epsilon * shrunk**2
-    return Pace(batch_size, np.float32(rate), np.float32(epsilon), min(int(shrunk), _MOST_SURE_EPOCHS))
 
 
 class Rates(TypedDict):

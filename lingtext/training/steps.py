@@ -19,12 +19,11 @@ from lingtext.heads import NetworkHead
 from lingtext.models.devices import Devices
 from lingtext.models.layers import Training
 from lingtext.models.network import merge
+from lingtext.training.epochs import LOSS_LIMIT
 from lingtext.training.objective import Objective
 from lingtext.training.optimizers import Rule, make_optimizer, update_rows
 from lingtext.training.rates import rates_at
 
-# Training counts as diverged once a batch's mean loss is above this.
-_LOSS_LIMIT = 1e6
 # A head's options that do not change the compiled step.
 _NOT_COMPILED = ("dropout", "learning_rate", "max_epochs", "warmup_epochs", "decay_epochs", "seed_offset")
 
@@ -148,7 +147,7 @@ class Steps:
             "optimizer": {"params": moments, "tables": table_moments},
             "step": step,
             "loss": state["loss"] + loss,
-            "diverged": jnp.where((state["diverged"] == 0) & ~(loss < _LOSS_LIMIT), step, state["diverged"]),
+            "diverged": jnp.where((state["diverged"] == 0) & ~(loss < LOSS_LIMIT), step, state["diverged"]),
         }
 
     def _joined(self, reads: Bag, gradients: Array) -> tuple[Bag, Array]:

@@ -29,7 +29,9 @@ from lingtext.report.analysis import analyse
 from lingtext.training.choices import Choices
 from lingtext.training.continuing import WarmStart, dev_can_calibrate
 from lingtext.training.ensembles import fit_mix, mixed
+from lingtext.training.epochs import Epochs
 from lingtext.training.matrices import MatrixFitter
+from lingtext.training.sparse_learner import SparseLearner
 from lingtext.workdir.folder import Workdir
 
 _MOST_CURVE_ROWS = 4000
@@ -150,16 +152,22 @@ class _HeadRun:
     def _train_network(
         self, head: NetworkHead, ranking: Ranking | None, start: WarmStart | None
     ) -> tuple[Networks, Calibration]:
-        # JAX, Flax and Orbax take seconds to import, which a refusal or a matrix head should not wait for.
-        from lingtext.training.learner import Learner
-        from lingtext.training.loop import fit
-        from lingtext.training.pretraining import pretrain
-
         settings, store, folder, clock = self.settings, self.store, self.folder, self.clock
-        if store.pretraining:
-            start, self.results["pretraining"] = pretrain(settings, head, store, folder, clock, ranking)
-        learner = Learner(settings, head, store, clock, ranking, start, self.choices, across_hosts=True)
-        network, history = fit(learner, folder), learner.history
+        learner: Epochs
+        if not (ranking or start or folder.checkpoints.exists()) and SparseLearner.suits(settings, head, store):
+            learner = SparseLearner(settings, head, store, self.choices)
+            network, devices = learner.fit(folder, clock), "the CPU"
+        else:
+            # JAX, Flax and Orbax take seconds to import, which no other head should wait for.
+            from lingtext.training.learner import Learner
+            from lingtext.training.loop import fit
+            from lingtext.training.pretraining import pretrain
+
+            if store.pretraining:
+                start, self.results["pretraining"] = pretrain(settings, head, store, folder, clock, ranking)
+            learner = Learner(settings, head, store, clock, ranking, start, self.choices, across_hosts=True)
+            network, devices = fit(learner, folder), learner.devices.describe()
+        history = learner.history
         calibration = Calibration(**(best := best_epoch(history))["reading"])
         networks = self._calibrated(network, calibration)
         if "dev" in store.splits:
@@ -168,7 +176,7 @@ class _HeadRun:
             "best": {"epoch": best["epoch"], "step": best["step"], "metric": metric_of(settings)},
             "chosen": head.candidates[calibration.candidate],
             "examples_per_second": learner.schedule.examples * len(history) / sum(each["seconds"] for each in history),
-            "devices": learner.devices.describe(),
+            "devices": devices,
             "seconds_for_input": learner.seconds_for_input,
             "history": history,
         }

@@ -9,6 +9,7 @@ from lingtext import UserError
 from lingtext.core.cache import cached_folder
 from lingtext.core.storage import load_state, save_state
 from lingtext.data.splits import read_splits
+from lingtext.extraction import shards
 from lingtext.features.pipeline import Pipeline
 from lingtext.files.rows import rows_of
 from lingtext.heads.flax_heads import Softmax
@@ -94,6 +95,7 @@ def test_an_interrupted_build_goes_on_at_its_shard(small, tmp_path, monkeypatch,
         return method(*arguments)
 
     monkeypatch.setattr(Pipeline, stage, counted)
+    monkeypatch.setattr(shards, "_SECONDS_WORTH_SAVING", 0)
     monkeypatch.setenv("LINGTEXT_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("LINGTEXT_THREADS", "1")
     with pytest.raises(KeyboardInterrupt):

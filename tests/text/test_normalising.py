@@ -5,7 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from lingtext.text.normalising import caseless, every_character, fold_case, nearly_caseless, normalise, normalised
+from lingtext.text.characters import every_character
+from lingtext.text.normalising import caseless, fold_case, nearly_caseless, normalise, normalised
 
 PARTS = [*"aIij .é한ßΣςάᾳΐİıǅ…™´ｶﾞＡﬁน้ำ東😡🏽❤🏴‼", "the quick brown fox jumps over the lazy dog", "\U0002f800"]
 PARTS += [*"\u0301\u0307\u0316\u0328\u0345\u1112\u1161\u11ab\u200b\u200d\u200d\xad\ufe0f\U000e0067"]

@@ -18,7 +18,7 @@ from sklearn.datasets import load_svmlight_file
 
 from lingtext.core.settings import TextSettings
 from lingtext.data.sources import Source
-from lingtext.extraction.flat_files import open_split, write_split
+from lingtext.extraction.flat_files import open_features, write_features
 from lingtext.features.exports import FORMATS, Table
 from lingtext.features.ngrams import NgramBag
 from lingtext.features.pipeline import Pipeline
@@ -139,13 +139,13 @@ def test_the_store_gives_back_what_went_in_wherever_it_was_interrupted(shards, w
     corpora = [pipeline.read(some).with_(labels=np.arange(len(some), dtype=np.int32)) for some in shards]
     pipeline.fit(corpora, {"vectors": None})
     with tempfile.TemporaryDirectory() as folder:
-        write_split(Path(folder), pipeline.extractors, corpora[:written], pipeline.transform)
+        write_features(Path(folder), pipeline.extractors, corpora[:written], pipeline.transform)
         for path in Path(folder).glob("*.bin") if written < len(shards) else ():
             path.write_bytes(path.read_bytes() + b"half a shard")
-        write_split(Path(folder), pipeline.extractors, corpora, pipeline.transform)
-        blocks, found = open_split(Path(folder))
-        whole, labels = pipeline.read(sum(shards, [])), np.concatenate([corpus.labels for corpus in corpora])
-        expected = Features.of(blocks, pipeline.transform(whole), whole.lengths, labels)
+        write_features(Path(folder), pipeline.extractors, corpora, pipeline.transform)
+        blocks, found = open_features(Path(folder))
+        whole = pipeline.read(sum(shards, []))
+        expected = Features.of(blocks, pipeline.transform(whole), whole.lengths)
         np.testing.assert_equal(found[:-1], expected[:-1])
         np.testing.assert_equal(found.bags, expected.bags)
 

@@ -9,7 +9,7 @@ from lingtext import config as configs
 from lingtext.core.blocks import Bag
 from lingtext.core.settings import TrainSettings
 from lingtext.models import forms
-from lingtext.training.rates import pace_for
+from lingtext.training.epochs import pace_for
 from lingtext.workdir.checkpoints import Checkpoints, latest_readable
 from lingtext.workflow.run import train_and_evaluate
 

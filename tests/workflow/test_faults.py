@@ -59,7 +59,7 @@ def test_damage_to_an_older_checkpoint_does_not_stop_training(trained, unfinishe
 def test_a_damaged_store_is_built_again(small, caplog, damage):
     config = small({"data.train_rows": 77})
     store = prepare(config)
-    expected, path = np.array(store.splits["train"].per_token["words"]), store.folder / "splits/train/words.values.bin"
+    expected, path = np.array(store.splits["train"].per_token["words"]), store.folder / "features/words.values.bin"
     content = path.read_bytes()
     path.unlink()
     if damage != "remove":

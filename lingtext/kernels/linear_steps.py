@@ -1,0 +1,110 @@
+"""AdaGrad's steps for one linear layer over sparse features. `lingtext.training.steps` is the reference."""
+
+import numpy as np
+
+from lingtext.kernels.compiling import compiled, helper
+from lingtext.kernels.lanes import LANES, prefetch
+
+# The losses: cross-entropy after a softmax, cross-entropy after a sigmoid for each output, and the squared error.
+SOFTMAX, SIGMOID, SQUARES = range(3)
+_LINES_AHEAD = 32
+
+
+@compiled(error_model="numpy")
+def train_steps(
+    ids: np.ndarray,
+    values: np.ndarray,
+    owners: np.ndarray,
+    targets: np.ndarray,
+    shares: np.ndarray,
+    loss: int,
+    rule: tuple[np.float32, np.float32, np.float32],
+    table: np.ndarray,
+    few: tuple,
+) -> np.ndarray:
+    """Takes a step on each batch, and returns their mean losses, float64 [steps].
+
+    Args:
+        ids: With `values` and `owners`, a `Bag` for each step, [steps, capacity]. Padding may be anywhere in it.
+        values: See `ids`.
+        owners: See `ids`.
+        targets: float32 [steps, rows, outputs]: probabilities, or standardised values.
+        shares: float32 [steps, rows], each row's share of its batch's loss.
+        loss: SOFTMAX, SIGMOID or SQUARES.
+        rule: The learning rate, AdaGrad's epsilon and the L2 penalty.
+        table: float32 [columns + 1, 2 * outputs + 1], which is updated. A row holds a column's weights, their sums of
+            squared gradients, and scratch space, so that one cache miss fetches all three. The last is for the bias.
+        few: An item for each output, or none. A tuple's length is known to the compiler, which then unrolls the loops.
+    """
+    steps, rows, outputs = targets.shape
+    size, capacity = np.uint64(len(few) or outputs), np.uint64(ids.shape[1])
+    places, bias, ahead = (
+        table.view(np.uint32),
+        len(table) - 1,
+        np.uint64(2 + _LINES_AHEAD * LANES // (LANES + outputs)),
+    )
+    errors, losses = np.empty((rows + 1, outputs), np.float32), np.zeros(steps)
+    # The distinct columns of a batch, and the gradient of each. The first is the bias.
+    columns, sums = np.empty(capacity + 2, np.uint32), np.zeros((np.int64(capacity + 2), outputs), np.float32)
+    for step in range(steps):
+        for row in range(rows + 1):
+            for i in range(size):
+                errors[row, i] = table[bias, i]
+        for entry in range(capacity):
+            coming = np.uint32(ids[step, min(entry + ahead, capacity - np.uint64(1))])
+            for i in range(0, size + size, LANES):
+                prefetch(table, coming, i)
+            prefetch(table, coming, size + size)
+            column, owner, value = np.uint32(ids[step, entry]), np.uint32(owners[step, entry]), values[step, entry]
+            for i in range(size):
+                errors[owner, i] += value * table[column, i]
+        for row in range(rows):
+            losses[step] += shares[step, row] * _loss_and_gradient(errors[row], targets[step, row], loss)
+            for i in range(size):
+                errors[row, i] *= shares[step, row]
+                sums[0, i] += errors[row, i]
+
+        columns[0], count = bias, np.uint64(1)
+        for entry in range(capacity):
+            column, owner, value = np.uint32(ids[step, entry]), np.uint32(owners[step, entry]), values[step, entry]
+            if owner < rows:
+                # A column's scratch space holds its place in the list. One from an earlier batch leads to another.
+                columns[count], place = column, min(np.uint64(places[column, size + size]), count)
+                place = place if columns[place] == column else count
+                places[column, size + size], count = place, count + np.uint64(place == count)
+                for i in range(size):
+                    sums[place, i] += value * errors[owner, i]
+        rate, epsilon, l2 = rule
+        for place in range(count):
+            column = columns[place]
+            for i in range(size):
+                gradient, sums[place, i] = sums[place, i] + l2 * table[column, i], 0
+                table[column, size + i] = square = table[column, size + i] + gradient * gradient
+                table[column, i] -= rate * gradient / np.sqrt(square + epsilon)
+    return losses
+
+
+@helper
+def _loss_and_gradient(outputs: np.ndarray, targets: np.ndarray, loss: int) -> float:
+    """Returns one row's loss, and replaces its outputs by the loss's gradient."""
+    total, top, one = 0.0, outputs[0], np.float32(1)
+    if loss == SOFTMAX:
+        mass = powers = np.float32(0)
+        for output in outputs:
+            top = max(top, output)
+        for i in range(len(outputs)):
+            total, mass = total + targets[i] * (top - outputs[i]), mass + targets[i]
+            outputs[i] = np.exp(outputs[i] - top)
+            powers += outputs[i]
+        for i in range(len(outputs)):
+            outputs[i] = mass * outputs[i] / powers - targets[i]
+        return total + mass * np.log(powers)
+    for i in range(len(outputs)):
+        output, target = outputs[i], targets[i]
+        if loss == SIGMOID:
+            power = np.exp(-abs(output))
+            total += max(output, 0) - target * output + np.log(one + power)
+            outputs[i] = (one if output > 0 else power) / (one + power) - target
+        else:
+            total, outputs[i] = total + (output - target) ** 2, 2 * (output - target)
+    return total
