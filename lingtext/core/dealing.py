@@ -18,16 +18,22 @@ def deal(units: np.ndarray, strata: np.ndarray | None = None, seed: int | np.ran
         strata: Integers [rows], such as the classes. A unit belongs to the stratum of its first row.
         seed: Decides the order.
     """
-    distinct, unit_of_row = np.unique(units, return_inverse=True)  # `return_index` would take a much slower sort
-    firsts = np.empty(len(distinct), np.int64)
-    firsts[unit_of_row[::-1]] = np.arange(len(units))[::-1]  # the last write wins
-    unit_strata = np.zeros(len(firsts), int) if strata is None else strata[firsts]
-    order, random = np.argsort(unit_strata, kind="stable"), np.random.default_rng(seed)
+    by_unit = np.argsort(units)
+    is_new = np.append(True, np.diff(units[by_unit]) != 0)[: len(units)]
+    starts = np.flatnonzero(is_new)
+    unit_strata = np.zeros(len(starts), np.int8) if strata is None else strata[np.minimum.reduceat(by_unit, starts)]
+    order, random = np.argsort(_narrowed(unit_strata), kind="stable"), np.random.default_rng(seed)
     for members in np.split(order, np.flatnonzero(np.diff(unit_strata[order])) + 1):
         random.shuffle(members)
-    turns = np.empty(len(order), np.int64)
-    turns[order] = np.arange(len(order))
-    return turns[unit_of_row]
+    turns, by_row = np.empty(len(order), np.int32), np.empty(len(units), np.int64)
+    turns[order] = np.arange(len(order), dtype=np.int32)
+    by_row[by_unit] = turns[is_new.cumsum(dtype=np.int32) - 1]
+    return by_row
+
+
+def _narrowed(numbers: np.ndarray) -> np.ndarray:
+    """Returns integers as int16 if they fit, since NumPy's stable sort is then a radix sort and many times as fast."""
+    return numbers.astype(np.int16) if np.abs(numbers).max(initial=0) < 2**15 else numbers
 
 
 def inner_turns(units: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:

@@ -7,10 +7,10 @@ are kept apart, as offsets. A logit plus its label's offset is a *margin*, and t
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import special
+import scipy
 
 from lingtext.core.settings import Settings, Task
 from lingtext.evaluation import offsets as choosing
@@ -19,6 +19,8 @@ from lingtext.evaluation.metrics import higher_is_better, metric_of, score_outpu
 
 _OFFSETS = sorted(np.arange(-6, 7) / 4, key=abs)  # ties go to the smallest
 _MOST_ROWS, _MOST_CELLS = 20_000, 2_000_000
+# The bounds on the logarithm of the logits' spread, and the steps that find it to within a thousandth.
+_POWERS, _HALVINGS = (-3.0, 4.0), 12
 # On the square of each fitted shift. It is added to a loss that is summed over rows, so it counts only if they are few.
 _SHIFT_PENALTY = 4.0
 # A dev set of this size alone sets the margin of the none label, since it is the more like new texts.
@@ -122,8 +124,6 @@ def _scale_and_shift(
 
     The shift is kept near `expected_shift`, and is 0 without one.
     """
-    from scipy import optimize  # slow to import, and prediction does not need it
-
     count, is_single = margins.shape[1], task == Task.CLASSIFICATION
     start = np.zeros(count) if expected_shift is None else expected_shift
     rows = np.flatnonzero(gold < count) if is_single else np.arange(len(gold))
@@ -148,12 +148,22 @@ def _scale_and_shift(
             sums = (powers := np.exp(logits)).sum(axis=0)
             loss, errors = np.log(sums).sum(), powers / sums - targets
         else:
-            loss, errors = np.logaddexp(0, logits).sum(), special.expit(logits) - targets
+            loss, errors = np.logaddexp(0, logits).sum(), scipy.special.expit(logits) - targets
         loss += _SHIFT_PENALTY * np.sum(moved**2) / 2 - np.einsum("cr,cr", targets, logits)
         gradient = np.append(factor * np.einsum("cr,cr", errors, inputs), errors.sum(axis=1) + _SHIFT_PENALTY * moved)
         return loss / len(rows), gradient / len(rows)
 
-    bounds = [(-3.0, 4.0)] + [(0.0, 0.0) if expected_shift is None else (-np.inf, np.inf)] * count
-    first = np.append(np.log(spread).clip(-1, 2), np.zeros(count))
-    found = optimize.minimize(objective, first, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-7}).x
+    if expected_shift is None:  # the slope has one sign change, and finding it spares the import of SciPy's optimizers
+        return float(np.exp(_root(lambda power: objective(np.append(power, start))[1][0], *_POWERS)) / spread), start
+    bounds, first = [_POWERS] + [(-np.inf, np.inf)] * count, np.append(np.log(spread).clip(-1, 2), np.zeros(count))
+    options = {"method": "L-BFGS-B", "bounds": bounds, "options": {"ftol": 1e-7}}
+    found = scipy.optimize.minimize(objective, first, jac=True, **options).x
     return float(np.exp(found[0]) / spread), start + found[1:]
+
+
+def _root(function: Callable[[float], float], low: float, high: float) -> float:
+    """Returns, by bisection, about where a function turns from negative to positive, or else the nearer bound."""
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if function(middle) < 0 else (low, middle)
+    return (low + high) / 2

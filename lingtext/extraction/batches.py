@@ -206,7 +206,7 @@ class Schedule:
         Returns the rows [calls, steps_per_call, batch_size], and each call's padded length.
         """
         per_call, examples = self.steps_per_call * self.batch_size, len(self._rows)
-        order = random.permutation(self._rows)
+        order = random.permutation(self._rows.astype(np.int64))  # NumPy shuffles this type the fastest
         if self._spans.any():
             order = order[np.argsort(padded_length(self._spans, 4)[order], kind="stable")]
         firsts, windows = np.arange(0, examples, per_call), np.zeros(examples, np.uint16)

@@ -20,6 +20,7 @@ from lingtext.core.storage import State
 from lingtext.features.extractor import EXTRACTORS, Extractor, check_among
 from lingtext.kernels.counting import count_buckets
 from lingtext.kernels.hash_table import HashIndex
+from lingtext.kernels.hashing import hashes_at
 from lingtext.kernels.tfidf import find_columns, hash_characters, weigh_texts
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.hashing import utf8_of
@@ -291,7 +292,11 @@ class NgramBag(NgramCounter):
         if self._of_characters:
             return *find_columns(*hash_characters(words.data, words.bounds), *vocabulary), words.ids, words.offsets
         texts = np.arange(len(words.offsets))
-        return *find_columns(words.hashes[words.ids], words.offsets, *vocabulary), texts.astype(np.int32), texts
+        return (
+            *find_columns(hashes_at(words.hashes, words.ids), words.offsets, *vocabulary),
+            texts.astype(np.int32),
+            texts,
+        )
 
     @property
     def weighting(self) -> tuple[np.ndarray, float]:
@@ -330,7 +335,7 @@ class NgramBag(NgramCounter):
         return stream.sum_by_text(totals[stream.ids]) if self._of_characters else totals
 
     def _hashed(self, stream: Corpus, unit: bool = False) -> scipy.sparse.csr_array:
-        arrays = count_buckets(stream.hashes[stream.ids], stream.offsets, self.layout, unit)
+        arrays = count_buckets(hashes_at(stream.hashes, stream.ids), stream.offsets, self.layout, unit)
         return scipy.sparse.csr_array(arrays, (len(stream), self.width))
 
     def _tfidf(self, stream: Corpus, weighting: tuple[np.ndarray, float]) -> scipy.sparse.csr_array:

@@ -156,7 +156,7 @@ def scaled(values: Matrix, scaling: Mapping[str, np.ndarray]) -> Matrix:
     if isinstance(values, np.ndarray) or not scipy.sparse.issparse(values):
         values = values - scaling["shift"] if scaling["shift"].any() else values
         return values * scaling["scale"] if (scaling["scale"] != 1).any() else values
-    if len(values.data) > len(scaling["scale"]) and (scaling["scale"] == 1).all():
+    if 8 * len(values.data) > len(scaling["scale"]) and (scaling["scale"] == 1).all():
         return values  # spares a large block the copy
     data = values.data * scaling["scale"][values.indices]
     return scipy.sparse.csr_array((data, values.indices, values.indptr), values.shape)

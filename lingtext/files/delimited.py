@@ -8,7 +8,10 @@ import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 
+import pyarrow as pa
+
 from lingtext.core.errors import notice
+from lingtext.core.parallel import in_parallel
 from lingtext.files import formulas, long_cells
 from lingtext.files.decoding import count_lines, is_pipe, line_blocks
 from lingtext.files.plain_rows import MOST_COLUMNS, parse_plain_rows
@@ -56,19 +59,29 @@ def read(name: str, columns: Sequence[str], dialect: Dialect) -> RowStream:
         numbers = functools.cache(lambda: [number for number, _ in rows(number, lines, iter(()))])
         return lambda row: numbers()[row]
 
+    def parsed(lines: bytes) -> tuple[list[pa.Array], int]:
+        return parse_plain_rows(lines, header, delimiter) if is_plain and not is_pipe(name) else ([], 0)
+
     def blocks(number: int, lines: bytes) -> Iterator[Parse]:
         """Parses each run of lines with Arrow up to its first irregular row, and from there with the `csv` parser."""
+        # Other threads parse the later runs meanwhile, in the hope that each starts with a row and not inside a cell.
+        ahead = (map if is_pipe(name) else in_parallel)(lambda run: (*run, parsed(run[1])), runs)
+        found = None
         while True:
-            number, lines = (number, lines) if lines else next(runs, (0, b""))
             if not lines:
-                return
-            arrays, size = parse_plain_rows(lines, header, delimiter) if is_plain and not is_pipe(name) else ([], 0)
+                number, lines, found = next(ahead, (0, b"", None))
+                if not lines:
+                    return
+            (arrays, size), found = found or parsed(lines), None
             if size:
                 yield table.block(arrays, line_numbers(number, lines[:size]), {})
                 # What is left may be a row whose quoted text goes on in the next run.
-                number, lines = number + count_lines(lines[:size]), lines[size:] + next(runs, (0, b""))[1]
+                if size < len(lines):
+                    number, lines = number + count_lines(lines[:size]), lines[size:] + next(ahead, (0, b""))[1]
+                else:
+                    lines = b""
             else:
-                yield from table.blocks(rows(number, lines, runs))
+                yield from table.blocks(rows(number, lines, (run[:2] for run in ahead)))
                 lines = b""
 
     stream = table.stream(blocks(header_at + 2, start[len("".join(top[: header_at + 1]).encode()) :]))

@@ -1,12 +1,13 @@
 """Parses the well-formed rows of a CSV or TSV with Arrow, which is many times faster than Python's parser."""
 
-import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
+
+from lingtext.files.rows import as_one_array
 
 MOST_COLUMNS = 200  # the regular expression below grows with the number of columns
 
@@ -31,9 +32,18 @@ def parse_plain_rows(block: bytes, header: Sequence[str], delimiter: str) -> tup
         csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
         csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )
-    columns = [column.combine_chunks() for column in table.columns]
-    blank = (pc.or_(pc.equal(column, ""), pc.utf8_is_space(column)) for column in columns)
-    repeated = map(pc.equal, columns[1:], header[1:])  # the first cell may have a byte-order mark before it
-    if any(pc.any(functools.reduce(pc.and_, cells)).as_py() for cells in (blank, repeated)):
+    columns = list(map(as_one_array, table.columns))
+    # The first cell of a repeated header may have a byte-order mark before it.
+    has_blank_row = _has_row(columns, lambda place, cells: pc.or_(pc.equal(cells, ""), pc.utf8_is_space(cells)))
+    if has_blank_row or _has_row(columns[1:], lambda place, cells: pc.equal(cells, header[1 + place])):
         return [], 0
     return columns, size
+
+
+def _has_row(columns: Sequence[pa.Array], fits: Callable[[int, pa.Array], pa.Array]) -> bool:
+    """Returns whether all the cells of any row fit. The smallest column is tried first, and usually settles it."""
+    so_far = True
+    for place in sorted(range(len(columns)), key=lambda place: columns[place].nbytes):
+        if not (so_far := pc.and_(so_far, fits(place, columns[place]))).true_count:
+            return False
+    return True

@@ -58,6 +58,15 @@ def hash_ngram(hashes: np.ndarray, start: int, order: int) -> np.uint64:
 
 
 @compiled()
+def hashes_at(hashes: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """Returns `hashes[ids]`, for which NumPy would first copy the ids to 64 bits."""
+    found = np.empty(len(ids), np.uint64)
+    for i in range(len(ids)):
+        found[i] = hashes[np.uint32(ids[i])]
+    return found
+
+
+@compiled()
 def hash_runs(hashes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Returns uint64 [runs]: each `hashes[offsets[i] : offsets[i + 1]]` hashed as one n-gram, or 0 if it is empty."""
     result = np.zeros(len(offsets) - 1, np.uint64)

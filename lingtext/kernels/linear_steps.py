@@ -32,61 +32,62 @@ def train_steps(
         shares: float32 [steps, rows], each row's share of its batch's loss.
         loss: SOFTMAX, SIGMOID or SQUARES.
         rule: The learning rate, AdaGrad's epsilon and the L2 penalty.
-        table: float32 [columns + 1, 2 * outputs + 1], which is updated. A row holds a column's weights, their sums of
-            squared gradients, and scratch space, so that one cache miss fetches all three. The last is for the bias.
+        table: float32 [columns + 1, 2 * outputs], which is updated. A row holds a column's weights and then their sums
+            of squared gradients, so that one cache miss fetches both. The last row is for the bias.
         few: An item for each output, or none. A tuple's length is known to the compiler, which then unrolls the loops.
     """
     steps, rows, outputs = targets.shape
-    size, capacity = np.uint64(len(few) or outputs), np.uint64(ids.shape[1])
-    places, bias, ahead = (
-        table.view(np.uint32),
-        len(table) - 1,
-        np.uint64(2 + _LINES_AHEAD * LANES // (LANES + outputs)),
-    )
+    size, capacity, one = np.uint64(len(few) or outputs), np.uint64(ids.shape[1]), np.uint64(1)
+    bits, bias, ahead = table.view(np.int32), len(table) - 1, np.uint64(2 + _LINES_AHEAD * LANES // (LANES + outputs))
     errors, losses = np.empty((rows + 1, outputs), np.float32), np.zeros(steps)
-    # The distinct columns of a batch, and the gradient of each. The first is the bias.
-    columns, sums = np.empty(capacity + 2, np.uint32), np.zeros((np.int64(capacity + 2), outputs), np.float32)
+    # The gradients of a repeated column must be summed before AdaGrad sees them. So a batch's distinct columns are
+    # listed, with the bias first. While a column is listed, the negative of its place stands in for its first square.
+    columns, squares = np.empty(capacity + 2, np.uint32), np.empty(capacity + 2, np.int32)
+    places, sums = np.empty(capacity, np.uint32), np.zeros((ids.shape[1] + 2, outputs), np.float32)
     for step in range(steps):
         for row in range(rows + 1):
             for i in range(size):
                 errors[row, i] = table[bias, i]
+        columns[0], squares[0], count = bias, bits[bias, size], one
         for entry in range(capacity):
-            coming = np.uint32(ids[step, min(entry + ahead, capacity - np.uint64(1))])
             for i in range(0, size + size, LANES):
-                prefetch(table, coming, i)
-            prefetch(table, coming, size + size)
+                prefetch(table, np.uint32(ids[step, min(entry + ahead, capacity - one)]), i)
             column, owner, value = np.uint32(ids[step, entry]), np.uint32(owners[step, entry]), values[step, entry]
-            for i in range(size):
-                errors[owner, i] += value * table[column, i]
+            if owner < rows:
+                columns[count], squares[count] = column, bits[column, size]  # a branch-free append
+                is_listed = np.int64(squares[count]) >> 63  # all ones, or else 0
+                places[entry] = place = -squares[count] & is_listed | np.int64(count) & ~is_listed
+                bits[column, size], count = -place, count + np.uint64(1 + is_listed)
+                for i in range(size):
+                    errors[owner, i] += value * table[column, i]
         for row in range(rows):
-            losses[step] += shares[step, row] * _loss_and_gradient(errors[row], targets[step, row], loss)
+            losses[step] += shares[step, row] * _loss_and_gradient(errors, row, targets[step], loss)
             for i in range(size):
                 errors[row, i] *= shares[step, row]
                 sums[0, i] += errors[row, i]
-
-        columns[0], count = bias, np.uint64(1)
         for entry in range(capacity):
-            column, owner, value = np.uint32(ids[step, entry]), np.uint32(owners[step, entry]), values[step, entry]
+            owner, value = np.uint32(owners[step, entry]), values[step, entry]
             if owner < rows:
-                # A column's scratch space holds its place in the list. One from an earlier batch leads to another.
-                columns[count], place = column, min(np.uint64(places[column, size + size]), count)
-                place = place if columns[place] == column else count
-                places[column, size + size], count = place, count + np.uint64(place == count)
                 for i in range(size):
-                    sums[place, i] += value * errors[owner, i]
+                    sums[places[entry], i] += value * errors[owner, i]
+
         rate, epsilon, l2 = rule
-        for place in range(count):
-            column = columns[place]
+        for listed in range(count):
+            for i in range(0, size + size, LANES):
+                prefetch(table, columns[min(listed + ahead, count - one)], i)
+            column = columns[listed]
+            bits[column, size] = squares[listed]
             for i in range(size):
-                gradient, sums[place, i] = sums[place, i] + l2 * table[column, i], 0
-                table[column, size + i] = square = table[column, size + i] + gradient * gradient
+                gradient, sums[listed, i] = sums[listed, i] + l2 * table[column, i], 0
+                table[column, size + i] = square = abs(table[column, size + i] + gradient * gradient)  # even if NaN
                 table[column, i] -= rate * gradient / np.sqrt(square + epsilon)
     return losses
 
 
 @helper
-def _loss_and_gradient(outputs: np.ndarray, targets: np.ndarray, loss: int) -> float:
+def _loss_and_gradient(by_row: np.ndarray, row: int, all_targets: np.ndarray, loss: int) -> float:
     """Returns one row's loss, and replaces its outputs by the loss's gradient."""
+    outputs, targets = by_row[row], all_targets[row]
     total, top, one = 0.0, outputs[0], np.float32(1)
     if loss == SOFTMAX:
         mass = powers = np.float32(0)

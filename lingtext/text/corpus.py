@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from lingtext.core.dealing import deal
 from lingtext.core.storage import State
-from lingtext.kernels.hashing import hash_runs
+from lingtext.kernels.hashing import hash_runs, hashes_at
 from lingtext.text.hashing import hash_strings
 from lingtext.text.normalising import caseless, normalised
 from lingtext.text.patterns import Kind, kinds_of
@@ -169,7 +169,7 @@ class Corpus:
     @cached_property
     def text_hashes(self) -> np.ndarray:
         """The hash of each text's sequence of words, uint64 [texts]."""
-        return hash_runs(self.hashes[self.ids], self.offsets)
+        return hash_runs(hashes_at(self.hashes, self.ids), self.offsets)
 
     def folds(self, count: int) -> np.ndarray:
         """Assigns the texts to folds. Copies of a text share a fold, and so do the training rows of one group.

@@ -31,4 +31,6 @@ def among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
         return np.zeros(len(values), bool)
     if len(values) > len(ordered):  # a hash table is then worth building
         return pc.is_in(pa.array(values), pa.array(ordered)).to_numpy(zero_copy_only=False)
-    return ordered.take(ordered.searchsorted(values), mode="clip") == values
+    order, places = np.argsort(values), np.empty(len(values), np.int64)
+    places[order] = ordered.searchsorted(values[order])  # in order, most steps of a search are in the cache
+    return ordered.take(places, mode="clip") == values

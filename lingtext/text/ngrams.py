@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from lingtext.kernels.counting import add_to_counts, add_to_sketch
 from lingtext.kernels.hash_table import build_slots
-from lingtext.kernels.hashing import hash_ngrams
+from lingtext.kernels.hashing import hash_ngrams, hashes_at
 from lingtext.text.corpus import Corpus
 
 _SKETCH_BITS = 28
@@ -35,7 +35,7 @@ class Counted(NamedTuple):
 
 def find_ngrams(corpus: Corpus, order: int) -> Ngrams:
     """Hashes every n-gram of one order."""
-    return Ngrams(*hash_ngrams(corpus.hashes.take(corpus.ids), corpus.offsets, np.array([order])))
+    return Ngrams(*hash_ngrams(hashes_at(corpus.hashes, corpus.ids), corpus.offsets, np.array([order])))
 
 
 def first_tokens(corpus: Corpus, ngrams: Ngrams) -> np.ndarray:

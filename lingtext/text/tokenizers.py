@@ -199,9 +199,12 @@ class SimpleTokenizer(Tokenizer):
         corpus = self._corpus(*scanner.scan(self.prepared(texts))).with_(placeholders=False)
         if not self.ignores_case:
             return corpus.with_(words=scanner.fold(corpus.types)) if self.lowercase else corpus
+        is_foreign = pc.invert(pc.string_is_ascii(corpus.types))
+        foreign = corpus.types.filter(is_foreign)
         # Folding a part of an emoji by itself would delete its joiner or tag, which folding the whole text keeps.
-        is_part = pc.match_substring_regex(corpus.types, "[\u200d\U000e0020-\U000e007f]")
-        return corpus.with_(words=pc.if_else(is_part, corpus.types, corpus.words))
+        is_part = pc.match_substring_regex(foreign, "[\u200d\U000e0020-\U000e007f]")
+        folded = pc.if_else(is_part, foreign, corpus.with_(types=foreign).words)
+        return corpus.with_(words=pc.replace_with_mask(pc.ascii_lower(corpus.types), is_foreign, folded))
 
     def split(self, piece: str) -> list[str]:
         corpus = self([piece])

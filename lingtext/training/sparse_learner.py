@@ -64,7 +64,7 @@ class SparseLearner(Epochs):
 
     def fit(self, folder: HeadFolder, clock: Clock) -> ForwardPass:
         """Trains until the head is done, and returns the network of its best epoch."""
-        table = np.zeros((self._firsts[-1] + 1, 2 * self._outputs + 1), np.float32)
+        table = np.zeros((self._firsts[-1] + 1, 2 * self._outputs), np.float32)
         state = {"step": 0, "loss": 0.0, "diverged": 0}
         with contextlib.closing(Monitor(self, folder.tensorboard)) as monitor:
             while not self.is_done:
@@ -121,7 +121,9 @@ class SparseLearner(Epochs):
         return tuple(array[:steps] for array in (*arrays, labels.astype(np.float32), shares))
 
     def _network(self, table: np.ndarray) -> ForwardPass:
-        *kernels, bias = np.split(np.ascontiguousarray(table[:, : self._outputs]), self._firsts[1:])
+        # Viewed as one item, a row's weights are copied several times as fast.
+        weights = table.view(f"V{4 * self._outputs}")[:, :1].copy().view(np.float32)
+        *kernels, bias = np.split(weights, self._firsts[1:])
         parts = zip(self.blocks, kernels, self._scalings, strict=True)
         inputs = [BlockInput(block, 0, [kernel], scaling) for block, kernel, scaling in parts]
         return ForwardPass(inputs, [Layer.first(bias[0])])
