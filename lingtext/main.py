@@ -75,6 +75,7 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # a GPU build of TensorFlow must leave JAX the memory
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # its idle threads spin for 2^20 cycles, and not for 2^28
     with contextlib.suppress(UserError):  # a wrong LINGTEXT_THREADS is reported by the verb
         os.environ |= {name: count for name, count in thread_limits().items() if name not in os.environ}
     share_one_heap()

@@ -18,10 +18,10 @@ def deal(units: np.ndarray, strata: np.ndarray | None = None, seed: int | np.ran
         strata: Integers [rows], such as the classes. A unit belongs to the stratum of its first row.
         seed: Decides the order.
     """
-    by_unit = np.argsort(units)
-    is_new = np.append(True, np.diff(units[by_unit]) != 0)[: len(units)]
+    by_unit, ordered = _sorted(units)
+    is_new = np.append(True, ordered[1:] != ordered[:-1])[: len(units)]
     starts = np.flatnonzero(is_new)
-    unit_strata = np.zeros(len(starts), np.int8) if strata is None else strata[np.minimum.reduceat(by_unit, starts)]
+    unit_strata = np.zeros(len(starts), np.int8) if strata is None else strata[by_unit[starts]]
     order, random = np.argsort(_narrowed(unit_strata), kind="stable"), np.random.default_rng(seed)
     for members in np.split(order, np.flatnonzero(np.diff(unit_strata[order])) + 1):
         random.shuffle(members)
@@ -29,6 +29,22 @@ def deal(units: np.ndarray, strata: np.ndarray | None = None, seed: int | np.ran
     turns[order] = np.arange(len(order), dtype=np.int32)
     by_row[by_unit] = turns[is_new.cumsum(dtype=np.int32) - 1]
     return by_row
+
+
+def _sorted(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the positions that sort some numbers stably, and the sorted numbers."""
+    order = np.arange(len(numbers))
+    if numbers.dtype == np.uint64:
+        # These are hashes, which their high bits nearly put in order. Sorting those with each position in the low bits
+        # takes a fifth of the time of an argsort, and leaves little for the stable sort to do.
+        bits = np.uint64(len(numbers).bit_length())
+        packed = np.sort(numbers >> bits << bits | order.view(np.uint64))
+        order = (packed & (np.uint64(1) << bits) - np.uint64(1)).view(np.int64)
+    ordered = numbers[order]
+    if (ordered[1:] < ordered[:-1]).any():
+        rest = np.argsort(ordered, kind="stable")
+        order, ordered = order[rest], ordered[rest]
+    return order, ordered
 
 
 def _narrowed(numbers: np.ndarray) -> np.ndarray:

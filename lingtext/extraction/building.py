@@ -91,14 +91,15 @@ def build_store(settings: Settings, train_block: TrainBlock, folder: Path, parts
     scored = [name for name in tables if name not in ("train", "predict")]
     digests = {name: splits[name].text_digest() for name in tables if name != "train"}
 
-    def record(but: str = "") -> np.ndarray:
-        """Returns the keys of all that the model learns from, itself or through another model, except one split."""
-        own = [keys[name].for_record() for name in ("train", "dev", "pretrain") if name in keys and name != but]
-        taught = outside.teacher and outside.teacher.record(digests["dev"] if but == "dev" else None)
+    @functools.cache
+    def record(with_dev: bool) -> np.ndarray:
+        """Returns the keys of all that the model learns from, itself or through another model."""
+        own = [keys[name].for_record() for name in ("train", "pretrain", *["dev"] * with_dev) if name in keys]
+        taught = outside.teacher and outside.teacher.record(None if with_dev else digests["dev"])
         return np.sort(np.concatenate([*own, *(each for each in (inherited, taught) if each is not None)]))
 
     if inherited is not None or not settings.start_from:  # an export keeps no record, so this one would be incomplete
-        np.save(Workdir(folder).seen, record())
+        np.save(Workdir(folder).seen, record(True))
     learnt = {name: splits[name] for name in ("train", "dev") if name in splits}
     probabilities = {name: split.probabilities(label_names[name], classes) for name, split in learnt.items()}
     index = {
@@ -116,7 +117,7 @@ def build_store(settings: Settings, train_block: TrainBlock, folder: Path, parts
         "units": units,
         "pieces": {name: split.offsets for name, split in splits.items() if settings.data.chunk},
         "is_dev_drawn": tables.is_dev_drawn,
-        "kinship": {name: Kinship.of(keys[name], record(but=name)) for name in scored},
+        "kinship": {name: Kinship.of(keys[name], record(name != "dev")) for name in scored},
         "seen_before": {name: int(keys[name].are_known(inherited).sum()) for name in scored if inherited is not None},
     }
     save_state(folder, index)

@@ -21,30 +21,35 @@ R = TypeVar("R", bound=Sequence[str | None])
 
 # A shard ends early at this many characters. That bounds memory on long texts, and an Arrow array holds only 2 GB.
 _MOST_TEXT = 32_000_000
+_MOST_HELD = 128_000_000  # the bytes that a spool keeps in memory
 
 
 class Spool(Iterable[pa.Table]):
-    """Keeps Arrow tables in a temporary file, which is quicker to read again than a user's file is to parse."""
+    """Keeps Arrow tables, so that a user's file is parsed only once. Those past a limit go to a temporary file."""
 
     def __init__(self, folder: Path | None, tables: Iterable[pa.Table] = ()) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         self._folder = folder or tempfile.gettempdir()
         weakref.finalize(self, _discard, self._file)
-        self._ends, self.rows = [0], 0
+        self._held, self._bytes, self._ends, self.rows = list[pa.Table](), 0, [0], 0
         self._position = threading.Lock()  # several threads may read at once, and Windows has no os.pread
         for table in tables:
             self.append(table)
 
     def append(self, table: pa.Table) -> None:
+        self.rows, self._bytes = self.rows + len(table), self._bytes + table.nbytes
+        if self._bytes <= _MOST_HELD:
+            self._held.append(table)
+            return
         with self._position, writing(self._folder):
             self._file.seek(self._ends[-1])
             with pa.ipc.new_stream(self._file, table.schema) as stream:
                 stream.write_table(table)
             self._file.flush()
             self._ends.append(self._file.tell())
-        self.rows += len(table)
 
     def __iter__(self) -> Iterator[pa.Table]:
+        yield from self._held
         for start, end in zip(self._ends, self._ends[1:], strict=False):
             with self._position:
                 self._file.seek(start)

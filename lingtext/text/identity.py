@@ -97,7 +97,8 @@ class RowKeys(NamedTuple):
         hashes of tokens, which is what formats 1 and 2 kept.
         """
         keys = self.rows if among(self.columns, record)[0] else self.texts
-        return among(keys, record) | among(self.tokens, record) | among(self.twins, record)
+        twins = [] if np.array_equal(self.twins, keys) else [self.twins]
+        return np.any([among(each, record) for each in (keys, self.tokens, *twins)], axis=0)
 
     def share_a_group(self, record: np.ndarray) -> np.ndarray:
         """Returns bool [rows], true for the rows whose group is in the record."""
