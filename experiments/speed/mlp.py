@@ -16,7 +16,7 @@ import optax
 from experiments.common import print_table
 from lingtext import config as configs
 from lingtext.core.clock import Clock
-from lingtext.features.values import scaled
+from lingtext.features.values import Scaler
 from lingtext.heads import Examples, NetworkHead, heads_of
 from lingtext.training.bundle import Bundle
 from lingtext.training.learner import Learner
@@ -45,7 +45,7 @@ def sparse_epoch_seconds(config: Any, head: NetworkHead, rounds: int) -> tuple[f
 def dense_epoch_seconds(config: Any, head: NetworkHead, rounds: int) -> float:
     store = prepare(config)
     train, size, random = store.splits["train"], config.train.batch_size, np.random.default_rng(0)
-    blocks = {b.name: scaled(train.matrix(b), fit_scaling(train.matrix(b), b, config.model)) for b in store.blocks}
+    blocks = {b.name: Scaler(fit_scaling(train.matrix(b), b, config.model))(train.matrix(b)) for b in store.blocks}
     matrix, optimizer = Examples(blocks, 0).matrix, optax.adam(config.train.learning_rate)
     sizes = [matrix.shape[1], *head.hidden, len(store.labels)]
     shapes = zip(sizes, sizes[1:], strict=False)

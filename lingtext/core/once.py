@@ -1,4 +1,4 @@
-"""A cached property for what is costly to build and may first be needed by several threads at once."""
+"""Cached properties whose locking is the same in every version of Python."""
 
 import functools
 import os
@@ -6,6 +6,13 @@ import threading
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+class cached(functools.cached_property[T]):
+    """A `cached_property` without a lock. Python 3.11's has one for all instances, so threads wait for each other."""
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else vars(instance).setdefault(self.attrname, self.func(instance))
 
 
 class built_once(functools.cached_property[T]):

@@ -20,7 +20,7 @@ from lingtext.core.storage import State, load_state
 from lingtext.features.extractor import EXTRACTORS, Extractor
 from lingtext.features.ngrams import NgramBag
 from lingtext.features.sentiment import WordSentiment
-from lingtext.features.values import Features, scaled
+from lingtext.features.values import Features, Scaler
 from lingtext.features.words import Words
 from lingtext.kernels.pooling import Tokens, convolve_and_pool
 from lingtext.text.corpus import Corpus
@@ -217,7 +217,7 @@ class PooledCnn(Learned):
     def represent(self, weights: State, features: Features) -> np.ndarray:
         inputs = [weights["tables"]["words"][features.per_token["words"]]]
         if self.lexicons:
-            inputs.append(scaled(features.per_token["scores"], weights["fixed"]["scalers"]["scores"]))
+            inputs.append(Scaler(weights["fixed"]["scalers"]["scores"])(features.per_token["scores"]))
         layer = weights["params"]["convolution"]
         tokens = Tokens.without_words(features.lengths, np.hstack(inputs))
         pooled = convolve_and_pool(tokens, sorted(layer["kernels"].values(), key=len))

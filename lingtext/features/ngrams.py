@@ -26,7 +26,7 @@ from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.hashing import utf8_of
 from lingtext.text.needs import Need, NeedKind, Tools
 from lingtext.text.ngrams import Counted, Ngrams, count_ngrams, find_ngrams, first_tokens, spell_ngrams, spelling_of
-from lingtext.text.prose import UNSPACED
+from lingtext.text.patterns import UNSPACED
 
 # With `shrink`, the least number of buckets, and the most that buckets times classes should come to.
 _FEWEST_BUCKETS, _MOST_WEIGHTS = 1 << 15, 1 << 25

@@ -22,7 +22,7 @@ from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.hashing import hash_strings
 from lingtext.text.needs import Tools
 from lingtext.text.ngrams import Ngrams, find_ngrams, spelling_of
-from lingtext.text.prose import UNSPACED
+from lingtext.text.patterns import UNSPACED
 
 _NOTHING = "(nothing)"  # stands in for a set of terms that is empty
 _MOST_CROSSES = 100  # texts that differ more than this allows are too far apart for one term to have replaced another

@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ from lingtext.features.learned import Learned, TrainBlock
 from lingtext.features.pairs import Paired
 from lingtext.text import streams
 from lingtext.text.corpus import Corpus, Reiterable
+from lingtext.text.hashing import as_strings
 from lingtext.text.lexicon import Lexicon
 from lingtext.text.needs import AS_WRITTEN, Need, NeedKind, Tools, parse_needs
 from lingtext.text.negation import Negation
@@ -44,6 +44,8 @@ _ANNOTATORS: dict[NeedKind, Callable[[Need, State], object]] = {
     NeedKind.TAGS: lambda need, state: Perceptron(**state) if state else TAGGERS[need.name](),
 }
 _TOKENS_WORTH_THREADS = 20_000
+# The extractors of these modules give finite values of the right type, and a check would take a tenth of their time.
+_NEED_NO_CHECK = ("lingtext.features.sentiment", "lingtext.features.words")
 
 
 class Pipeline:
@@ -61,7 +63,7 @@ class Pipeline:
         for name in sorted(features):
             options = dict(features[name])
             self.extractors[name] = extractor = EXTRACTORS.build(options.pop("extractor"), options)
-            with _naming(name, extractor):
+            with naming(_title(name, extractor)):
                 extractor.check()
                 if extractor.text and extractor.kind == "token":
                     raise UserError("a token block reads the text itself, so it cannot have the option text.")
@@ -74,6 +76,7 @@ class Pipeline:
             for column in extractor.names if isinstance(extractor, Paired) else [extractor.text]:
                 self._needs.setdefault(column, {}).update(dict.fromkeys(needs))
         self.needs = list(dict.fromkeys(need for needs in self._needs.values() for need in needs))
+        self._streams = {column: [need for need in needs if need.is_stream] for column, needs in self._needs.items()}
         self.annotators: dict[str, Any] = {}
 
         columns = [column for extractor in self.extractors.values() for column in extractor.data_columns()]
@@ -89,7 +92,7 @@ class Pipeline:
 
     def read(self, texts: Sequence[str], columns: Mapping[str, Sequence[str]] | None = None) -> Corpus:
         """Tokenises texts, and adds the streams and the other columns that the extractors need."""
-        given, whole = columns or {}, pa.array(texts, pa.string())
+        given, whole = columns or {}, as_strings(texts)
         cells = {name: pa.array(given[name], pa.string()) for name in self._other_columns}
         tokenised = self._tokenise_parts(whole, given) if self.parts else {"": (self.tokenizer(whole), whole)}
         read = {}
@@ -101,7 +104,7 @@ class Pipeline:
             if AS_WRITTEN in needs:
                 corpus.written = written
             corpus.hashes  # noqa: B018  (computed now, so that every copy shares them)
-            read[column] = streams.add_streams(corpus, needs, self.annotators)
+            read[column] = streams.add_streams(corpus, self._streams[column], self.annotators)
         corpus = read.pop("")
         corpus.annotations |= {f"text:{column}": other for column, other in read.items()}
         return corpus
@@ -139,7 +142,7 @@ class Pipeline:
             if isinstance(extractor, Learned):
                 extractor.train_block = train_block
             column = extractor.text if extractor.text not in blank else ""
-            with _naming(name, extractor):
+            with naming(_title(name, extractor)):
                 extractor.fit(Reiterable(lambda corpus: self.view(corpus, column), shards), tools)
 
         list(in_parallel(fit_one, self.extractors))
@@ -151,15 +154,16 @@ class Pipeline:
 
     def transform(self, corpus: Corpus) -> dict[str, Any]:
         """Returns every block, by name, for a corpus from `read`. Each is a NumPy array, or a CSR array if sparse."""
-        use_threads = len(corpus.ids) > _TOKENS_WORTH_THREADS and len(self.extractors) > 1
-        map_over: Callable[..., Iterable[Matrix]] = in_parallel if use_threads else map
         views = {column: self.view(corpus, column) for column in self._needs}
 
         def transform_one(name: str) -> Matrix:
             extractor = self.extractors[name]
-            with _naming(name, extractor):
-                return _checked(extractor, views[extractor.text])
+            try:
+                return _checked(extractor, extractor.transform(view := views[extractor.text]), view)
+            except UserError as error:  # `naming` would take a tenth of the time that one text does
+                raise UserError(f"{_title(name, extractor)}: {error}") from None
 
+        map_over: Callable[..., Iterable[Matrix]] = in_parallel if len(corpus.ids) > _TOKENS_WORTH_THREADS else map
         return dict(zip(self.extractors, map_over(transform_one, self.extractors), strict=True))
 
     def view(self, corpus: Corpus, column: str = "") -> Corpus:
@@ -215,12 +219,12 @@ class _Annotations(dict):
     def __init__(self, corpus: Corpus, annotators: Mapping[str, Any]) -> None:
         super().__init__(corpus.annotations)
         self._corpus, self._annotators = corpus, annotators
-        self._locks = {need: threading.Lock() for need in annotators}  # so that two extractors do not both compute one
+        self._locks: dict[str, threading.Lock] = {}  # so that two extractors do not both compute one
 
     def __missing__(self, need: str) -> np.ndarray | Corpus:
         if need not in self._annotators:
             raise UserError(f"it reads {need!r}, which is not among its needs.")
-        with self._locks[need]:
+        with self._locks.setdefault(need, threading.Lock()):
             if need not in self:
                 self[need] = self._annotators[need].annotate(self._corpus)
         return self[need]
@@ -234,14 +238,13 @@ def _all_text_columns(read: Sequence[TextColumn]) -> list[TextColumn]:
     return [named.get(place, TextColumn.at(f"text column {place + 1}", place, among)) for place in range(among)]
 
 
-def _naming(name: str, extractor: Extractor) -> AbstractContextManager[None]:
-    return naming(f"features.{name} ({EXTRACTORS.name_of(type(extractor))})")
+def _title(name: str, extractor: Extractor) -> str:
+    return f"features.{name} ({EXTRACTORS.name_of(type(extractor))})"
 
 
-def _checked(extractor: Extractor, corpus: Corpus) -> Matrix:
-    """Runs an extractor and checks its block, so that a plug-in's mistake cannot become silently wrong numbers."""
-    block = extractor.transform(corpus)
-    if extractor.kind == "pieces":
+def _checked(extractor: Extractor, block: Matrix, corpus: Corpus) -> Matrix:
+    """Checks an extractor's block, so that a plug-in's mistake cannot become silently wrong numbers."""
+    if extractor.kind == "pieces" or type(extractor).__module__ in _NEED_NO_CHECK:
         return block
     if extractor.kind == "sparse":
         block = scipy.sparse.csr_array(block, dtype=np.float32)

@@ -1,7 +1,6 @@
 """lingCNN's linguistic features, for words (its matrix Q) and for sentences."""
 
 import dataclasses
-import string
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,16 +10,15 @@ import regex
 from lingtext.core.errors import UserError
 from lingtext.core.once import built_once
 from lingtext.features.extractor import EXTRACTORS, Extractor
-from lingtext.kernels.sentiment import summarise
-from lingtext.text.corpus import Corpus
-from lingtext.text.lexicon import BIGRAM, COLUMNS, LISTED, UNIGRAM, Lexicon
+from lingtext.kernels.sentiment import COLUMNS, LISTED, count_marks, summarise
+from lingtext.kernels.spelling import FOREIGN, STRETCHED
+from lingtext.text.corpus import Corpus, marks_of
+from lingtext.text.lexicon import LexiconSet
 from lingtext.text.needs import Need, NeedKind, Tools
 from lingtext.text.patterns import Kind
 
 PAPER_LEXICONS = ("mpqa", "opinion", "nrc_emotion", "sentiment140", "hashtag")
 _ELONGATED = regex.compile(r"(\p{L})\1\1")
-# RE2 has no back-references, but it quickly rules out most words: those of ASCII with no letter three times in a row.
-_MAYBE_ELONGATED = "(?i)[^ -~]|" + "|".join(3 * letter for letter in string.ascii_lowercase)
 _NEGATION = Need.of(NeedKind.NEGATION)
 
 
@@ -34,6 +32,10 @@ class _FromLexicons(Extractor):
     @built_once
     def _lexicon_needs(self) -> list[Need]:
         return [Need.of(NeedKind.LEXICON, name, self._averages) for name in self.lexicons]
+
+    def _set_for(self, corpus: Corpus) -> LexiconSet:
+        first, *others = [corpus.tools[need] for need in self._lexicon_needs]
+        return first.with_others(*others)
 
     @property
     def _titles(self) -> list[str]:
@@ -58,25 +60,17 @@ class WordSentiment(_FromLexicons):
         taken = [tools[need].word_columns for need in self._lexicon_needs]
         names = [f"{title} {COLUMNS[i]}" for title, columns in zip(self._titles, taken, strict=True) for i in columns]
         self.state = {"taken": taken, "columns": [*names, "negated"]}
+        vars(self).pop("_sources", None)
 
     def transform(self, corpus: Corpus) -> np.ndarray:
-        sources = zip(self._lexicon_needs, self.state["taken"], strict=True)
-        columns: list[tuple[Lexicon, int]] = [(corpus.tools[need], i) for need, taken in sources for i in taken]
-        # The scores of single words are filled in for each type, and those of n-grams for each token.
-        by_type = np.zeros((len(corpus.types), self.width), np.float32)
-        for column, (lexicon, i) in enumerate(columns):
-            if i < BIGRAM:
-                by_type[:, column] = lexicon.by_type(corpus)[:, i]
-        values = self._bounded(by_type).take(corpus.ids, axis=0)
-        for column, (lexicon, i) in enumerate(columns):
-            if i >= BIGRAM:
-                values[:, column] = self._bounded(lexicon.in_context(corpus, i))
+        if not self.lexicons:
+            return corpus.annotations[_NEGATION][:, None].astype(np.float32)
+        lexicons = self._set_for(corpus)
+        if "_sources" not in vars(self):
+            self._sources = lexicons.sources(self.state["taken"])
+        values = lexicons.by_token(corpus, self._sources, getattr(self, "limit", np.inf), spare=1)
         values[:, -1] = corpus.annotations[_NEGATION]
         return values
-
-    def _bounded(self, scores: np.ndarray) -> np.ndarray:
-        """Applies any limit to the scores, in place."""
-        return scores
 
 
 @EXTRACTORS.register("word_sentiment.v2")
@@ -94,9 +88,6 @@ class BoundedWordSentiment(WordSentiment):
         if not self.limit >= 1:
             raise UserError(f"limit is {self.limit}, but must be at least 1, which is the size of the indicators.")
 
-    def _bounded(self, scores: np.ndarray) -> np.ndarray:
-        return scores.clip(-self.limit, self.limit, out=scores)
-
 
 @EXTRACTORS.register("sentence_counts.v1")
 @dataclasses.dataclass
@@ -107,23 +98,26 @@ class SentenceCounts(Extractor):
     emoticons: str = "sentistrength"  # the lexicon that lists them; "" counts every emoticon and emoji
 
     def needs(self) -> list[str]:
-        return [_NEGATION, *([Need.of(NeedKind.LEXICON, self.emoticons)] if self.emoticons else [])]
+        return [_NEGATION, *([self._emoticon_need] if self.emoticons else [])]
 
     @property
     def columns(self) -> list[str]:
         return ["words in capitals", "elongated words", "emoticons", "punctuation sequences", "negated words"]
 
     def transform(self, corpus: Corpus) -> np.ndarray:
-        elongated = corpus.matches(_MAYBE_ELONGATED, among=corpus.is_kind(Kind.WORD, Kind.HASHTAG))
-        words = corpus.types.filter(elongated).to_pylist()
-        elongated[elongated.nonzero()] = [bool(_ELONGATED.search(word.lower())) for word in words]
+        marks = marks_of(corpus)
+        if len(foreign := (marks & FOREIGN).nonzero()[0]):
+            marks, words = marks.copy(), corpus.types.take(foreign).to_pylist()
+            marks[foreign[[bool(_ELONGATED.search(word.lower())) for word in words]]] |= STRETCHED
         if self.emoticons:
-            emoticon = corpus.tools[self.needs()[1]].by_type(corpus)[:, LISTED] > 0
+            emoticon = corpus.tools[self._emoticon_need].with_others().by_type(corpus)[:, 0, LISTED] > 0
         else:
             emoticon = corpus.is_kind(Kind.EMOTICON, Kind.EMOJI)
-        flags = [flag.take(corpus.ids) for flag in (corpus.is_capitals, elongated, emoticon, corpus.is_run)]
-        flags.append(corpus.annotations[_NEGATION])
-        return np.column_stack([np.bincount(corpus.rows[flag], minlength=len(corpus)) for flag in flags])
+        return count_marks(marks, emoticon, corpus.annotations[_NEGATION], corpus.ids, corpus.offsets)
+
+    @built_once
+    def _emoticon_need(self) -> Need:
+        return Need.of(NeedKind.LEXICON, self.emoticons)
 
 
 @EXTRACTORS.register("sentence_sentiment.v1")
@@ -154,17 +148,11 @@ class SentenceSentiment(_FromLexicons):
         ]
 
     def transform(self, corpus: Corpus) -> np.ndarray:
-        groups = np.full((3, len(corpus.ids)), -1, np.int16)
-        groups[0] = np.where(corpus.kinds == Kind.HASHTAG, np.int16(1), np.int16(-1)).take(corpus.ids)
-        groups[1] = np.where(corpus.is_capitals, np.int16(2), np.int16(-1)).take(corpus.ids)
-        if self.tagger:
-            groups[2] = corpus.stream(Need.of(NeedKind.TAGS, self.tagger)).ids + 3
-        scores = np.empty((len(corpus.types), len(self.lexicons)), np.float32)
-        for i, need in enumerate(self._lexicon_needs):
-            found = corpus.tools[need].by_type(corpus)
-            scores[:, i] = np.where(found[:, LISTED], found[:, UNIGRAM], np.nan)
         out = np.zeros((len(corpus), len(self.lexicons), self.state["groups"], 4), np.float32)
-        summarise(out, scores, corpus.ids, corpus.offsets, groups, self._by_polarity)
+        if self.lexicons:
+            tags = corpus.stream(f"{NeedKind.TAGS}:{self.tagger}").ids if self.tagger else corpus.ids[:0]
+            by_type = self._set_for(corpus).by_type(corpus), corpus.kinds, marks_of(corpus)
+            summarise(out, *by_type, tags, corpus.ids, corpus.offsets, self._by_polarity)
         return out.reshape(len(corpus), self.width)
 
 

@@ -42,25 +42,19 @@ class Features(NamedTuple):
         labels: np.ndarray | None = None,
     ) -> Features:
         """Sorts the blocks' values by kind. Every text gets a weight of 1, and the label 0 if none is given."""
-
-        def of_kind(*kinds: str) -> dict[str, Any]:  # a block's kind decides the type of its values
-            return {block.name: values[block.name] for block in blocks if block.kind in kinds}
-
-        bags = {
-            name: rows if isinstance(rows, Ragged) else Ragged(rows.indptr.astype(np.int64), rows.indices, rows.data)
-            for name, rows in of_kind("sparse").items()
-        }
+        per_token: dict[str, Any] = {}  # a block's kind decides the type of its values
+        per_text, bags = dict(per_token), dict(per_token)
+        for block in blocks:
+            own: Any = values[block.name]
+            if block.kind != "sparse":
+                (per_token if block.kind in ("ids", "token") else per_text)[block.name] = own
+            else:
+                bags[block.name] = (
+                    own if isinstance(own, Ragged) else Ragged(own.indptr.astype(np.int64), own.indices, own.data)
+                )
         labels = np.zeros(len(lengths), np.int32) if labels is None else labels
-        starts = np.cumsum(lengths, dtype=np.int64) - lengths
-        return cls(
-            starts,
-            lengths.astype(np.int32),
-            labels,
-            np.ones(len(lengths), np.float32),
-            of_kind("ids", "token"),
-            of_kind("dense", "pieces"),
-            bags,
-        )
+        starts, weights = lengths.cumsum(dtype=np.int64) - lengths, np.ones(len(lengths), np.float32)
+        return cls(starts, lengths.astype(np.int32), labels, weights, per_token, per_text, bags)
 
     @property
     def pieces(self) -> dict[str, np.ndarray]:
@@ -148,15 +142,21 @@ def describe_blocks(extractors: Mapping[str, Extractor], values: Mapping[str, Ma
     ]
 
 
-def scaled(values: Matrix, scaling: Mapping[str, np.ndarray]) -> Matrix:
-    """Returns `(values - shift) * scale`, by column, which may be `values` itself.
+class Scaler:
+    """Computes `(values - shift) * scale` by column, which may give `values` itself.
 
     A sparse matrix is only scaled, so that it stays sparse.
     """
-    if isinstance(values, np.ndarray) or not scipy.sparse.issparse(values):
-        values = values - scaling["shift"] if scaling["shift"].any() else values
-        return values * scaling["scale"] if (scaling["scale"] != 1).any() else values
-    if 8 * len(values.data) > len(scaling["scale"]) and (scaling["scale"] == 1).all():
-        return values  # spares a large block the copy
-    data = values.data * scaling["scale"][values.indices]
-    return scipy.sparse.csr_array((data, values.indices, values.indptr), values.shape)
+
+    def __init__(self, scaling: Mapping[str, np.ndarray]) -> None:
+        self._shift = scaling["shift"] if scaling["shift"].any() else None
+        self._scale = scaling["scale"] if (scaling["scale"] != 1).any() else None
+
+    def __call__(self, values: Matrix) -> Matrix:
+        if isinstance(values, np.ndarray):
+            values = values if self._shift is None else values - self._shift
+            return values if self._scale is None else values * self._scale
+        if self._scale is None:
+            return values
+        data = values.data * self._scale[values.indices]
+        return scipy.sparse.csr_array((data, values.indices, values.indptr), values.shape)

@@ -103,7 +103,7 @@ class MeanVector(Extractor):
         found, table = self._index.find(corpus.hashes)[corpus.ids], self.state["table"]
         known = (found >= 0).astype(np.float32)
         counts = scipy.sparse.csr_array((known, found.clip(0), corpus.offsets), (len(corpus), len(table)))
-        return counts @ table / corpus.sum_by_text(known).clip(1)[:, None]
+        return np.asarray(counts @ table / corpus.sum_by_text(known).clip(1)[:, None], np.float32)
 
     def by_word(self, corpus: Corpus) -> np.ndarray:
         found = self._index.find(corpus.hashes)[corpus.ids]

@@ -443,15 +443,11 @@ class Classifier:
 
     def _outputs_and_nulls(self, texts: Texts, columns: Columns) -> tuple[np.ndarray, list[int]]:
         """Returns the `outputs` of the texts, and the positions of the null ones."""
-        if (
-            isinstance(texts, list)
-            and len(texts) == 1
-            and isinstance(texts[0], str)
-            and (shortcut := self._model.shortcut)
-            and not self._chunk
-        ):
+        if isinstance(texts, list) and len(texts) == 1 and isinstance(texts[0], str) and not self.needs_columns:
             check_length("A text", len(texts[0]), self.limits.text_characters)
-            return shortcut.one(as_cell(texts[0]))[None].astype(np.float64), []
+            if (shortcut := self._model.shortcut) and not self._chunk:
+                return shortcut.one(as_cell(texts[0]))[None].astype(np.float64), []
+            return self._model.outputs([as_cells(texts), ()]).astype(np.float64), []
         table = as_table(texts)
         if isinstance(table, list) and set(map(type, table)) == {str} and not self.needs_columns:
             # This skips making a tuple for each text, which takes longer than a fast model takes to score it.

@@ -12,7 +12,7 @@ import scipy
 
 from lingtext.core.settings import Task
 from lingtext.features.extractor import Extractor, Matrix
-from lingtext.features.values import Features, scaled
+from lingtext.features.values import Features, Scaler
 from lingtext.inference.forward import ForwardPass
 from lingtext.kernels.convolution import Pooled
 from lingtext.text.corpus import Corpus
@@ -120,7 +120,7 @@ class Trace:
             # SciPy multiplies unsorted rows in scratch space as wide as the block, which may have millions of columns.
             inputs, slopes = (
                 factor if isinstance(factor, np.ndarray) else factor.sorted_indices()
-                for factor in (scaled(values, block_input.scaling), slopes)
+                for factor in (Scaler(block_input.scaling)(values), slopes)
             )
             yield block_input.block.name, scipy.sparse.csr_array(inputs * slopes), values
         for block in self.forward.convolution.blocks if self.forward.convolution else ():

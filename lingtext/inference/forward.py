@@ -17,12 +17,12 @@ import numpy as np
 import scipy
 
 from lingtext.core.blocks import Block
-from lingtext.core.once import built_once
+from lingtext.core.once import built_once, cached
 from lingtext.core.storage import State
 from lingtext.features.extractor import Matrix
-from lingtext.features.values import Features, scaled, side_by_side
+from lingtext.features.values import Features, Scaler, side_by_side
 from lingtext.kernels.convolution import Pooled
-from lingtext.kernels.pooling import Tokens, convolve_and_pool, convolve_into_layer
+from lingtext.kernels.pooling import ConvolutionIntoLayer, Tokens, convolve_and_pool
 from lingtext.models.linear import Layer, pre_activations, product
 from lingtext.models.running import Embed, embedder
 
@@ -100,8 +100,12 @@ class BlockInput:
 
     def values(self, features: Features) -> Matrix:
         """Returns the scaled values, [texts, kept columns], dense or sparse."""
-        values = scaled(features.matrix(self.block), self.scaling)
+        values = self._scaler(features.matrix(self.block))
         return values if self.kept is None else values[:, self.kept]
+
+    @cached
+    def _scaler(self) -> Scaler:
+        return Scaler(self.scaling)
 
     def slopes(self, features: Features, by_unit: np.ndarray) -> Matrix:
         """Backpropagates the slopes of the layer's units [texts, units] to the scaled values [texts, width].
@@ -131,12 +135,12 @@ class Convolution:
     scalings: dict[str, Scaling]
     kernels: Sequence[np.ndarray]  # each [width, inputs, filters]
 
-    def inputs(self, features: Features, without: str = "") -> list[np.ndarray]:
-        """Returns each block's vectors, [tokens, size]. Those of the block named `without` are zero."""
+    def inputs(self, features: Features, without: str = "", first: int = 0) -> list[np.ndarray]:
+        """Returns the vectors [tokens, size] of each block from the `first` on. Those of the block `without` are zero."""
         parts = []
-        for block in self.blocks:
+        for block in self.blocks[first:]:
             values = features.per_token[block.name]
-            part = self.tables[block.name][values] if block.kind == "ids" else scaled(values, self.scalings[block.name])
+            part = self.tables[block.name][values] if block.kind == "ids" else self._scalers[block.name](values)
             parts.append(np.zeros_like(part) if block.name == without else part)
         return parts
 
@@ -145,9 +149,12 @@ class Convolution:
         first, lengths = self.blocks[0], features.lengths
         if first.kind != "ids" or first.name == without:
             return Tokens.without_words(lengths, side_by_side(self.inputs(features, without)))
-        ids = features.per_token[first.name]
-        rest = dataclasses.replace(self, blocks=self.blocks[1:]).inputs(features, without)
+        ids, rest = features.per_token[first.name], self.inputs(features, without, 1)
         return Tokens(lengths, side_by_side(rest or [np.zeros((len(ids), 0))]), self.tables[first.name], ids)
+
+    @cached
+    def _scalers(self) -> dict[str, Scaler]:
+        return {name: Scaler(scaling) for name, scaling in self.scalings.items()}
 
     def pool(self, features: Features, without: str = "") -> Pooled:
         return convolve_and_pool(self.tokens(features, without), self.kernels)
@@ -222,21 +229,29 @@ class ForwardPass:
         features = self.encoded(features)
         if not self.convolution:
             return self.outputs(self.block_terms(features, None)).astype(np.float32)
-        # Pooling feeds the second layer directly, so the rest of the model is a forward pass that starts there.
-        (_, bias), (kernel, next_bias), *later = self.layers
-        convolved = convolve_into_layer(self.convolution.tokens(features), self.convolution.kernels, bias, kernel)
-        block_inputs = [dataclasses.replace(each, layer=each.layer - 1) for each in self.block_inputs]
-        rest, outputs = ForwardPass(block_inputs, [Layer.first(next_bias), *later], self.calibration), []
-        for first in range(0, len(features.lengths), _TEXTS_AT_A_TIME):
-            terms = rest.block_terms(features.part(first, first + _TEXTS_AT_A_TIME), None)
+        (into_layer, rest), outputs = self._fused, []
+        convolved = into_layer(self.convolution.tokens(features))
+        for first in range(0, len(convolved), _TEXTS_AT_A_TIME):
+            part = features.part(first, first + _TEXTS_AT_A_TIME) if len(convolved) > _TEXTS_AT_A_TIME else features
+            terms = rest.block_terms(part, None)
             terms[0] += convolved[first : first + _TEXTS_AT_A_TIME]
             outputs.append(rest.outputs(terms))
         return np.concatenate(outputs, dtype=np.float32)
 
+    @built_once
+    def _fused(self) -> tuple[ConvolutionIntoLayer, ForwardPass]:
+        """The convolution, which pools straight into the second layer, and the forward pass that starts there."""
+        assert self.convolution
+        (_, bias), (kernel, next_bias), *later = self.layers
+        block_inputs = [dataclasses.replace(each, layer=each.layer - 1) for each in self.block_inputs]
+        rest = ForwardPass(block_inputs, [Layer.first(next_bias), *later], self.calibration)
+        return ConvolutionIntoLayer(self.convolution.kernels, bias, kernel), rest
+
     def block_terms(self, features: Features, pooled: Pooled | None, without: str = "") -> list[np.ndarray]:
         """Returns what the blocks add to each layer, [texts, units], leaving out the block named `without`."""
         added = [np.zeros((len(features.lengths), len(bias))) for _, bias in self.layers]
-        added[0] += pooled.responses if pooled else 0
+        if pooled:
+            added[0] += pooled.responses
         for block_input in self.block_inputs:
             if block_input.block.name != without:
                 added[block_input.layer] += functools.reduce(product, block_input.kernels, block_input.values(features))
@@ -263,4 +278,4 @@ class ForwardPass:
         return total
 
     def _pre_activations(self, terms: list[np.ndarray], share: float) -> list[np.ndarray]:
-        return pre_activations(self.layers, ([share * term] for term in terms))
+        return pre_activations(self.layers, ([term if share == 1 else share * term] for term in terms))

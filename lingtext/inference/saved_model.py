@@ -194,7 +194,7 @@ class SavedModel:
 
 def _patterns(tokenizer: Tokenizer) -> dict[str, str]:
     """Returns the regular expressions that the tokenizer's name stands for, for runtimes that do not have them."""
-    sources = {"unspaced": prose.UNSPACED, "kind": patterns.TOKEN}
+    sources = {"unspaced": patterns.UNSPACED, "kind": patterns.TOKEN}
     sources |= {"token": prose.TOKEN} if isinstance(tokenizer, ProseTokenizer) else {}
     return {name: "(?x)" + patterns.for_case(source, tokenizer.ignores_case) for name, source in sources.items()}
 

@@ -24,7 +24,7 @@ from lingtext.text.corpus import text_groups
 from lingtext.text.hashing import utf8_of
 from lingtext.text.normalising import nearly_caseless, normalised
 from lingtext.text.parts import TextColumn, interleaved, split_columns, tokens_of, with_whole_texts
-from lingtext.text.piece_words import PieceWords
+from lingtext.text.piece_words import read_words
 from lingtext.text.tokenizers import ProseTokenizer, SimpleTokenizer
 
 # TF-IDF is computed for about this many tokens at a time, so that their matrix stays in the processor's cache.
@@ -114,7 +114,7 @@ class TfidfLinear:
     def __init__(
         self, tokenizer: ProseTokenizer, terms: Sequence[_Term], forward: ForwardPass, main: int, doubt: Doubt | None
     ) -> None:
-        self._tokenizer, self._piece_words, self._terms = tokenizer, PieceWords(tokenizer), terms
+        self._tokenizer, self._terms = tokenizer, terms
         self._bias, self._calibration, self._main_column = forward.layers[0].bias, forward.calibration, main
         self._doubt = doubt
 
@@ -144,7 +144,7 @@ class TfidfLinear:
 
     def _logits(self, data: np.ndarray, bounds: np.ndarray, width: int = 1) -> np.ndarray:
         """Scores the texts between `bounds`. With a `width` above 1, each is so many `interleaved` cells."""
-        every, total = PlainTexts(*self._piece_words.read(data, bounds)), self._bias
+        every, total = PlainTexts(*read_words(self._tokenizer, data, bounds)), self._bias
         joined = every if width == 1 else every._replace(offsets=every.offsets[::width].copy())
         shares = np.zeros(len(joined.offsets) - 1, np.float32)  # as from `Doubt.known`
         for bag, weights, column, bar in self._terms:

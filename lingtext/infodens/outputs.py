@@ -12,7 +12,7 @@ from lingtext.core.settings import Settings, Task
 from lingtext.extraction.store import Store
 from lingtext.features.exports import Csv, LibsvmFormat, Table, in_chunks
 from lingtext.features.extractor import Extractor
-from lingtext.features.values import scaled, side_by_side
+from lingtext.features.values import Scaler, side_by_side
 from lingtext.files.outputs import writing_output
 from lingtext.infodens.features import NGRAM_KINDS
 from lingtext.infodens.job import IniClassifier, Job
@@ -52,7 +52,7 @@ def write_feature_files(job: Job, settings: Settings, store: Store, labels: Mapp
     classes, train = np.unique(np.concatenate(list(labels.values()))).tolist(), store.splits["train"]
     scalings = {block: fit_scaling(train.matrix(block), block, settings.model) for block in store.blocks}
     for name, split in store.splits.items():
-        matrix = side_by_side([scaled(split.matrix(block), scaling) for block, scaling in scalings.items()])
+        matrix = side_by_side([Scaler(scaling)(split.matrix(block)) for block, scaling in scalings.items()])
         for suffix in job.formats:
             path = Path(f"{job.prefix}_{'train' if name == 'train' else 'test'}Feats.{suffix}")
             _write_features(path, sparse.csr_array(matrix), labels[name], classes)

@@ -5,10 +5,10 @@ multiplied by the filters once, and pooling adds up those products. The filters 
 the products in the processor's cache.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from lingtext.kernels.compiling import compiled, helper
 from lingtext.kernels.lanes import (
@@ -24,7 +24,6 @@ from lingtext.kernels.lanes import (
     splat,
     store,
     where_greater,
-    whole_vectors,
 )
 
 _ROWS_AT_A_TIME = 8 * TILE_ROWS  # so that a product's inputs stay in the L1 cache
@@ -48,9 +47,10 @@ class Packed(NamedTuple):
     lengths: np.ndarray  # int32 [texts]
 
 
-def gap_and_positions(widths: Sequence[int], texts: int, tokens: int) -> tuple[int, int]:
+@register_jitable
+def gap_and_positions(widest: int, texts: int, tokens: int) -> tuple[int, int]:
     """Returns the gap that `Packed` needs between texts, and its number of positions, with room to read past them."""
-    gap = max(*widths, 2) - 1
+    gap = max(widest, 2) - 1
     return gap, tokens + (texts + 1) * gap + TILE_ROWS + LANES
 
 
@@ -74,25 +74,39 @@ def pack(packed: Packed, words: np.ndarray, features: np.ndarray, firsts: np.nda
                 position += 1
 
 
+class PooledLayer(NamedTuple):
+    """A trained convolution and the layer after it, in groups of LANES filters."""
+
+    weights: np.ndarray  # each group's `filter_weights`, one below another
+    bounds: np.ndarray  # int64 [groups + 1], where each group starts in `weights`
+    biases: np.ndarray  # float32 [groups, LANES]
+    panels: np.ndarray  # float32 [groups * units rounded up to LANES, LANES]: the layer as LANES x LANES blocks
+
+
 @compiled()
-def _word_products(packed: Packed, word_count: int, size: int, kernel: np.ndarray, first: int) -> tuple:
-    """Multiplies the word vectors by the LANES filters from `first` on.
+def filter_weights(kernel: np.ndarray, size: int, extra: int, first: int) -> np.ndarray:
+    """Returns the LANES filters from `first` on of `kernel` [width * (P + Q), filters], where `size` is P and `extra` Q.
 
-    `kernel` is [width * (P + Q), filters], and `size` is P. `packed.vectors` must have TILE_ROWS rows to spare.
-
-    Returns:
-        The products [words, width * LANES], and the filters' weights for a window's features [width * Q, LANES].
+    The weights of every tap for the word vectors come first, and then those for the features.
     """
-    extra = packed.features.shape[1]
     inputs, filters = size + extra, min(LANES, kernel.shape[1] - first)
-    width = len(kernel) // inputs
-    # The weights of every tap for the word vectors come first, and then those for the features.
-    weights = aligned_rows(len(kernel), LANES)
+    width, weights = len(kernel) // inputs, aligned_rows(len(kernel), LANES)
     for tap in range(width):
         for i in range(inputs):
             row = tap * size + i if i < size else width * size + tap * extra + i - size
             for lane in range(np.uint64(filters)):
                 weights[np.uint64(row), lane] = kernel[np.uint64(tap * inputs + i), np.uint64(first) + lane]
+    return weights
+
+
+@compiled()
+def _word_products(packed: Packed, word_count: int, size: int, weights: np.ndarray) -> tuple:
+    """Multiplies the word vectors by a group's `filter_weights`. `packed.vectors` must have TILE_ROWS rows to spare.
+
+    Returns:
+        The products [words, width * LANES], and the filters' weights for a window's features [width * Q, LANES].
+    """
+    width = len(weights) // (size + packed.features.shape[1])
     products, vectors = empty_rows(word_count + TILE_ROWS, width * LANES), packed.vectors
     for row in range(0, word_count, _ROWS_AT_A_TIME):
         rows, out = min(_ROWS_AT_A_TIME, word_count - row), products[row:]
@@ -121,7 +135,7 @@ def pool_filters(
 ) -> None:
     """Convolves and max-pools with the LANES filters from `first` on, into the columns of `pooled` from `column` on."""
     _, words, features, offsets, lengths = packed
-    products, weights = _word_products(packed, word_count, size, kernel, first)
+    products, weights = _word_products(packed, word_count, size, filter_weights(kernel, size, features.shape[1], first))
     width, filters = products.shape[1] // LANES, min(LANES, kernel.shape[1] - first)
     longest = 0
     for length in lengths:
@@ -145,38 +159,44 @@ def pool_filters(
 
 
 @compiled()
-def pool_into_layer(
-    packed: Packed, word_count: int, size: int, kernel: np.ndarray, first: int, bias: np.ndarray, layer: np.ndarray
-) -> np.ndarray:
-    """Pools as `pool_filters` does, and returns `relu(responses + bias) @ layer`, [texts, units rounded up to LANES].
+def pool_into_layer(packed: Packed, size: int, layer: PooledLayer, first: int, stop: int) -> np.ndarray:
+    """Pools as `pool_filters` does, with the groups of filters from `first` to `stop`.
 
-    `bias` [filters] and `layer` [filters, units] are those of these filters alone.
+    Returns what they add to `relu(responses + bias) @ layer`, [texts, units rounded up to LANES].
     """
-    biases, panels = aligned_rows(1, LANES), aligned_rows(whole_vectors(layer.shape[1]), LANES)
-    for lane in range(len(layer)):
-        biases[0, lane] = bias[lane]
-        for unit in range(layer.shape[1]):  # `multiply` takes the layer as a stack of LANES x LANES blocks
-            panels[unit // LANES * LANES + lane, unit % LANES] = layer[lane, unit]
-    _, words, features, offsets, lengths = packed
-    products, weights = _word_products(packed, word_count, size, kernel, first)
-    width, texts = products.shape[1] // LANES, len(lengths)
-    active, out = aligned_rows(_ROWS_AT_A_TIME, LANES), empty_rows(texts + TILE_ROWS, len(panels))
-    for start in range(0, texts, _ROWS_AT_A_TIME):
-        rows = min(_ROWS_AT_A_TIME, texts - start)
-        for text in range(start, start + rows):
-            begin, best = offsets[text] - (width - 1), splat(-np.inf)
-            end = begin + max(lengths[text] + width - 1, 1)
-            for position in range(begin, end, TILE_ROWS):
-                for tap in range(width):  # most words' products are not in the L1 or L2 cache
-                    for i in range(TILE_ROWS):
-                        prefetch(products, words[np.uint64(position + _AHEAD + i)], tap * LANES)
-                from_features = multiply_tile(features, position, weights, 0, len(weights))
-                for i in range(TILE_ROWS):
-                    if position + i < end:
-                        response = _plus_words(from_features[i], products, words, position + i, width)
-                        best = where_greater(best, response, best, response)
-            best = add(best, load(biases, 0, 0))
-            store(active, text - start, 0, where_greater(splat(0), best, splat(0), best))
-        for unit in range(0, len(panels), LANES):
-            multiply(active, 0, rows, panels, unit, unit + LANES, out[start:], unit)
-    return out[:texts]
+    vectors, words, features, offsets, lengths = packed
+    texts, units = len(lengths), len(layer.panels) // len(layer.biases)
+    active, out = aligned_rows(_ROWS_AT_A_TIME, LANES), empty_rows(_ROWS_AT_A_TIME, LANES)
+    total = aligned_rows(texts, units)
+    for group in range(first, stop):
+        own = layer.weights[layer.bounds[group] : layer.bounds[group + 1]]
+        products, weights = _word_products(packed, len(vectors) - TILE_ROWS, size, own)
+        width = products.shape[1] // LANES
+        for start in range(0, texts, _ROWS_AT_A_TIME):
+            rows = min(_ROWS_AT_A_TIME, texts - start)
+            for text in range(start, start + rows):
+                begin = offsets[text] - (width - 1)
+                end = begin + max(lengths[text] + width - 1, 1)
+                best = add(_largest(products, words, features, weights, begin, end), load(layer.biases, group, 0))
+                store(active, text - start, 0, where_greater(splat(0), best, splat(0), best))
+            for unit in range(0, units, LANES):
+                multiply(active, 0, rows, layer.panels, group * units + unit, group * units + unit + LANES, out, 0)
+                for row in range(rows):
+                    store(total, start + row, unit, add(load(total, start + row, unit), load(out, row, 0)))
+    return total
+
+
+@helper
+def _largest(products, words, features, weights, begin, end):  # type: ignore[no-untyped-def]
+    """Returns the vector of the largest responses among the windows that start from `begin` to `end`."""
+    best, width = splat(-np.inf), products.shape[1] // LANES
+    for position in range(begin, end, TILE_ROWS):
+        for tap in range(width if len(products) > _ROWS_AT_A_TIME else 0):  # those of many words outgrow the cache
+            for i in range(TILE_ROWS):
+                prefetch(products, words[np.uint64(position + _AHEAD + i)], tap * LANES)
+        from_features = multiply_tile(features, position, weights, 0, len(weights))
+        for i in range(TILE_ROWS):
+            if position + i < end:
+                response = _plus_words(from_features[i], products, words, position + i, width)
+                best = where_greater(best, response, best, response)
+    return best

@@ -5,26 +5,33 @@ count as part of the word's vector. Such a feature is called *steady*. Only the 
 then multiplied for every token.
 """
 
-import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from lingtext.core.parallel import in_parallel
 from lingtext.kernels.compiling import compiled
-from lingtext.kernels.convolution import Packed, Pooled, gap_and_positions, pack, pool_filters, pool_into_layer
+from lingtext.kernels.convolution import (
+    Packed,
+    Pooled,
+    PooledLayer,
+    filter_weights,
+    gap_and_positions,
+    pack,
+    pool_filters,
+    pool_into_layer,
+)
 from lingtext.kernels.hash_table import build_slots, find_slot
 from lingtext.kernels.hashing import combine
-from lingtext.kernels.lanes import LANES, TILE_ROWS, aligned_rows
-
-T = TypeVar("T")
+from lingtext.kernels.lanes import LANES, TILE_ROWS, aligned_rows, whole_vectors
 
 # About this many tokens are taken at a time. More would repeat more words, but the products would outgrow the cache.
 _TOKENS_AT_A_TIME = 1 << 19
-_TOKENS_WORTH_THREADS = 2000
+_TOKENS_WORTH_THREADS, _GROUPS_IN_TASK = 2000, 3
 # A feature counts as part of the word if it differs in at most this share of a sample of tokens.
-_SELDOM, _SAMPLE = 0.15, 10_000
+_SELDOM, _SAMPLE, _FEW_TOKENS = 0.15, 10_000, 300
 
 
 class Tokens(NamedTuple):
@@ -47,93 +54,114 @@ def convolve_and_pool(tokens: Tokens, kernels: Sequence[np.ndarray]) -> Pooled:
     """
     shape = len(tokens.lengths), sum(kernel.shape[2] for kernel in kernels)
     pooled = Pooled(np.empty(shape, np.float32), np.empty(shape, np.int32))
+    steady = _steady(tokens)
+    size, groups = tokens.table.shape[1] + sum(steady), _groups(kernels, tokens.table.shape[1], steady)
+    for texts, packed in _parts(tokens, steady, max(map(len, kernels))):
 
-    def pool(arguments: tuple, texts: slice, filters: slice) -> None:
-        pool_filters(*arguments, Pooled(pooled.responses[texts], pooled.starts[texts]), filters.start)
+        def pool(group: tuple[np.ndarray, int, slice], texts: slice = texts, packed: Packed = packed) -> None:
+            own = Pooled(pooled.responses[texts], pooled.starts[texts])
+            pool_filters(packed, len(packed.vectors) - TILE_ROWS, size, *group[:2], own, group[2].start)
 
-    list(_for_each_part(pool, tokens, kernels))
+        list((in_parallel if len(packed.words) > _TOKENS_WORTH_THREADS else map)(pool, groups))
     return pooled
 
 
-def convolve_into_layer(
-    tokens: Tokens, kernels: Sequence[np.ndarray], bias: np.ndarray, layer: np.ndarray
-) -> np.ndarray:
-    """Returns `relu(responses + bias) @ layer`, float32 [texts, units], without ever holding all the responses."""
-    total = aligned_rows(len(tokens.lengths), layer.shape[1])
-    bias, layer = np.array(bias, np.float32), np.array(layer, np.float32, order="C")
+class ConvolutionIntoLayer:
+    """Computes `relu(responses + bias) @ layer` without ever holding all the responses of `convolve_and_pool`."""
 
-    def pool(arguments: tuple, texts: slice, filters: slice) -> tuple[slice, np.ndarray]:
-        return texts, pool_into_layer(*arguments, bias[filters], layer[filters])
+    def __init__(self, kernels: Sequence[np.ndarray], bias: np.ndarray, layer: np.ndarray) -> None:
+        self._kernels, self._bias, self._layer, self._widest = kernels, bias, layer, max(map(len, kernels))
+        self._laid_out = functools.lru_cache(4)(self._lay_out)
 
-    for texts, added in _for_each_part(pool, tokens, kernels):
-        total[texts] += added
-    return total[:, : layer.shape[1]]
+    def __call__(self, tokens: Tokens) -> np.ndarray:
+        """Returns float32 [texts, units]."""
+        steady, parts = _steady(tokens), [np.zeros((0, whole_vectors(self._layer.shape[1])), np.float32)]
+        layer, size = self._laid_out(steady), tokens.table.shape[1] + sum(steady)
+        groups = len(layer.biases)
+        for _, packed in _parts(tokens, steady, self._widest):
+            if len(packed.words) <= _TOKENS_WORTH_THREADS:
+                parts.append(pool_into_layer(packed, size, layer, 0, groups))
+                continue
+            # The tasks do not depend on the number of threads, and so neither does the rounding of their sum.
+            pool, firsts = functools.partial(pool_into_layer, packed, size, layer), range(0, groups, _GROUPS_IN_TASK)
+            parts.append(sum(in_parallel(lambda at, pool=pool: pool(at, min(at + _GROUPS_IN_TASK, groups)), firsts)))
+        return (parts[1] if len(parts) == 2 else np.concatenate(parts))[:, : self._layer.shape[1]]
+
+    def _lay_out(self, steady: tuple[bool, ...]) -> PooledLayer:
+        size, extra = self._kernels[0].shape[1] - len(steady), len(steady) - sum(steady)
+        groups = _groups(self._kernels, size, steady)
+        each = [filter_weights(kernel, size + sum(steady), extra, first) for kernel, first, _ in groups]
+        weights = np.concatenate(each, out=aligned_rows(sum(map(len, each)), LANES))
+        biases, blocks = aligned_rows(len(groups), LANES), aligned_rows(len(groups) * LANES, self._layer.shape[1])
+        for number, (*_, filters) in enumerate(groups):
+            count = filters.stop - filters.start
+            biases[number, :count] = self._bias[filters]
+            blocks[number * LANES :][:count, : self._layer.shape[1]] = self._layer[filters]
+        panels = blocks.reshape(len(groups), LANES, -1, LANES).swapaxes(1, 2).reshape(-1, LANES)
+        return PooledLayer(weights, np.cumsum([0, *map(len, each)]), biases, np.ascontiguousarray(panels))
 
 
-def _for_each_part(
-    function: Callable[[tuple, slice, slice], T], tokens: Tokens, kernels: Sequence[np.ndarray]
-) -> Iterator[T]:
-    """Maps the function over each group of texts and each group of LANES filters, on all cores.
+def _groups(kernels: Sequence[np.ndarray], size: int, steady: Sequence[bool]) -> list[tuple[np.ndarray, int, slice]]:
+    """Returns, for every LANES filters: their kernel, the first of them in it, and their place among all the filters.
 
-    The function gets the first five arguments of `pool_filters`, and the slices of the texts and of the filters.
+    A kernel is [width * inputs, filters], with the inputs for the `steady` features after the `size` of the word vector.
     """
-    features, lengths = np.require(tokens.features, np.float32, ["C", "W"]), tokens.lengths.astype(np.int32)
-    steady, varying = _steady_and_varying(features[:_SAMPLE], tokens.ids[:_SAMPLE])
-    size, groups, column = tokens.table.shape[1], [], 0
+    order, groups, column = np.argsort([False] * size + [not each for each in steady], kind="stable"), [], 0
     for kernel in kernels:
-        reordered = np.asarray(kernel, np.float32).take(np.r_[:size, size + steady, size + varying], axis=1)
-        for first in range(0, filters := kernel.shape[2], LANES):
-            columns = slice(column + first, column + min(first + LANES, filters))
-            groups.append((reordered.reshape(-1, filters), first, columns))
+        reordered = np.asarray(kernel, np.float32).take(order, axis=1).reshape(-1, filters := kernel.shape[2])
+        for first in range(0, filters, LANES):
+            groups.append((reordered, first, slice(column + first, column + min(first + LANES, filters))))
         column += filters
-    firsts = lengths.cumsum() - lengths
-
-    def results_for(texts: slice) -> Iterator[T]:
-        span = slice(firsts[texts][0], firsts[texts][-1] + lengths[texts][-1])
-        part = Tokens(lengths[texts], features[span], tokens.table, tokens.ids[span])
-        packed = _packed(part, steady, varying, list(map(len, kernels)))
-        shared = packed, len(packed.vectors) - TILE_ROWS, size + len(steady)
-        map_over: Callable[..., Iterator[T]] = in_parallel if len(part.ids) > _TOKENS_WORTH_THREADS else map
-        return map_over(lambda group: function((*shared, *group[:2]), texts, group[2]), groups)
-
-    edges = [*np.flatnonzero(np.diff(firsts // _TOKENS_AT_A_TIME, prepend=-1)).tolist(), len(lengths)]
-    return itertools.chain.from_iterable(map(results_for, map(slice, edges, edges[1:])))
+    return groups
 
 
-def _packed(tokens: Tokens, steady: np.ndarray, varying: np.ndarray, widths: Sequence[int]) -> Packed:
-    """Packs the texts, with the `steady` columns of their features as part of the word vectors."""
-    lengths, features, table, ids = tokens
-    distinct, words, rest = distinct_inputs(np.require(ids, np.int32, ["C", "W"]), features, steady, varying)
-    vectors = np.zeros((1 + len(distinct) + TILE_ROWS, table.shape[1] + len(steady)), np.float32)
-    np.concatenate([table[ids[distinct]], features[distinct][:, steady]], 1, vectors[1:-TILE_ROWS])
-    gap, positions = gap_and_positions(widths, len(lengths), len(ids))
-    empty_features = np.empty((positions, len(varying)), np.float32)
-    packed = Packed(vectors, np.empty(positions, np.int32), empty_features, np.empty_like(lengths), lengths)
-    pack(packed, words, rest, lengths.cumsum() - lengths, gap)
-    return packed
+def _parts(tokens: Tokens, steady: Sequence[bool], widest: int) -> Iterator[tuple[slice, Packed]]:
+    """Packs the texts, a group of them at a time, with the `steady` features as part of the word vectors."""
+    types = (np.int32, np.float32, np.float32, np.int32)
+    lengths, features, table, ids = map(_plain, tokens, types)
+    is_steady, edges, ends = np.array(steady, bool), [0, len(lengths)][: len(lengths) + 1], [0, len(ids)]
+    if len(ids) > _TOKENS_AT_A_TIME:
+        firsts = lengths.cumsum() - lengths
+        edges = [*np.flatnonzero(np.diff(firsts // _TOKENS_AT_A_TIME, prepend=-1)).tolist(), len(lengths)]
+        ends = [*firsts[edges[:-1]].tolist(), len(ids)]
+    for texts, span in zip(map(slice, edges, edges[1:]), map(slice, ends, ends[1:]), strict=False):
+        yield texts, Packed(*pack_distinct(lengths[texts], features[span], table, ids[span], is_steady, widest))
 
 
-def _steady_and_varying(features: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the columns of `features` that seldom differ between the tokens of one word, and the other columns."""
+def _plain(array: np.ndarray, dtype: type) -> np.ndarray:
+    """Returns a contiguous and writable array, so that Numba compiles each kernel only once."""
+    return array if array.dtype == dtype and array.flags.carray else np.array(array, dtype, order="C")
+
+
+def _steady(tokens: Tokens) -> tuple[bool, ...]:
+    """Returns whether each feature seldom differs between the tokens of one word. Among a few tokens, all count so."""
+    features, ids = tokens.features[:_SAMPLE], tokens.ids[:_SAMPLE]
+    if len(ids) < _FEW_TOKENS:
+        return (True,) * features.shape[1]
     _, first_tokens, words = np.unique(ids, return_index=True, return_inverse=True)
-    is_steady = (features != features[first_tokens[words]]).sum(axis=0) <= _SELDOM * len(ids)
-    return np.flatnonzero(is_steady), np.flatnonzero(~is_steady)
+    return tuple(((features != features[first_tokens[words]]).sum(axis=0) <= _SELDOM * len(ids)).tolist())
 
 
 @compiled()
-def distinct_inputs(ids: np.ndarray, features: np.ndarray, steady: np.ndarray, varying: np.ndarray) -> tuple:
-    """Groups the tokens that have the same id, and the same values in the `steady` columns of float32 `features`.
-
-    Returns the first token of each group, each token's group as int32 counted from 1, and the `varying` columns.
-    """
-    keys, firsts, groups = np.empty(len(ids), np.uint64), np.empty(len(ids), np.int64), np.empty(len(ids), np.int32)
-    slots, count, rest = np.zeros(256, np.int32), 0, np.empty((len(ids), len(varying)), np.float32)
-    bits, factors = features.view(np.uint32), np.zeros(features.shape[1], np.uint64)
-    for column in steady:  # a row's hash is the sum of its values' bits, each times an odd number that looks random
-        factors[column] = combine(np.uint64(column + 1), np.uint64(0)) | np.uint64(1)
+def pack_distinct(
+    lengths: np.ndarray, features: np.ndarray, table: np.ndarray, ids: np.ndarray, is_steady: np.ndarray, widest: int
+) -> tuple:
+    """Returns the fields of `Packed`. The tokens with one id and the same steady features are one word."""
+    keys, firsts, words = np.empty(len(ids), np.uint64), np.empty(len(ids), np.int64), np.empty(len(ids), np.int32)
+    # A row's hash is the sum of its steady values' bits, each times an odd number that looks random.
+    bits, factors = features.view(np.uint32), np.empty(len(is_steady), np.uint64)
+    order, steady, varying = np.empty(len(is_steady), np.uint64), 0, len(is_steady)  # the steady columns come first
+    for column in range(len(is_steady)):
+        factors[column] = (combine(np.uint64(column + 1), np.uint64(0)) | np.uint64(1)) * np.uint64(is_steady[column])
+        order[steady], steady = column, steady + is_steady[column]
+    for column in range(len(is_steady) - 1, -1, -1):
+        if not is_steady[column]:
+            varying -= 1
+            order[varying] = column
+    slots, count, rest = np.zeros(256, np.int32), 0, np.empty((len(ids), len(order) - steady), np.float32)
     for token in range(len(ids)):
-        for i in range(len(varying)):
-            rest[token, i] = features[token, np.uint64(varying[i])]
+        for i in range(rest.shape[1]):
+            rest[token, i] = features[token, order[np.uint64(steady + i)]]
         total = np.uint64(0)
         for column in range(len(factors)):
             total += bits[token, column] * factors[column]
@@ -142,7 +170,21 @@ def distinct_inputs(ids: np.ndarray, features: np.ndarray, steady: np.ndarray, v
         if not slots[slot]:
             keys[count], firsts[count], count = key, token, count + 1
             slots[slot] = count
-        groups[token] = slots[slot]
+        words[token] = slots[slot]
         if 4 * count > len(slots):
             slots = build_slots(keys[:count], 4 * len(slots))
-    return firsts[:count], groups, rest
+
+    vectors = np.zeros((1 + count + TILE_ROWS, table.shape[1] + steady), np.float32)
+    for word in range(count):
+        source, target = table[ids[firsts[word]]], vectors[1 + word]
+        for i in range(len(source)):
+            target[i] = source[i]
+        for i in range(steady):
+            target[len(source) + i] = features[firsts[word], order[i]]
+    (gap, positions), starts = gap_and_positions(widest, len(lengths), len(ids)), np.zeros(len(lengths), np.int64)
+    for text in range(1, len(lengths)):
+        starts[text] = starts[text - 1] + lengths[text - 1]
+    by_position = np.empty(positions, np.int32), np.empty((positions, rest.shape[1]), np.float32)
+    packed = Packed(vectors, *by_position, np.empty(len(lengths), np.int32), lengths)
+    pack(packed, words, rest, starts, gap)
+    return packed.vectors, packed.words, packed.features, packed.offsets, lengths

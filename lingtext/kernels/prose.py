@@ -13,7 +13,7 @@ import numpy as np
 from lingtext.kernels.compiling import compiled, helper
 from lingtext.kernels.hash_table import build_slots, find_slot
 from lingtext.kernels.hashing import FNV_START, add_byte, finish
-from lingtext.kernels.tfidf import END_OF_PIECE, END_OF_WORD
+from lingtext.kernels.pieces import END_OF_PIECE, END_OF_WORD
 from lingtext.kernels.utf8 import encoded_byte, encoded_size, read_character
 
 # The roles of characters. A run of STOPs, such as `?!`, is one token. A SIGN is always a token by itself. A JOINER,
@@ -30,24 +30,27 @@ _IS_IN_PATH = np.array([bytes([code]).isalnum() or code in b"./_-=?%#" for code 
 
 
 @compiled()
-def find_pieces(data: np.ndarray, bounds: np.ndarray, characters: np.ndarray, exceptions: np.ndarray) -> tuple:
+def find_pieces(
+    data: np.ndarray, bounds: np.ndarray, characters: np.ndarray, exceptions: np.ndarray, as_written: bool
+) -> tuple:
     """Cuts the texts `data[bounds[i] : bounds[i + 1]]` at ASCII's white space, and tokenises each distinct piece once.
 
     Args:
         data: uint8, valid UTF-8.
         bounds: int64 [texts + 1].
         characters: The table of characters.
-        exceptions: int64 [exceptions, 2]. A row holds the `word_key` of a word that makes its piece hard, and the
+        exceptions: int64 [exceptions, 2]. A row holds a word that makes its piece hard, from `packed_words`, and the
             character that must follow it for that, or 0 for any.
+        as_written: Whether to give the tokens as they are, and not their words.
 
     Returns:
-        The easy pieces as the `spelling` of `read_pieces`; the bytes of the hard pieces, with a space after each; and
-        the `pieces` and `piece_offsets` of `read_pieces`, which number the hard pieces after the easy ones.
+        The easy pieces as the `spelling` of `read_pieces`; the hard pieces, with END_OF_PIECE after each; and the
+        `pieces` and `piece_offsets` of `read_pieces`, which number the hard pieces after the easy ones.
     """
     most = bounds[-1] - bounds[0] + len(bounds)
     spelling, hard = np.empty(4 * most, np.uint8), np.empty(most, np.uint8)
     pieces, numbers, keys = np.empty(most, np.int32), np.empty(most, np.int32), np.empty(most, np.uint64)
-    offsets, slots, scratch = np.empty(len(bounds), np.int64), np.empty(0, np.int32), np.empty((3, 256), np.int64)
+    offsets, slots, scratch = np.empty(len(bounds), np.int64), np.empty(0, np.int32), np.empty((4, 256), np.int64)
     count = distinct = easy = size = hard_size = offsets[0] = np.int64(0)
     for text in range(len(bounds) - 1):
         at, end = bounds[text], bounds[text + 1]
@@ -61,13 +64,13 @@ def find_pieces(data: np.ndarray, bounds: np.ndarray, characters: np.ndarray, ex
                 key = finish(key)
                 slot = find_slot(keys, slots, key)
                 if not slots[slot]:
-                    after = _tokenise(data[start:at], characters, exceptions, scratch, spelling, size)
+                    after = _tokenise(data[start:at], characters, exceptions, as_written, scratch, spelling, size)
                     if after >= 0:
                         numbers[distinct], easy, size = easy, easy + 1, after
                     else:
                         numbers[distinct] = ~(distinct - easy)  # negative until the number of easy pieces is known
                         for i in range(start, at + 1):
-                            hard[hard_size], hard_size = data[i] if i < at else 32, hard_size + 1
+                            hard[hard_size], hard_size = data[i] if i < at else END_OF_PIECE, hard_size + 1
                     keys[distinct], distinct = key, distinct + 1
                     slots[slot] = distinct
                 pieces[np.uint64(count)], count = numbers[np.uint32(slots[slot] - 1)], count + 1
@@ -78,29 +81,30 @@ def find_pieces(data: np.ndarray, bounds: np.ndarray, characters: np.ndarray, ex
     return spelling[:size], hard[:hard_size], pieces[:count], offsets
 
 
-def word_key(word: str) -> int:
-    """Packs a word of at most eight ASCII letters into one number."""
-    return int.from_bytes(word.encode("ascii"))
-
-
 @helper
 def _tokenise(
-    piece: np.ndarray, characters: np.ndarray, exceptions: np.ndarray, scratch: np.ndarray, out: np.ndarray, size: int
+    piece: np.ndarray,
+    characters: np.ndarray,
+    exceptions: np.ndarray,
+    as_written: bool,
+    scratch: np.ndarray,
+    out: np.ndarray,
+    size: int,
 ) -> int:
     """Writes a piece's words at `out[size:]`, and returns where they end, or -1 if the piece is hard."""
     if len(piece) > _LONGEST_PIECE:
         return -1
-    codes, roles, words = scratch[0], scratch[1], scratch[2]
+    codes, roles, words, written = scratch[0], scratch[1], scratch[2], scratch[3]
     length = at = np.int64(0)
     while at < len(piece):
         code, width = read_character(piece, at)
         if code >= CODES or characters[code] & 0xFF == HARD:
             return -1
         codes[length], roles[length] = characters[code] >> 8, characters[code] & 0xFF
-        length, at = length + 1, at + width
+        written[length], length, at = code, length + 1, at + width
     for i in range(length, length + 8):  # so that a rule can look ahead
         codes[i], roles[i] = 0, SPACE
-    count = _find_words(codes, roles, length, exceptions, words)
+    count = _find_words(codes, roles, written if as_written else written[:0], length, exceptions, words)
     if count < 0:
         return -1
     for i in range(count):
@@ -114,16 +118,22 @@ def _tokenise(
 
 @helper
 def _find_words(
-    codes: np.ndarray, roles: np.ndarray, length: int, exceptions: np.ndarray, words: np.ndarray
+    codes: np.ndarray, roles: np.ndarray, written: np.ndarray, length: int, exceptions: np.ndarray, words: np.ndarray
 ) -> np.int64:
-    """Writes the characters of each word and then a 0. Returns how many it wrote, or -1 if the piece is hard."""
+    """Writes the characters of each word and then a 0. Returns how many it wrote, or -1 if the piece is hard.
+
+    Unless `written` is empty, a token's characters are taken from there.
+    """
     count = at = np.int64(0)
     while at < length:
         is_web = at == 0 and _is_address(codes, roles, length)
         end = np.int64(length if is_web else _token_end(codes, roles, at, exceptions))
         if end < 0:
             return np.int64(-1)
-        if is_web or codes[at] == _AT:
+        if len(written):
+            for i in range(at, end):
+                words[count], count = written[i], count + 1
+        elif is_web or codes[at] == _AT:
             for i in range(len(_WEB) if is_web else len(_USER)):
                 words[count], count = _WEB[i] if is_web else _USER[i], count + 1
         elif roles[at] == STOP and (end > at + 1 or codes[at] == ELLIPSIS):

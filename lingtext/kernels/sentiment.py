@@ -7,13 +7,17 @@ from numba.extending import register_jitable
 
 from lingtext.kernels.compiling import compiled, helper
 from lingtext.kernels.counting import longest_span
-from lingtext.kernels.hash_table import find_all
+from lingtext.kernels.hash_table import find_all, find_position
 from lingtext.kernels.hashing import combine
+from lingtext.kernels.spelling import CAPITALS, CUE, HASHTAG, PUNCTUATION, RUN, STOP, STRETCHED
 
+# What a lexicon says of a token. The last two depend on its context.
+COLUMNS = ("listed", "positive", "negative", "unigram", "bigram", "skipgram")
+LISTED, POSITIVE, NEGATIVE, UNIGRAM, BIGRAM, SKIPGRAM = range(len(COLUMNS))
 # Bit flags for the sides of a skip-n-gram on which a word or a two-word phrase is listed.
 LEFT, RIGHT = 1, 2
 # Skip-n-grams are looked up about this many at a time.
-_BATCH = 2048
+_BATCH, _TOKENS_IN_CACHE = 2048, 128
 # A Bloom filter holds 12 to 24 keys in each 64 bits, since its length is rounded down to a power of two.
 _KEYS_PER_UINT64 = 12
 
@@ -23,7 +27,7 @@ class Table(NamedTuple):
 
     keys: np.ndarray  # with `slots`, as in `lingtext.kernels.hash_table`
     slots: np.ndarray
-    values: np.ndarray  # float32 [keys]
+    values: np.ndarray  # float32 [keys, lexicons], with NaN where a lexicon lacks the key
     bloom: np.ndarray  # from `bloom_filter`
 
 
@@ -34,9 +38,56 @@ def pair_hash(left, right):  # type: ignore[no-untyped-def]
 
 
 @compiled()
+def look_up_words(hashes: np.ndarray, keys: np.ndarray, slots: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Returns what each lexicon says of each type, float32 [types, lexicons, BIGRAM].
+
+    `hashes` are `Corpus.lexicon_hashes`. `values` has a row for each key, and a last one of zeros.
+    """
+    firsts, found = find_all(keys, slots, hashes[0]), np.empty((hashes.shape[1], values.shape[1], BIGRAM), np.float32)
+    for i in range(len(found)):
+        second = firsts[i] if hashes[0, i] == hashes[1, i] else find_position(keys, slots, hashes[1, i])
+        for lexicon in range(values.shape[1]):
+            row = firsts[i] if values[firsts[i], lexicon, LISTED] else second
+            for column in range(BIGRAM):
+                found[i, lexicon, column] = values[row, lexicon, column]
+    return found
+
+
+@compiled()
+def fill_columns(
+    out: np.ndarray,
+    sources: np.ndarray,
+    by_type: np.ndarray,
+    ids: np.ndarray,
+    phrases: np.ndarray,
+    pairs: np.ndarray,
+    limit: float,
+) -> None:
+    """Fills the first columns of `out` [tokens, columns] with the lexicons' values, clipped to `limit`.
+
+    A row of `sources` holds one of COLUMNS, the lexicon's place in `by_type`, `phrases` or `pairs`, and whether a word
+    in several n-grams gets their mean score.
+    """
+    bound = np.float32(limit)
+    for first in range(0, len(ids), _TOKENS_IN_CACHE):
+        tokens = range(np.uint64(first), np.uint64(min(first + _TOKENS_IN_CACHE, len(ids))))
+        for i in range(len(sources)):
+            column, lexicon, averages = np.uint64(sources[i, 0]), np.uint64(sources[i, 1]), sources[i, 2] > 0
+            if column < BIGRAM:
+                for token in tokens:
+                    out[token, i] = max(-bound, min(by_type[np.uint32(ids[token]), lexicon, column], bound))
+            else:
+                totals = phrases if column == BIGRAM else pairs
+                for token in tokens:
+                    count = max(totals[token, lexicon, 1], np.float32(1)) if averages else np.float32(1)
+                    out[token, i] = max(-bound, min(totals[token, lexicon, 0] / count, bound))
+
+
+@compiled()
 def score_phrases(tokens: np.ndarray, offsets: np.ndarray, table: Table, longest: int) -> np.ndarray:
-    """Returns float32 [tokens, 2]: the total score and the number of the listed phrases that contain each token."""
-    totals, phrases, firsts = np.zeros((len(tokens), 2), np.float32), tokens.copy(), np.empty(len(tokens), np.uint64)
+    """Returns float32 [tokens, lexicons, 2]: the total score and the number of the phrases that hold each token."""
+    totals = np.zeros((len(tokens), table.values.shape[1], 2), np.float32)
+    phrases, firsts = tokens.copy(), np.empty(len(tokens), np.uint64)
     for extra in range(1, min(longest, longest_span(offsets))):
         count = np.uint64(0)
         for text in range(len(offsets) - 1):
@@ -47,9 +98,16 @@ def score_phrases(tokens: np.ndarray, offsets: np.ndarray, table: Table, longest
         listed, scores = _look_up(table, phrases[firsts[:count]])
         for step in range(np.uint64(extra + 1)):
             for i in range(len(listed)):
-                totals[firsts[listed[i]] + step, 0] += scores[i]
-                totals[firsts[listed[i]] + step, 1] += 1
+                _add_scores(totals, firsts[listed[i]] + step, scores, i)
     return totals
+
+
+@helper
+def _add_scores(totals: np.ndarray, place: int, scores: np.ndarray, row: int) -> None:
+    for lexicon in range(scores.shape[1]):
+        is_listed = scores[row, lexicon] == scores[row, lexicon]  # false for NaN
+        totals[place, lexicon, 0] += scores[row, lexicon] if is_listed else np.float32(0)
+        totals[place, lexicon, 1] += np.float32(is_listed)
 
 
 @compiled()
@@ -72,32 +130,32 @@ def _bloom_bits(key: np.uint64) -> np.uint64:
 
 
 @compiled()
-def _units_and_roles(tokens: np.ndarray, word_roles: np.ndarray, sides: Table) -> tuple[np.ndarray, np.ndarray]:
+def _units_and_roles(tokens: np.ndarray, sides: Table) -> tuple[np.ndarray, np.ndarray]:
     """Returns the hashes and the roles, each [2 * tokens], of the word and the two-word phrase at each token."""
     units, roles = np.empty(2 * len(tokens), np.uint64), np.zeros(2 * len(tokens), np.int8)
-    candidates, count = np.empty(len(tokens), np.uint64), np.uint64(0)
+    candidates, count = np.empty(len(units) + 1, np.uint64), np.uint64(0)
     for token in range(len(tokens)):
-        units[2 * token], roles[2 * token] = tokens[token], word_roles[token]
-        units[2 * token + 1] = phrase = combine(tokens[token], tokens[min(token + 1, len(tokens) - 1)])
-        candidates[count] = 2 * token + 1
-        count += np.uint64(_may_hold(sides.bloom, phrase))
-    listed, phrase_roles = _look_up(sides, units[candidates[:count]])
+        units[2 * token] = tokens[token]
+        units[2 * token + 1] = combine(tokens[token], tokens[min(token + 1, len(tokens) - 1)])
+    for unit in range(len(units)):
+        candidates[count] = unit
+        count += np.uint64(_may_hold(sides.bloom, units[unit]))
+    listed, found = _look_up(sides, units[candidates[:count]])
     for i in range(len(listed)):
-        roles[candidates[listed[i]]] = phrase_roles[i]
+        for lexicon in range(found.shape[1]):
+            roles[candidates[listed[i]]] |= np.int8(found[i, lexicon] if found[i, lexicon] > 0 else 0)
     return units, roles
 
 
 @compiled()
-def score_pairs(
-    tokens: np.ndarray, word_roles: np.ndarray, offsets: np.ndarray, sides: Table, table: Table, window: int
-) -> np.ndarray:
-    """Returns float32 [tokens, 2]: the total score and the number of the listed skip-n-grams that contain each token.
+def score_pairs(tokens: np.ndarray, offsets: np.ndarray, sides: Table, table: Table, window: int) -> np.ndarray:
+    """Returns float32 [tokens, lexicons, 2]: the total score and the number of the skip-n-grams that hold each token.
 
     Each side of a skip-n-gram is a *unit*: a word or a two-word phrase. A unit's *roles* are its LEFT and RIGHT flags,
-    which `word_roles` [tokens] gives for words, and `sides` for phrases. At most `window` tokens are skipped.
+    which `sides` gives. At most `window` tokens are skipped.
     """
-    (units, roles), bloom = _units_and_roles(tokens, word_roles, sides), table.bloom
-    longest, by_unit = longest_span(offsets), np.zeros((len(units), 2), np.float32)
+    (units, roles), bloom = _units_and_roles(tokens, sides), table.bloom
+    longest, by_unit = longest_span(offsets), np.zeros((len(units), table.values.shape[1], 2), np.float32)
     most, count = _BATCH + 2 * min(window, longest), np.uint64(0)
     candidates, members = np.empty(most, np.uint64), np.empty((most, 2), np.uint32)
     # For each text: the units that may be a left side, those that may be a right side, and how many of the latter
@@ -123,10 +181,12 @@ def score_pairs(
                 _add_listed(by_unit, candidates[:count], members, table)
                 count = np.uint64(0)
     _add_listed(by_unit, candidates[:count], members, table)
-    totals = np.empty((len(units) // 2, 2), np.float32)
+    totals = np.empty((len(tokens), by_unit.shape[1], 2), np.float32)
     for token in range(len(totals)):
-        for i in range(2):  # a token lies in its word, in the phrase that it starts, and in the one that it ends
-            totals[token, i] = by_unit[2 * token, i] + by_unit[2 * token + 1, i] + by_unit[2 * token - 1, i]
+        word, starting, ending = by_unit[2 * token], by_unit[2 * token + 1], by_unit[2 * token - 1]
+        for lexicon in range(by_unit.shape[1]):
+            for i in range(2):  # a token lies in its word, in the phrase that it starts, and in the one that it ends
+                totals[token, lexicon, i] = word[lexicon, i] + starting[lexicon, i] + ending[lexicon, i]
     return totals
 
 
@@ -136,8 +196,7 @@ def _add_listed(by_unit: np.ndarray, candidates: np.ndarray, members: np.ndarray
     listed, scores = _look_up(table, candidates)
     for i in range(len(listed)):
         for side in range(2):
-            by_unit[members[listed[i], side], 0] += scores[i]
-            by_unit[members[listed[i], side], 1] += 1
+            _add_scores(by_unit, members[listed[i], side], scores, i)
 
 
 @compiled()
@@ -148,30 +207,71 @@ def _look_up(table: Table, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarr
     for i in range(len(found)):
         listed[count] = i
         count += np.uint64(found[i] >= 0)
-    scores = np.empty(count, np.float32)
+    scores = np.empty((np.int64(count), values.shape[1]), np.float32)
     for i in range(count):
-        scores[i] = values[np.uint32(found[listed[i]])]
+        for lexicon in range(values.shape[1]):
+            scores[i, lexicon] = values[np.uint32(found[listed[i]]), lexicon]
     return listed[:count], scores
 
 
 @compiled()
+def find_negated(marks: np.ndarray, kinds: np.ndarray, ids: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Returns bool [tokens], true for those between a CUE and the next STOP that are not punctuation."""
+    negated = np.empty(len(ids), np.bool_)
+    for text in range(len(offsets) - 1):
+        is_inside = False
+        for token in range(np.uint64(offsets[text]), np.uint64(offsets[text + 1])):
+            own = marks[np.uint32(ids[token])]
+            is_inside &= own & STOP == 0
+            negated[token] = is_inside & (kinds[np.uint32(ids[token])] != PUNCTUATION)
+            is_inside |= own & CUE > 0
+    return negated
+
+
+@compiled()
+def count_marks(
+    marks: np.ndarray, is_emoticon: np.ndarray, negated: np.ndarray, ids: np.ndarray, offsets: np.ndarray
+) -> np.ndarray:
+    """Counts each text's words in capitals, stretched words, emoticons, runs and negated words, float32 [texts, 5]."""
+    counts = np.zeros((len(offsets) - 1, 5), np.float32)
+    for text in range(len(counts)):
+        for token in range(np.uint64(offsets[text]), np.uint64(offsets[text + 1])):
+            own, is_face = marks[np.uint32(ids[token])], is_emoticon[np.uint32(ids[token])]
+            flags = own & CAPITALS > 0, own & STRETCHED > 0, is_face, own & RUN > 0, negated[token]
+            for i in range(len(flags)):
+                counts[text, i] += np.float32(flags[i])
+    return counts
+
+
+@compiled()
 def summarise(
-    out: np.ndarray, scores: np.ndarray, ids: np.ndarray, offsets: np.ndarray, groups: np.ndarray, by_polarity: bool
+    out: np.ndarray,
+    by_type: np.ndarray,
+    kinds: np.ndarray,
+    marks: np.ndarray,
+    tags: np.ndarray,
+    ids: np.ndarray,
+    offsets: np.ndarray,
+    by_polarity: bool,
 ) -> None:
     """Adds to `out` [texts, lexicons, groups, 4] the count, sum, maximum and last score of the tokens in a lexicon.
 
-    `scores` [types, lexicons] is NaN where a type is not listed. Every token is in group 0, and `groups` [3, tokens]
-    has its other groups, or -1. With `by_polarity`, the last two groups are the positive and the negative words.
+    The groups are all tokens, hashtags, words in capitals, and each tag, unless `tags` [tokens] is empty. With
+    `by_polarity`, the last two are the positive and the negative words. `by_type` is from `look_up_words`.
     """
     for text in range(len(out)):
         for token in range(np.uint64(offsets[text]), np.uint64(offsets[text + 1])):
-            for lexicon in range(scores.shape[1]):
-                score = scores[np.uint32(ids[token]), lexicon]
-                if not np.isnan(score):
+            own = np.uint32(ids[token])
+            for lexicon in range(by_type.shape[1]):
+                if by_type[own, lexicon, LISTED]:
+                    score = by_type[own, lexicon, UNIGRAM]
                     _add_score(out, text, lexicon, np.uint32(0), score)
-                    for i in range(3):
-                        if groups[i, token] >= 0:
-                            _add_score(out, text, lexicon, np.uint32(groups[i, token]), score)
+                    if kinds[own] == HASHTAG:
+                        _add_score(out, text, lexicon, np.uint32(1), score)
+                    if marks[own] & CAPITALS:
+                        _add_score(out, text, lexicon, np.uint32(2), score)
+                    if len(tags):
+                        _add_score(out, text, lexicon, np.uint32(3 + tags[token]), score)
                     if by_polarity and score != 0:
                         _add_score(out, text, lexicon, np.uint32(out.shape[2] - 1 - (score > 0)), abs(score))
 

@@ -1,13 +1,13 @@
 """The part-of-speech tagger's loops: hashing the features of each word type, Viterbi decoding, and training."""
 
-import string
-
 import numpy as np
 
 from lingtext.kernels.compiling import compiled, helper
 from lingtext.kernels.counting import longest_span
 from lingtext.kernels.hashing import FNV_START, add_byte, combine, finish
 from lingtext.kernels.lanes import LANES, add, empty_rows, first_largest, load, splat, store, where_greater
+from lingtext.kernels.spelling import CASED_NUMBER, LOWER, NUMBER, UPPER, Strings, character_entry
+from lingtext.kernels.utf8 import read_character
 
 # The attributes of a word type. A squeezed word has no repeats of the letters that people stretch, so that
 # `sooo` is `so`. The consonants are those of the squeezed word. A shape is such as `Aa0` for `Xbox360`.
@@ -26,17 +26,18 @@ _WRITTEN, _WORD, _SQUEEZED, _CONSONANTS, _SHAPE, _KIND, _LENGTH, _FIRST1, _LAST1
 _OWN = len(ATTRIBUTES)  # the first templates are about the token itself
 _ZERO, _LOWER, _UPPER = b"0aA"
 _IS_STRETCHED, _IS_VOWEL = (np.isin(np.arange(256), list(letters)) for letters in (b"aehilosuy", b"aeiou'"))
-_ALPHANUMERIC = (string.ascii_lowercase + string.ascii_uppercase + string.digits).encode()
-_SHAPE_OF = np.frombuffer(bytes.maketrans(_ALPHANUMERIC, b"a" * 26 + b"A" * 26 + b"0" * 10), np.uint8)
-
-Strings = tuple[np.ndarray, np.ndarray]  # UTF-8 bytes, and where each string starts
+# The sign for each class of characters, or 0 if they stand for themselves.
+_SHAPE_OF = np.zeros(8, np.uint8)
+_SHAPE_OF[[LOWER, UPPER, NUMBER, CASED_NUMBER]] = _LOWER, _UPPER, _ZERO, _ZERO
 
 
 @compiled()
-def feature_hashes(written: Strings, words: Strings, forms: Strings, kinds: np.ndarray) -> np.ndarray:
+def feature_hashes(
+    written: Strings, words: Strings, forms: Strings, kinds: np.ndarray, characters: np.ndarray
+) -> np.ndarray:
     """Returns uint64 [types + 1, templates]. The last row is for positions beyond either end of a text.
 
-    In `forms`, the caller has replaced any letter or digit outside ASCII by its shape.
+    `characters` is the table of `lingtext.kernels.spelling`.
     """
     hashes, found = np.empty((len(kinds) + 1, len(_OFFSETS)), np.uint64), np.empty(len(ATTRIBUTES), np.uint64)
     for number in range(len(kinds)):
@@ -44,12 +45,16 @@ def feature_hashes(written: Strings, words: Strings, forms: Strings, kinds: np.n
         for byte in written[0][written[1][number] : written[1][number + 1]]:
             found[_WRITTEN] = add_byte(found[_WRITTEN], byte)
         _hash_word(words[0][words[1][number] : words[1][number + 1]], found)
-        previous = repeats = 0
-        for byte in forms[0][forms[1][number] : forms[1][number + 1]]:
-            shape = _SHAPE_OF[byte]
-            previous, repeats = shape, repeats + 1 if shape == previous else 0
-            if not (repeats and shape in (_LOWER, _ZERO) or repeats > 1 and shape == _UPPER):
-                found[_SHAPE] = add_byte(found[_SHAPE], shape)
+        previous, repeats, at = 0, 0, forms[1][number]
+        while at < forms[1][number + 1]:
+            code, size = read_character(forms[0], at)
+            own = _SHAPE_OF[character_entry(characters, code) & 7]
+            for i in range(1 if own else size):
+                shape = own or forms[0][at + i]
+                previous, repeats = shape, repeats + 1 if shape == previous else 0
+                if not (repeats and shape in (_LOWER, _ZERO) or repeats > 1 and shape == _UPPER):
+                    found[_SHAPE] = add_byte(found[_SHAPE], shape)
+            at += size
         found[_KIND] = add_byte(FNV_START, _ZERO + kinds[number])
         for template in range(len(_OFFSETS)):
             hashes[number, template] = combine(finish(found[_ATTRIBUTE_OF[template]]), np.uint64(template))
@@ -149,8 +154,8 @@ def _viterbi(scores: np.ndarray, transitions: np.ndarray, transposed: np.ndarray
 def tag_texts(
     rows: np.ndarray, ids: np.ndarray, offsets: np.ndarray, weights: np.ndarray, transitions: np.ndarray
 ) -> np.ndarray:
-    """Returns each token's tag as int16. `rows` [types + 1, templates] index the rows of `weights` [features, tags]."""
-    tags, scores = np.empty(len(ids), np.int16), empty_rows(longest_span(offsets), weights.shape[1])
+    """Returns each token's tag as int32. `rows` [types + 1, templates] index the rows of `weights` [features, tags]."""
+    tags, scores = np.empty(len(ids), np.int32), empty_rows(longest_span(offsets), weights.shape[1])
     own, transposed = _own_scores(rows, weights), _transposed(transitions)
     for text in range(len(offsets) - 1):
         start, stop = offsets[text], offsets[text + 1]

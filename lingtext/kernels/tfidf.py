@@ -8,50 +8,7 @@ from lingtext.kernels.hash_table import find_all
 from lingtext.kernels.hashing import FNV_START, add_byte, finish, hash_bytes, hash_ngrams
 from lingtext.kernels.utf8 import read_character
 
-# Two bytes that UTF-8 never uses.
-END_OF_WORD, END_OF_PIECE = 0xFF, 0xFE
 _STRIDE = 97  # of the hash table's probes. A text's columns are often consecutive, so a stride of 1 would collide
-
-
-@compiled()
-def read_pieces(spelling: np.ndarray, pieces: np.ndarray, piece_offsets: np.ndarray) -> tuple:
-    """Expands texts from pieces (strings between spaces) into words, given the words of each distinct piece.
-
-    Args:
-        spelling: uint8, the distinct pieces. Each word's UTF-8 is followed by END_OF_WORD, and each piece's words by
-            END_OF_PIECE.
-        pieces: int32, the pieces of all the texts, as positions among the distinct ones.
-        piece_offsets: int64 [texts + 1], where each text starts in `pieces`.
-
-    Returns:
-        The words' bytes, int64 [words + 1] of where each starts in them, their hashes, each token's word as int32
-        [tokens], and each text's first token as int64 [texts + 1].
-    """
-    data, bounds = np.empty(len(spelling), np.uint8), np.empty(len(spelling) + 1, np.int64)
-    hashes, first_words = np.empty(len(spelling), np.uint64), np.empty(len(spelling) + 1, np.int64)
-    size = words = distinct = bounds[0] = first_words[0] = 0
-    for byte in spelling:
-        if byte == END_OF_WORD:
-            hashes[words], bounds[words + 1] = hash_bytes(data, bounds[words], size), size
-            words += 1
-        elif byte == END_OF_PIECE:
-            distinct += 1
-            first_words[distinct] = words
-        else:
-            data[size] = byte
-            size += 1
-    tokens = 0
-    for piece in pieces:
-        tokens += first_words[piece + 1] - first_words[piece]
-    ids, offsets = np.empty(tokens, np.int32), np.empty(len(piece_offsets), np.int64)
-    tokens = offsets[0] = 0
-    for text in range(len(offsets) - 1):
-        for at in range(piece_offsets[text], piece_offsets[text + 1]):
-            for word in range(first_words[pieces[at]], first_words[pieces[at] + 1]):
-                ids[tokens] = word
-                tokens += 1
-        offsets[text + 1] = tokens
-    return data[:size], bounds[: words + 1], hashes[:words], ids, offsets
 
 
 @compiled()

@@ -32,11 +32,11 @@ def cut_pieces(data: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.nda
     """Cuts the texts `data[bounds[i] : bounds[i + 1]]` at white space, and inside pieces like `"word?!"` or `yes,no`.
 
     Returns:
-        The bytes of the pieces, int32 [pieces + 1] of where each starts in them, and int32 [texts + 1] of where each
+        The bytes of the pieces, int64 [pieces + 1] of where each starts in them, and int64 [texts + 1] of where each
         text starts among the pieces.
     """
-    out, starts = np.empty(bounds[-1] - bounds[0], np.uint8), np.empty(bounds[-1] - bounds[0] + 1, np.int32)
-    offsets, size, count = np.zeros(len(bounds), np.int32), np.int64(0), np.int64(0)
+    out, starts = np.empty(bounds[-1] - bounds[0], np.uint8), np.empty(bounds[-1] - bounds[0] + 1, np.int64)
+    offsets, size, count = np.zeros(len(bounds), np.int64), np.int64(0), np.int64(0)
     for text in range(len(bounds) - 1):
         at, end = bounds[text], bounds[text + 1]
         while at < end:

@@ -33,7 +33,7 @@ def _convolve_and_pool(learned: Array, fixed: Array, lengths: Array, kernels: li
 
 def _forward(learned: Array, fixed: Array, lengths: Array, kernels: list[Array]) -> tuple[Array, _Residuals]:
     rows, length, size = learned.shape
-    gap, positions = gap_and_positions(list(map(len, kernels)), rows, rows * length)
+    gap, positions = gap_and_positions(max(map(len, kernels)), rows, rows * length)
     *packed, word_count = call_kernel(
         jobs.pack_batch,
         [learned, fixed, lengths, np.int32(gap)],

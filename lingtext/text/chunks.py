@@ -8,7 +8,7 @@ import pyarrow as pa
 import regex
 
 from lingtext.text.normalising import normalised
-from lingtext.text.prose import UNSPACED
+from lingtext.text.patterns import UNSPACED
 
 # A word with the white space around it. In a script without spaces, each character counts as one.
 WORD = rf"\s*(?:{UNSPACED}\p{{M}}*|[^\s{UNSPACED[1:]}+)\s*"

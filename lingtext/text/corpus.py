@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -14,11 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lingtext.core.dealing import deal
+from lingtext.core.once import cached
 from lingtext.core.storage import State
-from lingtext.kernels.hashing import hash_runs, hashes_at
-from lingtext.text.hashing import hash_strings
-from lingtext.text.normalising import caseless, normalised
-from lingtext.text.patterns import Kind, kinds_of
+from lingtext.kernels.hashing import hash_byte_strings, hash_runs, hashes_at
+from lingtext.kernels.spelling import CAPITALS, FOLD, FOLD_BUT_EMOTICONS, KEEP_CASE, RUN, Strings, hash_terms
+from lingtext.text import spelling
+from lingtext.text.hashing import as_array, utf8_of
+from lingtext.text.normalising import normalised
+from lingtext.text.patterns import Kind
 
 T = TypeVar("T")
 
@@ -97,76 +98,63 @@ class Corpus:
         """Whether `words` is the same for a text and for its capitals, in any language."""
         return self.is_normalised and self.lowercase
 
-    @cached_property
+    @cached
     def lengths(self) -> np.ndarray:
         """The number of tokens in each text, int64 [texts]."""
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
-    @cached_property
+    @cached
     def rows(self) -> np.ndarray:
         """The text that each token belongs to, int32 [tokens]."""
         return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths)
 
-    @cached_property
+    @cached
     def kinds(self) -> np.ndarray:
         """Each type's `lingtext.text.patterns.Kind`, such as word, hashtag or emoji, int8 [types]."""
-        return kinds_of(self.types, self.ignores_case)
+        return spelling.kinds_of(self._utf8, self.ignores_case)
 
     def is_kind(self, *kinds: Kind) -> np.ndarray:
         """Returns whether each type is of one of these kinds, bool [types]."""
         return (sum(1 << kind for kind in kinds) >> self.kinds & 1).view(bool)
 
-    @cached_property
+    @cached
     def is_run(self) -> np.ndarray:
         """Whether each type is a run of several punctuation marks, bool [types]."""
-        return self.matches("..|…", among=self.kinds == Kind.PUNCTUATION)
+        return self._marks & RUN > 0
 
-    @cached_property
+    @cached
     def is_capitals(self) -> np.ndarray:
         """Whether each type is an upper-case word or hashtag with at least two capitals, bool [types]."""
-        upper = pc.utf8_is_upper(self.types).to_numpy(zero_copy_only=False)
-        return self.matches(r"\p{Lu}.*\p{Lu}", among=upper & self.is_kind(Kind.WORD, Kind.HASHTAG))
+        return self._marks & CAPITALS > 0
 
-    @cached_property
+    @cached
     def forms(self) -> pa.Array:
         """The types with any placeholders applied (`<user>`, `<web>`, and `[!?]` for `?!!`), string [types]."""
-        if not self.placeholders:
-            return self.types
-        runs = [run.replace("…", ".") for run in self.types.filter(self.is_run).to_pylist()]
-        reduced = pa.array([f"[{''.join(sorted(set(run)))}]" for run in runs], pa.string())
-        forms = pc.replace_with_mask(self.types, pa.array(self.is_run), reduced)
-        forms = pc.if_else(self.kinds == Kind.USER, "<user>", forms)
-        return pc.if_else(self.kinds == Kind.WEB, "<web>", forms)
+        return as_array(*self._respelt(True, KEEP_CASE)) if self.placeholders else self.types
 
-    @cached_property
+    @cached
     def words(self) -> pa.Array:
         """The forms after any lower-casing, as vocabularies hold them, string [types]. Several may be equal."""
-        if self.ignores_case:
-            return _without_variants(caseless(self.forms))
-        return self._folded(self.forms) if self.lowercase else self.forms
+        return as_array(*self._words)
 
     @property
     def terms(self) -> pa.Array:
         """The types as lexicons spell them: in lower case unless they are emoticons, string [types]."""
-        return self._folded(self.types)
+        return as_array(*self._respelt(False, FOLD_BUT_EMOTICONS))
 
-    @cached_property
+    @cached
     def hashes(self) -> np.ndarray:
         """The hash of each entry of `words`, uint64 [types]."""
-        return hash_strings(self.words)
+        return hash_byte_strings(*self._words)
 
-    @cached_property
+    @cached
     def lexicon_hashes(self) -> np.ndarray:
         """The hashes under which lexicons look up each type, as a first and a second choice, uint64 [2, types]."""
-        # Lexicons list `!!!` as written, so there are no placeholders. Names and addresses score nothing.
-        written = pc.if_else(self.is_kind(Kind.USER, Kind.WEB), " ", self.terms)
-        hashes = np.tile(hash_strings(written), (2, 1))
-        # The second choices are `:d` for `:D`, in a lexicon that is kept in lower case, and `happy` for `#happy`.
-        retry = np.flatnonzero(self.is_kind(Kind.EMOTICON, Kind.HASHTAG))
-        hashes[1, retry] = hash_strings(pc.utf8_ltrim(pc.utf8_lower(written.take(retry)), "#"))
-        return hashes
+        # Lexicons list `!!!` as written, so there are no placeholders. The second choices are `:d` for `:D`, in a
+        # lexicon that is kept in lower case, and `happy` for `#happy`.
+        return hash_terms(self._respelt(False, FOLD_BUT_EMOTICONS), self.kinds, spelling.character_table())
 
-    @cached_property
+    @cached
     def text_hashes(self) -> np.ndarray:
         """The hash of each text's sequence of words, uint64 [texts]."""
         return hash_runs(hashes_at(self.hashes, self.ids), self.offsets)
@@ -203,8 +191,8 @@ class Corpus:
 
     def with_(self, **fields: object) -> Corpus:
         """Returns a shallow copy with these attributes replaced. Unlike `dataclasses.replace`, it keeps cached ones."""
-        changed = copy.copy(self)
-        vars(changed).update(fields)
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), **fields)
         return changed
 
     def matches(self, pattern: str, among: np.ndarray | None = None) -> np.ndarray:
@@ -285,10 +273,12 @@ class Corpus:
             offsets: int64 [texts + 1], where each text starts in `ids`.
         """
         regrouped = Corpus(self.types, ids, offsets, self.placeholders, self.lowercase)
-        return regrouped.with_(is_normalised=self.is_normalised, **self._cached())
+        return regrouped.with_(is_normalised=self.is_normalised, **self._cached("_words"))
 
     def state(self) -> State:
         """Returns the corpus in the form that `save_state` takes. Its annotations must all be streams."""
+        if "_words" in vars(self):
+            self.words  # noqa: B018  (so that they are among the cached properties)
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         streams = {need: stream.state() for need, stream in self.annotations.items()}
         if self.positions is not None:  # one text column takes its types and its tokens from the joined texts
@@ -306,10 +296,25 @@ class Corpus:
         corpus.annotations = {need: cls.from_state(stream, corpus) for need, stream in state["annotations"].items()}
         return corpus
 
-    def _folded(self, tokens: pa.Array) -> pa.Array:
-        """Lower-cases `tokens`, which has an entry for each type. Emoticons keep their case, since `:D` is not `:d`."""
-        lower = caseless(tokens) if self.is_normalised else pc.utf8_lower(tokens)
-        return _without_variants(pc.if_else(self.kinds == Kind.EMOTICON, tokens, lower))
+    @cached
+    def _utf8(self) -> Strings:
+        return utf8_of(self.types)
+
+    @cached
+    def _words(self) -> Strings:
+        if "words" in vars(self):  # a tokenizer or a saved state has set them
+            return utf8_of(self.words)
+        if not (self.placeholders or self.lowercase):
+            return self._utf8
+        return self._respelt(self.placeholders, case_rule(self.lowercase, self.is_normalised))
+
+    @cached
+    def _marks(self) -> np.ndarray:
+        return spelling.marks_of(self._utf8, self.kinds)
+
+    def _respelt(self, placeholders: bool, case: int) -> Strings:
+        kinds = self.kinds if placeholders or case == FOLD_BUT_EMOTICONS else np.zeros(len(self.types), np.int8)
+        return spelling.all_respelt(self._utf8, kinds, placeholders, case, self.is_normalised)
 
     def _cached(self, *more: str) -> State:
         """Returns those of the costly cached properties that have been computed."""
@@ -335,9 +340,23 @@ def text_groups(offsets: np.ndarray, size: int) -> list[slice]:
     return [slice(first, last + 1) for first, last in itertools.pairwise([*firsts, len(offsets) - 1])]
 
 
-def _without_variants(tokens: pa.Array) -> pa.Array:
-    """Straightens apostrophes, and deletes the variation selectors that choose an emoji's style."""
-    changed = tokens.filter(is_foreign := pc.invert(pc.string_is_ascii(tokens)))
-    for old, new in (("’", "'"), ("\ufe0f", ""), ("\ufe0e", "")):
-        changed = pc.replace_substring(changed, old, new)
-    return pc.replace_with_mask(tokens, is_foreign, changed)
+def case_rule(lowercase: bool, normalises: bool) -> int:
+    """Returns how `Corpus.words` are folded. Without normalising, emoticons keep their case, since `:D` is not `:d`."""
+    return (FOLD if normalises else FOLD_BUT_EMOTICONS) if lowercase else KEEP_CASE
+
+
+def with_utf8(corpus: Corpus, data: np.ndarray, bounds: np.ndarray) -> Corpus:
+    """Gives a new corpus the `utf8_of` its types, which are at hand, and returns it."""
+    data.flags.writeable = False
+    vars(corpus)["_utf8"] = data, bounds
+    return corpus
+
+
+def marks_of(corpus: Corpus) -> np.ndarray:
+    """Returns the bits of `lingtext.kernels.spelling.mark_types` for each type, uint8 [types]."""
+    return corpus._marks  # noqa: SLF001
+
+
+def spellings_of(corpus: Corpus) -> tuple[Strings, Strings, Strings]:
+    """Returns the `types`, `words` and `forms` as kernels take them."""
+    return corpus._utf8, corpus._words, corpus._respelt(corpus.placeholders, KEEP_CASE)  # noqa: SLF001

@@ -1,10 +1,14 @@
 """Hashes Arrow strings with `lingtext.kernels.hashing`, and finds hashes in sorted arrays."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lingtext.kernels.hashing import hash_byte_strings
+
+_STRING, _INTEGERS = pa.string(), {4: np.dtype(np.int32), 8: np.dtype(np.int64)}
 
 
 def utf8_of(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -15,9 +19,27 @@ def utf8_of(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     if len(strings) == 0:
         return np.frombuffer(b"", np.uint8), np.zeros(1, np.int64)
     _, offsets, data = strings.buffers()
-    bounds = np.frombuffer(offsets, np.int64 if strings.type == pa.large_string() else np.int32)
-    bounds = bounds[strings.offset : strings.offset + len(strings) + 1].astype(np.int64)
+    size = 8 if isinstance(strings, pa.LargeStringArray) else 4
+    bounds = np.frombuffer(offsets, _INTEGERS[size], len(strings) + 1, size * strings.offset).astype(np.int64)
     return np.frombuffer(memoryview(data).toreadonly(), np.uint8), bounds
+
+
+def as_strings(texts: Sequence[str] | pa.Array) -> pa.Array:
+    """Returns texts as an Arrow array of strings, at no cost if they are one."""
+    return texts if isinstance(texts, pa.StringArray) else pa.array(texts, _STRING)
+
+
+def as_array(data: np.ndarray, bounds: np.ndarray) -> pa.Array:
+    """Returns strings in the form of `utf8_of` as an Arrow array, which shares their bytes."""
+    return pa.Array.from_buffers(
+        _STRING, len(bounds) - 1, [None, pa.py_buffer(bounds.astype(np.int32)), pa.py_buffer(data)], 0
+    )
+
+
+def item_of(strings: tuple[np.ndarray, np.ndarray], position: int) -> str:
+    """Returns one of some strings in the form of `utf8_of`."""
+    data, bounds = strings
+    return data[bounds[position] : bounds[position + 1]].tobytes().decode()
 
 
 def hash_strings(strings: pa.Array) -> np.ndarray:

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lingtext.core.once import built_once
 from lingtext.core.storage import State
+from lingtext.kernels import sentiment as kernel
 from lingtext.kernels.hash_table import HashIndex
-from lingtext.kernels.hashing import hash_runs
-from lingtext.kernels.sentiment import LEFT, RIGHT, Table, bloom_filter, pair_hash, score_pairs, score_phrases
+from lingtext.kernels.hashing import hash_runs, hashes_at
+from lingtext.kernels.sentiment import BIGRAM, COLUMNS, LEFT, NEGATIVE, POSITIVE, RIGHT, SKIPGRAM, UNIGRAM, pair_hash
 from lingtext.text.corpus import Corpus, text_groups
 from lingtext.text.hashing import hash_strings
 from lingtext.text.lexicon_formats import Entry
 from lingtext.text.normalising import normalised
 
-# The columns of `Lexicon.annotate`.
-COLUMNS = ("listed", "positive", "negative", "unigram", "bigram", "skipgram")
-LISTED, POSITIVE, NEGATIVE, UNIGRAM, BIGRAM, SKIPGRAM = range(len(COLUMNS))
-
-_TOKENS_AT_A_TIME = 16_000  # so that the kernels' arrays stay in the processor's cache
+_TOKENS_AT_A_TIME = 4000  # so that the kernels' arrays stay in the processor's cache
+_PARTS = {BIGRAM: "phrase", SKIPGRAM: "pair"}  # as the keys of a state start
 
 
 class Lexicon:
@@ -29,20 +28,10 @@ class Lexicon:
 
     def __init__(self, state: State, averages: bool = False) -> None:
         """With `averages`, a word that lies in several n-grams gets their mean score."""
-        self._state, self._averages = state, averages
+        self._state, self.averages = state, averages
         self.binary: bool = state["binary"]
-        self.words, self.phrases, self.pairs, self.sides = (
-            HashIndex(state[f"{part}_keys"]) for part in ("word", "phrase", "pair", "side")
-        )
-        tables = {
-            BIGRAM: _table(self.phrases, state["phrase_scores"]),
-            SKIPGRAM: _table(self.pairs, state["pair_scores"]),
-        }
-        self._tables = {column: table for column, table in tables.items() if len(table.keys)}
-        self._sides = _table(self.sides, state["side_roles"].astype(np.float32))
-        # Each of these gets a last entry of zeros, which the position -1 of a missing key selects.
-        self._side_roles = np.append(state["side_roles"], np.int8(0))
-        self._word_values = np.pad(state["word_values"], [(0, 1), (0, 0)])
+        self.in_context = [column for column, part in _PARTS.items() if len(state[f"{part}_keys"])]
+        self._sets: dict[tuple[Lexicon, ...], LexiconSet] = {}
 
     @classmethod
     def build(cls, entries: Iterable[Entry], binary: bool, window: int, normalises: bool = True) -> Lexicon:
@@ -75,47 +64,87 @@ class Lexicon:
         """The columns that lingCNN takes from this lexicon as word features."""
         if self.binary:
             return [POSITIVE, NEGATIVE]
-        return [UNIGRAM, *self._tables]
+        return [UNIGRAM, *self.in_context]
 
     def annotate(self, corpus: Corpus) -> np.ndarray:
         """Returns float32 [tokens, COLUMNS]."""
-        values = np.pad(self.by_type(corpus), [(0, 0), (0, len(COLUMNS) - BIGRAM)]).take(corpus.ids, axis=0)
-        for column in self._tables:
-            values[:, column] = self.in_context(corpus, column)
+        values, columns = np.zeros((len(corpus.ids), len(COLUMNS)), np.float32), [*range(BIGRAM), *self.in_context]
+        values[:, columns] = (alone := self.with_others()).by_token(corpus, alone.sources([columns]))
         return values
 
-    def by_type(self, corpus: Corpus) -> np.ndarray:
-        """Returns float32 [types, 4], the columns before BIGRAM, which depend on nothing but the word."""
-        cached = vars(corpus).setdefault("_by_lexicon", {})  # several extractors may ask about one corpus
-        if self not in cached:
-            hashes, second_hashes = corpus.lexicon_hashes
-            found = self.words.find(hashes)
-            retry = np.flatnonzero((found < 0) & (second_hashes != hashes))
-            found[retry] = self.words.find(second_hashes[retry])
-            cached[self] = self._word_values.take(found, axis=0)
-        return cached[self]
-
-    def in_context(self, corpus: Corpus, column: int) -> np.ndarray:
-        """Returns the column BIGRAM or SKIPGRAM, float32 [tokens]: the sum or mean score of each word's n-grams."""
-        hashes, table, scores = corpus.lexicon_hashes[0], self._tables[column], np.empty(len(corpus.ids), np.float32)
-        word_roles = self._side_roles.take(self.sides.find(hashes)) if column == SKIPGRAM else None
-        for texts in text_groups(corpus.offsets, _TOKENS_AT_A_TIME):
-            offsets = corpus.offsets[texts]
-            ids, out = corpus.ids[offsets[0] : offsets[-1]], scores[offsets[0] : offsets[-1]]
-            tokens, offsets = hashes.take(ids), offsets - offsets[0]
-            if word_roles is None:
-                totals = score_phrases(tokens, offsets, table, self._state["longest"])
-            else:
-                totals = score_pairs(tokens, word_roles.take(ids), offsets, self._sides, table, self._state["window"])
-            out[:] = totals[:, 0] / np.maximum(totals[:, 1], 1) if self._averages else totals[:, 0]
-        return scores
+    def with_others(self, *others: Lexicon) -> LexiconSet:
+        """Returns the set of this lexicon and some more, which all who ask for it share."""
+        return self._sets.get(others) or self._sets.setdefault(others, LexiconSet([self, *others]))
 
     def state(self) -> State:
         return self._state
 
 
-def _table(index: HashIndex, values: np.ndarray) -> Table:
-    return Table(index.keys, index.slots, values, bloom_filter(index.keys))
+class LexiconSet:
+    """Several lexicons in one hash table, so that a word or an n-gram is looked up only once for all of them."""
+
+    def __init__(self, lexicons: Sequence[Lexicon]) -> None:
+        self._lexicons = lexicons
+        self._having = {column: [each for each in lexicons if column in each.in_context] for column in _PARTS}
+
+    def sources(self, columns: Sequence[Sequence[int]]) -> np.ndarray:
+        """Returns the argument of `by_token` that selects these of the COLUMNS of each lexicon."""
+        sources = [
+            (column, self._having[column].index(lexicon) if column in _PARTS else place, lexicon.averages)
+            for place, (lexicon, own) in enumerate(zip(self._lexicons, columns, strict=True))
+            for column in own
+        ]
+        return np.array(sources, np.int64).reshape(-1, 3)
+
+    def by_type(self, corpus: Corpus) -> np.ndarray:
+        """Returns float32 [types, lexicons, 4], the columns before BIGRAM, which depend on nothing but the word."""
+        cached = vars(corpus).setdefault("_by_lexicons", {})  # several extractors may ask about one corpus
+        if self not in cached:
+            cached[self] = kernel.look_up_words(corpus.lexicon_hashes, *self._words)
+        return cached[self]
+
+    def by_token(self, corpus: Corpus, sources: np.ndarray, limit: float = np.inf, spare: int = 0) -> np.ndarray:
+        """Returns float32 [tokens, sources + spare], clipped to `limit`. The spare columns are the caller's to fill."""
+        by_type, values = self.by_type(corpus), np.empty((len(corpus.ids), len(sources) + spare), np.float32)
+        phrases, longest, sides, pairs, window = self._ngrams
+        for texts in text_groups(corpus.offsets, _TOKENS_AT_A_TIME):
+            offsets = corpus.offsets[texts]
+            ids, out = corpus.ids[offsets[0] : offsets[-1]], values[offsets[0] : offsets[-1]]
+            tokens, offsets = hashes_at(corpus.lexicon_hashes[0], ids), offsets - offsets[0]
+            in_phrases = kernel.score_phrases(tokens, offsets, phrases, longest) if phrases else by_type
+            in_pairs = kernel.score_pairs(tokens, offsets, sides, pairs, window) if pairs else by_type
+            kernel.fill_columns(out, sources, by_type, ids, in_phrases, in_pairs, float(limit))
+        return values
+
+    @built_once
+    def _words(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return _merged([lexicon.state() for lexicon in self._lexicons], "word_keys", "word_values", 0)
+
+    @built_once
+    def _ngrams(self) -> tuple:
+        """The table of phrases and the most words in one; the tables of sides and of skip-n-grams, and their window."""
+        phrases, pairs = ([lexicon.state() for lexicon in self._having[column]] for column in _PARTS)
+
+        def table(states: list[State], keys: str, values: str) -> kernel.Table | None:
+            merged = _merged(states, keys, values, np.nan) if states else None
+            return merged and kernel.Table(*merged, kernel.bloom_filter(merged[0]))
+
+        return (
+            table(phrases, "phrase_keys", "phrase_scores"),
+            max((state["longest"] for state in phrases), default=0),
+            table(pairs, "side_keys", "side_roles"),
+            table(pairs, "pair_keys", "pair_scores"),
+            pairs[0]["window"] if pairs else 0,  # it is a setting of the run
+        )
+
+
+def _merged(states: Sequence[State], keys: str, values: str, missing: float) -> tuple[np.ndarray, ...]:
+    """Returns the keys and slots of one hash table, and float32 [keys + 1, lexicons, ...] of their values."""
+    index = HashIndex(np.concatenate([state[keys] for state in states]))  # of equal keys, only the first is found
+    table = np.full((len(index.keys) + 1, len(states), *states[0][values].shape[1:]), missing, np.float32)
+    for place, state in enumerate(states):
+        table[index.find(state[keys]) if place else slice(len(state[keys])), place] = state[values]
+    return index.keys, index.slots, table
 
 
 def _hash_terms(terms: list[str], normalises: bool) -> tuple[np.ndarray, np.ndarray]:

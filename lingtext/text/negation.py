@@ -3,13 +3,8 @@
 import numpy as np
 
 from lingtext.core.storage import State
-from lingtext.text.corpus import Corpus
-from lingtext.text.patterns import Kind
-
-_CUE = (
-    r"^(?:never|no|nothing|nowhere|noone|nobody|none|not|cannot|.*n['’`]t"
-    r"|(?:have|has|had|ca|could|should|wo|would|do|does|did|is|are|was|were|ai)nt)$"
-)
+from lingtext.kernels.sentiment import find_negated
+from lingtext.text.corpus import Corpus, marks_of
 
 
 class Negation:
@@ -20,16 +15,7 @@ class Negation:
 
         An emoticon or emoji ends the scope as a full stop does, so the `:(` of `no seats :(` is not negated.
         """
-        is_cue, is_punctuation = corpus.matches(f"(?i){_CUE}"), corpus.kinds == Kind.PUNCTUATION
-        is_stop = corpus.matches("[.,:;!?…]", among=is_punctuation) | corpus.is_kind(Kind.EMOTICON, Kind.EMOJI)
-        # Each cue adds 1 at the next token and -1 where its scope ends, so the running sum is positive in a scope.
-        cues, stops = (np.flatnonzero(flags.take(corpus.ids)) for flags in (is_cue & ~is_stop, is_stop))
-        next_stops = np.append(stops, len(corpus.ids))[stops.searchsorted(cues)]
-        ends = np.minimum(next_stops, corpus.offsets[corpus.offsets.searchsorted(cues, "right")])
-        steps = np.zeros(len(corpus.ids) + 1, np.int32)
-        steps[cues + 1] = 1
-        np.subtract.at(steps, ends, np.int32(1))
-        return (steps[:-1].cumsum(dtype=np.int32) > 0) & (~is_punctuation).take(corpus.ids)
+        return find_negated(marks_of(corpus), corpus.kinds, corpus.ids, corpus.offsets)
 
     def state(self) -> State:
         return {}

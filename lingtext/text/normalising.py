@@ -56,15 +56,13 @@ class Rewriter:
 
     def __init__(self, rule: Callable[[str], str], unstable: str) -> None:
         """`unstable` is a pattern for each character beyond ASCII that the rule may change or join to its neighbour."""
-        self._rule, self._unstable = rule, unstable
+        self._rule, self._pattern = rule, unstable
         self._remembered = functools.lru_cache(10_000)(rule)
 
     def __call__(self, strings: pa.Array) -> pa.Array:
         """Rewrites an array of the type string or large_string."""
         data, bounds = utf8_of(strings)
-        if data[bounds[0] : bounds[-1]].max(initial=0) < 0x80:
-            return strings
-        cuts, firsts = cut_stretches(data, bounds, self._table)
+        cuts, firsts = cut_stretches(data, bounds, self.unstable)
         if len(cuts) == 2:
             return strings
         parts = pa.LargeStringArray.from_buffers(len(cuts) - 1, pa.py_buffer(cuts), strings.buffers()[2])
@@ -84,7 +82,7 @@ class Rewriter:
         data = text.encode()
         if text.isascii():
             return data
-        cuts = cut_stretches(np.frombuffer(data, np.uint8), np.array((0, len(data))), self._table)[0].tolist()
+        cuts = cut_stretches(np.frombuffer(data, np.uint8), np.array((0, len(data))), self.unstable)[0].tolist()
         if len(cuts) == 2:
             return data
         parts = [data[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]
@@ -95,8 +93,9 @@ class Rewriter:
         return self._remembered(stretch) if len(stretch) < 20 else self._rule(stretch)
 
     @functools.cached_property
-    def _table(self) -> np.ndarray:
-        return last_matches([self._unstable]) > 0
+    def unstable(self) -> np.ndarray:
+        """Whether the rule may change each code point, bool [CODES]."""
+        return last_matches([self._pattern]) > 0
 
 
 _UNSTABLE = r"\P{NFKC_QC=Y}\P{ccc=0}\p{DI}\U0001F3F4"

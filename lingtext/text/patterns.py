@@ -6,9 +6,6 @@ Every pattern that can fail after a long scan has a bounded repeat. That keeps t
 import enum
 import functools
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import regex
 
 
@@ -24,6 +21,9 @@ class Kind(enum.IntEnum):
     PUNCTUATION = 6
 
 
+# Scripts written without spaces, and the kana signs that belong to no script. RE2 and `regex` both read this.
+_SCRIPTS = "Han Hiragana Katakana Bopomofo Yi Thai Lao Khmer Myanmar Tai_Le Tai_Tham New_Tai_Lue Javanese Balinese"
+UNSPACED = "[" + "".join(rf"\p{{{script}}}" for script in _SCRIPTS.split()) + "ーｰﾞﾟ]"
 # A character of a word. Variation selectors count as marks in Unicode, but belong to emoji.
 LETTER = r"[[\p{L}\p{N}\p{M}_]--[\uFE0E\uFE0F\u20E3]]"
 _START = r"(?<![\p{L}\p{N}])"
@@ -87,14 +87,6 @@ TOKEN = rf"""
   | (?P<EMOTICON>{EMOTICON}) | (?P<WORD>{WORD}) | (?P<PUNCTUATION>{PUNCTUATION})
 """
 _SIGNS = regex.compile(r"[\p{P}\p{S}]+")
-# In RE2's syntax, the commonest tokens that are more than letters and digits. Arrow finds them far faster than TOKEN.
-_COMMON = {
-    Kind.USER: r"^@\w+$",
-    Kind.WEB: r"^https?://[\w./]*[A-Za-z0-9]$",
-    Kind.HASHTAG: r"^#\w+$",
-    # A word with joiners, or a number. One that starts with a lone 8 may be an emoticon.
-    Kind.WORD: r"^(?:[A-Za-z]+(?:['’-][A-Za-z]+)+|\$?(?:[0-79]|[0-9]{2,})(?:[.,:/-][0-9]+)*(?:%|-?[a-z]{2,})?)$",
-}
 
 
 def for_case(pattern: str, ignores_case: bool) -> str:
@@ -106,25 +98,6 @@ def for_case(pattern: str, ignores_case: bool) -> str:
 def compiled(pattern: str, ignores_case: bool) -> regex.Pattern[str]:
     """Compiles the `for_case` form of a verbose pattern."""
     return regex.compile(for_case(pattern, ignores_case), regex.VERBOSE | regex.VERSION1)
-
-
-def common_kinds(strings: pa.Array) -> np.ndarray:
-    """Returns int8 [strings]: the Kind of each string that is plainly one token, and -1 for those that need TOKEN."""
-    is_word = pc.and_not(pc.utf8_is_alnum(strings), pc.is_in(strings, pa.array(LETTER_FACES)))
-    kinds = np.where(is_word.to_numpy(zero_copy_only=False), np.int8(Kind.WORD), np.int8(-1))
-    rest = np.flatnonzero(kinds < 0)
-    # For a few strings, compiling these expressions would take longer than TOKEN does.
-    for kind, pattern in _COMMON.items() if len(rest) > 100 else ():
-        is_of_kind = pc.match_substring_regex(strings.take(rest), pattern).to_numpy(zero_copy_only=False)
-        kinds[rest[is_of_kind]], rest = kind, rest[~is_of_kind]
-    return kinds
-
-
-def kinds_of(tokens: pa.Array, ignores_case: bool = False) -> np.ndarray:
-    """Returns int8 [tokens], the Kind of each token, whichever tokenizer produced it."""
-    kinds = common_kinds(tokens)
-    kinds[kinds < 0] = [kind_of(token, ignores_case) for token in tokens.filter(kinds < 0).to_pylist()]
-    return kinds
 
 
 def kind_of(token: str, ignores_case: bool = False) -> Kind:

@@ -6,16 +6,15 @@ Features are looked up once per type. Per token, the tagger only adds rows of it
 from __future__ import annotations
 
 import numpy as np
-import pyarrow.compute as pc
 
 from lingtext.core.progress import progress
 from lingtext.core.storage import State
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.kernels.lanes import aligned_rows
 from lingtext.kernels.tagging import feature_hashes, tag_texts, train_pass
-from lingtext.text.corpus import Corpus
-from lingtext.text.hashing import utf8_of
+from lingtext.text.corpus import Corpus, spellings_of
 from lingtext.text.normalising import normalised
+from lingtext.text.spelling import character_table
 from lingtext.text.tagger import Tagger
 
 
@@ -73,9 +72,4 @@ def _feature_hashes(corpus: Corpus) -> np.ndarray:
     # The tagger sees the same words whatever the corpus's own settings are.
     if not (corpus.placeholders and corpus.lowercase):
         corpus = Corpus(corpus.types, corpus.ids, corpus.offsets, is_normalised=corpus.is_normalised)
-    forms, is_foreign = corpus.forms, pc.invert(pc.string_is_ascii(corpus.forms))
-    shapes = forms.filter(is_foreign)
-    for pattern, sign in ((r"\p{Ll}", "a"), (r"\p{Lu}", "A"), (r"\p{N}", "0")):
-        shapes = pc.replace_substring_regex(shapes, pattern, sign)
-    strings = corpus.types, corpus.words, pc.replace_with_mask(forms, is_foreign, shapes)
-    return feature_hashes(*map(utf8_of, strings), corpus.kinds)
+    return feature_hashes(*spellings_of(corpus), corpus.kinds, character_table())

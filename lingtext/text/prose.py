@@ -3,17 +3,25 @@
 As in `patterns`, whatever can fail after a long scan has a bounded repeat. That keeps tokenising linear.
 """
 
+import functools
+import string
+
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 import regex
 
-from lingtext.text.patterns import AMPERSAND, EMOJI, EMOTICON, LETTER, WEB, compiled
+from lingtext.kernels import prose as kernel
+from lingtext.kernels.spelling import UNSTABLE, packed_words
+from lingtext.text.normalising import fold_case
+from lingtext.text.patterns import AMPERSAND, EMOJI, EMOTICON, LETTER, LETTER_FACES, UNSPACED, WEB, compiled
+from lingtext.text.spelling import ByCharacter, character_table
 
-# Scripts written without spaces, and the kana signs that belong to no script. RE2 and `regex` both read this.
-_SCRIPTS = "Han Hiragana Katakana Bopomofo Yi Thai Lao Khmer Myanmar Tai_Le Tai_Tham New_Tai_Lue Javanese Balinese"
-UNSPACED = "[" + "".join(rf"\p{{{script}}}" for script in _SCRIPTS.split()) + "ーｰﾞﾟ]"
 _GRAPHEME = regex.compile(rf"((?={UNSPACED})(?!\d)\X\p{{M}}*)")
+
+# Deletes the letters and digits of the scripts that have spaces.
+_WITHOUT_LETTERS = ByCharacter(
+    lambda page: pc.if_else(pc.and_not(pc.utf8_is_alnum(page), pc.match_substring_regex(page, UNSPACED)), None, page)
+)
 
 # Two words written as one. Each is cut after its third letter.
 FUSED = ["cannot", "gonna", "gotta", "wanna", "outta"]
@@ -48,13 +56,35 @@ TOKEN = rf"""
 """
 _SPECIAL = {*FUSED, *_ABBREVIATIONS.split("|")}
 # The words that a pattern above treats specially when this character follows. The last is the elided `un'` in `un't`.
-SPECIAL_BEFORE = {".": [*_ABBREVIATIONS.split("|"), "www"], "-": _PREFIXES.split("|"), "n": ["u"]}
+_SPECIAL_BEFORE = {".": [*_ABBREVIATIONS.split("|"), "www"], "-": _PREFIXES.split("|"), "n": ["u"]}
 
 
-def is_word(pieces: pa.Array) -> np.ndarray:
-    """Returns bool [pieces], true where a piece is a single word that needs no splitting."""
-    odd = pc.match_substring_regex(pieces, f"{UNSPACED}|^(?i:{'|'.join(FUSED)})$")
-    return pc.and_not(pc.utf8_is_alnum(pieces), odd).to_numpy(zero_copy_only=False)
+def is_word(piece: str) -> bool:
+    """Returns whether a piece is a single word that needs no splitting."""
+    is_plain = piece.isalnum() if piece.isascii() else not piece.translate(_WITHOUT_LETTERS)
+    return is_plain and piece.casefold() not in FUSED
+
+
+@functools.cache
+def kernel_tables(ignores_case: bool, only_spaces: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the `characters` and `exceptions` of `find_pieces`. With `only_spaces`, every piece is hard."""
+    roles = {kernel.SPACE: "".join(filter(str.isspace, map(chr, range(128))))}
+    if not only_spaces:
+        # The Latin, Greek and Cyrillic alphabets, less the letters that a pattern without case could take for ASCII.
+        letters = "".join(letter for letter in map(chr, range(0x530)) if letter.isalpha() and letter not in "İıſ")
+        roles |= {kernel.LETTER: letters, kernel.DIGIT: string.digits, kernel.STOP: ".!?…"}
+        roles |= {kernel.SIGN: ',")$%\\“”–—', kernel.JOINER: "'’-@#_:;/(="}
+    characters, lower = np.zeros(kernel.CODES, np.uint32), character_table()[: kernel.CODES].tolist()
+    for role, members in roles.items():
+        for member in members:
+            is_unstable = ignores_case and lower[ord(member)] & UNSTABLE
+            # A letter that folds to two, such as ß, is left to the patterns.
+            if len(folded := fold_case(member) if is_unstable else member) == 1 and ord(folded) < kernel.CODES:
+                characters[ord(member)] = lower[ord(folded)] >> 8 << 8 | role
+    exceptions = [(word.lower(), 0) for word in (*FUSED, *LETTER_FACES)]
+    exceptions += [(word, ord(after)) for after, words in _SPECIAL_BEFORE.items() for word in words]
+    words, followers = zip(*exceptions, strict=True)
+    return characters, np.column_stack([packed_words(list(words)), followers])
 
 
 def split_prose(piece: str, ignores_case: bool = False) -> list[str]:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from lingtext.kernels.scanning import ALONE, APOSTROPHE, LETTER, MARK, SPACE, intern_tokens
 from lingtext.text.characters import every_character, last_matches
 from lingtext.text.hashing import utf8_of
-from lingtext.text.prose import UNSPACED
+from lingtext.text.patterns import UNSPACED
 
 # The characters that have each role. A later pattern overrides an earlier one, and what none matches stands alone.
 _ROLES = {

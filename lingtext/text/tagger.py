@@ -1,5 +1,6 @@
 """The base class of part-of-speech taggers, and their registry."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -58,11 +59,16 @@ class Tagger:
         Args:
             corpus: The tokenised texts.
         """
-        return Corpus.verbatim(pa.array(self.tags, pa.string()), self.tag_all(corpus), corpus.offsets)
+        return Corpus.verbatim(_as_array(tuple(self.tags)), self.tag_all(corpus), corpus.offsets)
 
     def state(self) -> State:
         """Returns what to save with a model. That is empty for a plug-in, which is found again by its name."""
         return {}
+
+
+@functools.lru_cache
+def _as_array(tags: tuple[str, ...]) -> pa.Array:
+    return pa.array(tags, pa.string())
 
 
 TAGGERS: Registry[Tagger] = Registry("tagger")

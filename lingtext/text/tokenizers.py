@@ -14,16 +14,20 @@ from lingtext.core.errors import UserError
 from lingtext.core.registry import Registry
 from lingtext.core.settings import DEFAULTS, Options, TextSettings
 from lingtext.core.storage import State
+from lingtext.kernels.pieces import END_OF_PIECE, END_OF_WORD, distinct_strings, sort_pieces, tokens_of_pieces
+from lingtext.kernels.prose import find_pieces
 from lingtext.kernels.tweets import cut_pieces
 from lingtext.text import prose, scanner, subwords
-from lingtext.text.corpus import Corpus
-from lingtext.text.hashing import utf8_of
+from lingtext.text.corpus import Corpus, with_utf8
+from lingtext.text.hashing import as_array, as_strings, utf8_of
 from lingtext.text.normalising import caseless, normalised
-from lingtext.text.patterns import TOKEN, common_kinds, compiled
+from lingtext.text.patterns import TOKEN, compiled
+from lingtext.text.spelling import common_kinds, remembering
 
 # Follows the versioned name of a tokenizer that normalises its texts, as in `prose.v1+nfkc`.
 _NORMALISING = "+nfkc"
 _TEXTS_AT_A_TIME = 1000
+_END_OF_WORD, _END_OF_PIECE = bytes([END_OF_WORD]), bytes([END_OF_PIECE])
 
 
 class Tokenizer:
@@ -63,7 +67,7 @@ class Tokenizer:
         Args:
             texts: The texts as they were written.
         """
-        strings = pa.array(texts, pa.string())
+        strings = as_strings(texts)
         return normalised(strings) if self.normalises else strings
 
     def split(self, piece: str) -> list[str]:
@@ -100,25 +104,33 @@ class Tokenizer:
         return pc.utf8_split_whitespace(texts)
 
     def __call__(self, texts: Sequence[str] | pa.Array) -> Corpus:
-        spaced = self.pieces(self.prepared(texts))
-        pieces = spaced.flatten().dictionary_encode()
-        piece_ids = pieces.indices.to_numpy()
+        easy, hard, pieces, offsets = self._distinct_pieces(self.prepared(texts))
+        spelling = b"".join([easy, *map(self._spelling, hard_pieces(hard))])
+        data, bounds, ids, offsets = tokens_of_pieces(np.frombuffer(spelling, np.uint8), pieces, offsets)
+        return with_utf8(self._corpus(as_array(data, bounds), ids, offsets), data, bounds)
 
-        is_whole = self.is_whole(pieces.dictionary)
-        whole = pieces.dictionary.filter(is_whole)
-        cut = [self.split(piece) if piece else [] for piece in pieces.dictionary.filter(~is_whole).to_pylist()]
-        singles = pa.ListArray.from_arrays(np.arange(len(whole) + 1, dtype=np.int32), whole)
-        table = Corpus.from_tokens(pa.concat_arrays([singles, pa.array(cut, singles.type)]))
+    def _distinct_pieces(self, texts: pa.Array) -> tuple:
+        """Returns what `lingtext.kernels.prose.find_pieces` does. The hard pieces are those that need `split`."""
+        lists = self.pieces(texts)
+        pieces, offsets = lists.flatten().dictionary_encode(), lists.offsets.to_numpy().astype(np.int64)
+        numbers, is_whole = np.array(pieces.indices), np.array(self.is_whole(pieces.dictionary), bool)
+        return *sort_pieces(utf8_of(pieces.dictionary), is_whole, numbers), numbers, offsets - offsets[0]
 
-        # `table` has a row of tokens for each distinct piece, with the whole ones first. A text joins its pieces' rows.
-        entry = np.where(is_whole, np.cumsum(is_whole), len(whole) + np.cumsum(~is_whole)) - 1
-        entries = entry[piece_ids]
-        ids = pa.LargeListArray.from_arrays(table.offsets, table.ids).take(entries)
-        offsets = ids.offsets.to_numpy()[spaced.offsets.to_numpy()]
-        return self._corpus(table.types, ids.flatten().to_numpy(), offsets)
+    def _spelling(self, piece: str) -> bytes:
+        return spelling_of(self.split(piece) if piece else ())
 
     def _corpus(self, types: pa.Array, ids: np.ndarray, offsets: np.ndarray) -> Corpus:
         return Corpus(types, ids, offsets, self.placeholders, self.lowercase, is_normalised=self.normalises)
+
+
+def hard_pieces(hard: np.ndarray) -> list[str]:
+    """Decodes pieces that each end in END_OF_PIECE."""
+    return [piece.decode() for piece in hard.tobytes().split(_END_OF_PIECE)[:-1]]
+
+
+def spelling_of(tokens: Iterable[str]) -> bytes:
+    """Returns one piece's tokens as `lingtext.kernels.pieces` takes them."""
+    return _END_OF_WORD.join([*map(str.encode, tokens), _END_OF_PIECE])
 
 
 TOKENIZERS: Registry[Tokenizer] = Registry("tokenizer")
@@ -166,29 +178,41 @@ def unescape(piece: str, ignores_case: bool = False) -> str:
 class TweetTokenizer(Tokenizer):
     """Keeps mentions, addresses, hashtags, contractions, emoticons and emoji whole."""
 
-    def pieces(self, texts: pa.Array) -> pa.ListArray:
-        data, starts, offsets = cut_pieces(*utf8_of(texts))
-        pieces = pa.StringArray.from_buffers(len(starts) - 1, pa.py_buffer(starts), pa.py_buffer(data))
-        return pa.ListArray.from_arrays(offsets, pieces)
-
-    def is_whole(self, pieces: pa.Array) -> np.ndarray:
-        return common_kinds(pieces) >= 0
-
     def split(self, piece: str) -> list[str]:
-        piece = unescape(piece, self.ignores_case)
-        # Releasing the GIL for each match would cost threads more than the match takes.
-        return [match[0] for match in compiled(TOKEN, self.ignores_case).finditer(piece, concurrent=False)]
+        return list(_split_tweet(piece, self.ignores_case))
+
+    def _distinct_pieces(self, texts: pa.Array) -> tuple:
+        data, starts, offsets = cut_pieces(*utf8_of(texts))
+        data, bounds, numbers = distinct_strings(data, starts)
+        data.flags.writeable = False  # as from `utf8_of`
+        return *sort_pieces((data, bounds), common_kinds((data, bounds))[0] >= 0, numbers), numbers, offsets
+
+
+@remembering
+def _split_tweet(piece: str, ignores_case: bool) -> tuple[str, ...]:
+    # Releasing the GIL for each match would cost threads more than the match takes.
+    matches = compiled(TOKEN, ignores_case).finditer(unescape(piece, ignores_case), concurrent=False)
+    return tuple([match[0] for match in matches])
 
 
 @TOKENIZERS.register("prose.v1")
 class ProseTokenizer(Tokenizer):
     """Splits off punctuation and clitics as treebanks do. Scripts without spaces give a token per grapheme."""
 
-    def is_whole(self, pieces: pa.Array) -> np.ndarray:
-        return prose.is_word(pieces)
-
     def split(self, piece: str) -> list[str]:
-        return prose.split_prose(unescape(piece, self.ignores_case), self.ignores_case)
+        return list(split_prose_piece(piece, self.ignores_case))
+
+    def _distinct_pieces(self, texts: pa.Array) -> tuple:
+        return find_pieces(*utf8_of(texts), *prose.kernel_tables(self.ignores_case), True)
+
+
+@remembering
+def split_prose_piece(piece: str, ignores_case: bool) -> tuple[str, ...]:
+    """Returns the tokens of a piece that the kernel has left to the patterns."""
+    tokens = []
+    for part in piece.split():  # the kernel does not cut at the spaces beyond ASCII
+        tokens += [part] if prose.is_word(part) else prose.split_prose(unescape(part, ignores_case), ignores_case)
+    return tuple(tokens)
 
 
 @TOKENIZERS.register("simple.v1")

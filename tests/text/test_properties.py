@@ -31,7 +31,7 @@ from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import utf8_of
 from lingtext.text.kneser_ney import estimate
 from lingtext.text.normalising import nearly_caseless, normalise, normalised
-from lingtext.text.prose import UNSPACED
+from lingtext.text.patterns import UNSPACED
 from lingtext.text.tokenizers import TOKENIZERS
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
