@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from scipy import sparse
 
 from lingtext.core.names import some_of
 from lingtext.core.settings import Task
@@ -42,7 +43,7 @@ def survey(
     # `label_keys` has one integer a row, which is equal for rows with equal labels.
     if task == Task.MULTILABEL:
         class_counts = labels.sum(axis=0)
-        label_keys = labels @ np.random.default_rng(0).integers(1 << 40, size=len(classes))
+        label_keys = sparse.csr_array(labels) @ np.random.default_rng(0).integers(1 << 40, size=len(classes))
     else:
         class_counts = np.bincount(labels, minlength=len(classes)) if task == Task.CLASSIFICATION else []
         label_keys = labels.view(np.int32)

@@ -57,11 +57,17 @@ class Calibration:
         return dataclasses.replace(self, shift=(-offsets).tolist(), offsets=offsets.tolist())
 
     def fitted(
-        self, dev: HeldOut | None, labels: Sequence[str], settings: Settings, out_of_fold: HeldOut | None = None
+        self,
+        dev: HeldOut | None,
+        labels: Sequence[str],
+        settings: Settings,
+        out_of_fold: HeldOut | None = None,
+        searched: np.ndarray | None = None,
     ) -> Calibration:
         """Returns a copy that is calibrated on any dev set, with the offsets that the settings ask for.
 
         `out_of_fold` are training rows, on which the head has calibrated itself. They help to choose the offsets.
+        If they have only some labels, `searched` is bool [labels], and the others get their median cut-off.
         """
         if settings.task == Task.REGRESSION or not (dev or out_of_fold):
             return self
@@ -71,6 +77,8 @@ class Calibration:
             self._scaled(*dev, settings.task, train.tune_offsets or (has_cutoffs and not out_of_fold)) if dev else self
         )
         # Class weights are part of the margins, which the offsets that are chosen here add to.
+        if out_of_fold and searched is not None:
+            return scaled.with_cutoffs(dev, out_of_fold, searched, train.metric) if has_cutoffs else scaled
         held_out = [(scaled.margins(outputs), gold) for outputs, gold in filter(None, (out_of_fold, dev))]
         count = held_out[0][0].shape[1]
         margins = np.concatenate([margins for margins, _ in held_out])
@@ -86,6 +94,16 @@ class Calibration:
             margins, gold = held_out[-1] if len(held_out[-1][1]) >= _ROWS_FOR_NONE else (margins, gold)
             added[none] += choosing.for_none(margins + added, gold, none)
         return dataclasses.replace(scaled, offsets=(added + scaled.offsets).tolist()) if added.any() else scaled
+
+    def with_cutoffs(self, dev: HeldOut | None, out_of_fold: HeldOut, searched: np.ndarray, metric: str) -> Calibration:
+        """Returns a copy with a cut-off for each label, from rows that have only those where `searched` is true."""
+        zeros, columns = np.zeros(len(searched)), np.flatnonzero(searched)
+        held_out = [out_of_fold, *([(dev[0][:, columns], dev[1][:, columns])] if dev else [])]
+        outputs, gold = map(np.concatenate, zip(*held_out, strict=True))
+        margins = outputs * np.float32(self.scale) + (zeros + self.shift + self.offsets)[columns].astype(np.float32)
+        added = zeros + np.median(own := choosing.for_labels(margins, gold, metric))
+        added[columns] = own
+        return dataclasses.replace(self, offsets=(added + self.offsets).tolist())
 
     def _scaled(self, outputs: np.ndarray, gold: np.ndarray, task: Task, may_shift: bool) -> Calibration:
         """Returns a copy whose probabilities fit these rows, and which gives the same labels as this one."""

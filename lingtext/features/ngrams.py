@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar, Literal, NamedTuple
@@ -21,7 +20,8 @@ from lingtext.features.extractor import EXTRACTORS, Extractor, check_among
 from lingtext.kernels.counting import count_buckets
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.kernels.hashing import hashes_at
-from lingtext.kernels.tfidf import find_columns, hash_characters, weigh_texts
+from lingtext.kernels.rows import count_columns
+from lingtext.kernels.tfidf import count_texts, find_columns, hash_characters, weigh_texts
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.hashing import utf8_of
 from lingtext.text.needs import Need, NeedKind, Tools
@@ -30,7 +30,7 @@ from lingtext.text.patterns import UNSPACED
 
 # With `shrink`, the least number of buckets, and the most that buckets times classes should come to.
 _FEWEST_BUCKETS, _MOST_WEIGHTS = 1 << 15, 1 << 25
-_MOST_DENSE_COLUMNS = 10_000
+_MOST_DENSE_COLUMNS, _WORDS_IN_SHARD = 10_000, 50_000
 
 
 class PlainTexts(NamedTuple):
@@ -84,12 +84,12 @@ class NgramCounter(Extractor):
         share = min(1, rows / self.min_count_rows) if self.min_count_rows else 1
         cutoffs = [max(min(count, 2), round(count * share)) for count in self._for_each_order("min_count")]
         shards: Iterable[tuple[Corpus, np.ndarray | None]] = Reiterable(lambda stream: (stream, None), streams)
-        if of_characters:  # each word type is split into characters once, and weighted by its frequency
-            shards = Reiterable(_spelt_with_counts, streams)
+        if of_characters:  # each distinct word is split into characters once, and weighted by its frequency
+            shards = _spelt_with_counts(count_ngrams(Reiterable(_types_with_counts, streams), 1, 1, tokens))
 
         def count(order_and_cutoff: tuple[int, int]) -> Counted:
             counted = count_ngrams(shards, *order_and_cutoff, tokens, "" if of_characters else " ")
-            # The order of word types depends on the sharding, so character n-grams are sorted by hash.
+            # The order of the words depends on the sharding, so character n-grams are sorted by hash.
             return counted.take(np.argsort(counted.keys)) if of_characters else counted
 
         counted = list(in_parallel(count, zip(self.fitted_orders, cutoffs, strict=True)))
@@ -164,11 +164,9 @@ class NgramBag(NgramCounter):
                 self.state["names"] = pa.concat_arrays([ngrams.names for ngrams in counted])
         if self.values == "tfidf":
             rows, document_frequency = 0, np.zeros(self.width)
-            ones = np.ones(self.width, np.float32)
-            count = functools.partial(self._tfidf, weighting=(ones, 0.0)) if self.is_plain_tfidf else self._counts
-            for counts in in_parallel(count, streams):
-                rows += counts.shape[0]
-                document_frequency += np.bincount(counts.indices, minlength=self.width)
+            for texts, counts in in_parallel(lambda stream: (len(stream), self._document_frequency(stream)), streams):
+                rows += texts
+                document_frequency += counts
             self.state["idf"] = (np.log((1 + rows) / (1 + document_frequency)) + 1).astype(np.float32)
             if self.count_unknown and "keys" in self.state:
                 # Good and Turing's estimate of a new text's squared length: what only one row has would be unknown.
@@ -182,7 +180,8 @@ class NgramBag(NgramCounter):
         if self.values == "unit" and self.is_hashed_plainly:
             return self._hashed(stream, unit=True)
         if self.is_plain_tfidf:
-            return self._tfidf(stream, self.weighting)
+            offsets, columns, values, _ = weigh_texts(*self.find_known(PlainTexts.of(stream)), *self.weighting)
+            return scipy.sparse.csr_array((values, columns, offsets), (len(stream), self.width))
         block = self._counts(stream)
         if self.values == "binary":
             block.data[:] = 1
@@ -338,9 +337,11 @@ class NgramBag(NgramCounter):
         arrays = count_buckets(hashes_at(stream.hashes, stream.ids), stream.offsets, self.layout, unit)
         return scipy.sparse.csr_array(arrays, (len(stream), self.width))
 
-    def _tfidf(self, stream: Corpus, weighting: tuple[np.ndarray, float]) -> scipy.sparse.csr_array:
-        offsets, columns, values, _ = weigh_texts(*self.find_known(PlainTexts.of(stream)), *weighting)
-        return scipy.sparse.csr_array((values, columns, offsets), (len(stream), self.width))
+    def _document_frequency(self, stream: Corpus) -> np.ndarray:
+        if not self.is_plain_tfidf:
+            return np.bincount(self._counts(stream).indices, minlength=self.width)
+        found, ends, _, runs, offsets = self.find_known(PlainTexts.of(stream))
+        return count_texts(found, ends, runs, offsets, self.width)
 
     @built_once
     def _orders(self) -> np.ndarray:
@@ -425,8 +426,22 @@ def _is_mostly_unspaced(streams: Iterable[Corpus]) -> bool:
     return surplus > 0
 
 
-def _spelt_with_counts(stream: Corpus) -> tuple[Corpus, np.ndarray]:
-    return spelling_of(stream), np.bincount(stream.ids, minlength=len(stream.types))
+def _types_with_counts(stream: Corpus) -> tuple[Corpus, np.ndarray]:
+    """Returns a corpus with a text for each word type, and how often each occurs."""
+    count = len(stream.types)
+    return stream.regrouped(np.arange(count, dtype=np.int32), np.arange(count + 1)), count_columns(
+        stream.ids, count
+    ).astype(np.int64)
+
+
+def _spelt_with_counts(words: Counted) -> list[tuple[Corpus, np.ndarray]]:
+    """Returns the `spelling_of` the words in shards, each with its words' counts."""
+    parts = (slice(first, first + _WORDS_IN_SHARD) for first in range(0, len(words.keys), _WORDS_IN_SHARD))
+    no_texts = np.zeros(0, np.int32), np.zeros(1, np.int64)
+    return [
+        (spelling_of(Corpus.verbatim(words.names[part].cast(pa.string()), *no_texts)), words.counts[part])
+        for part in parts
+    ]
 
 
 def count_distinct(ngrams: Ngrams) -> np.ndarray:

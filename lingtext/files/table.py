@@ -17,6 +17,7 @@ from lingtext.core.limits import longest_line
 from lingtext.core.settings import DEFAULTS
 from lingtext.files.rows import in_shards
 from lingtext.text.cells import folded, repaired
+from lingtext.text.hashing import as_strings
 
 # The header is looked for among this many rows at the top of a file.
 HEADER_ROWS = 30
@@ -227,7 +228,7 @@ def as_cell(value: object, where: str = "The input") -> str:
 def as_cells(texts: Sequence[str]) -> pa.Array:
     """Converts many strings as `as_cell` does, to an Arrow array."""
     try:
-        return pa.array(texts, pa.string())
+        return as_strings(texts)
     except UnicodeEncodeError:
         return pa.array(map(as_cell, texts), pa.string())
 

@@ -146,6 +146,7 @@ class MatrixHead(Head):
             selected on a dev set that is now among the training rows, and `fit` may use them without a search.
         out_of_fold: If `fit` cross-validates, it may leave here the logits [rows, classes] that training rows got from
             models that had not learnt them, and those rows' labels. They help to choose the decision rule.
+        out_of_fold_labels: If `out_of_fold` has only some labels: bool [classes], true for those.
         seed: The seed for `fit` to use.
     """
 
@@ -158,6 +159,7 @@ class MatrixHead(Head):
         self.state: State = {}
         self.chosen: dict[str, Any] = {}
         self.out_of_fold: tuple[np.ndarray, np.ndarray] | None = None
+        self.out_of_fold_labels: np.ndarray | None = None
         self.seed = 0
 
     def blocks_among(self, blocks: Sequence[Block], model: ModelSettings) -> list[Block]:

@@ -4,18 +4,22 @@ Targets are [rows, outputs], from -1 for a probability of 0 to 1 for a certain l
 kernel is [columns + 1, outputs], and its last row is the bias.
 """
 
+import copy
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from scipy import sparse
 
+from lingtext.core.once import cached
 from lingtext.core.parallel import in_parallel
 from lingtext.core.settings import Task
 from lingtext.features.examples import Examples
-from lingtext.heads.solver import Solution, Solver, weighted_rows
+from lingtext.heads.shortlists import MOST_OUTPUTS_ON_ALL_ROWS, Shortlists
+from lingtext.heads.solver import Solver, lanes_for, part_of, weighted_rows, zeros
 from lingtext.kernels.lanes import LANES, aligned_rows
 from lingtext.kernels.products import times_dense
+from lingtext.kernels.rows import count_columns, sum_rows
 
 _SMOOTHING = 0.1  # naive Bayes adds this share of the mean non-zero value to every count
 _WORTH_NARROWING = 0.7  # if a smaller share of a block's columns have a value, the rest are left out
@@ -34,7 +38,7 @@ class Folding:
         models = self.count * targets.shape[1]
         for first in range(0, models, LANES):
             output, fold = np.divmod(np.arange(first, min(first + LANES, models)), self.count)
-            yield _in_lanes(targets.take(output, axis=1) * factors[:, fold].take(self.of_row, axis=0))
+            yield _in_lanes(targets[:, output] * factors[:, fold].take(self.of_row, axis=0), LANES)
 
     def held_out(self, groups: Iterable[np.ndarray], outputs: int) -> np.ndarray:
         """Picks each row's outputs, [rows, outputs], from the lanes of the models that left it out."""
@@ -54,6 +58,7 @@ class BlockModels:
 
     Attributes:
         columns: The block's columns that the kernels have rows for. The weights of the rest are 0.
+        shortlists: With very many outputs and a sparse block, it picks the rows that each output learns from.
     """
 
     def __init__(self, examples: Examples, name: str, seed: int) -> None:
@@ -64,22 +69,29 @@ class BlockModels:
             self._scale = np.divide(1, spread, out=np.zeros(len(spread)), where=spread > 1e-6 * np.abs(self._shift))
             values = (values - self._shift) * self._scale
         matrix = sparse.csr_array(values, dtype=np.float32)
-        self._width, self.columns = matrix.shape[1], np.flatnonzero(np.bincount(matrix.indices))
-        if self._shift is None and 0 < len(self.columns) < _WORTH_NARROWING * self._width:
-            matrix = matrix[:, self.columns]
-        else:
-            self.columns = np.arange(self._width)
-        length = float(np.sqrt(np.einsum("i,i", matrix.data, matrix.data, dtype=np.float64) / matrix.shape[0])) or 1.0
+        self._width, counts = matrix.shape[1], count_columns(matrix.indices, matrix.shape[1])
+        self.columns = np.arange(self._width)
+        if self._shift is None and 0 < np.count_nonzero(counts) < _WORTH_NARROWING * self._width:
+            matrix, self.columns = part_of(matrix, None, 1)
+        self._row_sums, squares, negatives = sum_rows(matrix.indptr, matrix.data)
+        length = float(np.sqrt(squares.mean(dtype=np.float64))) or 1.0
         if abs(length - 1) > 0.1:  # rows of about unit length, such as TF-IDF, need no scaled copy
             matrix, self._scale = matrix * np.float32(1 / length), self._scale / length
-        self._matrix, self._solver = matrix, Solver(matrix, hinge=examples.task != Task.REGRESSION)
-        are_counts = self._shift is None and matrix.nnz > 0 and matrix.data.min() >= 0 and matrix.data.max() > 0
-        self.suits_bayes = are_counts and examples.task != Task.REGRESSION
+            self._row_sums /= np.float32(length)
+        self._matrix, self._counts, self._hinge = matrix, counts[self.columns], examples.task != Task.REGRESSION
+        is_wide = examples.classes > MOST_OUTPUTS_ON_ALL_ROWS
+        self.shortlists = Shortlists(matrix, seed) if is_wide and self._shift is None else None
+        self.suits_bayes = self._hinge and self._shift is None and self._row_sums.any() and not negatives.any()
         if self.suits_bayes:
-            self._row_sums = matrix @ np.ones(matrix.shape[1], np.float32)
             self._smoothing = _SMOOTHING * float(self._row_sums.sum(dtype=np.float64)) / matrix.nnz
-            # The number of classes for multinomial naive Bayes, or 0 if each output is a binary choice.
-            self._multinomial = examples.classes if examples.task == Task.CLASSIFICATION and examples.classes > 2 else 0
+            # The number of classes for multinomial naive Bayes, or 0 if each output is a binary choice. Of very many
+            # labels each is taken as a class, since that leaves most of their weights 0.
+            is_multinomial = is_wide or (examples.task == Task.CLASSIFICATION and examples.classes > 2)
+            self._multinomial = examples.classes if is_multinomial else 0
+
+    @cached
+    def _solver(self) -> Solver:
+        return Solver(self._matrix, self._hinge, self._counts)
 
     @classmethod
     def side_by_side(cls, blocks: Sequence["BlockModels"], examples: Examples, seed: int) -> "BlockModels":
@@ -87,37 +99,55 @@ class BlockModels:
         matrix = sparse.hstack([block._matrix for block in blocks], format="csr")  # noqa: SLF001
         return cls(dataclasses.replace(examples, blocks={"": matrix}), "", seed)
 
-    def svm_out_of_fold(self, targets: np.ndarray, folds: Folding, costs: Sequence[float]) -> Iterator[np.ndarray]:
-        """Yields out-of-fold outputs [rows, outputs] for each C. Each solution is the next one's starting point."""
-        paths: Iterable[Iterator[Solution]] = (
-            self._solver.solve(lanes, self._weights, costs, self._seed) for lanes in folds.lanes(targets)
-        )
+    def for_targets(self, targets: np.ndarray) -> tuple["BlockModels", np.ndarray]:
+        """Returns the models of the rows that at most LANES outputs are to learn from, and those rows' targets."""
+        if not self.shortlists:
+            return self, targets
+        (rows, factors), part = self.shortlists(targets), copy.copy(self)
+        matrix, columns = part_of(self._matrix, rows, 1)
+        own = {"_matrix": matrix, "_weights": self._weights[rows] * factors, "_row_sums": self._row_sums[rows]}
+        vars(part).update(own, columns=self.columns[columns], _solver=Solver(matrix, self._hinge), shortlists=None)
+        return part, targets[rows]
+
+    def out_of_fold(self, targets: np.ndarray, folds: Folding, costs: Sequence[float]) -> Iterator[np.ndarray]:
+        """Yields out-of-fold outputs [rows, outputs] for each C. Each solution is the next one's starting point.
+
+        The one cost 0 means naive Bayes, whose outputs are log likelihood ratios.
+        """
+        paths: Iterable[Iterator[np.ndarray]] = (self._outputs(lanes, costs) for lanes in folds.lanes(targets))
         if len(costs) > 1:  # otherwise each group's memory is freed as soon as it is solved
             paths = list(paths)
         for _ in costs:
-            yield folds.held_out(in_parallel(lambda path: next(path).outputs, paths), targets.shape[1])
+            yield folds.held_out(in_parallel(next, paths), targets.shape[1])
 
-    def bayes_out_of_fold(self, targets: np.ndarray, folds: Folding) -> np.ndarray:
-        """Returns out-of-fold log likelihood ratios, [rows, outputs]."""
-        matrix = self._solver.shared  # a column that one row has is unknown to the models that leave that row out
+    def _outputs(self, lanes: np.ndarray, costs: Sequence[float]) -> Iterator[np.ndarray]:
+        """Yields outputs [rows, LANES] for each cost, which are valid where a model has not learnt from the row."""
+        if self.shortlists:
+            part, targets = self.for_targets(lanes)
+            for own in part._tables(targets, costs):  # noqa: SLF001
+                table = aligned_rows(len(self.columns), LANES)
+                table[self.columns.searchsorted(part.columns)] = own[:-1]
+                outputs = times_dense(self._matrix.indptr, self._matrix.indices, self._matrix.data, table) + own[-1]
+                del table, own  # the paths of all the groups wait here at once
+                yield outputs
+        elif costs[0]:
+            yield from (solution.outputs for solution in self._solver.solve(lanes, self._weights, costs, self._seed))
+        else:
+            matrix = self._solver.shared  # a column that one row has is unknown to the models that leave that row out
+            yield times_dense(matrix.indptr, matrix.indices, matrix.data, self._log_ratios(matrix, lanes))
 
-        def scored(lanes: np.ndarray) -> np.ndarray:
-            return times_dense(matrix.indptr, matrix.indices, matrix.data, self._log_ratios(matrix, lanes))
-
-        return folds.held_out(in_parallel(scored, folds.lanes(targets)), targets.shape[1])
+    def _tables(self, lanes: np.ndarray, costs: Sequence[float]) -> Iterator[np.ndarray]:
+        """Yields the kernel for the scaled columns, [columns + 1, lanes], for each cost."""
+        if not costs[0]:
+            yield self._log_ratios(self._matrix, lanes)
+            return
+        for solution in self._solver.solve(lanes, self._weights, costs, self._seed):
+            yield _with_bias(weighted_rows(self._matrix, solution.duals), solution.bias)
 
     def kernel(self, targets: np.ndarray, cost: float) -> np.ndarray:
         """Learns from all the rows, and returns the kernel for unscaled columns. A `cost` of 0 means naive Bayes."""
-
-        def fitted(lanes: np.ndarray) -> np.ndarray:
-            if not cost:
-                return self._log_ratios(self._matrix, lanes)
-            solution = next(self._solver.solve(lanes, self._weights, [cost], self._seed))
-            table = weighted_rows(self._matrix, solution.duals)
-            table[-1] = solution.bias
-            return table
-
-        tables = [fitted(_in_lanes(targets[:, first : first + LANES])) for first in range(0, targets.shape[1], LANES)]
+        firsts, lanes = range(0, targets.shape[1], LANES), lanes_for(targets.shape[1])
+        tables = [next(self._tables(_in_lanes(targets[:, first : first + LANES], lanes), [cost])) for first in firsts]
         return self.unscaled((np.hstack(tables) if len(tables) > 1 else tables[0])[:, : targets.shape[1]])
 
     def unscaled(self, kernel: np.ndarray) -> np.ndarray:
@@ -129,7 +159,7 @@ class BlockModels:
         return kernel
 
     def _log_ratios(self, matrix: sparse.csr_array, targets: np.ndarray) -> np.ndarray:
-        """Returns naive Bayes's table for targets [rows, LANES]. Columns that a model has not seen get 0."""
+        """Returns naive Bayes's table for targets [rows, lanes]. Columns that a model has not seen get 0."""
 
         def totals(signed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             """Sums the rows by their probability, for each column and over all columns, in units of the smoothing."""
@@ -142,7 +172,7 @@ class BlockModels:
             # scores 0, whatever the size of the class.
             mass = np.einsum("r,rl->l", self._row_sums * self._weights / self._smoothing, ~np.isnan(targets))
             inside *= np.divide(
-                mass / self._multinomial, inside_mass, out=np.zeros(LANES, np.float32), where=inside_mass > 0
+                mass / self._multinomial, inside_mass, out=np.zeros_like(inside_mass), where=inside_mass > 0
             )
             inside += 1
             return np.log(inside, out=inside)
@@ -151,8 +181,13 @@ class BlockModels:
         return np.log((inside + 1) / (outside + 1) * odds) * (inside + outside > 0)
 
 
-def _in_lanes(targets: np.ndarray) -> np.ndarray:
-    """Widens the targets of at most LANES models to float32 [rows, LANES], with NaN in the lanes that are left over."""
-    lanes = aligned_rows(len(targets), LANES)
-    lanes[:, : targets.shape[1]], lanes[:, targets.shape[1] :] = targets, np.nan
-    return lanes
+def _with_bias(table: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    table[-1] = bias
+    return table
+
+
+def _in_lanes(targets: np.ndarray, lanes: int) -> np.ndarray:
+    """Widens the targets of some models to float32 [rows, lanes], with NaN in the lanes that are left over."""
+    wide = zeros(len(targets), lanes)
+    wide[:, : targets.shape[1]], wide[:, targets.shape[1] :] = targets, np.nan
+    return wide

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from lingtext.kernels.dual_descent import add_rows, descend
 from lingtext.kernels.lanes import LANES, aligned_rows
+from lingtext.kernels.rows import count_columns, submatrix
 from lingtext.models.linear import squared_lengths
 
 _MOST_PASSES = 40
@@ -26,16 +27,36 @@ _WORTH_A_COPY = 0.02
 
 
 class Solution(NamedTuple):
-    duals: np.ndarray  # float32 [rows, LANES]
-    bias: np.ndarray  # float32 [LANES]
-    outputs: np.ndarray  # float32 [rows, LANES], valid where a model did not learn from the row
+    duals: np.ndarray  # float32 [rows, lanes]
+    bias: np.ndarray  # float32 [lanes]
+    outputs: np.ndarray  # float32 [rows, lanes], valid where a model did not learn from the row
+
+
+def lanes_for(models: int) -> int:
+    """Returns the number of columns that the arrays of so many models have."""
+    return 1 if models == 1 else LANES
+
+
+def zeros(rows: int, lanes: int) -> np.ndarray:
+    return np.zeros((rows, 1), np.float32) if lanes == 1 else aligned_rows(rows, LANES)
+
+
+def _as_table(table: np.ndarray) -> np.ndarray:
+    return table.ravel() if table.shape[1] == 1 else table
 
 
 def weighted_rows(matrix: sparse.csr_array, factors: np.ndarray) -> np.ndarray:
-    """Returns `matrix.T @ factors` with a last row of zeros, [columns + 1, LANES], from factors [rows, LANES]."""
-    table = aligned_rows(matrix.shape[1] + 1, LANES)
-    add_rows(matrix.indptr, matrix.indices, matrix.data, factors, table)
+    """Returns `matrix.T @ factors` with a last row of zeros, [columns + 1, lanes], from factors [rows, lanes]."""
+    table = zeros(matrix.shape[1] + 1, factors.shape[1])
+    add_rows(matrix.indptr, matrix.indices, matrix.data, factors, _as_table(table))
     return table
+
+
+def part_of(matrix: sparse.csr_array, rows: np.ndarray | None, least: int) -> tuple[sparse.csr_array, np.ndarray]:
+    """Returns some rows or all, with only the columns that at least `least` of them have, and those columns."""
+    rows = np.arange(matrix.shape[0]) if rows is None else rows
+    *arrays, columns = submatrix(matrix.indptr, matrix.indices, matrix.data, matrix.shape[1], rows, least)
+    return sparse.csr_array(tuple(arrays), (len(rows), len(columns))), columns
 
 
 class Solver:
@@ -46,12 +67,12 @@ class Solver:
             other row, so they only lower that row's cost, and the table that is left fits the cache far better.
     """
 
-    def __init__(self, matrix: sparse.csr_array, hinge: bool) -> None:
+    def __init__(self, matrix: sparse.csr_array, hinge: bool, document_frequency: np.ndarray | None = None) -> None:
         """The loss is the squared hinge if `hinge` is set, and otherwise the squared error."""
-        document_frequency = np.bincount(matrix.indices)
+        counts = count_columns(matrix.indices, matrix.shape[1]) if document_frequency is None else document_frequency
         self.shared, self._hinge = matrix, hinge
-        if np.count_nonzero(document_frequency == 1) > _WORTH_A_COPY * matrix.nnz:
-            self.shared = matrix[:, np.flatnonzero(document_frequency > 1)]
+        if np.count_nonzero(counts == 1) > _WORTH_A_COPY * matrix.nnz:
+            self.shared = part_of(matrix, None, 2)[0]
         self._squares = squared_lengths(self.shared)
         self._own_squares = 0 if self.shared is matrix else (squared_lengths(matrix) - self._squares).clip(0)
 
@@ -59,13 +80,13 @@ class Solver:
         """Yields a solution for each C. The next one starts from it, and overwrites it.
 
         Args:
-            targets: float32 [rows, LANES]. A model does not learn from a row whose target is NaN.
+            targets: float32 [rows, `lanes_for` the models]. A model does not learn from a row whose target is NaN.
             weights: [rows]. A row's cost is C times its weight.
             costs: The values of C.
             seed: Decides the order of the rows.
         """
         random, matrix, rows = np.random.default_rng(seed), self.shared, len(targets)
-        duals, table, outputs = (aligned_rows(size, LANES) for size in (rows, matrix.shape[1] + 1, rows))
+        duals, table, outputs = (zeros(size, targets.shape[1]) for size in (rows, matrix.shape[1] + 1, rows))
         is_seen = ~np.isnan(targets)
         total = np.einsum("r,rl->l", weights, is_seen)
         table[-1] = prior = np.einsum("r,rl->l", weights, np.where(is_seen, targets, 0)) / np.where(total, total, 1)
@@ -78,7 +99,7 @@ class Solver:
             visits = 0
             while True:
                 order = random.permutation(active if 0 < len(active) < rows / 2 else rows)
-                gaps, gain = descend(*problem, _BIAS_SQUARE, order, negligible, duals, table, outputs)
+                gaps, gain = descend(*problem, _BIAS_SQUARE, order, negligible, duals, _as_table(table), outputs)
                 gained, visits = gained + gain, visits + max(len(order), rows // 10 + 1)
                 objective = gained - float(prior @ (table[-1] - prior)) / (2 * _BIAS_SQUARE)
                 negligible = _TOLERANCE * objective / (3 * rows)

@@ -22,6 +22,7 @@ from lingtext.features.extractor import Matrix
 from lingtext.heads.blend import MOST_OUTPUTS_TO_CROSS, Blend, fit_blend, held_out_loss
 from lingtext.heads.head import Judge, MatrixHead
 from lingtext.heads.members import BlockModels, Folding
+from lingtext.heads.shortlists import MOST_OUTPUTS_ON_ALL_ROWS
 from lingtext.heads.wide_blend import blend_classes, blend_labels
 from lingtext.kernels.lanes import LANES
 from lingtext.kernels.products import larger_weights
@@ -33,7 +34,10 @@ _MOST_CLASSES_FOR_BLEND, _FEW_ROWS = 160, 1000
 # The blend has weights between classes only with this many groups or distinct rows. With fewer, they would overfit.
 _FEWEST_UNITS_TO_CROSS = 100
 _MOST_LABELS_FOR_COST = 128  # in the multilabel task. The search holds all their models in memory at once
-_SMALLEST_WEIGHT = 0.02  # in a sparse kernel, as a share of the largest weight of its class
+# Of very many labels, the blend learns from the commonest and a sample of the rest. Every so many of those choose C.
+_COMMONEST_LABELS, _OTHER_LABELS, _STEP_FOR_COST = 64, 96, 7
+# In a sparse kernel, as a share of the largest weight of its output. The second is for very many outputs.
+_SMALLEST_WEIGHTS = 0.02, 0.05
 # In regression, the variance that one block explains is noise to the others, and can hide what they would find. A
 # narrow block may hold such a predictor, like a house's area, so then one more member is fitted to all the blocks.
 _ALL_BLOCKS, _WIDEST_NARROW_BLOCK = "all blocks", 5000
@@ -81,7 +85,7 @@ class Stack(MatrixHead):
     @staticmethod
     def can_be_sparse(task: Task, classes: int) -> bool:
         """Returns whether the stack makes an oversized kernel sparse, so that no columns need be dropped first."""
-        return task == Task.CLASSIFICATION and classes > MOST_OUTPUTS_TO_CROSS
+        return classes > (MOST_OUTPUTS_TO_CROSS if task == Task.CLASSIFICATION else MOST_OUTPUTS_ON_ALL_ROWS)
 
     @_with_one_blas_thread()
     def fit(self, train: Examples, judge: Judge | None) -> None:
@@ -136,18 +140,18 @@ class Stack(MatrixHead):
 
         def svm(block: str) -> tuple[_Member, np.ndarray]:
             least, costs = np.inf, sorted(self.costs)
-            for cost, found in zip(costs, models[block].svm_out_of_fold(for_cost.targets, folds, costs), strict=True):
+            for cost, found in zip(costs, models[block].out_of_fold(for_cost.targets, folds, costs), strict=True):
                 loss = held_out_loss(found[for_cost.rows], for_cost.labels, train.weights[for_cost.rows], train.task)
                 if loss > 0.999 * least:  # a larger C takes longer, and must be worth it
                     break
                 least, chosen, outputs = loss, cost, found
             if (done := outputs.shape[1]) < for_blend.targets.shape[1]:
-                rest = models[block].svm_out_of_fold(for_blend.targets[:, done:], folds, [chosen])
+                rest = models[block].out_of_fold(for_blend.targets[:, done:], folds, [chosen])
                 outputs = np.hstack([outputs, *rest])
             return _Member(block, chosen), outputs[for_blend.rows]
 
         def bayes(block: str) -> tuple[_Member, np.ndarray]:
-            found = models[block].bayes_out_of_fold(for_blend.targets, folds)[for_blend.rows]
+            found = next(models[block].out_of_fold(for_blend.targets, folds, [0]))[for_blend.rows]
             if train.task == Task.CLASSIFICATION and train.classes > 2:
                 found -= found.mean(axis=1, keepdims=True)
             scale = 0.5 / (float(found.std()) or np.inf)  # to about the size of an SVM's outputs
@@ -178,15 +182,20 @@ class Stack(MatrixHead):
         if not is_wide:
             self._blend: Blend = fit_blend(stacked, labels, weights, train.task, units >= _FEWEST_UNITS_TO_CROSS)
         elif train.task == Task.MULTILABEL:
-            self._blend = blend_labels(stacked, labels, weights)
+            self._blend = blend_labels(stacked, labels, weights, trial.outputs, train.labels.sum(axis=0))
         else:
             sizes = np.bincount(train.labels, train.weights, train.classes)
             self._blend = blend_classes(stacked, labels, weights, trial.outputs, sizes)
-        if train.task != Task.REGRESSION and len(trial.outputs) == len(_outputs_of(train)) and len(rows):
+        is_whole = len(trial.outputs) == len(_outputs_of(train))
+        if train.task != Task.REGRESSION and (is_whole or train.task == Task.MULTILABEL) and len(rows):
             parts = (self._blend.part(i, stacked[:, i], trial.outputs) for i in range(stacked.shape[1]))
-            logits = functools.reduce(np.add, parts)
-            logits = logits[:, np.argsort(trial.outputs)] if is_wide else logits
-            self.out_of_fold = logits + self._blend.bias.astype(np.float32), train.labels[rows]
+            logits, order = functools.reduce(np.add, parts), np.argsort(trial.outputs)
+            logits, bias = logits[:, order] if is_wide else logits, self._blend.bias.astype(np.float32)
+            if is_whole:
+                self.out_of_fold = logits + bias, train.labels[rows]
+            else:
+                self.out_of_fold_labels = np.isin(np.arange(train.classes), trial.outputs)
+                self.out_of_fold = logits + bias[self.out_of_fold_labels], labels[:, order]
 
     def _groups(self, examples: Examples) -> list[np.ndarray]:
         """Divides the outputs into groups that can be fitted and blended apart from each other."""
@@ -197,9 +206,10 @@ class Stack(MatrixHead):
         """Fits the members to all the rows, folds the blend into their kernels, and keeps those as a linear state."""
         classes, groups = len(self._blend.bias), self._groups(examples)
         kernels: dict[str, np.ndarray] = {}  # the dense ones
+        smallest = _SMALLEST_WEIGHTS[classes > MOST_OUTPUTS_ON_ALL_ROWS]
         for name, block in examples.blocks.items():
             is_large = sparse.issparse(block) and block.shape[1] * classes > MOST_DENSE_WEIGHTS
-            if not (is_large and self.can_be_sparse(examples.task, classes)):
+            if not (models[name].shortlists or (is_large and self.can_be_sparse(examples.task, classes))):
                 kernels[name] = np.zeros((len(models[name].columns), classes), np.float32)
 
         if _ALL_BLOCKS in models:
@@ -208,19 +218,22 @@ class Stack(MatrixHead):
         def fitted(job: tuple[str, int]) -> tuple[np.ndarray, sparse.coo_array | None]:
             """Returns a block's bias for a group of outputs, and those weights that are not written to `kernels`."""
             block, group = job
-            targets = self._targets(examples, groups[group])
-            total, *more = (
-                self._blend.part(i, models[block].kernel(targets, member.cost), groups[group], member.scale)
-                for i, member in enumerate(self._members)
-                if member.block == block
-            )
-            for part in more:
-                total += part
+            own, targets = models[block].for_targets(self._targets(examples, groups[group]))
+
+            def part(number: int) -> np.ndarray:
+                _, cost, scale = self._members[number]
+                return self._blend.part(number, own.kernel(targets, cost), groups[group], scale)
+
+            # With few groups, the members of one are all that there is to share among the cores.
+            numbers = [number for number, member in enumerate(self._members) if member.block == block]
+            total, *more = (in_parallel if len(groups) == 1 else map)(part, numbers)
+            for other in more:
+                total += other
             if self._spread != 1:
                 total *= self._spread
             if block not in kernels:
-                weights, rows, outputs = larger_weights(np.ascontiguousarray(total[:-1]), _SMALLEST_WEIGHT)
-                places = models[block].columns[rows].astype(np.int32), outputs
+                weights, rows, outputs = larger_weights(np.ascontiguousarray(total[:-1]), smallest)
+                places = own.columns[rows].astype(np.int32), outputs
                 shape = examples.blocks[block].shape[1], total.shape[1]
                 return total[-1].copy(), sparse.coo_array((weights, places), shape)
             kernels[block][:, group * LANES : group * LANES + total.shape[1]] = total[:-1]
@@ -276,6 +289,12 @@ def _searched_outputs(train: Examples, seed: int) -> tuple[np.ndarray, np.ndarra
     same best weights on their rows as the whole softmax has on all the rows.
     """
     outputs = _outputs_of(train)
+    if train.task == Task.MULTILABEL and train.classes > MOST_OUTPUTS_ON_ALL_ROWS:
+        by_size = np.argsort(-train.labels.sum(axis=0), kind="stable")
+        others = np.linspace(_COMMONEST_LABELS, len(outputs) - 1, _OTHER_LABELS).astype(int)
+        searched = by_size[np.append(np.arange(_COMMONEST_LABELS), others)]
+        is_for_cost = np.arange(len(searched)) % _STEP_FOR_COST == _STEP_FOR_COST // 2
+        return searched[is_for_cost], np.append(searched[is_for_cost], searched[~is_for_cost])
     if train.task != Task.CLASSIFICATION or train.classes <= MOST_OUTPUTS_TO_CROSS:
         return outputs[:_MOST_LABELS_FOR_COST], outputs
     sizes = np.bincount(train.labels, minlength=train.classes)

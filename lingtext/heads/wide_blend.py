@@ -61,18 +61,22 @@ def blend_classes(
     return Blend(trust * scale, np.zeros(0), bias * scale)
 
 
-def blend_labels(outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Blend:
+def blend_labels(
+    outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, searched: np.ndarray, sizes: np.ndarray
+) -> Blend:
     """Fits a blend with a scale and a bias for each label, to `outputs` [rows, members, labels] and 0 or 1 `labels`.
 
     Both first follow from the label's frequency, by a rule that all the labels fit together. Each label then departs
-    from that rule as far as its own rows bear out, so a rare one borrows nearly all from the rest.
+    from that rule as far as its own rows bear out, so a rare one borrows nearly all from the rest. The arguments
+    are for the `searched` labels, which may be a sample, and `sizes` has the number of rows of each of all the labels.
     """
     from scipy import optimize
 
-    members, sizes = outputs.shape[1], labels.sum(axis=0)
+    members = outputs.shape[1]
     logs = np.log1p(sizes) - np.average(np.log1p(sizes), weights=sizes + 1e-9)
     rows, columns, shares = _telling_cells(outputs.sum(axis=1), labels)
-    inputs, truth, log = outputs[rows, :, columns].astype(np.float64), labels[rows, columns], logs[columns]
+    inputs, truth = outputs[rows, :, columns].astype(np.float64), labels[rows, columns]
+    columns, log = searched[columns], logs[searched[columns]]
     shares, start = shares * weights[rows], np.repeat([2 / members, 0], [members, 3])
 
     def logits_of(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lingtext.kernels.compiling import compiled
-from lingtext.kernels.hash_table import find_slot
+from lingtext.kernels.hash_table import find_all, find_slot
 from lingtext.kernels.hashing import hash_ngram
 from lingtext.kernels.lanes import prefetch
 
@@ -140,10 +140,13 @@ def add_to_counts(
     The table must have room for them all. `hashes`, `offsets` and `repeats` are as in `add_to_sketch`, and
     `text_starts` gives each text's first token. Returns the token at which each new entry first occurs.
     """
-    starts, new = np.empty(len(hashes), np.int64), 0
+    # Looking them all up first lets the processor wait for many cache misses at once.
+    found, starts, new = find_all(keys, slots, hashes), np.empty(len(hashes), np.int64), 0
     for text in range(len(repeats)):
         for i in range(offsets[text], offsets[text + 1]):
-            if sketch[_sketch_cell(sketch, hashes[i])] >= threshold:
+            if found[i] >= 0:
+                counts[np.uint32(found[i])] += repeats[text]
+            elif sketch[_sketch_cell(sketch, hashes[i])] >= threshold:
                 slot = find_slot(keys, slots, hashes[i])
                 if not slots[slot]:
                     keys[size + new], starts[new] = hashes[i], text_starts[text] + i - offsets[text]

@@ -1,15 +1,16 @@
 """Dual coordinate descent (Hsieh et al. 2008) for LANES linear models on one sparse matrix.
 
 The models' weights are a table, float32 [columns + 1, LANES], whose last row is the bias. A column's weights are one
-cache line and one vector, so a pass costs about as much for all the models as it would for one.
+cache line and one vector, so a pass costs little more for all the models than it would for one. A lone model's table is
+[columns + 1], which fits the cache far better, and its other arrays have one column in place of LANES.
 """
 
 import numpy as np
 
-from lingtext.kernels.compiling import compiled
+from lingtext.kernels.compiling import compiled, helper
 from lingtext.kernels.lanes import LANES, load, multiply_add, prefetch, splat, store
 
-_ROWS_AHEAD = 2
+_ROWS_AHEAD = 3
 # An output may go beyond a target that is further from 0 than this. Any other stands for a probability, to be met.
 _SURE = np.float32(0.9)
 
@@ -21,13 +22,47 @@ def add_rows(
     """Adds `matrix.T @ factors` to the table, for a CSR matrix and float32 factors [rows, LANES]."""
     for row in range(len(factors)):
         is_used = False
-        for lane in range(LANES):
+        for lane in range(1 if table.ndim == 1 else LANES):
             is_used |= factors[row, lane] != 0
         if is_used:
-            factor = load(factors, row, 0)
-            for i in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
-                column = np.uint32(columns[i])
-                store(table, column, 0, multiply_add(splat(values[i]), factor, load(table, column, 0)))
+            _add_row(columns, values, np.uint64(offsets[row]), np.uint64(offsets[row + 1]), factors, row, table)
+
+
+@helper
+def _add_row(columns, values, start, stop, factors, row, table):  # type: ignore[no-untyped-def]
+    """Adds the non-zeros from `start` to `stop`, times `factors[row]`, to the table."""
+    if table.ndim == 1:
+        number = factors[row, 0]
+        for i in range(start, stop):
+            table[np.uint32(columns[i])] += values[i] * number
+    else:
+        factor = load(factors, row, 0)
+        for i in range(start, stop):
+            column = np.uint32(columns[i])
+            store(table, column, 0, multiply_add(splat(values[i]), factor, load(table, column, 0)))
+
+
+@helper
+def _set_outputs(columns, values, start, stop, table, outputs, row):  # type: ignore[no-untyped-def]
+    """Sets `outputs[row]` to the bias, plus the non-zeros from `start` to `stop` times the table."""
+    # Two independent sums let the processor overlap their additions.
+    i, one = start, np.uint64(1)
+    if table.ndim == 1:
+        first, second = table[-1], np.float32(0)
+        while i + one < stop:
+            first += values[i] * table[np.uint32(columns[i])]
+            second += values[i + one] * table[np.uint32(columns[i + one])]
+            i += one + one
+        outputs[row, 0] = first + second + (values[i] * table[np.uint32(columns[i])] if i < stop else 0)
+    else:
+        even, odd = load(table, len(table) - 1, 0), splat(0)
+        while i + one < stop:
+            even = multiply_add(splat(values[i]), load(table, np.uint32(columns[i]), 0), even)
+            odd = multiply_add(splat(values[i + one]), load(table, np.uint32(columns[i + one]), 0), odd)
+            i += one + one
+        if i < stop:
+            even = multiply_add(splat(values[i]), load(table, np.uint32(columns[i]), 0), even)
+        store(outputs, row, 0, multiply_add(splat(1), even, odd))
 
 
 @compiled(fastmath={"reassoc", "contract"}, error_model="numpy")
@@ -66,12 +101,17 @@ def descend(
     Returns:
         Each visited row's part of the duality gap, float32 [order], and the change in `sum(duals * targets) / 2`.
     """
-    gaps, gained, bias = np.empty(len(order), np.float32), 0.0, len(table) - 1
-    steps, zero, one = np.empty((1, LANES), np.float32), np.float32(0), np.uint64(1)
+    lanes, gaps, gained = 1 if table.ndim == 1 else LANES, np.empty(len(order), np.float32), 0.0
+    steps, biases, zero = np.empty((1, LANES), np.float32), table.reshape(len(table), -1)[-1], np.float32(0)
+    all_offsets = offsets.view(np.float32).reshape(len(offsets), -1)
+    by_row = squares.reshape(-1, 1), costs.reshape(-1, 1)
     all_columns, all_values = columns.view(np.float32).reshape(1, -1), values.reshape(1, -1)  # as `prefetch` takes them
     for visit in range(len(order)):
         # The order is random, so the processor cannot prefetch the coming rows by itself.
         coming = order[min(visit + _ROWS_AHEAD, len(order) - 1)]
+        prefetch(all_offsets, order[min(visit + 2 * _ROWS_AHEAD, len(order) - 1)], 0)
+        prefetch(by_row[0], coming, 0)
+        prefetch(by_row[1], coming, 0)
         prefetch(targets, coming, 0)
         prefetch(duals, coming, 0)
         prefetch(outputs, coming, 0)
@@ -80,20 +120,12 @@ def descend(
             prefetch(all_values, 0, at)
 
         row = np.uint64(order[visit])
-        start, stop = np.uint64(offsets[row]), np.uint64(offsets[row + one])
-        # Two independent sums let the processor overlap their additions.
-        even, odd, i = load(table, bias, 0), splat(0), start
-        while i + one < stop:
-            even = multiply_add(splat(values[i]), load(table, np.uint32(columns[i]), 0), even)
-            odd = multiply_add(splat(values[i + one]), load(table, np.uint32(columns[i + one]), 0), odd)
-            i += one + one
-        if i < stop:
-            even = multiply_add(splat(values[i]), load(table, np.uint32(columns[i]), 0), even)
-        store(outputs, row, 0, multiply_add(splat(1), even, odd))
+        start, stop = np.uint64(offsets[row]), np.uint64(offsets[row + np.uint64(1)])
+        _set_outputs(columns, values, start, stop, table, outputs, row)
 
         twice_cost = costs[row] + costs[row]
         curvature, step_square, gain = twice_cost * (squares[row] + np.float32(bias_square)) + np.float32(1), zero, zero
-        for lane in range(LANES):
+        for lane in range(lanes):
             old, target = duals[row, lane], targets[row, lane]
             has_target = target == target  # false for NaN
             target = target if has_target else zero
@@ -105,10 +137,8 @@ def descend(
         gaps[visit] = step_square * curvature * curvature / (twice_cost + twice_cost) if step_square else zero
         if gaps[visit] > negligible:
             gained += float(gain) / 2
-            change = load(steps, 0, 0)
-            store(duals, row, 0, multiply_add(splat(1), change, load(duals, row, 0)))
-            store(table, bias, 0, multiply_add(splat(bias_square), change, load(table, bias, 0)))
-            for at in range(start, stop):
-                column = np.uint32(columns[at])
-                store(table, column, 0, multiply_add(splat(values[at]), change, load(table, column, 0)))
+            for lane in range(lanes):
+                duals[row, lane] += steps[0, lane]
+                biases[lane] += np.float32(bias_square) * steps[0, lane]
+            _add_row(columns, values, start, stop, steps, 0, table)
     return gaps, gained

@@ -25,13 +25,14 @@ from lingtext.kernels.convolution import (
 )
 from lingtext.kernels.hash_table import build_slots, find_slot
 from lingtext.kernels.hashing import combine
-from lingtext.kernels.lanes import LANES, TILE_ROWS, aligned_rows, whole_vectors
+from lingtext.kernels.lanes import LANES, TILE_ROWS, aligned_rows
 
 # About this many tokens are taken at a time. More would repeat more words, but the products would outgrow the cache.
 _TOKENS_AT_A_TIME = 1 << 19
 _TOKENS_WORTH_THREADS, _GROUPS_IN_TASK = 2000, 3
 # A feature counts as part of the word if it differs in at most this share of a sample of tokens.
 _SELDOM, _SAMPLE, _FEW_TOKENS = 0.15, 10_000, 300
+_TYPES = list(map(np.dtype, (np.int32, np.float32, np.float32, np.int32)))  # of the fields of `Tokens`
 
 
 class Tokens(NamedTuple):
@@ -75,17 +76,18 @@ class ConvolutionIntoLayer:
 
     def __call__(self, tokens: Tokens) -> np.ndarray:
         """Returns float32 [texts, units]."""
-        steady, parts = _steady(tokens), [np.zeros((0, whole_vectors(self._layer.shape[1])), np.float32)]
+        steady, units = _steady(tokens), self._layer.shape[1]
         layer, size = self._laid_out(steady), tokens.table.shape[1] + sum(steady)
         groups = len(layer.biases)
-        for _, packed in _parts(tokens, steady, self._widest):
-            if len(packed.words) <= _TOKENS_WORTH_THREADS:
-                parts.append(pool_into_layer(packed, size, layer, 0, groups))
-                continue
+        if len(tokens.ids) <= _TOKENS_WORTH_THREADS:
+            return pool_into_layer(_packed(tokens, steady, self._widest), size, layer, 0, groups)[:, :units]
+        total = np.zeros((len(tokens.lengths), units), np.float32)
+        for texts, packed in _parts(tokens, steady, self._widest):
             # The tasks do not depend on the number of threads, and so neither does the rounding of their sum.
             pool, firsts = functools.partial(pool_into_layer, packed, size, layer), range(0, groups, _GROUPS_IN_TASK)
-            parts.append(sum(in_parallel(lambda at, pool=pool: pool(at, min(at + _GROUPS_IN_TASK, groups)), firsts)))
-        return (parts[1] if len(parts) == 2 else np.concatenate(parts))[:, : self._layer.shape[1]]
+            for added in in_parallel(lambda at, pool=pool: pool(at, min(at + _GROUPS_IN_TASK, groups)), firsts):
+                total[texts] += added[:, :units]
+        return total
 
     def _lay_out(self, steady: tuple[bool, ...]) -> PooledLayer:
         size, extra = self._kernels[0].shape[1] - len(steady), len(steady) - sum(steady)
@@ -116,28 +118,30 @@ def _groups(kernels: Sequence[np.ndarray], size: int, steady: Sequence[bool]) ->
 
 
 def _parts(tokens: Tokens, steady: Sequence[bool], widest: int) -> Iterator[tuple[slice, Packed]]:
-    """Packs the texts, a group of them at a time, with the `steady` features as part of the word vectors."""
-    types = (np.int32, np.float32, np.float32, np.int32)
-    lengths, features, table, ids = map(_plain, tokens, types)
-    is_steady, edges, ends = np.array(steady, bool), [0, len(lengths)][: len(lengths) + 1], [0, len(ids)]
-    if len(ids) > _TOKENS_AT_A_TIME:
-        firsts = lengths.cumsum() - lengths
-        edges = [*np.flatnonzero(np.diff(firsts // _TOKENS_AT_A_TIME, prepend=-1)).tolist(), len(lengths)]
-        ends = [*firsts[edges[:-1]].tolist(), len(ids)]
-    for texts, span in zip(map(slice, edges, edges[1:]), map(slice, ends, ends[1:]), strict=False):
-        yield texts, Packed(*pack_distinct(lengths[texts], features[span], table, ids[span], is_steady, widest))
+    """Yields the texts a group at a time: their positions, and what `_packed` gives for them."""
+    lengths, features, table, ids = tokens
+    firsts = lengths.cumsum() - lengths
+    edges = [*np.flatnonzero(np.diff(firsts // _TOKENS_AT_A_TIME, prepend=-1)).tolist(), len(lengths)]
+    for texts in map(slice, edges, edges[1:]):
+        span = slice(firsts[texts][0], firsts[texts][-1] + lengths[texts][-1])
+        yield texts, _packed(Tokens(lengths[texts], features[span], table, ids[span]), steady, widest)
 
 
-def _plain(array: np.ndarray, dtype: type) -> np.ndarray:
+def _packed(tokens: Tokens, steady: Sequence[bool], widest: int) -> Packed:
+    """Packs the texts, with the `steady` features as part of the word vectors."""
+    return Packed(*pack_distinct(*map(_plain, tokens, _TYPES), np.frombuffer(bytes(steady), bool), widest))
+
+
+def _plain(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Returns a contiguous and writable array, so that Numba compiles each kernel only once."""
     return array if array.dtype == dtype and array.flags.carray else np.array(array, dtype, order="C")
 
 
 def _steady(tokens: Tokens) -> tuple[bool, ...]:
     """Returns whether each feature seldom differs between the tokens of one word. Among a few tokens, all count so."""
+    if len(tokens.ids) < _FEW_TOKENS:
+        return (True,) * tokens.features.shape[1]
     features, ids = tokens.features[:_SAMPLE], tokens.ids[:_SAMPLE]
-    if len(ids) < _FEW_TOKENS:
-        return (True,) * features.shape[1]
     _, first_tokens, words = np.unique(ids, return_index=True, return_inverse=True)
     return tuple(((features != features[first_tokens[words]]).sum(axis=0) <= _SELDOM * len(ids)).tolist())
 

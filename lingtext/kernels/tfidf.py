@@ -52,6 +52,18 @@ def find_columns(
 
 
 @compiled()
+def count_texts(found: np.ndarray, ends: np.ndarray, runs: np.ndarray, offsets: np.ndarray, width: int) -> np.ndarray:
+    """Returns the number of texts that have each column, int32 [width]. The arguments are those of `weigh_texts`."""
+    counts = np.zeros((width, 2), np.int32)  # with the last text that has it, from 1
+    for text in range(len(offsets) - 1):
+        for at in range(offsets[text], offsets[text + 1]):
+            for i in range(np.uint64(ends[np.uint32(runs[at])]), np.uint64(ends[np.uint32(runs[at] + 1)])):
+                column = np.uint32(found[i])
+                counts[column, 0], counts[column, 1] = counts[column, 0] + (counts[column, 1] <= text), text + 1
+    return counts[:, 0]
+
+
+@compiled()
 def weigh_texts(
     found: np.ndarray,
     ends: np.ndarray,

@@ -15,6 +15,7 @@ import scipy
 
 from lingtext.core.storage import State
 from lingtext.kernels.products import times_dense, times_sparse
+from lingtext.kernels.rows import sum_rows
 
 # A dense or sparse array.
 Matrix: TypeAlias = "np.ndarray | scipy.sparse.sparray"
@@ -39,9 +40,8 @@ def as_dense(matrix: Matrix) -> np.ndarray:
 
 
 def squared_lengths(matrix: scipy.sparse.csr_array) -> np.ndarray:
-    """Returns float32 [rows]. Unlike `matrix**2`, it does not sort each row, which a memory map would not allow."""
-    squares = scipy.sparse.csr_array((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape)
-    return squares @ np.ones(matrix.shape[1], np.float32)
+    """Returns float32 [rows]."""
+    return sum_rows(matrix.indptr, matrix.data)[1]
 
 
 def product(values: Matrix, kernel: Matrix) -> np.ndarray:

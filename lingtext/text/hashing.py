@@ -26,10 +26,12 @@ def utf8_of(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 def as_strings(texts: Sequence[str] | pa.Array) -> pa.Array:
     """Returns texts as an Arrow array of strings, at no cost if they are one."""
+    if isinstance(texts, list) and len(texts) == 1 and isinstance(texts[0], str):  # spares Arrow's fixed costs
+        return as_array(data := texts[0].encode(), np.array((0, len(data))))
     return texts if isinstance(texts, pa.StringArray) else pa.array(texts, _STRING)
 
 
-def as_array(data: np.ndarray, bounds: np.ndarray) -> pa.Array:
+def as_array(data: np.ndarray | bytes, bounds: np.ndarray) -> pa.Array:
     """Returns strings in the form of `utf8_of` as an Arrow array, which shares their bytes."""
     return pa.Array.from_buffers(
         _STRING, len(bounds) - 1, [None, pa.py_buffer(bounds.astype(np.int32)), pa.py_buffer(data)], 0

@@ -107,13 +107,18 @@ class LexiconSet:
         """Returns float32 [tokens, sources + spare], clipped to `limit`. The spare columns are the caller's to fill."""
         by_type, values = self.by_type(corpus), np.empty((len(corpus.ids), len(sources) + spare), np.float32)
         phrases, longest, sides, pairs, window = self._ngrams
-        for texts in text_groups(corpus.offsets, _TOKENS_AT_A_TIME):
-            offsets = corpus.offsets[texts]
-            ids, out = corpus.ids[offsets[0] : offsets[-1]], values[offsets[0] : offsets[-1]]
-            tokens, offsets = hashes_at(corpus.lexicon_hashes[0], ids), offsets - offsets[0]
+
+        def fill(out: np.ndarray, ids: np.ndarray, offsets: np.ndarray) -> None:
+            tokens = hashes_at(corpus.lexicon_hashes[0], ids)
             in_phrases = kernel.score_phrases(tokens, offsets, phrases, longest) if phrases else by_type
             in_pairs = kernel.score_pairs(tokens, offsets, sides, pairs, window) if pairs else by_type
             kernel.fill_columns(out, sources, by_type, ids, in_phrases, in_pairs, float(limit))
+
+        if len(values) <= _TOKENS_AT_A_TIME:
+            fill(values, corpus.ids, corpus.offsets)
+            return values
+        for offsets in (corpus.offsets[texts] for texts in text_groups(corpus.offsets, _TOKENS_AT_A_TIME)):
+            fill(values[offsets[0] : offsets[-1]], corpus.ids[offsets[0] : offsets[-1]], offsets - offsets[0])
         return values
 
     @built_once

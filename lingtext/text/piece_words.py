@@ -8,7 +8,7 @@ from lingtext.text import prose
 from lingtext.text.corpus import case_rule
 from lingtext.text.patterns import LETTER_FACES, Kind, kind_of
 from lingtext.text.spelling import remembering, respelt
-from lingtext.text.tokenizers import ProseTokenizer, hard_pieces, spelling_of, split_prose_piece
+from lingtext.text.tokenizers import ProseTokenizer, hard_pieces, spelt_piece, split_prose_piece
 
 
 def read_words(tokenizer: ProseTokenizer, data: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -23,7 +23,7 @@ def read_words(tokenizer: ProseTokenizer, data: np.ndarray, bounds: np.ndarray) 
 @remembering
 def _spelling(piece: str, placeholders: bool, lowercase: bool, normalises: bool) -> bytes:
     tokens = split_prose_piece(piece, lowercase and normalises)
-    return spelling_of([_word(token, placeholders, lowercase, normalises) for token in tokens])
+    return spelt_piece([_word(token, placeholders, lowercase, normalises) for token in tokens])
 
 
 @remembering

@@ -117,7 +117,7 @@ class Tokenizer:
         return *sort_pieces(utf8_of(pieces.dictionary), is_whole, numbers), numbers, offsets - offsets[0]
 
     def _spelling(self, piece: str) -> bytes:
-        return spelling_of(self.split(piece) if piece else ())
+        return spelt_piece(self.split(piece) if piece else ())
 
     def _corpus(self, types: pa.Array, ids: np.ndarray, offsets: np.ndarray) -> Corpus:
         return Corpus(types, ids, offsets, self.placeholders, self.lowercase, is_normalised=self.normalises)
@@ -128,7 +128,7 @@ def hard_pieces(hard: np.ndarray) -> list[str]:
     return [piece.decode() for piece in hard.tobytes().split(_END_OF_PIECE)[:-1]]
 
 
-def spelling_of(tokens: Iterable[str]) -> bytes:
+def spelt_piece(tokens: Iterable[str]) -> bytes:
     """Returns one piece's tokens as `lingtext.kernels.pieces` takes them."""
     return _END_OF_WORD.join([*map(str.encode, tokens), _END_OF_PIECE])
 

@@ -77,7 +77,7 @@ class MatrixFitter:
             return dataclasses.replace(calibration, offsets=self._start.offsets_among(len(data.labels)))
         on_dev = (np.asarray(head.scores(dev), np.float32), data.splits["dev"].labels) if dev and calibrate else None
         out_of_fold, head.out_of_fold = head.out_of_fold, None
-        return calibration.fitted(on_dev, data.labels_of("dev"), self._settings, out_of_fold)
+        return calibration.fitted(on_dev, data.labels_of("dev"), self._settings, out_of_fold, head.out_of_fold_labels)
 
     def refit(self) -> None:
         """Learns from train and dev together, with the settings that `fit` chose."""

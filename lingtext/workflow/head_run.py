@@ -21,6 +21,7 @@ from lingtext.extraction.dataset import Dataset
 from lingtext.extraction.store import Store
 from lingtext.heads import Ensemble, Head, MatrixHead, NetworkHead
 from lingtext.heads.ranking import Ranking, rank_columns
+from lingtext.heads.shortlists import MOST_OUTPUTS_ON_ALL_ROWS
 from lingtext.inference.doubt import Doubt
 from lingtext.inference.forward import Affine
 from lingtext.inference.networks import Network, Networks
@@ -196,7 +197,8 @@ class _HeadRun:
         speed = len(self.store.splits["train"].labels) / (time.perf_counter() - self._started)
         if "dev" in self.store.splits:
             self._evaluate(self._calibrated(fitter.network, calibration), calibration, "dev")  # before any refit
-            if self.settings.log.report and head.is_quick and not (start or self.store.pieces):
+            is_quick = head.is_quick and len(self.store.labels) <= MOST_OUTPUTS_ON_ALL_ROWS
+            if self.settings.log.report and is_quick and not (start or self.store.pieces):
                 with self.clock("report"):
                     self.results["learning_curve"] = self._learning_curve(head)
             if head.refit and self.may_refit:
