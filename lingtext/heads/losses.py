@@ -1,7 +1,6 @@
 """The loss of each task, in NumPy, for the small problems that L-BFGS solves."""
 
 import numpy as np
-from scipy import special
 
 from lingtext.core.settings import Task
 
@@ -23,7 +22,8 @@ def loss_and_gradient(
             gradient = outputs - labels[:, None]
             losses = gradient[:, 0] ** 2 / 2
         else:
-            gradient = special.expit(outputs) - labels
-            losses = (np.logaddexp(0, outputs) - labels * outputs).sum(axis=1)
+            powers = np.exp(-np.abs(outputs))  # several times as quick as `expit` and `logaddexp`
+            gradient = np.where(outputs > 0, 1, powers) / (1 + powers) - labels
+            losses = (np.log(1 + powers) + outputs.clip(0) - labels * outputs).sum(axis=1)
         gradient *= weights[:, None]
     return float(np.sum(weights * losses, dtype=np.float64)), gradient

@@ -17,7 +17,7 @@ from lingtext.core.settings import Task
 from lingtext.features.examples import Examples
 from lingtext.heads.shortlists import MOST_OUTPUTS_ON_ALL_ROWS, Shortlists
 from lingtext.heads.solver import Solver, lanes_for, part_of, weighted_rows, zeros
-from lingtext.kernels.lanes import LANES, aligned_rows
+from lingtext.kernels.lanes import LANES
 from lingtext.kernels.products import times_dense
 from lingtext.kernels.rows import count_columns, sum_rows
 
@@ -124,11 +124,11 @@ class BlockModels:
         """Yields outputs [rows, LANES] for each cost, which are valid where a model has not learnt from the row."""
         if self.shortlists:
             part, targets = self.for_targets(lanes)
-            for own in part._tables(targets, costs):  # noqa: SLF001
-                table = aligned_rows(len(self.columns), LANES)
-                table[self.columns.searchsorted(part.columns)] = own[:-1]
-                outputs = times_dense(self._matrix.indptr, self._matrix.indices, self._matrix.data, table) + own[-1]
-                del table, own  # the paths of all the groups wait here at once
+            places = self.columns.searchsorted(part.columns)
+            for table in part._tables(targets, costs):  # noqa: SLF001
+                # Going by columns reads each row of the large table once.
+                outputs = weighted_rows(self.shortlists.transposed, table, places)[:-1] + table[-1]
+                del table  # the paths of all the groups wait here at once
                 yield outputs
         elif costs[0]:
             yield from (solution.outputs for solution in self._solver.solve(lanes, self._weights, costs, self._seed))

@@ -12,26 +12,29 @@ from lingtext.kernels.rows import nearest_rows
 
 MOST_OUTPUTS_ON_ALL_ROWS = 200
 # A label gets this many near rows for each of its positive ones, and so many more, which a rare label needs.
-_NEAR_EACH, _NEAR_MORE = 10, 100
-_SAMPLED, _PRODUCTS_FOR_EACH_ROW, _ROWS_IN_TASK = 300, 12_000, 2000
+_NEAR_EACH, _NEAR_MORE, _MOST_NEAR = 10, 100, 40
+_SAMPLED, _PRODUCTS_FOR_EACH_ROW, _ROWS_IN_TASK = 300, 10_000, 2000
 
 
 class Shortlists:
+    """Finds the nearest rows of each row of a matrix, and then picks rows for some outputs each time it is called."""
+
     def __init__(self, matrix: sparse.csr_array, seed: int) -> None:
-        self._seed, rows = seed, matrix.shape[0]
-        both = [(each.indptr, each.indices, each.data) for each in (matrix, matrix.T.tocsr())]
+        self._seed, self.transposed, rows = seed, matrix.T.tocsr(), matrix.shape[0]
+        both = [(each.indptr, each.indices, each.data) for each in (matrix, self.transposed)]
 
         def nearest(first: int) -> np.ndarray:
-            return nearest_rows(*both, first, min(first + _ROWS_IN_TASK, rows), _NEAR_MORE, _PRODUCTS_FOR_EACH_ROW)
+            return nearest_rows(*both, first, min(first + _ROWS_IN_TASK, rows), _MOST_NEAR, _PRODUCTS_FOR_EACH_ROW)
 
         self._nearest = np.concatenate(list(in_parallel(nearest, range(0, rows, _ROWS_IN_TASK))))
 
     def __call__(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the rows for some outputs' `targets` [rows, outputs], and how many rows each of them stands for."""
         # A target above -1 is a label's probability, which counts as positive unless it is slight.
-        factors, (rows, outputs) = np.zeros(len(targets), np.float32), np.nonzero(targets > -0.8)
+        rows, outputs = np.divmod(np.flatnonzero(targets > -0.8), targets.shape[1])
+        factors = np.zeros(len(targets), np.float32)
         counts = _NEAR_EACH + _NEAR_MORE // np.bincount(outputs)[outputs]
-        factors[rows] = factors[self._nearest[rows][np.arange(_NEAR_MORE) < counts[:, None]]] = 1
+        factors[rows] = factors[self._nearest[rows][np.arange(_MOST_NEAR) < counts[:, None]]] = 1
         rest, random = np.flatnonzero(factors == 0), np.random.default_rng([self._seed, *rows[:4].tolist()])
         if size := min(_SAMPLED, len(rest)):
             factors[random.choice(rest, size, replace=False)] = len(rest) / size

@@ -45,10 +45,10 @@ def _as_table(table: np.ndarray) -> np.ndarray:
     return table.ravel() if table.shape[1] == 1 else table
 
 
-def weighted_rows(matrix: sparse.csr_array, factors: np.ndarray) -> np.ndarray:
-    """Returns `matrix.T @ factors` with a last row of zeros, [columns + 1, lanes], from factors [rows, lanes]."""
-    table = zeros(matrix.shape[1] + 1, factors.shape[1])
-    add_rows(matrix.indptr, matrix.indices, matrix.data, factors, _as_table(table))
+def weighted_rows(matrix: sparse.csr_array, factors: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+    """Returns `matrix[rows].T @ factors` with a last row of zeros, [columns + 1, lanes], for factors [rows, lanes]."""
+    table, rows = zeros(matrix.shape[1] + 1, factors.shape[1]), np.arange(len(factors)) if rows is None else rows
+    add_rows(matrix.indptr, matrix.indices, matrix.data, rows, factors, _as_table(table))
     return table
 
 

@@ -136,7 +136,7 @@ class Convolution:
     kernels: Sequence[np.ndarray]  # each [width, inputs, filters]
 
     def inputs(self, features: Features, without: str = "", first: int = 0) -> list[np.ndarray]:
-        """Returns the vectors [tokens, size] of each block from the `first` on. Those of the block `without` are zero."""
+        """Returns the vectors [tokens, size] of the blocks from `first` on. Those of the block `without` are zero."""
         parts = []
         for block in self.blocks[first:]:
             values = features.per_token[block.name]

@@ -85,7 +85,7 @@ class PooledLayer(NamedTuple):
 
 @compiled()
 def filter_weights(kernel: np.ndarray, size: int, extra: int, first: int) -> np.ndarray:
-    """Returns the LANES filters from `first` on of `kernel` [width * (P + Q), filters], where `size` is P and `extra` Q.
+    """Returns LANES filters of `kernel` [width * (P + Q), filters], from `first` on. `size` is P, and `extra` is Q.
 
     The weights of every tap for the word vectors come first, and then those for the features.
     """

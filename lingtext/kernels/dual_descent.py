@@ -17,15 +17,20 @@ _SURE = np.float32(0.9)
 
 @compiled()
 def add_rows(
-    offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, factors: np.ndarray, table: np.ndarray
+    offsets: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    rows: np.ndarray,
+    factors: np.ndarray,
+    table: np.ndarray,
 ) -> None:
-    """Adds `matrix.T @ factors` to the table, for a CSR matrix and float32 factors [rows, LANES]."""
-    for row in range(len(factors)):
+    """Adds `matrix[rows].T @ factors` to the table, for a CSR matrix and float32 factors [rows, LANES]."""
+    for number, row in enumerate(rows):
         is_used = False
         for lane in range(1 if table.ndim == 1 else LANES):
-            is_used |= factors[row, lane] != 0
+            is_used |= factors[number, lane] != 0
         if is_used:
-            _add_row(columns, values, np.uint64(offsets[row]), np.uint64(offsets[row + 1]), factors, row, table)
+            _add_row(columns, values, np.uint64(offsets[row]), np.uint64(offsets[row + 1]), factors, number, table)
 
 
 @helper

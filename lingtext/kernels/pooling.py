@@ -106,7 +106,7 @@ class ConvolutionIntoLayer:
 def _groups(kernels: Sequence[np.ndarray], size: int, steady: Sequence[bool]) -> list[tuple[np.ndarray, int, slice]]:
     """Returns, for every LANES filters: their kernel, the first of them in it, and their place among all the filters.
 
-    A kernel is [width * inputs, filters], with the inputs for the `steady` features after the `size` of the word vector.
+    A kernel is [width * inputs, filters], with the `steady` features straight after the `size` inputs of the word.
     """
     order, groups, column = np.argsort([False] * size + [not each for each in steady], kind="stable"), [], 0
     for kernel in kernels:

@@ -6,6 +6,7 @@ SciPy would do each of these with temporary arrays that are larger than the matr
 import numpy as np
 
 from lingtext.kernels.compiling import compiled
+from lingtext.kernels.lanes import prefetch
 
 
 @compiled()
@@ -69,12 +70,15 @@ def nearest_rows(matrix: tuple, transposed: tuple, first: int, stop: int, count:
     """
     (offsets, columns, values), (starts, holders, shares) = matrix, transposed
     nearest, scores = np.empty((stop - first, count), np.int32), np.zeros(len(offsets) - 1, np.float32)
-    met, best, work = np.empty(len(scores) + 1, np.uint32), np.empty(count + 1, np.float32), np.empty(32, np.int64)
+    met, best, work = np.empty(most_work + 1, np.uint32), np.empty(count + 1, np.float32), np.empty(32, np.int64)
+    all_holders, all_shares = holders.view(np.float32).reshape(1, -1), shares.reshape(1, -1)  # as `prefetch` takes them
     for row in range(first, stop):
-        work.fill(0)  # by the number of bits in a column's size
+        work.fill(0)  # the products that the columns give, by the logarithm of their size
         for i in range(offsets[row], offsets[row + 1]):
             size = starts[columns[i] + 1] - starts[columns[i]]
-            work[np.float32(size).view(np.int32) - (127 << 23) >> 23] += size
+            work[np.float32(size).view(np.int32) - (127 << 23) >> 23] += size  # the exponent of a float
+            prefetch(all_holders, 0, starts[columns[i]])
+            prefetch(all_shares, 0, starts[columns[i]])
         bits = total = 0
         while bits < len(work) and total + work[bits] <= most_work:
             bits, total = bits + 1, total + work[bits]
@@ -83,7 +87,7 @@ def nearest_rows(matrix: tuple, transposed: tuple, first: int, stop: int, count:
             start, end = starts[columns[i]], starts[columns[i] + 1]
             for at in range(np.uint64(start), np.uint64(end if end - start < 1 << bits else start)):
                 met[size] = other = np.uint32(holders[at])
-                size += np.uint64((scores[other] == 0) & (size < len(scores)))
+                size += np.uint64(scores[other] == 0)
                 scores[other] += values[i] * shares[at]
         own, scores[row] = nearest[row - first], 0
         for place in range(count):
