@@ -87,11 +87,13 @@ class Features(NamedTuple):
 
     def take(self, keep: np.ndarray) -> Features:
         """Returns the texts where the boolean array `keep` is true."""
-        tokens = np.repeat(keep, self.lengths)
+        tokens = np.repeat(keep, self.lengths) if self.per_token else keep
         lengths, bags = self.lengths[keep], {}
         for name, (offsets, ids, values) in self.bags.items():
-            kept = np.repeat(keep, np.diff(offsets))
-            bags[name] = Ragged(np.concatenate([[0], np.cumsum(np.diff(offsets)[keep])]), ids[kept], values[kept])
+            starts, sizes = offsets[:-1][keep], np.diff(offsets)[keep]
+            own = np.concatenate([[0], sizes.cumsum()])
+            kept = np.repeat(starts - own[:-1], sizes) + np.arange(own[-1])
+            bags[name] = Ragged(own, ids[kept], values[kept])
         per_token = {name: values[tokens] for name, values in self.per_token.items()}
         per_text = {name: values[keep] for name, values in self.per_text.items()}
         starts = np.cumsum(lengths, dtype=np.int64) - lengths

@@ -214,8 +214,9 @@ class _HeadRun:
         train, dev, curve = data.splits["train"], data.splits["dev"], []
         assert data.units is not None
         # Whole groups are added one after another, as more data would be.
-        ranks = np.argsort(np.argsort(deal(data.units), kind="stable"))
-        most = min(len(ranks) // 4, _MOST_CURVE_ROWS)
+        turns, most = deal(data.units), min(len(data.units) // 4, _MOST_CURVE_ROWS)
+        first, ranks = np.flatnonzero(turns < most), np.full(len(turns), most)
+        ranks[first[np.argsort(turns[first], kind="stable")]] = np.arange(len(first))
         for rows in (size for size in (most // 4, most) if size >= 10):
             part = Dataset(
                 data.blocks, data.labels, {"train": train.take(ranks < rows)}, units=data.units[ranks < rows]
