@@ -94,7 +94,7 @@ class SavedModel:
         """
         twin, extractors = dataclasses.replace(self), self.pipeline.extractors.items()
         frozen = {
-            name: each for name, each in extractors if isinstance(each, FrozenEncoder) and each.dtype == "float32"
+            name: each for name, each in extractors if isinstance(each, FrozenEncoder) and each.dtype != "bfloat16"
         }
         vars(twin)["_shared"] = {name: each.in_kernels() for name, each in frozen.items()}
         return twin

@@ -4,6 +4,8 @@ The operations are LLVM's portable vector instructions, which it lowers to AVX-5
 allows. They can be called only from compiled code, and they check no bounds.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -13,7 +15,8 @@ from numba.extending import intrinsic, models, register_jitable, register_model
 from lingtext.kernels.compiling import compiled, target_features
 
 LANES = 16
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_VECTOR, _INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(cgutils.int32_t, LANES)
+_MULTIPLY_ADD = f"llvm.fmuladd.v{LANES}f32"
 _CACHE_LINE_BYTES = 64
 # How many rows `multiply` takes at a time. Their sums must fit in the processor's vector registers.
 TILE_ROWS = 8 if "avx512f" in target_features() else 6
@@ -133,7 +136,7 @@ def multiply_add(_, left, right, addend):  # type: ignore[no-untyped-def]
     """Returns `left * right + addend`, lane by lane."""
 
     def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
-        return _call(builder, f"llvm.fmuladd.v{LANES}f32", _VECTOR, arguments)
+        return _call(builder, _MULTIPLY_ADD, _VECTOR, arguments)
 
     return _Lanes()(left, right, addend), build
 
@@ -209,6 +212,17 @@ def multiply_tile(left: np.ndarray, first: int, right: np.ndarray, start: int, s
     return sums
 
 
+@compiled(inline="always")
+def multiply_pairs(left: np.ndarray, rows: int, right: np.ndarray, start: int, out: np.ndarray, column: int) -> None:
+    """Is like `multiply`, but each float32 of the factors holds two int16, whose products are summed in an int32."""
+    for row in range(0, rows, TILE_ROWS):
+        sums = _zero_tile()
+        for inner in range(left.shape[1]):
+            sums = _add_outer_product_of_pairs(left, row, inner, load(right, start + inner, 0), sums)
+        for i in range(TILE_ROWS):
+            store(out, row + i, column, _from_integers(sums[i]))
+
+
 _TILE = types.UniTuple(_Lanes(), TILE_ROWS)
 
 
@@ -217,20 +231,41 @@ def _zero_tile(_):  # type: ignore[no-untyped-def]
     return _TILE(), lambda context, *_: context.get_constant_null(_TILE)
 
 
+def _outer_product_with(accumulate: Callable[[ir.IRBuilder, list[ir.Value]], ir.Value]) -> Callable:
+    """Returns an operation that gives `accumulate(matrix[row + i, column], vector, sums[i])` for each row of a tile."""
+
+    @intrinsic
+    def add_outer_product(_, matrix, row, column, vector, sums):  # type: ignore[no-untyped-def]
+        def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
+            matrix, row, column, vector, sums = arguments
+            for i in range(TILE_ROWS):
+                address = _address(context, builder, signature, (matrix, builder.add(row, row.type(i)), column))
+                number = builder.load(builder.bitcast(address, ir.FloatType().as_pointer()))
+                operands = [_splat(builder, number), vector, builder.extract_value(sums, i)]
+                sums = builder.insert_value(sums, accumulate(builder, operands), i)
+            return sums
+
+        return (_TILE(matrix, row, column, vector, sums), build) if _is_matrix(matrix) else None
+
+    return add_outer_product
+
+
+def _multiply_add_pairs(builder: ir.IRBuilder, operands: list[ir.Value]) -> ir.Value:
+    """In each lane, adds the dot product of two pairs of int16 to an int32. x86 has one instruction for the product."""
+    pairs, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
+    products = builder.mul(*(builder.sext(builder.bitcast(factor, pairs), wide) for factor in operands[:2]))
+    halves = (builder.shuffle_vector(products, products, _INTEGERS(list(range(i, 2 * LANES, 2)))) for i in (0, 1))
+    return builder.bitcast(builder.add(builder.add(*halves), builder.bitcast(operands[2], _INTEGERS)), _VECTOR)
+
+
+_add_outer_product = _outer_product_with(lambda builder, operands: _call(builder, _MULTIPLY_ADD, _VECTOR, operands))
+_add_outer_product_of_pairs = _outer_product_with(_multiply_add_pairs)
+
+
 @intrinsic
-def _add_outer_product(_, matrix, row, column, vector, sums):  # type: ignore[no-untyped-def]
-    """Returns `sums[i] + matrix[row + i, column] * vector` for each row `i` of a tile."""
-
-    def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
-        matrix, row, column, vector, sums = arguments
-        for i in range(TILE_ROWS):
-            address = _address(context, builder, signature, (matrix, builder.add(row, row.type(i)), column))
-            number = builder.load(builder.bitcast(address, ir.FloatType().as_pointer()))
-            operands = [_splat(builder, number), vector, builder.extract_value(sums, i)]
-            sums = builder.insert_value(sums, _call(builder, f"llvm.fmuladd.v{LANES}f32", _VECTOR, operands), i)
-        return sums
-
-    return (_TILE(matrix, row, column, vector, sums), build) if _is_matrix(matrix) else None
+def _from_integers(_, values):  # type: ignore[no-untyped-def]
+    """Returns the floats that equal the int32 in the lanes."""
+    return _Lanes()(values), lambda _, builder, __, given: builder.sitofp(builder.bitcast(given[0], _INTEGERS), _VECTOR)
 
 
 def _call(builder: ir.IRBuilder, name: str, result: ir.Type, arguments: list[ir.Value]) -> ir.Value:

@@ -82,10 +82,13 @@ class ConvolutionIntoLayer:
         if len(tokens.ids) <= _TOKENS_WORTH_THREADS:
             return pool_into_layer(_packed(tokens, steady, self._widest), size, layer, 0, groups)[:, :units]
         total = np.zeros((len(tokens.lengths), units), np.float32)
+
+        def pool(packed: Packed, first: int) -> np.ndarray:
+            return pool_into_layer(packed, size, layer, first, min(first + _GROUPS_IN_TASK, groups))
+
         for texts, packed in _parts(tokens, steady, self._widest):
             # The tasks do not depend on the number of threads, and so neither does the rounding of their sum.
-            pool, firsts = functools.partial(pool_into_layer, packed, size, layer), range(0, groups, _GROUPS_IN_TASK)
-            for added in in_parallel(lambda at, pool=pool: pool(at, min(at + _GROUPS_IN_TASK, groups)), firsts):
+            for added in in_parallel(functools.partial(pool, packed), range(0, groups, _GROUPS_IN_TASK)):
                 total[texts] += added[:, :units]
         return total
 

@@ -11,11 +11,13 @@ import numpy as np
 from numba.extending import register_jitable
 
 from lingtext.kernels.compiling import compiled
-from lingtext.kernels.lanes import LANES, TILE_ROWS, aligned_rows, multiply, whole_vectors
+from lingtext.kernels.lanes import LANES, TILE_ROWS, aligned_rows, multiply, multiply_pairs, whole_vectors
 
 _compiled = compiled(fastmath={"reassoc", "contract", "nsz", "nnan"}, error_model="numpy")
 MASKED = np.float32(-1e30)  # an attention score that gets no weight
 _BLOCK_ROWS = 48  # whole tiles, whose inputs and outputs stay in the second-level cache
+# A vector is scaled to this length before it is rounded to int16. So no value overflows, and nor does a dot product.
+_INT16_LENGTH = 32_000
 _f = np.float32
 
 
@@ -34,6 +36,13 @@ def panels_of(matrix: np.ndarray) -> np.ndarray:
     return panels
 
 
+def int16_panels_of(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rounds a matrix to int16, and returns panels in which two rows share each float32, and each column's unit."""
+    units = np.linalg.norm(matrix, axis=0).clip(1e-30) / _f(_INT16_LENGTH)
+    by_column = np.pad(np.rint(matrix / units).astype(np.int16).T, [(0, 0), (0, len(matrix) % 2)])
+    return panels_of(np.ascontiguousarray(by_column).view(np.float32).T), units
+
+
 @_compiled
 def linear(inputs: np.ndarray, panels: np.ndarray, bias: np.ndarray, out: np.ndarray, with_gelu: bool) -> None:
     """Sets `out` to `inputs` times the weights, given as `panels_of` returns them, plus the bias."""
@@ -42,13 +51,45 @@ def linear(inputs: np.ndarray, panels: np.ndarray, bias: np.ndarray, out: np.nda
         rows = min(_BLOCK_ROWS, count - first)
         _times_panels(inputs, first, rows, panels, len(panels) * LANES // out.shape[1], len(bias), out[first:])
         for row in range(first, first + rows):
-            values = out[row]
-            if with_gelu:
-                for j in range(len(bias)):
-                    values[j] = _gelu(values[j] + bias[j])
-            else:
-                for j in range(len(bias)):
-                    values[j] += bias[j]
+            _finish(out[row], bias, with_gelu)
+
+
+@_compiled
+def linear_in_int16(
+    inputs: np.ndarray, panels: np.ndarray, units: np.ndarray, bias: np.ndarray, out: np.ndarray, with_gelu: bool
+) -> None:
+    """Is `linear` for the weights of `int16_panels_of`. A row is rounded by its own length, whatever the other rows."""
+    count, depth = len(inputs) - TILE_ROWS, len(panels) * LANES // out.shape[1]
+    pairs, row_units = np.zeros((_BLOCK_ROWS, depth), np.float32), np.empty(_BLOCK_ROWS, np.float32)
+    rounded = pairs.view(np.int16)
+    for first in range(0, count, _BLOCK_ROWS):
+        rows = min(_BLOCK_ROWS, count - first)
+        for i in range(rows):
+            values, squares = inputs[first + i], _f(1e-30)
+            for j in range(2 * depth):
+                squares += values[j] * values[j]
+            factor = _f(_INT16_LENGTH / np.sqrt(squares))
+            row_units[i] = 1 / factor
+            for j in range(2 * depth):
+                rounded[i, j] = np.int32(np.rint(values[j] * factor))
+        block = out[first:]
+        for panel in range(out.shape[1] // LANES):
+            multiply_pairs(pairs, rows, panels, panel * depth, block, panel * LANES)
+        for i in range(rows):
+            values, unit = block[i], row_units[i]
+            for j in range(len(units)):
+                values[j] *= unit * units[j]
+            _finish(values, bias, with_gelu)
+
+
+@_compiled
+def _finish(values: np.ndarray, bias: np.ndarray, with_gelu: bool) -> None:
+    if with_gelu:
+        for j in range(len(bias)):
+            values[j] = _gelu(values[j] + bias[j])
+    else:
+        for j in range(len(bias)):
+            values[j] += bias[j]
 
 
 @_compiled

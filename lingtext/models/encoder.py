@@ -101,7 +101,7 @@ def _layer(
         layer: Its number, whether its attention is local, and its weights.
     """
     (values, residual), (number, is_local, weights), (rows, length) = state, layer, present.shape
-    dtype = training.dtype if training and architecture.dtype == "float32" else jnp.dtype(architecture.dtype)
+    dtype = jnp.bfloat16 if architecture.dtype == "bfloat16" else training.dtype if training else jnp.float32
 
     def linear(name: str, inputs: Array) -> Array:
         return product(inputs, weights[name], dtype) + weights[f"{name}_bias"]

@@ -22,7 +22,7 @@ def embedder(architecture: State, weights: State) -> Embed:
     require_jax("A model with an encoder")
     encoder = Architecture(**architecture)
     in_kernels = functools.cache(lambda: CpuEncoder(encoder, weights))
-    if "jax" in forks.without_threads or (encoder.dtype == "float32" and runs_in_kernels()):
+    if "jax" in forks.without_threads or (encoder.dtype != "bfloat16" and runs_in_kernels()):
         return in_kernels()
     from lingtext.models.embedder import Embedder
 

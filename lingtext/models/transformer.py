@@ -11,7 +11,7 @@ import numpy as np
 from lingtext.core.parallel import cores, in_parallel
 from lingtext.core.storage import State
 from lingtext.kernels import transformer
-from lingtext.kernels.transformer import panels_of, tiled_zeros
+from lingtext.kernels.transformer import int16_panels_of, panels_of, tiled_zeros
 
 # A thread takes about this many pieces through all the layers. Fewer would wait for the weights to come from memory.
 _PIECES_AT_A_TIME = 384
@@ -29,7 +29,7 @@ class Architecture(NamedTuple):
     epsilon: float
     tuned_layers: int = 0  # how many of the top layers are fine-tuned; the others and the embeddings are frozen
     dropout: float = 0.0
-    dtype: str = "float32"  # what the factors in the linear layers are rounded to
+    dtype: str = "float32"  # what the factors in the linear layers are rounded to; JAX takes int16 for float32
     distances: bool = False  # as in MPNet, attention has a learned bias for each distance between two pieces
     # As in ModernBERT: positions are rotary, the feed-forward layers are gated, and residuals bypass the layer norms.
     modern: bool = False
@@ -81,13 +81,15 @@ class Usage:
 
 
 class CpuEncoder:
-    """Computes what `lingtext.models.encoder.Encoder` does, in float32, with the kernels and on all cores."""
+    """Computes what `lingtext.models.encoder.Encoder` does, in float32 or int16, with the kernels on all cores."""
 
     def __init__(self, architecture: Architecture, weights: State) -> None:
         self._architecture, self._embeddings = architecture, weights["embeddings"]
-        stacks = weights["layers"].items()
-        self._layers = [
-            {name: panels_of(stack[layer]) if stack.ndim == 3 else stack[layer] for name, stack in stacks}
+        stacks, in_int16 = weights["layers"].items(), architecture.dtype == "int16"
+        self._linear = transformer.linear_in_int16 if in_int16 else transformer.linear
+        packed = int16_panels_of if in_int16 else lambda matrix: (panels_of(matrix),)
+        self._layers: list[State] = [
+            {name: packed(stack[layer]) if stack.ndim == 3 else stack[layer] for name, stack in stacks}
             for layer in range(architecture.layers)
         ]
 
@@ -129,7 +131,7 @@ class CpuEncoder:
         local_biases = np.where(np.abs(distances) > architecture.reach, transformer.MASKED, biases)
 
         def linear(name: str, inputs: np.ndarray, out: np.ndarray) -> None:
-            transformer.linear(inputs, weights[name], weights[f"{name}_bias"], out, name == "up")
+            self._linear(inputs, *weights[name], weights[f"{name}_bias"], out, name == "up")
 
         def add_and_normalise(scale: np.ndarray, shift: np.ndarray) -> None:
             transformer.add_and_normalise(residual, change, scale, shift, architecture.epsilon, values)
