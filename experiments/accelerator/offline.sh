@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs experiments.accelerator on a machine that has no network, but has Python 3.12 with JAX, Flax, Optax, Orbax,
+# Runs experiments.accelerator on a machine that has no network, but has Python 3.12 with JAX, Flax, Optax,
 # Numba, Arrow, SciPy, scikit-learn and their usual companions.
 #
 #   experiments/accelerator/offline.sh fetch       where there is a network: saves the other packages in .whl/
@@ -13,7 +13,7 @@ case "${1:-}" in
         rm -rf .whl
         "$python" -m pip download --quiet --no-deps --only-binary=:all: --python-version=3.12 --dest=.whl \
             --platform=manylinux_2_28_x86_64 --platform=manylinux2014_x86_64 --constraint=constraints.txt \
-            chardet isal loky ml_collections platformdirs vaderSentiment wcwidth
+            chardet isal loky ml_collections orbax-checkpoint platformdirs vaderSentiment wcwidth
         ;;
     run)
         packages="$(mktemp -d)"

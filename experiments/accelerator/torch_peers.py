@@ -145,7 +145,7 @@ def _graphed(step: Step, example: Sequence[Tensor]) -> Step:
     with torch.cuda.graph(graph):
         result = step(*inputs)
 
-    def replay(*given: Tensor) -> Tensor:
+    def replay(*given: Tensor, _: Step = step) -> Tensor:  # the graph reads tensors that only `step` keeps alive
         torch._foreach_copy_(inputs, given)
         graph.replay()
         return result

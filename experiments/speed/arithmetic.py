@@ -17,7 +17,7 @@ from lingtext.core.parallel import at_most, cores, in_parallel
 from lingtext.data.sources import Source
 from lingtext.kernels import tagging, transformer
 from lingtext.kernels.lanes import aligned_rows, multiply
-from lingtext.kernels.pooling import Tokens, convolve_into_layer
+from lingtext.kernels.pooling import ConvolutionIntoLayer, Tokens
 from lingtext.kernels.skipgram import Round, Skipgram
 from lingtext.text.corpus import Corpus
 from lingtext.text.tokenizers import TweetTokenizer
@@ -56,7 +56,8 @@ def _convolution(corpus: Corpus, random: np.random.Generator) -> Work:
     kernels = [random.random((width, size + _IN_CONTEXT, _FILTERS), np.float32) for width in _WIDTHS]
     layer = random.random((len(_WIDTHS) * _FILTERS, 3), np.float32)
     for_each_tap = 2 * size * len(np.unique(ids)) + (2 * _IN_CONTEXT + 1) * len(ids)
-    return lambda: convolve_into_layer(tokens, kernels, layer[:, 0], layer), sum(_WIDTHS) * _FILTERS * for_each_tap
+    convolve = ConvolutionIntoLayer(kernels, layer[:, 0], layer)
+    return lambda: convolve(tokens), sum(_WIDTHS) * _FILTERS * for_each_tap
 
 
 def _skipgram(corpus: Corpus, _: np.random.Generator) -> Work:

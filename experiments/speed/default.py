@@ -17,7 +17,16 @@ import lingtext
 from experiments import many_classes
 from experiments.common import print_table, write_csv
 from experiments.speed import default_kernels, linear_svc
-from experiments.speed.timing import Measured, in_turn, one_core, python, ratio, train_afresh
+from experiments.speed.timing import (
+    Measured,
+    as_if_new,
+    in_turn,
+    one_core,
+    peer_process,
+    print_processes,
+    ratio,
+    train_afresh,
+)
 from lingtext.data.sources import Source
 from lingtext.files.rows import Row
 
@@ -38,48 +47,26 @@ def run(folder: Path, rounds: int) -> None:
 
 def training(folder: Path, train: Sequence[Row], test: Sequence[Row], rounds: int) -> None:
     """Times whole processes, from raw CSV to the accuracy on test."""
-    data = _written(folder, train, test)
-
-    def peer() -> Measured:
-        files = f"{folder}/train.csv", f"{folder}/test.csv"
-        seconds, gigabytes, lines = python("-m", linear_svc.__name__, *files, str(_COST))
-        return Measured(seconds, gigabytes, 100 * float(lines[-1]))
-
-    ours = functools.partial(train_afresh, folder, *data)
+    ours = functools.partial(train_afresh, folder, *_written(folder, train, test))
     ours()  # compiles, which only the rival "first run" pays for
     rivals: dict[str, Callable[[], Measured]] = {
-        "LinearSVC": peer,
+        "LinearSVC": lambda: peer_process(linear_svc, folder / "train.csv", folder / "test.csv", _COST),
         "`default`, one core": one_core()(ours),
         "`default`, all cores": ours,
         "`default`, all cores, first run": functools.partial(ours, first_run=True),
     }
-    by_round = [[measure() for measure in rivals.values()] for _ in range(rounds)]
-    runs = dict(zip(rivals, zip(*by_round, strict=True), strict=True))
-    seconds = {name: [each.seconds for each in found] for name, found in runs.items()}
-    rows = [
-        [name, *map(median, zip(*found, strict=True)), ratio(seconds["LinearSVC"], seconds[name])]
-        for name, found in runs.items()
-    ]
-    print_table([folder.name, "seconds", "peak GB", "accuracy", "speed-up over LinearSVC"], rows)
+    print_processes(folder.name, "accuracy", rivals, rounds)
 
 
 def prediction(folder: Path, train: Sequence[Row], test: Sequence[Row], rounds: int) -> None:
-    """Times raw texts to labels. Each call has a newly loaded model, which remembers no word from an earlier one."""
+    """Times raw texts to labels."""
     data, texts = _written(folder, train, test), [row[0] for row in test]
     accuracy = train_afresh(folder, *data).accuracy
-    models = [lingtext.load(folder / "run") for _ in range(3 * (rounds + 1))]
-    for model in models:
-        model.predict(["warm"])
-    unused = iter(models)
-
-    def singly(_: int) -> None:
-        model = next(unused)
-        for text in texts[:_SINGLE_TEXTS]:
-            model.predict([text])
-
+    model = lingtext.load(folder / "run")
+    singly = as_if_new(lambda: [model.predict([text]) for text in texts[:_SINGLE_TEXTS]])
     rivals: dict[str, Callable[[int], object]] = {
-        "`default`, one core": one_core()(lambda _: next(unused).predict(texts)),
-        "`default`, all cores": lambda _: next(unused).predict(texts),
+        "`default`, one core": one_core()(as_if_new(lambda: model.predict(texts))),
+        "`default`, all cores": as_if_new(lambda: model.predict(texts)),
     }
     accuracies = dict.fromkeys(rivals, accuracy)
     for name, characters in (("LinearSVC, words and characters", True), ("LinearSVC, words only", False)):

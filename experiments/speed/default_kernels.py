@@ -18,7 +18,7 @@ from lingtext.kernels.prose import find_pieces
 from lingtext.kernels.tfidf import find_columns, hash_characters, weigh_texts
 from lingtext.text.hashing import utf8_of
 from lingtext.text.ngrams import find_ngrams, spelling_of
-from lingtext.text.piece_words import EXCEPTIONS, character_table
+from lingtext.text.prose import kernel_tables
 
 
 def run(folder: Path, rounds: int) -> None:
@@ -36,7 +36,7 @@ def run(folder: Path, rounds: int) -> None:
     slots, keys = fetching(index.slots, ngrams % np.uint64(len(index.slots))), fetching(index.keys, known[0])
 
     table, duals, outputs = (aligned_rows(size, LANES) for size in (bag.width + 1, rows, rows))
-    random, ones, characters = np.random.default_rng(0), np.ones(rows, np.float32), character_table()
+    random, ones = np.random.default_rng(0), np.ones(rows, np.float32)
     targets, order = random.choice(np.array([-1, 1], np.float32), (rows, LANES)), random.permutation(rows)
     # With a negligible gap below 0, every row is both scored and updated.
     problem = ones, ones, targets, True, 0.1, order, -1.0, duals, table, outputs
@@ -44,7 +44,7 @@ def run(folder: Path, rounds: int) -> None:
 
     pairs: dict[tuple[str, str], tuple[Call, Call]] = {
         ("tokenising", "hashing the bytes"): (
-            lambda: find_pieces(*utf8_of(texts), characters, EXCEPTIONS),
+            lambda: find_pieces(*utf8_of(texts), *kernel_tables(True), False),
             lambda: hash_byte_strings(*utf8_of(texts)),
         ),
         ("looking up n-grams", "reading the same slots and keys"): (
@@ -56,7 +56,10 @@ def run(folder: Path, rounds: int) -> None:
             fetching(idf, matrix.indices),
         ),
         ("a block times its weights", "reading the same rows"): (lambda: times_dense(*arrays, table), in_order),
-        ("summing rows by class", "reading the same rows"): (lambda: add_rows(*arrays, targets, table), in_order),
+        ("summing rows by class", "reading the same rows"): (
+            lambda: add_rows(*arrays, np.arange(rows), targets, table),
+            in_order,
+        ),
         ("a pass of dual descent", "reading the same rows once"): (lambda: descend(*arrays, *problem), shuffled),
     }
     print_floors(pairs, rows, rounds)

@@ -1,12 +1,9 @@
 """How far the kernels of `fast` are from their floors."""
 
-import ctypes
 from collections.abc import Sequence
 
-import jax
 import numba
 import numpy as np
-import optax
 import pyarrow as pa
 
 from experiments.speed.floors import Call, all_of, fetching, print_floors
@@ -15,21 +12,19 @@ from lingtext.kernels.bags import copy_runs
 from lingtext.kernels.counting import count_buckets
 from lingtext.kernels.hashed_linear import score_texts
 from lingtext.kernels.hashing import hash_byte_strings
+from lingtext.kernels.linear_steps import SOFTMAX, train_steps
 from lingtext.kernels.scanning import intern_tokens
-from lingtext.models.forms import multiply_bag
 from lingtext.text.hashing import utf8_of
 from lingtext.text.scanner import character_table
 from lingtext.text.tokenizers import SimpleTokenizer
-from lingtext.training.optimizers import Rule, make_optimizer, update_rows
 
 _BUCKETS, _BATCH = 1 << 22, 512
 
 
 @numba.njit
-def _write_rows(table: np.ndarray, moments: np.ndarray, ids: np.ndarray) -> None:
+def _write_rows(table: np.ndarray, ids: np.ndarray) -> None:
     for row in ids:
         table[np.uint32(row), 0] += 1
-        moments[np.uint32(row), 0] += 1
 
 
 def time_kernels(texts: Sequence[str], rounds: int) -> None:
@@ -42,24 +37,10 @@ def time_kernels(texts: Sequence[str], rounds: int) -> None:
     runs = np.stack([offsets[order], sizes[order], sizes[order].cumsum() - sizes[order], order], axis=1)
     packed = np.zeros_like(ids), np.zeros_like(values), np.zeros_like(ids)
     bags = _as_bags(values, ids, offsets)
-    distinct = np.concatenate([pa.array(row[row < _BUCKETS]).unique() for row in bags.ids])
-
-    # The floors work on XLA's arrays too, whose pages may be of another size than NumPy's.
-    rule, table = Rule("adagrad", 0.35, 2e-7), jax.numpy.ones((_BUCKETS, 2))
-    state, bags = (table + 1, make_optimizer(*rule).init(table)), jax.device_put(bags)
-    others = table + 2, table + 3
-    bare, bare_moments = (np.ctypeslib.as_array(_floats_at(each), table.shape) for each in others)
-    model = layout, np.empty(0, np.uint64), np.empty(0, np.int32), True, False, bare, 1.0, np.zeros(2, np.float32)
-
-    def step(state: tuple[jax.Array, optax.OptState], bag: Bag) -> tuple[tuple[jax.Array, optax.OptState], None]:
-        return update_rows(rule, *state, bag, jax.numpy.ones((_BATCH, 2)), {"rows": 1.0, "columns": 0.0}), None
-
-    multiply = jax.jit(lambda table, bags: jax.lax.map(lambda bag: multiply_bag(bag, table, _BATCH), bags))
-    update_all = jax.jit(lambda state, bags: jax.lax.scan(step, state, bags)[0], donate_argnums=0)
-
-    def update() -> None:
-        nonlocal state
-        state = jax.block_until_ready(update_all(state, bags))
+    shares, targets = np.full((len(bags.ids), _BATCH), 1 / _BATCH, np.float32), np.eye(2, dtype=np.float32)[order % 2]
+    rule, table = tuple(np.array([0.35, 2e-7, 0], np.float32)), np.ones((_BUCKETS + 1, 4), np.float32)
+    weights = np.ones((_BUCKETS, 2), np.float32)
+    model = layout, np.empty(0, np.uint64), np.empty(0, np.int32), True, False, weights, 1.0, np.zeros(2, np.float32)
 
     pairs: dict[tuple[str, str], tuple[Call, Call]] = {
         ("tokenising", "hashing the bytes"): (
@@ -74,24 +55,16 @@ def time_kernels(texts: Sequence[str], rounds: int) -> None:
             lambda: copy_runs(runs, ids, values, *packed),
             lambda: list(map(np.copyto, packed, (ids, values, ids))),
         ),
-        ("a bag times the table", "reading the same rows"): (
-            lambda: jax.block_until_ready(multiply(table, bags)),
-            fetching(bare, ids),
-        ),
-        ("the table's update", "adding 1 to each distinct row and its moments"): (
-            update,
-            lambda: _write_rows(bare, bare_moments, distinct),
+        ("a training step", "adding 1 to the same rows"): (
+            lambda: train_steps(*bags, targets.reshape(-1, _BATCH, 2), shares, SOFTMAX, rule, table, (0, 0)),
+            lambda: _write_rows(table, ids),
         ),
         ("bytes to logits", "hashing the bytes and reading the rows"): (
             lambda: score_texts(data, bounds, characters, *model),
-            all_of(lambda: hash_byte_strings(data, bounds), fetching(bare, ids)),
+            all_of(lambda: hash_byte_strings(data, bounds), fetching(weights, ids)),
         ),
     }
     print_floors(pairs, len(strings), rounds)
-
-
-def _floats_at(array: jax.Array) -> "ctypes._Pointer[ctypes.c_float]":
-    return ctypes.cast(array.block_until_ready().unsafe_buffer_pointer(), ctypes.POINTER(ctypes.c_float))
 
 
 def _as_bags(values: np.ndarray, ids: np.ndarray, offsets: np.ndarray) -> Bag:

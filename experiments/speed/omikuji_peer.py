@@ -7,6 +7,7 @@ import csv
 import sys
 import tempfile
 
+import numpy as np
 import omikuji
 from sklearn.datasets import dump_svmlight_file
 from sklearn.preprocessing import MultiLabelBinarizer, normalize
@@ -31,9 +32,7 @@ def precision_at_1(train: str, test: str, threads: int) -> float:
         model = omikuji.Model.train_on_data(file.name, options, n_threads=threads)
     new = normalize(union.transform(test_texts))
     answers = (model.predict(list(zip(row.indices.tolist(), row.data.tolist(), strict=True)), top_k=1) for row in new)
-    return sum(names.classes_[best[0][0]] in own for best, own in zip(answers, test_labels, strict=True)) / len(
-        test_labels
-    )
+    return float(np.mean([names.classes_[best[0][0]] in own for best, own in zip(answers, test_labels, strict=True)]))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,12 @@
-"""The whole `semeval` command, from empty caches and on warm ones, and the kernels behind its features.
-
-The speed of its model beside the peers comes from experiments.tradeoff.
-"""
+"""The whole `semeval` command, from empty caches and on warm ones, and its lingCNN's prediction beside fastText's."""
 
 import shutil
 from pathlib import Path
 from statistics import median
 
 from experiments.common import print_table
-from experiments.speed import lexicon_kernels
+from experiments.peers import fasttext_line
+from experiments.speed import prediction
 from experiments.speed.timing import python
 from lingtext.data.sources import Source
 
@@ -21,4 +19,5 @@ def run(folder: Path, rounds: int) -> None:
 
     first, later = command(), median(command() for _ in range(rounds))
     print_table(["`semeval`", "seconds"], [["from empty caches, with compilation", first], ["on warm caches", later]])
-    lexicon_kernels.time_kernels(folder / "run", list(Source("semeval:2016test").texts()), rounds)
+    (folder / "train.txt").write_text("".join(fasttext_line(*row) for row in Source("semeval:train").rows()), "utf-8")
+    prediction.beside_fasttext("lingCNN", folder, list(Source("semeval:2016test").texts()), rounds)

@@ -10,13 +10,16 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 from threadpoolctl import ThreadpoolController
 
+from experiments.common import print_table
 from experiments.speed import gauge
 from lingtext.core.parallel import at_most
 from lingtext.core.storage import read_json
+from lingtext.text.spelling import remembered
 
 _BLAS = ThreadpoolController()  # made once, since finding the libraries takes milliseconds
 
@@ -52,7 +55,7 @@ def one_core() -> Iterator[None]:
         os.sched_setaffinity(0, allowed)
 
 
-def train_afresh(folder: Path, *arguments: str, first_run: bool = False) -> Measured:
+def train_afresh(folder: Path, *arguments: str, first_run: bool = False, metric: str = "accuracy") -> Measured:
     """Trains into `folder`/run, with no features cached.
 
     Compiled code stays from the run before. A `first_run` has none, like the first command after an installation.
@@ -64,7 +67,7 @@ def train_afresh(folder: Path, *arguments: str, first_run: bool = False) -> Meas
         if first_run:
             caches = {"LINGTEXT_CACHE_DIR": empty, "LINGTEXT_KERNEL_CACHE_DIR": empty}
         seconds, gigabytes, _ = python("-m", "lingtext.main", f"--workdir={folder}/run", *arguments, **caches)
-    return Measured(seconds, gigabytes, 100 * read_json(folder / "run/results.json")["splits"]["test"]["accuracy"])
+    return Measured(seconds, gigabytes, 100 * read_json(folder / "run/results.json")["splits"]["test"][metric])
 
 
 def in_turn(rivals: Mapping[str, Callable[[int], object]], rounds: int) -> dict[str, list[float]]:
@@ -78,8 +81,37 @@ def in_turn(rivals: Mapping[str, Callable[[int], object]], rounds: int) -> dict[
     return {name: times[1:] for name, times in seconds.items()}
 
 
+def as_if_new(predict: Callable[[], object]) -> Callable[[int], object]:
+    """Returns a rival in which lingtext first forgets the unusual tokens that it met in the round before."""
+
+    def rival(_: int) -> object:
+        for cache in remembered:
+            cache.cache_clear()
+        return predict()
+
+    return rival
+
+
 def ratio(above: Sequence[float], below: Sequence[float]) -> str:
     """Returns the median ratio over the rounds, and its range."""
     ratios = [a / b for a, b in zip(above, below, strict=True)]
     spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(set(ratios)) > 1 else ""
     return f"{statistics.median(ratios):.2f}{spread}"
+
+
+def print_processes(title: str, metric: str, rivals: Mapping[str, Callable[[], Measured]], rounds: int) -> None:
+    """Has whole processes take turns, and prints their medians, with each one's speed-up over the first."""
+    by_round = [[measure() for measure in rivals.values()] for _ in range(rounds)]
+    runs = dict(zip(rivals, zip(*by_round, strict=True), strict=True))
+    seconds, peer = {name: [each.seconds for each in found] for name, found in runs.items()}, next(iter(rivals))
+    rows = [
+        [name, *map(statistics.median, zip(*found, strict=True)), ratio(seconds[peer], seconds[name])]
+        for name, found in runs.items()
+    ]
+    print_table([title, "seconds", "peak GB", metric, f"speed-up over {peer}"], rows)
+
+
+def peer_process(program: ModuleType, *arguments: object) -> Measured:
+    """Runs a peer's program, whose last line of output is its score as a share."""
+    seconds, gigabytes, lines = python("-m", program.__name__, *map(str, arguments))
+    return Measured(seconds, gigabytes, 100 * float(lines[-1]))

@@ -27,7 +27,7 @@ class Job(NamedTuple):
     runs: Callable[[Path], Iterator[Run]]  # it is given a folder for any files that it must write
 
 
-def _data(name: str) -> Path:
+def data_path(name: str) -> Path:
     if not (found := [folder / name for folder in data_dirs() if (folder / name).exists()]):
         raise SystemExit(f"The data folder lacks {name}. docs/jobs.md says what the suite needs.")
     return found[0]
@@ -52,14 +52,16 @@ def _split_job(
     name: str, peer: Callable[[Data], Scores], *flags: str, **reading: Any
 ) -> Callable[[Path], Iterator[Run]]:
     def runs(_: Path) -> Iterator[Run]:
-        yield _on_files({split: f"{_data('jobs')}/{name}/{split}.csv.gz" for split in _SPLITS}, peer, flags, **reading)
+        yield _on_files(
+            {split: f"{data_path('jobs')}/{name}/{split}.csv.gz" for split in _SPLITS}, peer, flags, **reading
+        )
 
     return runs
 
 
 def _folded_job(name: str, peer: Callable[[Data], Scores], group: str, *flags: str) -> Callable[[Path], Iterator[Run]]:
     def runs(_: Path) -> Iterator[Run]:
-        source = f"{_data('jobs')}/{name}"
+        source = f"{data_path('jobs')}/{name}"
 
         def run_peer(workdir: Path) -> Scores:
             (path,) = workdir.glob("heads/*/out_of_fold.csv")
@@ -82,7 +84,8 @@ def _issues(folder: Path) -> Iterator[Run]:
     """Yields a run for each project, as the competition asks."""
     columns = ("title", "body")
     tables = {
-        name: _read(f"{_data('jobs')}/issues/{name}.csv.gz", "label", columns, ["repo"]) for name in ("train", "test")
+        name: _read(f"{data_path('jobs')}/issues/{name}.csv.gz", "label", columns, ["repo"])
+        for name in ("train", "test")
     }
     for number, project in enumerate(sorted({row[2] for row in tables["train"]})):
         names = {split: str(folder / f"{split}{number}.csv") for split in tables}
@@ -98,18 +101,18 @@ def _corpus(name: str, _: Path) -> Iterator[Run]:
 
 
 def _sst5(folder: Path) -> Iterator[Run]:
-    lines = {split: Source(f"lines:{_data('other')}/sst5/stsa.fine.{split}").texts() for split in _SPLITS}
+    lines = {split: Source(f"lines:{data_path('other')}/sst5/stsa.fine.{split}").texts() for split in _SPLITS}
     rows = {split: [line.split(" ", 1)[::-1] for line in lines[split]] for split in _SPLITS}  # from `label sentence`
     yield _on_files(_written(folder, **rows), peers.plain)
 
 
 def _german(_: Path) -> Iterator[Run]:
-    stems = {split: f"{_data('other')}/xlmt_german/{split.replace('dev', 'val')}" for split in _SPLITS}
+    stems = {split: f"{data_path('other')}/xlmt_german/{split.replace('dev', 'val')}" for split in _SPLITS}
     yield _on_files({split: f"{stem}_text.txt,label={stem}_labels.txt" for split, stem in stems.items()}, peers.plain)
 
 
 def _emobank(_: Path) -> Iterator[Run]:
-    name = f"{_data('other')}/emobank/emobank.csv"
+    name = f"{data_path('other')}/emobank/emobank.csv"
 
     def run_peer(_: Path) -> Scores:
         rows = _read(name, "V", columns=["split"])

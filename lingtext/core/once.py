@@ -12,7 +12,7 @@ class cached(functools.cached_property[T]):
     """A `cached_property` without a lock. Python 3.11's has one for all instances, so threads wait for each other."""
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else vars(instance).setdefault(self.attrname, self.func(instance))
+        return self if instance is None else vars(instance).setdefault(str(self.attrname), self.func(instance))
 
 
 class built_once(functools.cached_property[T]):

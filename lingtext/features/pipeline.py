@@ -249,7 +249,7 @@ def _checked(extractor: Extractor, block: Matrix, corpus: Corpus) -> Matrix:
     if extractor.kind == "sparse":
         block = scipy.sparse.csr_array(block, dtype=np.float32)
     else:
-        block = np.asarray(block.toarray() if hasattr(block, "nnz") else block)
+        block = np.asarray(getattr(block, "toarray", lambda: block)())
     if extractor.kind == "token" and block.shape == corpus.ids.shape and block.dtype.kind in "iu":
         if len(block) and not 0 <= block.min() <= block.max() < extractor.width:
             raise UserError(f"its ids must be from 0 to {extractor.width - 1}.")

@@ -151,7 +151,7 @@ class Scaler:
     """
 
     def __init__(self, scaling: Mapping[str, np.ndarray]) -> None:
-        self._shift = scaling["shift"] if scaling["shift"].any() else None
+        self._shift = scaling["shift"] if np.any(scaling.get("shift", 0)) else None
         self._scale = scaling["scale"] if (scaling["scale"] != 1).any() else None
 
     def __call__(self, values: Matrix) -> Matrix:

@@ -35,7 +35,7 @@ def last_matches(patterns: Sequence[str]) -> np.ndarray:
         return table
 
     def save(folder: Path) -> None:
-        (folder / "table").write_bytes(made())
+        made().tofile(folder / "table")
 
     with contextlib.suppress(OSError, UserError):  # the kernels report a cache that cannot be written
         folder, _ = entry_at(kernel_cache() / "kernels" / digest([CODES, patterns, regex.__version__]), save)

@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 
 from lingtext.kernels.hashing import hash_byte_strings
 
-_STRING, _INTEGERS = pa.string(), {4: np.dtype(np.int32), 8: np.dtype(np.int64)}
+_STRING = pa.string()
+_INTEGERS: dict[int, np.dtype] = {4: np.dtype(np.int32), 8: np.dtype(np.int64)}
 
 
 def utf8_of(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:

@@ -131,8 +131,10 @@ class LexiconSet:
         phrases, pairs = ([lexicon.state() for lexicon in self._having[column]] for column in _PARTS)
 
         def table(states: list[State], keys: str, values: str) -> kernel.Table | None:
-            merged = _merged(states, keys, values, np.nan) if states else None
-            return merged and kernel.Table(*merged, kernel.bloom_filter(merged[0]))
+            if not states:
+                return None
+            merged = _merged(states, keys, values, np.nan)
+            return kernel.Table(*merged, kernel.bloom_filter(merged[0]))
 
         return (
             table(phrases, "phrase_keys", "phrase_scores"),
@@ -143,7 +145,9 @@ class LexiconSet:
         )
 
 
-def _merged(states: Sequence[State], keys: str, values: str, missing: float) -> tuple[np.ndarray, ...]:
+def _merged(
+    states: Sequence[State], keys: str, values: str, missing: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns the keys and slots of one hash table, and float32 [keys + 1, lexicons, ...] of their values."""
     index = HashIndex(np.concatenate([state[keys] for state in states]))  # of equal keys, only the first is found
     table = np.full((len(index.keys) + 1, len(states), *states[0][values].shape[1:]), missing, np.float32)

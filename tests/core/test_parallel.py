@@ -53,12 +53,12 @@ def test_the_command_line_limits_other_libraries():
     code = """
 import os, pathlib, lingtext.main as main
 os.sched_getaffinity = lambda _: range(64)
-def execute(_):
+def execute(*_, **__):
     import jax, pyarrow
     jax.devices()
     names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
     print(pyarrow.cpu_count(), sum("XLAEigen" in name for name in names))
-main.execute = execute
+main._execute = execute
 main.main()
 """
     environment = {name: value for name, value in os.environ.items() if "THREADS" not in name}

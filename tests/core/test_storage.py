@@ -74,6 +74,7 @@ def test_a_full_disk_is_reported_once_for_a_workbook_a_spool_and_standard_output
         write_table(tmp_path / "a.xlsx", "predict", iter([table]))
     with monkeypatch.context() as patch, pytest.raises(OSError, match=f"No space.*{tmp_path.name}"):
         patch.setattr("tempfile.TemporaryFile", lambda dir: open("/dev/full", "wb"))  # noqa: SIM115
+        patch.setattr("lingtext.files.rows._MOST_HELD", 0)
         Spool(tmp_path, [table])
     with (
         io.TextIOWrapper(io.FileIO("/dev/full", "w")) as full,
@@ -82,3 +83,10 @@ def test_a_full_disk_is_reported_once_for_a_workbook_a_spool_and_standard_output
     ):
         show("tea")
     gc.collect()  # a file that was left open would fail again now
+
+
+def test_a_spool_gives_its_tables_in_order_from_memory_and_from_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr("lingtext.files.rows._MOST_HELD", 100)
+    tables = [pa.table({"text": ["tea" * size]}) for size in (1, 2, 50, 1)]
+    spool = Spool(tmp_path, tables)
+    assert list(spool) == list(spool) == tables and (spool.rows, len(spool._held)) == (4, 2)

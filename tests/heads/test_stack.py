@@ -8,7 +8,7 @@ from scipy import sparse
 import lingtext
 from lingtext import config as configs
 from lingtext.core.parallel import at_most
-from lingtext.heads import Examples, stack
+from lingtext.heads import Examples, members, stack
 from lingtext.workflow.run import train_and_evaluate
 
 
@@ -48,6 +48,32 @@ def test_a_blend_from_some_of_the_classes_serves_them_all(monkeypatch):
     head.fit(examples, None)
     is_right = head.scores(examples).argmax(axis=1) == examples.labels
     assert (np.bincount(examples.labels, is_right) / np.bincount(examples.labels)).min() > 0.6
+
+
+@pytest.mark.parametrize("task", ["classification", "multilabel"])
+def test_very_many_labels_learn_from_shortlists_as_well_as_from_all_rows(task, monkeypatch):
+    monkeypatch.setenv("LINGTEXT_THREADS", "3")
+    random, ids = np.random.default_rng(0), np.arange(4000, dtype=np.int32) % 250
+    # A row has four of its topic's eight columns, which neighbouring topics share, among common noise.
+    columns = np.hstack([ids[:, None] * 4 + random.integers(8, size=(4000, 4)), random.integers(1500, size=(4000, 6))])
+    places = np.arange(4000, dtype=np.int32).repeat(10), columns.ravel().astype(np.int32)
+    block = sparse.csr_array((np.ones(40_000, np.float32), places))
+    labels = ids if task == "classification" else np.eye(250, dtype=np.int8)[ids]
+    train, test = (
+        Examples({"x": block[rows]}, 250, labels[rows], np.ones(4000, np.float32)[rows])
+        for rows in (slice(3000), slice(3000, None))
+    )
+    assert members.BlockModels(train, "x", 0).shortlists(np.where(ids[:3000, None] == 7, 1, -1))[0].size < 600
+
+    def scores(threads):
+        with at_most(threads):
+            (head := stack.Stack()).fit(train, None)
+        return head.scores(test)
+
+    np.testing.assert_array_equal(shortlisted := scores(1), scores(3))
+    monkeypatch.setattr(members, "MOST_OUTPUTS_ON_ALL_ROWS", 1000)
+    ours, exact = (np.mean(each.argmax(axis=1) == ids[3000:]) for each in (shortlisted, scores(3)))
+    assert exact > 0.7 and ours > exact - 0.02
 
 
 def test_a_stack_learns_classes_of_one_row_each():

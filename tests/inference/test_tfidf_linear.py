@@ -16,9 +16,11 @@ import lingtext
 from lingtext.data.sources import Source
 from lingtext.features.ngrams import CharacterNgramBag, NgramBag
 from lingtext.inference import shortcut as shortcuts
+from lingtext.kernels.prose import find_pieces
 from lingtext.text.hashing import utf8_of
-from lingtext.text.piece_words import PieceWords
-from lingtext.text.tokenizers import ProseTokenizer
+from lingtext.text.piece_words import read_words
+from lingtext.text.prose import kernel_tables
+from lingtext.text.tokenizers import ProseTokenizer, hard_pieces
 
 PARTS = [
     *("word", "Word", "CANNOT", "gonna", "n't", "’s", "l'", "Mr", "XD", "xD", ":D", ":-)", "<3", "@Ann", "#Tag", "3"),
@@ -71,7 +73,7 @@ HARD = ["", " \n", "love " * 5000, "a\xa0b\u2028c\x1cd\x85e", " ".join(PARTS), "
 
 
 def assert_same_words(tokenizer, texts):
-    data, bounds, _, ids, offsets = PieceWords(tokenizer).read(*utf8_of(tokenizer.prepared(texts)))
+    data, bounds, _, ids, offsets = read_words(tokenizer, *utf8_of(tokenizer.prepared(texts)))
     words = [data[start:stop].tobytes().decode() for start, stop in itertools.pairwise(bounds)]
     corpus = tokenizer(texts)
     for text, start, stop, expected in zip(
@@ -92,14 +94,17 @@ def test_the_words_of_a_text_are_those_of_a_corpus(settings):
 def test_the_kernel_reads_a_piece_as_the_patterns_do_or_leaves_it_to_them():
     choose, rounds = random.Random(0), int(os.environ.get("FUZZ_ROUNDS", 400))
     pieces = ["".join(choose.choices(NEARLY_EASY, k=choose.randrange(1, 7))) for _ in range(50 * rounds)]
-    assert_same_words(ProseTokenizer(), pieces + [f"{chr(code)}s{chr(code)}'s." for code in range(0x540)])
+    pieces += [f"{chr(code)}s{chr(code)}'s." for code in range(0x540)]
+    assert_same_words(tokenizer := ProseTokenizer(), pieces)
+    corpus = tokenizer(pieces)
+    by_patterns = list(map(tokenizer.split, tokenizer.prepared(pieces).to_pylist()))
+    assert corpus.spell(corpus.types).to_pylist() == by_patterns
 
 
 def test_ordinary_prose_needs_no_pattern():
     text = '@ann_b "Don’t," (they said): well-known #Höhe costs $1,000.50?! Привет... Οδός https://a.org/B'
-    piece_words = PieceWords(ProseTokenizer())
-    piece_words.read(*utf8_of(pa.array([text])))
-    assert list(piece_words) == ["said):"]
+    _, hard, *_ = find_pieces(*utf8_of(pa.array([text])), *kernel_tables(True), False)
+    assert hard_pieces(hard) == ["said):"]
 
 
 def test_python_and_arrow_cut_at_the_same_white_space():

@@ -65,3 +65,15 @@ def test_the_solver_agrees_with_scikit_learn_on_each_models_own_rows(hinge, monk
         np.testing.assert_allclose(table[:-1, lane], weights[:-1], atol=1e-4)
         assert bias[lane] == pytest.approx(prior + constant * weights[-1], abs=1e-4)
         np.testing.assert_allclose(outputs[~seen, lane], prior + with_bias[~seen] @ weights, atol=1e-3)
+
+
+def test_a_lone_model_equals_one_lane_of_many(monkeypatch):
+    monkeypatch.setattr(solver, "_TOLERANCE", 1e-11)
+    monkeypatch.setattr(solver, "_MOST_PASSES", 500)
+    matrix, targets, costs = problem()
+    solutions = [
+        next(solver.Solver(matrix, True).solve(own, costs, [1.0], 0)) for own in (targets, targets[:, :1].copy())
+    ]
+    many, lone = (solver.weighted_rows(matrix, solution.duals) for solution in solutions)
+    assert lone.shape == (71, 1)
+    np.testing.assert_allclose(lone, many[:, :1], atol=1e-4)

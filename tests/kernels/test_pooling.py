@@ -49,7 +49,7 @@ def test_the_fused_layer_equals_a_product_of_the_responses(case, units):
     random = np.random.default_rng(1)
     bias, layer = random.integers(-300, 10, 25), random.integers(-3, 4, (25, units))
     expected = np.maximum(pooling.convolve_and_pool(*case).responses + bias, 0) @ layer
-    np.testing.assert_array_equal(pooling.convolve_into_layer(*case, bias, layer), expected)
+    np.testing.assert_array_equal(pooling.ConvolutionIntoLayer(case[1], bias, layer)(case[0]), expected)
 
 
 def test_rounding_does_not_depend_on_the_number_of_cores(case):
@@ -57,13 +57,13 @@ def test_rounding_does_not_depend_on_the_number_of_cores(case):
     bias, layer = random.normal(size=25), random.normal(size=(25, 3))
     for threads in (1, 0):
         with at_most(threads):
-            found.append(pooling.convolve_into_layer(*case, bias, layer))
+            found.append(pooling.ConvolutionIntoLayer(case[1], bias, layer)(case[0]))
     np.testing.assert_array_equal(*found)
 
 
 def test_a_feature_that_follows_the_word_is_multiplied_once_for_each_word():
     ids = np.arange(1000) % 10
     features = np.column_stack([np.arange(1000), ids * 2, ids + (np.arange(1000) == 500)]).astype(np.float32)
-    steady, varying = pooling._steady_and_varying(features, ids)
-    assert (steady.tolist(), varying.tolist()) == ([1, 2], [0])
-    assert pooling.distinct_inputs(ids, features, steady, varying)[0].tolist() == [*range(10), 500]
+    tokens = pooling.Tokens(np.array([1000]), features, np.eye(10, dtype=np.float32), ids)
+    assert (steady := pooling._steady(tokens)) == (False, True, True)
+    assert len(np.unique(pooling._packed(tokens, steady, 2).words)) == 1 + 10 + 1  # the padding, and the odd token

@@ -4,7 +4,9 @@ import random
 
 import pyarrow as pa
 
+from lingtext.kernels.tweets import cut_pieces
 from lingtext.text import patterns
+from lingtext.text.hashing import utf8_of
 from lingtext.text.normalising import normalise
 from lingtext.text.tokenizers import TweetTokenizer
 
@@ -35,11 +37,16 @@ def test_random_words_and_marks_are_cut_as_the_pattern_cuts_them():
     assert_tokens_are_the_patterns(pieces)
 
 
+def pieces_of(text):
+    data, starts, _ = cut_pieces(*utf8_of(pa.array([text])))
+    return [data[start:stop].tobytes().decode() for start, stop in itertools.pairwise(starts)]
+
+
 def test_pieces_are_cut_at_the_white_space_of_python():
     text = "x".join(chr(code) for code in range(0x80, 0x11000) if not 0xD800 <= code < 0xE000) + " \t\x1cx\x00\r\n"
-    assert TweetTokenizer().pieces(pa.array(["", text, " "])).to_pylist() == [[], text.split(), []]
+    assert list(map(pieces_of, ["", text, " "])) == [[], text.split(), []]
 
 
 def test_the_marks_around_a_plain_word_are_pieces_of_their_own():
-    pieces = TweetTokenizer().pieces(pa.array(["(@ann_b: “Don't…” well-known. Mrs. Do: so...you/me 1,000"]))
-    assert " ".join(pieces[0].as_py()) == "( @ann_b : “ Don't …” well-known . Mrs. Do: so ... you / me 1,000"
+    pieces = pieces_of("(@ann_b: “Don't…” well-known. Mrs. Do: so...you/me 1,000")
+    assert " ".join(pieces) == "( @ann_b : “ Don't …” well-known . Mrs. Do: so ... you / me 1,000"

@@ -6,8 +6,9 @@ import pytest
 
 from lingtext import UserError
 from lingtext.extraction.tools import Toolbox
+from lingtext.kernels.sentiment import BIGRAM, LISTED, NEGATIVE, POSITIVE, SKIPGRAM, UNIGRAM
 from lingtext.text import lexicon_formats as formats
-from lingtext.text.lexicon import BIGRAM, LISTED, NEGATIVE, POSITIVE, SKIPGRAM, UNIGRAM, Lexicon
+from lingtext.text.lexicon import Lexicon
 from lingtext.text.needs import Need
 from lingtext.text.negation import Negation
 from lingtext.text.tokenizers import TweetTokenizer
@@ -178,3 +179,21 @@ def test_a_lexicon_may_be_quoted_as_r_and_spreadsheets_write_it(write, mark):
     lines = ['"term"|"score"', '"so, good"|"2"', '"5"" nail"|-1', '"open|1', ':-"|3', "|"]
     path = write("mine.csv", "\n".join(lines).replace("|", mark))
     assert list(formats.read_scores(path)) == [("so, good", 2), ('5" nail', -1), ('"open', 1), (':-"', 3)]
+
+
+def test_lexicons_in_one_table_give_what_each_gives_alone():
+    choose, words = random.Random(0), list("abcdefgh")
+
+    def term(size):
+        return " ".join(choose.choices(words, k=size))
+
+    def entries(sizes, pairs):
+        terms = [term(size) for size in sizes * 6] + [(term(1), term(2)) for _ in range(pairs)]
+        return [(each, choose.randint(-4, 4)) for each in terms]
+
+    lexicons = [scored(entries(*shape)) for shape in (([1], 0), ([1, 2, 3], 20), ([2], 0), ([1], 30))]
+    corpus, together = TweetTokenizer()([term(size) for size in range(30)]), lexicons[0].with_others(*lexicons[1:])
+    columns = [[LISTED, *lexicon.word_columns] for lexicon in lexicons]
+    alone = np.hstack([lexicon.annotate(corpus)[:, own] for lexicon, own in zip(lexicons, columns, strict=True)])
+    np.testing.assert_array_equal(together.by_token(corpus, together.sources(columns)), alone)
+    assert np.count_nonzero(alone.any(axis=0)) >= 10

@@ -1,0 +1,43 @@
+"""`default` beside Omikuji on the 1,179 labels of jobs/subjects, and on ten times as many.
+
+Both are whole processes on the same cores, from raw CSV to P@1 on test. For ten times the labels, each label's rows are
+dealt out in turn among new labels, so the rows and the labels a row stay as they were. Those scores mean little.
+"""
+
+import collections
+import functools
+from pathlib import Path
+
+from experiments.common import write_csv
+from experiments.speed import omikuji_peer
+from experiments.speed.timing import peer_process, print_processes, train_afresh
+from experiments.suite.jobs import data_path
+from lingtext.core.parallel import cores
+from lingtext.data.sources import Source
+
+_HANDS_FOR_TEN_TIMES = 22  # rare labels have too few rows for every hand
+
+
+def run(folder: Path, rounds: int) -> None:
+    files = f"{folder}/train.csv", f"{folder}/test.csv"
+    flags = "--task=multilabel", f"--train={files[0]}", f"--test={files[1]}"
+    ours = functools.partial(train_afresh, folder, *flags, metric="p_at_1")
+    for hands in (1, _HANDS_FOR_TEN_TIMES):
+        labels, _ = (_write_dealt(folder, split, hands) for split in ("train", "test"))
+        if hands == 1:
+            ours()  # compiles
+        rivals = {"Omikuji": lambda: peer_process(omikuji_peer, *files, cores()), "`default`": ours}
+        print_processes(f"{labels:,} labels", "P@1", rivals, rounds)
+
+
+def _write_dealt(folder: Path, split: str, hands: int) -> int:
+    """Writes a split in which each label is dealt out among up to `hands` new ones, and returns how many it has."""
+    seen: collections.Counter[str] = collections.Counter()
+
+    def dealt(label: str) -> str:
+        seen[label] += 1
+        return f"{label} {seen[label] % hands}"
+
+    rows = Source(str(data_path("jobs") / f"subjects/{split}.csv.gz")).rows()
+    write_csv(folder / f"{split}.csv", [(text, ";".join(map(dealt, cell.split(";")))) for text, cell, *_ in rows])
+    return sum(min(count, hands) for count in seen.values())
