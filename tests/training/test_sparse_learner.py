@@ -64,4 +64,4 @@ def test_training_loads_no_jax_and_prediction_no_scipy_or_pandas(tmp_path):
         return found & {"numba", "jax", "scipy.sparse", "scipy.linalg", "pandas.core"}
 
     assert "jax" not in imports("train", "--config=fast", "--train=demo:train")
-    assert imports("predict") == {"numba"}
+    assert imports("predict", "--input=-") == {"numba"}
