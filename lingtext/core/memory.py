@@ -1,12 +1,15 @@
 """Keeps the process's memory near to what is in use. Away from glibc, the allocators are left as they are."""
 
 import ctypes
+import mmap
 import os
 import platform
 
 _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 # The options of `mallopt`.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+# Reading one byte of a mapped file can make Linux map this many bytes around it.
+_MAPPED_AT_ONCE = 1 << 21
 
 
 def share_one_heap() -> None:
@@ -29,3 +32,25 @@ def return_free_memory() -> None:
     pa.default_memory_pool().release_unused()
     if _glibc:
         _glibc.malloc_trim(0)
+
+
+def release(arrays: object) -> None:
+    """Drops the pages that were read from memory-mapped arrays, which would count as this process's memory.
+
+    It looks inside dicts and tuples, such as Features, and ignores whatever is not memory-mapped. For a slice of an
+    array, it drops only the pages in and near that slice.
+    """
+    import numpy as np  # the command line sets NumPy's threads after it has imported this module
+    from numpy.lib.array_utils import byte_bounds
+
+    if isinstance(arrays, dict | tuple):
+        for member in arrays.values() if isinstance(arrays, dict) else arrays:
+            release(member)
+    elif isinstance(arrays, np.ndarray) and hasattr(mmap, "MADV_DONTNEED"):  # Windows has no such call
+        owner: object = arrays
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        if isinstance(owner, mmap.mmap) and arrays.size:
+            origin, (low, high) = byte_bounds(np.frombuffer(owner, np.uint8))[0], byte_bounds(arrays)
+            start = (low - origin) // _MAPPED_AT_ONCE * _MAPPED_AT_ONCE
+            owner.madvise(mmap.MADV_DONTNEED, start, high - origin - start + _MAPPED_AT_ONCE)

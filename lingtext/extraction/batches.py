@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lingtext.core.blocks import Bag, Batch, padded_length
-from lingtext.core.memory import return_free_memory
-from lingtext.extraction.flat_files import release
+from lingtext.core.memory import release, return_free_memory
 from lingtext.features.values import Features, Ragged
 from lingtext.kernels.bags import copy_runs
 

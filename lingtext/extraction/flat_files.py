@@ -2,16 +2,15 @@
 
 import dataclasses
 import itertools
-import mmap
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 from scipy import sparse
 
 from lingtext.core.blocks import Block
+from lingtext.core.memory import release
 from lingtext.core.parallel import in_parallel
 from lingtext.core.storage import State, read_json, write_json
 from lingtext.features.extractor import Extractor
@@ -20,8 +19,6 @@ from lingtext.text.corpus import Corpus
 
 # The features of one shard, by block.
 _Values = Mapping[str, np.ndarray | sparse.csr_array]
-# Reading one byte of a mapped file can make Linux map this many bytes around it.
-_MAPPED_AT_ONCE = 1 << 21
 _INDEX, _SECONDS_BETWEEN_RECORDS = "arrays.json", 2.0
 
 
@@ -86,22 +83,3 @@ def open_features(folder: Path) -> tuple[list[Block], Features]:
     features = Features.of(blocks, values, arrays["lengths"])
     release(arrays)
     return blocks, features
-
-
-def release(arrays: object) -> None:
-    """Drops the pages that were read from memory-mapped arrays, which would count as this process's memory.
-
-    It looks inside dicts and tuples, such as Features, and ignores whatever is not memory-mapped. For a slice of an
-    array, it drops only the pages in and near that slice.
-    """
-    if isinstance(arrays, dict | tuple):
-        for member in arrays.values() if isinstance(arrays, dict) else arrays:
-            release(member)
-    elif isinstance(arrays, np.ndarray) and hasattr(mmap, "MADV_DONTNEED"):  # Windows has no such call
-        owner: object = arrays
-        while isinstance(owner, np.ndarray):
-            owner = owner.base
-        if isinstance(owner, mmap.mmap) and arrays.size:
-            origin, (low, high) = byte_bounds(np.frombuffer(owner, np.uint8))[0], byte_bounds(arrays)
-            start = (low - origin) // _MAPPED_AT_ONCE * _MAPPED_AT_ONCE
-            owner.madvise(mmap.MADV_DONTNEED, start, high - origin - start + _MAPPED_AT_ONCE)

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from lingtext.core.errors import UserError
+from lingtext.core.memory import release, return_free_memory
 from lingtext.core.parallel import in_parallel
 from lingtext.core.progress import progress
 from lingtext.core.settings import Task
@@ -94,7 +95,9 @@ class Stack(MatrixHead):
         if len(labels) > self.search_rows:
             rows = np.sort(np.random.default_rng(self.seed).permutation(len(labels))[: self.search_rows])
             sample = train.take(rows)
+            release(tuple((block.data, block.indices) for block in train.blocks.values() if sparse.issparse(block)))
             self._search(sample, self._models_of(sample))
+            del sample
             self.fit_again(train)
         else:
             self._search(train, models := self._models_of(train))
@@ -102,6 +105,7 @@ class Stack(MatrixHead):
 
     @_with_one_blas_thread()
     def fit_again(self, everything: Examples) -> None:
+        return_free_memory()
         self._multiply_out(everything, self._models_of(everything))
 
     def scores(self, examples: Examples) -> np.ndarray:

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from lingtext.core.blocks import Batch
+from lingtext.core.memory import release
 from lingtext.core.progress import progress
 from lingtext.extraction.feeds import FEEDS, Rows, can_scan, direct, resident, side_by_side
-from lingtext.extraction.flat_files import release
 from lingtext.models.compilation_cache import compilation_cache
 from lingtext.models.devices import explaining_exhaustion
 from lingtext.training.in_flight import InFlightLimit

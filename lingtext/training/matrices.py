@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import sparse
 
+from lingtext.core.memory import release
 from lingtext.core.settings import Settings, Task
 from lingtext.evaluation.calibration import Calibration, favour_of
 from lingtext.evaluation.labels import class_weights, position_of
@@ -92,6 +93,7 @@ class MatrixFitter:
             self._head.state = adapting.adapted(self._old_state, everything, self._head.chosen["C"])
         else:
             self._head.fit_again(everything)
+        release(whole)
 
     def _choose_columns(self, ranking: Ranking | None, keep_all: bool) -> list[BlockInput]:
         """Returns each block's scaling, and the columns that are kept, where that is not all of them."""

@@ -3,8 +3,8 @@
 import numpy as np
 
 from lingtext.core.blocks import Block
+from lingtext.core.memory import release
 from lingtext.core.settings import ModelSettings
-from lingtext.extraction.flat_files import release
 from lingtext.features.extractor import Matrix
 from lingtext.features.values import Features
 from lingtext.inference.forward import Scaling

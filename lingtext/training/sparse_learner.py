@@ -12,12 +12,12 @@ import numpy as np
 from lingtext.core import hosts
 from lingtext.core.blocks import Bag
 from lingtext.core.clock import Clock
+from lingtext.core.memory import release
 from lingtext.core.parallel import in_parallel
 from lingtext.core.progress import progress
 from lingtext.core.settings import Settings, Task
 from lingtext.evaluation.labels import class_weights
 from lingtext.extraction.batches import Schedule
-from lingtext.extraction.flat_files import release
 from lingtext.extraction.store import Store
 from lingtext.heads import NetworkHead
 from lingtext.heads.flax_heads import Regression, Softmax

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from lingtext.core.blocks import Block
+from lingtext.core.memory import release
 from lingtext.extraction.batches import Shape, gather
-from lingtext.extraction.flat_files import release
 from lingtext.features.values import Features, Ragged
 
 
