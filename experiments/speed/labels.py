@@ -20,7 +20,7 @@ _HANDS_FOR_TEN_TIMES = 22  # rare labels have too few rows for every hand
 
 def run(folder: Path, rounds: int) -> None:
     files = f"{folder}/train.csv", f"{folder}/test.csv"
-    flags = "--task=multilabel", f"--train={files[0]}", f"--test={files[1]}"
+    flags = "--task=multilabel", "--config.limits.classes=20000", f"--train={files[0]}", f"--test={files[1]}"
     ours = functools.partial(train_afresh, folder, *flags, metric="p_at_1")
     for hands in (1, _HANDS_FOR_TEN_TIMES):
         labels, _ = (_write_dealt(folder, split, hands) for split in ("train", "test"))
