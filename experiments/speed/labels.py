@@ -23,21 +23,22 @@ def run(folder: Path, rounds: int) -> None:
     flags = "--task=multilabel", "--config.limits.classes=20000", f"--train={files[0]}", f"--test={files[1]}"
     ours = functools.partial(train_afresh, folder, *flags, metric="p_at_1")
     for hands in (1, _HANDS_FOR_TEN_TIMES):
-        labels, _ = (_write_dealt(folder, split, hands) for split in ("train", "test"))
+        labels = _write_dealt(folder, ["train", "dev"], hands)
+        _write_dealt(folder, ["test"], hands)
         if hands == 1:
             ours()  # compiles
         rivals = {"Omikuji": lambda: peer_process(omikuji_peer, *files, cores()), "`default`": ours}
         print_processes(f"{labels:,} labels", "P@1", rivals, rounds)
 
 
-def _write_dealt(folder: Path, split: str, hands: int) -> int:
-    """Writes a split in which each label is dealt out among up to `hands` new ones, and returns how many it has."""
+def _write_dealt(folder: Path, splits: list[str], hands: int) -> int:
+    """Writes splits as one file, with each label dealt out among up to `hands` new ones. Returns how many it has."""
     seen: collections.Counter[str] = collections.Counter()
 
     def dealt(label: str) -> str:
         seen[label] += 1
         return f"{label} {seen[label] % hands}"
 
-    rows = Source(str(data_path("jobs") / f"subjects/{split}.csv.gz")).rows()
-    write_csv(folder / f"{split}.csv", [(text, ";".join(map(dealt, cell.split(";")))) for text, cell, *_ in rows])
+    rows = (row for split in splits for row in Source(f"{data_path('jobs')}/subjects/{split}.csv.gz").rows())
+    write_csv(folder / f"{splits[0]}.csv", [(text, ";".join(map(dealt, cell.split(";")))) for text, cell, *_ in rows])
     return sum(min(count, hands) for count in seen.values())

@@ -42,7 +42,8 @@ helper = register_jitable(_nrt=False)
 
 def compiled(**options: object) -> Callable[[Callable[..., Any]], Any]:
     """Returns a decorator like `numba.njit(**options)`, whose functions release the GIL and are cached on disk."""
-    return lambda function: _Kernel(function, {}, {"nopython": True, "nogil": True, "boundscheck": None, **options})
+    options = {"nopython": True, "nogil": True, "boundscheck": None, "no_cfunc_wrapper": True, **options}
+    return lambda function: _Kernel(function, {}, options)
 
 
 def kernel_cache() -> Path:
@@ -82,6 +83,10 @@ class _Kernel(CPUDispatcher):
             raise TypeError(f"{function.__qualname__} is a closure, whose values the cache's key would miss.")
         super().__init__(function, *arguments)
         self.sources = sources_of(function.__module__)
+
+    def get_call_template(self, arguments: tuple, keywords: dict) -> object:
+        """Keeps Numba from compiling the kernel again for each constant that another kernel gives it."""
+        return super().get_call_template(tuple(map(numba.types.unliteral, arguments)), keywords)
 
     @global_compiler_lock
     def compile(self, signature: object) -> object:

@@ -55,7 +55,7 @@ def handler(kernel: Kernel) -> CFunc:
 @functools.cache
 def _address_of(function: Callable[..., int], arguments: int) -> int:
     """Compiles a function of int64 arguments, and returns the address at which C can call it."""
-    _alive.append(kernel := compiled(error_model="numpy")(function))
+    _alive.append(kernel := compiled(error_model="numpy", no_cfunc_wrapper=False, no_cpython_wrapper=True)(function))
     return CompileResultWAP(kernel.get_compile_result(types.int64(*[types.int64] * arguments))).__wrapper_address__()
 
 
