@@ -91,18 +91,28 @@ def _quotas(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sy
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Works like `map`, on threads. It reads only a few items ahead, so memory does not grow with their number."""
-    items = iter(items)
-    first = list(itertools.islice(items, 2))
-    items = itertools.chain(first, items)
-    if len(first) < 2 or (threads := cores()) == 1:
-        yield from map(function, items)
-        return
+    failures = []
+
+    def until_failure() -> Iterator[T]:
+        try:
+            yield from itertools.chain(items)  # unlike a generator's, its end does not close the caller's iterator
+        except Exception as failure:  # as with `map`, it is raised only after the results of the items before it
+            failures.append(failure)
+
+    rest = until_failure()
+    first = list(itertools.islice(rest, 2))
+    threads, every = cores() if len(first) > 1 else 1, itertools.chain(first, rest)
     del first
-    pool = ThreadPoolExecutor(threads, "lingtext")
-    try:
-        yield from map_on(pool, lambda: 2 * threads, function, items)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    if threads == 1:
+        yield from map(function, every)
+    else:
+        pool = ThreadPoolExecutor(threads, "lingtext")
+        try:
+            yield from map_on(pool, lambda: 2 * threads, function, every)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+    if failures:
+        raise failures.pop()
 
 
 def map_on(pool: Executor, ahead: Callable[[], int], function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

@@ -132,12 +132,14 @@ def _parts(tokens: Tokens, steady: Sequence[bool], widest: int) -> Iterator[tupl
 
 def _packed(tokens: Tokens, steady: Sequence[bool], widest: int) -> Packed:
     """Packs the texts, with the `steady` features as part of the word vectors."""
-    return Packed(*pack_distinct(*map(_plain, tokens, _TYPES), np.frombuffer(bytes(steady), bool), widest))
+    return Packed(*pack_distinct(*map(_read_only, tokens, _TYPES), np.frombuffer(bytes(steady), bool), widest))
 
 
-def _plain(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Returns a contiguous and writable array, so that Numba compiles each kernel only once."""
-    return array if array.dtype == dtype and array.flags.carray else np.array(array, dtype, order="C")
+def _read_only(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Returns a contiguous view, which is read-only like a shared model's arrays, so that Numba compiles only once."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.setflags(write=False)
+    return view
 
 
 def _steady(tokens: Tokens) -> tuple[bool, ...]:
@@ -192,6 +194,6 @@ def pack_distinct(
     for text in range(1, len(lengths)):
         starts[text] = starts[text - 1] + lengths[text - 1]
     by_position = np.empty(positions, np.int32), np.empty((positions, rest.shape[1]), np.float32)
-    packed = Packed(vectors, *by_position, np.empty(len(lengths), np.int32), lengths)
+    packed = Packed(vectors, *by_position, np.empty(len(lengths), np.int32), lengths.copy())
     pack(packed, words, rest, starts, gap)
-    return packed.vectors, packed.words, packed.features, packed.offsets, lengths
+    return packed.vectors, packed.words, packed.features, packed.offsets, packed.lengths

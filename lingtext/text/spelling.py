@@ -34,8 +34,8 @@ _CUES = kernel.packed_words(
 )
 # Straightens apostrophes, and deletes the variation selectors that choose an emoji's style.
 _WITHOUT_VARIANTS = str.maketrans({"’": "'", "\ufe0f": "", "\ufe0e": ""})
-# A rule in Python remembers its result for this many tokens, if they are no longer than this.
-_MOST_REMEMBERED, _LONGEST_REMEMBERED = 50_000, 60
+# A rule in Python remembers its result for this many tokens, if they have no more bytes than this.
+_MOST_REMEMBERED, _LONGEST_REMEMBERED = 20_000, 32
 
 
 class ByCharacter(dict[int, str | None]):
@@ -58,7 +58,7 @@ def remembering(rule: Callable) -> Callable:
     cached = functools.lru_cache(_MOST_REMEMBERED)(rule)
     remembered.append(cached)
     return functools.wraps(rule)(
-        lambda token, *rest: (rule if len(token) > _LONGEST_REMEMBERED else cached)(token, *rest)
+        lambda token, *rest: (rule if len(token.encode()) > _LONGEST_REMEMBERED else cached)(token, *rest)
     )
 
 

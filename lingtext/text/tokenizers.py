@@ -182,6 +182,8 @@ class TweetTokenizer(Tokenizer):
         return list(_split_tweet(piece, self.ignores_case))
 
     def _distinct_pieces(self, texts: pa.Array) -> tuple:
+        if type(self) is not TweetTokenizer:  # the kernel would pass over a subclass's methods
+            return super()._distinct_pieces(texts)
         data, starts, offsets = cut_pieces(*utf8_of(texts))
         data, bounds, numbers = distinct_strings(data, starts)
         data.flags.writeable = False  # as from `utf8_of`
@@ -203,6 +205,8 @@ class ProseTokenizer(Tokenizer):
         return list(split_prose_piece(piece, self.ignores_case))
 
     def _distinct_pieces(self, texts: pa.Array) -> tuple:
+        if type(self) is not ProseTokenizer:  # the kernel would pass over a subclass's methods
+            return super()._distinct_pieces(texts)
         return find_pieces(*utf8_of(texts), *prose.kernel_tables(self.ignores_case), True)
 
 

@@ -61,7 +61,8 @@ def train_head(
     if isinstance(head, MatrixHead) and (finished := folder.finished_results()):
         return finished
     folder.predictions.mkdir(parents=True, exist_ok=True)
-    shutil.rmtree(folder.model, ignore_errors=True)  # an earlier run with a lower epoch limit may have left one
+    if folder.checkpoints.exists():  # the model of a lower epoch limit would hide the newer checkpoints
+        shutil.rmtree(folder.model, ignore_errors=True)
     seeded = dataclasses.replace(settings, seed=settings.seed + head.seed_offset)
     run = _HeadRun(seeded, name, store, workdir, clock, choices, may_refit)
     if isinstance(head, Ensemble):
@@ -137,7 +138,9 @@ class _HeadRun:
         parts = self.store.labels, self.store.pipeline(), networks, Decision(calibration.offsets)
         with self.clock("checkpoint"):
             model = SavedModel(self.name, self.settings.task, *parts, run["config"], run["plugins"], step)
-            write_tree(self.folder.model, model.state())
+            write_tree(draft := self.folder.model.with_suffix(".part"), model.state())
+            shutil.rmtree(self.folder.model, ignore_errors=True)  # until now, it may have been the only copy
+            draft.rename(self.folder.model)
         self.results["is_saved"] = True
 
     def _calibrated(self, network: Network, calibration: Calibration) -> Networks:

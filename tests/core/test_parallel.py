@@ -64,3 +64,16 @@ main.main()
     environment = {name: value for name, value in os.environ.items() if "THREADS" not in name}
     environment |= {"LOKY_MAX_CPU_COUNT": "5", "JAX_NUM_CPU_DEVICES": "1"}
     assert subprocess.check_output([sys.executable, "-c", code], text=True, env=environment) == "5 5\n"
+
+
+@pytest.mark.parametrize("count", [0, 1, 20])
+def test_a_failure_to_read_an_item_comes_after_the_results_before_it(large_machine, count):
+    def items():
+        yield from range(count)
+        raise OSError("damaged")
+
+    found = []
+    with pytest.raises(OSError, match="damaged"):
+        for result in parallel.in_parallel(str, items()):
+            found.append(result)
+    assert found == list(map(str, range(count)))

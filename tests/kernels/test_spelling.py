@@ -51,3 +51,8 @@ def test_marks_follow_their_patterns():
         assert {bit: bool(marks & bit) for bit in expected} == {bit: bool(is_so) for bit, is_so in expected.items()}, (
             token
         )
+
+
+def test_only_short_tokens_are_remembered():
+    rule = spelling.remembering(len)
+    assert [rule("好" * 20), rule("a" * 20)] == [20, 20] and spelling.remembered.pop().cache_info().currsize == 1

@@ -3,12 +3,13 @@ import os
 import random
 
 import pyarrow as pa
+import pytest
 
 from lingtext.kernels.tweets import cut_pieces
 from lingtext.text import patterns
 from lingtext.text.hashing import utf8_of
 from lingtext.text.normalising import normalise
-from lingtext.text.tokenizers import TweetTokenizer
+from lingtext.text.tokenizers import ProseTokenizer, TweetTokenizer
 
 
 def assert_tokens_are_the_patterns(pieces):
@@ -50,3 +51,13 @@ def test_pieces_are_cut_at_the_white_space_of_python():
 def test_the_marks_around_a_plain_word_are_pieces_of_their_own():
     pieces = pieces_of("(@ann_b: “Don't…” well-known. Mrs. Do: so...you/me 1,000")
     assert " ".join(pieces) == "( @ann_b : “ Don't …” well-known . Mrs. Do: so ... you / me 1,000"
+
+
+@pytest.mark.parametrize("base", [TweetTokenizer, ProseTokenizer])
+def test_a_subclass_splits_every_piece_itself(base):
+    class Backwards(base):
+        def split(self, piece):
+            return super().split(piece)[::-1]
+
+    corpus = Backwards()(["(ab) de,f"])
+    assert corpus.spell(corpus.types).to_pylist() == [[")", "ab", "(", "f", ",", "de"]]

@@ -2,11 +2,13 @@
 
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 from learnt import saved_network
 
+import lingtext
 from lingtext import config as configs
 from lingtext.data.sources import Source
 from lingtext.workflow.run import train_and_evaluate
@@ -54,6 +56,17 @@ def test_the_result_is_the_same_on_any_cores_and_from_disk(tmp_path, monkeypatch
         monkeypatch.setattr("lingtext.extraction.shards._MOST_BYTES", 1)
         monkeypatch.setattr("lingtext.files.rows._MOST_HELD", 1)
     np.testing.assert_array_equal(*found)
+
+
+def test_a_stopped_second_training_leaves_the_first_model(tmp_path, monkeypatch):
+    weights_after(tmp_path, {})
+    before = (first := lingtext.load(tmp_path)).predict_proba(["I love it"])
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("lingtext.kernels.linear_steps.train_steps", mock.Mock(side_effect=KeyboardInterrupt))
+        weights_after(tmp_path, {"train.max_epochs": 3})
+    np.testing.assert_array_equal(lingtext.load(tmp_path).predict_proba(["I love it"]), before)
+    weights_after(tmp_path, {"train.max_epochs": 3})
+    assert lingtext.load(tmp_path).step == 3 * first.step // 2
 
 
 def test_training_loads_no_jax_and_prediction_no_scipy_or_pandas(tmp_path):
