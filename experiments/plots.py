@@ -16,6 +16,6 @@ def figure(path: Path, across: str, up: str) -> Iterator[Any]:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     yield axes
-    axes.legend(frameon=False)
+    axes.legend()
     path.parent.mkdir(parents=True, exist_ok=True)
     page.savefig(path)
