@@ -103,7 +103,7 @@ def _report(runs: dict[Rival, list[Measured]]) -> None:
 
     rows = [[*rival, *usual[rival], against_peer(rival)] for rival in runs]
     print_table(["", "setting", "seconds", "peak GB", "accuracy", "speed-up over the peer"], rows)
-    with figure(_PLOT, "seconds for the whole process", "test accuracy") as axes:
+    with figure(_PLOT, "seconds for the whole process", "test accuracy", "lower right") as axes:
         for system in dict.fromkeys(name for name, _ in reversed(runs)):
             shown = (found for (name, setting), found in usual.items() if name == system and setting != "first run")
             points = [(found.seconds, found.accuracy) for found in shown]

@@ -22,13 +22,13 @@ def run(folder: Path, rounds: int) -> None:
     files = f"{folder}/train.csv", f"{folder}/test.csv"
     flags = "--task=multilabel", "--config.limits.classes=20000", f"--train={files[0]}", f"--test={files[1]}"
     ours = functools.partial(train_afresh, folder, *flags, metric="p_at_1")
+    peer = functools.partial(peer_process, omikuji_peer, *files, cores())
     for hands in (1, _HANDS_FOR_TEN_TIMES):
         labels = _write_dealt(folder, ["train", "dev"], hands)
         _write_dealt(folder, ["test"], hands)
         if hands == 1:
             ours()  # compiles
-        rivals = {"Omikuji": lambda: peer_process(omikuji_peer, *files, cores()), "`default`": ours}
-        print_processes(f"{labels:,} labels", "P@1", rivals, rounds)
+        print_processes(f"{labels:,} labels", "P@1", {"Omikuji": peer, "`default`": ours}, rounds)
 
 
 def _write_dealt(folder: Path, splits: list[str], hands: int) -> int:

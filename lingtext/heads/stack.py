@@ -95,7 +95,7 @@ class Stack(MatrixHead):
         if len(labels) > self.search_rows:
             rows = np.sort(np.random.default_rng(self.seed).permutation(len(labels))[: self.search_rows])
             sample = train.take(rows)
-            release(tuple((block.data, block.indices) for block in train.blocks.values() if sparse.issparse(block)))
+            release(tuple(vars(block) for block in train.blocks.values() if sparse.issparse(block)))
             self._search(sample, self._models_of(sample))
             del sample
             self.fit_again(train)
