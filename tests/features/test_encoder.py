@@ -105,7 +105,7 @@ def frozen(folder, **options):
 
 
 def test_a_long_text_is_the_mean_of_its_windows_and_a_short_one_is_as_it_was(tiny_encoder):
-    (new, read), (old, _) = frozen(tiny_encoder), frozen(tiny_encoder, extractor="encoder.v2")
+    (new, read), (old, _) = frozen(tiny_encoder), frozen(tiny_encoder, extractor="encoder.v2", dtype="int16")
     start, end = "i love it so so", "worst coffee morning"
     short = [start, end, "", "i love it so so much"]
     np.testing.assert_array_equal(new.transform(read(short)), expected := old.transform(read(short)))

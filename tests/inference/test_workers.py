@@ -80,7 +80,7 @@ def test_workers_read_the_weights_in_place_from_read_only_memory(folder):
     np.testing.assert_array_equal(worker.predict_proba(TEXTS), model.predict_proba(TEXTS))
     assert shared
     if model.has_encoder:
-        panels = worker._model.pipeline.extractors["encoder"]._embed._layers[0]["qkv"]
+        panels, *_ = worker._model.pipeline.extractors["encoder"]._embed._layers[0]["qkv"]
         assert any(np.shares_memory(panels, buffer) for buffer in shared)
 
 
