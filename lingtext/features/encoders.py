@@ -245,7 +245,7 @@ class FrozenEncoderV2(FrozenEncoder, _WithUsage):
 class FrozenEncoderV3(FrozenEncoderV2):
     """A pretrained encoder's vector for all of a text, as its sentence-transformers files pool and prompt it."""
 
-    dtype: str = "int16"  # of its linear layers' products on a CPU; or float32, at half the speed, or bfloat16
+    dtype: str = "int16"  # of its linear layers' products on a CPU; or float32, which is slower, or bfloat16
     whole_text: bool = True  # reads a longer text in windows and takes their mean, instead of reading only its start
 
 

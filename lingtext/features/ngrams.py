@@ -429,9 +429,8 @@ def _is_mostly_unspaced(streams: Iterable[Corpus]) -> bool:
 def _types_with_counts(stream: Corpus) -> tuple[Corpus, np.ndarray]:
     """Returns a corpus with a text for each word type, and how often each occurs."""
     count = len(stream.types)
-    return stream.regrouped(np.arange(count, dtype=np.int32), np.arange(count + 1)), count_columns(
-        stream.ids, count
-    ).astype(np.int64)
+    by_type = stream.regrouped(np.arange(count, dtype=np.int32), np.arange(count + 1))
+    return by_type, count_columns(stream.ids, count).astype(np.int64)
 
 
 def _spelt_with_counts(words: Counted) -> list[tuple[Corpus, np.ndarray]]:
