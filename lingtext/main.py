@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import gc
 import importlib
 import logging
@@ -9,7 +10,7 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from absl import app
 
@@ -66,7 +67,15 @@ def _dispatch(argv: list[str], owns_process: bool) -> None:
         require_jax(f"`lingtext {verb}`")
     with _starting_quickly() if owns_process else contextlib.nullcontext():
         module = importlib.import_module(f"lingtext.commands.{verb}")
+    if owns_process and (compiling := sys.modules.get("lingtext.kernels.compiling")):
+        compiling.watchers.append(functools.partial(_compile_ahead, verb))
     module.run(flags)
+
+
+def _compile_ahead(verb: str, function: Callable[..., object], _: tuple) -> None:
+    from lingtext.kernels import ahead  # only a first run needs its imports
+
+    ahead.start(verb, function)
 
 
 def main() -> None:

@@ -46,14 +46,14 @@ _alive: list[object] = []  # compiled functions whose addresses are in use
 @functools.cache
 def handler(kernel: Kernel) -> CFunc:
     """Compiles a kernel, and returns the C function that XLA calls to run it."""
-    task, work = _address_of(kernel, 2), _address_of(_work, 1)
-    start = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(_address_of(_start, 3))
+    task, work = address_of(kernel, 2), address_of(_work, 1)
+    start = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(address_of(_start, 3))
     # Addresses differ between processes, so only this function holds them. It is quick to compile, and not cached.
     return numba.cfunc("int64(int64)")(lambda frame: start(frame, task, work))
 
 
 @functools.cache
-def _address_of(function: Callable[..., int], arguments: int) -> int:
+def address_of(function: Callable[..., int], arguments: int) -> int:
     """Compiles a function of int64 arguments, and returns the address at which C can call it."""
     _alive.append(kernel := compiled(error_model="numpy", no_cfunc_wrapper=False, no_cpython_wrapper=True)(function))
     return CompileResultWAP(kernel.get_compile_result(types.int64(*[types.int64] * arguments))).__wrapper_address__()
