@@ -42,6 +42,9 @@ def gather(features: Features, rows: np.ndarray, shape: Shape, xp: ModuleType = 
         if len(array) == 0:  # every text is empty
             return xp.zeros(index.shape + array.shape[1:], array.dtype)
         taken = xp.take(array, xp.where(wanted, index, 0), axis=0)
+        if xp is np:  # NumPy's `where` is several times slower
+            taken[~wanted] = 0
+            return taken
         return xp.where(wanted.reshape(wanted.shape + (1,) * (array.ndim - 1)), taken, 0)
 
     real = rows >= 0

@@ -1,7 +1,8 @@
 """Feeds: three ways to deliver a Schedule's batches to a compiled step. All give the same batches in order."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import jax
 import numpy as np
@@ -70,17 +71,26 @@ def tfdata(schedule: Schedule) -> Feed:
     arrays, structure = jax.tree.flatten(schedule.batches(0, 0))
     dtypes = [tf.as_dtype(array.dtype) for array in arrays]
 
-    def load(epoch: int, call: int) -> list:
-        return jax.tree.leaves(schedule.batches(int(epoch), int(call)))
+    current_epoch = [0]
+
+    @tf.autograph.experimental.do_not_convert
+    def load(call: object) -> tuple:
+        def arrays_of(call: int) -> list:
+            return jax.tree.leaves(schedule.batches(current_epoch[0], int(call)))
+
+        return tuple(tf.numpy_function(arrays_of, [call], dtypes))
+
+    @functools.cache  # tracing a pipeline takes as long as several steps, so the epochs share one
+    def pipeline(first: int) -> Iterable[Sequence[np.ndarray]]:
+        with tf.device("CPU"):
+            calls = tf.data.Dataset.range(first, schedule.calls_per_epoch)
+            return calls.map(load, num_parallel_calls=1, deterministic=True).prefetch(4)
 
     def feed(epoch: int, first: int) -> Iterator[tuple[int, Batch]]:
         schedule.plan(epoch)  # caches the plan, which each parallel call would otherwise compute
-        mapped = tf.autograph.experimental.do_not_convert(
-            lambda call: tuple(tf.numpy_function(load, [epoch, call], dtypes, stateful=False))
-        )
+        current_epoch[0] = epoch
         with tf.device("CPU"):
-            calls = tf.data.Dataset.range(first, schedule.calls_per_epoch)
-            elements = as_numpy(calls.map(mapped, num_parallel_calls=2, deterministic=True).prefetch(4))
+            elements = as_numpy(pipeline(first))
         return enumerate((jax.tree.unflatten(structure, element) for element in elements), first + 1)
 
     return feed
