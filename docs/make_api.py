@@ -30,7 +30,7 @@ from lingtext.heads.head import Head
 PUBLIC = {
     "lingtext": lingtext.__all__,
     "lingtext.config": ["defaults", "load"],
-    "lingtext.features": ["EXTRACTORS", "Extractor"],
+    "lingtext.features": ["EXTRACTORS", "Extractor", "Finding"],
     "lingtext.features.exports": ["FORMATS", "Format", "Table"],
     "lingtext.heads": ["HEADS", "Examples", "MatrixHead", "NetworkHead"],
     "lingtext.testing": ["check_extractor"],

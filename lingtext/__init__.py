@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from lingtext.core.eviction import CacheUsage
     from lingtext.estimators import TextClassifier, TextFeatures, TextRegressor
     from lingtext.inference.classifier import Classifier
-    from lingtext.inference.explaining import Explanation, Feature, Word
+    from lingtext.inference.explanation import Explanation, Feature, Reason, Span, Word
     from lingtext.labelling.auditing import audit
     from lingtext.labelling.suggesting import suggest
     from lingtext.report.comparing import Scored, compare
@@ -29,7 +29,9 @@ __all__ = [
     "Classifier",
     "Explanation",
     "Feature",
+    "Reason",
     "Scored",
+    "Span",
     "TextClassifier",
     "TextFeatures",
     "TextRegressor",
@@ -50,9 +52,11 @@ __all__ = [
 _MODULES = {
     "CacheUsage": "core.eviction",
     "Classifier": "inference.classifier",
-    "Explanation": "inference.explaining",
-    "Feature": "inference.explaining",
-    "Word": "inference.explaining",
+    "Explanation": "inference.explanation",
+    "Feature": "inference.explanation",
+    "Reason": "inference.explanation",
+    "Span": "inference.explanation",
+    "Word": "inference.explanation",
     "Scored": "report.comparing",
     "TextClassifier": "estimators",
     "TextFeatures": "estimators",

@@ -31,7 +31,7 @@ from lingtext.files.rows import in_shards
 from lingtext.files.table import as_cell, has_columns
 from lingtext.inference.classifier import Classifier
 from lingtext.inference.containers import Texts, as_table, inputs_of
-from lingtext.inference.explaining import Explanation
+from lingtext.inference.explanation import Explanation
 from lingtext.text.parts import split_columns
 from lingtext.training.learned_blocks import train_block
 from lingtext.workflow.checks import check
@@ -151,7 +151,7 @@ class _Model(_Estimator):
 
         Args:
             text: The text, or a record with its columns, such as the two texts of a pair.
-            label: The class to explain, as it was given to `fit`. The default is the likeliest.
+            label: The class to explain, as it was given to `fit`. The default is what `predict` gives.
             columns: The text's value in each other column that the model reads.
 
         Returns:

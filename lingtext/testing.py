@@ -77,7 +77,7 @@ def check_extractor(
         assert all(isinstance(text, str) and text for text in names), f"{name} must name its columns with strings."
 
         corpus = read(pipeline, texts, range(len(texts)))
-        if (parts := extractor.by_word(corpus)) is not None:
+        if (parts := extractor.by_word(pipeline.view(corpus))) is not None:
             owners = sparse.csr_array(corpus.rows == np.arange(len(texts))[:, None], dtype=float)
             summed = sparse.csr_array(owners @ parts).toarray()
             assert_close(summed, whole, "has parts by word that do not add up to it")

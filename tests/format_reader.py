@@ -323,7 +323,8 @@ def outputs_of(model, row):
         known := max(blocks[b] @ blocks[b] / bar for b, bar in doubt["bars"].items())
     ) < 1:
         offsets = np.array(model["decision"]["offsets"])
-        return (outputs + offsets) * max(known ** doubt["power"], doubt["least"]) - offsets
+        if (outputs + offsets).argmax() != model["none"]:
+            return (outputs + offsets) * max(known ** doubt["power"], doubt["least"]) - offsets
     return outputs
 
 

@@ -64,7 +64,7 @@ def in_a_thread(model, **options):
     """Yields a client of a server in this process."""
     urls, stop = queue.Queue(), threading.Event()
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(lingtext.serve, model, port=0, on_ready=urls.put, stop=stop, **options)
+        running = pool.submit(lingtext.serve, model, on_ready=urls.put, stop=stop, **{"port": 0} | options)
         try:
             wait_until(lambda: running.done() or not urls.empty())
             yield Client(running.result() if running.done() else urls.get())

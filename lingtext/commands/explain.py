@@ -1,26 +1,33 @@
 """lingtext explain: why each text gets its label."""
 
-import itertools
 import json
 import logging
 import os
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from lingtext.commands.arguments import input_for, model_from, output_for
-from lingtext.commands.flags import ExplainFlags
-from lingtext.commands.terminal import printable
+from lingtext.commands.flags import ExplainFlags, listed
+from lingtext.commands.terminal import printable, show
 from lingtext.core.errors import UserError
+from lingtext.core.names import some_of
 from lingtext.core.progress import advance, progress
+from lingtext.core.wording import percent
 from lingtext.data.sources import Source
 from lingtext.files.outputs import writing_output
 from lingtext.files.path_names import FILE
 from lingtext.files.rows import rows_of
 from lingtext.inference.classifier import Classifier
-from lingtext.inference.explaining import Explanation
-from lingtext.report.html import write_explanations
+from lingtext.inference.explanation import Explanation, as_line
+from lingtext.pages.drawing import Stretch, answer_of, drawn
+from lingtext.pages.rendering import write_page
+from lingtext.text.cells import folded
 
 log = logging.getLogger(__name__)
+
+_NAMING = re.compile(rf"(?i:{FILE}|(.*[ _.-])?id)|.*[a-z]I[dD]")  # the columns that name a row unless --keep is given
 
 
 def run(flags: ExplainFlags) -> None:
@@ -28,58 +35,78 @@ def run(flags: ExplainFlags) -> None:
     if shown < 1:
         raise UserError("--top_k must be at least 1.")
     model = model_from(flags)
-    source = input_for(model, flags, labelled=False)
-    target, found = output_for(source, flags.output, (".html", ".jsonl"), "explain"), _explained(model, source)
+    source = input_for(model, flags, labelled=False).for_model_of(model.labels)
+    target = output_for(source, flags.output, (".html", ".jsonl"), "explain")
+    found = _explained(model, source, listed(flags.keep), flags.threshold)
     if target is None:
         colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-        for origin, explanation in found:
-            text = _as_text(explanation, shown, colour) if explanation else "(a null text)\n"
-            print(*map(printable, origin.values()), text, sep=": ")
+        for row, cells, explanation in found:
+            text = _as_text(explanation, shown, colour) if explanation else "No label, since the text is null\n"
+            show(f"{printable(_name_of(row, cells))}: {text}")
     elif target.suffix.lower() == ".html":
         with writing_output(target, "explain") as draft:
-            write_explanations(draft, (explanation for _, explanation in found if explanation), shown)
+            named = ((_name_of(row, cells), explanation) for row, cells, explanation in found)
+            write_page(draft, "explanations.html", rows=named, shown=shown)
     else:
         with writing_output(target, "explain") as draft, draft.open("w", encoding="utf-8") as file:
-            for origin, explanation in found:
-                print(json.dumps({**origin, **(explanation.to_dict() if explanation else {"label": None})}), file=file)
+            for row, cells, explanation in found:
+                line = {"row": row, **(as_line(explanation) if explanation else {"label": None})}
+                kept = {f"input_{name}" if name in line else name: cell for name, cell in cells.items()}
+                print(json.dumps(kept | line), file=file)
 
 
-def _explained(model: Classifier, source: Source) -> Iterator[tuple[dict[str, str], Explanation | None]]:
-    """Yields for each row the name of its document, if it is one, and its explanation, or None if its text is null."""
-    is_documents, nulls = source.is_documents, 0
+def _explained(
+    model: Classifier, source: Source, keep: list[str], threshold: float | None
+) -> Iterator[tuple[int, dict[str, Any], Explanation | None]]:
+    """Yields each row's number from 1, the cells that name it, and its explanation, or None if its text is null."""
+    number = nulls = 0
     with progress("Explaining", total=source.estimated_rows(), unit="text") as bar:
-        for _, cells, table in source.blocks():
-            explanations = model.explain_rows(rows_of([table.drop_null()]))
+        for header, columns, table in source.blocks():
+            places = {folded(name): place for place, name in enumerate(header)}
+            if missing := [name for name in keep if folded(name) not in places]:
+                raise UserError(f"{source.name} has no column {missing[0]!r} to keep. It has {some_of(header, 10)}.")
+            kept = [places[folded(name)] for name in keep or filter(_NAMING.fullmatch, header)]
+            explanations = model.explain_rows(rows_of([table.drop_null()]), None, threshold)
             for row, is_null in enumerate(table["text"].is_null().to_pylist()):
-                yield {FILE: cells[0][row].as_py()} if is_documents else {}, None if is_null else next(explanations)
+                number += 1
+                yield (
+                    number,
+                    {header[i]: columns[i][row].as_py() for i in kept},
+                    None if is_null else next(explanations),
+                )
                 advance(bar, 1)
             nulls += table["text"].null_count
     if nulls:
         log.warning("Rows with a null text, which got no label: %s.", f"{nulls:,}")
 
 
+def _name_of(row: int, cells: Mapping[str, str | None]) -> str:
+    return ", ".join(
+        [f"Row {row:,}", *(cell if name == FILE else f"{name} {cell}" for name, cell in cells.items() if cell)]
+    )
+
+
 def _as_text(explanation: Explanation, shown: int, colour: bool) -> str:
-    """Returns the label, the text with its most influential words marked, and the `shown` largest features."""
-    largest = max((abs(amount) for _, amount in explanation.words), default=0)
+    """Returns the answer, and for each of its labels the text with its strongest spans marked and the reasons."""
 
-    def word(text: str, amount: float) -> str:
-        if not amount or abs(amount) < largest / 5:
-            return printable(text)
-        marked = f"{printable(text)}[{amount:+.2f}]"
-        return f"\x1b[1;{34 if amount > 0 else 33}m{marked}\x1b[0m" if colour else marked
+    def marked(stretch: Stretch) -> str:
+        text = "\n  ".join(map(printable, re.split(r"\r?\n", stretch.text.replace("\t", " "))))
+        text += f"[{stretch.amount}]" if stretch.amount else ""
+        return (
+            f"\x1b[{int(bool(stretch.amount))};{34 if stretch.strength > 0 else 33}m{text}\x1b[0m"
+            if colour and stretch.strength
+            else text
+        )
 
-    rest = explanation.features[shown:]
-    rows = [
-        (amount, printable(f"{block}: {name!r} = {value:.3g}"))
-        for block, name, value, amount in explanation.features[:shown]
-    ]
-    if rest:
-        rows.append((sum(feature.contribution for feature in rest), f"{len(rest)} other features"))
-    rows += [(explanation.baseline, "baseline (an input of zeros)"), (explanation.score, "score")]
-    if explanation.label is None:
-        title = f"{explanation.score:.4g}"
-    else:
-        title = f"{printable(explanation.label)} ({explanation.probability:.3f})"
-    words = list(itertools.starmap(word, explanation.words))
-    lines = [f"  {' '.join(words[start:end])}" for start, end in itertools.pairwise([0, *explanation.breaks, None])]
-    return "\n".join([title, *lines, *(f"  {amount:+9.3f}  {name}" for amount, name in rows), ""])
+    lines = [printable(answer_of(explanation.prediction, explanation))]
+    for each in (explanation, *explanation.others):
+        drawing = drawn(each, shown)
+        if each.label and each.label != each.prediction.get("label"):
+            lines.append(printable(f"For and against {each.label} ({percent(each.probability or 0)}):"))
+        lines += [f"  {printable(each.remark)}"] * bool(each.remark)
+        for name, stretches in drawing.parts:
+            lines.append(f"  {printable(name)}{': ' * bool(name)}{''.join(map(marked, stretches))}")
+        table = [drawing.baseline, *drawing.reasons, drawing.score]
+        width = max(len(line.amount) for line in table)
+        lines += [f"    {line.amount:>{width}}  {printable(line.meaning)}" for line in table]
+    return "\n".join([*lines, ""])

@@ -233,12 +233,14 @@ class PredictFlags(ModelFlags):
 
 @dataclass(frozen=True)
 class ExplainFlags(ModelFlags):
-    """Shows how much each word and feature contributes to a prediction."""
+    """Shows which words and features lead to each prediction."""
 
     EXAMPLE = "lingtext explain --workdir=run --input=new.csv --output=why.html"
 
     output: str | None = _flag("FILE", "An .html or .jsonl file. By default, the explanations are printed.")
-    top_k: int | None = _flag("N", "How many features to show for each text. The default is 8.")
+    top_k: int | None = _flag("N", "How many reasons to show for each text. The default is 8.")
+    threshold: float | None = _flag("P", "The probability that a label needs, as in `predict`.")
+    keep: str | None = _flag("COL,COL", "Input columns that name each row. By default, its file and any id column.")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Text for a person at a terminal: aligned tables, and users' words made safe to print."""
 
 import heapq
+import re
 from collections.abc import Sequence
 
 from lingtext.core.errors import writing
@@ -8,6 +9,8 @@ from lingtext.evaluation.groups import GroupedScores
 from lingtext.evaluation.metrics import format_score, metrics_in
 
 _CONFUSIONS_SHOWN = 10
+# Wide spaces, and the invisible characters that are part of spelling. Those that override the direction are not.
+_HARMLESS = re.compile("[\xa0\xad\u2000-\u200f\u202f\u3000\U000e0020-\U000e007f]")
 
 
 def show(text: str, end: str = "\n") -> None:
@@ -18,7 +21,7 @@ def show(text: str, end: str = "\n") -> None:
 
 def printable(text: str) -> str:
     """Escapes control characters, so that a text cannot send commands to the terminal."""
-    return "".join(c if c.isprintable() or c == "\u200d" else repr(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() or _HARMLESS.match(c) else repr(c)[1:-1] for c in text)
 
 
 def aligned(rows: Sequence[Sequence[str]], sides: str = "l") -> str:

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from lingtext.core.names import some_of
 from lingtext.core.settings import Task
+from lingtext.core.wording import counted, quoted
 from lingtext.data.leaks import Sample, Sketches, giveaways
 from lingtext.evaluation.results import NearCopies, Survey
 from lingtext.kernels.hashing import combine
@@ -91,7 +92,7 @@ def describe(found: Survey, may_quote: bool = False) -> list[str]:
     """Returns the survey as a few lines of text for the user. With `may_quote`, they may hold words of the data."""
     lines = [f"Rows: {', '.join(f'{count:,} {name}' for name, count in found['rows'].items())}."]
     if ranked := sorted(found["classes"].items(), key=lambda pair: -pair[1]):
-        parts = [f"{name} {count:,}" for name, count in ranked]
+        parts = [f"{quoted(name)} ({counted(count, 'row')})" for name, count in ranked]
         shown = parts if len(parts) <= 8 else [*parts[:4], "...", *parts[-3:]]
         lines.append(f"Classes in train: {', '.join(shown)}.")
         if single := sum(count == 1 for _, count in ranked):

@@ -6,6 +6,7 @@ from typing import Literal, TypedDict, cast, get_args
 import numpy as np
 
 from lingtext.core.settings import Settings, Task
+from lingtext.core.wording import readable
 from lingtext.evaluation.labels import position_of
 
 Metric = Literal[
@@ -233,7 +234,7 @@ def _ratio(part: float, whole: float) -> float | None:
 
 
 def format_score(value: float | None, metric: str = "accuracy") -> str:
-    return "-" if value is None else f"{100 * value:.2f}" if metric in PERCENTAGES else f"{value:.4g}"
+    return "-" if value is None else f"{100 * value:.2f}" if metric in PERCENTAGES else readable(value, digits=4)
 
 
 def metrics_in(splits: Iterable[Scores]) -> list[Metric]:

@@ -62,7 +62,7 @@ class Readout:
     def given(self, values: np.ndarray) -> np.ndarray:
         """Returns which labels each row gets, bool [rows, labels]."""
         if self.task == Task.MULTILABEL:
-            return values > self._cutoffs if self.threshold is None else values >= self.threshold
+            return values > self.cutoffs if self.threshold is None else values >= self.threshold
         labels = np.arange(values.shape[1])
         needed = np.where(labels == self.none, 0, self.threshold or 0)
         return (labels == self.first_choices(values)[:, None]) & (values >= needed)
@@ -137,7 +137,7 @@ class Readout:
         return pa.table(columns)
 
     @property
-    def _cutoffs(self) -> np.ndarray:
+    def cutoffs(self) -> np.ndarray:
         """The probability at which each label's margin is 0, in the multilabel task."""
         return 1 / (1 + np.exp(self.offsets))
 

@@ -13,6 +13,6 @@ from lingtext.features import (  # noqa: F401
     surprisal,
     words,
 )
-from lingtext.features.extractor import EXTRACTORS, Extractor
+from lingtext.features.extractor import EXTRACTORS, Extractor, Finding
 
-__all__ = ["EXTRACTORS", "Extractor"]
+__all__ = ["EXTRACTORS", "Extractor", "Finding"]

@@ -14,7 +14,8 @@ import scipy
 
 from lingtext.core.errors import UserError, notice
 from lingtext.core.once import built_once
-from lingtext.features.extractor import EXTRACTORS, Extractor
+from lingtext.core.wording import quoted
+from lingtext.features.extractor import EXTRACTORS, Extractor, Finding
 from lingtext.text.cells import parse_number
 from lingtext.text.corpus import Corpus
 from lingtext.text.needs import Tools
@@ -59,6 +60,12 @@ class Numbers(_FromColumns):
         values = self._read(corpus)
         return np.hstack([np.where(np.isnan(values), self.state["means"], values), np.isnan(values)], dtype=np.float32)
 
+    def describe(self, finding: Finding) -> str:
+        if finding.column < len(self.names):
+            return super().describe(finding)
+        is_missing = finding.value > np.nan_to_num(finding.usual)
+        return f"{self.names[finding.column - len(self.names)]} is {'missing' if is_missing else 'given'}"
+
     def _read(self, corpus: Corpus) -> np.ndarray:
         """Returns [texts, names], with NaN for missing numbers."""
         parts = []
@@ -80,6 +87,7 @@ class Categories(_FromColumns):
     """Categorical columns, with an indicator for each value in the training rows."""
 
     kind = "sparse"
+    explains_zeros = True
     min_count: int = 1  # rarer values get no column
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
@@ -97,6 +105,13 @@ class Categories(_FromColumns):
         return scipy.sparse.csr_array(
             (np.ones(len(rows), np.float32), (rows, found[found >= 0])), (len(corpus), self.width)
         )
+
+    def describe(self, finding: Finding) -> str:
+        name = max((name for name in self.names if finding.name.startswith(f"{name}=")), key=len)
+        value = finding.name.removeprefix(f"{name}=")
+        if finding.value == 0 or finding.value < finding.usual:
+            return f"{name} is not {quoted(value) if value else 'blank'}"
+        return f"{name} is {quoted(value) if value else 'blank'}"
 
     def _frequent_values(self, shards: Iterable[Corpus]) -> list[str]:
         counts = collections.Counter(value for corpus in shards for value in self._values(corpus))

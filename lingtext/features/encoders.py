@@ -40,6 +40,7 @@ class PretrainedEncoder(NamedTuple):
 class Pretrained(Extractor):
     """The options and the tokenisation that the frozen and the tuned encoder share."""
 
+    is_opaque = True
     model: str = "sentence-transformers/all-MiniLM-L6-v2"  # or a folder
     max_pieces: int = 128  # the most subwords read at a time, counting the start and end markers
     prefix: str = ""  # for a model that expects one before each text

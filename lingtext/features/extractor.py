@@ -3,18 +3,54 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
-from typing import ClassVar, Literal
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from lingtext.core.errors import UserError
 from lingtext.core.registry import Registry
 from lingtext.core.storage import State
+from lingtext.core.wording import quoted, readable
 from lingtext.models.linear import Matrix as Matrix
 from lingtext.models.running import Embed as Embed
 from lingtext.text.corpus import Corpus
 from lingtext.text.needs import Tools
+
+
+class Finding(NamedTuple):
+    """One column's value in a text that is being explained, which `Extractor.describe` puts into words.
+
+    Attributes:
+        column: The column's position.
+        name: Its name.
+        value: Its value in the text, or in a token block the token's value.
+        usual: Its mean in the training texts, or NaN if that is not known.
+        token: The position in `corpus` of the token that it comes from most, or -1. A report, which describes many
+            texts at once, never has one.
+        corpus: The texts, if there is a token.
+        quote: Takes two such positions, and returns the text from the first up to the second, as it was typed.
+    """
+
+    column: int
+    name: str
+    value: float
+    usual: float = math.nan
+    token: int = -1
+    corpus: Corpus | None = None
+    quote: Callable[[int, int], str] | None = None
+
+    def words(self, count: int = 1) -> str:
+        """Returns so many tokens from `token` on as they were typed, or "" if there is no token."""
+        return self.quote(self.token, self.token + count) if self.quote and self.token >= 0 else ""
+
+    def compared(self) -> str:
+        """Returns the value beside the usual one, as in `20, below the usual 84.1`."""
+        value, usual = readable(self.value), readable(self.usual)
+        if math.isnan(self.usual) or value == usual:
+            return value
+        return f"{value}, {'above' if self.value > self.usual else 'below'} the usual {usual}"
 
 
 @dataclasses.dataclass
@@ -26,11 +62,14 @@ class Extractor:
 
     Attributes:
         kind: "token", "dense", "sparse" or "pieces". It says what `transform` returns.
+        is_opaque: Whether the columns mean nothing to a reader, as a vector's dimensions do. Explanations then name
+            the words behind them.
         text: A column of the data to read in place of the text.
         state: All that `fit` learns, as arrays and JSON values. Only this is saved with a model.
     """
 
     kind: ClassVar[Literal["token", "dense", "sparse", "pieces"]]
+    is_opaque: ClassVar[bool] = False
 
     text: str = dataclasses.field(default="", kw_only=True)
 
@@ -132,6 +171,36 @@ class Extractor:
         """
         names = self.columns
         return [names[column] for column in columns.tolist()]
+
+    def describe(self, finding: Finding) -> str:
+        """Says in plain words what one column's value means for a text. Findings that read alike are added up.
+
+        Args:
+            finding: The column, its value, and the words behind it if `by_word` gives them.
+
+        Returns:
+            A clause, such as `word length is 3.9, below the usual 4.4`, which is the form of the default.
+        """
+        words = finding.words()
+        if self.kind == "token":
+            return f"{finding.name} is {readable(finding.value)}" + (f" for {quoted(words)}" if words else "")
+        return f"{finding.name} is {finding.compared()}" + (f", as in {quoted(words)}" if words else "")
+
+    def is_wording(self, names: Sequence[str]) -> Sequence[bool]:
+        """Marks the columns that only stand for words, which an explanation names as typed instead of describing.
+
+        Args:
+            names: The names of some columns.
+
+        Returns:
+            A truth value for each. By default they all equal `is_opaque`.
+        """
+        return [self.is_opaque] * len(names)
+
+    @property
+    def explains_zeros(self) -> bool:
+        """Whether a value of 0 is explained by itself, and not as part of all that the text lacks."""
+        return self.kind != "sparse"
 
     @property
     def width(self) -> int:

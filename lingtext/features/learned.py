@@ -55,6 +55,7 @@ class Learned(Extractor):
     """The base class of blocks that are the hidden representation of a small supervised network."""
 
     kind = "dense"
+    is_opaque = True
     epochs: int = 5
     learning_rate: float = 0.1
     folds: int = 4  # with 0, training rows get the values of the model that was trained on all of them

@@ -10,18 +10,21 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import regex
 import scipy
 
 from lingtext.core.errors import UserError
 from lingtext.core.once import built_once
 from lingtext.core.parallel import in_parallel
 from lingtext.core.storage import State
-from lingtext.features.extractor import EXTRACTORS, Extractor, check_among
+from lingtext.core.wording import quoted
+from lingtext.features.extractor import EXTRACTORS, Extractor, Finding, check_among
 from lingtext.kernels.counting import count_buckets
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.kernels.hashing import hashes_at
 from lingtext.kernels.rows import count_columns
 from lingtext.kernels.tfidf import count_texts, find_columns, hash_characters, weigh_texts
+from lingtext.models.linear import entries_at
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.hashing import utf8_of
 from lingtext.text.needs import Need, NeedKind, Tools
@@ -31,6 +34,7 @@ from lingtext.text.patterns import UNSPACED
 # With `shrink`, the least number of buckets, and the most that buckets times classes should come to.
 _FEWEST_BUCKETS, _MOST_WEIGHTS = 1 << 15, 1 << 25
 _MOST_DENSE_COLUMNS, _WORDS_IN_SHARD = 10_000, 50_000
+_UNSPACED_WORDS = regex.compile(rf"(?:{UNSPACED}\p{{M}}* ?)+")
 
 
 class PlainTexts(NamedTuple):
@@ -123,7 +127,7 @@ class NgramBag(NgramCounter):
     # More orders, for a train that is mostly in scripts without spaces, whose tokens are only characters.
     unspaced_orders: tuple[int, ...] = (0,)
 
-    _of_characters = False
+    is_of_characters = False
 
     def check(self) -> None:
         super().check()
@@ -151,7 +155,7 @@ class NgramBag(NgramCounter):
                 limit, self.state["buckets"] = min(limit or self.width, self.width), [0]
         if not any(self._buckets) or max(self.min_count) > 1 or limit:
             source = tools[self.needs()[1]] if self.texts else streams
-            counted = self._count(source, self._of_characters)
+            counted = self._count(source, self.is_of_characters)
             if limit:
                 counts = np.concatenate([ngrams.counts for ngrams in counted])
                 keep = np.zeros(len(counts), bool)
@@ -236,7 +240,7 @@ class NgramBag(NgramCounter):
         if self.of != "words" and Need(self.of).kind == NeedKind.COLUMN:  # its tokens are not the text's
             return None
         stream = corpus.stream(self.of)
-        if self._of_characters:
+        if self.is_of_characters:
             shares = abs(self._counts(stream, of_types=True))[stream.ids]
         else:
             shares = scipy.sparse.csr_array((len(stream.ids), self.width), dtype=np.float32)
@@ -249,7 +253,7 @@ class NgramBag(NgramCounter):
         if parts.nnz:
             cells = stream.rows[parts.row], parts.col
             totals = scipy.sparse.csr_array((parts.data, cells), (len(stream), self.width))
-            parts.data = parts.data * self.transform(corpus)[cells] / totals[cells]
+            parts.data = parts.data * entries_at(self.transform(corpus), *cells) / entries_at(totals, *cells)
         return parts
 
     @property
@@ -268,17 +272,45 @@ class NgramBag(NgramCounter):
         if "names" in self.state:
             return self.state["names"].take(columns).to_pylist()
         stream = corpus.stream(self.of)
-        units, names = spelling_of(stream) if self._of_characters else stream, dict[int, str]()
+        units, names = spelling_of(stream) if self.is_of_characters else stream, dict[int, str]()
         for order, ngrams, found, values in self._occurrences(units):
             wanted = np.flatnonzero(np.isin(found, columns) & (values != 0))[::-1]
-            spelt = spell_ngrams(units, first_tokens(units, ngrams)[wanted], order, "" if self._of_characters else " ")
+            spelt = spell_ngrams(
+                units, first_tokens(units, ngrams)[wanted], order, "" if self.is_of_characters else " "
+            )
             names = dict(zip(found[wanted].tolist(), spelt.to_pylist(), strict=True)) | names
         return [names.get(column, f"bucket {column}") for column in columns.tolist()]
+
+    def is_wording(self, names: Sequence[str]) -> Sequence[bool]:
+        """Single words are, and the n-grams of characters, which in a script without spaces includes all n-grams."""
+        if self.is_of_characters or self.of != "words" or self.kind == "dense":
+            return [self.is_of_characters] * len(names)
+        return [" " not in name or bool(_UNSPACED_WORDS.fullmatch(name)) for name in names]
+
+    def describe(self, finding: Finding) -> str:
+        name, words = finding.name, finding.words(finding.name.count(" ") + 1)
+        if self.is_of_characters:
+            place = " at the start of a word" if name[0] == " " else " at the end of a word" * (name[-1] == " ")
+            is_whole = len(name) > 2 and name[0] == name[-1] == " "
+            subject = f"the word {quoted(name)}" if is_whole else f"the letters {quoted(name)}{place}"
+        elif self.of == "words":
+            typed = words or (name.replace(" ", "") if _UNSPACED_WORDS.fullmatch(name) else name)
+            subject = (
+                f"the {'phrase' if ' ' in name else 'word' if any(map(str.isalnum, name)) else 'sign'} {quoted(typed)}"
+            )
+        else:
+            kind = {NeedKind.TAGS: "tags", NeedKind.LEMMAS: "lemmas", NeedKind.MIXED: "pattern"}.get(Need(self.of).kind)
+            subject = f"the {kind or Need(self.of).name} {quoted(name)}" + (f", as in {quoted(words)}" if words else "")
+        if abs(finding.value) < abs(finding.usual):
+            return f"{subject}, {'less often than usual' if finding.value else 'which is missing'}"
+        return f"{subject}, more often than usual" if self.kind == "dense" else subject
 
     @property
     def is_hashed_plainly(self) -> bool:
         """Whether the fast kernel `count_buckets` applies: hashed token n-grams, with no cutoff, sign or rounding."""
-        return any(self._buckets) and not ("keys" in self.state or self.signed or self.decimals or self._of_characters)
+        return any(self._buckets) and not (
+            "keys" in self.state or self.signed or self.decimals or self.is_of_characters
+        )
 
     @property
     def is_plain_tfidf(self) -> bool:
@@ -288,7 +320,7 @@ class NgramBag(NgramCounter):
     def find_known(self, words: PlainTexts) -> tuple[np.ndarray, ...]:
         """Looks up the texts' n-grams in the vocabulary, and returns the first five arguments of `weigh_texts`."""
         vocabulary = self._orders, self._index.keys, self._index.slots
-        if self._of_characters:
+        if self.is_of_characters:
             return *find_columns(*hash_characters(words.data, words.bounds), *vocabulary), words.ids, words.offsets
         texts = np.arange(len(words.offsets))
         return (
@@ -329,9 +361,9 @@ class NgramBag(NgramCounter):
 
     def _totals(self, stream: Corpus) -> np.ndarray:
         """Returns the number of each text's n-grams, known or not."""
-        units = spelling_of(stream) if self._of_characters else stream
+        units = spelling_of(stream) if self.is_of_characters else stream
         totals = np.sum([np.maximum(units.lengths - order + 1, 0) for order in self.fitted_orders], axis=0)
-        return stream.sum_by_text(totals[stream.ids]) if self._of_characters else totals
+        return stream.sum_by_text(totals[stream.ids]) if self.is_of_characters else totals
 
     def _hashed(self, stream: Corpus, unit: bool = False) -> scipy.sparse.csr_array:
         arrays = count_buckets(hashes_at(stream.hashes, stream.ids), stream.offsets, self.layout, unit)
@@ -368,12 +400,12 @@ class NgramBag(NgramCounter):
         if self.is_hashed_plainly and self.values != "per_distinct":
             return self._hashed(stream)
         total = None
-        for _, ngrams, columns, values in self._occurrences(spelling_of(stream) if self._of_characters else stream):
+        for _, ngrams, columns, values in self._occurrences(spelling_of(stream) if self.is_of_characters else stream):
             part = _tally(columns, values, ngrams.offsets, self.width)
             if self.values == "per_distinct":
                 part.data /= np.repeat(count_distinct(ngrams), np.diff(part.indptr))
             total = part if total is None else total + part
-        if self._of_characters and not of_types:
+        if self.is_of_characters and not of_types:
             total = _tally(stream.ids, np.ones(len(stream.ids), np.float32), stream.offsets, len(stream.types)) @ total
             total.sort_indices()
         return total
@@ -386,7 +418,7 @@ class CharacterNgramBag(NgramBag):
 
     orders: tuple[int, ...] = (3, 4, 5)
 
-    _of_characters = True
+    is_of_characters = True
 
     def check(self) -> None:
         super().check()

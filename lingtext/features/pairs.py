@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -14,8 +14,9 @@ import scipy
 
 from lingtext.core.errors import UserError
 from lingtext.core.once import built_once
+from lingtext.core.wording import quoted
 from lingtext.features.encoders import FrozenEncoder, FrozenEncoderV2, FrozenEncoderV3
-from lingtext.features.extractor import EXTRACTORS, Embed, Extractor, Matrix
+from lingtext.features.extractor import EXTRACTORS, Embed, Extractor, Finding, Matrix
 from lingtext.features.ngrams import NgramBag
 from lingtext.features.static_vectors import StaticVectors, StaticVectorsV2
 from lingtext.text.corpus import Corpus, Reiterable
@@ -64,6 +65,18 @@ class PairOverlap(Paired):
     @property
     def columns(self) -> list[str]:
         return _OVERLAP_COLUMNS
+
+    def describe(self, finding: Finding) -> str:
+        return f"{_overlap_meaning(finding.name, self.names)} is {finding.compared()}"
+
+
+def _overlap_meaning(column: str, names: Sequence[str]) -> str:
+    sides = dict(zip(("first", "second"), names, strict=True))
+    unit, is_shared, side = column.partition(" shared, of ")
+    if is_shared:
+        return f"the share of the {unit} of {sides.get(side, 'both texts')} that are in both"
+    unit, _, side = column.partition(" only in ")
+    return f"the count of {unit} that only {sides[side]} has"
 
 
 def _overlap(first: Corpus, second: Corpus) -> np.ndarray:
@@ -212,6 +225,21 @@ class _PairTerms(Paired):
 
     def name_columns(self, columns: np.ndarray, corpus: Corpus) -> list[str]:
         return self._bag.name_columns(columns, corpus)
+
+    def describe(self, finding: Finding) -> str:
+        if finding.column >= self._bag.width:  # a standardised column of the overlap
+            side = "higher" if finding.value > 0 else "lower"
+            return f"{_overlap_meaning(finding.name, self.names)} is {side} than usual"
+        title, colon, term = finding.name.partition(": ")
+        if colon and title in ("both", "first", "second", "either"):
+            if title == "both":
+                return "the texts share no word" if term == _NOTHING else f"both texts have {quoted(term)}"
+            side = {"first": self.names[0], "second": self.names[1]}.get(title, "one text")
+            return f"only {side} has {quoted(term)}"
+        terms = [quoted(term) for term in finding.name.split(" / ", 1) if term != _NOTHING]
+        if len(terms) < 2:
+            return f"one text only adds {terms[0]}" if terms else "the texts have the same words"
+        return f"one text has {terms[0]} where the other has {terms[1]}"
 
     def _facts(self, terms: _Compared) -> list[_Facts]:
         raise NotImplementedError

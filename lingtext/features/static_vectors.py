@@ -30,6 +30,7 @@ class StaticVectors(Extractor):
     """The sum of fixed vectors that a pretrained encoder gave to a text's subwords, scaled to unit length."""
 
     kind = "dense"
+    is_opaque = True
     model: str = "sentence-transformers/all-MiniLM-L6-v2"  # or a folder
     size: int = _SIZE  # at most; a very small encoder gives fewer
 

@@ -9,7 +9,8 @@ import scipy
 
 from lingtext.core.errors import UserError
 from lingtext.core.once import built_once
-from lingtext.features.extractor import EXTRACTORS, Extractor
+from lingtext.core.wording import quoted
+from lingtext.features.extractor import EXTRACTORS, Extractor, Finding
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import hash_strings
@@ -27,6 +28,7 @@ class Words(Extractor):
     """Each token's id in a vocabulary of the training words, the vectors' most frequent words, and `<unk>`."""
 
     kind = "token"
+    is_opaque, explains_zeros = True, False
     min_count: int = 1  # in the training rows
     frequent: int = 50_000  # how many of the vectors' words join the vocabulary
     centre: bool = False  # subtracts the mean of the starting vectors from each
@@ -49,6 +51,9 @@ class Words(Extractor):
 
     def transform(self, corpus: Corpus) -> np.ndarray:
         return np.maximum(self._index.find(corpus.hashes), 0).take(corpus.ids)
+
+    def describe(self, finding: Finding) -> str:
+        return "words that the model does not know" if finding.name == UNKNOWN else f"the word {quoted(finding.name)}"
 
     def starting_table(self, tools: Tools) -> np.ndarray | None:
         if (vectors := tools[_CONFIG_VECTORS]) is None:
@@ -75,6 +80,7 @@ class MeanVector(Extractor):
     """The mean of a text's word vectors. Unknown words are skipped, and a text of those alone gives zeros."""
 
     kind = "dense"
+    is_opaque = True
     source: str = "skipgram"  # or a word2vec or GloVe file
     texts: tuple[str, ...] = ()  # what skip-gram learns from, in place of train
     as_given: bool = False  # keeps the rows of `texts` that are also in dev or test

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import itertools
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -24,9 +25,10 @@ from lingtext.evaluation.thresholds import score_at
 from lingtext.files.rows import Row, even_shards, in_shards
 from lingtext.files.table import Dialect, as_cell, as_cells
 from lingtext.inference.containers import Columns, Inputs, Texts, as_list, as_table, inputs_of
-from lingtext.inference.explaining import Explanation
+from lingtext.inference.explanation import Explanation
 from lingtext.inference.fasttext_model import FastTextModel
 from lingtext.inference.loading import open_model
+from lingtext.inference.remarks import remark_on
 from lingtext.inference.saved_model import SavedModel, Shard
 from lingtext.text.identity import RowKeys
 from lingtext.text.parts import split_columns
@@ -37,7 +39,7 @@ if TYPE_CHECKING:
 
     from lingtext.bulk.scorer import Tally
 
-_ROWS_TO_EXPLAIN_AT_A_TIME = 200
+_ROWS_TO_EXPLAIN_AT_A_TIME, _CHARACTERS_TO_EXPLAIN_AT_A_TIME = 200, 100_000
 
 
 class Classifier:
@@ -264,14 +266,20 @@ class Classifier:
         return score_files(source, str(output), scorer, ray=ray, gpus=gpus)
 
     def explain(
-        self, text: str | Mapping[str, Any], label: str | None = None, columns: Mapping[str, Any] | None = None
+        self,
+        text: str | Mapping[str, Any],
+        label: str | None = None,
+        columns: Mapping[str, Any] | None = None,
+        threshold: float | None = None,
     ) -> Explanation:
         """Explains one prediction by the text's words and features.
 
         Args:
             text: The text to explain, or a record with its columns, such as the two texts of a pair.
-            label: The label whose score is explained. The default is the one that `predict` ranks first.
+            label: The label whose score is explained. The default is what `predict` gives, or the likeliest label if it
+                gives none. Any further labels that it gives are explained in `others`.
             columns: For each of `data_columns`, the text's cell.
+            threshold: As in `predict`.
 
         Returns:
             The score, and what each word and each feature contributes to it.
@@ -280,7 +288,7 @@ class Classifier:
             UserError: The head is not made of linear layers, the label is unknown, or a column is missing.
         """
         cells = {name: [cell] for name, cell in columns.items()} if columns is not None else None
-        return next(self.explain_rows(self.inputs([text], cells).rows(), label))
+        return next(self.explain_rows(self.inputs([text], cells).rows(), label, threshold))
 
     @new_job()
     def evaluate(
@@ -416,25 +424,42 @@ class Classifier:
         """Returns `outputs` as float32, for one or more rows that are given by column."""
         return self._model.outputs(shard)
 
-    def explain_rows(self, rows: Iterable[Row], label: str | None = None) -> Iterator[Explanation]:
+    def explain_rows(
+        self, rows: Iterable[Row], label: str | None = None, threshold: float | None = None
+    ) -> Iterator[Explanation]:
         if not self.can_explain:
             raise UserError(f"The head {self.head} is not made of linear layers, so it cannot be explained.")
         if label is not None and label not in self.labels:
             raise UserError(f"This model has no label {label!r}. It has {', '.join(self.labels[:30]) or 'none'}.")
-        chosen: list[tuple[str | None, float | None]] = []  # each row's label and its probability
-
-        def choose(outputs: np.ndarray) -> np.ndarray:
-            classes = self.margins(outputs).argmax(axis=1)
-            classes[:] = classes if label is None else self.labels.index(label)
-            chosen[:] = [(None, None)] * len(classes)
-            for row, probabilities in enumerate(self.probabilities(outputs) if self.labels else ()):
-                chosen[row] = self.labels[classes[row]], float(probabilities[classes[row]])
-            return classes
-
+        readout = self.readout(1 if self.labels else None, threshold)
         for shard in self._shards(rows, _ROWS_TO_EXPLAIN_AT_A_TIME):
-            for row, explanation in enumerate(self._model.explain(list(zip(*shard, strict=True)), choose)):
-                explanation.label, explanation.probability = chosen[row]
-                yield explanation
+            outputs = self.outputs(shard)
+            values = self.probabilities(outputs) if self.labels else outputs
+            lines, given = readout.lines(values), readout.given(values)
+            wanted = [
+                (row, self.labels.index(name) if self.labels else 0)
+                for row, line in enumerate(lines)
+                for name in ([label] if label is not None else line.get("probabilities") or [""])
+            ]
+            for row, own in itertools.groupby(self._explained(shard, wanted), operator.itemgetter(0)):
+                found = []
+                for _, number, explanation in own:
+                    explanation.prediction = lines[row].copy()
+                    if explanation.prediction.pop("probabilities", None):
+                        explanation.label, explanation.probability = self.labels[number], float(values[row, number])
+                        explanation.remark = remark_on(readout, values[row], given[row], number)
+                    else:  # the same but for rounding, which would show in a large value
+                        explanation.score = float(values[row, 0])
+                    found.append(explanation)
+                found[0].others = found[1:]
+                yield found[0]
+
+    def _explained(self, rows: Sequence[Row], wanted: list[tuple[int, int]]) -> Iterator[tuple[int, int, Explanation]]:
+        """Explains each pair of a row and an output, so many characters at a time that memory is bounded."""
+        parts = np.cumsum([len(rows[row][0]) for row, _ in wanted]) // _CHARACTERS_TO_EXPLAIN_AT_A_TIME
+        for some in np.split(np.array(wanted), np.flatnonzero(np.diff(parts)) + 1):
+            shard = list(zip(*(rows[row] for row in some[:, 0]), strict=True))
+            yield from zip(*some.T.tolist(), self._model.explain(shard, some[:, 1]), strict=True)
 
     def _shards(self, rows: Iterable[Row], size: int) -> Iterator[list[Row]]:
         for shard in in_shards(rows, size):

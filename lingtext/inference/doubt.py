@@ -28,15 +28,20 @@ class Doubt(NamedTuple):
 
     bars: dict[Block, float]  # a text's known share in a block is the squared length of its vector
     offsets: np.ndarray  # of the decision rule
+    none: (
+        int | None
+    )  # the label for texts of no class. That is the right answer to an unknown text, so it stays as sure
 
     @classmethod
-    def of(cls, task: Task, pipeline: Pipeline, blocks: Sequence[Block], offsets: Sequence[float]) -> Self | None:
+    def of(
+        cls, task: Task, pipeline: Pipeline, blocks: Sequence[Block], offsets: Sequence[float], none: int | None
+    ) -> Self | None:
         """Returns None unless n-grams are all that the model reads, since any other block may still know the text."""
         bags = {block: pipeline.extractors[block.name] for block in blocks}
         if task != Task.CLASSIFICATION or not all(isinstance(bag, NgramBag) for bag in bags.values()):
             return None
         bars = {block: _BAR * share for block, bag in bags.items() if (share := bag.state.get("usual_share"))}
-        return cls(bars, np.array(offsets, np.float32)) if bars else None
+        return cls(bars, np.array(offsets, np.float32), none) if bars else None
 
     def known(self, features: Features) -> np.ndarray:
         """Returns each text's known share over its bar, in the block where that is highest, [texts]."""
@@ -48,7 +53,7 @@ class Doubt(NamedTuple):
     def __call__(self, logits: np.ndarray, known: np.ndarray) -> np.ndarray:
         """Changes logits [texts, classes] in place, and returns them."""
         if known.min() < 1:
-            rows = np.flatnonzero(known < 1)
+            rows = np.flatnonzero((known < 1) & ((logits + self.offsets).argmax(axis=1) != self.none))
             logits[rows] = (logits[rows] + self.offsets) * (known[rows, None] ** _POWER).clip(_LEAST) - self.offsets
         return logits
 

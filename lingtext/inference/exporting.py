@@ -21,7 +21,7 @@ from lingtext.features.extractor import Extractor
 from lingtext.features.ngrams import NgramBag
 from lingtext.features.pipeline import Pipeline
 from lingtext.inference import released
-from lingtext.inference.forward import BlockInput
+from lingtext.inference.forward import BlockInput, Typical
 from lingtext.inference.networks import Networks
 from lingtext.inference.saved_model import SavedModel
 from lingtext.text.needs import NeedKind
@@ -115,12 +115,17 @@ def _pruned(networks: Networks, pipeline: Pipeline, share: float) -> Networks:
             importance = sizes * reader.scaling["scale"] * idf * np.exp(-idf / 2)
             columns = np.sort(np.argsort(-importance, kind="stable")[: max(1, round(len(importance) * (1 - share)))])
             bag.keep_columns(columns)
+            if typical := reader.typical:
+                is_kept = np.isin(typical.columns, columns)
+                places = columns.searchsorted(typical.columns[is_kept]).astype(np.int32)
+                typical = Typical(places, typical.values[is_kept], typical.shares[is_kept], typical.term)
             reader = BlockInput(
                 dataclasses.replace(reader.block, width=len(columns)),
                 reader.layer,
                 [reader.kernels[0][np.flatnonzero(np.isin(kept, columns))], *reader.kernels[1:]],
                 {key: values[columns] for key, values in reader.scaling.items()},
                 None if reader.kept is None else np.flatnonzero(np.isin(columns, kept)),
+                typical,
             )
         inputs.append(reader)
     return Networks({head: (weight, dataclasses.replace(network, block_inputs=inputs))}, networks.calibration)

@@ -6,7 +6,7 @@ import hashlib
 import itertools
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,9 +19,12 @@ from lingtext.core.settings import DataSettings, LimitsSettings, Settings, Task
 from lingtext.evaluation import label_cells
 from lingtext.evaluation.readout import Decision
 from lingtext.files.rows import Row
-from lingtext.inference.explaining import Explanation, Feature, Word
+from lingtext.inference.explaining import ranked_reasons
+from lingtext.inference.explanation import Explanation, Feature, Reason, Word
 from lingtext.inference.fasttext_file import Loss, content_of, read_fasttext
 from lingtext.inference.saved_model import Shard
+from lingtext.inference.spans import Inside, TypedText
+from lingtext.inference.tracing import score_of, score_slopes
 from lingtext.kernels import fasttext as kernels
 from lingtext.text.hashing import utf8_of
 
@@ -88,12 +91,16 @@ class FastTextModel:
         # A tiny part of the true sigmoid is added, to break ties between the labels that share a step.
         return stepped + 1e-5 * (scipy.special.expit(outputs) - stepped)
 
-    def explain(self, shard: Shard, choose: Callable[[np.ndarray], np.ndarray]) -> Iterator[Explanation]:
-        logits = self._logits(shard[0])
-        for text, row, chosen in zip(shard[0], logits, choose(self._outputs(logits).astype(np.float64)), strict=True):
+    def explain(self, shard: Shard, classes: np.ndarray) -> list[Explanation]:
+        found = []
+        for text, row, chosen in zip(shard[0], self._logits(shard[0]), classes, strict=True):
             by_logit, baseline = self._slopes(row.astype(np.float64), chosen)
-            words, features = self._attribute(text, self._file.kernel @ (by_logit * self._file.norms))
-            yield Explanation(text, None, None, baseline + float(by_logit @ row), baseline, words, features)
+            words, features, inside = self._attribute(text, self._file.kernel @ (by_logit * self._file.norms))
+            amounts, score = [amount for _, amount in words], baseline + float(by_logit @ row)
+            spans, reasons = TypedText(text, [word for word, _ in words]).spans(amounts, amounts, inside)
+            reasons = ranked_reasons([*reasons, Reason("the end of the text", score - baseline - sum(amounts))])
+            found.append(Explanation(text, None, None, score, baseline, words, features, [], spans, reasons, {}, False))
+        return found
 
     @built_once
     def _by_spelling(self) -> dict[str, str]:
@@ -152,7 +159,8 @@ class FastTextModel:
         """Returns `slopes` [labels] and `baseline`, such that the label's score is `baseline + slopes @ logits`."""
         count = len(self.labels)
         if self._file.loss != Loss.HIERARCHICAL:
-            return (np.arange(count) == label) - (self.task == Task.CLASSIFICATION) / count, 0.0
+            origin, own = np.zeros((1, count)), np.array([label])
+            return score_slopes(origin, logits[None], own, self.task)[0], float(score_of(origin, own, self.task)[0])
         # The score is the log probability: a sum over the branches on the label's path, each relative to logit 0.
         slopes, baseline, node, undecided = np.zeros(count), 0.0, label, np.log(0.5 + kernels.BRANCH_FLOOR)
         while node < 2 * count - 2:
@@ -162,7 +170,7 @@ class FastTextModel:
             baseline, node = baseline + float(undecided), count + parent
         return slopes, baseline
 
-    def _attribute(self, text: str, slopes: np.ndarray) -> tuple[list[Word], list[Feature]]:
+    def _attribute(self, text: str, slopes: np.ndarray) -> tuple[list[Word], list[Feature], Inside]:
         """Returns the contributions of a text's words and features, given the score's slopes by its mean row."""
         data, _ = utf8_of(pa.array([text], pa.string()))
         marked, starts, origins, contributions = kernels.attribute(
@@ -171,15 +179,16 @@ class FastTextModel:
         spelling = marked[: starts[-1]].tobytes()
         tokens = [spelling[start + 1 : end - 1].decode() for start, end in zip(starts, starts[1:], strict=False)]
         firsts, ends = starts.searchsorted(origins[:, 1], "right") - 1, starts.searchsorted(origins[:, 2])
-        by_word = [0.0] * len(tokens)
+        by_word, inside = [0.0] * len(tokens), collections.defaultdict[int, list[tuple[str, float]]](list)
         by_feature = collections.defaultdict[tuple[str, str], list[float]](list)
         for (kind, start, end), first, last, amount in zip(
             origins.tolist(), firsts.tolist(), ends.tolist(), contributions.tolist(), strict=True
         ):
             name = spelling[start:end].decode() if kind == kernels.CHARACTER_NGRAM else " ".join(tokens[first:last])
             by_feature[_BLOCKS[kind], name].append(amount)
+            inside[first] += [(name, amount)] * (kind == kernels.CHARACTER_NGRAM)
             for token in range(first, last):
                 by_word[token] += amount / (last - first)
         features = [Feature(*key, len(parts) / len(origins), sum(parts)) for key, parts in by_feature.items()]
         # The last token is `</s>`, which is not one of the text's words.
-        return list(map(Word, tokens[:-1], by_word)), sorted(features, key=lambda feature: -abs(feature.contribution))
+        return list(map(Word, tokens[:-1], by_word)), sorted(features, key=lambda feature: -abs(feature[3])), inside

@@ -1,6 +1,6 @@
 """The forward pass in NumPy, for any model that is a chain of ReLU layers, and its gradients for explanations.
 
-Explanations use integrated gradients, along the straight path from inputs of zero. Each segment of the path uses the
+Explanations use integrated gradients, along the straight path from a typical text. Each segment of the path uses the
 slope between its two ends, so the contributions always add up to the output. With one hidden layer or none, as in
 lingCNN, a single segment gives the exact integral.
 """
@@ -27,6 +27,10 @@ from lingtext.models.linear import Layer, pre_activations, product
 from lingtext.models.running import Embed, embedder
 
 _SEGMENTS = 32
+_SOFTNESS = (
+    0.75  # the temperature of the softmax over a filter's windows, in standard deviations of its responses to the text
+)
+_COMMON = 0.01  # a typical text has the sparse columns that more than this share of the texts have
 # lingCNN has hundreds of sentence features. Those of this many texts stay in the processor's cache once scaled.
 _TEXTS_AT_A_TIME = 512
 
@@ -76,6 +80,15 @@ class TunedEncoder:
         return embedder(self.architecture, self.weights)
 
 
+class Typical(NamedTuple):
+    """A block's mean over the training texts, from which explanations measure."""
+
+    columns: np.ndarray  # int32, ascending. A sparse block lists only its common columns, and the rest count as 0
+    values: np.ndarray  # float32 [columns], unscaled
+    shares: np.ndarray  # float32 [columns]: of the texts, those that have the column. In a dense block all do
+    term: np.ndarray  # float32 [units]: what all the columns add to the block's layer
+
+
 @dataclasses.dataclass
 class BlockInput:
     """How one block enters the model: its scaled values are multiplied by each of `kernels`, and added to `layer`."""
@@ -85,18 +98,20 @@ class BlockInput:
     kernels: Sequence[Matrix]
     scaling: Scaling
     kept: np.ndarray | None = None  # the columns that the model reads; None means all
+    typical: Typical | None = None
 
     def with_kernels(self, *kernels: Matrix) -> BlockInput:
         return dataclasses.replace(self, kernels=kernels)
 
     def state(self) -> State:
         state = {"block": self.block.name, "layer": self.layer, "kernels": list(self.kernels)}
+        state |= {"typical": self.typical._asdict()} if self.typical else {}
         return state | _scaling_state(self.scaling) | ({} if self.kept is None else {"kept": self.kept})
 
     @classmethod
     def from_state(cls, state: State, blocks: Mapping[str, Block]) -> BlockInput:
-        block = blocks[state["block"]]
-        return cls(block, state["layer"], state["kernels"], _scaling_of(state, block.width), state.get("kept"))
+        block, typical = blocks[state["block"]], Typical(**state["typical"]) if "typical" in state else None
+        return cls(block, state["layer"], state["kernels"], _scaling_of(state, block.width), state.get("kept"), typical)
 
     def values(self, features: Features) -> Matrix:
         """Returns the scaled values, [texts, kept columns], dense or sparse."""
@@ -107,23 +122,57 @@ class BlockInput:
     def _scaler(self) -> Scaler:
         return Scaler(self.scaling)
 
-    def slopes(self, features: Features, by_unit: np.ndarray) -> Matrix:
-        """Backpropagates the slopes of the layer's units [texts, units] to the scaled values [texts, width].
+    def term(self, features: Features) -> np.ndarray:
+        """Returns what the block adds to its layer, [texts, units]."""
+        return functools.reduce(product, self.kernels, self.values(features))
 
-        The result is sparse if the block is.
+    def measured_on(self, sample: Features) -> BlockInput:
+        """Returns a copy whose typical text is the mean of a sample."""
+        values = sample.matrix(self.block)
+        if isinstance(values, np.ndarray):
+            columns, means = np.arange(self.block.width), values.mean(axis=0, dtype=np.float64)
+            shares = np.ones(len(columns))
+        else:
+            columns, places, counts = np.unique(values.indices, return_inverse=True, return_counts=True)
+            is_common = counts > max(_COMMON * values.shape[0], 1)
+            columns, means = columns[is_common], np.bincount(places, values.data)[is_common] / values.shape[0]
+            shares = counts[is_common] / values.shape[0]
+        term = self.term(sample).mean(axis=0, dtype=np.float64).astype(np.float32)
+        typical = Typical(columns.astype(np.int32), means.astype(np.float32), shares.astype(np.float32), term)
+        return dataclasses.replace(self, typical=typical)
+
+    @property
+    def typical_term(self) -> np.ndarray | float:
+        return self.typical.term if self.typical else 0.0
+
+    def usual(self, columns: np.ndarray, least: float = 0) -> np.ndarray:
+        """Returns a typical text's values in some columns, or 0 in those that under a share `least` of the texts have.
+
+        Without a typical text, they are the values that are scaled to 0.
+        """
+        if not (typical := self.typical):
+            return self.scaling["shift"][columns] if "shift" in self.scaling else np.zeros(len(columns))
+        values, places = typical.values * (typical.shares >= least), typical.columns.searchsorted(columns)
+        return np.append(values, 0)[places] * (np.append(typical.columns, -1)[places] == columns)
+
+    def slopes(self, values: Matrix, by_unit: np.ndarray) -> Matrix:
+        """Backpropagates the slopes of the layer's units [texts, units] to the unscaled `values` [texts, width].
+
+        If those are sparse, the result has their entries alone.
         """
         for kernel in self.kernels[:0:-1]:
             by_unit = by_unit @ kernel.T
-        values = self.values(features)
-        if not isinstance(values, np.ndarray):
-            # A text at a time, since the weights of all the non-zeros would take gigabytes with many classes.
-            texts = zip(itertools.pairwise(values.indptr), by_unit, strict=True)
-            data = np.concatenate([self.kernels[0][values.indices[start:stop]] @ row for (start, stop), row in texts])
-            columns = values.indices if self.kept is None else self.kept[values.indices]
-            return scipy.sparse.csr_array((data, columns, values.indptr), (len(by_unit), self.block.width))
-        slopes = np.zeros((len(by_unit), self.block.width))
-        slopes[:, slice(None) if self.kept is None else self.kept] = by_unit @ self.kernels[0].T
-        return slopes
+        if isinstance(values, np.ndarray):
+            slopes = np.zeros((len(by_unit), self.block.width))
+            slopes[:, slice(None) if self.kept is None else self.kept] = by_unit @ self.kernels[0].T
+            return slopes * self.scaling["scale"]
+        values = values if self.kept is None else values[:, self.kept]
+        # A text at a time, since the weights of all the non-zeros would take gigabytes with many classes.
+        texts = zip(itertools.pairwise(values.indptr), by_unit, strict=True)
+        data = np.concatenate([self.kernels[0][values.indices[start:stop]] @ row for (start, stop), row in texts])
+        columns = values.indices if self.kept is None else self.kept[values.indices]
+        arrays = data * self.scaling["scale"][columns], columns, values.indptr
+        return scipy.sparse.csr_array(arrays, (len(by_unit), self.block.width))
 
 
 @dataclasses.dataclass
@@ -134,6 +183,7 @@ class Convolution:
     tables: dict[str, np.ndarray]
     scalings: dict[str, Scaling]
     kernels: Sequence[np.ndarray]  # each [width, inputs, filters]
+    typical: np.ndarray | None = None  # float32 [filters], the mean of the training texts' pooled responses
 
     def inputs(self, features: Features, without: str = "", first: int = 0) -> list[np.ndarray]:
         """Returns the vectors [tokens, size] of the blocks from `first` on. Those of the block `without` are zero."""
@@ -160,20 +210,30 @@ class Convolution:
         return convolve_and_pool(self.tokens(features, without), self.kernels)
 
     def contributions(self, features: Features, pooled: Pooled, by_filter: np.ndarray) -> dict[str, np.ndarray]:
-        """Returns each input's contribution to the logit, [tokens, size] by block, given each filter's slope."""
-        inputs, first = self.inputs(features), 0
-        slopes = np.zeros((len(inputs[0]), self.kernels[0].shape[1]))
+        """Returns each input's contribution to the score, [tokens, size] by block, given each filter's slope.
+
+        A filter credits its windows by a softmax of their responses, and not the winner alone. If a word is deleted,
+        the next best window takes over, so the words of that one matter too.
+        """
+        inputs, lengths, first = self.inputs(features), features.lengths, 0
+        values = np.hstack(inputs, dtype=np.float32)
+        slopes, texts = np.zeros_like(values), np.repeat(np.arange(len(lengths)), lengths)
         for kernel in self.kernels:
-            columns, first = slice(first, first + kernel.shape[2]), first + kernel.shape[2]
-            for tap in range(len(kernel)):
-                at = pooled.starts[:, columns] + tap
-                texts, filters = np.nonzero((at >= 0) & (at < features.lengths[:, None]))
-                places = features.starts[texts] + at[texts, filters], filters
-                winners = scipy.sparse.csr_array(
-                    (by_filter[:, columns][texts, filters], places), (len(slopes), kernel.shape[2])
-                )
-                slopes += winners @ kernel[tap].T
-        parts = np.split(np.hstack(inputs) * slopes, np.cumsum([part.shape[1] for part in inputs])[:-1], axis=1)
+            columns, first, width = slice(first, first + kernel.shape[2]), first + kernel.shape[2], len(kernel)
+            sizes = lengths + width  # each text's windows, and one of padding alone, which is not used
+            ends, places = sizes.cumsum(), np.arange(len(values)) + texts * width + width - 1
+            padded = np.zeros((ends[-1] + width, values.shape[1]), np.float32)
+            padded[places] = values
+            responses = sum(padded[tap : tap + ends[-1]] @ kernel[tap] for tap in range(width))  # [windows, filters]
+            sums = scipy.sparse.csr_array((np.ones(ends[-1], np.float32), np.arange(ends[-1]), np.append(0, ends)))
+            means, squares = (sums @ each / sizes.astype(np.float32)[:, None] for each in (responses, responses**2))
+            temperatures = (_SOFTNESS * np.sqrt((squares - means**2).clip(1e-12))).repeat(sizes, axis=0)
+            responses -= pooled.responses[:, columns].repeat(sizes, axis=0)
+            shares = np.exp(np.minimum(responses / temperatures, 0))
+            shares[ends - 1] = 0
+            shares *= (by_filter[:, columns] / (sums @ shares).clip(1e-12)).astype(np.float32).repeat(sizes, axis=0)
+            slopes += sum((shares @ kernel[tap].T)[places - tap] for tap in range(width))
+        parts = np.split(values * slopes, np.cumsum([part.shape[1] for part in inputs])[:-1], axis=1)
         return {block.name: part for block, part in zip(self.blocks, parts, strict=True)}
 
 
@@ -199,6 +259,7 @@ class ForwardPass:
             own |= {name: _scaling_state(scaling) for name, scaling in convolution.scalings.items()}
             inputs = [{"block": block.name, **own[block.name]} for block in convolution.blocks]
             state["convolution"] = {"inputs": inputs, "kernels": list(convolution.kernels)}
+            state["convolution"] |= {} if convolution.typical is None else {"typical": convolution.typical}
         encoders = {
             name: {"architecture": each.architecture, "weights": each.weights} for name, each in self.encoders.items()
         }
@@ -214,14 +275,16 @@ class ForwardPass:
             scalings = {
                 block.name: _scaling_of(each, block.width) for block, each in inputs.items() if block.kind != "ids"
             }
-            convolution = Convolution(list(inputs), tables, scalings, saved["kernels"])
+            convolution = Convolution(list(inputs), tables, scalings, saved["kernels"], saved.get("typical"))
         block_inputs = [BlockInput.from_state(each, blocks) for each in state["inputs"]]
         encoders = {name: TunedEncoder(**each) for name, each in state.get("encoders", {}).items()}
         return cls(block_inputs, layers, Affine.of(state), convolution, encoders)
 
     def encoded(self, features: Features) -> Features:
         """Returns the features with their encoders applied, which is how `block_terms` and explanations take them."""
-        values = {name: encoder.embed(features.per_text[name]) for name, encoder in self.encoders.items()}
+        values = {
+            name: self.encoders[name].embed(ids) for name, ids in features.pieces.items() if name in self.encoders
+        }
         return features._replace(per_text=features.per_text | values) if values else features
 
     def predict(self, features: Features) -> np.ndarray:
@@ -248,26 +311,50 @@ class ForwardPass:
         return ConvolutionIntoLayer(self.convolution.kernels, bias, kernel), rest
 
     def block_terms(self, features: Features, pooled: Pooled | None, without: str = "") -> list[np.ndarray]:
-        """Returns what the blocks add to each layer, [texts, units], leaving out the block named `without`."""
+        """Returns what the blocks add to each layer, [texts, units]. The block named `without` is a typical text's."""
         added = [np.zeros((len(features.lengths), len(bias))) for _, bias in self.layers]
         if pooled:
             added[0] += pooled.responses
-        for block_input in self.block_inputs:
-            if block_input.block.name != without:
-                added[block_input.layer] += functools.reduce(product, block_input.kernels, block_input.values(features))
+        for each in self.block_inputs:
+            added[each.layer] += each.typical_term if each.block.name == without else each.term(features)
         return added
 
-    def outputs(self, terms: list[np.ndarray], share: float = 1.0) -> np.ndarray:
-        """Returns the logits or values [texts, outputs] for inputs that are multiplied by `share`."""
-        return self.calibration(self._pre_activations(terms, share)[-1])
+    def measured_on(self, sample: Features) -> ForwardPass:
+        """Returns a copy whose typical text is the mean of a sample of the training texts."""
+        sample, convolution = self.encoded(sample), self.convolution
+        if convolution:
+            convolution = dataclasses.replace(convolution, typical=convolution.pool(sample).responses.mean(axis=0))
+        block_inputs = [each.measured_on(sample) for each in self.block_inputs]
+        return dataclasses.replace(self, block_inputs=block_inputs, convolution=convolution)
 
-    def slopes(self, terms: list[np.ndarray], target: np.ndarray) -> list[np.ndarray]:
-        """Returns the slope of `(outputs * target).sum(axis=1)` by each layer's units, averaged along the path."""
+    @property
+    def has_typical(self) -> bool:
+        return all(each.typical is not None for each in (*self.block_inputs, self.convolution) if each)
+
+    def typical_terms(self, texts: int) -> list[np.ndarray]:
+        """Returns the `block_terms` of so many typical texts."""
+        added = [np.zeros((texts, len(bias))) for _, bias in self.layers]
+        if self.convolution and self.convolution.typical is not None:
+            added[0] += self.convolution.typical
+        for each in self.block_inputs:
+            added[each.layer] += each.typical_term
+        return added
+
+    def outputs(self, terms: list[np.ndarray]) -> np.ndarray:
+        """Returns the logits or values [texts, outputs]."""
+        return self.calibration(pre_activations(self.layers, ([term] for term in terms))[-1])
+
+    def slopes(self, origin: list[np.ndarray], terms: list[np.ndarray], target: np.ndarray) -> list[np.ndarray]:
+        """Returns the slope of `(outputs * target).sum(axis=1)` by each layer's units, on the path from `origin`."""
+
+        def at(share: float) -> list[np.ndarray]:
+            return pre_activations(self.layers, ([a + share * (b - a)] for a, b in zip(origin, terms, strict=True)))
+
         last = target * self.calibration.scale
         segments = _SEGMENTS if len(self.layers) > 2 else 1
-        total, low = [np.zeros_like(term) for term in terms], self._pre_activations(terms, 0)
+        total, low = [np.zeros_like(term) for term in terms], at(0)
         for segment in range(segments):
-            high, slope = self._pre_activations(terms, (segment + 1) / segments), last
+            high, slope = at((segment + 1) / segments), last
             total[-1] += last / segments
             for layer in range(len(self.layers) - 2, -1, -1):
                 rise, run = high[layer].clip(0) - low[layer].clip(0), high[layer] - low[layer]
@@ -276,6 +363,3 @@ class ForwardPass:
                 total[layer] += slope / segments
             low = high
         return total
-
-    def _pre_activations(self, terms: list[np.ndarray], share: float) -> list[np.ndarray]:
-        return pre_activations(self.layers, ([term if share == 1 else share * term] for term in terms))

@@ -22,8 +22,10 @@ from lingtext.core.settings import Settings, Task
 from lingtext.core.storage import State, load_state, read_json
 from lingtext.evaluation.readout import Decision
 from lingtext.evaluation.results import RunResults, over_folds
+from lingtext.features.columns import Numbers
 from lingtext.features.examples import HEADS
 from lingtext.features.pipeline import Pipeline
+from lingtext.features.values import Features
 from lingtext.inference.forward import Affine, BlockInput
 from lingtext.inference.networks import HeadScores, Network, Networks, flax_network, linear_network
 from lingtext.inference.saved_model import SavedModel
@@ -54,7 +56,7 @@ def pipeline_in(folder: Path, blocks: Sequence[str] = ()) -> Pipeline:
     state = {"tokenizer": {"name": text.pop("tokenizer"), "options": text, "state": _state(folder / "tokenizer")}}
     state["tools"] = {need: _state(folder / "tools" / str(number)) for number, need in enumerate(saved["tools"])}
     state["blocks"] = {}
-    for name in blocks or saved["features"]:
+    for name in dict.fromkeys(blocks or saved["features"]):
         options, own = saved["features"][name], _state(folder / "extractors" / name)
         state["blocks"][name] = {"extractor": options.pop("extractor"), "options": options, "state": own}
     return Pipeline.from_state(state)
@@ -72,13 +74,23 @@ def model_of(folder: Workdir, head: str) -> SavedModel | None:
         for name, weight in saved["weights"].items():
             own = _state(folder.head(name).model)
             members[name] = weight, dataclasses.replace(_network(run, name, own), calibration=Affine.of(own["reading"]))
+    pipeline = pipeline_in(folder.pipeline, [block.name for _, each in members.values() for block in each.blocks])
+    for _, network in members.values():
+        network.block_inputs = [_with_means(each, pipeline) for each in network.block_inputs]
     networks = Networks(members, Affine.of(saved["reading"]))
-    pipeline = pipeline_in(folder.pipeline, [block.name for block in networks.blocks])
     threshold = read_json(place / "threshold.json")["threshold"] if (place / "threshold.json").exists() else None
     task, decision = Task(run["config"]["task"]), Decision(threshold=threshold)
     return SavedModel(
         head, task, run["labels"], pipeline, networks, decision, run["config"], run["plugins"], saved.get("step")
     )
+
+
+def _with_means(reader: BlockInput, pipeline: Pipeline) -> BlockInput:
+    """These formats kept no typical text, but a block of numbers has their means in train."""
+    if not (isinstance(extractor := pipeline.extractors[reader.block.name], Numbers) and reader.kernels):
+        return reader
+    means = np.pad(extractor.state["means"], (0, len(extractor.names)))[None].astype(np.float32)
+    return reader.measured_on(Features.of([reader.block], {reader.block.name: means}, np.zeros(1, np.int32)))
 
 
 def results_of(folder: Workdir, results: RunResults) -> RunResults:

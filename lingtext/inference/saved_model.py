@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,16 +23,21 @@ from lingtext.features.encoders import FrozenEncoder, Pretrained
 from lingtext.features.pipeline import Pipeline
 from lingtext.features.values import Features
 from lingtext.inference.doubt import Doubt
-from lingtext.inference.explaining import Explanation, Feature, Trace, explanations
+from lingtext.inference.explaining import explanations, ranked_reasons
+from lingtext.inference.explanation import Explanation, Feature, Reason, parts_of
 from lingtext.inference.networks import HeadScores, Networks
 from lingtext.inference.shortcut import Shortcut, find_shortcut
+from lingtext.inference.tracing import Trace, score_of
 from lingtext.models.running import Embed
 from lingtext.text import chunks, patterns, prose
 from lingtext.text.corpus import Corpus
+from lingtext.text.parts import split_columns
 from lingtext.text.tokenizers import ProseTokenizer, Tokenizer
 
 # Some rows, as a list or an Arrow array for each field: the texts, the labels, and then the `data_columns`.
 Shard = Sequence[Sequence[str] | pa.Array]
+
+_UNKNOWN = "little of the text is known to the model"
 
 
 @dataclasses.dataclass(eq=False)
@@ -57,8 +62,7 @@ class SavedModel:
         names = {"task": str(self.task), "labels": self.labels, "text_columns": self.config["data"]["text"]}
         names["chunk"] = {"words": self.chunk, "pattern": chunks.WORD} if self.chunk else None
         training = {"head": self.head, "step": self.step, "config": self.config}
-        none = position_of(self.config["data"].get("none_label", ""), self.labels)
-        rest = {"doubt": self.doubt and self.doubt.state(), "decision": self.decision._asdict(), "none": none}
+        rest = {"doubt": self.doubt and self.doubt.state(), "decision": self.decision._asdict(), "none": self._none}
         rest |= {"plugins": dict(self.plugins), "training": training}
         return names | features | self.networks.state() | rest
 
@@ -126,7 +130,11 @@ class SavedModel:
 
     @built_once
     def doubt(self) -> Doubt | None:
-        return Doubt.of(self.task, self.pipeline, self.networks.blocks, self.decision.offsets)
+        return Doubt.of(self.task, self.pipeline, self.networks.blocks, self.decision.offsets, self._none)
+
+    @property
+    def _none(self) -> int | None:
+        return position_of(self.config["data"].get("none_label", ""), self.labels)
 
     def _doubted(self, outputs: np.ndarray, features: Features) -> np.ndarray:
         return self.doubt(outputs, self.doubt.known(features)) if self.doubt else outputs
@@ -171,25 +179,25 @@ class SavedModel:
         powers = np.exp(outputs - outputs.max(axis=1, keepdims=True))  # SciPy's softmax is slow on a single text
         return powers / powers.sum(axis=1, keepdims=True)
 
-    def explain(self, shard: Shard, choose: Callable[[np.ndarray], np.ndarray]) -> Iterator[Explanation]:
-        """Explains one output of each row, which `choose` picks given all the outputs. The caller adds its label."""
-        pieces, offsets = self._pieces(shard) if self.chunk else (shard, np.arange(len(shard[0]) + 1))
+    def explain(self, shard: Shard, classes: np.ndarray) -> list[Explanation]:
+        """Explains one output of each row, `classes` [rows]. The caller adds its label."""
+        pieces, offsets = self._pieces(shard) if self.chunk else (shard, np.arange(len(classes) + 1))
         corpus, features = self.extract(pieces)
-        traces = [Trace(forward, features, self.task) for forward in self.networks.passes]
+        traces = [Trace(forward, features) for forward in self.networks.passes]
+        found = explanations(traces, self.task, classes, shard[0], corpus, self.pipeline, offsets)
         raw = np.sum([trace.outputs for trace in traces], axis=0)
-        outputs = self._doubted(raw.copy(), features)
-        classes = choose(chunks.mean_by_document(outputs, offsets) if self.chunk else outputs)
-        for trace in traces:
-            trace.attribute(classes[chunks.documents_of(offsets)])
-        found = explanations(traces, shard[0], corpus, self.pipeline.extractors, offsets)
-        for explanation, change, label in zip(
-            found, chunks.mean_by_document(outputs - raw, offsets), classes, strict=True
-        ):
-            if amount := float(change[label] - change.mean()):
+        before, after = (chunks.mean_by_document(each, offsets) for each in (raw, self._doubted(raw.copy(), features)))
+        changes = (score_of(after, classes, self.task) - score_of(before, classes, self.task)).tolist()
+        others, own = split_columns(self.data_columns)
+        for row, (explanation, amount) in enumerate(zip(found, changes, strict=True)):
+            if amount:
                 explanation.score += amount
-                explanation.features.append(Feature("doubt", "little of the text is known", 1.0, amount))
+                explanation.features.append(Feature("doubt", _UNKNOWN, 1.0, amount))
                 explanation.features.sort(key=lambda feature: -abs(feature.contribution))
-        return iter(found)
+                explanation.reasons = ranked_reasons([*explanation.reasons, Reason(_UNKNOWN, amount)])
+            cells = [column[row] for column in shard[2 + len(others) :][: len(own)]]
+            explanation.parts = parts_of(explanation.text, self.config["data"]["text"], cells)
+        return found
 
 
 def _patterns(tokenizer: Tokenizer) -> dict[str, str]:

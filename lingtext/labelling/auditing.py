@@ -40,7 +40,8 @@ class AuditedRow(TypedDict):
         label: Its label, or its labels in the multilabel task.
         suggested: The likeliest other label, or the corrected labels. It equals `label` if the row is not doubtful.
         doubt: The estimated probability that the label is wrong, or in the multilabel task that its worst label is.
-        words: The text's words that speak most for the change, for the 1,000 most doubtful rows.
+        words: The words and phrases that speak most for the change, as typed, for the 1,000 most doubtful rows.
+        spans: Where each occurrence of those starts and ends in the text.
         conflicts_with: For each other labelling of the same text, the number of the first row that has it.
     """
 
@@ -50,6 +51,7 @@ class AuditedRow(TypedDict):
     suggested: str | list[str]
     doubt: float
     words: list[str]
+    spans: list[list[int]]
     conflicts_with: list[int]
 
 
@@ -94,7 +96,7 @@ def audit(config: ConfigDict | Settings, every_row: bool = False) -> list[Audite
         runs = train_folds(settings, COUNT, Path(scratch), run)
         verdicts = _judge(table, gold, names, runs)
         order = np.argsort(-verdicts.doubts, kind="stable")
-        words = _words_behind(order[verdicts.is_doubtful[order]][:_MOST_EXPLAINED], table, verdicts, names, runs)
+        spans = _words_behind(order[verdicts.is_doubtful[order]][:_MOST_EXPLAINED], table, verdicts, names, runs)
 
     def named(labels: np.ndarray) -> str | list[str]:
         return [names[i] for i in np.flatnonzero(labels)] if labels.ndim else names[labels]
@@ -102,11 +104,12 @@ def audit(config: ConfigDict | Settings, every_row: bool = False) -> list[Audite
     return [
         {
             "row": int(numbers[row]),
-            "text": table["text"][row].as_py(),
+            "text": (text := table["text"][row].as_py()),
             "label": named(gold[row]),
             "suggested": named(verdicts.suggested[row]),
             "doubt": float(verdicts.doubts[row]),
-            "words": words.get(row, []),
+            "words": list(dict.fromkeys(text[start:end] for start, end in spans.get(row, []))),
+            "spans": spans.get(row, []),
             "conflicts_with": numbers[verdicts.conflicts.get(row, [])].tolist(),
         }
         for row in order.tolist()
@@ -172,8 +175,8 @@ def _conflicting_copies(table: pa.Table, gold: np.ndarray) -> list[list[list[int
 
 def _words_behind(
     rows: np.ndarray, table: pa.Table, verdicts: _Verdicts, names: list[str], runs: Sequence[Fold]
-) -> dict[int, list[str]]:
-    """Returns, by row, the words that speak most for the change. Each is explained by the model that judged it."""
+) -> dict[int, list[list[int]]]:
+    """Returns, by row, the places of the words that speak most for the change. The model that judged it says."""
     found = {}
     for fold in runs:
         if not len(held_out := np.intersect1d(rows, fold.rows)):
@@ -188,9 +191,7 @@ def _words_behind(
             except UserError:  # the head cannot be explained, or this fold never saw the label
                 continue
             for row, explanation in zip(group.tolist(), explanations, strict=True):
-                totals = collections.defaultdict[str, float](float)
-                for word, amount in explanation.words:
-                    totals[word] += amount if verdicts.gains[row] else -amount
-                strongest = sorted(totals, key=lambda word: -totals[word])[:_WORDS]
-                found[row] = [word for word in strongest if totals[word] > max(totals[strongest[0]] / 5, 0)]
+                sign = 1 if verdicts.gains[row] else -1
+                ranked = sorted(explanation.spans, key=lambda span: -sign * span.contribution)[:_WORDS]
+                found[row] = [[*span[:2]] for span in ranked if sign * span[2] > max(sign * ranked[0][2] / 5, 0)]
     return found

@@ -39,6 +39,16 @@ def as_dense(matrix: Matrix) -> np.ndarray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
+def entries_at(matrix: Matrix, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Returns `matrix[rows, columns]`. SciPy would go through a whole row for each, which is slow for a long text."""
+    if isinstance(matrix, np.ndarray):
+        return matrix[rows, columns]
+    cells, width = matrix.tocoo(), np.int64(matrix.shape[1])
+    order = np.argsort(keys := cells.row * width + cells.col)
+    places = keys[order].searchsorted(wanted := rows * width + columns)
+    return np.append(cells.data[order], 0)[places] * (np.append(keys[order], -1)[places] == wanted)
+
+
 def squared_lengths(matrix: scipy.sparse.csr_array) -> np.ndarray:
     """Returns float32 [rows]."""
     return sum_rows(matrix.indptr, matrix.data)[1]

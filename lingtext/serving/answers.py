@@ -1,14 +1,19 @@
 """Runs the model on a batch of queries, and writes each query's response body."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from lingtext.core.parallel import in_parallel
+from lingtext.core.wording import percent
 from lingtext.evaluation.readout import Prediction
 from lingtext.inference.classifier import Classifier
+from lingtext.inference.explanation import as_line
+from lingtext.pages.drawing import answer_of
+from lingtext.pages.rendering import rendered
 from lingtext.serving.bodies import Query
 
 # Large requests are spread over the cores in shards. These are too small for a convolution to wait for JAX's compiler.
@@ -22,14 +27,15 @@ def predicted(model: Classifier, queries: Sequence[Query]) -> list[bytes]:
 
 def explained(model: Classifier, queries: Sequence[Query]) -> list[bytes]:
     """Answers each query with the same lines, each joined with the fields of its text's Explanation."""
+    groups = itertools.groupby(queries, lambda query: (query.label, query.readout.threshold))
     explanations = itertools.chain.from_iterable(
-        model.explain_rows([row for query in alike for row in query.rows], label)
-        for label, alike in itertools.groupby(queries, lambda query: query.label)
+        model.explain_rows([row for query in alike for row in query.rows], *asked) for asked, alike in groups
     )
     lines = []
-    for explanation, prediction in zip(explanations, _predictions(model, queries), strict=True):
-        fields = explanation.to_dict()
-        lines.append({**prediction, "explained_label": fields.pop("label"), **fields})
+    of_rows = (query for query in queries for _ in query.rows)
+    for query, explanation, prediction in zip(of_rows, explanations, _predictions(model, queries), strict=True):
+        lines.append({**as_line(explanation), **prediction})
+        lines[-1] |= {"html": rendered("answer.html", explanation=explanation)} if query.is_for_page else {}
     return _bodies(queries, iter(lines))
 
 
@@ -45,5 +51,15 @@ def _predictions(model: Classifier, queries: Sequence[Query]) -> Iterator[Predic
         values = values[count:]
 
 
-def _bodies(queries: Sequence[Query], lines: Iterator[Mapping[str, object]]) -> list[bytes]:
-    return [msgspec.json.encode({"predictions": list(itertools.islice(lines, len(query.rows)))}) for query in queries]
+def _bodies(queries: Sequence[Query], lines: Iterator[Any]) -> list[bytes]:
+    bodies = []
+    for query in queries:
+        own = itertools.islice(lines, len(query.rows))
+        bodies.append(msgspec.json.encode({"predictions": list(map(_for_page, own) if query.is_for_page else own)}))
+    return bodies
+
+
+def _for_page(line: Any) -> dict[str, object]:
+    """Adds the answer and the probabilities in the form that every page writes them in."""
+    shown = [(label, percent(probability)) for label, probability in line.get("probabilities", {}).items()]
+    return line | {"answer": answer_of(line), "shown_labels": shown}

@@ -7,7 +7,6 @@ import hashlib
 import logging
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.applications import Starlette
@@ -18,6 +17,7 @@ from starlette.routing import Route
 
 from lingtext.core.version import __version__
 from lingtext.inference.classifier import Classifier
+from lingtext.pages.rendering import rendered
 from lingtext.serving import answers
 from lingtext.serving.batching import Batcher
 from lingtext.serving.bodies import ExplainBody, Limits, PredictBody, Query, parse
@@ -100,7 +100,7 @@ class Application:
 
 def _page() -> Response:
     """Returns the page, with a policy that lets a browser run no other script and reach no other server."""
-    page = Path(__file__).with_name("page.html").read_text("utf-8")
+    page = rendered("server.html")
     script = page.partition("<script>")[2].partition("</script>")[0]
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"script-src 'sha256-{digest}'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:"

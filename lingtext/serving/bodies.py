@@ -40,12 +40,13 @@ class PredictBody(msgspec.Struct, forbid_unknown_fields=True):
     rows: Annotated[list[dict[str, Any]] | None, msgspec.Meta(description="Each text's cells, by column.")] = None
     top_k: Annotated[int | None, msgspec.Meta(description="Lists only this many of the likeliest labels.")] = None
     threshold: Annotated[float | None, msgspec.Meta(description="The probability that a label needs.")] = None
+    for_page: Annotated[bool, msgspec.Meta(description="Adds what the server's own page shows.")] = False
 
 
 class ExplainBody(PredictBody, forbid_unknown_fields=True):
     """The texts to label and explain, as either `texts` or `rows`."""
 
-    label: Annotated[str | None, msgspec.Meta(description="The label to explain. By default, the likeliest.")] = None
+    label: Annotated[str | None, msgspec.Meta(description="The label to explain. By default, each given.")] = None
 
 
 class Query(NamedTuple):
@@ -55,6 +56,7 @@ class Query(NamedTuple):
     characters: int  # in all the cells
     readout: Readout
     label: str | None = None  # the label to explain
+    is_for_page: bool = False
 
 
 def parse(content: bytes, kind: type[PredictBody], model: Classifier, limits: Limits, longest: int) -> Query:
@@ -89,9 +91,9 @@ def parse(content: bytes, kind: type[PredictBody], model: Classifier, limits: Li
             raise HTTPException(413, str(error)) from None
     readout = model.readout(body.top_k, body.threshold)
     if not isinstance(body, ExplainBody):
-        return Query(rows, characters, readout)
+        return Query(rows, characters, readout, None, body.for_page)
     check_size("explained_characters", characters, limits.explained_characters)
-    return Query(rows, characters, readout, body.label)
+    return Query(rows, characters, readout, body.label, body.for_page)
 
 
 def columns_of(model: Classifier) -> list[str]:

@@ -11,7 +11,7 @@ from lingtext.serving.bodies import ExplainBody, PredictBody, columns_of
 
 Schema = dict[str, Any]
 
-_NUMBER, _STRING = {"type": "number"}, {"type": "string"}
+_NUMBER, _INTEGER, _STRING = {"type": "number"}, {"type": "integer"}, {"type": "string"}
 _REFUSALS = {
     "403": "The Host header is not one of the server's names.",
     "408": "The body arrived too slowly.",
@@ -34,8 +34,14 @@ def openapi(model: Classifier, needs_token: bool) -> Schema:
         "probability": {"type": ["number", "null"]},
         **dict.fromkeys(["score", "baseline", "beyond_words"], _NUMBER),
         "words": _array(_object(word=_STRING, contribution=_NUMBER)),
-        "breaks": _array({"type": "integer"}),
+        "breaks": _array(_INTEGER),
         "features": _array(_object(block=_STRING, name=_STRING, value=_NUMBER, contribution=_NUMBER)),
+        "spans": _array(_object(start=_INTEGER, end=_INTEGER, text=_STRING, contribution=_NUMBER)),
+        "reasons": _array(_object(meaning=_STRING, contribution=_NUMBER)),
+        "parts": {"type": "object", "additionalProperties": _array(_INTEGER)},
+        "has_typical": {"type": "boolean"},
+        "remark": _STRING,
+        "others": _array({"type": "object", "description": "The same, for each further label that is given."}),
     }
     refused = {"401": "The token is missing or wrong."} if needs_token else {}
 

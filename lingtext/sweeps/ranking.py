@@ -11,8 +11,8 @@ from lingtext.core.errors import UserError
 from lingtext.core.storage import read_json, write_json
 from lingtext.evaluation.metrics import PERCENTAGES, Metric, higher_is_better
 from lingtext.evaluation.results import RunResults
-from lingtext.report.charts import dot_plot
-from lingtext.report.html import write_page
+from lingtext.pages.charts import dot_plot
+from lingtext.pages.rendering import write_page
 from lingtext.sweeps.space import Setting
 from lingtext.sweeps.trials import Trial
 from lingtext.sweeps.workers import sparing_tpus

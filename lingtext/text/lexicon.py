@@ -72,6 +72,18 @@ class Lexicon:
         values[:, columns] = (alone := self.with_others()).by_token(corpus, alone.sources([columns]))
         return values
 
+    def phrases_around(self, corpus: Corpus, token: int) -> list[tuple[float, int, int]]:
+        """Returns the listed phrases that hold a token, each as its score, its first token and the token after it."""
+        (start, end), keys = corpus.offsets[corpus.rows[token] :][:2].tolist(), self._state["phrase_keys"]
+        sizes = range(2, self._state["longest"] + 1)
+        spans = [(at, at + size) for size in sizes for at in range(max(start, token - size + 1), token + 1)]
+        found = []
+        for first, stop in (span for span in spans if span[1] <= end):
+            key = hash_runs(corpus.lexicon_hashes[0][corpus.ids[first:stop]], np.array([0, stop - first]))[0]
+            if (place := keys.searchsorted(key)) < len(keys) and keys[place] == key:
+                found.append((float(self._state["phrase_scores"][place]), first, stop))
+        return found
+
     def with_others(self, *others: Lexicon) -> LexiconSet:
         """Returns the set of this lexicon and some more, which all who ask for it share."""
         return self._sets.get(others) or self._sets.setdefault(others, LexiconSet([self, *others]))

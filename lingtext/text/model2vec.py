@@ -9,7 +9,8 @@ import scipy
 
 from lingtext.core.errors import notice
 from lingtext.core.storage import State
-from lingtext.text.pieces import encodings_of, parse_tokenizer, spans_of
+from lingtext.text.pieces import encodings_of, parse_tokenizer
+from lingtext.text.places import places_of
 
 if TYPE_CHECKING:
     import tokenizers
@@ -49,10 +50,10 @@ class Model2Vec:
     def by_word(self, text: str, words: Sequence[str]) -> np.ndarray:
         """Divides a text's vector among its words, [words, size]. A piece goes to the word that it ends in."""
         encoding = self._tokenizer.encode(text[: self._most_characters], add_special_tokens=False)
-        (ids, places), starts = self._known(encoding), spans_of(text, words)[:, 0]
+        (ids, places), (starts, stops) = self._known(encoding), places_of(text, words).T
         if not words:
             return self._sums(ids[:0], ids[:0], 0)
-        found = np.flatnonzero((starts >= 0) | (np.arange(len(words)) == 0))
+        found = np.flatnonzero((starts < stops) | (np.arange(len(words)) == 0))
         ends = np.array(encoding.offsets).reshape(-1, 2)[places, 1]
         parts = self._sums(ids, found[np.searchsorted(starts[found[1:]], ends)], len(words))
         return parts / self._divisors(parts.sum(axis=0, keepdims=True), np.array([len(ids)]))

@@ -5,6 +5,7 @@ Every pattern that can fail after a long scan has a bounded repeat. That keeps t
 
 import enum
 import functools
+import html
 
 import regex
 
@@ -98,6 +99,17 @@ def for_case(pattern: str, ignores_case: bool) -> str:
 def compiled(pattern: str, ignores_case: bool) -> regex.Pattern[str]:
     """Compiles the `for_case` form of a verbose pattern."""
     return regex.compile(for_case(pattern, ignores_case), regex.VERBOSE | regex.VERSION1)
+
+
+# The semicolon is required: `html.unescape` alone would read `&copy=2` in an address as a sign.
+ENTITY = r"&(?:amp;){0,3}(amp|lt|gt|quot|apos|nbsp|\#\d{1,6}|\#x[0-9a-fA-F]{1,5});"
+
+
+def unescape(piece: str, ignores_case: bool = False) -> str:
+    """Decodes HTML entities. Twitter's API and many web pages write `<3` as `&lt;3`, at times escaped twice."""
+    if "&" not in piece:
+        return piece
+    return compiled(ENTITY, ignores_case).sub(lambda match: html.unescape(f"&{match[1].lower()};"), piece)
 
 
 def kind_of(token: str, ignores_case: bool = False) -> Kind:

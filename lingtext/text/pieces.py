@@ -10,6 +10,7 @@ import numpy as np
 
 from lingtext.core import forks
 from lingtext.core.errors import UserError, import_extra
+from lingtext.text.places import places_of
 from lingtext.text.tokenizers import unescape
 
 if TYPE_CHECKING:
@@ -21,7 +22,6 @@ _CHARACTERS_PER_PIECE = 25
 # Windows are cut by their characters, and are filled to this share on average so that few must be cut again.
 _FILL = 0.85
 _LONGEST_WORD = 40  # a longer run of characters without a space may be cut anywhere
-_SEARCH_CHARACTERS = 200  # how far past one word the next is looked for
 
 
 def parse_tokenizer(text: str, model: str) -> "tokenizers.Tokenizer":
@@ -43,18 +43,6 @@ def encodings_of(tokenizer: "tokenizers.Tokenizer", texts: list[str], markers: b
     if "tokenizers" in forks.without_threads:
         return (tokenizer.encode(text, add_special_tokens=markers) for text in texts)
     return tokenizer.encode_batch_fast(texts, add_special_tokens=markers)
-
-
-def spans_of(text: str, words: Sequence[str]) -> np.ndarray:
-    """Returns where each of a text's words starts and ends, [words, 2], or -1 for one that is not found as spelt."""
-    spans, end, reach = np.full((len(words), 2), -1), 0, 0
-    for number, word in enumerate(word.lstrip("▁") for word in words):
-        # A word that the tokenizer has respelt may match much later, and all the words between would be lost.
-        reach += _SEARCH_CHARACTERS + len(word)
-        if (start := text.find(word, end, end + reach)) >= 0:
-            end, reach = start + len(word), 0
-            spans[number] = start, end
-    return spans
 
 
 class Omissions(NamedTuple):
@@ -104,8 +92,8 @@ class Pieces:
 
     def without_each(self, windows: Sequence[str], words: Sequence[str], run_length: int = 1) -> Omissions:
         """Leaves each run of `run_length` words in turn out of one text's windows. No run spans two windows."""
-        spans, firsts = spans_of("".join(windows), words), np.cumsum([0, *map(len, windows)])
-        found, runs = np.flatnonzero(spans[:, 0] >= 0), np.full(len(words), -1)
+        spans, firsts = places_of("".join(windows), words), np.cumsum([0, *map(len, windows)])
+        found, runs = np.flatnonzero(spans[:, 0] < spans[:, 1]), np.full(len(words), -1)
         owners = np.searchsorted(firsts[1:-1], spans[found, 0], side="right")
         _, heads, runs[found], counts = np.unique(
             found // run_length + owners, return_index=True, return_inverse=True, return_counts=True

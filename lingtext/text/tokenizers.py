@@ -1,6 +1,5 @@
 """Tokenizers: texts in, a Corpus out."""
 
-import html
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -21,7 +20,7 @@ from lingtext.text import prose, scanner, subwords
 from lingtext.text.corpus import Corpus, with_utf8
 from lingtext.text.hashing import as_array, as_strings, utf8_of
 from lingtext.text.normalising import caseless, normalised
-from lingtext.text.patterns import TOKEN, compiled
+from lingtext.text.patterns import TOKEN, compiled, unescape
 from lingtext.text.spelling import common_kinds, remembering
 
 # Follows the versioned name of a tokenizer that normalises its texts, as in `prose.v1+nfkc`.
@@ -161,17 +160,6 @@ def as_written(normalises: bool) -> Tokenizer:
     """Returns a tokenizer for a column of tags or other tokens, which keeps their case and has no placeholders."""
     name = "whitespace.v1" + _NORMALISING * normalises
     return WhitespaceTokenizer({"tokenizer": name, "placeholders": False, "lowercase": False})
-
-
-# The semicolon is required: `html.unescape` alone would read `&copy=2` in an address as a sign.
-_ENTITY = r"&(?:amp;){0,3}(amp|lt|gt|quot|apos|nbsp|\#\d{1,6}|\#x[0-9a-fA-F]{1,5});"
-
-
-def unescape(piece: str, ignores_case: bool = False) -> str:
-    """Decodes HTML entities. Twitter's API and many web pages write `<3` as `&lt;3`, at times escaped twice."""
-    if "&" not in piece:
-        return piece
-    return compiled(_ENTITY, ignores_case).sub(lambda match: html.unescape(f"&{match[1].lower()};"), piece)
 
 
 @TOKENIZERS.register("tweet.v1")

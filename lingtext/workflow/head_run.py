@@ -13,17 +13,19 @@ from lingtext.core.model_files import read_tree, write_tree
 from lingtext.core.settings import Settings
 from lingtext.core.storage import read_json, write_json
 from lingtext.evaluation.calibration import Calibration
+from lingtext.evaluation.labels import position_of
 from lingtext.evaluation.metrics import metric_of, score_outputs
 from lingtext.evaluation.readout import Decision
 from lingtext.evaluation.results import HeadResults, best_epoch
 from lingtext.evaluation.scored import ScoredSplit
 from lingtext.extraction.dataset import Dataset
 from lingtext.extraction.store import Store
+from lingtext.features.values import Features
 from lingtext.heads import Ensemble, Head, MatrixHead, NetworkHead
 from lingtext.heads.ranking import Ranking, rank_columns
 from lingtext.heads.shortlists import MOST_OUTPUTS_ON_ALL_ROWS
 from lingtext.inference.doubt import Doubt
-from lingtext.inference.forward import Affine
+from lingtext.inference.forward import Affine, ForwardPass
 from lingtext.inference.networks import Network, Networks
 from lingtext.inference.saved_model import SavedModel
 from lingtext.report.analysis import analyse
@@ -36,6 +38,7 @@ from lingtext.training.sparse_learner import SparseLearner
 from lingtext.workdir.folder import Workdir
 
 _MOST_CURVE_ROWS = 4000
+_TYPICAL_ROWS, _TYPICAL_TOKENS, _FEWEST_TYPICAL = 4000, 400_000, 50
 
 
 def reported_split(data: Dataset) -> str | None:
@@ -144,7 +147,17 @@ class _HeadRun:
         self.results["is_saved"] = True
 
     def _calibrated(self, network: Network, calibration: Calibration) -> Networks:
+        if isinstance(network, ForwardPass):
+            network = network.measured_on(self._sample_for(network))
         return Networks({self.name: (1.0, network)}, Affine.of(vars(calibration)))
+
+    def _sample_for(self, network: ForwardPass) -> Features:
+        """Returns the training rows whose mean is a typical text. They are fewer for a slow network."""
+        train = self.store.splits["train"].only(network.blocks)
+        order = np.random.default_rng(0).choice(len(train.labels), min(len(train.labels), _TYPICAL_ROWS), False)
+        tokens = _TYPICAL_TOKENS // (100 if network.encoders else 10 if network.convolution else 1)
+        order = order[: max(_FEWEST_TYPICAL, self.store.splits["train"].lengths[order].cumsum().searchsorted(tokens))]
+        return train.take(np.bincount(order, minlength=len(train.labels)) > 0)
 
     def _rank_columns(self, head: Head) -> Ranking:
         with self.clock("rank"):
@@ -226,7 +239,7 @@ class _HeadRun:
             )
             fitter = MatrixFitter(self.settings, dataclasses.replace(head), part)
             calibration = fitter.fit()
-            outputs = self._calibrated(fitter.network, calibration)(dev)
+            outputs = Affine.of(vars(calibration))(fitter.network.predict(dev))
             curve.append([rows, self._score("dev", calibration, dev.labels, outputs) or 0.0])
         return [*curve, [len(train.labels), self.results["splits"]["dev"][metric_of(self.settings)] or 0.0]]
 
@@ -239,13 +252,14 @@ class _HeadRun:
             if outputs is None:
                 parts = (features.part(first, first + size) for first in range(0, len(features.labels), size))
                 outputs = np.concatenate(list(map(networks, parts)))
-            if doubt := Doubt.of(self.settings.task, self.store.pipeline(), networks.blocks, calibration.offsets):
+            rule = calibration.offsets, position_of(self.settings.data.none_label, self.store.labels)
+            if doubt := Doubt.of(self.settings.task, self.store.pipeline(), networks.blocks, *rule):
                 outputs = doubt(outputs.copy(), doubt.known(features))
         with self.clock("report"):
-            self._keep_outputs(split, self.store.of_whole_rows(split, outputs), calibration)
-            if self.settings.log.report and split == reported_split(self.store) and networks.passes:
+            scored = self._keep_outputs(split, self.store.of_whole_rows(split, outputs), calibration)
+            if scored and self.settings.log.report and split == reported_split(self.store) and networks.passes:
                 score, (forward,) = functools.partial(self._score, split, calibration), networks.passes
-                write_json(self.folder.analysis_file, analyse(forward, self.store, split, self.settings.task, score))
+                write_json(self.folder.analysis_file, analyse(forward, self.store, split, scored, score))
 
     def _score(self, split: str, calibration: Calibration, gold: np.ndarray, outputs: np.ndarray) -> float | None:
         """Returns the run's metric for some rows of a split."""
@@ -253,10 +267,12 @@ class _HeadRun:
         labels, settings = self.store.labels_of(split), self.settings
         return score_outputs(gold, margins, labels, settings.task, settings.data.none_label)[metric_of(settings)]
 
-    def _keep_outputs(self, split: str, outputs: np.ndarray, calibration: Calibration) -> None:
+    def _keep_outputs(self, split: str, outputs: np.ndarray, calibration: Calibration) -> ScoredSplit | None:
         self.folder.save_outputs(split, outputs, calibration.offsets)
-        if split != "predict":
-            gold, labels, kinship = self.store.gold(split), self.store.labels_of(split), self.store.kinship
-            rule = calibration.offsets, kinship[split], self.settings.data.none_label
-            scored = ScoredSplit(self.settings.task, "", labels, gold, outputs, *rule)
-            self.results["splits"][split] = scored.summary()
+        if split == "predict":
+            return None
+        gold, labels, kinship = self.store.gold(split), self.store.labels_of(split), self.store.kinship
+        rule = calibration.offsets, kinship[split], self.settings.data.none_label
+        scored = ScoredSplit(self.settings.task, "", labels, gold, outputs, *rule)
+        self.results["splits"][split] = scored.summary()
+        return scored

@@ -22,6 +22,7 @@ from lingtext.extraction.tools import Toolbox
 from lingtext.features import encoders
 from lingtext.features.memo import Memo
 from lingtext.features.pipeline import Pipeline
+from lingtext.inference.tracing import Trace, score_slopes
 from lingtext.models.embedder import Embedder
 from lingtext.models.encoder import Encoder
 from lingtext.models.transformer import Architecture, CpuEncoder
@@ -142,6 +143,14 @@ def test_a_memo_computes_each_row_once():
     assert asked == [5, 3, 9, 1]
 
 
+def encoders_drop(model, text, shorter):
+    """What the score of a linear model's label for a text loses when the encoder reads a shorter text."""
+    (forward,), features = model._model.networks.passes, model._model.extract([[text, shorter], ()])[1]
+    (reader,), trace = [each for each in forward.block_inputs if each.block.name == "encoder"], Trace(forward, features)
+    slopes = score_slopes(trace.typical, trace.outputs, model.margins(trace.outputs).argmax(axis=1), "classification")
+    return np.subtract(*reader.term(trace.features)) @ slopes[0] * forward.calibration.scale
+
+
 @pytest.mark.slow
 def test_a_frozen_encoder_is_cached_and_travels_with_its_model(tiny_encoder, tmp_path, monkeypatch):
     shutil.copytree(tiny_encoder, tmp_path / "bert")
@@ -160,8 +169,10 @@ def test_a_frozen_encoder_is_cached_and_travels_with_its_model(tiny_encoder, tmp
     np.testing.assert_allclose(outputs, np.load(tmp_path / "run/heads/stack/predictions/test.npy"), atol=1e-4)
     only = configs.load("default", own | {"features.encoder.model": str(tiny_encoder), "heads.stack.blocks": "encoder"})
     train_and_evaluate(only, tmp_path / "only")
-    why, without = (lingtext.load(tmp_path / "only").explain(text, "positive") for text in ("love it", "it"))
-    assert why.words[0].contribution == pytest.approx(why.score - without.score, abs=1e-4)
+    model = lingtext.load(tmp_path / "only")
+    assert model.explain("love it").words[0].contribution == pytest.approx(
+        encoders_drop(model, "love it", "it"), abs=1e-4
+    )
 
 
 @pytest.fixture(scope="module")
@@ -206,10 +217,9 @@ def test_a_tuned_model_predicts_and_explains_as_it_was_scored(tuned, tmp_path):
     np.testing.assert_allclose(outputs, np.load(tuned / "heads/softmax/predictions/test.npy"), atol=1e-4)
 
     # "the" is in no lexicon, so all that it adds comes through the encoder.
-    why, without = (model.explain(text, "positive") for text in ("love the coffee", "love coffee"))
-    through = [sum(each.contribution for each in one.features if each.block == "encoder") for one in (why, without)]
+    why = model.explain("love the coffee")
     assert abs(why.words[1].contribution) > 1e-3
-    assert why.words[1].contribution == pytest.approx(through[0] - through[1], abs=1e-4)
+    assert why.words[1].contribution == pytest.approx(encoders_drop(model, why.text, "love coffee"), abs=1e-4)
     assert sum(each.contribution for each in why.features) == pytest.approx(why.score - why.baseline, abs=1e-4)
 
 

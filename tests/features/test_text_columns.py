@@ -50,7 +50,9 @@ def test_a_word_means_one_thing_in_the_title_and_another_in_the_body(run, joined
     assert np.mean(lingtext.load(joined_only).predict(test) == test["label"]) < 0.9
     found = lingtext.load(run).explain({"title": "word1 bug", "body": "word2 bug"}, "bug")
     assert found.words[1].contribution > 0 > found.words[3].contribution
-    assert found.beyond_words == pytest.approx(0, abs=1e-4)
+    absent = sum(each.contribution for each in found.features if each.name == "(absent)")
+    assert found.beyond_words == pytest.approx(absent, abs=1e-4)
+    assert found.parts == {"title": (0, 9), "body": (10, 19)}
 
 
 def test_the_blocks_follow_the_text_columns():

@@ -45,7 +45,7 @@ def test_an_ensemble_is_saved_used_and_explained_as_one_model(mixed, tmp_path):
     outputs = model.outputs(ROWS)
     np.testing.assert_allclose(outputs, on_test(mixed, "all"), atol=1e-4)
     why = model.explain(ROWS[0][0])
-    assert why.score == pytest.approx(outputs[0].max() - outputs[0].mean(), abs=1e-4)
+    assert why.score == pytest.approx(np.log(why.probability / (1 - why.probability)), abs=1e-4)
     assert sum(each.contribution for each in why.features) == pytest.approx(why.score - why.baseline, abs=1e-4)
     assert len({each[:2] for each in why.features}) == len(why.features)
     with pytest.raises(UserError, match="cannot be pruned"):

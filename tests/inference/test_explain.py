@@ -2,16 +2,13 @@ import json
 
 import numpy as np
 import pytest
-from browsers import browser as browser
 
 import lingtext
-from lingtext import config as configs
 from lingtext.data.sources import Source
 from lingtext.inference import forward
 from lingtext.workflow.run import train_and_evaluate
 
 TEXTS = ["I do not like this AWFUL bus :(", "", "ok", "what a lovely, lovely day!!!"]
-HOSTILE = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
 
 
 @pytest.fixture(scope="module")
@@ -34,24 +31,24 @@ def models(trained, linear, small, tmp_path_factory):
     )
 
 
-def doubt_in(explanation):
-    return sum(each.contribution for each in explanation.features if each.block == "doubt")
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["lingcnn", "stack", "mlp", "deep", "scikit_mlp", "svm", "liblinear"])
-def test_contributions_add_up_to_the_models_own_logit_less_the_baseline(models, name):
+def test_contributions_add_up_to_the_models_own_log_odds_less_a_typical_texts(models, name):
     model = models[name]
     for text, logits in zip(TEXTS, model.outputs((text, "") for text in TEXTS), strict=True):
         for label in (None, "neutral"):
             found = model.explain(text, label)
-            assert found.label == (label or model.labels[logits.argmax()])
-            logit = logits[model.labels.index(found.label)] - logits.mean()
-            assert sum(each.contribution for each in found.features) == pytest.approx(logit - found.baseline, abs=1e-4)
+            assert found.label == (label or model.predict([text])[0])
+            own = model.labels.index(found.label)
+            odds = logits[own] - np.logaddexp.reduce(np.delete(logits, own))
+            for parts, rest in ((found.features, 0), (found.reasons, 0), (found.spans, found.beyond_words)):
+                assert sum(each.contribution for each in parts) + rest == pytest.approx(odds - found.baseline, abs=1e-4)
+            assert found.has_typical and found.baseline == pytest.approx(model.explain("", found.label).baseline)
             if name in ("stack", "mlp"):  # all their blocks are n-grams
-                assert found.beyond_words == pytest.approx(doubt_in(found), abs=1e-4)
-                blank = model.explain("", found.label)
-                assert found.baseline == pytest.approx(blank.score - doubt_in(blank), abs=1e-5)
+                apart = [
+                    each.contribution for each in found.features if each.name == "(absent)" or each.block == "doubt"
+                ]
+                assert found.beyond_words == pytest.approx(sum(apart), abs=1e-4)
 
 
 @pytest.mark.slow
@@ -86,62 +83,6 @@ def test_engineered_features_are_named_with_their_values(models):
 def test_the_terminal_gets_no_commands_from_a_text(linear, cli, write, tmp_path):
     path = write("new.txt", "awful \x1b]0;title\x07 day\n")
     out = cli("explain", f"--workdir={linear}", f"--input={path}", "--top_k=3")[1]
-    assert out.startswith("negative (") and "awful[+" in out and "\x1b" not in out
+    assert out.startswith("Row 1: negative (") and "awful[+" in out and "\x1b" not in out
     cli("explain", f"--workdir={linear}", f"--input={path}", f"--output={tmp_path}/why.jsonl")
     assert json.loads((tmp_path / "why.jsonl").read_text())["words"][0]["word"] == "awful"
-
-
-def opened(browser, path, width=1100):
-    """The page, and every address that it asked for."""
-    page, asked = browser.new_page(viewport={"width": width, "height": 800}, bypass_csp=True), []
-    page.on("request", lambda request: asked.append(request.url))
-    page.goto(path.as_uri())
-    return page, asked
-
-
-def test_the_report_in_a_browser(browser, trained):
-    page, asked = opened(browser, trained / "report.html", width=400)
-    results = json.loads((trained / "results.json").read_text())
-    assert asked == [(trained / "report.html").as_uri()]
-    assert page.locator("h2").all_inner_texts() == [
-        *("Scores", "Learning curves", "Classes", "Confidence", "What each block is worth"),
-        *("Strongest features", "What the filters fire on", "Most confident errors"),
-    ]
-    assert list(map(int, page.locator("#confusion td").all_inner_texts())) == sum(
-        results["splits"]["test"]["confusion"]["counts"], []
-    )
-    assert page.locator("#worth td").nth(1).inner_text() == f"{100 * results['splits']['test']['macro_f1']:.2f}"
-    assert [each.bounding_box()["width"] > 20 for each in page.locator("svg polyline").all()] == [True] * 6
-    assert page.evaluate("document.documentElement.scrollWidth") <= 400
-
-
-@pytest.fixture
-def hostile(write, tmp_path):
-    def train(**overrides):
-        rows = [{"text": f"{('secretword', 'pie')[i % 2]} {i}", "label": (HOSTILE, "food")[i % 2]} for i in range(20)]
-        data = {"data.train": str(write("train.jsonl", "\n".join(map(json.dumps, rows))))}
-        data["data.test"] = str(write("test.jsonl", json.dumps({"text": f"secretword {HOSTILE}", "label": "food"})))
-        train_and_evaluate(configs.load("default", data | overrides), tmp_path / "run")
-        return tmp_path / "run"
-
-    return train
-
-
-def test_users_text_stays_text_in_both_pages(browser, hostile, cli, tmp_path):
-    run = hostile(**{"text.tokenizer": "whitespace"})
-    cli("explain", f"--workdir={run}", f"--input={tmp_path}/test.jsonl", f"--output={tmp_path}/why.html")
-    for path in (run / "report.html", tmp_path / "why.html"):
-        page, asked = opened(browser, path)
-        assert (page.locator("img, script").count(), len(asked)) == (0, 1)
-        assert f"secretword {HOSTILE}" in page.inner_text("body")
-
-
-def test_a_switch_leaves_users_text_out(hostile):
-    report = (hostile(**{"log.report_texts": False}) / "report.html").read_text()
-    assert "What each block is worth" in report
-    assert not any(part in report for part in ("secr", "word ", "pie"))
-
-
-def test_the_switch_also_rewrites_the_report_of_a_finished_run(hostile):
-    assert "secretword" in (hostile() / "report.html").read_text()
-    assert "secretword" not in (hostile(**{"log.report_texts": False}) / "report.html").read_text()

@@ -14,6 +14,8 @@ from servers import in_a_thread
 
 import lingtext
 from lingtext.data.sources import Source
+from lingtext.inference.fasttext_file import Loss
+from lingtext.inference.tracing import score_slopes
 
 fasttext = pytest.importorskip("fasttext")
 
@@ -103,8 +105,9 @@ def assert_explanations_add_up(model):
             chosen = model.labels.index(found.label)
             assert found.label == (label or model.labels[outputs.argmax()])
             assert found.probability == pytest.approx(probabilities[chosen])
-            is_centred = found.baseline == 0 and model.settings.task == "classification"
-            assert found.score == pytest.approx(outputs[chosen] - is_centred * outputs.mean(), abs=0.02)
+            has_rivals = model.settings.task == "classification" and model._model._file.loss != Loss.HIERARCHICAL
+            rivals = np.logaddexp.reduce(np.delete(outputs, chosen)) if has_rivals else 0
+            assert found.score == pytest.approx(outputs[chosen] - rivals, abs=0.02)
             assert sum(each.contribution for each in found.features) == pytest.approx(
                 found.score - found.baseline, abs=1e-4
             )
@@ -146,7 +149,9 @@ def test_an_explanation_names_each_feature(saved):
 
     (feature,) = [each for each in found.features if each.name == "lovely"]
     kernel = real.get_output_matrix()
-    slopes = kernel[real.labels.index(f"__label__{found.label}")] - kernel.mean(axis=0)
+    logits = (kernel @ real.get_sentence_vector("lovely é"))[None].astype(np.float64)
+    own = np.array([real.labels.index(f"__label__{found.label}")])
+    slopes = score_slopes(0 * logits, logits, own, "classification")[0] @ kernel
     row = real.get_input_vector(real.get_word_id("lovely"))
     assert feature.contribution == pytest.approx(feature.value * row @ slopes, rel=1e-4)
 
@@ -162,7 +167,7 @@ def test_the_commands_open_it(saved, cli, write, tmp_path):
     assert json.loads(cli("eval", model, f"--input={test}")[1])["accuracy"] == pytest.approx(real.test(str(test))[1])
     prefixed = lingtext.load(saved("softmax")).evaluate((text, f"__label__{label}") for text, label in rows)
     assert prefixed["accuracy"] == pytest.approx(real.test(str(test))[1])
-    assert "character_ngrams: " in cli("explain", model, f"--input={test}")[1]
+    assert "  the word “" in cli("explain", model, f"--input={test}")[1]
 
     # On rows with several labels, `fasttext test` gives the precision and the recall of the likeliest label.
     several = write(

@@ -226,7 +226,7 @@ def test_documents_are_learnt_in_pieces_and_scored_whole(config, tmp_path, cli):
 
     explanation = model.explain(texts[0])
     assert [each.word for each in explanation.words] == texts[0].split()
-    assert explanation.score == pytest.approx(np.ptp(logits) / 2, abs=1e-4)
+    assert explanation.score == pytest.approx(np.ptp(logits), abs=1e-4)
     total = sum(each.contribution for each in explanation.features)
     assert total == pytest.approx(explanation.score - explanation.baseline, abs=1e-4)
     assert model.evaluate([*train[:3], *test])["copies"] == 3

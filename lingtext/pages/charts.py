@@ -5,8 +5,11 @@ from typing import TypedDict
 
 import numpy as np
 
+from lingtext.core.wording import readable
+
 WIDTH, HEIGHT = 380, 250
-_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 368, 12, 208
+_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 360, 12, 208
+_SUFFIXES = (1e9, "G"), (1e6, "M"), (1e3, "k")
 
 
 class Chart(TypedDict):
@@ -44,7 +47,7 @@ def chart(title: str, across: str, x: Sequence[float], y: Sequence[float], diago
         return np.interp(np.asarray(values), ticks[[0, -1]], [start, end]).round(1).tolist()
 
     def labelled(ticks: np.ndarray, start: int, end: int) -> list[tuple[float, str]]:
-        return list(zip(place(ticks, ticks, start, end), (f"{tick:.6g}" for tick in ticks), strict=True))
+        return list(zip(place(ticks, ticks, start, end), map(_tick_label, ticks), strict=True))
 
     return {
         "title": title,
@@ -55,6 +58,11 @@ def chart(title: str, across: str, x: Sequence[float], y: Sequence[float], diago
         "x_ticks": labelled(x_ticks, _LEFT, _RIGHT),
         "y_ticks": labelled(y_ticks, _BOTTOM, _TOP),
     }
+
+
+def _tick_label(tick: float) -> str:
+    size, suffix = next(((size, suffix) for size, suffix in _SUFFIXES if abs(tick) >= 10 * size), (1, ""))
+    return readable(tick / size, digits=6) + suffix
 
 
 def _ticks(values: Sequence[float]) -> np.ndarray:
