@@ -35,6 +35,7 @@ PUBLIC = {
     "lingtext.heads": ["HEADS", "Examples", "MatrixHead", "NetworkHead"],
     "lingtext.testing": ["check_extractor"],
     "lingtext.text.corpus": ["Corpus"],
+    "lingtext.text.sentences": ["SPLITTERS", "Splitter"],
     "lingtext.text.tagger": ["TAGGERS", "Tagger"],
     "lingtext.text.tokenizers": ["TOKENIZERS", "Tokenizer"],
 }

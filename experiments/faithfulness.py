@@ -3,8 +3,8 @@
     python -m experiments.faithfulness [--texts=100]
 
 Each method ranks a text's distinct words for the predicted label. The first 1, 2, 3 and 5 are deleted wherever they
-occur, and the falls in that label's probability are averaged. The words and their deletion are LIME's own, and it takes
-its usual 5,000 samples, which the same model scores in one batch. The last table shows how the time grows with a text.
+occur, and the falls in that label's probability are averaged. Words are what white space separates. LIME takes its
+usual 5,000 samples, which the same model scores in one batch. The last table shows how the time grows with a text.
 """
 
 import collections

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from lingtext.labelling.auditing import audit
     from lingtext.labelling.suggesting import suggest
     from lingtext.report.comparing import Scored, compare
+    from lingtext.studies.studying import study
     from lingtext.sweeps.auto import auto
     from lingtext.sweeps.sweep import sweep
     from lingtext.workflow.run import prepare, train_and_evaluate
@@ -44,6 +45,7 @@ __all__ = [
     "load",
     "prepare",
     "serve",
+    "study",
     "suggest",
     "sweep",
     "train_and_evaluate",
@@ -65,12 +67,20 @@ _MODULES = {
     "auto": "sweeps.auto",
     "compare": "report.comparing",
     "prepare": "workflow.run",
+    "study": "studies.studying",
     "suggest": "labelling.suggesting",
     "sweep": "sweeps.sweep",
     "train_and_evaluate": "workflow.run",
 }
 # These modules need the whole package, and not only lingtext-predict.
-_TRAINING_MODULES = ("estimators", "labelling.auditing", "sweeps.auto", "sweeps.sweep", "workflow.run")
+_TRAINING_MODULES = (
+    "estimators",
+    "labelling.auditing",
+    "studies.studying",
+    "sweeps.auto",
+    "sweeps.sweep",
+    "workflow.run",
+)
 
 
 def load(
@@ -109,6 +119,7 @@ def serve(
     on_ready: Callable[[str], object] | None = None,
     stop: Event | None = None,
     allow_host: Sequence[str] = (),
+    allow_origin: Sequence[str] = (),
 ) -> None:
     """Answers HTTP requests as `lingtext serve` does, until it is stopped. It needs the `serve` extra.
 
@@ -121,6 +132,7 @@ def serve(
         stop: Setting this event stops the server. So do SIGTERM and SIGINT, if it runs in the main thread.
         allow_host: The names that a request's Host header may have besides localhost, or `["*"]` for all. A server
             that listens beyond loopback checks that header only if there are some.
+        allow_origin: The sites whose pages may call the server, such as `https://example.org`, or `["*"]` for all.
 
     Raises:
         UserError: If the model cannot be opened, the port cannot be used, or the extra is not installed.
@@ -128,7 +140,7 @@ def serve(
     from lingtext.serving import server
 
     opened = load(model) if isinstance(model, str | Path) else model
-    server.serve(opened, host, port, workers, on_ready, stop, allow_host)
+    server.serve(opened, host, port, workers, on_ready, stop, allow_host, allow_origin)
 
 
 def cache(clear: bool = False) -> CacheUsage:

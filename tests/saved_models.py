@@ -27,6 +27,7 @@ from lingtext.features import (
 )
 from lingtext.heads import HEADS, heads_of, stack
 from lingtext.sweeps.sweep import sweep
+from lingtext.text import norms
 from lingtext.training.in_flight import InFlightLimit
 from lingtext.workflow.run import train_and_evaluate
 
@@ -58,6 +59,11 @@ EVERY_EXTRACTOR = {
     "encoder": {"model": "bert", "max_pieces": 16},
     "tuned_encoder": {"model": "bert", "max_pieces": 16, "frozen_layers": 1},
     "static_vectors": {"model": "bert", "size": 4},
+    **{name: {} for name in ("sentences", "punctuation", "diversity", "topic_words", "readability", "word_frequency")},
+    "grammar": {"penn": "tagged.tsv", "universal": "tagged.tsv"},
+    "function_words": {"tagger": ""},
+    "masked_ngrams": {"function_tagger": ""},
+    "portable": {"buckets": 64},
 }
 for name in ("word_sentiment", "sentence_sentiment", "encoder", "tuned_encoder", "static_vectors"):
     EVERY_EXTRACTOR[f"first_{name}"] = EVERY_EXTRACTOR[name] | {"extractor": f"{name}.v1"}
@@ -72,6 +78,7 @@ EVERY_HEAD = {
     "liblinear": {"costs": 1.0, **SOME},
     "scikit_mlp": {"hidden": 4, **SOME},
     "prototypes": {"blocks": ["encoder"]},
+    "delta": {"blocks": ["surface"]},
     "ensemble": {"members": ["svm", "liblinear"]},
 }
 PAIRS = NGRAMS | {"data.pair": "text,kind"}
@@ -162,9 +169,15 @@ if __name__ == "__main__":
     assert savable == set(map(HEADS.resolve, [*EVERY_HEAD, "regression"])), "every head needs a model here"
     configured = (configs.load(base, SMALL | ROWS | changes).features for base, changes, _ in MODELS.values())
     extractors = {options.extractor for features in configured for options in features.values()}
-    assert extractors == set(EXTRACTORS.classes), "and so does every extractor"
+    # A model of `syntax` holds no weights of spaCy's, and so could not be opened without a pipeline.
+    assert extractors | {"syntax.v1"} == set(EXTRACTORS.classes), "and so does every extractor"
     target = Path(__file__).resolve().with_name("fixtures") / f"format-{FORMAT}"
     assert not target.with_suffix(".zip").exists(), "this format has its models"
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        write_all(Path("kept"))
+        # The whole lists of words would add megabytes.
+        syllables, frequencies = (
+            tuple(each[:300] for each in own) for own in (norms.syllables(), norms.frequencies("en"))
+        )
+        with mock.patch.multiple(norms, syllables=lambda: syllables, frequencies=lambda _: frequencies):
+            write_all(Path("kept"))
         shutil.make_archive(target, "zip", "kept")

@@ -1,4 +1,4 @@
-"""docs/format.md is enough to write a runtime from: format_reader.py follows it, and answers as lingtext does."""
+"""docs/format.md is enough to write a runtime from: format_reader.py and packaging/js answer as lingtext does."""
 
 import contextlib
 import csv
@@ -7,12 +7,15 @@ import unicodedata
 from unittest import mock
 
 import format_reader
+import node
 import numpy as np
 import pytest
 
 import lingtext
 from lingtext import config as configs
+from lingtext.core.model_files import read_description
 from lingtext.heads import stack
+from lingtext.inference.other_runtimes import beyond_javascript
 
 pytestmark = pytest.mark.slow
 
@@ -120,6 +123,7 @@ RUNS = {
     "fast": ("fast", MULTILABEL),
     "hashed": ("fast", {"features.words.hash_from": 0, "features.words.buckets": 4096, "text.lowercase": False}),
     "networks": ("demo", NETWORKS),
+    "layers": ("demo", NETWORKS | {"features": {**EACH_VALUE, "numbers": {"names": "size"}}}),
     "pieces": ("default", OTHER_COLUMNS | {"data.chunk": 10, "data.none_label": "none"}),
     "unspaced": ("default", {"data.text": "unspaced"}),
     "columns": ("default", {"data.text": "title,text,note"}),
@@ -144,7 +148,9 @@ def models(tmp_path_factory):
     for name, (base, changes) in RUNS.items():
         with mock.patch.object(stack, "MOST_DENSE_WEIGHTS", 0) if name == "sparse" else contextlib.nullcontext():
             lingtext.train_and_evaluate(configs.load(base, common | changes), folder / name)
-    return {name: lingtext.load(folder / name, head="ensemble" if name == "networks" else None) for name in RUNS}
+    return {
+        name: lingtext.load(folder / name, head="ensemble" if name in ("networks", "layers") else None) for name in RUNS
+    }
 
 
 def check_answers(folder, table):
@@ -161,6 +167,11 @@ def check_answers(folder, table):
 def test_the_reader_answers_as_lingtext_does(models, run, options, tmp_path):
     models[run].save(tmp_path, **options)
     check_answers(tmp_path, asked())
+    if run == "networks":
+        assert "cannot run the block words" in node.ask(tmp_path, inputs=[])["error"]
+    else:
+        node.check_predictions(tmp_path, asked())
+    assert bool(beyond_javascript(read_description(tmp_path))) == (run == "networks")
 
 
 def test_the_reader_takes_a_text_without_its_columns_as_lingtext_does(models, tmp_path):
@@ -169,6 +180,7 @@ def test_the_reader_takes_a_text_without_its_columns_as_lingtext_does(models, tm
     assert theirs["main_column"] == 1
     values = [format_reader.predict(theirs, {"": text})[0] for text in texts]
     np.testing.assert_allclose(values, lingtext.load(tmp_path).predict_proba(texts), atol=1e-5, rtol=0)
+    node.check_predictions(tmp_path, texts)
 
 
 @pytest.fixture(scope="module")

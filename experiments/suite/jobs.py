@@ -19,6 +19,7 @@ _SPLITS = ("train", "dev", "test")
 class Run(NamedTuple):
     flags: Sequence[str]
     peer: Callable[[Path], Scores]  # it is given lingtext's work folder, so that it can use the same folds
+    data: Callable[[], Data] | None = None  # reads the rows, if they come as splits
 
 
 class Job(NamedTuple):
@@ -42,10 +43,10 @@ def _read(name: str, label: str = "label", text: Sequence[str] = ("text",), colu
 
 
 def _on_files(names: dict[str, str], peer: Callable[[Data], Scores], flags: Sequence[str] = (), **reading: Any) -> Run:
-    def run_peer(_: Path) -> Scores:
-        return peer(Data(*(_read(names[split], **reading) if split in names else [] for split in _SPLITS)))
+    def data() -> Data:
+        return Data(*(_read(names[split], **reading) if split in names else [] for split in _SPLITS))
 
-    return Run([*(f"--{split}={name}" for split, name in names.items()), *flags], run_peer)
+    return Run([*(f"--{split}={name}" for split, name in names.items()), *flags], lambda _: peer(data()), data)
 
 
 def _split_job(

@@ -12,11 +12,14 @@ from lingtext.commands.arguments import input_for, model_from, required
 from lingtext.commands.eval import rows_of_split
 from lingtext.commands.flags import ExportFlags
 from lingtext.core.errors import UserError
+from lingtext.core.model_files import read_description
+from lingtext.core.names import some_of
 from lingtext.core.settings import Task
 from lingtext.evaluation.metrics import Metric, format_score, metric_of
 from lingtext.evaluation.scored import ScoredSplit
 from lingtext.files.rows import Row
 from lingtext.inference.classifier import Classifier
+from lingtext.inference.other_runtimes import beyond_javascript
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +35,12 @@ def run(flags: ExportFlags) -> None:
         rows = list(input_for(model, flags, labelled=True).examples())
     elif flags.prune or flags.quantize:
         split, rows = _rows_to_measure_on(model)
-    model.save(target, flags.prune or 0.0, bool(flags.quantize))
-    size = sum(path.stat().st_size for path in target.rglob("*") if path.is_file())
+    model.save(target, flags.prune or 0.0, bool(flags.quantize), flags.format or "lingtext")
+    size = sum(path.stat().st_size for path in (target, *target.rglob("*")) if path.is_file())
     print(f"{target}: {size / 1e6:.2f} MB")
+    if target.is_dir():
+        parts = some_of(beyond_javascript(read_description(target)))
+        print(f"The JavaScript runtime cannot run {parts}." if parts else "The JavaScript runtime can run it.")
     if rows:
         exported = model_from(dataclasses.replace(flags, workdir=str(target), step=None))
         before, after = model.scored(rows), exported.scored(rows)

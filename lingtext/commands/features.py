@@ -3,27 +3,32 @@
 import contextlib
 import dataclasses
 import inspect
-from collections.abc import Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from lingtext import config as configs
 from lingtext.commands.arguments import required, settings_from
 from lingtext.commands.flags import FeaturesFlags, listed
-from lingtext.core.errors import UserError
+from lingtext.core.errors import UserError, notice
 from lingtext.core.names import check_file_name
 from lingtext.core.plugins import import_packages
 from lingtext.core.registry import Registry
 from lingtext.core.settings import Settings, Task
 from lingtext.core.stores import AnyPath, StorePath, path_of
+from lingtext.data.relatives import with_column_if_present
+from lingtext.data.splits import PARTS, sources
 from lingtext.extraction.store import Store
 from lingtext.features import EXTRACTORS
-from lingtext.features.exports import FORMATS, Format, Table, describe
+from lingtext.features.exports import FORMATS, Csv, Format, Table, describe, write_keys
 from lingtext.features.values import side_by_side
 from lingtext.files.outputs import check_output, writing_output
 from lingtext.heads import HEADS
 from lingtext.text.arpa import write_arpa
+from lingtext.text.chunks import documents_of
 from lingtext.text.language_model import LanguageModel
 from lingtext.text.needs import NeedKind
+from lingtext.text.sentences import SPLITTERS
 from lingtext.text.tagger import TAGGERS
 from lingtext.text.tokenizers import TOKENIZERS
 from lingtext.workflow.run import prepare
@@ -47,9 +52,9 @@ def run(flags: FeaturesFlags) -> None:
         if settings.task == Task.MULTILABEL and not writer.takes_multilabel:
             raise UserError(f"A {writer.suffix} file holds one label for each row, so it cannot be multilabel.")
 
-    def paths(splits: Iterable[str]) -> list[AnyPath]:
+    def paths(splits: Collection[str]) -> list[AnyPath]:
         endings = [f".{split}{writer.suffix}" for split in splits for writer in writers]
-        endings += [".columns.json"] if writers else []
+        endings += [".columns.json", *(f".{split}.rows.csv" for split in splits)] if writers else []
         return [_named(prefix, ending) for ending in endings]
 
     # Checked now, since extraction may take minutes, and again once it is known which splits and blocks there are.
@@ -92,11 +97,35 @@ def _export(settings: Settings, store: Store, writers: Sequence[Format], prefix:
     for split, features in store.splits.items():
         matrix = side_by_side(list(map(features.matrix, store.blocks)))
         table = Table.of(matrix, names, features.labels, store.labels_of(split), classes if store.labels else None)
+        table = dataclasses.replace(table, keys=_keys_of(settings, store, split))
         for writer in writers:
             with _written(prefix, f".{split}{writer.suffix}") as draft:
                 writer.write(draft, table)
+        if table.keys and not all(isinstance(writer, Csv) for writer in writers):
+            with _written(prefix, f".{split}.rows.csv") as draft:
+                write_keys(draft, table)
     with _written(prefix, ".columns.json") as draft:
         describe(draft, columns, classes if store.labels else None)
+
+
+def _keys_of(settings: Settings, store: Store, split: str) -> dict[str, list[str]]:
+    """Returns the id, the document's file and the group of each exported row, as far as the data has them."""
+    named, keys = sources(settings), {}
+    source, data = named.get(split, named["train"]), settings.data
+    is_drawn = source is named["train"]
+    if is_drawn and data.deduplicate:
+        notice("With data.deduplicate, the rows of train are exported without their ids and groups.")
+        return {}
+    for name in filter(None, dict.fromkeys(["id", "file" * source.is_documents, data.group])):
+        own = with_column_if_present(source, name)
+        tables = own.labelled() if own.label else own.tables()
+        cells = [cell for table in tables for cell in table.columns[2].to_pylist()] if own.columns else []
+        if cells and is_drawn and store.parts is not None:
+            cells = list(itertools.compress(cells, store.parts == PARTS[split]))
+        if any(cells):  # each piece of a document repeats its cells
+            rows = documents_of(store.pieces[split]) if store.pieces else range(len(store.splits[split].labels))
+            keys[name] = [cells[row] for row in rows]
+    return keys
 
 
 def _language_models(store: Store) -> dict[str, LanguageModel]:
@@ -117,11 +146,13 @@ def _catalogue() -> str:
     """Returns a list of every registered class, with its summary and its options."""
     import_packages()
     lines = []
-    registries: Sequence[Registry] = (EXTRACTORS, HEADS, TOKENIZERS, TAGGERS, FORMATS)
+    registries: Sequence[Registry] = (EXTRACTORS, HEADS, TOKENIZERS, TAGGERS, SPLITTERS, FORMATS)
     for registry in registries:
         lines.append(f"{registry.kind.capitalize()}s")
         if registry is TAGGERS:
             lines.append(f"  {'ark, penn, universal':24}Trained on first use. A file of tagged text will also do.")
+        if registry is SPLITTERS:
+            lines.append(f"  {'en, de, ...':24}The rules of sentencex for that language.")
         for name, cls in sorted(registry.classes.items()):
             summary = inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
             summary = "" if summary.startswith(f"{cls.__name__}(") else summary  # a dataclass's generated docstring

@@ -261,6 +261,24 @@ class AuditFlags(DataFlags):
 
 
 @dataclass(frozen=True)
+class StudyFlags(PrepareFlags):
+    """Finds which features tell the classes apart, and what each block adds, with tables fit for a paper."""
+
+    EXAMPLE = "lingtext study --train=essays.csv --group=author --workdir=study"
+
+    # Every row is studied, so the flags that hold rows out are withdrawn.
+    dev: None = None
+    test: None = None
+    split_column: None = None
+    date: None = None
+    start_from: None = None
+    none_label: None = None
+    config: str | None = _flag("FILE|NAME", "The config whose features are studied. The default is `style`.")
+    folds: str | None = _flag("N", "The number of folds. The default is 5.", "data.folds")
+    workdir: str | None = _flag("DIR", "The folder for study.html and the tables.")
+
+
+@dataclass(frozen=True)
 class SuggestFlags(ModelFlags):
     """Picks the unlabelled rows that are most worth labelling next: uncertain, and unlike each other."""
 
@@ -285,6 +303,9 @@ class ServeFlags(Flags):
     allow_host: str | None = _flag(
         "NAME,NAME", "Host names to answer to besides localhost, such as a reverse proxy's, or * for all."
     )
+    allow_origin: str | None = _flag(
+        "ORIGIN,ORIGIN", "Lets the pages of these sites call the server, such as https://example.org, or * for all."
+    )
     head: str | None = _flag("NAME", "The head to use. The default is the one that scored best on dev.")
     plugins: str | None = _flag("FILE,FILE", "Python files to import instead of the model's own plug-ins.")
 
@@ -295,7 +316,8 @@ class ExportFlags(ModelFlags):
 
     EXAMPLE = "lingtext export --workdir=run --output=model --prune=0.5 --quantize"
 
-    output: str | None = _flag("DIR", "The folder to write: a new one, or an earlier export.")
+    output: str | None = _flag("DIR|FILE", "The folder to write, or fastText's file: new, or an earlier export.")
+    format: str | None = _flag("NAME", "lingtext (the default), or fasttext for a model of --config=portable.")
     prune: float | None = _flag("SHARE", "The share of n-grams to drop, from 0 to below 1.")
     quantize: bool | None = _flag("", "Stores each weight in one byte.")
     input: str | None = _flag("FILE|-", "Labelled rows for measuring the loss of accuracy. By default test, or dev.")
@@ -357,6 +379,7 @@ FLAGS: dict[str, type[Flags]] = {
     "serve": ServeFlags,
     "compare": CompareFlags,
     "explain": ExplainFlags,
+    "study": StudyFlags,
     "audit": AuditFlags,
     "suggest": SuggestFlags,
     "export": ExportFlags,

@@ -30,8 +30,8 @@ DRAWING = (
     *("train_rows", "dev_share", "test_share", "split_seed", "deduplicate"),
     *("split", "group", "date", "date_format", "folds", "fold"),
 )
-_PARTS = {"train": TRAIN, "dev": DEV, "test": TEST}
-_SPLIT_NAMES = {word: _PARTS[split] for word, split in SPLIT_WORDS.items()}
+PARTS = {"train": TRAIN, "dev": DEV, "test": TEST}
+_SPLIT_NAMES = {word: PARTS[split] for word, split in SPLIT_WORDS.items()}
 _IDS = pa.list_(pa.int32())
 
 
@@ -96,10 +96,10 @@ def read_splits(
             seen = np.concatenate(list(map(is_seen, spool))) if is_seen else None
             parts = draw(whole.name, keys._replace(seen=seen), data, settings.task)
             if not (columns or data.deduplicate):
-                copies = {name: keys.copies[parts == part] for name, part in _PARTS.items() if (parts == part).any()}
+                copies = {name: keys.copies[parts == part] for name, part in PARTS.items() if (parts == part).any()}
         split_names = {name for table in spool for name in table["split"].unique().to_pylist()} if data.split else ()
         is_dev_given |= any(_split_of(whole, name) == DEV for name in split_names)
-        for name, part in _PARTS.items():
+        for name, part in PARTS.items():
             if size := int((parts == part).sum()):
                 if name != "train" and name in named:
                     raise UserError(f"data.{name} names a {name} set, and {whole.name} is to give one too. Keep one.")

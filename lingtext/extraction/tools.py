@@ -41,6 +41,7 @@ from lingtext.text.negation import Negation
 from lingtext.text.perceptron import Perceptron
 from lingtext.text.piece_vectors import ComposedVectors, PieceVectors
 from lingtext.text.scorer import Scorer
+from lingtext.text.sentences import splitter_for
 from lingtext.text.tagger import TAGGERS, Tagger
 from lingtext.text.tokenizers import Tokenizer, as_written, tokenizer_for
 from lingtext.text.vectors import Vectors, read_vectors, train_skipgram
@@ -92,6 +93,8 @@ class Toolbox:
             case NeedKind.TAGS:
                 column, files = tagger_files(need.name)
                 inputs = [column, digests_of(files)] if files else code_digest([TAGGERS[need.name]])
+            case NeedKind.SENTENCES:
+                inputs = code_digest([type(splitter_for(need.name))])
             case NeedKind.VECTORS:
                 inputs = self._vector_inputs(self._vector_options(need))
             case NeedKind.LANGUAGE_MODEL | NeedKind.TEXTS:
@@ -112,6 +115,8 @@ class Toolbox:
                 return Lexicon(self._cached(need, lambda: self._lexicon(need.name)), need.averages)
             case NeedKind.NEGATION:
                 return Negation()
+            case NeedKind.SENTENCES:
+                return splitter_for(need.name)
             case NeedKind.TAGS:
                 return self._tagger(need)
             case NeedKind.VECTORS if (options := self._vector_options(need)).source != "random":

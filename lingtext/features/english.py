@@ -1,6 +1,6 @@
 """Warns when tools that know only English are about to read another language."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -25,12 +25,12 @@ _FEWEST_WORDS, _LEAST_SHARE = 100, 0.04
 _PLAIN_WORDS, _MOST_PIECES = "although because between should through yesterday kitchen beautiful", 60_000
 
 
-def check_language(shards: Iterable[Corpus], column: str, tools: Mapping[Need, object]) -> None:
-    """Gives a notice if the first shard's texts in `column` are not English, and some of the tools are for English."""
+def check_language(shards: Iterable[Corpus], column: str, tools: Mapping[Need, object], blocks: Sequence[str]) -> None:
+    """Gives a notice if the first shard's texts in `column` are not English, and some tools or `blocks` are for it."""
     tools = {need: tool for need, tool in tools.items() if tool is not None}
-    if not (tools and is_other_language(next(iter(shards)).view(column))):
+    if not ((tools or blocks) and is_other_language(next(iter(shards)).view(column))):
         return
-    if names := dict.fromkeys(filter(None, map(english_only, tools, tools.values()))):
+    if names := dict.fromkeys([*filter(None, map(english_only, tools, tools.values())), *blocks]):
         notice(
             f"The {f'texts in {column!r}' if column else 'training texts'} do not look like English, but these "
             f"tools know only English: {', '.join(names)}. Their features will mean little. Name a tagger, "

@@ -1,10 +1,12 @@
 """Feature matrices in the file formats that other tools read."""
 
+import collections
 import csv
 import dataclasses
 import io
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
@@ -12,6 +14,7 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import regex
 from scipy.sparse import csr_array
 
 from lingtext.core.blocks import Block
@@ -22,6 +25,7 @@ from lingtext.features.extractor import Matrix
 from lingtext.text.cells import not_a_formula
 
 _CHUNK = 1 << 20  # about how many values are turned into text at a time
+_SIGN = regex.compile(r"[^\p{L}\p{Nd}_]")  # R reads each as a full stop in a column's name
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,12 +38,14 @@ class Table:
         labels: [rows], positions in `classes`, or the target values in regression. In the multilabel task it is 0 or 1,
             [rows, classes].
         classes: The names of the classes, or None in regression.
+        keys: The cells of the data's columns that identify the rows, such as `id` and the group, by name.
     """
 
     matrix: csr_array
     columns: Sequence[str]
     labels: np.ndarray
     classes: list[str] | None
+    keys: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(
@@ -103,7 +109,7 @@ FORMATS: Registry[Format] = Registry("export format")
 
 @FORMATS.register("csv.v1")
 class Csv(Format):
-    """Dense, with a header and the label last, or in the multilabel task a 0/1 column for each label.
+    """Dense, with a header, any ids and groups first, and the label last, or a 0/1 column for each of several.
 
     A class that a spreadsheet would run as a formula gets a `'` in front: one that starts with `=`, `+`, `-`, `@`,
     a tab or a return, and is not a plain number. So does such a class after any `'`s, so that no two become one.
@@ -116,7 +122,10 @@ class Csv(Format):
         width = len(table.columns)
         endings = [_csv_line([not_a_formula(name)]) for name in table.classes or ()]
         with path.open("w", encoding="utf-8", newline="") as file:
-            file.write(_csv_line([*table.columns, *_label_columns(table)]))
+            file.write(
+                _csv_line(distinct_in_r([*map(not_a_formula, table.keys), *table.columns, *_label_columns(table)]))
+            )
+            starts = (_csv_line([*map(not_a_formula, row), ""])[:-2] for row in zip(*table.keys.values(), strict=True))
             for rows, labels in in_chunks(table, width):
                 # Only the non-zeros are formatted, each after the run of zeros that leads up to it.
                 filled = np.diff(rows.indptr) > 0
@@ -127,7 +136,7 @@ class Csv(Format):
                 zeros = pc.binary_repeat("0,", rows.indices - previous - 1)
                 for cells, end, label in zip(_lines(rows, zeros), last.tolist(), labels.tolist(), strict=True):
                     ending = endings[label] if isinstance(label, int) and endings else _csv_line(np.ravel(label))
-                    file.write(cells + "0," * (width - 1 - end) + ending)
+                    file.write(next(starts, "") + cells + "0," * (width - 1 - end) + ending)
 
 
 @FORMATS.register("arff.v1")
@@ -218,6 +227,33 @@ def describe(path: Path, columns: Iterable[tuple[str, str, str]], classes: list[
         for index, (block, extractor, name) in enumerate(columns)
     ]
     write_json(path, {"classes": classes, "columns": described})
+
+
+def write_keys(path: Path, table: Table) -> None:
+    """Writes the rows' ids and groups as CSV, for a format that has no place for them."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        rows = [list(table.keys), *zip(*table.keys.values(), strict=True)]
+        file.writelines(_csv_line(map(not_a_formula, row)) for row in rows)
+
+
+def distinct_in_r(names: Sequence[str]) -> list[str]:
+    """Spells out the signs in the names that R would read as one, such as `words:!` and `words:?`."""
+
+    def as_read(name: str) -> str:
+        return _SIGN.sub(".", name.strip())
+
+    def sign_name(sign: regex.Match[str]) -> str:
+        return "_" + re.sub(r"\W", "_", unicodedata.name(sign[0], f"u{ord(sign[0]):04x}").lower()) + "_"
+
+    counts, found = collections.Counter(map(as_read, names)), dict[str, str]()
+    for name in names:
+        if counts[as_read(name)] > 1:
+            block, colon, own = name.partition(":")
+            name = block + colon + _SIGN.sub(sign_name, own)
+        while as_read(name) in found:
+            name += "_"
+        found[as_read(name)] = name
+    return list(found.values())
 
 
 def in_chunks(table: Table, row_size: int = 0) -> Iterator[tuple[csr_array, np.ndarray]]:

@@ -63,13 +63,15 @@ class Extractor:
     Attributes:
         kind: "token", "dense", "sparse" or "pieces". It says what `transform` returns.
         is_opaque: Whether the columns mean nothing to a reader, as a vector's dimensions do. Explanations then name
-            the words behind them.
+            the words behind them, and a study counts the block as learned.
+        is_english_only: Whether to warn if the training texts are in another language.
         text: A column of the data to read in place of the text.
         state: All that `fit` learns, as arrays and JSON values. Only this is saved with a model.
     """
 
     kind: ClassVar[Literal["token", "dense", "sparse", "pieces"]]
     is_opaque: ClassVar[bool] = False
+    is_english_only: ClassVar[bool] = False
 
     text: str = dataclasses.field(default="", kw_only=True)
 

@@ -18,7 +18,7 @@ from lingtext.core.once import built_once
 from lingtext.core.parallel import in_parallel
 from lingtext.core.storage import State
 from lingtext.core.wording import quoted
-from lingtext.features.extractor import EXTRACTORS, Extractor, Finding, check_among
+from lingtext.features.extractor import EXTRACTORS, Extractor, Finding, Matrix, check_among
 from lingtext.kernels.counting import count_buckets
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.kernels.hashing import hashes_at
@@ -33,7 +33,7 @@ from lingtext.text.patterns import UNSPACED
 
 # With `shrink`, the least number of buckets, and the most that buckets times classes should come to.
 _FEWEST_BUCKETS, _MOST_WEIGHTS = 1 << 15, 1 << 25
-_MOST_DENSE_COLUMNS, _WORDS_IN_SHARD = 10_000, 50_000
+_WORDS_IN_SHARD = 50_000
 _UNSPACED_WORDS = regex.compile(rf"(?:{UNSPACED}\p{{M}}* ?)+")
 
 
@@ -179,7 +179,7 @@ class NgramBag(NgramCounter):
         if self.count_unknown and "keys" in self.state and self.values in ("tfidf", "unit"):
             self.state["unknown_idf"] = float(np.log((1 + rows) / 2) + 1) if self.values == "tfidf" else 1.0
 
-    def transform(self, corpus: Corpus) -> scipy.sparse.csr_array:
+    def transform(self, corpus: Corpus) -> Matrix:
         stream = corpus.stream(self.of)
         if self.values == "unit" and self.is_hashed_plainly:
             return self._hashed(stream, unit=True)
@@ -283,7 +283,7 @@ class NgramBag(NgramCounter):
 
     def is_wording(self, names: Sequence[str]) -> Sequence[bool]:
         """Single words are, and the n-grams of characters, which in a script without spaces includes all n-grams."""
-        if self.is_of_characters or self.of != "words" or self.kind == "dense":
+        if self.is_of_characters or self.of != "words":
             return [self.is_of_characters] * len(names)
         return [" " not in name or bool(_UNSPACED_WORDS.fullmatch(name)) for name in names]
 
@@ -303,7 +303,7 @@ class NgramBag(NgramCounter):
             subject = f"the {kind or Need(self.of).name} {quoted(name)}" + (f", as in {quoted(words)}" if words else "")
         if abs(finding.value) < abs(finding.usual):
             return f"{subject}, {'less often than usual' if finding.value else 'which is missing'}"
-        return f"{subject}, more often than usual" if self.kind == "dense" else subject
+        return f"{subject}, more often than usual" if finding.usual > 0 and finding.token >= 0 else subject
 
     @property
     def is_hashed_plainly(self) -> bool:
@@ -354,8 +354,7 @@ class NgramBag(NgramCounter):
         tokens = classes = 1
         for corpus in shards:
             tokens += len(corpus.stream(self.of).ids)
-            if corpus.labels is not None and corpus.labels.dtype.kind == "i":
-                classes = max(classes, *corpus.labels.shape[1:], int(corpus.labels.max(initial=0)) + 1)
+            classes = max(classes, classes_in(corpus))
         enough = min(4 << (tokens * len(self.fitted_orders)).bit_length(), _MOST_WEIGHTS >> (classes - 1).bit_length())
         return tokens, [min(size, max(enough, _FEWEST_BUCKETS)) if self.shrink else size for size in self.buckets]
 
@@ -425,30 +424,6 @@ class CharacterNgramBag(NgramBag):
         check_among("values", [self.values], ("count", "binary", "tfidf", "unit", "mean"))
 
 
-@EXTRACTORS.register("frequent_words.v1")
-@dataclasses.dataclass
-class FrequentWords(NgramBag):
-    """The share of a text that each of the commonest words makes up, as stylometry uses them.
-
-    The block is dense, so that the stack turns each column into a z-score, and `the` weighs no more than `upon`.
-    """
-
-    kind = "dense"
-    orders: tuple[int, ...] = (1,)
-    values: str = "mean"
-    limit: int = 300
-
-    def check(self) -> None:
-        super().check()
-        if not 0 < self.limit <= _MOST_DENSE_COLUMNS or any(self.buckets):
-            raise UserError(
-                f"limit must be from 1 to {_MOST_DENSE_COLUMNS:,}, and buckets 0, since the block is dense."
-            )
-
-    def extend(self, shards: Iterable[Corpus]) -> None:
-        """Keeps the words of the first training."""
-
-
 def _is_mostly_unspaced(streams: Iterable[Corpus]) -> bool:
     """Returns whether most of the tokens are in scripts without spaces."""
     surplus = 0
@@ -473,6 +448,13 @@ def _spelt_with_counts(words: Counted) -> list[tuple[Corpus, np.ndarray]]:
         (spelling_of(Corpus.verbatim(words.names[part].cast(pa.string()), *no_texts)), words.counts[part])
         for part in parts
     ]
+
+
+def classes_in(corpus: Corpus) -> int:
+    """Returns how many classes a shard's labels show there to be, which is 1 in regression."""
+    if corpus.labels is None or corpus.labels.dtype.kind != "i":
+        return 1
+    return max((*corpus.labels.shape[1:], int(corpus.labels.max(initial=0)) + 1))
 
 
 def count_distinct(ngrams: Ngrams) -> np.ndarray:

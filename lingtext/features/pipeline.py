@@ -19,10 +19,11 @@ from lingtext.core.model_files import FEATURES, read_tree, write_tree
 from lingtext.core.parallel import in_parallel
 from lingtext.core.settings import Options, TextSettings
 from lingtext.core.storage import State, are_alike
-from lingtext.features.english import check_language
+from lingtext.features.english import check_language, english_only, is_other_language
 from lingtext.features.extractor import EXTRACTORS, Extractor, Matrix
 from lingtext.features.learned import Learned, TrainBlock
 from lingtext.features.pairs import Paired
+from lingtext.features.stylometry import FunctionWords
 from lingtext.text import streams
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.hashing import as_strings
@@ -33,6 +34,7 @@ from lingtext.text.normalising import normalised
 from lingtext.text.parts import TextColumn, interleaved, tokens_of, with_whole_texts
 from lingtext.text.perceptron import Perceptron
 from lingtext.text.scorer import Scorer
+from lingtext.text.sentences import splitter_for
 from lingtext.text.tagger import TAGGERS
 from lingtext.text.tokenizers import tokenizer_for
 
@@ -40,6 +42,7 @@ from lingtext.text.tokenizers import tokenizer_for
 _ANNOTATORS: dict[NeedKind, Callable[[Need, State], object]] = {
     NeedKind.LEXICON: lambda need, state: Lexicon(state, need.averages),
     NeedKind.NEGATION: lambda need, state: Negation(),
+    NeedKind.SENTENCES: lambda need, state: splitter_for(need.name),
     NeedKind.LANGUAGE_MODEL: lambda need, state: Scorer(**state),
     NeedKind.TAGS: lambda need, state: Perceptron(**state) if state else TAGGERS[need.name](),
 }
@@ -128,7 +131,8 @@ class Pipeline:
         """Fits every extractor on shards of training rows from `read`. Only learned blocks need `train_block`."""
         self.annotators |= {need: tools[need] for need in self.needs if need.kind in _ANNOTATORS}
         for column, needs in self._needs.items():
-            check_language(shards, column, {need: tools.get(need) for need in needs})
+            own = [name for name, each in self.extractors.items() if each.is_english_only and each.text == column]
+            check_language(shards, column, {need: tools.get(need) for need in needs}, own)
 
         tokens = collections.Counter[str]()
         for corpus in shards if self.parts else ():
@@ -170,6 +174,14 @@ class Pipeline:
         """Returns what the extractors of a text column get: its corpus, whose annotations are computed on demand."""
         view = corpus.view(column)
         return view.with_(annotations=_Annotations(view, self.annotators), tools=self.annotators)
+
+    def english_only(self, texts: pa.Array) -> list[str]:
+        """Returns the blocks that know only English, if these texts are in another language."""
+        if not is_other_language(self.tokenizer(texts)):
+            return []
+        tools = {need for need, tool in self.annotators.items() if english_only(need, tool)}
+        extractors = ((name, each) for name, each in self.extractors.items() if not isinstance(each, FunctionWords))
+        return [name for name, each in extractors if each.is_english_only or tools.intersection(self.needs_of[name])]
 
     def is_like(self, other: Pipeline) -> bool:
         """Returns whether two loaded pipelines of one config have learnt the same state, apart from rounding."""

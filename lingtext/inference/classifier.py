@@ -355,16 +355,18 @@ class Classifier:
             scores["at_threshold"] = score_at(in_force, scored)
         return scores if groups is None else scores | group_scores(scored, groups)
 
-    def save(self, path: str | Path, prune: float = 0.0, quantize: bool = False) -> None:
+    def save(self, path: str | Path, prune: float = 0.0, quantize: bool = False, format: str = "lingtext") -> None:
         """Exports this head as a self-contained model, without checkpoints or paths to other files.
 
         Args:
             path: The folder to write. It must be new, empty or an earlier export.
             prune: The share of n-gram columns to drop, from 0 to below 1. The least influential go first.
             quantize: Whether to store each weight in one byte.
+            format: With "fasttext", `path` is a .bin file for fastText, of a model that the config `portable` trained.
 
         Raises:
-            UserError: If `path` holds other files, or if `prune` is out of range or the model cannot be pruned.
+            UserError: If `path` holds other files, `prune` is out of range, or the model cannot be pruned or
+                written in that format.
         """
         from lingtext.inference.exporting import export
 
@@ -372,7 +374,7 @@ class Classifier:
             raise UserError(
                 f"{self.workdir.path} is a fastText model, so it cannot be exported. Copy the file instead."
             )
-        export(self._model, Path(path), prune, quantize)
+        export(self._model, Path(path), prune, quantize, format)
 
     def has_seen(self, texts: Texts) -> np.ndarray | None:
         """Finds the texts that have the same words as one that the model was trained or selected on.

@@ -20,9 +20,13 @@ from lingtext.data.tool_files import terms_of
 from lingtext.features.extractor import Extractor
 from lingtext.features.ngrams import NgramBag
 from lingtext.features.pipeline import Pipeline
+from lingtext.features.readability import Readability
+from lingtext.features.style import WordFrequency
+from lingtext.features.stylometry import MaskedNgrams
 from lingtext.inference import released
 from lingtext.inference.forward import BlockInput, Typical
 from lingtext.inference.networks import Networks
+from lingtext.inference.other_runtimes import character_tables, export_fasttext
 from lingtext.inference.saved_model import SavedModel
 from lingtext.text.needs import NeedKind
 
@@ -31,13 +35,19 @@ log = logging.getLogger(__name__)
 # The extractors' options that may name a file. The saved pipeline already holds what was read from it.
 _FILE_OPTIONS = ("lexicons", "emoticons", "tagger", "of", "texts_of", "arpa", "texts", "source", "load", "model")
 _TERMS = "TERMS.txt"
+_WORDFREQ = "Word frequencies from wordfreq, by Robyn Speer. CC BY-SA 4.0."
+_CMUDICT = "Syllables from the CMU Pronouncing Dictionary, copyright Carnegie Mellon University. BSD licence."
+_NORMS: dict[type, str] = {WordFrequency: _WORDFREQ, MaskedNgrams: _WORDFREQ, Readability: _CMUDICT}
 
 
-def export(model: SavedModel, target: Path, prune: float, quantize: bool) -> None:
+def export(model: SavedModel, target: Path, prune: float, quantize: bool, format: str) -> None:
     """Writes the model to `target`, which is replaced only once the export is complete."""
     if not 0 <= prune < 1:
         raise UserError(f"prune is {prune}, but must be a share from 0 to below 1.")
     check_file_name("The export", target)
+    _check_format(target, format, bool(prune or quantize))
+    if format == "fasttext":
+        return export_fasttext(model, target)
     _check_target(target)
     terms, restricted = _terms(model.pipeline)
     model = dataclasses.replace(model, pipeline=_without_paths(model.pipeline))
@@ -45,6 +55,7 @@ def export(model: SavedModel, target: Path, prune: float, quantize: bool) -> Non
         model.networks = _pruned(model.networks, model.pipeline, prune)
     model.config, model.plugins = _config_of(model), {Path(name).name: own for name, own in model.plugins.items()}
     state = model.state()
+    state["tokenizer"] |= character_tables()
     if quantize:
         state |= {key: mapped(state[key], quantized) for key in ("blocks", "networks")}
     target.absolute().parent.mkdir(parents=True, exist_ok=True)
@@ -64,7 +75,22 @@ def _terms(pipeline: Pipeline) -> tuple[str, list[str]]:
         if text := terms_of(need):
             lines += f"{need.kind} {Path(need.name).name}: {text}\n"
             restricted += [need.name] if "redistribute" in text else []
+    for name, extractor in pipeline.extractors.items():
+        if "keys" in extractor.state and (text := _NORMS.get(type(extractor))):
+            lines += f"block {name}: {text}\n"
     return lines, restricted
+
+
+def _check_format(target: Path, format: str, is_made_smaller: bool) -> None:
+    ending = target.suffix.lower()
+    if format not in ("lingtext", "fasttext"):
+        raise UserError(f"format is {format!r}, but must be lingtext or fasttext.")
+    if ending == ".onnx":
+        raise UserError("lingtext writes no ONNX. docs/elsewhere.md has the ways to run a model without Python.")
+    if format == "lingtext" and ending in (".bin", ".ftz"):
+        raise UserError(f"{target} would be a folder. For fastText's file, give --format=fasttext and a name in .bin.")
+    if format == "fasttext" and (ending == ".ftz" or is_made_smaller):
+        raise UserError("Export a whole .bin file. fastText's own quantize then makes a small .ftz of it.")
 
 
 def _check_target(target: Path) -> None:

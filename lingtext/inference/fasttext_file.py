@@ -1,4 +1,4 @@
-"""Reads a supervised fastText model, .bin or .ftz.
+"""Reads a supervised fastText model, .bin or .ftz, and writes a .bin.
 
 A file holds, end to end and little-endian: its options, its dictionary, its input matrix and its output matrix. The
 kernels check no bounds, so every size and index is checked here.
@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lingtext.core.errors import UserError
+from lingtext.core.errors import UserError, writing
+from lingtext.core.storage import replacing
 from lingtext.kernels.fasttext import ENTRY_TAIL, Dictionary, Matrix, read_entries
 from lingtext.kernels.hash_table import HashIndex
 
+LABEL_PREFIX = "__label__"
 _MAGIC = struct.pack("<i", 793712314)
 _VERSIONS = (11, 12)
 _SUPERVISED = 3
@@ -85,6 +87,30 @@ def read_fasttext(path: Path, content: np.ndarray | None = None) -> FastTextFile
     norms = outputs.norms[outputs.norm_codes] if is_quantised else np.ones(label_count, np.float32)
     file.check(np.isfinite(kernel).all(), "output matrix")
     return FastTextFile(Loss(loss), labels, label_counts, dictionary, inputs, kernel.T.copy(), norms)
+
+
+def write_fasttext(
+    path: Path, loss: Loss, words: list[str], labels: list[str], orders: tuple[int, int, int], rows: np.ndarray
+) -> None:
+    """Writes a model whose logits are the mean of `rows` [words and then buckets, labels] over a text's features.
+
+    `orders` are fastText's wordNgrams, minn and maxn. Only another fastText file is replaced.
+    """
+    if path.is_dir() or (path.is_file() and np.fromfile(path, np.uint8, len(_MAGIC)).tobytes() not in (_MAGIC, b"")):
+        raise UserError(f"{path} is there already, and is not a fastText model. Export to a new file.")
+    (word_order, shortest, longest), width, buckets = orders, len(labels), len(rows) - len(words)
+    entries = [(word, 0) for word in words] + [(LABEL_PREFIX + label, 1) for label in labels]
+    # The other options are for training, and have fastText's defaults.
+    options = width, 5, 5, 1, 5, word_order, loss, _SUPERVISED, buckets, shortest * bool(longest), longest, 100, 1e-4
+    with writing(path):
+        path.absolute().parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as draft, draft.open("wb") as file:
+            file.write(_MAGIC + struct.pack("<13id", _VERSIONS[-1], *options))
+            file.write(struct.pack("<iiiqq", len(entries), len(words), width, len(entries), -1))
+            file.writelines(name.encode() + struct.pack("<xqb", 1, is_label) for name, is_label in entries)
+            for matrix in (rows, np.eye(width)):
+                file.write(struct.pack("<?qq", False, *matrix.shape))
+                file.write(np.ascontiguousarray(matrix, "<f4").data)
 
 
 class _Reader:

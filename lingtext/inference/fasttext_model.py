@@ -21,7 +21,7 @@ from lingtext.evaluation.readout import Decision
 from lingtext.files.rows import Row
 from lingtext.inference.explaining import ranked_reasons
 from lingtext.inference.explanation import Explanation, Feature, Reason, Word
-from lingtext.inference.fasttext_file import Loss, content_of, read_fasttext
+from lingtext.inference.fasttext_file import LABEL_PREFIX, Loss, content_of, read_fasttext
 from lingtext.inference.saved_model import Shard
 from lingtext.inference.spans import Inside, TypedText
 from lingtext.inference.tracing import score_of, score_slopes
@@ -30,7 +30,6 @@ from lingtext.text.hashing import utf8_of
 
 _BLOCKS = {kernels.WORD: "words", kernels.CHARACTER_NGRAM: "character_ngrams", kernels.WORD_NGRAM: "word_ngrams"}
 _SHARD_ROWS = 1000
-_USUAL_PREFIX = "__label__"
 
 
 def _names(labels: Sequence[bytes], path: str | Path) -> list[str]:
@@ -38,8 +37,8 @@ def _names(labels: Sequence[bytes], path: str | Path) -> list[str]:
     names = [label.decode(errors="backslashreplace") for label in labels]
     if [name.encode() for name in names] != list(labels):
         notice(f"{path} was trained on text that is not UTF-8, so it will not know the words of a text beyond ASCII.")
-    has_prefix = all(name.startswith(_USUAL_PREFIX) for name in names)
-    return [name.removeprefix(_USUAL_PREFIX) for name in names] if has_prefix else names
+    has_prefix = all(name.startswith(LABEL_PREFIX) for name in names)
+    return [name.removeprefix(LABEL_PREFIX) for name in names] if has_prefix else names
 
 
 class FastTextModel:
@@ -109,7 +108,7 @@ class FastTextModel:
         The file does not record the prefix, so if that is not the usual one, it may be any start that all labels share.
         """
         shared = os.path.commonprefix([label.decode("latin-1") for label in self._file.labels])
-        cuts = (0, len(_USUAL_PREFIX)) if shared.startswith(_USUAL_PREFIX) else range(len(shared) + 1)
+        cuts = (0, len(LABEL_PREFIX)) if shared.startswith(LABEL_PREFIX) else range(len(shared) + 1)
         spellings: dict[str, str] = {}
         for cut, encoding in itertools.product(reversed(cuts), ("latin-1", "utf-8")):
             written = (label[cut:].decode(encoding, "replace").strip() for label in self._file.labels)
@@ -123,7 +122,7 @@ class FastTextModel:
             return json.dumps([label]) if self.task == Task.MULTILABEL else label
         if cell.startswith('["') and isinstance(labels := label_cells.parse(cell), list):
             return json.dumps([self._by_spelling.get(label, label) for label in labels])
-        return cell.removeprefix(_USUAL_PREFIX)
+        return cell.removeprefix(LABEL_PREFIX)
 
     def _logits(self, texts: Sequence[str] | pa.Array) -> np.ndarray:
         """Returns float32 [texts, labels]. With hierarchical softmax, the columns are the inner nodes of the tree."""
@@ -173,9 +172,8 @@ class FastTextModel:
     def _attribute(self, text: str, slopes: np.ndarray) -> tuple[list[Word], list[Feature], Inside]:
         """Returns the contributions of a text's words and features, given the score's slopes by its mean row."""
         data, _ = utf8_of(pa.array([text], pa.string()))
-        marked, starts, origins, contributions = kernels.attribute(
-            data, self._file.dictionary, self._file.inputs, slopes
-        )
+        marked, starts, origins, rows = kernels.trace(data, self._file.dictionary)
+        contributions = kernels.attribute(rows, self._file.inputs, slopes)
         spelling = marked[: starts[-1]].tobytes()
         tokens = [spelling[start + 1 : end - 1].decode() for start, end in zip(starts, starts[1:], strict=False)]
         firsts, ends = starts.searchsorted(origins[:, 1], "right") - 1, starts.searchsorted(origins[:, 2])

@@ -91,21 +91,39 @@ def logits(
 
 
 @compiled()
-def attribute(text: np.ndarray, dictionary: Dictionary, inputs: Matrix, slopes: np.ndarray) -> tuple:
-    """Divides the product of one text's mean row and `slopes` [width] among its features.
+def rows_of_texts(data: np.ndarray, bounds: np.ndarray, dictionary: Dictionary) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the row of each feature of each text, int32, and where each text starts among them, [texts + 1]."""
+    (tokens, rows), no_origins = _buffers(longest_span(bounds), dictionary), np.empty((0, 3), np.int64)
+    found, offsets = np.empty(len(rows), np.int32), np.zeros(len(bounds), np.int64)
+    for text in range(len(bounds) - 1):
+        count = _tokenize(data[bounds[text] : bounds[text + 1]], dictionary, tokens)
+        count, start = _find_rows(tokens, count, dictionary, rows, no_origins), offsets[text]
+        if start + count > len(found):
+            found = np.concatenate((found, found))
+        for feature in range(count):
+            found[start + feature] = rows[feature]
+        offsets[text + 1] = start + count
+    return found[: offsets[-1]], offsets
 
-    Returns the `marked` and `starts` of its Tokens, the origins of its features as `_find_rows` gives them, and each
-    feature's contribution.
-    """
+
+@compiled()
+def trace(text: np.ndarray, dictionary: Dictionary) -> tuple:
+    """Returns the `marked` and `starts` of one text's Tokens, and the origins and rows that `_find_rows` gives."""
     tokens, rows = _buffers(len(text), dictionary)
-    origins, row = np.empty((len(rows), 3), np.int64), np.empty(len(slopes), np.float32)
-    token_count = _tokenize(text, dictionary, tokens)
-    contributions = np.zeros(_find_rows(tokens, token_count, dictionary, rows, origins))
-    for feature in range(len(contributions)):
+    origins, token_count = np.empty((len(rows), 3), np.int64), _tokenize(text, dictionary, tokens)
+    count = _find_rows(tokens, token_count, dictionary, rows, origins)
+    return tokens.marked, tokens.starts[: token_count + 1], origins[:count], rows[:count]
+
+
+@compiled()
+def attribute(rows: np.ndarray, inputs: Matrix, slopes: np.ndarray) -> np.ndarray:
+    """Divides the product of the mean of some rows and `slopes` [width] among those rows."""
+    row, contributions = np.empty(len(slopes), np.float32), np.zeros(len(rows))
+    for feature in range(len(rows)):
         _sum_rows(inputs, rows[feature : feature + 1], row)
         for column in range(len(row)):
-            contributions[feature] += row[column] * slopes[column] / len(contributions)
-    return tokens.marked, tokens.starts[: token_count + 1], origins[: len(contributions)], contributions
+            contributions[feature] += row[column] * slopes[column] / len(rows)
+    return contributions
 
 
 @compiled()

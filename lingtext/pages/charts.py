@@ -39,6 +39,26 @@ class DotPlot(TypedDict):
     rows: list[DotRow]
 
 
+class BoxPlot(TypedDict):
+    height: int
+    ticks: list[tuple[float, str]]
+    rows: list[
+        tuple[str, int, list[float]]
+    ]  # a name, its y, and the x of its 5th, 25th, 50th, 75th and 95th percentiles
+
+
+def box_plot(rows: Mapping[str, np.ndarray]) -> BoxPlot:
+    """Lays out a box for each name's values, all on one scale."""
+    boxes = np.array([np.percentile(values, [5, 25, 50, 75, 95]) for values in rows.values()])
+    ticks = _ticks(boxes.ravel().tolist())
+    places, marks = (np.interp(each, ticks[[0, -1]], [2 * _LEFT, _RIGHT]).round(1).tolist() for each in (boxes, ticks))
+    return {
+        "height": 24 * len(rows) + 22,
+        "ticks": list(zip(marks, map(_tick_label, ticks), strict=True)),
+        "rows": [(name, 14 + 24 * i, box) for i, (name, box) in enumerate(zip(rows, places, strict=True))],
+    }
+
+
 def chart(title: str, across: str, x: Sequence[float], y: Sequence[float], diagonal: bool = False) -> Chart:
     """Lays out a line chart. With `diagonal`, both axes have the same range and the line y = x is drawn."""
     x_ticks, y_ticks = (_ticks([*x, *y]),) * 2 if diagonal else (_ticks(x), _ticks(y))

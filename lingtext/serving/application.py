@@ -22,7 +22,7 @@ from lingtext.serving import answers
 from lingtext.serving.batching import Batcher
 from lingtext.serving.bodies import ExplainBody, Limits, PredictBody, Query, parse
 from lingtext.serving.endpoint import Endpoint, check_token
-from lingtext.serving.hosts import for_hosts
+from lingtext.serving.hosts import for_hosts, for_origins
 from lingtext.serving.metrics import Metrics
 from lingtext.serving.openapi import openapi
 from lingtext.text.parts import split_columns
@@ -35,7 +35,9 @@ _SAMPLE = "The café’s 2 new owners weren't very kind, but I love it! Is it op
 class Application:
     """One model's server. `asgi` answers the requests for `hosts`, once `warm_up` has been called."""
 
-    def __init__(self, model: Classifier, token: str, workers: int, hosts: Sequence[str]) -> None:
+    def __init__(
+        self, model: Classifier, token: str, workers: int, hosts: Sequence[str], origins: Sequence[str] = ()
+    ) -> None:
         self._model, self.metrics, self._limits = model, Metrics(workers), Limits.from_environment()
         self._token = os.fsencode(token)
         self._batchers: dict[str, Batcher] = {}
@@ -59,7 +61,8 @@ class Application:
             self._get("/metrics", lambda: Response(generate_latest(self.metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)),
             self._get("/openapi.json", lambda: JSONResponse(openapi(model, needs_token=bool(token)))),
         ]
-        self.asgi = for_hosts(Starlette(routes=routes, exception_handlers={HTTPException: _refuse}), hosts)
+        routed = Starlette(routes=routes, exception_handlers={HTTPException: _refuse})
+        self.asgi = for_hosts(for_origins(routed, origins), hosts)
 
     def warm_up(self) -> None:
         """Runs the model on made-up texts, so that no request waits for code to compile or tables to be built."""

@@ -1,4 +1,4 @@
-"""Refuses a request whose Host header is not one of the server's names.
+"""Refuses a request whose Host header is not one of the server's names, and admits the pages of the sites named.
 
 A web page can point a name of its own at 127.0.0.1, and the browser then lets it read that server's responses. Such a
 request differs from the user's own only in that header.
@@ -7,9 +7,11 @@ request differs from the user's own only in that header.
 import contextlib
 import functools
 import ipaddress
+import re
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
+from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -40,6 +42,18 @@ def for_hosts(application: ASGIApp, names: Sequence[str]) -> ASGIApp:
         await application(scope, receive, send)
 
     return checked
+
+
+def for_origins(application: ASGIApp, origins: Sequence[str]) -> ASGIApp:
+    """Returns an application whose answers a browser lets the pages of `origins` read."""
+    # A browser sends an origin in lower case, without a path or its scheme's usual port.
+    spelt = [re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", each.lower().rstrip("/")) for each in origins]
+    for origin in spelt:
+        if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[][a-z0-9_.:-]+", origin):
+            raise UserError(f"--allow_origin takes sites such as https://example.org, or * for all, not {origin!r}.")
+    if not spelt:
+        return application
+    return CORSMiddleware(application, spelt, ["GET", "POST"], ["authorization"], expose_headers=["retry-after"])
 
 
 def _host_in(address: str) -> str:

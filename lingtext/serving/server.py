@@ -25,6 +25,7 @@ def serve(
     on_ready: Callable[[str], object] | None = None,
     stop: threading.Event | None = None,
     allow_host: Sequence[str] = (),
+    allow_origin: Sequence[str] = (),
 ) -> None:
     """Answers requests until a signal or `stop` ends it. `lingtext.serve` describes the arguments."""
     if missing := [name for name in _PACKAGES if not importlib.util.find_spec(name)]:
@@ -42,9 +43,9 @@ def serve(
     with contextlib.closing(_listener(host, port)) as listener:
         address, port = listener.getsockname()[:2]
         is_local = ipaddress.ip_address(address).is_loopback
-        names = [allow_host] if isinstance(allow_host, str) else allow_host
+        names, origins = ([each] if isinstance(each, str) else each for each in (allow_host, allow_origin))
         # Beyond loopback the server has names that it cannot know, unless it is told them.
-        application = Application(model, token, workers, [host, *names] if is_local or names else ["*"])
+        application = Application(model, token, workers, [host, *names] if is_local or names else ["*"], origins)
         if not (token or is_local):
             log.warning("Anyone who can reach %s can use the model. Set LINGTEXT_TOKEN to require a token.", host)
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"

@@ -30,6 +30,7 @@ class NeedKind(enum.StrEnum):
     ENCODER = enum.auto()  # PretrainedEncoder
     USAGE = enum.auto()  # Usage, which holds an encoder's pooling and prompts
     RAW_TEXT = enum.auto()
+    SENTENCES = enum.auto()  # Splitter
     # The rest are the streams of `lingtext.text.streams`.
     TAGS = enum.auto()  # Tagger
     MIXED = enum.auto()
@@ -85,4 +86,6 @@ def parse_needs(spelling: str, streams_only: bool = False) -> list[Need]:
         raise UserError(f"{spelling!r} is none of words, tags:TAGGER, mixed:TAGGER, lemmas:LANGUAGE and column:NAME.")
     if need.kind == NeedKind.LEMMAS:
         check_language(need.name)
+    if need.kind == NeedKind.SENTENCES:
+        return [Need.of(NeedKind.RAW_TEXT), need]
     return [Need.of(NeedKind.TAGS, need.name), need] if need.kind == NeedKind.MIXED else [need]

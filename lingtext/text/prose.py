@@ -7,6 +7,7 @@ import functools
 import string
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import regex
 
@@ -16,12 +17,11 @@ from lingtext.text.normalising import fold_case
 from lingtext.text.patterns import AMPERSAND, EMOJI, EMOTICON, LETTER, LETTER_FACES, UNSPACED, WEB, compiled
 from lingtext.text.spelling import ByCharacter, character_table
 
+_UNSPACED = regex.compile(UNSPACED)
 _GRAPHEME = regex.compile(rf"((?={UNSPACED})(?!\d)\X\p{{M}}*)")
 
 # Deletes the letters and digits of the scripts that have spaces.
-_WITHOUT_LETTERS = ByCharacter(
-    lambda page: pc.if_else(pc.and_not(pc.utf8_is_alnum(page), pc.match_substring_regex(page, UNSPACED)), None, page)
-)
+_WITHOUT_LETTERS = ByCharacter(lambda page: pc.if_else(_are_spaced_letters(page), None, page))
 
 # Two words written as one. Each is cut after its third letter.
 FUSED = ["cannot", "gonna", "gotta", "wanna", "outta"]
@@ -57,6 +57,11 @@ TOKEN = rf"""
 _SPECIAL = {*FUSED, *_ABBREVIATIONS.split("|")}
 # The words that a pattern above treats specially when this character follows. The last is the elided `un'` in `un't`.
 _SPECIAL_BEFORE = {".": [*_ABBREVIATIONS.split("|"), "www"], "-": _PREFIXES.split("|"), "n": ["u"]}
+
+
+def _are_spaced_letters(page: pa.Array) -> pa.Array:
+    # Arrow's patterns do not know the latest Han characters.
+    return pc.and_(pc.utf8_is_alnum(page), pa.array([not _UNSPACED.match(each) for each in page.to_pylist()]))
 
 
 def is_word(piece: str) -> bool:

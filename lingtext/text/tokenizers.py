@@ -238,6 +238,21 @@ class WhitespaceTokenizer(Tokenizer):
         return [piece]
 
 
+@TOKENIZERS.register("fasttext.v1")
+class FastTextTokenizer(Tokenizer):
+    """Splits at ASCII white space, as fastText does. It skips labels, and all from the word `</s>` on."""
+
+    def split(self, piece: str) -> list[str]:
+        return [] if piece.startswith("__label__") else [piece]
+
+    def is_whole(self, pieces: pa.Array) -> np.ndarray:
+        return pc.match_substring_regex(pieces, "^[^_]").to_numpy(zero_copy_only=False)
+
+    def pieces(self, texts: pa.Array) -> pa.ListArray:
+        spaced = pc.replace_substring_regex(texts, r"[\t-\r\x00]", " ")
+        return pc.split_pattern(pc.replace_substring_regex(spaced, r"(?s)(^| )</s>( .*)?$", ""), " ")
+
+
 @TOKENIZERS.register("sentencepiece.v1")
 class SentencePieceTokenizer(Tokenizer):
     """Subwords, from the model in `sentencepiece_model` or else from one trained on the texts."""

@@ -118,15 +118,22 @@ def train_folds(settings: Settings, count: int, folder: Path, train: Train, is_k
 
 
 def pooled(folds: Sequence[Fold], parts: Sequence[ScoredSplit], labels: Sequence[str] = ()) -> ScoredSplit:
-    """Joins what was scored in each fold, in the order of the rows in data.train.
+    """Joins what was scored in each fold, in the order of the rows in data.train."""
+    return pooled_rows(folds[0].settings, [fold.rows for fold in folds], parts, labels)
+
+
+def pooled_rows(
+    settings: Settings, rows: Sequence[np.ndarray], parts: Sequence[ScoredSplit], labels: Sequence[str] = ()
+) -> ScoredSplit:
+    """Does `pooled`, given the positions of each fold's rows.
 
     Each fold names a class by the spelling that is commonest in its own rows, so they are all given one spelling: that
     in `labels`, or else the first fold's.
     """
-    key = loosely if folds[0].settings.data.merge_labels else str
+    key = loosely if settings.data.merge_labels else str
     names = {key(label): label for each in reversed([labels, *(part.labels for part in parts)]) for label in each}
     renamed = [dataclasses.replace(part, labels=[names[key(label)] for label in part.labels]) for part in parts]
-    return ScoredSplit.pooled(renamed, np.argsort(np.concatenate([fold.rows for fold in folds])), labels)
+    return ScoredSplit.pooled(renamed, np.argsort(np.concatenate(rows)), labels)
 
 
 @contextlib.contextmanager

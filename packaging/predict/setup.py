@@ -13,13 +13,13 @@ from setuptools.config.setupcfg import read_configuration
 ROOT = "../.."  # setuptools takes only relative paths
 DEPENDENCIES = {
     *("llvmlite", "numba", "numpy", "pyarrow", "safetensors", "scipy"),  # arrays
-    *("regex", "sentencepiece", "simplemma"),  # tokens and lemmas
+    *("regex", "sentencepiece", "sentencex", "simplemma"),  # tokens, sentences and lemmas
     *("absl-py", "filelock", "ml_collections", "platformdirs"),  # flags, configs and the cache
     *("tabulate", "tqdm"),  # tables and progress bars
     *("chardet", "isal", "jinja2", "openpyxl"),  # users' files and HTML pages
     *("requests", "urllib3"),  # published corpora to evaluate on
 }
-EXTRAS = ("ray", "serve")
+EXTRAS = ("ray", "serve", "syntax")
 
 whole = read_configuration(f"{ROOT}/setup.cfg")
 metadata, options = whole["metadata"], whole["options"]

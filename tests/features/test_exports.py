@@ -65,7 +65,7 @@ def read_csv(path):
 
 def test_csv(export, given):
     header, *rows = read_csv(export("csv", given))
-    assert header == [*given.columns, "label_"]
+    assert header == exports.distinct_in_r([*given.columns, "label_"])
     assert_same([row[:-1] for row in rows], given)
     assert [row[-1] if given.classes else float(row[-1]) for row in rows] == labels_of(given)
 
@@ -124,3 +124,29 @@ def test_describe(tmp_path):
             {"index": 1, "block": "n", "extractor": "length.v1", "name": "words"},
         ],
     }
+
+
+def test_csv_names_stay_distinct_where_r_would_turn_their_signs_into_full_stops():
+    names = ["w:!", "w:?", "w:a b", "w:a-b", "w:😀", "w:😡", "c:a ", "c:a", "w:it's", "w:_question_mark_"]
+    assert exports.distinct_in_r(names) == [
+        *("w:_exclamation_mark_", "w:_question_mark_", "w:a_space_b", "w:a_hyphen_minus_b", "w:_grinning_face_"),
+        *("w:_pouting_face_", "c:a_space_", "c:a", "w:it's", "w:_question_mark__"),
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], ["--split_column=part"], ["--chunk=10"]], ids=str)
+def test_ids_and_groups_stay_with_their_rows(write, tmp_path, cli, flags):
+    rows = [
+        f"=r{i},book{i // 2},{'test' if i // 2 == 2 else 'train'},{('w' + str(i) + ' ') * 20},{'ab'[i % 2] * (i != 3)}"
+        for i in range(8)
+    ]
+    path = write("rows.csv", "\n".join(["id,book,part,text,label", *rows]))
+    given = f"--train={path}", "--group=book", "--config=fast", "--format=csv,npz", f"--output={tmp_path / 'out'}"
+    assert cli("features", *given, *flags)[0] == 0
+    found, beside = (list(csv.DictReader((tmp_path / f"out.train{end}.csv").open())) for end in ("", ".rows"))
+    assert beside == [{"id": row["id"], "book": row["book"]} for row in found]
+    assert {row["id"] for row in found} == {f"'=r{i}" for i in [0, 1, 2, 6, 7, *[4, 5] * ("part" not in str(flags))]}
+    assert all(
+        float(row[f"words:w{row['id'][-1]}"]) and row["book"] == f"book{int(row['id'][-1]) // 2}" for row in found
+    )

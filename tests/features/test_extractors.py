@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
+from test_style import spacy_rules
 
 from lingtext import UserError
 from lingtext import config as configs
@@ -59,7 +60,7 @@ def builtin_extractors():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", builtin_extractors())
-def test_every_extractor_meets_the_contract(name, tagger, tiny_encoder):
+def test_every_extractor_meets_the_contract(name, tagger, tiny_encoder, tmp_path):
     options, columns = {
         **dict.fromkeys(("encoder", "tuned_encoder"), ({"model": str(tiny_encoder), "max_pieces": 16}, None)),
         "static_vectors": ({"model": str(tiny_encoder), "size": 8}, None),
@@ -67,6 +68,10 @@ def test_every_extractor_meets_the_contract(name, tagger, tiny_encoder):
         "sentence_sentiment": ({"lexicons": "vader", "tagger": tagger}, None),
         "sentence_counts": ({"emoticons": ""}, None),
         "lexical": ({"of": f"tags:{tagger}"}, None),
+        "grammar": ({"penn": tagger, "universal": tagger}, None),
+        "function_words": ({"tagger": ""}, None),
+        "masked_ngrams": ({"function_tagger": "", "mask": "frequency", "tagger": tagger}, None),
+        "syntax": ({"model": name == "syntax.v1" and spacy_rules(tmp_path)}, None),
         "numbers": ({"names": "price"}, {"price": ["1.5", "", "-2"]}),
         "categories": ({"names": "shop"}, {"shop": ["north", "", "south"]}),
         "libsvm": ({}, {"libsvm": ["1 2:0.5 7:1", "0", "3:2"]}),
