@@ -15,6 +15,7 @@ from absl import app, flags
 # Each is a module of experiments.speed.
 _ALL = ["fast", "default", "labels", "encoder", "static_vectors", "lingcnn", "vectors", "semeval", "feeds", "mlp"]
 _ALL += ["sweep", "arithmetic", "first_run", "out_of_core", "lengths", "serving", "bulk", "fasttext_files"]
+_ALL += ["javascript"]
 PARTS = flags.DEFINE_list("parts", _ALL, "What to time.")
 ROUNDS = flags.DEFINE_integer("rounds", 3, "How often.", lower_bound=1)
 flags.register_validator("parts", lambda parts: set(parts) <= set(_ALL), f"The parts are {', '.join(_ALL)}.")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from experiments.speed.floors import Call, all_of, fetching, print_floors
 from lingtext.features.ngrams import NgramBag, PlainTexts
@@ -28,7 +29,7 @@ def run(folder: Path, rounds: int) -> None:
     pipeline = pipeline_of(folder / "run")
     corpus, bag = pipeline.read(texts), pipeline.extractors["characters"]
     assert isinstance(bag, NgramBag)
-    words, matrix, idf = PlainTexts.of(corpus), bag.transform(corpus), bag.state["idf"]
+    words, matrix, idf = PlainTexts.of(corpus), sparse.csr_array(bag.transform(corpus)), bag.state["idf"]
     known, arrays, rows = bag.find_known(words), (matrix.indptr, matrix.indices, matrix.data), len(texts)
 
     index, letters = HashIndex(np.concatenate(bag.state["keys"])), hash_characters(words.data, words.bounds)

@@ -93,6 +93,10 @@ class Extractor:
         """
         return []
 
+    def needs_for_english(self) -> list[str]:
+        """Returns those of `needs` that it does without in other languages, so that they cause no warning."""
+        return []
+
     def data_columns(self) -> Sequence[str]:
         """Returns the names of the data's other columns that the extractor reads from `corpus.columns`."""
         return ()

@@ -23,7 +23,6 @@ from lingtext.features.english import check_language, english_only, is_other_lan
 from lingtext.features.extractor import EXTRACTORS, Extractor, Matrix
 from lingtext.features.learned import Learned, TrainBlock
 from lingtext.features.pairs import Paired
-from lingtext.features.stylometry import FunctionWords
 from lingtext.text import streams
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.hashing import as_strings
@@ -179,9 +178,12 @@ class Pipeline:
         """Returns the blocks that know only English, if these texts are in another language."""
         if not is_other_language(self.tokenizer(texts)):
             return []
-        tools = {need for need, tool in self.annotators.items() if english_only(need, tool)}
-        extractors = ((name, each) for name, each in self.extractors.items() if not isinstance(each, FunctionWords))
-        return [name for name, each in extractors if each.is_english_only or tools.intersection(self.needs_of[name])]
+        tools = {need for need, tool in self.annotators.items() if english_only(Need(need), tool)}
+        return [
+            name
+            for name, each in self.extractors.items()
+            if each.is_english_only or tools.intersection(self.needs_of[name]).difference(each.needs_for_english())
+        ]
 
     def is_like(self, other: Pipeline) -> bool:
         """Returns whether two loaded pipelines of one config have learnt the same state, apart from rounding."""

@@ -60,8 +60,8 @@ class Portable(Extractor):
         idf = np.log((1 + texts) / (1 + frequencies)) + 1
         idf[0] = 0  # END only counts towards the number of features
         # A text cannot be scaled to length 1 in fastText, but the usual text can.
-        first = self._shares(next(iter(shards)))
-        self.state["idf"] = np.float32(idf / (np.sqrt(np.median(first.power(2) @ idf**2)) or 1))
+        squares = np.concatenate([self._shares(corpus).power(2) @ idf**2 for corpus in shards])
+        self.state["idf"] = np.float32(idf / (np.sqrt(np.median(squares)) or 1))
 
     def transform(self, corpus: Corpus) -> scipy.sparse.csr_array:
         block = self._shares(corpus)

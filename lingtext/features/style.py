@@ -23,8 +23,9 @@ from lingtext.text.corpus import Corpus
 from lingtext.text.needs import Need, NeedKind, Tools
 
 _SHORT, _LONG = 10, 30  # words in a sentence
-# Which form of these marks a text has depends on its typesetter, as do signs such as _ and *, which are left out.
-_ALIKE = {"quotation mark": r"[\p{Quotation_Mark}`]", "dash": "[–—―]", "hyphen": "[-‐]", "bracket": r"[\p{Ps}\p{Pe}]"}
+# Which form of these marks a text has depends on its edition. So do brackets, ellipses and signs such as _, which are
+# left out.
+_ALIKE = {"quotation mark": r"[\p{Quotation_Mark}`]", "dash or hyphen": r"\p{Pd}"}
 _BANDS = {"very common": 6, "common": 5, "middling": 4, "uncommon": 3, "rare": 0}  # by their least Zipf value
 _UNLISTED = 2.5  # the Zipf value of a word that is rarer than one in a million
 
@@ -103,7 +104,7 @@ def _marks_by_type(corpus: Corpus) -> dict[int, list[str]]:
 
 @functools.cache
 def _name_of_mark(mark: str) -> str:
-    own = unicodedata.name(mark, mark).lower() if regex.match(r"[\p{Terminal_Punctuation}…¿¡]", mark) else ""
+    own = unicodedata.name(mark, mark).lower() if regex.match(r"[\p{Terminal_Punctuation}¿¡]", mark) else ""
     return next((name for name, pattern in _ALIKE.items() if regex.match(pattern, mark)), own)
 
 

@@ -18,6 +18,7 @@ from lingtext.features.extractor import EXTRACTORS, Extractor, Finding, Matrix, 
 from lingtext.features.ngrams import NgramBag
 from lingtext.features.style import language_in
 from lingtext.kernels.hash_table import HashIndex
+from lingtext.models.linear import as_dense
 from lingtext.text import norms
 from lingtext.text.corpus import Corpus, Reiterable
 from lingtext.text.needs import Need, NeedKind, Tools
@@ -68,7 +69,7 @@ class FrequentWords(NgramBag):
         self.state = candidates.state
         self.keep_columns(np.sort(allowed[np.argsort(-totals[allowed], kind="stable")[: self.limit]]))
         if self.z_scores:
-            shares = np.vstack([NgramBag.transform(self, corpus).toarray() for corpus in shards], dtype=np.float64)
+            shares = np.vstack([as_dense(NgramBag.transform(self, corpus)) for corpus in shards], dtype=np.float64)
             spreads = shares.std(axis=0, ddof=min(len(shares) - 1, 1))
             self.state |= {"means": shares.mean(axis=0), "spreads": np.where(spreads > 1e-9, spreads, 1)}
 
@@ -76,7 +77,7 @@ class FrequentWords(NgramBag):
         return np.ones(len(words), bool)
 
     def transform(self, corpus: Corpus) -> np.ndarray:
-        shares = super().transform(corpus).toarray()
+        shares = as_dense(super().transform(corpus))
         return (shares - self.state["means"]) / self.state["spreads"] if self.z_scores else shares
 
     def by_word(self, corpus: Corpus) -> scipy.sparse.coo_array | None:
@@ -106,7 +107,10 @@ class FunctionWords(FrequentWords):
     language: str = "auto"  # a code such as `de`; auto takes the one whose commonest words cover most of train
 
     def needs(self) -> list[str]:
-        return [*super().needs(), *[Need.of(NeedKind.TAGS, self.tagger)] * bool(self.tagger)]
+        return [*super().needs(), *self.needs_for_english()]
+
+    def needs_for_english(self) -> list[str]:
+        return [Need.of(NeedKind.TAGS, self.tagger)] * bool(self.tagger)
 
     def _allowed(self, words: pa.Array, counts: np.ndarray, shards: Iterable[Corpus], tools: Tools) -> np.ndarray:
         need, keys = Need.of(NeedKind.TAGS, self.tagger), norms.keys_of(words)
@@ -139,6 +143,7 @@ class MaskedNgrams(Extractor):
     mask: str = "length"
     orders: tuple[int, ...] = (1, 2)
     min_count: int = 3
+    values: str = "tfidf"  # as in ngrams
     tagger: str = "penn"  # for the masks of frequency
     function_tagger: str = "universal"  # as `tagger` in function_words
     language: str = "auto"  # a code such as `de`; auto takes the one whose commonest words cover most of train
@@ -149,6 +154,9 @@ class MaskedNgrams(Extractor):
 
     def needs(self) -> list[str]:
         return [*self._function_words().needs(), *[Need.of(NeedKind.TAGS, self.tagger)] * (self.mask == "frequency")]
+
+    def needs_for_english(self) -> list[str]:
+        return self._function_words().needs_for_english()
 
     def fit(self, shards: Iterable[Corpus], tools: Tools) -> None:
         (shown := self._function_words()).fit(shards, tools)
@@ -178,7 +186,7 @@ class MaskedNgrams(Extractor):
         return FunctionWords(tagger=self.function_tagger, language=self.language)
 
     def _bag(self) -> NgramBag:
-        return NgramBag(orders=self.orders, min_count=(self.min_count,))
+        return NgramBag(orders=self.orders, min_count=(self.min_count,), values=self.values)
 
     @built_once
     def _fitted(self) -> NgramBag:

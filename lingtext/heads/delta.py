@@ -40,7 +40,7 @@ class Delta(MatrixHead):
         if self.distance == "cosine":  # a text's own length is the same for every class, and so is left out
             kernel = (centroids / np.linalg.norm(centroids, axis=1, keepdims=True).clip(1e-12) * scales).T
             kernel *= _SHARPNESS / np.sqrt(width)
-            self.state = {"kernels": train.by_block(np.float32(kernel)), "bias": np.float32(-means @ kernel)}
+            self.state = {"kernels": train.by_block(kernel.astype(np.float32)), "bias": np.float32(-means @ kernel)}
             return
         if width * classes**2 > MOST_DENSE_WEIGHTS:
             raise UserError(f"{width:,} columns and {classes:,} classes are too many for Burrows's Delta. Use cosine.")

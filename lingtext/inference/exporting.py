@@ -76,8 +76,8 @@ def _terms(pipeline: Pipeline) -> tuple[str, list[str]]:
             lines += f"{need.kind} {Path(need.name).name}: {text}\n"
             restricted += [need.name] if "redistribute" in text else []
     for name, extractor in pipeline.extractors.items():
-        if "keys" in extractor.state and (text := _NORMS.get(type(extractor))):
-            lines += f"block {name}: {text}\n"
+        if "keys" in extractor.state and (credit := _NORMS.get(type(extractor))):
+            lines += f"block {name}: {credit}\n"
     return lines, restricted
 
 

@@ -18,7 +18,7 @@ def remark_on(readout: Readout, probabilities: np.ndarray, given: np.ndarray, la
     if not given.any():
         return f"No label is given, since none reaches the threshold of {percent(threshold or 0)}."
     if not given[label]:
-        return f"The model gives {quoted(readout.labels[given.argmax()])}, and not {name}."
+        return f"The model gives {quoted(readout.labels[int(given.argmax())])}, and not {name}."
     rival = int(np.where(given, -1, probabilities).argmax())
     other = f"{quoted(readout.labels[rival])}, at {percent(probabilities[rival])}"
     if label == readout.none:

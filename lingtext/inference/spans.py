@@ -46,7 +46,7 @@ class TypedText:
             The spans, and for each a reason with its part of `of_wording`.
         """
         text, has_phrases = self.text, not self.text.isascii() and bool(UNSPACED_LETTER.search(self.text))
-        units = [[*place, *own] for place, *own in zip(self._places, amounts, of_wording, strict=True)]
+        units: list[list] = [[*place, *own] for place, *own in zip(self._places, amounts, of_wording, strict=True)]
         if has_phrases:
             units = [
                 letter for token, unit in enumerate(units) for letter in self._letters(unit, inside.get(token, ()))

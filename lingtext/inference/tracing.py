@@ -37,7 +37,8 @@ class Cells(NamedTuple):
         width = self.columns.max(initial=0) + 1
         keys, places = np.unique(self.rows * width + self.columns, return_inverse=True)
         sums = np.bincount(places, self.amounts, len(keys))
-        return Cells(*np.divmod(keys[sums != 0], width), sums[sums != 0])
+        rows, columns = np.divmod(keys[sums != 0], width)
+        return Cells(rows, columns, sums[sums != 0])
 
     def take(self, chosen: np.ndarray) -> Cells:
         return Cells(self.rows[chosen], self.columns[chosen], self.amounts[chosen])

@@ -135,7 +135,9 @@ def _strongest(
     wanted = np.unique(np.concatenate([columns[:0], *(top[0] for top in tops.values())]))
     names = dict(zip(wanted.tolist(), extractor.name_columns(wanted, corpus.view(extractor.text)), strict=True))
     for name, (best, own, means) in tops.items():
-        findings = map(Finding, best.tolist(), map(names.get, best.tolist()), own.tolist(), shares.usual(best).tolist())
+        findings = map(
+            Finding, best.tolist(), [names[i] for i in best.tolist()], own.tolist(), shares.usual(best).tolist()
+        )
         yield (
             name,
             list(map(Reason, (extractor.describe(each) + in_column(extractor) for each in findings), means.tolist())),

@@ -115,7 +115,7 @@ def _margins(settings: Settings, head: MatrixHead, data: Dataset, choice: Choice
     if settings.task == Task.CLASSIFICATION:
         usual = np.bincount(gold, minlength=len(data.labels)) + NEVER
     else:
-        usual = gold.mean(axis=0) - 0.5 if settings.task == Task.MULTILABEL else [gold.mean()]
+        usual = gold.mean(axis=0) - 0.5 if settings.task == Task.MULTILABEL else gold.mean(keepdims=True)
     return np.tile(np.float32(usual), (len(data.gold("test")), 1))
 
 
@@ -179,7 +179,8 @@ def findings_in(rows: Sequence[AblationRow], metric: Metric) -> tuple[list[str],
         ),
     ):
         if scores[name] - floor >= _MUCH_THE_SAME * (scores[ALL] - floor):
-            verdict = "a higher" if (by_name[name]["difference_low"] or 0) > 0 else "much the same"
+            verdict = "most of that" if (by_name[name]["difference_high"] or 0) < 0 else "much the same"
+            verdict = "a higher" if (by_name[name]["difference_low"] or 0) > 0 else verdict
             confounds.append(f"{title} alone would give {verdict} score: {figure(name)}. {advice}")
         else:
             found.append(f"{title} alone would give only {figure(name)}.")

@@ -45,7 +45,7 @@ class Documents:
         features, extractors = store.splits["train"], store.pipeline().extractors
         offsets = store.pieces["train"] if store.pieces else np.arange(len(units) + 1)
         means = sparse.csr_array(
-            (np.float32(1 / np.diff(offsets))[documents_of(offsets)], np.arange(offsets[-1]), offsets)
+            ((1 / np.diff(offsets)).astype(np.float32)[documents_of(offsets)], np.arange(offsets[-1]), offsets)
         )
         columns, parts = list[Column](), [np.zeros((len(units), 0), np.float32)]
         for block in (block for block in store.blocks if block.name in blocks and block.kind != "pieces"):

@@ -70,7 +70,7 @@ def first_coefficient(design: np.ndarray, values: np.ndarray) -> tuple[np.ndarra
     """
     inverse, rank = np.linalg.pinv(design, 1e-7), int(np.linalg.matrix_rank(design, rtol=1e-7))
     if rank == np.linalg.matrix_rank(design[:, 1:], rtol=1e-7) or rank >= len(design):
-        return *np.full((2, values.shape[1]), np.nan), 1
+        return np.full(values.shape[1], np.nan), np.full(values.shape[1], np.nan), 1
     residuals, leverages = values - design @ (inverse @ values), np.einsum("ut,tu->u", design, inverse)
     classical = (residuals**2).sum(axis=0) / (len(design) - rank) * (inverse[0] ** 2).sum()
     robust = (inverse[0] / (1 - leverages).clip(1e-9)) ** 2 @ residuals**2

@@ -22,7 +22,7 @@ from lingtext.studies.distinctive import MOST_SPARSE_COLUMNS, Contrast, Document
 from lingtext.studies.tables import p_text
 
 _ROWS, _PLOTS, _MOST_CLASSES = 10, 8, 30
-_FROM_A_BLOCK = 2  # the plots show no more than so many of one block's features, which often say the same
+_FROM_A_BLOCK = 2
 _PACKAGES = {
     "numpy": "",
     "scipy": "",
@@ -43,11 +43,9 @@ def write_study_page(
     folds: Sequence[Store],
 ) -> None:
     """`values` are the study's results, with the `head`, the `unit` and whether it `adds_vectors`."""
-    tables = [
-        (each, np.argsort(-_strength(each), kind="stable")[:_ROWS].tolist()) for each in contrasts[:_MOST_CLASSES]
-    ]
+    tables = [(each, _leading(documents, [each], _ROWS)) for each in contrasts[:_MOST_CLASSES]]
     leading = []
-    for column in _leading(documents, contrasts):
+    for column in _leading(documents, [each for each in contrasts if each.is_tested] or contrasts, _PLOTS):
         examples = _examples(documents, column, whole, folds) if settings.log.report_texts else []
         leading.append({"column": documents.columns[column], "examples": examples, **_plot(documents, column)})
     used = {options["extractor"].rpartition(".v")[0] for options in settings.features.values()}
@@ -65,20 +63,23 @@ def _strength(contrast: Contrast) -> np.ndarray:
     return np.nan_to_num(np.maximum(low, -high) if contrast.is_tested else np.abs(effect), nan=-np.inf)
 
 
-def _leading(documents: Documents, contrasts: Sequence[Contrast]) -> list[int]:
-    chosen: list[int] = []
+def _leading(documents: Documents, contrasts: Sequence[Contrast], count: int) -> list[int]:
+    """Returns the clearest columns. One block's often say the same, so each block gets a limited share of them."""
+    chosen, columns = list[int](), documents.columns
+    most = max(_FROM_A_BLOCK, -(-count // max(len({each.block for each in columns}), 1)))
     for column in np.argsort(-np.max(list(map(_strength, contrasts)), axis=0), kind="stable").tolist():
-        if sum(documents.columns[each].block == documents.columns[column].block for each in chosen) < _FROM_A_BLOCK:
+        is_new = all(columns[each].name != columns[column].name for each in chosen)
+        if is_new and sum(columns[each].block == columns[column].block for each in chosen) < most:
             chosen.append(column)
-    return chosen[:_PLOTS]
+    return chosen[:count]
 
 
 def _plot(documents: Documents, column: int) -> dict[str, object]:
     values = documents.values[:, column].astype(np.float64)
     if documents.task == Task.REGRESSION:
         bins = np.array_split(np.argsort(documents.gold, kind="stable"), min(10, len(values)))
-        means = ([float(series[rows].mean()) for rows in bins] for series in (documents.gold, values))
-        return {"chart": chart("Its mean in each tenth of the texts", "true value", *means)}
+        x, y = ([float(series[rows].mean()) for rows in bins] for series in (documents.gold, values))
+        return {"chart": chart("Its mean in each tenth of the texts", "true value", x, y)}
     members = {label: documents.members(i) for i, label in enumerate(documents.labels)}
     largest = sorted((label for label in members if members[label].any()), key=lambda label: -members[label].sum())
     return {"boxes": box_plot({label: values[members[label]] for label in sorted(largest[:12], key=natural_order)})}

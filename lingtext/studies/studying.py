@@ -21,6 +21,8 @@ from lingtext.evaluation.metrics import Metric, metric_of
 from lingtext.evaluation.scored import FEWEST_GROUPS, ScoredSplit
 from lingtext.extraction.store import Store, input_digests
 from lingtext.features import EXTRACTORS
+from lingtext.features.ngrams import NgramBag
+from lingtext.features.stylometry import MaskedNgrams
 from lingtext.heads import HEADS, MatrixHead, heads_of
 from lingtext.heads.stack import Stack
 from lingtext.studies import ablation, distinctive
@@ -90,7 +92,7 @@ def study(config: ConfigDict | Settings, workdir: str | Path) -> StudyResults:
             f"The head {HEADS.name_of(type(head))} is for {' and '.join(head.tasks)}, and not {settings.task}."
         )
     with _claimed(folder, given, settings, count):
-        whole = prepare(settings)
+        whole = prepare(_with_shares(settings))
         folds, by_choice = _cross_validate(settings, head, choices, count, whole, folder / "folds")
         scored, metric = by_choice[ablation.ALL], _metric(settings, whole)
         assert scored.kinship
@@ -130,6 +132,18 @@ def _settings_and_choices(given: Settings) -> tuple[Settings, dict[str, ablation
     added |= {f"features.{_TOPIC}": {"extractor": "topic_words"}}
     added |= {f"model.{key}": True for key in ("embeddings", "word_features", "sentence_features")}
     return ready(settings_of(given, _WHOLE | added)), ablation.choices_of(list(classes), learned, _TOPIC)
+
+
+def _with_shares(settings: Settings) -> Settings:
+    """Returns settings whose n-grams are shares of a text. A TF-IDF depends on the length, and has no plain meaning."""
+    blocks = {name: EXTRACTORS[own["extractor"]] for name, own in settings.features.items()}
+    weighted = [
+        name
+        for name, extractor in blocks.items()
+        if issubclass(extractor, NgramBag | MaskedNgrams)
+        and settings.features[name].get("values", extractor.values) in ("tfidf", "unit")
+    ]
+    return settings_of(settings, {f"features.{name}.values": "mean" for name in weighted})
 
 
 @contextlib.contextmanager

@@ -85,7 +85,7 @@ def test_punctuation_ignores_the_typesetter_and_the_inside_of_numbers():
     assert found == {name: [rate] * 2 for name, rate in RATES.items()}
 
 
-RATES = {"comma": 20, "dash": 20, "full stop": 0, "horizontal ellipsis": 20, "quotation mark": 40}
+RATES = {"comma": 20, "dash or hyphen": 20, "full stop": 0, "quotation mark": 40}
 
 
 def test_frequent_words_are_culled_and_become_z_scores():

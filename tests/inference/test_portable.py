@@ -68,6 +68,19 @@ def test_fasttext_quantises_the_file(model, tmp_path):
     assert (by_fasttext(small, model.labels).argmax(1) == model.predict_proba(TEXTS).argmax(1))[:30].all()
 
 
+def test_an_independent_port_reads_the_quantised_file(model, tmp_path):
+    from underthesea_core import FastText
+
+    model.save(tmp_path / "model.bin", format="fasttext")
+    loaded = pytest.importorskip("fasttext").load_model(str(tmp_path / "model.bin"))
+    loaded.quantize(cutoff=10_000)  # the port opens only pruned files
+    loaded.save_model(str(small := tmp_path / "model.ftz"))
+    found = [dict(FastText.load(str(small)).predict(text, 3)) for text in TEXTS[:30]]
+    found = np.array([[row[label] for label in model.labels] for row in found])
+    np.testing.assert_allclose(found, by_fasttext(small, model.labels)[:30], atol=1e-4, rtol=0)
+    assert (found.argmax(1) == model.predict_proba(TEXTS[:30]).argmax(1)).all()
+
+
 def test_the_model_is_explained_by_its_words(model):
     explanation = model.explain("I love this great day")
     assert explanation.label == "positive" and max(explanation.words, key=lambda word: word[1])[0] in ("love", "great")
