@@ -1,7 +1,7 @@
 // Turns a row into the vector of each block.
 
 import { Word } from "./hashes.mjs";
-import { bagOf, distinctNgrams } from "./ngrams.mjs";
+import { bagOf, dense, distinctNgrams } from "./ngrams.mjs";
 
 /** @typedef {import("./ngrams.mjs").Vector} Vector */
 /** @typedef {ReturnType<typeof import("./words.mjs").readerOf>} Reader */
@@ -13,8 +13,6 @@ const LARGEST = 1e30;
 const MOST_CROSSED = 100;
 const TERMS = { orders: [1], buckets: [0], values: "tfidf" };
 
-/** @type {(values: number[]) => Vector} */
-const dense = (values) => ({ columns: values.map((_, i) => i), values });
 /** @type {(terms: string[]) => string[]} */
 const filled = (terms) => (terms.length ? terms : ["(nothing)"]);
 /** Trims as Python does. @type {(cell: string) => string} */
@@ -43,7 +41,7 @@ function termsOf(words, unspaced) {
 
 /** @type {(block: any, reader: Reader) => (row: Row) => Vector} */
 function pairBlock({ extractor, state }, { unspaced }) {
-  const bag = bagOf({ options: TERMS, state, width: state.idf.length });
+  const bag = bagOf({ options: TERMS, state });
   const counted = (/** @type {string[]} */ terms) => bag(terms.map((term) => new Word(term)));
   return ({ parts }) => {
     const [a, b] = parts.map((words) => termsOf(words, unspaced));
@@ -60,12 +58,12 @@ function pairBlock({ extractor, state }, { unspaced }) {
         terms.push(isLower ? `${one.text} / ${other.text}` : `${other.text} / ${one.text}`);
       }
     }
-    const vector = counted(terms);
-    overlap(parts).forEach((value, i) => {
-      vector.columns.push(state.idf.length + i);
-      vector.values.push((value - state.means[i]) * state.scales[i]);
-    });
-    return vector;
+    const { columns, values } = counted(terms);
+    const numbers = overlap(parts).map((value, i) => (value - state.means[i]) * state.scales[i]);
+    return {
+      columns: Int32Array.from([...columns, ...numbers.map((_, i) => state.idf.length + i)]),
+      values: Float64Array.from([...values, ...numbers]),
+    };
   };
 }
 
@@ -82,13 +80,13 @@ function numberIn(column, cell) {
 /** Returns the place among the text columns that a block's option `text` names, or -1. @param {string} text */
 export const placeOf = (text) => Number(/ \((\d+) of \d+\)$/.exec(text)?.[1] ?? 0) - 1;
 
-/** @type {(name: string, block: any, number: number, reader: Reader) => (row: Row) => Vector} */
-export function blockOf(name, block, number, reader) {
+/** @type {(name: string, block: any, reader: Reader) => (row: Row) => Vector} */
+export function blockOf(name, block, reader) {
   const { extractor, options, state } = block;
   /** @type {string[]} */
   const names = options.names;
   if (/^(ngrams|frequent_words|character_ngrams)\.v1$/.test(extractor) && options.of === "words") {
-    const [bag, place] = [bagOf(block, extractor.startsWith("character") ? number : undefined), placeOf(options.text)];
+    const [bag, place] = [bagOf(block, extractor.startsWith("character")), placeOf(options.text)];
     return (row) => bag(row.parts[place] ?? (options.text ? reader.words(row.cell(options.text)) : row.whole));
   }
   if (extractor === "pair_overlap.v1") return (row) => dense(overlap(row.parts));
@@ -109,7 +107,7 @@ export function blockOf(name, block, number, reader) {
       trimmed(reader.fold(cell)).replace(/\p{sc=Cherokee}/gu, (each) => each.toUpperCase());
     return (row) => {
       const columns = names.flatMap((column) => positions.get(`${column}=${folded(row.cell(column))}`) ?? []);
-      return { columns, values: columns.map(() => 1) };
+      return { columns: Int32Array.from(columns), values: new Float64Array(columns.length).fill(1) };
     };
   }
   const what = options.of && options.of !== "words" ? `${extractor} of ${options.of}` : extractor;

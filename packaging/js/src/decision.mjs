@@ -1,13 +1,13 @@
 // Turns a model's outputs into probabilities and labels.
 
-/** @type {(values: Float64Array) => number} */
+/** @type {(values: number[]) => number} */
 export const highest = (values) => values.reduce((best, value, i) => (value > values[best] ? i : best), 0);
 
-/** @type {(model: any, outputs: Float64Array) => Float64Array} */
+/** @type {(model: any, outputs: number[]) => number[]} */
 export const margins = ({ decision: { offsets } }, outputs) =>
   outputs.map((value, i) => value + (offsets[i] ?? offsets[0]));
 
-/** @param {Float64Array} outputs */
+/** @param {number[]} outputs */
 function softmax(outputs) {
   const top = outputs[highest(outputs)];
   const powers = outputs.map((value) => Math.exp(value - top));
@@ -17,7 +17,7 @@ function softmax(outputs) {
 
 /**
  * @param {any} model
- * @param {Float64Array | null} outputs null for a null text
+ * @param {number[] | null} outputs null for a null text
  * @param {number | null} threshold
  * @param {number} [topK]
  * @returns {import("../index.mjs").Prediction}

@@ -2,6 +2,9 @@
 
 const utf8 = new TextEncoder();
 let bytes = new Uint8Array(256);
+/** @type {number[]} */
+const NONE = [];
+let hashes = new Int32Array(256);
 let low = 0;
 let high = 0;
 
@@ -32,7 +35,8 @@ export class Word {
   constructor(text) {
     if (bytes.length < 3 * text.length) bytes = new Uint8Array(3 * text.length);
     const { written } = utf8.encodeInto(text, bytes);
-    [low, high] = [0x84222325 | 0, 0xcbf29ce4 | 0];
+    low = 0x84222325 | 0;
+    high = 0xcbf29ce4 | 0;
     for (let i = 0; i < written; i++) {
       low ^= bytes[i];
       multiply(0x1b3, 0x100);
@@ -41,16 +45,17 @@ export class Word {
     this.text = text;
     this.low = low;
     this.high = high;
-    /** The columns of its character n-grams, by the number of the block that has asked. @type {number[][]} */
-    this.columns = [];
+    /** The columns of its character n-grams in the block that has last asked, which is `owner`. @type {number[]} */
+    this.columns = NONE;
+    /** @type {unknown} */
+    this.owner = null;
   }
 
   /** Returns its characters as words, with a space at either end. */
   spelt() {
-    return Array.from(
-      ` ${this.text} `,
-      (character) => (CHARACTERS[character.codePointAt(0) ?? 0] ??= new Word(character)),
-    );
+    const found = [];
+    for (const each of ` ${this.text} `) found.push((CHARACTERS[each.codePointAt(0) ?? 0] ??= new Word(each)));
+    return found;
   }
 }
 
@@ -58,34 +63,63 @@ export class Word {
 const CHARACTERS = new Array(0x500);
 
 /**
- * Calls `visit` with each n-gram's hash.
- * @type {(words: Word[], order: number, visit: (low: number, high: number) => void) => void}
+ * Returns the hashes of the n-grams of one order, each as its low and its high half. The next call overwrites them.
+ * @type {(words: Word[], order: number) => Int32Array}
  */
-export function eachNgram(words, order, visit) {
+export function hashesOf(words, order) {
+  if (hashes.length < 2 * words.length) hashes = new Int32Array(4 * words.length);
   for (let i = 0; i + order <= words.length; i++) {
-    ({ low, high } = words[i]);
+    low = words[i].low;
+    high = words[i].high;
     for (let j = i + 1; j < i + order; j++) mix(words[j].low, words[j].high);
-    visit(low, high);
+    hashes[2 * i] = low;
+    hashes[2 * i + 1] = high;
   }
+  return hashes;
 }
 
-/** Returns a function that gives a hash's position among the keys, or -1. @param {Uint32Array[]} arrays */
-export function indexOf(arrays) {
-  const keys = new Int32Array(arrays.reduce((size, array) => size + array.length, 0));
-  arrays.reduce((at, array) => (keys.set(array, at), at + array.length), 0);
-  const mask = 2 ** Math.ceil(Math.log2(keys.length + 1)) - 1;
-  const slots = new Int32Array(mask + 1).fill(-1);
-  for (let i = 0; i < keys.length; i += 2) {
-    let slot = keys[i] & mask;
-    while (slots[slot] >= 0) slot = (slot + 1) & mask;
-    slots[slot] = i;
-  }
-  return (/** @type {number} */ keyLow, /** @type {number} */ keyHigh) => {
-    for (let slot = keyLow & mask, i; (i = slots[slot]) >= 0; slot = (slot + 1) & mask) {
-      if (keys[i] === keyLow && keys[i + 1] === keyHigh) return i >> 1;
+/** Finds a hash's position among some keys. */
+export class Index {
+  /** @param {Uint32Array[]} arrays */
+  constructor(arrays) {
+    const size = arrays.reduce((sum, array) => sum + array.length, 0);
+    this.mask = 2 ** Math.ceil(Math.log2(0.75 * size + 2)) - 1;
+    // A slot has the two halves of its key and its position from 1, so that a search waits for memory only once.
+    this.slots = new Int32Array(3 * (this.mask + 1));
+    this.touched = 0;
+    let position = 0;
+    for (const keys of arrays) {
+      for (let i = 0; i < keys.length; i += 2) {
+        const at = this.placeOf(keys[i] | 0, keys[i + 1] | 0);
+        this.slots[at] = keys[i];
+        this.slots[at + 1] = keys[i + 1];
+        this.slots[at + 2] = ++position;
+      }
     }
-    return -1;
-  };
+  }
+
+  /** @type {(keyLow: number, keyHigh: number) => number} */
+  placeOf(keyLow, keyHigh) {
+    const { slots, mask } = this;
+    for (let slot = keyLow & mask; ; slot = (slot + 1) & mask) {
+      if (!slots[3 * slot + 2] || (slots[3 * slot] === keyLow && slots[3 * slot + 1] === keyHigh)) return 3 * slot;
+    }
+  }
+
+  /**
+   * Reads the slots of some hashes, so that the waits for them overlap.
+   * @type {(keys: Int32Array, count: number) => void}
+   */
+  prefetch(keys, count) {
+    let sum = 0;
+    for (let i = 0; i < count; i++) sum |= this.slots[3 * (keys[2 * i] & this.mask) + 1];
+    this.touched = sum;
+  }
+
+  /** Returns the position, or -1. @type {(keyLow: number, keyHigh: number) => number} */
+  find(keyLow, keyHigh) {
+    return this.slots[this.placeOf(keyLow, keyHigh) + 2] - 1;
+  }
 }
 
 /** @type {(keyLow: number, keyHigh: number, buckets: number) => number} */

@@ -15,13 +15,20 @@ function asCell(value) {
   return typeof value === "boolean" ? (value ? "True" : "False") : `${value}`.replace(/\p{Cs}/gu, "?");
 }
 
+/** @param {ArrayLike<number>} values */
+function squaredLength(values) {
+  let sum = 0;
+  for (let i = 0; i < values.length; i++) sum += values[i] * values[i];
+  return sum;
+}
+
 /** @type {(model: any) => import("../index.mjs").Model} */
 export function modelOf(model) {
   const { task, labels, doubt, chunk, main_column: main } = model;
   const reader = readerOf(model.tokenizer);
   /** @type {[string, any][]} */
   const described = Object.entries(model.blocks);
-  const blocks = described.map(([name, block], number) => blockOf(name, block, number, reader));
+  const blocks = described.map(([name, block]) => blockOf(name, block, reader));
   const networks = model.networks.map((/** @type {any} */ each) => ({
     weight: each.weight,
     run: networkOf(each, model.blocks),
@@ -34,22 +41,21 @@ export function modelOf(model) {
   );
   const others = [...new Set(isPair ? read.filter((name) => !texts.includes(name)) : read)];
   const chunkWords = chunk && reader.compiled(translated(chunk.pattern), "g");
+  const bars = Object.entries(doubt?.bars ?? {});
   const longest = model.training.config.limits.text_characters;
 
-  /** @type {(text: string, cells: string[] | null, cell: (column: string) => string) => Float64Array} */
+  /** @type {(text: string, cells: string[] | null, cell: (column: string) => string) => number[]} */
   function outputsOfPiece(text, cells, cell) {
     const parts =
       main === undefined ? [] : texts.map((_, i) => reader.words(cells ? cells[i] : i === main ? text : ""));
     const row = { whole: main === undefined ? reader.words(text) : parts.flat(), parts, cell };
     const vectors = new Map(described.map(([name], i) => [name, blocks[i](row)]));
-    const sums = new Float64Array(labels.length || 1);
+    const sums = new Array(labels.length || 1).fill(0);
     for (const { weight, run } of networks)
       run(vectors).forEach((/** @type {number} */ value, /** @type {number} */ i) => (sums[i] += weight * value));
     const outputs = affine(sums, model.calibration);
     if (!doubt) return outputs;
-    const shares = Object.entries(doubt.bars).map(
-      ([name, bar]) => (vectors.get(name)?.values ?? []).reduce((sum, value) => sum + value * value, 0) / bar,
-    );
+    const shares = bars.map(([name, bar]) => squaredLength(vectors.get(name)?.values ?? []) / bar);
     const [known, scores] = [Math.max(...shares), margins(model, outputs)];
     if (known >= 1 || highest(scores) === model.none) return outputs;
     return outputs.map((value, i) => value + scores[i] * (Math.max(known ** doubt.power, doubt.least) - 1));
@@ -74,7 +80,7 @@ export function modelOf(model) {
     if (!chunk) return outputsOfPiece(text, row && cells.map((each) => each ?? ""), cell);
     const words = reader.normalise(text).match(chunkWords) ?? [];
     const count = Math.max(1, Math.floor((words.length + (chunk.words >> 1)) / chunk.words));
-    const mean = new Float64Array(labels.length || 1);
+    const mean = new Array(labels.length || 1).fill(0);
     for (let i = 0; i < count; i++) {
       const piece = words.slice(Math.floor((i * words.length) / count), Math.floor(((i + 1) * words.length) / count));
       outputsOfPiece(piece.join(""), null, cell).forEach((value, label) => (mean[label] += value / count));

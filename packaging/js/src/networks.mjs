@@ -1,29 +1,31 @@
 // Turns the vectors of a row's blocks into a network's outputs.
 
-/** @typedef {import("./ngrams.mjs").Vector} Vector */
+import { dense } from "./ngrams.mjs";
 
-/** @type {(values: ArrayLike<number>) => Vector} */
-const dense = (values) => ({ columns: Array.from(values, (_, i) => i), values: Array.from(values) });
+/** @typedef {import("./ngrams.mjs").Vector} Vector */
 
 /**
  * Adds the product of a vector and a dense or sparse kernel to `sums`.
- * @type {(sums: Float64Array, vector: Vector, kernel: any) => Float64Array}
+ * @type {(sums: number[], vector: Vector, kernel: any) => number[]}
  */
 function addProduct(sums, { columns, values }, kernel) {
   const { $sparse: weights, offsets, columns: units } = kernel;
-  for (let i = 0; i < columns.length; i++) {
-    const row = columns[i],
-      value = values[i],
-      first = row * sums.length;
-    if (weights) for (let j = offsets[row]; j < offsets[row + 1]; j++) sums[units[j]] += value * weights[j];
-    else for (let unit = 0; unit < sums.length; unit++) sums[unit] += value * kernel[first + unit];
+  const width = sums.length;
+  for (let i = 0; weights && i < columns.length; i++) {
+    for (let j = offsets[columns[i]]; j < offsets[columns[i] + 1]; j++) sums[units[j]] += values[i] * weights[j];
+  }
+  // With a unit at a time, the first pass is so short that the waits for the kernel's rows overlap.
+  for (let unit = 0; !weights && unit < width; unit++) {
+    let sum = 0;
+    for (let i = 0; i < columns.length; i++) sum += values[i] * kernel[columns[i] * width + unit];
+    sums[unit] += sum;
   }
   return sums;
 }
 
 /**
  * Returns a function that adds what one block gives to its layer.
- * @type {(input: any, block: any) => (sums: Float64Array, vector: Vector) => void}
+ * @type {(input: any, block: any) => (sums: number[], vector: Vector) => void}
  */
 function inputOf({ shift, scale, kept, kernels }, { kind, width }) {
   const rows = kept && new Int32Array(width).fill(-1);
@@ -42,18 +44,18 @@ function inputOf({ shift, scale, kept, kernels }, { kind, width }) {
       ];
     let vector = { columns, values };
     for (const kernel of kernels.slice(0, -1))
-      vector = dense(addProduct(new Float64Array(kernel.shape[1]), vector, kernel));
+      vector = dense(addProduct(new Array(kernel.shape[1]).fill(0), vector, kernel));
     addProduct(sums, vector, kernels.at(-1));
   };
 }
 
 /**
  * Scales outputs and shifts them, by one number each or one for all.
- * @type {(outputs: Float64Array, by: any) => Float64Array}
+ * @type {(outputs: number[], by: any) => number[]}
  */
 export const affine = (outputs, { scale, shift }) => outputs.map((value, i) => value * scale + (shift[i] ?? shift[0]));
 
-/** @type {(network: any, blocks: any) => (vectors: Map<string, Vector>) => Float64Array} */
+/** @type {(network: any, blocks: any) => (vectors: Map<string, Vector>) => number[]} */
 export function networkOf(network, blocks) {
   if (network.plugin || network.encoders || network.convolution) {
     throw new Error(`This runtime cannot run the head ${network.head}. Train with the config default or fast.`);
@@ -62,11 +64,12 @@ export function networkOf(network, blocks) {
     ...input,
     add: inputOf(input, blocks[input.block]),
   }));
+  const layers = network.layers.map((/** @type {any} */ layer) => ({ ...layer, bias: Array.from(layer.bias) }));
   return (vectors) => {
-    /** @type {Float64Array} */
-    let value = new Float64Array();
-    for (const [n, { bias, kernel }] of network.layers.entries()) {
-      const sums = new Float64Array(bias);
+    /** @type {number[]} */
+    let value = [];
+    for (const [n, { bias, kernel }] of layers.entries()) {
+      const sums = [...bias];
       if (n) addProduct(sums, dense(value.map((each) => Math.max(each, 0))), kernel);
       for (const { layer, block, add } of inputs) if (layer === n) add(sums, vectors.get(block));
       value = sums;

@@ -1,9 +1,12 @@
 // Bags of word and character n-grams.
 
-import { eachNgram, indexOf, modulo } from "./hashes.mjs";
+import { hashesOf, Index, modulo } from "./hashes.mjs";
 
 /** @typedef {import("./hashes.mjs").Word} Word */
-/** @typedef {{columns: number[], values: number[]}} Vector the columns that are not 0, and their values */
+/** @typedef {{columns: Int32Array, values: Float64Array}} Vector the columns that are not 0, and their values */
+
+/** @type {(values: ArrayLike<number>) => Vector} */
+export const dense = (values) => ({ columns: Int32Array.from(values, (_, i) => i), values: Float64Array.from(values) });
 
 /** Rounds as NumPy rounds float32, with ties to the even digit. @type {(value: number, decimals: number) => number} */
 function rounded(value, decimals) {
@@ -14,78 +17,109 @@ function rounded(value, decimals) {
 /** @type {(sequences: Word[][], order: number) => Set<string>} */
 export function distinctNgrams(sequences, order) {
   const found = new Set();
-  for (const words of sequences) eachNgram(words, order, (low, high) => found.add(`${low} ${high}`));
+  for (const words of sequences) {
+    const hashes = hashesOf(words, order);
+    for (let i = 0; i + order <= words.length; i++) found.add(`${hashes[2 * i]} ${hashes[2 * i + 1]}`);
+  }
   return found;
 }
 
 /**
  * @param {any} block
- * @param {number} [place] for a block of character n-grams, where it keeps each word's columns
- * @returns {(words: Word[]) => Vector}
+ * @param {boolean} [isOfCharacters]
+ * @returns {(words: Word[]) => Vector} Its next call overwrites the vector.
  */
-export function bagOf({ options, state, width }, place) {
+export function bagOf({ options, state }, isOfCharacters) {
   /** @type {number[][]} */
   const [orders, buckets] = [state.orders ?? options.orders, state.buckets ?? options.buckets];
   const firsts = orders.map((_, n) => (buckets.length > 1 ? buckets.slice(0, n).reduce((a, b) => a + b, 0) : 0));
-  const find = state.keys && indexOf(state.keys);
+  /** @type {Index | undefined} */
+  const index = state.keys && new Index(state.keys);
   const { values: rule, signed, decimals } = options;
-  const idf = rule === "tfidf" ? state.idf : null;
-  const counts = new Float64Array(width);
+  const room = { columns: new Int32Array(512), values: new Float64Array(512) };
+  const unknown = (state.unknown_idf ?? 0) ** 2;
+  const [idf, isUnit] = [rule === "tfidf" ? state.idf : null, rule === "unit" || rule === "tfidf"];
 
   /**
    * Returns each n-gram's column from 1, negated if it counts as -1, or 0 if it is skipped.
    * @type {(words: Word[], only?: number) => number[]}
    */
   function columnsOf(words, only) {
-    /** @type {number[]} */
     const found = [];
     for (let n = only ?? 0; n <= (only ?? orders.length - 1); n++) {
       const size = buckets[n] ?? buckets[0];
-      eachNgram(words, orders[n], (low, high) => {
-        const position = find ? find(low, high) : 0;
-        const column = 1 + (size && position >= 0 ? firsts[n] + modulo(low, high, size) : position);
-        found.push(signed && high < 0 ? -column : column);
-      });
+      const count = words.length - orders[n] + 1;
+      const hashes = hashesOf(words, orders[n]);
+      index?.prefetch(hashes, count);
+      for (let i = 0; i < 2 * count; i += 2) {
+        const position = index ? index.find(hashes[i], hashes[i + 1]) : 0;
+        const column = 1 + (size && position >= 0 ? firsts[n] + modulo(hashes[i], hashes[i + 1], size) : position);
+        found.push(signed && column && hashes[i + 1] < 0 ? -column : column);
+      }
     }
     return found;
   }
 
   return (words) => {
-    /** @type {Vector} */
-    const { columns, values } = { columns: [], values: [] };
-    let [total, skipped] = [0, 0];
+    const [lists, amounts] = /** @type {[number[][], number[]]} */ ([[], []]);
+    if (rule === "per_distinct") {
+      const sequences = isOfCharacters ? words.map((word) => word.spelt()) : [words];
+      orders.forEach((order, n) => {
+        lists.push(sequences.flatMap((each) => columnsOf(each, n)));
+        amounts.push(1 / distinctNgrams(sequences, order).size);
+      });
+    } else if (isOfCharacters) {
+      for (const word of words) {
+        if (word.owner !== room) [word.owner, word.columns] = [room, columnsOf(word.spelt())];
+        lists.push(word.columns);
+      }
+    } else lists.push(columnsOf(words));
 
-    /** @type {(found: number[], amount: number) => void} */
-    function count(found, amount) {
-      total += found.length;
-      for (const each of found) {
-        const column = Math.abs(each) - 1;
-        if (!each) skipped++;
-        else if ((counts[column] += each > 0 ? amount : -amount) === amount * Math.sign(each)) columns.push(column);
+    const { columns, values, total, skipped } = tally(lists, amounts, room);
+    let squares = skipped * unknown;
+    if (isUnit) for (let i = 0; i < values.length; i++) if (values[i] > 1) values[i] = 1 + Math.log(values[i]);
+    if (idf) for (let i = 0; i < values.length; i++) values[i] *= idf[columns[i]];
+    for (let i = 0; i < values.length; i++) squares += values[i] * values[i];
+    const factor = 1 / (isUnit ? Math.sqrt(squares) : rule === "mean" ? total : 1);
+    for (let i = 0; i < values.length; i++) values[i] = rule === "binary" ? 1 : values[i] * factor;
+    return { columns, values: decimals ? values.map((value) => rounded(value, decimals)) : values };
+  };
+}
+
+let places = new Int32Array(1024);
+
+/**
+ * Counts the columns in lists from `columnsOf`. Each adds its list's amount, or else 1.
+ * @param {number[][]} lists
+ * @param {number[]} amounts
+ * @param {Vector} room for the result, which grows as it must
+ */
+function tally(lists, amounts, room) {
+  const total = lists.reduce((sum, list) => sum + list.length, 0);
+  // A hash table of the text's own size stays in the processor's cache, as an array of all the columns would not.
+  const mask = -1 >>> Math.clz32(2 * total + 1);
+  places = places.length > mask ? places.fill(0, 0, mask + 1) : new Int32Array(mask + 1);
+  if (room.values.length < total) [room.columns, room.values] = [new Int32Array(total), new Float64Array(total)];
+  const { columns, values } = room;
+  let size = 0;
+  let skipped = 0;
+  for (let n = 0; n < lists.length; n++) {
+    const list = lists[n];
+    const amount = n < amounts.length ? amounts[n] : 1;
+    for (let i = 0; i < list.length; i++) {
+      const column = Math.abs(list[i]) - 1;
+      if (column < 0) skipped++;
+      else {
+        let slot = (Math.imul(column, 0x2545f491) >>> 8) & mask;
+        while (places[slot] && columns[places[slot] - 1] !== column) slot = (slot + 1) & mask;
+        if (!places[slot]) {
+          columns[size] = column;
+          values[size] = 0;
+          places[slot] = ++size;
+        }
+        values[places[slot] - 1] += list[i] > 0 ? amount : -amount;
       }
     }
-
-    if (rule === "per_distinct") {
-      const sequences = place === undefined ? [words] : words.map((word) => word.spelt());
-      orders.forEach((order, n) => {
-        const amount = 1 / distinctNgrams(sequences, order).size;
-        for (const each of sequences) count(columnsOf(each, n), amount);
-      });
-    } else if (place === undefined) count(columnsOf(words), 1);
-    else for (const word of words) count((word.columns[place] ??= columnsOf(word.spelt())), 1);
-
-    const isUnit = rule === "unit" || rule === "tfidf";
-    let squares = skipped * (state.unknown_idf ?? 0) ** 2;
-    for (const column of columns) {
-      let value = counts[column];
-      counts[column] = 0; // so a column that is listed twice, since its signs cancelled for a while, counts once
-      if (isUnit) value = (value > 1 ? 1 + Math.log(value) : 1) * (idf ? idf[column] : 1);
-      values.push(rule === "binary" ? 1 : value);
-      squares += value * value;
-    }
-    const divisor = isUnit ? Math.sqrt(squares) : rule === "mean" ? total : 1;
-    for (let i = 0; i < values.length; i++)
-      values[i] = decimals ? rounded(values[i] / divisor, decimals) : values[i] / divisor;
-    return { columns, values };
-  };
+  }
+  return { columns: columns.subarray(0, size), values: values.subarray(0, size), total, skipped };
 }

@@ -59,13 +59,19 @@ function set(parts, ignoresCase) {
  * Returns a function that compiles a source whose `\p{NAME}` stand in sets. It gives them the model's characters, since
  * Node and each browser have their own version of Unicode.
  * @param {Record<string, Int32Array>} classes where each run of a class's code points starts and ends
+ * @param {number} [limit] leaves out the code points from this one on
  * @returns {(source: string, flags?: string) => RegExp}
  */
-export function compilerOf(classes) {
+export function compilerOf(classes, limit = Infinity) {
   /** @type {(bounds: Int32Array) => string} */
   const spelt = (bounds) =>
     Array.from(bounds, (code, i) => `${i % 2 ? "-" : ""}\\u{${(code - (i % 2)).toString(16)}}`).join("");
-  const members = new Map(Object.entries(classes).map(([name, bounds]) => [name, spelt(bounds)]));
+  const members = new Map(
+    Object.entries(classes).map(([name, bounds]) => [
+      name,
+      spelt(bounds.filter((_, i) => bounds[i - (i % 2)] < limit)),
+    ]),
+  );
   return (source, flags = "") =>
     new RegExp(
       source.replace(/\\p\{(.+?)\}/g, (own, name) => members.get(name) ?? own),

@@ -3,7 +3,7 @@
 const { raw } = String;
 
 /** @type {(text: string) => boolean} */
-const isAscii = (text) => !/[^\0-\x7f]/.test(text);
+export const isAscii = (text) => !/[^\0-\x7f]/.test(text);
 
 /**
  * @param {(source: string, flags?: string) => RegExp} compiled

@@ -2,7 +2,7 @@
 
 import { Word } from "./hashes.mjs";
 import { compilerOf, translated } from "./patterns.mjs";
-import { unicodeOf } from "./unicode.mjs";
+import { isAscii, unicodeOf } from "./unicode.mjs";
 
 const PIECE = /[^\t-\r\x1c-\x20\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]+/g;
 const ENTITY = String.raw`&(?:amp;){0,3}(amp|lt|gt|quot|apos|nbsp|#\p{Nd}{1,6}|#x[0-9a-fA-F]{1,5});`;
@@ -58,39 +58,51 @@ function splitterOf({ name, options, patterns }, compiled) {
   };
 }
 
-/** @param {any} tokenizer as model.json describes it */
-export function readerOf(tokenizer) {
-  const { name, options, patterns } = tokenizer;
-  if (!tokenizer.classes)
-    throw new Error("This runtime reads the folders that lingtext export writes. Export the model.");
-  const compiled = compilerOf(tokenizer.classes);
-  const split = splitterOf(tokenizer, compiled);
-  if (!split) throw new Error(`This runtime cannot run the tokenizer ${name}. Train with the config default or fast.`);
-  const { normalise, fold } = unicodeOf(compiled, tokenizer.lower);
-  const [isSimple, kinds] = [name.startsWith("simple"), compiled(translated(patterns.kind), "y")];
-  const signs = compiled(String.raw`^[\p{P}\p{S}]+$`);
-
-  /** @param {string} token */
-  function placeholder(token) {
-    if (/^[a-zA-Z0-9]+$/.test(token)) return token;
+/**
+ * Returns the function that gives a token's placeholder, or the token.
+ * @type {(kind: string, compiled: ReturnType<typeof compilerOf>) => (token: string) => string}
+ */
+function placeholderOf(kind, compiled) {
+  const [kinds, signs] = [compiled(translated(kind), "y"), compiled(String.raw`^[\p{P}\p{S}]+$`)];
+  return (token) => {
+    if (/^(?:[a-zA-Z0-9]+|[^…])$/u.test(token)) return token;
     kinds.lastIndex = 0;
     const match = kinds.exec(token);
-    const kind = match?.[0] === token ? match.groups : undefined;
-    if (kind?.USER || kind?.WEB) return kind.USER ? "<user>" : "<web>";
-    if (!(kind ? kind.PUNCTUATION : signs.test(token)) || /^[^…]$/u.test(token)) return token;
+    const groups = match?.[0] === token ? match.groups : undefined;
+    if (groups?.USER || groups?.WEB) return groups.USER ? "<user>" : "<web>";
+    if (!(groups ? groups.PUNCTUATION : signs.test(token))) return token;
     const codes = [...new Set(token.replaceAll("…", "."))].map((sign) => sign.codePointAt(0) ?? 0);
     return `[${String.fromCodePoint(...codes.sort((a, b) => a - b))}]`;
+  };
+}
+
+/** @param {any} tokenizer as model.json describes it */
+export function readerOf(tokenizer) {
+  const { name, options, patterns, classes } = tokenizer;
+  if (!classes) throw new Error("This runtime reads the folders that lingtext export writes. Export the model.");
+  // Most pieces are ASCII, and patterns that know only those characters are many times as fast.
+  const [compiled, inAscii] = [compilerOf(classes), compilerOf(classes, 128)];
+  const [split, splitAscii] = [splitterOf(tokenizer, compiled), splitterOf(tokenizer, inAscii)];
+  if (!split || !splitAscii) {
+    throw new Error(`This runtime cannot run the tokenizer ${name}. Train with the config default or fast.`);
   }
+  const [placeholder, asciiPlaceholder] = [compiled, inAscii].map((each) => placeholderOf(patterns.kind, each));
+  const { normalise, fold } = unicodeOf(compiled, tokenizer.lower);
+  const isSimple = name.startsWith("simple");
 
   /** @param {string} token */
   function wordOf(token) {
-    const word = options.placeholders && !isSimple ? placeholder(token) : token;
+    const word = options.placeholders && !isSimple ? (isAscii(token) ? asciiPlaceholder : placeholder)(token) : token;
     const keepsCase = !options.lowercase || (isSimple && /[\u200D\u{E0020}-\u{E007F}]/u.test(word));
-    return new Word(keepsCase ? word : fold(word).replaceAll("’", "'"));
+    return keepsCase ? word : fold(word).replaceAll("’", "'");
   }
 
-  const wordOfToken = remembering(wordOf);
-  const wordsOfPiece = remembering((piece) => split(piece).map(wordOfToken));
+  // Many pieces have one word, such as `<user>`, whose character n-grams are then looked up once.
+  const hashed = remembering((word) => new Word(word));
+  const wordsOfPiece = remembering((piece) => {
+    const isPlain = !/[^\0-\x7f]|&/.test(piece); // an entity may stand for any character
+    return (isPlain ? splitAscii : split)(piece).map((token) => hashed(wordOf(token)));
+  });
 
   /** @param {string} text */
   function words(text) {
