@@ -96,7 +96,7 @@ def check_commands(expected):
     assert abs(json.loads(command("eval", *flags).stdout)["accuracy"] - np.mean(right)) < 1e-9
     assert "95% interval" in command("eval", *flags, "--format=table").stdout
     command("explain", *flags, "--output=why.html")
-    assert "baseline" in Path("why.html").read_text("utf-8")
+    assert "typical training text" in Path("why.html").read_text("utf-8")
     command("export", "--workdir=default", "--output=exported", "--quantize", "--input=rows.csv")
     command("predict", "--workdir=exported", "--input=rows.csv", "--output=labelled.xlsx")
     languages = command("predict", "--workdir=lid.176.ftz", "--input=greetings.txt")

@@ -71,8 +71,9 @@ def test_exported_features_are_the_stores(cli, write, tmp_path):
     assert cli("features", *flags, "--format=csv,npz,arpa", f"--output={tmp_path}/new/out")[0] == 0
     with (tmp_path / "new/out.test.csv").open() as file:
         (row,) = csv.DictReader(file)
-    assert list(row)[4:] == ["ngrams:it's", "ngrams:50%", "ngrams:{", "ngrams:?", "label"]
-    assert (row["ngrams:?"], row["label"]) == ("2", "awful")
+    spelt_out = "ngrams:_left_curly_bracket_", "ngrams:_question_mark_"  # R would read { and ? as one
+    assert list(row)[4:] == ["ngrams:it's", "ngrams:50%", *spelt_out, "label"]
+    assert (row[spelt_out[1]], row["label"]) == ("2", "awful")
     assert sparse.load_npz(tmp_path / "new/out.train.npz").toarray()[:, 4:].tolist() == [[1, 1, 0, 0], [0, 0, 1, 1]]
     described = json.loads((tmp_path / "new/out.columns.json").read_text())
     assert described["columns"][4] == {"index": 4, "block": "ngrams", "extractor": "ngrams.v1", "name": "it's"}

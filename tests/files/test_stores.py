@@ -127,7 +127,7 @@ def test_training_reads_from_a_store_and_features_are_exported_to_one(bucket, cl
     subprocess.run(command, check=True, timeout=300, env=os.environ | {"PYTHONPATH": lingtext.__path__[0] + "/.."})
     assert json.loads(cli("eval", f"--workdir={tmp_path}/run", f"--input={source}")[1])["accuracy"] == 1
     assert cli("features", f"--train={source}", f"--output={bucket.url}/out/x")[0] == 0
-    assert bucket.keys("out") == ["out/x.columns.json", "out/x.train.npz"]
+    assert bucket.keys("out") == ["out/x.columns.json", "out/x.train.npz", "out/x.train.rows.csv"]
 
 
 def test_a_url_that_cannot_be_used_is_refused_by_name(cli, linear, write, tmp_path, monkeypatch):

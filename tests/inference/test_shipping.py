@@ -13,6 +13,7 @@ from processes import in_a_process
 import lingtext
 from lingtext.data import tool_files
 from lingtext.data.sources import Source
+from lingtext.inference.other_runtimes import character_tables
 from lingtext.text.needs import Need
 from lingtext.training.bundle import Bundle
 from lingtext.workflow.run import train_and_evaluate
@@ -64,9 +65,10 @@ def test_a_lexicon_that_forbids_redistribution_is_warned_of(trained, tmp_path, m
 def test_pruning_and_quantising_shrink_a_model_and_print_their_cost(linear, head, cli, tmp_path):
     flags = ["export", f"--workdir={linear}", f"--head={head}"]
     sizes, expected = [], lingtext.load(linear, head=head).predict_proba(TEXTS)
+    tables = sum(each.nbytes for each in character_tables()["classes"].values())  # the same in every export
     for options in ([], ["--quantize"], ["--quantize", "--prune=0.7"]):
         out = cli(*flags, *options, f"--output={tmp_path}/model")[1]
-        sizes.append(sum(path.stat().st_size for path in files(tmp_path / "model")))
+        sizes.append(sum(path.stat().st_size for path in files(tmp_path / "model")) - tables)
         if len(options) < 2:
             np.testing.assert_allclose(
                 lingtext.load(tmp_path / "model").predict_proba(TEXTS), expected, atol=0.02 * len(options)

@@ -120,4 +120,4 @@ def test_libraries_are_imported_only_when_used():
         "print(*sorted(t.TOKENIZERS.classes), *{'sentencepiece', 'simplemma'} & set(sys.modules))"
     )
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert printed.split() == ["prose.v1", "sentencepiece.v1", "simple.v1", "tweet.v1", "whitespace.v1"]
+    assert printed.split() == ["fasttext.v1", "prose.v1", "sentencepiece.v1", "simple.v1", "tweet.v1", "whitespace.v1"]
