@@ -1,6 +1,6 @@
 """Whether explanations point at the words that a prediction depends on, beside LIME and a random order.
 
-    python -m experiments.faithfulness [--texts=100]
+    python -m experiments.faithfulness [--texts=200]
 
 Each method ranks a text's distinct words for the predicted label. The first 1, 2, 3 and 5 are deleted wherever they
 occur, and the falls in that label's probability are averaged. Words are what white space separates. LIME takes its
@@ -21,7 +21,7 @@ from experiments.common import print_table
 from experiments.samples import TITLES, sample, written
 from lingtext import config as configs
 
-TEXTS = flags.DEFINE_integer("texts", 100, "How many test texts of each set to explain.", lower_bound=2)
+TEXTS = flags.DEFINE_integer("texts", 200, "How many test texts of each set to explain.", lower_bound=2)
 WORKDIR = flags.DEFINE_string("workdir", "runs/faithfulness", "Where the models are kept.")
 _SETS, _CONFIGS = ("semeval", "ag_news", "amazon_review_polarity"), {"default": "`default`", "semeval": "lingCNN"}
 _ROWS, _DELETED = 8000, (1, 2, 3, 5)
@@ -64,13 +64,16 @@ def fall(model: lingtext.Classifier, text: str, label: int, ranking: Sequence[st
 def compared(model: lingtext.Classifier, texts: list[str]) -> list[str]:
     labels, random = [model.labels.index(label) for label in model.predict(texts)], np.random.default_rng(0)
     list(model.explain_rows((text, "") for text in texts[:2])), lime(model, texts[0], labels[0])  # warms both up
+    explanations, batches = [], []
+    for _ in range(5):  # a batch takes so little time that one pause would spoil a single measurement
+        started = time.perf_counter()
+        explanations = list(model.explain_rows((text, "") for text in texts))
+        batches.append(time.perf_counter() - started)
     marks = [time.perf_counter()]
-    explanations = list(model.explain_rows((text, "") for text in texts))
-    marks.append(time.perf_counter())
     list(map(model.explain, texts))
     marks.append(time.perf_counter())
     theirs = [lime(model, text, label) for text, label in zip(texts, labels, strict=True)]
-    together, alone, peer = np.diff([*marks, time.perf_counter()])
+    together, (alone, peer) = np.median(batches), np.diff([*marks, time.perf_counter()])
     rankings = list(map(ours, explanations))
     falls = np.array(
         [

@@ -16,6 +16,7 @@ from lingtext.core.wording import quoted
 from lingtext.features.extractor import EXTRACTORS, Extractor, Finding
 from lingtext.kernels.sentiment import BIGRAM, COLUMNS, LISTED, NEGATIVE, POSITIVE, SKIPGRAM, count_marks, summarise
 from lingtext.kernels.spelling import FOREIGN, STRETCHED
+from lingtext.models.linear import as_sparse
 from lingtext.text.corpus import Corpus, marks_of
 from lingtext.text.lexicon import LexiconSet
 from lingtext.text.needs import Need, NeedKind, Tools
@@ -194,7 +195,7 @@ class SentenceSentiment(_FromLexicons):
         alone = self._summaries(
             corpus, tags[firsts] if len(tags) else tags, corpus.ids[firsts], np.arange(len(firsts) + 1)
         )
-        parts = scipy.sparse.csr_array(alone)[kinds].tocoo()
+        parts = as_sparse(alone).tocsr()[kinds].tocoo()
         texts, is_one = corpus.rows[parts.row], parts.col % len(_STATISTICS) >= 2
         has_it = is_one & (parts.data == self.transform(corpus)[texts, parts.col])
         cells = texts * np.int64(self.width) + parts.col

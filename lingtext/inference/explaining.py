@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import scipy
@@ -16,7 +17,8 @@ from lingtext.core.wording import quoted
 from lingtext.features.extractor import Extractor, Finding
 from lingtext.features.ngrams import NgramBag
 from lingtext.features.pipeline import Pipeline
-from lingtext.inference.explanation import Explanation, Feature, Reason, Word
+from lingtext.inference.deleting import Rescore, changes_by_deleting
+from lingtext.inference.explanation import Explanation, Feature, Reason, Span, Word
 from lingtext.inference.spans import TypedText
 from lingtext.inference.tracing import Cells, Shares, Trace, score_of, score_slopes
 from lingtext.models.linear import entries_at
@@ -39,10 +41,12 @@ def explanations(
     corpus: Corpus,
     pipeline: Pipeline,
     offsets: np.ndarray,
+    rescore: Rescore | None = None,
 ) -> list[Explanation]:
     """Explains one output of each text, `classes` [texts], by the traces of a model's networks. It adds no labels.
 
-    The traces and the corpus are of the texts' pieces, and `offsets` [texts + 1] say where each text's start.
+    The traces and the corpus are of the texts' pieces, and `offsets` [texts + 1] say where each text's start. With
+    `rescore`, the strongest words are checked by deleting them.
     """
     gathered, by_block = _Gathered(texts, corpus, offsets), collections.defaultdict[str, list[Shares]](list)
     typical, outputs = (gathered.means @ each for each in np.sum([(t.typical, t.outputs) for t in traces], axis=0))
@@ -57,6 +61,12 @@ def explanations(
     found = list(map(gathered.explanation, range(len(texts)), scores, baselines))
     for explanation in found:
         explanation.has_typical = all(trace.forward.has_typical for trace in traces)
+    if rescore:
+        # The words to check are those that pull the way the model went, whichever label is being explained.
+        leans = {Task.CLASSIFICATION: outputs.argmax(axis=1) == classes, Task.MULTILABEL: np.greater(scores, 0)}
+        sides = np.where(leans.get(task, np.greater(scores, baselines)), 1, -1)
+        for row, changes in enumerate(changes_by_deleting(found, sides, rescore)):
+            gathered.change(row, found[row], changes)
     return found
 
 
@@ -80,7 +90,7 @@ def as_a_whole(block: str, extractor: Extractor) -> str:
     return f"the wording as a whole{in_column(extractor) or f', as the block {quoted(block)} reads it'}"
 
 
-def ranked_reasons(reasons: Iterable[Reason]) -> list[Reason]:
+def ranked_reasons(reasons: Iterable[tuple[str, float]]) -> list[Reason]:
     """Adds up the reasons that say the same, whatever their case, and puts the largest first."""
     totals, spellings = collections.defaultdict[str, float](float), dict[str, str]()
     for meaning, amount in reasons:
@@ -99,7 +109,7 @@ class _Gathered:
         self._typed = [TypedText(text, self._tokens[self._own(row)]) for row, text in enumerate(texts)]
         self._features: list[tuple[np.ndarray, ...]] = []  # by block: the texts, and then the fields of Feature
         self._missing: list[list[tuple[float, str]]] = [[] for _ in texts]
-        self._reasons: list[list[Reason]] = [[] for _ in texts]
+        self._reasons: list[list[tuple[str, float]]] = [[] for _ in texts]
         self._inside: list[dict[int, list[tuple[str, float]]]] = [collections.defaultdict(list) for _ in texts]
         self._amounts, self._of_wording = np.zeros((2, len(self._tokens)))
         self._starts_a_column = np.zeros(len(self._tokens), bool)
@@ -109,25 +119,29 @@ class _Gathered:
     def explanation(self, row: int, score: float, baseline: float) -> Explanation:
         typed, own = self._typed[row], self._own(row)
         amounts = self._amounts[own].tolist()
-        spans, reasons = typed.spans(amounts, self._of_wording[own].tolist(), self._inside[row])
+        spans, by_span = typed.spans(amounts, self._of_wording[own].tolist(), self._inside[row])
         words, breaks = list(map(Word, self._tokens[own], amounts)), np.flatnonzero(self._starts_a_column[own][1:]) + 1
-        reasons, features = ranked_reasons([*self._reasons[row], *reasons]), self._ranked_features[row]
+        reasons, (starts, fields) = ranked_reasons([*self._reasons[row], *by_span]), self._by_text
+        features: Any = functools.partial(_ranked_features, *(each[starts[row] : starts[row + 1]] for each in fields))
         for place, (meaning, amount) in enumerate(reasons):
             if meaning == LACKS and (examples := [each for each in self._missing[row] if each[0] * amount > 0]):
                 reasons[place] = Reason(f"{LACKS}, such as {quoted((max if amount > 0 else min)(examples)[1])}", amount)
         return Explanation(typed.text, None, None, score, baseline, words, features, breaks.tolist(), spans, reasons)
 
+    def change(self, row: int, explanation: Explanation, changes: dict[int, float]) -> None:
+        """Adds amounts to some spans of an explanation, by their positions, and to the tokens that they start in."""
+        spans, words = explanation.spans, explanation.words
+        for place, change in changes.items():
+            start, end, amount = spans[place]
+            spans[place], token = Span(start, end, amount + change), self._typed[row].token_at(start)
+            words[token] = Word(words[token].word, words[token].contribution + change)
+
     @functools.cached_property
-    def _ranked_features(self) -> list[list[Feature]]:
+    def _by_text(self) -> tuple[list[int], list[np.ndarray]]:
+        """Where each text's features start, and the fields of all of them."""
         rows, *fields = map(np.concatenate, zip(*self._features, strict=True))
-        order = np.lexsort([-np.abs(fields[-1]), rows])
-        # A text has hundreds of features, and calling their class would take most of an explanation's time.
-        features = map(
-            functools.partial(tuple.__new__, Feature), zip(*(each[order].tolist() for each in fields), strict=True)
-        )
-        return [
-            list(itertools.islice(features, size)) for size in np.bincount(rows, minlength=len(self._typed)).tolist()
-        ]
+        order = np.argsort(rows, kind="stable")
+        return rows[order].searchsorted(np.arange(len(self._typed) + 1)).tolist(), [each[order] for each in fields]
 
     def add(self, shares: Shares, extractor: Extractor, corpus: Corpus) -> None:
         """Adds one block. `corpus` is of the column that it reads."""
@@ -154,31 +168,32 @@ class _Gathered:
                 self._inside[texts[i]][token].append((names[of_tokens[i]], tokens.amounts[i]))
 
         # Each of a token block's values is a reason. In other blocks, a reason is a column, with its strongest token.
-        if shares.block.kind == "token":
-            named, behind = Cells(texts, tokens.columns, tokens.amounts), tokens.rows
-            own = extractor.transform(corpus)[tokens.rows, tokens.columns]
+        is_token = shares.block.kind == "token"
+        named = Cells(texts, tokens.columns, tokens.amounts) if is_token else cells.take(~is_wording[places])
+        largest = named.take(chosen := _largest_of_each_row(named))
+        if is_token:
+            own = extractor.transform(corpus)[(behind := tokens.rows[chosen]), largest.columns]
         else:
-            named, own = cells.take(~is_wording[places]), values[~is_wording[places]]
-            behind = _strongest_tokens(named, tokens.take(~spelt), texts[~spelt])
-        largest, usual = _largest_of_each_row(named), shares.usual(named.columns)
-        fields = (named.columns, names[used.searchsorted(named.columns)], own, usual, behind)
+            own = values[~is_wording[places]][chosen]
+            behind = _strongest_tokens(largest, tokens.take(~spelt), texts[~spelt])
+        fields = largest.columns, names[used.searchsorted(largest.columns)], own, shares.usual(largest.columns), behind
         where = in_column(extractor)
-        for row, amount, *found in zip(*(each[largest].tolist() for each in (*named[::2], *fields)), strict=True):
+        for row, amount, *found in zip(*(each.tolist() for each in (*largest[::2], *fields)), strict=True):
             finding = Finding(*found, corpus=corpus, quote=functools.partial(self._quote, row, corpus))  # type: ignore[misc]
-            self._reasons[row].append(Reason(extractor.describe(finding) + where, amount))
+            self._reasons[row].append((extractor.describe(finding) + where, amount))
 
         def by_text(rows: np.ndarray, amounts: np.ndarray) -> np.ndarray:
             return np.bincount(rows, amounts, count)
 
         absent = self.means @ shares.absent
         whole = by_text(cells.rows, cells.amounts * is_wording[places]) - by_text(texts, tokens.amounts * spelt)
-        smaller = by_text(named.rows, named.amounts) - by_text(named.rows[largest], named.amounts[largest])
-        if shares.block.kind == "token":  # a linear head also reads how far their mean is from the usual one
+        smaller = by_text(named.rows, named.amounts) - by_text(largest.rows, largest.amounts)
+        if is_token:  # a linear head also reads how far their mean is from the usual one
             whole = by_text(cells.rows, cells.amounts) - by_text(texts, tokens.amounts)
         least = _ROUNDING * by_text(cells.rows, np.abs(cells.amounts))
         for meaning, amounts in ((LACKS, absent), (as_a_whole(name, extractor), whole), (_SMALLER, smaller)):
             for row in np.flatnonzero(np.abs(amounts) > least).tolist():
-                self._reasons[row].append(Reason(meaning, float(amounts[row])))
+                self._reasons[row].append((meaning, float(amounts[row])))
         rows = np.flatnonzero(np.abs(absent) > least)
         self._features.append((rows, *np.full((len(rows), 2), [name, ABSENT], object).T, 0.0 * rows, absent[rows]))
         if isinstance(extractor, NgramBag) and extractor.of == "words" and not extractor.is_of_characters:
@@ -199,16 +214,25 @@ class _Gathered:
         return self._typed[row].between(at, at + stop - first)
 
 
+def _ranked_features(*fields: np.ndarray) -> list[Feature]:
+    order = np.argsort(-np.abs(fields[-1]), kind="stable")
+    return list(map(Feature, *(each[order].tolist() for each in fields)))
+
+
 def _strongest_tokens(features: Cells, tokens: Cells, texts: np.ndarray) -> np.ndarray:
     """Returns for each feature the first of the tokens that have most of it, or -1. `texts` are those of `tokens`."""
     width = max(features.columns.max(initial=0), tokens.columns.max(initial=0)) + 1
     keys, wanted = texts * width + tokens.columns, features.rows * width + features.columns
+    tokens, keys = tokens.take(is_wanted := np.isin(keys, wanted)), keys[is_wanted]
     order = np.lexsort([tokens.rows, -np.abs(tokens.amounts).astype(np.float32), keys])
     places = keys[order].searchsorted(wanted)
     return np.where(np.append(keys[order], -1)[places] == wanted, np.append(tokens.rows[order], -1)[places], -1)
 
 
 def _largest_of_each_row(cells: Cells) -> np.ndarray:
-    order = np.lexsort([-np.abs(cells.amounts), cells.rows])
+    # The bits of a positive float sort as it does. Sorting them with the positions is quicker than an argsort.
+    sizes = ~np.abs(cells.amounts).astype(np.float32).view(np.uint32)
+    order = np.sort(sizes.astype(np.uint64) << 32 | np.arange(len(sizes), dtype=np.uint64)).astype(np.uint32)
+    order = order[np.argsort(cells.rows[order].astype(np.min_scalar_type(cells.rows.max(initial=0))), kind="stable")]
     ranks = np.arange(len(order)) - cells.rows[order].searchsorted(cells.rows[order])
     return order[(ranks < _MOST_DESCRIBED) & (cells.amounts[order] != 0)]

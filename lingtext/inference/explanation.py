@@ -119,6 +119,16 @@ class Explanation:
         return vars(self) | plain | {"parts": parts, "beyond_words": self.beyond_words}
 
 
+def _features_of(explanation: Explanation) -> list[Feature]:
+    if callable(features := vars(explanation)["features"]):
+        vars(explanation)["features"] = features = features()
+    return features
+
+
+# A text has hundreds of features, which few callers read. So the field may be given a function that makes them.
+setattr(Explanation, "features", property(_features_of, lambda own, value: vars(own).update(features=value)))  # noqa: B010
+
+
 def parts_of(text: str, names: Sequence[str], cells: Sequence[str]) -> dict[str, tuple[int, int]]:
     """Returns the `parts` of a text, or none unless it was joined from these cells of these columns."""
     if len(set(names)) != len(cells) or " ".join(filter(None, cells)) != text:

@@ -96,8 +96,8 @@ class FastTextModel:
             by_logit, baseline = self._slopes(row.astype(np.float64), chosen)
             words, features, inside = self._attribute(text, self._file.kernel @ (by_logit * self._file.norms))
             amounts, score = [amount for _, amount in words], baseline + float(by_logit @ row)
-            spans, reasons = TypedText(text, [word for word, _ in words]).spans(amounts, amounts, inside)
-            reasons = ranked_reasons([*reasons, Reason("the end of the text", score - baseline - sum(amounts))])
+            spans, by_span = TypedText(text, [word for word, _ in words]).spans(amounts, amounts, inside)
+            reasons = ranked_reasons([*by_span, Reason("the end of the text", score - baseline - sum(amounts))])
             found.append(Explanation(text, None, None, score, baseline, words, features, [], spans, reasons, {}, False))
         return found
 

@@ -27,9 +27,6 @@ from lingtext.models.linear import Layer, pre_activations, product
 from lingtext.models.running import Embed, embedder
 
 _SEGMENTS = 32
-_SOFTNESS = (
-    0.75  # the temperature of the softmax over a filter's windows, in standard deviations of its responses to the text
-)
 _COMMON = 0.01  # a typical text has the sparse columns that more than this share of the texts have
 # lingCNN has hundreds of sentence features. Those of this many texts stay in the processor's cache once scaled.
 _TEXTS_AT_A_TIME = 512
@@ -208,33 +205,6 @@ class Convolution:
 
     def pool(self, features: Features, without: str = "") -> Pooled:
         return convolve_and_pool(self.tokens(features, without), self.kernels)
-
-    def contributions(self, features: Features, pooled: Pooled, by_filter: np.ndarray) -> dict[str, np.ndarray]:
-        """Returns each input's contribution to the score, [tokens, size] by block, given each filter's slope.
-
-        A filter credits its windows by a softmax of their responses, and not the winner alone. If a word is deleted,
-        the next best window takes over, so the words of that one matter too.
-        """
-        inputs, lengths, first = self.inputs(features), features.lengths, 0
-        values = np.hstack(inputs, dtype=np.float32)
-        slopes, texts = np.zeros_like(values), np.repeat(np.arange(len(lengths)), lengths)
-        for kernel in self.kernels:
-            columns, first, width = slice(first, first + kernel.shape[2]), first + kernel.shape[2], len(kernel)
-            sizes = lengths + width  # each text's windows, and one of padding alone, which is not used
-            ends, places = sizes.cumsum(), np.arange(len(values)) + texts * width + width - 1
-            padded = np.zeros((ends[-1] + width, values.shape[1]), np.float32)
-            padded[places] = values
-            responses = sum(padded[tap : tap + ends[-1]] @ kernel[tap] for tap in range(width))  # [windows, filters]
-            sums = scipy.sparse.csr_array((np.ones(ends[-1], np.float32), np.arange(ends[-1]), np.append(0, ends)))
-            means, squares = (sums @ each / sizes.astype(np.float32)[:, None] for each in (responses, responses**2))
-            temperatures = (_SOFTNESS * np.sqrt((squares - means**2).clip(1e-12))).repeat(sizes, axis=0)
-            responses -= pooled.responses[:, columns].repeat(sizes, axis=0)
-            shares = np.exp(np.minimum(responses / temperatures, 0))
-            shares[ends - 1] = 0
-            shares *= (by_filter[:, columns] / (sums @ shares).clip(1e-12)).astype(np.float32).repeat(sizes, axis=0)
-            slopes += sum((shares @ kernel[tap].T)[places - tap] for tap in range(width))
-        parts = np.split(values * slopes, np.cumsum([part.shape[1] for part in inputs])[:-1], axis=1)
-        return {block.name: part for block, part in zip(self.blocks, parts, strict=True)}
 
 
 @dataclasses.dataclass

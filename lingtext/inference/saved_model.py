@@ -184,19 +184,35 @@ class SavedModel:
         pieces, offsets = self._pieces(shard) if self.chunk else (shard, np.arange(len(classes) + 1))
         corpus, features = self.extract(pieces)
         traces = [Trace(forward, features) for forward in self.networks.passes]
-        found = explanations(traces, self.task, classes, shard[0], corpus, self.pipeline, offsets)
+        others, own = split_columns(self.data_columns)
+        text_cells = shard[2 + len(others) :][: len(own)]
+        parts = [
+            parts_of(text, self.config["data"]["text"], cells)
+            for text, *cells in zip(shard[0], *text_cells, strict=True)
+        ]
+
+        def rescore(rows: np.ndarray, texts: list[str]) -> np.ndarray:
+            cells = [[column[row] for row in rows.tolist()] for column in shard[2:]]
+            for i, row in enumerate(rows.tolist()):
+                for column, (start, end) in enumerate(parts[row].values(), len(others)):
+                    cells[column][i] = texts[i][start:end]
+            return score_of(self._outputs([texts, (), *cells]).astype(np.float64), classes[rows], self.task)
+
+        # An encoder's words have been left out already, and in a document that is cut up, the cuts would move.
+        deletes = not (self.has_encoder or self.chunk)
+        found = explanations(
+            traces, self.task, classes, shard[0], corpus, self.pipeline, offsets, rescore if deletes else None
+        )
         raw = np.sum([trace.outputs for trace in traces], axis=0)
         before, after = (chunks.mean_by_document(each, offsets) for each in (raw, self._doubted(raw.copy(), features)))
         changes = (score_of(after, classes, self.task) - score_of(before, classes, self.task)).tolist()
-        others, own = split_columns(self.data_columns)
-        for row, (explanation, amount) in enumerate(zip(found, changes, strict=True)):
+        for explanation, amount, own_parts in zip(found, changes, parts, strict=True):
+            explanation.parts = own_parts
             if amount:
                 explanation.score += amount
                 explanation.features.append(Feature("doubt", _UNKNOWN, 1.0, amount))
                 explanation.features.sort(key=lambda feature: -abs(feature.contribution))
                 explanation.reasons = ranked_reasons([*explanation.reasons, Reason(_UNKNOWN, amount)])
-            cells = [column[row] for column in shard[2 + len(others) :][: len(own)]]
-            explanation.parts = parts_of(explanation.text, self.config["data"]["text"], cells)
         return found
 
 

@@ -1,12 +1,15 @@
 """Turns the contributions of tokens into those of the words and phrases that a reader sees in the text as typed."""
 
+import bisect
+import functools
+import operator
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import regex
 
 from lingtext.core.wording import quoted
-from lingtext.inference.explanation import Reason, Span
+from lingtext.inference.explanation import Span
 from lingtext.text.patterns import UNSPACED
 from lingtext.text.places import places_of
 
@@ -32,9 +35,13 @@ class TypedText:
         places = self._places[max(first, 0) : stop]
         return self.text[places[0][0] : places[-1][1]] if places else ""
 
+    def token_at(self, character: int) -> int:
+        """Returns the first token that ends after a character, or else the last."""
+        return min(bisect.bisect(self._places, character, key=operator.itemgetter(1)), len(self._places) - 1)
+
     def spans(
         self, amounts: Sequence[float], of_wording: Sequence[float], inside: Inside
-    ) -> tuple[list[Span], list[Reason]]:
+    ) -> tuple[list[Span], list[tuple[str, float]]]:
         """Joins tokens into words, and characters without spaces into phrases that speak one way.
 
         Args:
@@ -43,7 +50,7 @@ class TypedText:
             inside: For the tokens that are whole runs of such characters, the n-grams that `of_wording` includes.
 
         Returns:
-            The spans, and for each a reason with its part of `of_wording`.
+            The spans, and for each its name in a reason and its part of `of_wording`.
         """
         text, has_phrases = self.text, not self.text.isascii() and bool(UNSPACED_LETTER.search(self.text))
         units: list[list] = [[*place, *own] for place, *own in zip(self._places, amounts, of_wording, strict=True)]
@@ -60,8 +67,8 @@ class TypedText:
             else:
                 joined.append(unit)
                 last_side = side
-        reasons = [Reason(name_of(text[start:end]), amount) for start, end, _, amount in joined if amount]
-        return [Span(*unit[:3]) for unit in joined], reasons
+        reasons = [(name_of(text[start:end]), amount) for start, end, _, amount in joined if amount]
+        return [Span(start, end, amount) for start, end, amount, _ in joined], reasons
 
     def _goes_on(self, start: int, end: int, side: int | None, last_side: int | None) -> bool:
         """Returns whether a unit that touches the one before is part of its phrase, or its word, as a clitic is."""
@@ -98,6 +105,7 @@ class TypedText:
         return [int(side) if own else None for side, own in zip(sides, is_letter, strict=True)]
 
 
+@functools.lru_cache(20_000)
 def name_of(typed: str) -> str:
     """Returns how a reason names a word, a sign or a phrase of the text."""
     if not typed.strip():

@@ -16,7 +16,8 @@ from lingtext.features.pipeline import Pipeline
 from lingtext.features.values import Features
 from lingtext.inference.forward import BlockInput, ForwardPass
 from lingtext.kernels.convolution import Pooled
-from lingtext.models.linear import entries_at
+from lingtext.kernels.soft_pooling import soft_slopes
+from lingtext.models.linear import as_sparse, entries_at
 from lingtext.text.corpus import Corpus
 
 
@@ -29,7 +30,7 @@ class Cells(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Matrix) -> Cells:
-        cells = scipy.sparse.coo_array(matrix)
+        cells = as_sparse(matrix).tocoo()
         return cls(cells.row.astype(np.int64), cells.col.astype(np.int64), cells.data)
 
     def summed(self) -> Cells:
@@ -180,13 +181,16 @@ class Trace:
         if not ((convolution := self.forward.convolution) and self.pooled):
             return
         features, by_filter = self.features, self.by_unit[0]
-        by_block = convolution.contributions(features, self.pooled, by_filter)
+        inputs = convolution.inputs(features)
+        joined = np.hstack(inputs, dtype=np.float32)
+        products = joined * soft_slopes(joined, features.lengths, convolution.kernels, by_filter)
+        by_block = np.split(products, np.cumsum([part.shape[1] for part in inputs])[:-1], axis=1)
         texts = np.repeat(np.arange(len(by_filter)), features.lengths)
         rise = self.pooled.responses - (0 if convolution.typical is None else convolution.typical)
-        credited = np.bincount(texts, sum(parts.sum(axis=1) for parts in by_block.values()), len(by_filter))
+        credited = np.bincount(texts, products.sum(axis=1), len(by_filter))
         absent = (by_filter * rise).sum(axis=1) - credited
-        for block in convolution.blocks:
-            parts, values = by_block[block.name], features.matrix(block)
+        for block, parts in zip(convolution.blocks, by_block, strict=True):
+            values = features.matrix(block)
             if block.kind == "ids":
                 cells = Cells(np.arange(len(texts)), features.per_token[block.name].astype(np.int64), parts.sum(axis=1))
             else:

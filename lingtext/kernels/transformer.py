@@ -191,7 +191,7 @@ def _exponentiate(scores: np.ndarray) -> np.float32:
         top = max(top, _flipped(_f(scores[j]).view(np.int32)))
     largest, total = np.int32(_flipped(top)).view(np.float32), _f(0)
     for j in range(len(scores)):
-        scores[j] = _exp(scores[j] - largest)
+        scores[j] = exp(scores[j] - largest)
         total += scores[j]
     return total
 
@@ -205,7 +205,7 @@ def _flipped(bits: int) -> np.int32:
 
 
 @_compiled
-def _exp(x: np.float32) -> np.float32:
+def exp(x: np.float32) -> np.float32:
     """Returns e^x for x <= 0, as a power of 2 times a Taylor series. Below e^-60 it is 0, to avoid subnormals."""
     bounded = x if x > _f(-60) else _f(-60)
     power = np.floor(bounded * _f(1 / np.log(2)) + _f(0.5))

@@ -14,6 +14,8 @@ import numpy as np
 import scipy
 
 from lingtext.core.storage import State
+from lingtext.kernels.hash_table import HashIndex
+from lingtext.kernels.hashing import combine
 from lingtext.kernels.products import times_dense, times_sparse
 from lingtext.kernels.rows import sum_rows
 
@@ -39,14 +41,20 @@ def as_dense(matrix: Matrix) -> np.ndarray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
+def as_sparse(matrix: Matrix) -> scipy.sparse.sparray:
+    if not isinstance(matrix, np.ndarray):
+        return matrix
+    places = np.flatnonzero(matrix != 0)  # several times as quick as SciPy's search among the floats
+    return scipy.sparse.coo_array((matrix.ravel()[places], np.divmod(places, matrix.shape[1])), matrix.shape)
+
+
 def entries_at(matrix: Matrix, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Returns `matrix[rows, columns]`. SciPy would go through a whole row for each, which is slow for a long text."""
     if isinstance(matrix, np.ndarray):
         return matrix[rows, columns]
     cells, width = matrix.tocoo(), np.int64(matrix.shape[1])
-    order = np.argsort(keys := cells.row * width + cells.col)
-    places = keys[order].searchsorted(wanted := rows * width + columns)
-    return np.append(cells.data[order], 0)[places] * (np.append(keys[order], -1)[places] == wanted)
+    keys, wanted = (combine((i * width + j).view(np.uint64), np.uint64(0)) for i, j in (cells.coords, (rows, columns)))
+    return np.append(cells.data, 0)[HashIndex(keys).find(wanted)]
 
 
 def squared_lengths(matrix: scipy.sparse.csr_array) -> np.ndarray:

@@ -1,0 +1,69 @@
+"""Checks an explanation's strongest words against the model, by deleting them from the text.
+
+Gradients judge each word with all the others in place. But words stand in for each other, as under max-pooling, and
+deleting one changes the features of its neighbours. So the deletions have a say in how these words share their total.
+"""
+
+import collections
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from lingtext.inference.explanation import Explanation
+
+_WORDS, _ROUNDS = 10, 2
+
+# Given the rows of some explanations and a changed text for each, returns what becomes of their scores.
+Rescore = Callable[[np.ndarray, list[str]], np.ndarray]
+
+
+def changes_by_deleting(found: Sequence[Explanation], sides: np.ndarray, rescore: Rescore) -> list[dict[int, float]]:
+    """Returns what to add to some of each explanation's spans, by their positions. It sums to 0, and flips no word.
+
+    `sides` [texts] are 1 or -1, for the sign of the words to check. Each round deletes the words one
+    after another, strongest first. A word's part of the total follows its contribution and its mean fall alike.
+    """
+    words = [_strongest(explanation, side) for explanation, side in zip(found, sides.tolist(), strict=True)]
+    rows = np.repeat(np.arange(len(words)), list(map(len, words)))
+    changes, every = [dict[int, float]() for _ in found], [word for own in words for word in own]
+    if not every:
+        return changes
+    estimates, is_first = np.array([amount for amount, _ in every]), np.diff(rows, prepend=-1) > 0
+    checked, sums = rows[is_first], _ROUNDS * estimates
+    wholes = rescore(checked, [found[row].text for row in checked.tolist()])
+    for _ in range(_ROUNDS):
+        order, texts = np.lexsort([-sums, rows]), list[str]()
+        for word, row, starts in zip(order.tolist(), rows.tolist(), is_first.tolist(), strict=True):
+            texts.append(_blanked(found[row].text if starts else texts[-1], found[row], every[word][1]))
+        after = rescore(rows, texts)
+        before = np.roll(after, 1)
+        before[is_first] = wholes
+        sums[order] += (before - after) * sides[rows]
+    shares = sums.clip(0) + 1e-6 * estimates  # if no deletion bears any word out, nothing changes
+    amounts = shares * np.bincount(rows, estimates)[rows] / np.bincount(rows, shares)[rows]
+    for row, (_, places), change in zip(
+        rows.tolist(), every, ((amounts - estimates) * sides[rows]).tolist(), strict=True
+    ):
+        changes[row] |= dict.fromkeys(places, change / len(places))
+    return changes
+
+
+def _strongest(explanation: Explanation, side: int) -> list[tuple[float, list[int]]]:
+    """Returns the distinct words that speak most for one side, each with its amount and the positions of its spans."""
+    places, totals = collections.defaultdict[str, list[int]](list), collections.defaultdict[str, float](float)
+    for place, (start, end, amount) in enumerate(explanation.spans):
+        places[word := explanation.text[start:end].casefold()].append(place)
+        totals[word] += amount * side
+    # What is left must still be a text.
+    ranked = sorted(totals, key=totals.__getitem__, reverse=True)[: min(_WORDS, len(totals) // 2)]
+    chosen = [(totals[word], places[word]) for word in ranked if totals[word] > 0]
+    return chosen if len(chosen) > 1 else []
+
+
+def _blanked(text: str, explanation: Explanation, places: Sequence[int]) -> str:
+    """Writes spaces over some spans, so that everything else keeps its place."""
+    parts, done = list[str](), 0
+    for start, end, _ in map(explanation.spans.__getitem__, places):
+        parts += text[done:start], " " * (end - start)
+        done = end
+    return "".join(parts) + text[done:]
