@@ -28,6 +28,7 @@ class Examples:
         task: What is predicted. If it is left out, `classes` and the shape of `labels` decide it.
         units: Integers [rows], equal for the rows of one group and for copies of a row. None if all are unrelated.
         probabilities: float32 [rows, classes], if the labels were given as probabilities. `labels` has the likeliest.
+        documents: Integers [rows], equal for the pieces of one text, whose logits are averaged. None without pieces.
     """
 
     blocks: dict[str, Matrix]
@@ -37,6 +38,7 @@ class Examples:
     task: Task = Task.CLASSIFICATION
     units: np.ndarray | None = None
     probabilities: np.ndarray | None = None
+    documents: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         # lingtext always passes the task, but a plug-in that builds its own Examples need not.
@@ -59,9 +61,9 @@ class Examples:
         Returns:
             The examples of those rows.
         """
-        units, probabilities = (None if each is None else each[rows] for each in (self.units, self.probabilities))
+        rest = (None if each is None else each[rows] for each in (self.units, self.probabilities, self.documents))
         blocks = {name: block[rows] for name, block in self.blocks.items()}
-        return Examples(blocks, self.classes, self.labels[rows], self.weights[rows], self.task, units, probabilities)
+        return Examples(blocks, self.classes, self.labels[rows], self.weights[rows], self.task, *rest)
 
     def folds(self, count: int, seed: int = 0) -> np.ndarray:
         """Assigns labelled rows to folds, which keep related rows together and spread each label evenly.

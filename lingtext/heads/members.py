@@ -99,6 +99,16 @@ class BlockModels:
         matrix = sparse.hstack([block._matrix for block in blocks], format="csr")  # noqa: SLF001
         return cls(dataclasses.replace(examples, blocks={"": matrix}), "", seed)
 
+    @classmethod
+    def of_commonest(cls, examples: Examples, name: str, count: int, seed: int) -> "BlockModels":
+        """Returns the models of a sparse block's commonest columns as z-scores, which weigh alike, as in Delta."""
+        block = sparse.csr_array(examples.blocks[name])
+        counts = count_columns(block.indices, block.shape[1])
+        columns = np.sort(np.argsort(-counts, kind="stable")[: min(count, np.count_nonzero(counts) or 1)])
+        models = cls(dataclasses.replace(examples, blocks={"": block[:, columns].toarray()}), "", seed)
+        models.columns = columns
+        return models
+
     def for_targets(self, targets: np.ndarray) -> tuple["BlockModels", np.ndarray]:
         """Returns the models of the rows that at most LANES outputs are to learn from, and those rows' targets."""
         if not self.shortlists:

@@ -28,6 +28,7 @@ from lingtext.heads.wide_blend import blend_classes, blend_labels
 from lingtext.kernels.lanes import LANES
 from lingtext.kernels.products import larger_weights
 from lingtext.models.linear import MOST_DENSE_WEIGHTS, linear_scores
+from lingtext.text.chunks import mean_by_document
 
 # With many classes, C is chosen on a sample of them: enough classes to have this many rows, within these bounds.
 _ROWS_FOR_COST, _CLASSES_FOR_COST = 2000, (20, 64)
@@ -42,6 +43,7 @@ _SMALLEST_WEIGHTS = 0.02, 0.05
 # In regression, the variance that one block explains is noise to the others, and can hide what they would find. A
 # narrow block may hold such a predictor, like a house's area, so then one more member is fitted to all the blocks.
 _ALL_BLOCKS, _WIDEST_NARROW_BLOCK = "all blocks", 5000
+_COMMONEST = "the commonest of "  # before a block's name
 
 
 class _Member(NamedTuple):
@@ -78,10 +80,11 @@ class Stack(MatrixHead):
     costs: tuple[float, ...] = (0.03, 0.1, 0.3, 1.0, 3.0)  # for rows of unit length
     folds: int = 4  # for the out-of-fold outputs; twice as many with under 1,000 rows, of which few can be spared
     search_rows: int = 100_000  # with more rows, a sample of this size chooses the costs and fits the blend
+    commonest: int = 0  # a sparse block gets one more member, on the z-scores of so many of its commonest columns
 
     def check(self) -> None:
-        if min(self.folds, self.search_rows) < 2 or min(self.costs, default=0) <= 0:
-            raise UserError("folds and search_rows must be at least 2, and costs above 0.")
+        if min(self.folds, self.search_rows) < 2 or min(self.costs, default=0) <= 0 or self.commonest < 0:
+            raise UserError("folds and search_rows must be at least 2, costs above 0, and commonest at least 0.")
 
     @staticmethod
     def can_be_sparse(task: Task, classes: int) -> bool:
@@ -117,6 +120,10 @@ class Stack(MatrixHead):
         widths = [block.shape[1] for block in examples.blocks.values()]
         if examples.task == Task.REGRESSION and len(widths) > 1 and min(widths) <= _WIDEST_NARROW_BLOCK:
             models[_ALL_BLOCKS] = BlockModels.side_by_side(list(models.values()), examples, self.seed)
+        # With more classes, a block's kernel may be sparse, and have no room for these weights.
+        for name in examples.blocks if self.commonest and examples.classes <= MOST_OUTPUTS_TO_CROSS else ():
+            if sparse.issparse(examples.blocks[name]):
+                models[_COMMONEST + name] = BlockModels.of_commonest(examples, name, self.commonest, self.seed)
         return models
 
     def _targets(self, examples: Examples, outputs: np.ndarray) -> np.ndarray:
@@ -172,7 +179,13 @@ class Stack(MatrixHead):
             class_and_fold = labels * folds.count + folds.of_row[rows]
             usable &= np.bincount(class_and_fold)[class_and_fold] < np.bincount(labels)[labels]
         usable = np.flatnonzero(usable)
-        self._fit_blend(train, np.stack([each[usable] for each in held_out], axis=1), for_blend, usable)
+        stacked = np.stack([each[usable] for each in held_out], axis=1)
+        if train.documents is not None and len(usable):
+            # What averages out over a text's pieces does no harm, and what all of them share does. So the blend judges
+            # the members by whole texts.
+            starts = np.flatnonzero(np.diff(train.documents[rows[usable]], prepend=-1))
+            stacked, usable = mean_by_document(stacked, np.append(starts, len(usable))), usable[starts]
+        self._fit_blend(train, stacked, for_blend, usable)
         self.chosen = {name: {} for name in models}
         for member, trust in zip(self._members, self._blend.trust.tolist(), strict=True):
             self.chosen[member.block] |= {"C": member.cost, "weight": trust} if member.cost else {"bayes_weight": trust}
@@ -182,7 +195,8 @@ class Stack(MatrixHead):
         rows, labels, is_wide = trial.rows[usable], trial.labels[usable], train.classes > MOST_OUTPUTS_TO_CROSS
         # The rows of a group are correlated, so they get less weight against the blend's penalties than others would.
         units = len(train.labels) if train.units is None else len(np.unique(train.units))
-        weights = train.weights[rows] * (units / len(train.labels)) ** 0.5
+        texts = len(train.labels) if train.documents is None else len(np.unique(train.documents))
+        weights = train.weights[rows] * (units / texts) ** 0.5
         if not is_wide:
             self._blend: Blend = fit_blend(stacked, labels, weights, train.task, units >= _FEWEST_UNITS_TO_CROSS)
         elif train.task == Task.MULTILABEL:
@@ -211,13 +225,11 @@ class Stack(MatrixHead):
         classes, groups = len(self._blend.bias), self._groups(examples)
         kernels: dict[str, np.ndarray] = {}  # the dense ones
         smallest = _SMALLEST_WEIGHTS[classes > MOST_OUTPUTS_ON_ALL_ROWS]
-        for name, block in examples.blocks.items():
-            is_large = sparse.issparse(block) and block.shape[1] * classes > MOST_DENSE_WEIGHTS
-            if not (models[name].shortlists or (is_large and self.can_be_sparse(examples.task, classes))):
-                kernels[name] = np.zeros((len(models[name].columns), classes), np.float32)
-
-        if _ALL_BLOCKS in models:
-            kernels[_ALL_BLOCKS] = np.zeros((len(models[_ALL_BLOCKS].columns), classes), np.float32)
+        for name, own in models.items():
+            block = examples.blocks.get(name)
+            is_large = sparse.issparse(block) and block.shape[1] * classes > MOST_DENSE_WEIGHTS  # type: ignore[union-attr]
+            if block is None or not (own.shortlists or (is_large and self.can_be_sparse(examples.task, classes))):
+                kernels[name] = np.zeros((len(own.columns), classes), np.float32)
 
         def fitted(job: tuple[str, int]) -> tuple[np.ndarray, sparse.coo_array | None]:
             """Returns a block's bias for a group of outputs, and those weights that are not written to `kernels`."""
@@ -253,6 +265,9 @@ class Stack(MatrixHead):
         for block in examples.blocks:
             biases, parts = zip(*(found[block, group] for group in range(len(groups))), strict=True)
             bias = bias + np.concatenate(biases)
+            if (name := _COMMONEST + block) in models:
+                kernels[block][models[block].columns.searchsorted(models[name].columns)] += kernels.pop(name)
+                bias = bias + np.concatenate([found[name, group][0] for group in range(len(groups))])
             if block in kernels:
                 joined[block] = _widened(kernels.pop(block), models[block].columns, examples.blocks[block].shape[1])
             else:

@@ -41,6 +41,6 @@ def documents_of(offsets: np.ndarray) -> np.ndarray:
 
 
 def mean_by_document(outputs: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Turns the outputs of pieces, [pieces, outputs], into those of their documents, as float32."""
+    """Turns the outputs of pieces, [pieces, ...], into those of their documents, as float32."""
     sums = np.add.reduceat(outputs, offsets[:-1], dtype=np.float64)
-    return (sums / np.diff(offsets)[:, None]).astype(np.float32)
+    return (sums.T / np.diff(offsets)).T.astype(np.float32, "C")

@@ -18,6 +18,7 @@ from lingtext.heads.stack import Stack
 from lingtext.inference.forward import BlockInput
 from lingtext.inference.networks import HeadScores, Network, linear_network
 from lingtext.models.linear import MOST_DENSE_WEIGHTS, linear_scores
+from lingtext.text.chunks import documents_of
 from lingtext.training.choices import Choices
 from lingtext.training.continuing import WarmStart
 from lingtext.training.scaling import fit_scaling
@@ -115,6 +116,7 @@ class MatrixFitter:
         labels = features.labels[:, :classes] if task == Task.MULTILABEL else features.labels
         blocks, probabilities = self._scores.examples(features).blocks, self._data.probabilities.get(split)
         examples = Examples(blocks, classes, labels, features.weights, task, self._data.units_of(split), probabilities)
+        examples.documents = documents_of(self._data.pieces[split]) if self._data.pieces else None
         has_unknown = task == Task.CLASSIFICATION and (labels >= classes).any()
         return examples.take(np.flatnonzero(labels < classes)) if has_unknown else examples
 
@@ -159,7 +161,11 @@ def _joined(parts: Sequence[Examples]) -> Examples:
     units = None if first.units is None else np.concatenate([part.units for part in parts if part.units is not None])
     is_soft = any(part.probabilities is not None for part in parts)
     probabilities = np.vstack(list(map(_probabilities_of, parts)), dtype=np.float32) if is_soft else None
-    return Examples(blocks, first.classes, labels, weights, first.task, units, probabilities)
+    documents = first.documents
+    for part in others if documents is not None else ():
+        own = np.arange(len(part.labels)) if part.documents is None else part.documents
+        documents = np.append(documents, own + documents.max() + 1)  # type: ignore[arg-type, union-attr]
+    return Examples(blocks, first.classes, labels, weights, first.task, units, probabilities, documents)
 
 
 def _probabilities_of(examples: Examples) -> np.ndarray:

@@ -14,6 +14,7 @@ import lingtext
 from lingtext import config as configs
 from lingtext.data.sources import Source
 from lingtext.extraction.tools import Toolbox
+from lingtext.features import syntax
 from lingtext.features.pipeline import Pipeline
 from lingtext.text.sentences import SPLITTERS, Splitter
 from lingtext.training.learned_blocks import train_block
@@ -152,3 +153,14 @@ def spacy_rules(folder):
 def test_syntax_counts_what_a_spacy_pipeline_marks(tmp_path):
     found = measured("syntax", ["Der Hund bellt laut.", "Hund!"], model=spacy_rules(tmp_path))
     assert found == {"morphology Case=Nom": [25, 0], "tag DET": [25, 0], "tag NOUN": [25, 100]}
+
+
+def test_dependency_measures_follow_a_tree_that_was_worked_by_hand():
+    import spacy
+
+    words, heads = ["The", "old", "man", ",", "who", "sang", ",", "left", "."], [2, 2, 7, 2, 5, 2, 2, 7, 7]
+    relations = ["det", "amod", "nsubj", "punct", "nsubj", "relcl", "punct", "ROOT", "punct"]
+    found = syntax._measures(spacy.tokens.Doc(spacy.blank("en").vocab, words, heads=heads, deps=relations))
+    # Without the punctuation the distances are 2, 1, 3, 1 and 2, and `who` is three steps from the root.
+    assert (found["mean dependency distance"], found["mean tree depth"]) == (1.8, 3)
+    assert (found["share of words before their head"], found["relation nsubj"]) == pytest.approx((0.8, 100 / 3))

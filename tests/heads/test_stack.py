@@ -104,3 +104,34 @@ def test_a_sparse_kernel_predicts_explains_exports_and_goes_on(write, tmp_path, 
     assert lingtext.load(tmp_path / "small").predict(texts) == labels
     train_and_evaluate(configs.load("default", settings | {"start_from": str(tmp_path / "run")}), tmp_path / "more")
     assert lingtext.load(tmp_path / "more").predict(texts) == labels
+
+
+@pytest.mark.parametrize("task", ["classification", "multilabel", "regression"])
+def test_the_commonest_columns_count_however_small_their_values_are(task):
+    random = np.random.default_rng(0)
+    ids = random.integers(3, size=900, dtype=np.int32)
+    marks = np.eye(3, dtype=np.float32)[ids]
+    noise = sparse.random_array((900, 400), density=0.05, dtype=np.float32, rng=random)
+    block = sparse.hstack([noise, np.zeros((900, 900), np.float32), 0.02 + 0.001 * marks], format="csr")
+    labels = {"classification": ids, "multilabel": marks.astype(np.int8), "regression": ids.astype(np.float32)}[task]
+    examples = Examples({"shares": block}, 3 * (task != "regression"), labels, np.ones(900, np.float32))
+    right = []
+    for head in (stack.Stack(), stack.Stack(commonest=10)):
+        head.fit(examples.take(np.arange(600)), None)
+        scores = head.scores(examples)[600:]
+        given = {"classification": scores.argmax(axis=1), "multilabel": scores > 0, "regression": scores[:, 0].round()}
+        right.append((given[task] == labels[600:]).reshape(300, -1).all(axis=1).mean())
+    assert right[0] < 0.5 and right[1] > 0.99
+
+
+def test_the_blend_trusts_the_block_whose_noise_averages_out_over_a_text():
+    random, documents = np.random.default_rng(0), np.arange(200).repeat(30)
+    labels = (documents % 2).astype(np.int32)
+    blocks = {"noisy": labels + random.normal(0, 1.5, 6000), "biased": labels + random.normal(0, 0.7, 200)[documents]}
+    blocks = {name: values.astype(np.float32)[:, None] for name, values in blocks.items()}
+    ratios = []
+    for given in (None, documents):
+        (head := stack.Stack()).fit(Examples(blocks, 2, labels, np.ones(6000), units=documents, documents=given), None)
+        noisy, biased = (np.ptp(head.state["kernels"][name]) for name in blocks)
+        ratios.append(noisy / biased)
+    assert ratios[0] < 0.5 and ratios[1] > 1
