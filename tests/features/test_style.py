@@ -40,11 +40,20 @@ def test_flesch_gives_the_published_worked_examples():
     found = measured("readability", [platypus, "The cat sat on the mat.", ""])
     assert found["Flesch reading ease"] == pytest.approx([37.5, 116.1, 0], abs=0.06)
     assert found["Flesch-Kincaid grade"][0] == pytest.approx(11.3, abs=0.05)
-    # It has 13 words, 68 letters, 4 words of three syllables or more, and 5 of more than six letters.
-    assert found["Gunning fog"][0] == pytest.approx(0.4 * (13 + 400 / 13))
-    assert found["SMOG"][0] == pytest.approx(1.043 * 120**0.5 + 3.1291)
-    assert (found["ARI"][0], found["LIX"][0]) == pytest.approx((4.71 * 68 / 13 + 6.5 - 21.43, 13 + 500 / 13))
-    assert found["Coleman-Liau"][0] == pytest.approx((5.88 * 68 - 29.6) / 13 - 15.8)
+
+
+def test_the_formulas_are_those_of_the_readability_package():
+    import readability
+
+    sentences = ["That sun sank behind a distant hill", "It was an important animal with seven habits", "Dogs bark"]
+    ours = measured("readability", [". ".join(sentences) + "."])
+    theirs = readability.getmeasures([f"{sentence.lower()} ." for sentence in sentences], merge=True)
+    names = {"Flesch reading ease": "FleschReadingEase", "Flesch-Kincaid grade": "Kincaid", "ARI": "ARI", "LIX": "LIX"}
+    for name, key in (names | {"Gunning fog": "GunningFogIndex"}).items():
+        assert ours[name][0] == pytest.approx(theirs[key], abs=1e-4), name
+    # It has unrounded coefficients for Coleman-Liau, and McLaughlin's short form of SMOG.
+    assert ours["Coleman-Liau"][0] == pytest.approx(theirs["Coleman-Liau"], abs=0.005)
+    assert ours["SMOG"][0] == pytest.approx(1.043 * (theirs["SMOGIndex"] - 3) + 3.1291)
 
 
 def test_diversity_is_that_of_lexicalrichness():
