@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import pyarrow as pa
-from filelock import FileLock, Timeout
 
 from lingtext.bulk.folders import check_targets, clear_renamed, tasks_into
 from lingtext.bulk.job import VERB, Job, Task
@@ -19,7 +18,7 @@ from lingtext.bulk.scorer import RowScorer, Tally
 from lingtext.core.errors import UserError
 from lingtext.core.parallel import cores, in_parallel, map_on
 from lingtext.core.progress import advance, progress, rows_progress
-from lingtext.core.storage import digest, format_suffix
+from lingtext.core.storage import digest, file_lock, format_suffix
 from lingtext.core.stores import AnyPath, is_folder, path_of, remove_folder
 from lingtext.data.sources import Source
 from lingtext.files.columns import unified
@@ -107,8 +106,8 @@ def _held(folder: AnyPath, output: AnyPath) -> contextlib.AbstractContextManager
         return contextlib.nullcontext()
     folder.mkdir(exist_ok=True)
     try:
-        return FileLock(folder / "lock").acquire(blocking=False)
-    except Timeout:
+        return file_lock(folder / "lock").acquire(blocking=False)
+    except TimeoutError:
         raise UserError(f"Another lingtext process is writing to {output}.") from None
 
 

@@ -4,8 +4,15 @@ The docstring of a verb's class is its line in `lingtext --help`. Nothing heavy 
 """
 
 import dataclasses
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar, dataclass_transform
+
+T = TypeVar("T")
+
+
+@dataclass_transform()
+def _flags(cls: type[T]) -> type[T]:
+    """Makes a dataclass with no method but `__init__`, since every command would wait for the others to compile."""
+    return dataclasses.dataclass(cls, repr=False, eq=False)
 
 
 def _flag(placeholder: str, meaning: str, key: str = "") -> Any:
@@ -18,7 +25,7 @@ def listed(value: str | None) -> list[str]:
     return [item.strip() for item in value.split(",")] if value else []
 
 
-@dataclass(frozen=True)
+@_flags
 class Flags:
     """What every verb gets from its command line."""
 
@@ -42,7 +49,7 @@ class Flags:
         return {key: value for key, value in values.items() if key and value is not None}
 
 
-@dataclass(frozen=True)
+@_flags
 class ReadingFlags(Flags):
     """How to read a file of texts."""
 
@@ -56,7 +63,7 @@ class ReadingFlags(Flags):
     )
 
 
-@dataclass(frozen=True)
+@_flags
 class DataFlags(ReadingFlags):
     """The config and the data of a verb that fits features."""
 
@@ -106,7 +113,7 @@ class DataFlags(ReadingFlags):
     plugins: str | None = _flag("FILE,FILE", "Python files that register extractors, heads and so on.", "plugins")
 
 
-@dataclass(frozen=True)
+@_flags
 class PrepareFlags(DataFlags):
     """Downloads the data, extracts its features and trains any teacher, so that training can run offline."""
 
@@ -116,7 +123,7 @@ class PrepareFlags(DataFlags):
     folds: str | None = _flag("N", "The number of cross-validation folds that training adds.", "data.folds")
 
 
-@dataclass(frozen=True)
+@_flags
 class TrainFlags(PrepareFlags):
     """Trains a model, or resumes a run, and prints its scores. This is the default verb."""
 
@@ -139,7 +146,7 @@ class TrainFlags(PrepareFlags):
     host_index: str | None = _flag("I", "This host's position in the job, from 0.", "hosts.index")
 
 
-@dataclass(frozen=True)
+@_flags
 class SweepFlags(PrepareFlags):
     """Trains a config with some keys varied, and ranks the trials by their dev scores."""
 
@@ -161,7 +168,7 @@ class SweepFlags(PrepareFlags):
     workdir: str | None = _flag("DIR", "The sweep's folder. The default is runs/CONFIG-sweep-DIGEST.")
 
 
-@dataclass(frozen=True)
+@_flags
 class FeaturesFlags(DataFlags):
     """Exports a config's feature matrices. Without flags, lists the extractors, heads, tokenizers and formats."""
 
@@ -173,7 +180,7 @@ class FeaturesFlags(DataFlags):
     test: str | None = _flag("FILE", "A test set to export as well.", "data.test")
 
 
-@dataclass(frozen=True)
+@_flags
 class ModelFlags(ReadingFlags):
     """Which trained model a verb opens, and the file that it reads."""
 
@@ -186,7 +193,7 @@ class ModelFlags(ReadingFlags):
     plugins: str | None = _flag("FILE,FILE", "Python files to import instead of the model's own plug-ins.")
 
 
-@dataclass(frozen=True)
+@_flags
 class EvalFlags(ModelFlags):
     """Scores a trained model on labelled data, and prints a table on a terminal and JSON otherwise."""
 
@@ -201,7 +208,7 @@ class EvalFlags(ModelFlags):
     format: str | None = _flag("NAME", "table or json, whatever the output is.")
 
 
-@dataclass(frozen=True)
+@_flags
 class PredictFlags(ModelFlags):
     """Labels texts with a trained model, and writes one output row for each input row."""
 
@@ -231,7 +238,7 @@ class PredictFlags(ModelFlags):
     )
 
 
-@dataclass(frozen=True)
+@_flags
 class ExplainFlags(ModelFlags):
     """Shows which words and features lead to each prediction."""
 
@@ -243,7 +250,7 @@ class ExplainFlags(ModelFlags):
     keep: str | None = _flag("COL,COL", "Input columns that name each row. By default, its file and any id column.")
 
 
-@dataclass(frozen=True)
+@_flags
 class AuditFlags(DataFlags):
     """Lists the rows of a training file whose labels are probably wrong, most doubtful first."""
 
@@ -260,7 +267,7 @@ class AuditFlags(DataFlags):
     )
 
 
-@dataclass(frozen=True)
+@_flags
 class StudyFlags(PrepareFlags):
     """Finds which features tell the classes apart, and what each block adds, with tables fit for a paper."""
 
@@ -278,7 +285,7 @@ class StudyFlags(PrepareFlags):
     workdir: str | None = _flag("DIR", "The folder for study.html and the tables.")
 
 
-@dataclass(frozen=True)
+@_flags
 class SuggestFlags(ModelFlags):
     """Picks the unlabelled rows that are most worth labelling next: uncertain, and unlike each other."""
 
@@ -290,7 +297,7 @@ class SuggestFlags(ModelFlags):
     )
 
 
-@dataclass(frozen=True)
+@_flags
 class ServeFlags(Flags):
     """Answers HTTP requests with a trained model's predictions and explanations."""
 
@@ -310,7 +317,7 @@ class ServeFlags(Flags):
     plugins: str | None = _flag("FILE,FILE", "Python files to import instead of the model's own plug-ins.")
 
 
-@dataclass(frozen=True)
+@_flags
 class ExportFlags(ModelFlags):
     """Saves one head of a run as a self-contained model, optionally made smaller."""
 
@@ -324,7 +331,7 @@ class ExportFlags(ModelFlags):
     label: str | None = _flag("COL", "The label column of --input, if it differs from training's.", "data.label")
 
 
-@dataclass(frozen=True)
+@_flags
 class CompareFlags(Flags):
     """Tests whether two finished runs, or two heads, really differ, with a paired bootstrap."""
 
@@ -337,7 +344,7 @@ class CompareFlags(Flags):
     format: str | None = _flag("NAME", "markdown (the default), csv, latex or json.")
 
 
-@dataclass(frozen=True)
+@_flags
 class TokenizeFlags(ReadingFlags):
     """Prints the tokens of each text as a JSON array, before lower-casing."""
 
@@ -349,7 +356,7 @@ class TokenizeFlags(ReadingFlags):
     plugins: str | None = _flag("FILE,FILE", "Python files that register tokenizers.", "plugins")
 
 
-@dataclass(frozen=True)
+@_flags
 class InfodensFlags(Flags):
     """Runs the INI files of the INFODENS toolkit, and writes the reports and feature files that they ask for."""
 
@@ -360,7 +367,7 @@ class InfodensFlags(Flags):
     workdir: str | None = _flag("DIR", "A folder to keep the trained models in. By default they are discarded.")
 
 
-@dataclass(frozen=True)
+@_flags
 class CacheFlags(Flags):
     """Shows the size of the cached features, vectors and compiled code, or clears them."""
 

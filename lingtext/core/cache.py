@@ -15,12 +15,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PosixPath
 
 import platformdirs
-from filelock import FileLock
 from isal import isal_zlib
 
 from lingtext.core.errors import UserError, writing
 from lingtext.core.eviction import CHECKSUM_FILE, size_of, trim
-from lingtext.core.storage import State, load_state, save_state
+from lingtext.core.storage import State, file_lock, load_state, save_state
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +68,7 @@ def entry_at(folder: Path, build: Callable[[Path], None], resumes: bool = False)
     if is_sound(held := _hold(folder)):
         return held, False
     make_folder(folder.parent)
-    with FileLock(f"{folder}.lock"):
+    with file_lock(f"{folder}.lock"):
         if is_sound(held := _hold(folder)):
             return held, False
         if folder.exists():
@@ -93,7 +92,7 @@ def growing_folder(kind: str, key: str) -> Path:
     """Returns the cache's folder `kind/key`, to which the caller adds sealed parts. It is held as by `entry_at`."""
     folder = cache_dir() / kind / key
     make_folder(folder.parent)
-    with FileLock(f"{folder}.lock"):
+    with file_lock(f"{folder}.lock"):
         folder.mkdir(exist_ok=True)
         (folder / CHECKSUM_FILE).touch()
         return _hold(folder)

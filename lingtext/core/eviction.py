@@ -20,9 +20,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock
-
 from lingtext.core.errors import UserError
+from lingtext.core.storage import file_lock
 
 CHECKSUM_FILE = "checksum"
 COMPILED_STEPS = "compiled"
@@ -141,7 +140,7 @@ def _remove(path: Path) -> bool:
         if path.parent.name == COMPILED_STEPS:  # JAX reads a step whole, and has no further use for its file
             path.unlink()
             return True
-        with FileLock(lock := f"{path}.lock", timeout=0), contextlib.ExitStack() as stack:
+        with file_lock(lock := f"{path}.lock", timeout=0), contextlib.ExitStack() as stack:
             with contextlib.suppress(FileNotFoundError):
                 fcntl.flock(stack.enter_context((path / CHECKSUM_FILE).open("r+b")), fcntl.LOCK_EX | fcntl.LOCK_NB)
             shutil.rmtree(path, ignore_errors=True)

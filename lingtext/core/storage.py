@@ -224,3 +224,10 @@ def load_state(folder: Path, mapped: bool = False) -> State:
             raise UserError(f"{path} is damaged.") from None
 
     return read_json(folder / "state.json", object_hook=load_array)
+
+
+def file_lock(path: str | Path, **options: Any) -> Any:
+    """Returns a `FileLock`, which raises a TimeoutError if it gives up. Most predictions take none."""
+    from filelock import FileLock
+
+    return FileLock(path, **options)

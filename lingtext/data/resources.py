@@ -8,16 +8,13 @@ import functools
 import logging
 import os
 import shutil
-import tomllib
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
-from filelock import FileLock
-
 from lingtext.core.cache import cache_dir, make_folder
 from lingtext.core.errors import UserError
-from lingtext.core.storage import digest, file_digest
+from lingtext.core.storage import digest, file_digest, file_lock
 from lingtext.data.archives import ARCHIVES, open_member
 from lingtext.data.downloads import DownloadError, UnreachableError, download, mirrored
 
@@ -77,6 +74,8 @@ class Address:
 @functools.cache
 def catalogue() -> dict[str, Resource]:
     """Returns every published file that lingtext knows, by its path under a data folder."""
+    import tomllib  # prediction does without it
+
     groups = tomllib.loads(Path(__file__).with_name("catalogue.toml").read_text("utf-8"))["group"]
     return {
         path: Resource(path, file["sha256"], group["terms"], tuple(file.get("addresses", ())), file.get("encoding", ""))
@@ -159,7 +158,7 @@ class _Fetcher:
         if path and (path != cached or not resource.addresses):
             raise UserError(f"{path} is not the published file: {problem}. Replace it, or remove it to download it.")
         make_folder(cached.parent)
-        with FileLock(cache_dir() / "data.lock"):
+        with file_lock(cache_dir() / "data.lock"):
             # Another process may have got it while this one waited.
             if not cached.exists() or _mismatch(resource, known_digest(cached)):
                 self._obtain(resource, cached)
@@ -168,7 +167,7 @@ class _Fetcher:
     def close(self) -> None:
         """Deletes the downloads that gave no file. A useful archive is kept for its other members."""
         if useless := self._tried - self._useful:
-            with FileLock(cache_dir() / "data.lock"):
+            with file_lock(cache_dir() / "data.lock"):
                 for path in useless:
                     path.unlink(missing_ok=True)
 

@@ -26,7 +26,6 @@ from lingtext.files.rows import Row, even_shards, in_shards
 from lingtext.files.table import Dialect, as_cell, as_cells
 from lingtext.inference.containers import Columns, Inputs, Texts, as_list, as_table, inputs_of
 from lingtext.inference.explanation import Explanation
-from lingtext.inference.fasttext_model import FastTextModel
 from lingtext.inference.loading import open_model
 from lingtext.inference.remarks import remark_on
 from lingtext.inference.saved_model import SavedModel, Shard
@@ -325,7 +324,7 @@ class Classifier:
     def scored(self, examples: Iterable[Row], threshold: float | None = None) -> ScoredSplit:
         """Returns the model's outputs for the examples of `evaluate`, with their labels and how they are related."""
         examples, as_sets = self._as_examples(examples), False
-        if isinstance(self._model, FastTextModel):
+        if not isinstance(self._model, SavedModel):
             examples, as_sets = self._model.relabelled(examples, threshold)
         task, width = Task.MULTILABEL if as_sets else self._task, len(self.data_columns)
         labels = Labels(dataclasses.replace(self.settings, task=task, limits=self.limits), "The data")
@@ -370,7 +369,7 @@ class Classifier:
         """
         from lingtext.inference.exporting import export
 
-        if isinstance(self._model, FastTextModel):
+        if not isinstance(self._model, SavedModel):
             raise UserError(
                 f"{self.workdir.path} is a fastText model, so it cannot be exported. Copy the file instead."
             )

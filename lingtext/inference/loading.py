@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,16 +19,18 @@ from lingtext.features.encoders import DTYPES, Pretrained
 from lingtext.features.extractor import check_among
 from lingtext.features.pipeline import Pipeline
 from lingtext.inference import released
-from lingtext.inference.fasttext_model import FastTextModel
 from lingtext.inference.forward import Affine
 from lingtext.inference.networks import Networks, flax_network
 from lingtext.inference.saved_model import SavedModel
 from lingtext.workdir.folder import Workdir, is_readable, read_record
 
+if TYPE_CHECKING:
+    from lingtext.inference.fasttext_model import FastTextModel
+
 
 def open_model(
     path: str | Path, step: int | None = None, head: str | None = None, plugins: Sequence[str] = (), dtype: str = ""
-) -> SavedModel | FastTextModel:
+) -> "SavedModel | FastTextModel":
     """Opens a model of any kind. The arguments and errors are those of `lingtext.load`."""
     if dtype:
         check_among("encoder_dtype", [dtype], DTYPES)
@@ -35,6 +38,8 @@ def open_model(
     if path.is_file() and path.name in (MODEL, WEIGHTS):
         raise UserError(f"{path} is only a part of a model. Give its folder, {path.parent}.")
     if path.is_file() or (path.suffix in (".bin", ".ftz") and not path.exists()):
+        from lingtext.inference.fasttext_model import FastTextModel  # no other model waits for its imports
+
         if step is not None or head not in (None, FastTextModel.head) or plugins:
             raise UserError(f"{path} is a fastText model, so it has no steps, heads or plug-ins to choose from.")
         return FastTextModel(path)

@@ -23,11 +23,9 @@ from lingtext.features.encoders import FrozenEncoder, Pretrained
 from lingtext.features.pipeline import Pipeline
 from lingtext.features.values import Features
 from lingtext.inference.doubt import Doubt
-from lingtext.inference.explaining import explanations, ranked_reasons
 from lingtext.inference.explanation import Explanation, Feature, Reason, parts_of
 from lingtext.inference.networks import HeadScores, Networks
 from lingtext.inference.shortcut import Shortcut, find_shortcut
-from lingtext.inference.tracing import Trace, score_of
 from lingtext.models.running import Embed
 from lingtext.text import chunks, patterns, prose
 from lingtext.text.corpus import Corpus
@@ -181,6 +179,9 @@ class SavedModel:
 
     def explain(self, shard: Shard, classes: np.ndarray) -> list[Explanation]:
         """Explains one output of each row, `classes` [rows]. The caller adds its label."""
+        from lingtext.inference.explaining import explanations, ranked_reasons  # `predict` does not wait for these
+        from lingtext.inference.tracing import Trace, score_of
+
         pieces, offsets = self._pieces(shard) if self.chunk else (shard, np.arange(len(classes) + 1))
         corpus, features = self.extract(pieces)
         traces = [Trace(forward, features) for forward in self.networks.passes]

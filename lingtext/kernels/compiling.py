@@ -88,6 +88,9 @@ class _Kernel(CPUDispatcher):
         super().__init__(function, *arguments)
         self.sources = sources_of(function.__module__)
 
+    def _compilation_chain_init_hook(self) -> None:
+        """Skips Numba's search of every installed package for extensions, of which no kernel uses any."""
+
     def get_call_template(self, arguments: tuple, keywords: dict) -> object:
         """Keeps Numba from compiling the kernel again for each constant that another kernel gives it."""
         return super().get_call_template(tuple(map(numba.types.unliteral, arguments)), keywords)

@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import FileLock
 from ml_collections import ConfigDict
 
 from lingtext import config as configs
@@ -15,7 +14,7 @@ from lingtext.core import hardware
 from lingtext.core.errors import UserError, new_job
 from lingtext.core.names import check_file_name
 from lingtext.core.settings import Settings
-from lingtext.core.storage import State, read_json, read_versioned, write_json
+from lingtext.core.storage import State, file_lock, read_json, read_versioned, write_json
 from lingtext.core.variables import environment_defaults
 from lingtext.evaluation.metrics import format_score, metric_of
 from lingtext.extraction.store import input_digests
@@ -80,7 +79,7 @@ def _sweep(settings: Settings, folder: Path, shard: str) -> SweepRanking | None:
             sparing_tpus(_extract, settings)  # with all the cores; otherwise the first trial to need a store builds it
         _run_trials(settings, space, folder, range(index - 1, space.size, shards), shard_file(index))
         write_json(shard_file(index), read_json(shard_file(index)) | {"spent_budget": budget})
-        with FileLock(folder / ".lock"):
+        with file_lock(folder / ".lock"):
             records = [shard_file(number) for number in range(1, shards + 1)]
             if not all(path.exists() and read_json(path).get("spent_budget") == budget for path in records):
                 return None
@@ -107,7 +106,7 @@ def _claim(folder: Path, settings: Settings, space: Space) -> None:
     if {entry.name for entry in folder.glob("*")} - {".lock", "sweep.json.part"} and not record.exists():
         raise UserError(f"{folder} holds other files. Give --workdir a new or empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".lock"):
+    with file_lock(folder / ".lock"):
         saved: State = read_versioned(record, FORMAT) if record.exists() else {"format": FORMAT}
         if record.exists() and (changed := _changes(saved, plain, identity)):
             raise UserError(f"{folder} belongs to another sweep: {changed[0]} has changed. Give --workdir a new one.")

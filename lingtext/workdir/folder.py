@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from lingtext.core.errors import UserError
 from lingtext.core.model_files import read_description, read_tree
 from lingtext.core.parallel import PARSING
 from lingtext.core.settings import Task, Tree
-from lingtext.core.storage import read_json, read_versioned
+from lingtext.core.storage import file_lock, read_json, read_versioned
 from lingtext.core.version import FORMAT
 from lingtext.evaluation.metrics import Scores
 from lingtext.evaluation.results import HeadResults, RunResults
@@ -162,19 +161,19 @@ class Workdir:
     def is_in_use(self) -> bool:
         """Returns whether a process is training in this folder."""
         try:
-            with FileLock(self.path / _LOCK, blocking=False):
+            with file_lock(self.path / _LOCK, blocking=False):
                 return False
-        except Timeout:
+        except TimeoutError:
             return True
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         """Locks the folder against other processes. The system releases the lock even if this process is killed."""
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / _LOCK)
+        lock = file_lock(self.path / _LOCK)
         try:
             lock.acquire(timeout=0.5)  # `is_in_use` holds it for an instant
-        except Timeout:
+        except TimeoutError:
             raise UserError(f"Another lingtext process is training in {self.path}.") from None
         try:
             yield
