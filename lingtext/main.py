@@ -16,7 +16,7 @@ from absl import app
 
 from lingtext.commands.parsing import parse
 from lingtext.core.errors import Stopped, UserError, writing
-from lingtext.core.memory import share_one_heap
+from lingtext.core.memory import share_one_heap, without_collecting
 from lingtext.core.parallel import thread_limits
 
 
@@ -109,17 +109,16 @@ class _WithoutPandas:
 @contextlib.contextmanager
 def _starting_quickly() -> Iterator[None]:
     """Spares the imports inside the block any garbage collection, and the process an import of pandas."""
-    gc.disable()
-    import pyarrow as pa
+    with without_collecting():
+        import pyarrow as pa
 
-    # Arrow imports pandas to see whether its first list is a series. If it finds none, it does not look again until it
-    # is asked for a data frame.
-    sys.meta_path.insert(0, finder := _WithoutPandas())
-    pa.array([])
-    sys.meta_path.remove(finder)
-    yield
-    gc.freeze()
-    gc.enable()
+        # Arrow imports pandas to see whether its first list is a series. If it finds none, it does not look again until
+        # it is asked for a data frame.
+        sys.meta_path.insert(0, finder := _WithoutPandas())
+        pa.array([])
+        sys.meta_path.remove(finder)
+        yield
+        gc.freeze()
 
 
 def _execute_without_waiting(_: list[str]) -> int:

@@ -1,9 +1,12 @@
 """Keeps the process's memory near to what is in use. Away from glibc, the allocators are left as they are."""
 
+import contextlib
 import ctypes
+import gc
 import mmap
 import os
 import platform
+from collections.abc import Iterator
 
 _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 # The options of `mallopt`.
@@ -32,6 +35,18 @@ def return_free_memory() -> None:
     pa.default_memory_pool().release_unused()
     if _glibc:
         _glibc.malloc_trim(0)
+
+
+@contextlib.contextmanager
+def without_collecting() -> Iterator[None]:
+    """Pauses garbage collection, which would go through the whole heap again and again while many objects are made."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def release(arrays: object) -> None:

@@ -5,6 +5,7 @@ deleting one changes the features of its neighbours. So the deletions have a say
 """
 
 import collections
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -29,16 +30,16 @@ def changes_by_deleting(found: Sequence[Explanation], sides: np.ndarray, rescore
     if not every:
         return changes
     estimates, is_first = np.array([amount for amount, _ in every]), np.diff(rows, prepend=-1) > 0
-    checked, sums = rows[is_first], _ROUNDS * estimates
-    wholes = rescore(checked, [found[row].text for row in checked.tolist()])
+    sums, scores = _ROUNDS * estimates, dict[tuple[int, str], float]()
     for _ in range(_ROUNDS):
-        order, texts = np.lexsort([-sums, rows]), list[str]()
+        order, steps = np.lexsort([-sums, rows]), list[tuple[tuple[int, str], ...]]()
         for word, row, starts in zip(order.tolist(), rows.tolist(), is_first.tolist(), strict=True):
-            texts.append(_blanked(found[row].text if starts else texts[-1], found[row], every[word][1]))
-        after = rescore(rows, texts)
-        before = np.roll(after, 1)
-        before[is_first] = wholes
-        sums[order] += (before - after) * sides[rows]
+            before = (row, found[row].text) if starts else steps[-1][1]
+            steps.append((before, (row, _blanked(before[1], found[row], every[word][1]))))
+        # A later round repeats many of the texts.
+        if new := [key for key in dict.fromkeys(itertools.chain(*steps)) if key not in scores]:
+            scores |= zip(new, rescore(np.array([row for row, _ in new]), [text for _, text in new]), strict=True)
+        sums[order] += np.array([scores[before] - scores[after] for before, after in steps]) * sides[rows]
     shares = sums.clip(0) + 1e-6 * estimates  # if no deletion bears any word out, nothing changes
     amounts = shares * np.bincount(rows, estimates)[rows] / np.bincount(rows, shares)[rows]
     for row, (_, places), change in zip(

@@ -31,6 +31,8 @@ ABSENT, LACKS = "(absent)", "what a typical text has, and this one lacks"
 _MOST_DESCRIBED = 16  # of one block's features in one text. The smaller ones are summed
 _SMALLER = "many small features together"
 _ROUNDING = 1e-5  # a remainder that is under this share of a block's contributions is only rounding
+# A block's name, and an array for each further field of some of its features in one text.
+_Features = tuple[str, list[np.ndarray]]
 
 
 def explanations(
@@ -107,7 +109,7 @@ class _Gathered:
         self.means = scipy.sparse.csr_array((self._weights, np.arange(offsets[-1]), offsets))  # [texts, pieces]
         self._tokens = corpus.types.take(corpus.ids).to_pylist()
         self._typed = [TypedText(text, self._tokens[self._own(row)]) for row, text in enumerate(texts)]
-        self._features: list[tuple[np.ndarray, ...]] = []  # by block: the texts, and then the fields of Feature
+        self._features: list[list[_Features]] = [[] for _ in texts]
         self._missing: list[list[tuple[float, str]]] = [[] for _ in texts]
         self._reasons: list[list[tuple[str, float]]] = [[] for _ in texts]
         self._inside: list[dict[int, list[tuple[str, float]]]] = [collections.defaultdict(list) for _ in texts]
@@ -121,8 +123,8 @@ class _Gathered:
         amounts = self._amounts[own].tolist()
         spans, by_span = typed.spans(amounts, self._of_wording[own].tolist(), self._inside[row])
         words, breaks = list(map(Word, self._tokens[own], amounts)), np.flatnonzero(self._starts_a_column[own][1:]) + 1
-        reasons, (starts, fields) = ranked_reasons([*self._reasons[row], *by_span]), self._by_text
-        features: Any = functools.partial(_ranked_features, *(each[starts[row] : starts[row + 1]] for each in fields))
+        reasons = ranked_reasons([*self._reasons[row], *by_span])
+        features: Any = functools.partial(_ranked_features, self._features[row])
         for place, (meaning, amount) in enumerate(reasons):
             if meaning == LACKS and (examples := [each for each in self._missing[row] if each[0] * amount > 0]):
                 reasons[place] = Reason(f"{LACKS}, such as {quoted((max if amount > 0 else min)(examples)[1])}", amount)
@@ -136,12 +138,10 @@ class _Gathered:
             spans[place], token = Span(start, end, amount + change), self._typed[row].token_at(start)
             words[token] = Word(words[token].word, words[token].contribution + change)
 
-    @functools.cached_property
-    def _by_text(self) -> tuple[list[int], list[np.ndarray]]:
-        """Where each text's features start, and the fields of all of them."""
-        rows, *fields = map(np.concatenate, zip(*self._features, strict=True))
-        order = np.argsort(rows, kind="stable")
-        return rows[order].searchsorted(np.arange(len(self._typed) + 1)).tolist(), [each[order] for each in fields]
+    def _add_features(self, block: str, rows: np.ndarray, *fields: np.ndarray) -> None:
+        edges = rows.searchsorted(np.arange(len(self._typed) + 1)).tolist()
+        for own, part in zip(self._features, map(slice, edges, edges[1:]), strict=True):
+            own.append((block, [each[part] for each in fields]))
 
     def add(self, shares: Shares, extractor: Extractor, corpus: Corpus) -> None:
         """Adds one block. `corpus` is of the column that it reads."""
@@ -156,7 +156,7 @@ class _Gathered:
         is_wording = np.array(extractor.is_wording(names.tolist()), bool)
         values = shares.values if len(self._weights) == count else self.means @ shares.values
         values = entries_at(values, cells.rows, cells.columns)
-        self._features.append((cells.rows, np.full(len(values), name, object), names[places], values, cells.amounts))
+        self._add_features(name, cells.rows, names[places], values, cells.amounts)
 
         positions = tokens.rows if corpus.positions is None else corpus.positions[tokens.rows]
         texts, spelt = self._text_of[corpus.rows[tokens.rows]], is_wording[of_tokens]
@@ -195,7 +195,7 @@ class _Gathered:
             for row in np.flatnonzero(np.abs(amounts) > least).tolist():
                 self._reasons[row].append((meaning, float(amounts[row])))
         rows = np.flatnonzero(np.abs(absent) > least)
-        self._features.append((rows, *np.full((len(rows), 2), [name, ABSENT], object).T, 0.0 * rows, absent[rows]))
+        self._add_features(name, rows, np.full(len(rows), ABSENT), 0.0 * rows, absent[rows])
         if isinstance(extractor, NgramBag) and extractor.of == "words" and not extractor.is_of_characters:
             self._note_missing(shares, extractor, corpus)
 
@@ -214,9 +214,9 @@ class _Gathered:
         return self._typed[row].between(at, at + stop - first)
 
 
-def _ranked_features(*fields: np.ndarray) -> list[Feature]:
-    order = np.argsort(-np.abs(fields[-1]), kind="stable")
-    return list(map(Feature, *(each[order].tolist() for each in fields)))
+def _ranked_features(parts: Sequence[_Features]) -> list[Feature]:
+    found = (map(Feature, itertools.repeat(block), *(each.tolist() for each in fields)) for block, fields in parts)
+    return sorted(itertools.chain(*found), key=lambda feature: -abs(feature.contribution))
 
 
 def _strongest_tokens(features: Cells, tokens: Cells, texts: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from lingtext.core.blocks import Block
 from lingtext.core.errors import UserError
+from lingtext.core.memory import without_collecting
 from lingtext.core.model_files import fingerprint
 from lingtext.core.once import built_once
 from lingtext.core.plugins import import_files
@@ -177,6 +178,7 @@ class SavedModel:
         powers = np.exp(outputs - outputs.max(axis=1, keepdims=True))  # SciPy's softmax is slow on a single text
         return powers / powers.sum(axis=1, keepdims=True)
 
+    @without_collecting()
     def explain(self, shard: Shard, classes: np.ndarray) -> list[Explanation]:
         """Explains one output of each row, `classes` [rows]. The caller adds its label."""
         from lingtext.inference.explaining import explanations, ranked_reasons  # `predict` does not wait for these
