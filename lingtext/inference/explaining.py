@@ -24,6 +24,7 @@ from lingtext.inference.tracing import Cells, Shares, Trace, score_of, score_slo
 from lingtext.models.linear import entries_at
 from lingtext.text.chunks import documents_of
 from lingtext.text.corpus import Corpus
+from lingtext.text.hashing import among
 from lingtext.text.parts import TextColumn
 from lingtext.text.patterns import UNSPACED
 
@@ -172,7 +173,7 @@ class _Gathered:
         named = Cells(texts, tokens.columns, tokens.amounts) if is_token else cells.take(~is_wording[places])
         largest = named.take(chosen := _largest_of_each_row(named))
         if is_token:
-            own = extractor.transform(corpus)[(behind := tokens.rows[chosen]), largest.columns]
+            own = shares.of_tokens[(behind := tokens.rows[chosen]), largest.columns]
         else:
             own = values[~is_wording[places]][chosen]
             behind = _strongest_tokens(largest, tokens.take(~spelt), texts[~spelt])
@@ -223,7 +224,7 @@ def _strongest_tokens(features: Cells, tokens: Cells, texts: np.ndarray) -> np.n
     """Returns for each feature the first of the tokens that have most of it, or -1. `texts` are those of `tokens`."""
     width = max(features.columns.max(initial=0), tokens.columns.max(initial=0)) + 1
     keys, wanted = texts * width + tokens.columns, features.rows * width + features.columns
-    tokens, keys = tokens.take(is_wanted := np.isin(keys, wanted)), keys[is_wanted]
+    tokens, keys = tokens.take(is_wanted := among(keys, np.sort(wanted))), keys[is_wanted]
     order = np.lexsort([tokens.rows, -np.abs(tokens.amounts).astype(np.float32), keys])
     places = keys[order].searchsorted(wanted)
     return np.where(np.append(keys[order], -1)[places] == wanted, np.append(tokens.rows[order], -1)[places], -1)

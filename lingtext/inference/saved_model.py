@@ -15,6 +15,7 @@ from lingtext.core.errors import UserError
 from lingtext.core.memory import without_collecting
 from lingtext.core.model_files import fingerprint
 from lingtext.core.once import built_once
+from lingtext.core.parallel import in_parallel
 from lingtext.core.plugins import import_files
 from lingtext.core.settings import Settings, Task, Tree
 from lingtext.core.storage import State
@@ -37,6 +38,7 @@ from lingtext.text.tokenizers import ProseTokenizer, Tokenizer
 Shard = Sequence[Sequence[str] | pa.Array]
 
 _UNKNOWN = "little of the text is known to the model"
+_RESCORED_AT_A_TIME = 400
 
 
 @dataclasses.dataclass(eq=False)
@@ -199,7 +201,10 @@ class SavedModel:
             for i, row in enumerate(rows.tolist()):
                 for column, (start, end) in enumerate(parts[row].values(), len(others)):
                     cells[column][i] = texts[i][start:end]
-            return score_of(self._outputs([texts, (), *cells]).astype(np.float64), classes[rows], self.task)
+            starts = range(0, len(texts), _RESCORED_AT_A_TIME)
+            shards = ([each[start:][:_RESCORED_AT_A_TIME] for each in (texts, [], *cells)] for start in starts)
+            outputs = np.concatenate(list(in_parallel(self._outputs, shards)), dtype=np.float64)
+            return score_of(outputs, classes[rows], self.task)
 
         # An encoder's words have been left out already, and in a document that is cut up, the cuts would move.
         deletes = not (self.has_encoder or self.chunk)

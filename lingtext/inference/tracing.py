@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -64,6 +65,7 @@ class Shares:
     by_unit: np.ndarray | None = None  # [texts, units], the slopes of the layer that it enters
     least: float = 0  # a column is measured from its mean if this share of the texts have it, and otherwise from 0
     by_token: Cells = _NO_CELLS  # its rows are the tokens of the column that the block reads
+    of_tokens: Any = None  # a token block's values, [tokens, width]
 
     def usual(self, columns: np.ndarray) -> np.ndarray:
         """Returns the values that `by_column` is measured from, or NaN if no typical text is known."""
@@ -125,13 +127,17 @@ class Trace:
 
     def shares(self, pipeline: Pipeline, corpus: Corpus | None = None) -> Iterator[Shares]:
         """Yields the shares of each block. They have `by_token` only if the texts' corpus is given."""
+        for shares in itertools.chain(self._of_readers(pipeline, corpus), self._of_convolution()):
+            shares.of_tokens = self.features.per_token.get(shares.block.name)
+            yield shares
+
+    def _of_readers(self, pipeline: Pipeline, corpus: Corpus | None) -> Iterator[Shares]:
         for reader in self.forward.block_inputs:
             extractor = pipeline.extractors[reader.block.name]
             shares = self._of_block(reader, extractor)
             if corpus is not None and (not extractor.text or corpus.view(extractor.text).positions is not None):
                 shares.by_token = self._by_token(shares, extractor, pipeline.view(corpus, extractor.text))
             yield shares
-        yield from self._of_convolution()
 
     def _of_block(self, reader: BlockInput, extractor: Extractor) -> Shares:
         values, by_unit = self.features.matrix(reader.block), self.by_unit[reader.layer]

@@ -32,16 +32,17 @@ def places_of(text: str, tokens: Sequence[str]) -> np.ndarray:
 
 def _places(text: str, tokens: Sequence[str], decodes: bool) -> np.ndarray:
     bare, starts, ends = _bare_text(text, decodes)
-    places, at, end, reach, is_ascii = [], 0, 0, 0, text.isascii()
-    for token in tokens:
-        key, start = token.lower() if token.isascii() and token.isprintable() else _bare(token), end
+    places, at, end, reach, is_ascii = list[int](), 0, 0, 0, text.isascii()
+    are_plain = (joined := "".join(tokens)).isascii() and joined.isprintable()
+    for key in map(str.lower if are_plain else _key_of, tokens):
+        start = end
         # A respelt token may match much later, and all the tokens between would be lost.
-        reach = min(reach + _REACH, 50 * _REACH) if key else reach
+        reach += _REACH if key and reach < 50 * _REACH else 0
         if key and (found := bare.find(key, at, at + reach + len(key))) >= 0:
             at, reach = found + len(key), 0
-            start, end = max(starts[found], end), max(ends[at - 1], end)
+            start, end = (starts[found], ends[at - 1]) if starts[found] >= end else (end, max(ends[at - 1], end))
             end = end if is_ascii else _MARKS.match(text, end, end + 100).end()
-        places.append((start, end))
+        places += start, end
     return np.array(places, np.int64).reshape(-1, 2)
 
 
@@ -55,6 +56,10 @@ def _bare_text(text: str, decodes: bool) -> tuple[str, Sequence[int], Sequence[i
         parts[start:end], ends[start] = [_bare(unescape(entity[0], True)), *[""] * (end - start - 1)], end
     starts = np.repeat(np.arange(len(text)), np.fromiter(map(len, parts), np.int64))
     return "".join(parts), starts.tolist(), ends[starts].tolist()
+
+
+def _key_of(token: str) -> str:
+    return token.lower() if token.isascii() and token.isprintable() else _bare(token)
 
 
 def _bare(token: str) -> str:
