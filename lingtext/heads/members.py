@@ -59,7 +59,10 @@ class BlockModels:
     Attributes:
         columns: The block's columns that the kernels have rows for. The weights of the rest are 0.
         shortlists: With very many outputs and a sparse block, it picks the rows that each output learns from.
+        duals: If this list is given, `kernel` leaves its SVM's solution there, and starts from any that it finds.
     """
+
+    duals: list[np.ndarray] | None = None
 
     def __init__(self, examples: Examples, name: str, seed: int) -> None:
         values, self._seed, self._weights = examples.blocks[name], seed, examples.weights
@@ -151,7 +154,9 @@ class BlockModels:
         if not costs[0]:
             yield self._log_ratios(self._matrix, lanes)
             return
-        for solution in self._solver.solve(lanes, self._weights, costs, self._seed):
+        for solution in self._solver.solve(lanes, self._weights, costs, self._seed, *self.duals or ()):
+            if self.duals is not None:
+                self.duals[:] = [solution.duals]
             yield _with_bias(weighted_rows(self._matrix, solution.duals), solution.bias)
 
     def kernel(self, targets: np.ndarray, cost: float) -> np.ndarray:

@@ -76,7 +76,14 @@ class Solver:
         self._squares = squared_lengths(self.shared)
         self._own_squares = 0 if self.shared is matrix else (squared_lengths(matrix) - self._squares).clip(0)
 
-    def solve(self, targets: np.ndarray, weights: np.ndarray, costs: Iterable[float], seed: int) -> Iterator[Solution]:
+    def solve(
+        self,
+        targets: np.ndarray,
+        weights: np.ndarray,
+        costs: Iterable[float],
+        seed: int,
+        start: np.ndarray | None = None,
+    ) -> Iterator[Solution]:
         """Yields a solution for each C. The next one starts from it, and overwrites it.
 
         Args:
@@ -84,6 +91,7 @@ class Solver:
             weights: [rows]. A row's cost is C times its weight.
             costs: The values of C.
             seed: Decides the order of the rows.
+            start: The duals of an earlier solution for the first of these rows, to start from.
         """
         random, matrix, rows = np.random.default_rng(seed), self.shared, len(targets)
         duals, table, outputs = (zeros(size, targets.shape[1]) for size in (rows, matrix.shape[1] + 1, rows))
@@ -93,6 +101,11 @@ class Solver:
         # For rare classes, the first pass visits only the positive rows. A full pass then finds the others that matter.
         active = np.flatnonzero(np.einsum("rl->r", targets > 0))
         gained = negligible = 0.0
+        if start is not None:
+            duals[: len(start)] = start
+            table[:-1] = weighted_rows(matrix, duals)[:-1]
+            table[-1] += _BIAS_SQUARE * duals.sum(axis=0, dtype=np.float64)
+            gained, active = float(np.nansum(duals * targets, dtype=np.float64)) / 2, np.arange(len(start), rows)
         for cost in costs:
             row_costs = (cost * weights / (1 + 2 * cost * weights * self._own_squares)).astype(np.float32)
             problem = matrix.indptr, matrix.indices, matrix.data, self._squares, row_costs, targets, self._hinge

@@ -95,6 +95,7 @@ class Stack(MatrixHead):
     def fit(self, train: Examples, judge: Judge | None) -> None:
         labels, is_regression = train.labels, train.task == Task.REGRESSION
         self._mean, self._spread = (float(labels.mean()), float(labels.std()) or 1.0) if is_regression else (0.0, 1.0)
+        self._duals: dict[str, list[np.ndarray]] = {}
         if len(labels) > self.search_rows:
             rows = np.sort(np.random.default_rng(self.seed).permutation(len(labels))[: self.search_rows])
             sample = train.take(rows)
@@ -109,7 +110,13 @@ class Stack(MatrixHead):
     @_with_one_blas_thread()
     def fit_again(self, everything: Examples) -> None:
         return_free_memory()
-        self._multiply_out(everything, self._models_of(everything))
+        models = self._models_of(everything)
+        # After a fit on very many rows, the same rows with a few more need only one pass. The last ones start afresh,
+        # since they may have been the made-up rows of a none label.
+        for name, own in models.items() if len(_outputs_of(everything)) <= LANES else ():
+            earlier = [duals for duals in self._duals.get(name, ()) if len(duals) < len(everything.labels)]
+            own.duals = self._duals[name] = [duals[: len(duals) * 99 // 100] for duals in earlier]
+        self._multiply_out(everything, models)
 
     def scores(self, examples: Examples) -> np.ndarray:
         return linear_scores(self.state, examples.blocks)

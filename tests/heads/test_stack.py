@@ -8,7 +8,7 @@ from scipy import sparse
 import lingtext
 from lingtext import config as configs
 from lingtext.core.parallel import at_most
-from lingtext.heads import Examples, members, stack
+from lingtext.heads import Examples, members, solver, stack
 from lingtext.workflow.run import train_and_evaluate
 
 
@@ -135,3 +135,17 @@ def test_the_blend_trusts_the_block_whose_noise_averages_out_over_a_text():
         noisy, biased = (np.ptp(head.state["kernels"][name]) for name in blocks)
         ratios.append(noisy / biased)
     assert ratios[0] < 0.5 and ratios[1] > 1
+
+
+@pytest.mark.parametrize(("classes", "task"), [(2, "classification"), (5, "multilabel"), (5, "regression")])
+def test_a_refit_after_very_many_rows_goes_on_from_the_first_fit(classes, task, monkeypatch):
+    examples, visits, descend = examples_of(classes, task), [], solver.descend
+    monkeypatch.setattr(solver, "descend", lambda *given: visits.append(len(given[8])) or descend(*given))
+    (head := stack.Stack(search_rows=300)).fit(examples.take(np.arange(580)), None)
+    scores, work = [], []
+    for _ in ("from the first fit", "afresh, since no row is new"):
+        visits.clear()
+        head.fit_again(examples)
+        scores.append(head.scores(examples)), work.append(sum(visits))
+    assert work[0] < 0.7 * work[1]
+    assert np.abs(scores[0] - scores[1]).mean() < 0.05 * scores[1].std()
