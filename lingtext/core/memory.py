@@ -11,6 +11,8 @@ from collections.abc import Iterator
 _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 # The options of `mallopt`.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+_OWN_PAGES = 4 << 20  # an array of this size is mapped by itself. NumPy then asks for huge pages, which come cheaply
+_tuned: list[ctypes.CDLL] = []  # glibc, once `share_one_heap` has set its options
 # Reading one byte of a mapped file can make Linux map this many bytes around it.
 _MAPPED_AT_ONCE = 1 << 21
 
@@ -24,8 +26,21 @@ def share_one_heap() -> None:
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         if "MALLOC_ARENA_MAX" not in os.environ:
             _glibc.mallopt(_ARENA_MAX, 1)
-            _glibc.mallopt(_MMAP_THRESHOLD, 4 << 20)  # from this size on, NumPy asks for huge pages, which come cheaply
+            _glibc.mallopt(_MMAP_THRESHOLD, _OWN_PAGES)
             _glibc.mallopt(_TRIM_THRESHOLD, 64 << 20)
+            _tuned.append(_glibc)
+
+
+@contextlib.contextmanager
+def reusing_large_arrays() -> Iterator[None]:
+    """After `share_one_heap`, lets each shard reuse the memory of the last one's arrays, and not wait for new pages."""
+    for library in _tuned:
+        library.mallopt(_MMAP_THRESHOLD, 8 * _OWN_PAGES)
+    try:
+        yield
+    finally:
+        for library in _tuned:
+            library.mallopt(_MMAP_THRESHOLD, _OWN_PAGES)
 
 
 def return_free_memory() -> None:

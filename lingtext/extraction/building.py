@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from lingtext.core.dealing import inner_turns
 from lingtext.core.errors import UserError, notice
-from lingtext.core.memory import return_free_memory
+from lingtext.core.memory import return_free_memory, reusing_large_arrays
 from lingtext.core.progress import Passes, progress
 from lingtext.core.settings import Settings, Task
 from lingtext.core.storage import State, folder_digest, load_state, save_state
@@ -36,6 +36,7 @@ from lingtext.workdir.folder import Workdir
 log = logging.getLogger(__name__)
 
 
+@reusing_large_arrays()
 def build_store(settings: Settings, train_block: TrainBlock, folder: Path, parts: np.ndarray | None = None) -> None:
     """Fills `folder` with a store. After an interruption it reuses the finished shards, but fits the pipeline again."""
     fetch_inputs(settings)

@@ -19,10 +19,10 @@ Rescore = Callable[[np.ndarray, list[str]], np.ndarray]
 
 
 def changes_by_deleting(found: Sequence[Explanation], sides: np.ndarray, rescore: Rescore) -> list[dict[int, float]]:
-    """Returns what to add to some of each explanation's spans, by their positions. It sums to 0, and flips no word.
+    """Returns what to add to some of each explanation's spans, by their positions. It sums to 0, and flips no span.
 
     `sides` [texts] are 1 or -1, for the sign of the words to check. Each round deletes the words one
-    after another, strongest first. A word's part of the total follows its contribution and its mean fall alike.
+    after another, strongest first. A word keeps half of its contribution, and the falls divide the rest.
     """
     words = [_strongest(explanation, side) for explanation, side in zip(found, sides.tolist(), strict=True)]
     rows = np.repeat(np.arange(len(words)), list(map(len, words)))
@@ -40,12 +40,12 @@ def changes_by_deleting(found: Sequence[Explanation], sides: np.ndarray, rescore
         if new := [key for key in dict.fromkeys(itertools.chain(*steps)) if key not in scores]:
             scores |= zip(new, rescore(np.array([row for row, _ in new]), [text for _, text in new]), strict=True)
         sums[order] += np.array([scores[before] - scores[after] for before, after in steps]) * sides[rows]
-    shares = sums.clip(0) + 1e-6 * estimates  # if no deletion bears any word out, nothing changes
-    amounts = shares * np.bincount(rows, estimates)[rows] / np.bincount(rows, shares)[rows]
-    for row, (_, places), change in zip(
-        rows.tolist(), every, ((amounts - estimates) * sides[rows]).tolist(), strict=True
-    ):
-        changes[row] |= dict.fromkeys(places, change / len(places))
+    # Falls have no bounds, so they divide only half of the total. If none bears any word out, nothing changes.
+    shares = (sums - _ROUNDS * estimates).clip(0) + 1e-6 * estimates
+    gains = (shares * np.bincount(rows, estimates)[rows] / np.bincount(rows, shares)[rows] - estimates) / 2
+    for row, side, (_, places), gain in zip(rows.tolist(), sides[rows].tolist(), every, gains.tolist(), strict=True):
+        amounts = [max(found[row].spans[place].contribution * side, 0.0) for place in places]
+        changes[row] |= {at: side * gain * own / sum(amounts) for at, own in zip(places, amounts, strict=True) if own}
     return changes
 
 

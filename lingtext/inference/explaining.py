@@ -128,7 +128,7 @@ class _Gathered:
         features: Any = functools.partial(_ranked_features, self._features[row])
         for place, (meaning, amount) in enumerate(reasons):
             if meaning == LACKS and (examples := [each for each in self._missing[row] if each[0] * amount > 0]):
-                reasons[place] = Reason(f"{LACKS}, such as {quoted((max if amount > 0 else min)(examples)[1])}", amount)
+                reasons[place] = Reason(f"{LACKS}, such as {(max if amount > 0 else min)(examples)[1]}", amount)
         return Explanation(typed.text, None, None, score, baseline, words, features, breaks.tolist(), spans, reasons)
 
     def change(self, row: int, explanation: Explanation, changes: dict[int, float]) -> None:
@@ -202,9 +202,11 @@ class _Gathered:
 
     def _note_missing(self, shares: Shares, extractor: Extractor, corpus: Corpus) -> None:
         """Finds the columns whose absence counts most for each text, and most against it."""
-        if "names" in extractor.state and len(self._weights) == len(self._typed):
-            rows, columns, amounts = shares.most_missed()
-            for row, name, amount in zip(rows.tolist(), extractor.name_columns(columns, corpus), amounts, strict=True):
+        if "names" in extractor.state:
+            missed = shares.most_missed()
+            pieces, columns, amounts = missed.take(self._weights[missed.rows] == 1)  # another piece may have the word
+            names = [quoted(name) + in_column(extractor) for name in extractor.name_columns(columns, corpus)]
+            for row, name, amount in zip(self._text_of[pieces].tolist(), names, amounts, strict=True):
                 self._missing[row].append((amount, name))
 
     def _own(self, row: int) -> slice:
@@ -221,11 +223,15 @@ def _ranked_features(parts: Sequence[_Features]) -> list[Feature]:
 
 
 def _strongest_tokens(features: Cells, tokens: Cells, texts: np.ndarray) -> np.ndarray:
-    """Returns for each feature the first of the tokens that have most of it, or -1. `texts` are those of `tokens`."""
+    """Returns for each feature the first of the tokens that have most of it, or -1. `texts` are those of `tokens`.
+
+    The features must be in order. A token that speaks the same way as the feature comes before any other.
+    """
     width = max(features.columns.max(initial=0), tokens.columns.max(initial=0)) + 1
     keys, wanted = texts * width + tokens.columns, features.rows * width + features.columns
-    tokens, keys = tokens.take(is_wanted := among(keys, np.sort(wanted))), keys[is_wanted]
-    order = np.lexsort([tokens.rows, -np.abs(tokens.amounts).astype(np.float32), keys])
+    tokens, keys = tokens.take(is_wanted := among(keys, wanted)), keys[is_wanted]
+    is_contrary = tokens.amounts * features.amounts[wanted.searchsorted(keys)] < 0
+    order = np.lexsort([tokens.rows, -np.abs(tokens.amounts).astype(np.float32), is_contrary, keys])
     places = keys[order].searchsorted(wanted)
     return np.where(np.append(keys[order], -1)[places] == wanted, np.append(tokens.rows[order], -1)[places], -1)
 
@@ -236,4 +242,4 @@ def _largest_of_each_row(cells: Cells) -> np.ndarray:
     order = np.sort(sizes.astype(np.uint64) << 32 | np.arange(len(sizes), dtype=np.uint64)).astype(np.uint32)
     order = order[np.argsort(cells.rows[order].astype(np.min_scalar_type(cells.rows.max(initial=0))), kind="stable")]
     ranks = np.arange(len(order)) - cells.rows[order].searchsorted(cells.rows[order])
-    return order[(ranks < _MOST_DESCRIBED) & (cells.amounts[order] != 0)]
+    return np.sort(order[(ranks < _MOST_DESCRIBED) & (cells.amounts[order] != 0)])

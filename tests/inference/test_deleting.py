@@ -65,3 +65,10 @@ def test_checked_words_still_add_up_and_mirror_between_two_labels():
     assert copy == yes and sum(each.contribution for each in copy.features) == pytest.approx(
         yes.score - yes.baseline, abs=1e-4
     )
+
+
+def test_a_word_keeps_half_its_contribution_and_no_span_changes_sides():
+    found = [claiming("man sees man in a small hall", sees=1, hall=1)]
+    found[0].spans[0], found[0].spans[2] = Span(0, 3, 2.1), Span(9, 12, -0.1)
+    (changes,) = changes_by_deleting(found, np.ones(1), lambda _, texts: np.array([99.0 * ("man" in t) for t in texts]))
+    assert changes == pytest.approx({0: 1, 1: -0.5, 6: -0.5}, abs=1e-5)

@@ -12,7 +12,9 @@ import lingtext
 from lingtext import config as configs
 from lingtext.data.sources import Source
 from lingtext.features import EXTRACTORS, Extractor
+from lingtext.inference.explaining import _strongest_tokens
 from lingtext.inference.spans import TypedText
+from lingtext.inference.tracing import Cells
 
 pytestmark = pytest.mark.slow
 
@@ -160,3 +162,24 @@ def test_a_plug_in_has_a_default_and_can_speak_for_itself(tmp_path):
         "it shouts WOW",
         "shouts is 1, above the usual 0.5, as in “WOW”",
     }
+
+
+def test_a_missing_word_is_named_with_its_column_whatever_else_is_in_the_batch(tmp_path):
+    rows = [{"title": ("not ok", "ok")[i % 2], "body": f"not item {i}", "label": "ab"[i % 2]} for i in range(80)]
+    for name in ("columns", "pieces"):
+        (tmp_path / name).mkdir()
+    model = fitted(tmp_path / "columns", rows, **{"data.text": ("title", "body")})
+    (lacks,) = (own for own, _ in model.explain(rows[1]).reasons if "lacks" in own)
+    assert lacks.endswith("“not”, in title") or "“not ok”" in lacks
+    model = fitted(tmp_path / "pieces", rows, **{"data.text": ("title",), "data.chunk": 10})
+    alone, (together, _) = model.explain("ok"), model.explain_rows([("ok", ""), ("not ok " * 20, "")])
+    assert (
+        any("such as" in own for own, _ in alone.reasons)
+        and dict(alone.reasons).keys() == dict(together.reasons).keys()
+    )
+
+
+def test_a_lexicons_total_is_shown_by_a_word_that_speaks_its_way():
+    tokens = Cells(np.arange(3), np.zeros(3, np.int64), np.array([-2.7, 3.2, -2.7]))
+    total = Cells(np.zeros(1, np.int64), np.zeros(1, np.int64), np.array([-2.2]))
+    assert _strongest_tokens(total, tokens, np.zeros(3, np.int64)).tolist() == [0]
