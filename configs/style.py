@@ -19,5 +19,5 @@ def get_config() -> ConfigDict:
         "tags": {"extractor": "ngrams", "of": "tags:penn", "orders": (1, 2), "min_count": 5},
     }
     config.train.class_weights = "auto"
-    config.heads = {"stack": {"refit": True, "commonest": 500}}
+    config.heads = {"stack": {"refit": True, "commonest": 500, "bounded": True}}
     return config

@@ -306,7 +306,9 @@ def output_of(network, blocks, kinds):
         for each in network["inputs"]:
             if each["layer"] == n:
                 shift = 0 if kinds[each["block"]] == "sparse" else each.get("shift", 0)
-                vector = (blocks[each["block"]] - shift) * each.get("scale", 1)
+                vector = (np.clip(blocks[each["block"]], each.get("low"), each.get("high", np.inf)) - shift) * each.get(
+                    "scale", 1
+                )
                 value = value + reduce(np.matmul, each["kernels"], vector[each.get("kept", slice(None))])
     return value * network["scale"] + network["shift"]
 

@@ -182,6 +182,11 @@ class MaskedNgrams(Extractor):
         subject = f"the pattern {quoted(finding.name)}" + (f", as in {quoted(words)}" if words else "")
         return f"{subject}, less often than usual" if finding.value < finding.usual else subject
 
+    def own_bag(self) -> NgramBag:
+        """Returns the bag that counts the masked texts, which may be cut down without changing any copy of this."""
+        self._fitted.state = self.state["bag"] = dict(self.state["bag"])
+        return self._fitted
+
     def _function_words(self) -> FunctionWords:
         return FunctionWords(tagger=self.function_tagger, language=self.language)
 

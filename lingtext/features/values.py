@@ -147,18 +147,22 @@ def describe_blocks(extractors: Mapping[str, Extractor], values: Mapping[str, Ma
 class Scaler:
     """Computes `(values - shift) * scale` by column, which may give `values` itself.
 
+    If the scaling has a `low` and a `high`, the values are first held between those.
     A sparse matrix is only scaled, so that it stays sparse.
     """
 
     def __init__(self, scaling: Mapping[str, np.ndarray]) -> None:
         self._shift = scaling["shift"] if np.any(scaling.get("shift", 0)) else None
         self._scale = scaling["scale"] if (scaling["scale"] != 1).any() else None
+        self._bounds = [scaling[key] for key in ("low", "high") if key in scaling]
 
     def __call__(self, values: Matrix) -> Matrix:
         if isinstance(values, np.ndarray):
+            values = values.clip(*self._bounds) if self._bounds else values
             values = values if self._shift is None else values - self._shift
             return values if self._scale is None else values * self._scale
-        if self._scale is None:
+        if self._scale is None and not self._bounds:
             return values
-        data = values.data * self._scale[values.indices]
+        data = values.data.clip(*(each[values.indices] for each in self._bounds)) if self._bounds else values.data
+        data = data if self._scale is None else data * self._scale[values.indices]
         return scipy.sparse.csr_array((data, values.indices, values.indptr), values.shape)

@@ -80,7 +80,8 @@ class Stack(MatrixHead):
     costs: tuple[float, ...] = (0.03, 0.1, 0.3, 1.0, 3.0)  # for rows of unit length
     folds: int = 4  # for the out-of-fold outputs; twice as many with under 1,000 rows, of which few can be spared
     search_rows: int = 100_000  # with more rows, a sample of this size chooses the costs and fits the blend
-    commonest: int = 0  # a sparse block gets one more member, on the z-scores of so many of its commonest columns
+    commonest: int = 0  # with up to 20 classes, adds a member on the z-scores of a sparse block's commonest columns
+    bounded: bool = False  # holds each value of a new text within its range in train, so that no odd one runs away
 
     def check(self) -> None:
         if min(self.folds, self.search_rows) < 2 or min(self.costs, default=0) <= 0 or self.commonest < 0:
@@ -282,7 +283,9 @@ class Stack(MatrixHead):
         self.state = {"kernels": joined, "bias": bias.astype(np.float32)}
         if examples.task == Task.REGRESSION:  # the members' biases are only roughly solved, and this one can be exact
             errors = examples.labels - self.scores(examples)[:, 0].astype(np.float64)
-            self.state["bias"] += np.float32(np.average(errors, weights=examples.weights))
+            weights, texts = examples.weights, examples.documents  # a long text counts no more than a short one
+            weights = weights if texts is None else weights / np.bincount(texts)[texts]
+            self.state["bias"] += np.float32(np.average(errors, weights=weights))
 
 
 def _share_out(kernel: np.ndarray, models: dict[str, BlockModels], kernels: dict[str, np.ndarray]) -> None:

@@ -126,7 +126,10 @@ def _pruned(networks: Networks, pipeline: Pipeline, share: float) -> Networks:
     """Drops the least influential n-grams from the pipeline, and returns the network without their weights."""
     if len(networks.members) > 1:
         raise UserError("An ensemble cannot be pruned. Export one of its members with --head, or leave out --prune.")
-    bags = {name: e for name, e in pipeline.extractors.items() if isinstance(e, NgramBag) and "names" in e.state}
+    bags: dict[str, Any] = {
+        name: e.own_bag() if isinstance(e, MaskedNgrams) else e for name, e in pipeline.extractors.items()
+    }
+    bags = {name: bag for name, bag in bags.items() if isinstance(bag, NgramBag) and "names" in bag.state}
     bags = {name: bag for name, bag in bags.items() if bag.kind == "sparse"}
     ((head, (weight, network)),), inputs = networks.members.items(), []
     if not (networks.passes and bags):

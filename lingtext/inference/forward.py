@@ -31,8 +31,9 @@ _COMMON = 0.01  # a typical text has the sparse columns that more than this shar
 # lingCNN has hundreds of sentence features. Those of this many texts stay in the processor's cache once scaled.
 _TEXTS_AT_A_TIME = 512
 
-# The `shift` and the `scale` of a block's columns, float32 [width] each.
+# The `shift` and the `scale` of a block's columns, and perhaps their `low` and `high`, float32 [width] each.
 Scaling = dict[str, np.ndarray]
+_BOUNDS = "low", "high"
 
 
 class Affine(NamedTuple):
@@ -58,11 +59,12 @@ class Affine(NamedTuple):
 
 def _scaling_state(scaling: Scaling) -> State:
     """Leaves out a shift of zeros and a scale of ones, since a block may have millions of columns."""
-    return {key: values for key, values in scaling.items() if (values != (key == "scale")).any()}
+    return {key: values for key, values in scaling.items() if key in _BOUNDS or (values != (key == "scale")).any()}
 
 
 def _scaling_of(state: State, width: int) -> Scaling:
-    return {key: state.get(key, np.broadcast_to(np.float32(key == "scale"), width)) for key in ("shift", "scale")}
+    usual = {key: state.get(key, np.broadcast_to(np.float32(key == "scale"), width)) for key in ("shift", "scale")}
+    return usual | {key: state[key] for key in _BOUNDS if key in state}
 
 
 @dataclasses.dataclass
@@ -162,14 +164,23 @@ class BlockInput:
         if isinstance(values, np.ndarray):
             slopes = np.zeros((len(by_unit), self.block.width))
             slopes[:, slice(None) if self.kept is None else self.kept] = by_unit @ self.kernels[0].T
-            return slopes * self.scaling["scale"]
+            return slopes * self.scaling["scale"] * self._share_within_bounds(values, np.arange(self.block.width))
         values = values if self.kept is None else values[:, self.kept]
         # A text at a time, since the weights of all the non-zeros would take gigabytes with many classes.
         texts = zip(itertools.pairwise(values.indptr), by_unit, strict=True)
         data = np.concatenate([self.kernels[0][values.indices[start:stop]] @ row for (start, stop), row in texts])
         columns = values.indices if self.kept is None else self.kept[values.indices]
-        arrays = data * self.scaling["scale"][columns], columns, values.indptr
-        return scipy.sparse.csr_array(arrays, (len(by_unit), self.block.width))
+        data = data * self.scaling["scale"][columns] * self._share_within_bounds(values.data, columns)
+        return scipy.sparse.csr_array((data, columns, values.indptr), (len(by_unit), self.block.width))
+
+    def _share_within_bounds(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray | float:
+        """Returns how much of the way from a typical text to each value counts, which ends at `low` or `high`."""
+        if "high" not in self.scaling:
+            return 1.0
+        held, usual = values.clip(*(self.scaling[key][columns] for key in _BOUNDS)), self.usual(columns)
+        return np.divide(
+            held - usual, values - usual, out=np.ones(values.shape), where=(held != values) & (values != usual)
+        )
 
 
 @dataclasses.dataclass

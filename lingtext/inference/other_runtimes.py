@@ -54,7 +54,9 @@ def beyond_javascript(description: State) -> list[str]:
         if not re.fullmatch(_EXTRACTORS, block["extractor"]) or block["options"].get("of", "words") != "words":
             parts.append(f"the block {name}")
     for network in description["networks"]:
-        if any(map(network.get, ("plugin", "encoders", "convolution"))):
+        if any(map(network.get, ("plugin", "encoders", "convolution"))) or any(
+            "high" in own for own in network.get("inputs", ())
+        ):
             parts.append(f"the head {network['head']}")
     return parts
 

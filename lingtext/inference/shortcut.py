@@ -68,7 +68,8 @@ def find_shortcut(
         bag, (weights, *more) = pipeline.extractors[block_input.block.name], block_input.kernels
         if not (type(bag) is NgramBag or type(bag) is CharacterNgramBag) or bag.of != "words" or bag.decimals:
             return None
-        if more or block_input.kept is not None or (block_input.scaling["scale"] != 1).any():
+        scaling = block_input.scaling
+        if more or block_input.kept is not None or "high" in scaling or (scaling["scale"] != 1).any():
             return None
         if not bag.width == weights.shape[0] == len(bag.state.get("idf", range(bag.width))):  # kernels check no bounds
             return None

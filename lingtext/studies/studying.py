@@ -156,7 +156,8 @@ def _claimed(folder: Path, given: Settings, settings: Settings, count: int) -> I
     ):
         raise UserError(f"{folder} holds other files. Give --workdir a new or empty folder.")
     with writing(folder), Workdir(folder).held():
-        saved = read_json(record) if record.exists() else run
+        # A study that has no result yet, as after a mistake in its input, may be changed.
+        saved = read_json(record) if record.exists() and any(folder.glob("folds/*")) else run
         if changed := [key for key in run if digest(saved.get(key, run[key])) != digest(run[key])] or [
             key for key in saved.keys() ^ run.keys() if key.startswith(("features.", "heads."))
         ]:

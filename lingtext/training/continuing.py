@@ -131,8 +131,10 @@ class WarmStart:
             name = each.block.name
             kernels[name] = np.zeros((each.block.width, max(classes, 1)), np.float32)
             if before := befores.get(name):
-                for key, values in before.scaling.items():
-                    each.scaling[key][self.columns[name]] = values
+                for key in each.scaling.keys() & before.scaling.keys():
+                    own, values = each.scaling[key], before.scaling[key]
+                    widen = {"low": np.minimum, "high": np.maximum}.get(key)
+                    own[self.columns[name]] = widen(own[self.columns[name]], values) if widen else values
                 rows = self.columns[name] if before.kept is None else self.columns[name][before.kept]
                 kernels[name][np.ix_(rows, self.labels)] = as_dense(before.kernels[0]) * old.calibration.scale
         old_bias = old.calibration(old.layers[0].bias)

@@ -21,7 +21,7 @@ from lingtext.models.linear import MOST_DENSE_WEIGHTS, linear_scores
 from lingtext.text.chunks import documents_of
 from lingtext.training.choices import Choices
 from lingtext.training.continuing import WarmStart
-from lingtext.training.scaling import fit_scaling
+from lingtext.training.scaling import bounds_of, fit_scaling
 
 _BLANK_ROWS = 8  # enough for every inner fold to have some
 
@@ -77,7 +77,9 @@ class MatrixFitter:
         calibration = Calibration().favouring(self._favour)
         if self._start and not (dev and calibrate or self._favour.any()):  # nothing can choose better offsets
             return dataclasses.replace(calibration, offsets=self._start.offsets_among(len(data.labels)))
-        on_dev = (np.asarray(head.scores(dev), np.float32), data.splits["dev"].labels) if dev and calibrate else None
+        on_dev = None
+        if dev and calibrate:
+            on_dev = data.of_whole_rows("dev", np.asarray(head.scores(dev), np.float32)), data.gold("dev")
         out_of_fold, head.out_of_fold = head.out_of_fold, None
         return calibration.fitted(on_dev, data.labels_of("dev"), self._settings, out_of_fold, head.out_of_fold_labels)
 
@@ -107,7 +109,9 @@ class MatrixFitter:
                 commonest = np.argsort(-np.bincount(values.indices, minlength=block.width), kind="stable")
                 kept = np.sort(commonest[: MOST_DENSE_WEIGHTS // classes])
             if kept is None or len(kept):
-                inputs.append(BlockInput(block, 0, [], fit_scaling(values, block, self._settings.model), kept))
+                scaling = fit_scaling(values, block, self._settings.model)
+                is_bounded = isinstance(self._head, Stack) and self._head.bounded
+                inputs.append(BlockInput(block, 0, [], scaling | (bounds_of(values) if is_bounded else {}), kept))
         return inputs
 
     def _examples_of(self, split: str) -> Examples:

@@ -8,6 +8,7 @@ from lingtext.core.settings import ModelSettings
 from lingtext.features.extractor import Matrix
 from lingtext.features.values import Features
 from lingtext.inference.forward import Scaling
+from lingtext.models.linear import as_dense
 
 _ROWS_AT_A_TIME, _VALUES_AT_A_TIME = 1 << 16, 1 << 23
 _SCALING = {"token": "word_scaling", "dense": "sentence_scaling", "sparse": "sparse_scaling"}
@@ -26,6 +27,14 @@ def fit_scaling(values: Matrix, block: Block, model: ModelSettings) -> Scaling:
     varies = spread > 1e-6 * np.abs(shift)
     scale = np.divide(factor, spread, out=np.zeros(block.width), where=varies)
     return {"shift": shift.astype(np.float32), "scale": scale.astype(np.float32)}
+
+
+def bounds_of(values: Matrix) -> Scaling:
+    """Returns each column's range. In a sparse block it always holds 0."""
+    low, high = (as_dense(each).ravel() for each in (values.min(axis=0), values.max(axis=0)))
+    if not isinstance(values, np.ndarray):
+        low, high = low.clip(max=0), high.clip(0)
+    return {"low": low.astype(np.float32), "high": high.astype(np.float32)}
 
 
 def column_statistics(values: Matrix) -> np.ndarray:

@@ -173,3 +173,23 @@ def test_dependency_measures_follow_a_tree_that_was_worked_by_hand():
     # Without the punctuation the distances are 2, 1, 3, 1 and 2, and `who` is three steps from the root.
     assert (found["mean dependency distance"], found["mean tree depth"]) == (1.8, 3)
     assert (found["share of words before their head"], found["relation nsubj"]) == pytest.approx((0.8, 100 / 3))
+
+
+@pytest.mark.slow
+def test_an_odd_text_gets_a_value_like_those_of_train_and_patterns_are_pruned(tmp_path):
+    draw, words = random.Random(0), ["the", "of", "and", "house", "remarkable", "was", "in", "ran"]
+    levels = [number % 3 for number in range(60)]
+    texts = [" ".join(draw.choices([*words, *["!"] * level, "."], k=80)) for level in levels]
+    (tmp_path / "rows.csv").write_text("text,label\n" + "".join(map("{},{}\n".format, texts, levels)))
+    changes = {"data.train": str(tmp_path / "rows.csv"), "task": "regression", "log.report": False}
+    patterns = {"extractor": "masked_ngrams", "function_tagger": ""}
+    changes["features"] = {"sentences": {}, "punctuation": {}, "length_patterns": patterns}
+    lingtext.train_and_evaluate(configs.load("style", changes), tmp_path / "run")
+    model, odd = lingtext.load(tmp_path / "run"), ["", "!!!!!!!!", "! " * 50, "Hi."]
+    model.save(tmp_path / "small", prune=0.5)
+    for each in (model, lingtext.load(tmp_path / "small")):
+        assert all(-2 < value < 4 for value in each.predict(odd))
+        why = each.explain(odd[2])
+        assert max(abs(reason.contribution) for reason in why.reasons) < 2
+    whole, half = (lingtext.load(tmp_path / name)._model.pipeline.extractors for name in ("run", "small"))
+    assert half["length_patterns"].width == round(whole["length_patterns"].width / 2)

@@ -149,3 +149,12 @@ def test_a_refit_after_very_many_rows_goes_on_from_the_first_fit(classes, task, 
         scores.append(head.scores(examples)), work.append(sum(visits))
     assert work[0] < 0.7 * work[1]
     assert np.abs(scores[0] - scores[1]).mean() < 0.05 * scores[1].std()
+
+
+def test_in_regression_a_long_text_moves_the_intercept_no_more_than_a_short_one():
+    documents = np.arange(100).repeat([1, 9] * 50)
+    labels, noise = np.float32(documents % 2), np.random.default_rng(0).normal(size=(500, 3)).astype(np.float32)
+    examples = Examples({"noise": noise}, 0, labels, np.ones(500, np.float32), units=documents, documents=documents)
+    (head := stack.Stack()).fit(examples, None)
+    by_text = np.bincount(documents, head.scores(examples)[:, 0]) / np.bincount(documents)
+    assert by_text.mean() == pytest.approx(0.5, abs=1e-4)

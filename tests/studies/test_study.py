@@ -120,3 +120,11 @@ def test_the_page_keeps_text_as_text_and_fits_the_screen(browser, studied, width
 def test_the_latex_compiles(studied, tmp_path, name):
     subprocess.run(["pdflatex", "-halt-on-error", studied[1] / f"{name}.tex"], cwd=tmp_path, check=True, input=b"")
     assert (tmp_path / f"{name}.pdf").stat().st_size
+
+
+def test_a_study_that_was_refused_can_be_corrected_in_its_folder(tmp_path, cli, write):
+    path = write("rows.csv", "text,a,b\n" + "".join(f"the {i} of it,{i % 2},{i % 3 % 2}\n" for i in range(30)))
+    flags = "study", "--config=fast", f"--train={path}", "--label=a,b", "--folds=2", f"--workdir={tmp_path}/study"
+    status, _, error = cli(*flags)
+    assert status == 1 and "--task=multilabel" in error
+    assert cli(*flags, "--task=multilabel")[0] == 0

@@ -57,7 +57,8 @@ export const affine = (outputs, { scale, shift }) => outputs.map((value, i) => v
 
 /** @type {(network: any, blocks: any) => (vectors: Map<string, Vector>) => number[]} */
 export function networkOf(network, blocks) {
-  if (network.plugin || network.encoders || network.convolution) {
+  const isBounded = network.inputs?.some((/** @type {any} */ input) => input.high);
+  if (network.plugin || network.encoders || network.convolution || isBounded) {
     throw new Error(`This runtime cannot run the head ${network.head}. Train with the config default or fast.`);
   }
   const inputs = network.inputs.map((/** @type {any} */ input) => ({
