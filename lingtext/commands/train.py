@@ -12,7 +12,6 @@ from lingtext.core.storage import digest
 from lingtext.evaluation.caveats import caveats
 from lingtext.evaluation.metrics import format_score, metrics_in
 from lingtext.evaluation.results import RunResults
-from lingtext.sweeps.auto import auto, describe
 from lingtext.workdir.folder import FOLDS, Workdir
 from lingtext.workflow.run import train_and_evaluate
 
@@ -31,6 +30,8 @@ def run(flags: TrainFlags) -> None:
 
 
 def _run_auto(flags: TrainFlags) -> None:
+    from lingtext.sweeps.auto import auto, describe  # no other training waits for the imports of its workers
+
     if flags.classes or flags.overrides.get("data.classes"):
         raise UserError("--classes makes one kind of model, so there is nothing for --config=auto to choose.")
     required(flags.train or flags.overrides.get("data.train"), "train")

@@ -20,6 +20,7 @@ from lingtext.files.table import Dialect
 # On a few accented letters chardet's guesses are within 0.05 of each other, and on a line of Chinese 0.1 to 0.5 apart.
 _CLEARLY_LIKELIER = 0.1
 _SAMPLE_BYTES, _BLOCK_BYTES = 1 << 16, 1 << 21
+_CR_LF = int.from_bytes(b"\r\n", "little")
 _BULK_BYTES = 4096  # if a pipe gives this much at once, its writer is not waiting for each line's answer
 
 
@@ -101,10 +102,10 @@ def _with_line_feeds(lines: bytes, ending: bytes) -> bytes:
         return lines
     if ending == b"\r":
         return lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    codes = np.frombuffer(lines, np.uint8)
-    only_ends_lines = (codes[np.flatnonzero(codes == ord("\r")) + 1] == ord("\n")).all()
-    # Removing one byte is several times as quick as matching two.
-    return lines.replace(b"\r", b"") if only_ends_lines else re.sub(rb"(?<!\r)\r++\n", b"\n", lines)
+    # Removing one byte is several times as quick as matching two, and is right if a line feed follows every return.
+    stripped, starts = lines.replace(b"\r", b""), (memoryview(lines)[first:] for first in (0, 1))
+    pairs = sum(np.count_nonzero(np.frombuffer(own, "<u2", len(own) // 2) == _CR_LF) for own in starts)
+    return stripped if pairs == len(lines) - len(stripped) else re.sub(rb"(?<!\r)\r++\n", b"\n", lines)
 
 
 def count_lines(lines: bytes) -> int:
