@@ -1,14 +1,12 @@
 """Counts rows, classes, duplicates and overlap between splits, for the summary that is shown before training."""
 
 import functools
-import operator
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from scipy import sparse
 
 from lingtext.core.names import some_of
-from lingtext.core.parallel import in_parallel
 from lingtext.core.settings import Task
 from lingtext.core.wording import counted, quoted
 from lingtext.data.leaks import Sample, Sketches, giveaways
@@ -50,15 +48,10 @@ def survey(
     else:
         class_counts = np.bincount(labels, minlength=len(classes)) if task == Task.CLASSIFICATION else []
         label_keys = labels.view(np.int32)
-    texts, rows = samples["train"].drawn()
-    sketches = functools.cache(lambda: Sketches(texts))
-
-    def repeated() -> tuple[np.ndarray, ...]:
-        ordered = np.sort(train)  # NumPy's `unique` and `isin` take many times as long as a sort does
-        repeats = ordered[1:][ordered[1:] == ordered[:-1]]
-        return ordered, repeats, np.flatnonzero(among(train, repeats))
-
-    (ordered, repeats, copies), _ = in_parallel(operator.call, [repeated, sketches if held_out else tuple])
+    # NumPy's `unique` and `isin` take many times as long as a sort does.
+    ordered = np.sort(train)
+    repeats = ordered[1:][ordered[1:] == ordered[:-1]]
+    copies = np.flatnonzero(among(train, repeats))
     _, distinct_pairs = np.unique(combine(train[copies], label_keys[copies].astype(np.uint64)), return_index=True)
     _, labels_per_text = np.unique(train[copies[distinct_pairs]], return_counts=True)
 
@@ -66,6 +59,9 @@ def survey(
         """Counts held-out texts among a group's rows. This checks the Sieve, which uses another tokenizer."""
         used = np.sort(keys["pretrain" if group == "pretrain" else "train"].tokens[-outside[group]["rows"] :])
         return sum(int(among(own.tokens, used).sum()) for name, own in held_out.items() if name != "predict")
+
+    texts, rows = samples["train"].drawn()
+    sketches = functools.cache(lambda: Sketches(texts))
 
     def near_copies(name: str) -> NearCopies:
         own_texts, own_rows = samples[name].drawn()

@@ -20,7 +20,7 @@ from lingtext.features.pipeline import Pipeline
 from lingtext.inference.deleting import Rescore, changes_by_deleting
 from lingtext.inference.explanation import Explanation, Feature, Reason, Span, Word
 from lingtext.inference.spans import TypedText
-from lingtext.inference.tracing import Cells, Shares, Trace, score_of, score_slopes
+from lingtext.inference.tracing import Cells, Shares, Trace, distinct, score_of, score_slopes
 from lingtext.models.linear import entries_at
 from lingtext.text.chunks import documents_of
 from lingtext.text.corpus import Corpus
@@ -148,10 +148,9 @@ class _Gathered:
         """Adds one block. `corpus` is of the column that it reads."""
         name, count, (pieces, columns, amounts) = shares.block.name, len(self._typed), shares.by_column
         cells = Cells(self._text_of[pieces], columns, amounts * self._weights[pieces]).summed()
-        tokens = shares.by_token._replace(
-            amounts=shares.by_token.amounts * self._weights[corpus.rows[shares.by_token.rows]]
-        )
-        used, places = np.unique(np.append(cells.columns, tokens.columns), return_inverse=True)
+        owners = corpus.rows[shares.by_token.rows]
+        tokens = shares.by_token._replace(amounts=shares.by_token.amounts * self._weights[owners])
+        used, places = distinct(np.append(cells.columns, tokens.columns))
         places, of_tokens = np.split(places, [len(cells.columns)])
         names = np.array(extractor.name_columns(used, corpus), object)
         is_wording = np.array(extractor.is_wording(names.tolist()), bool)
@@ -160,7 +159,7 @@ class _Gathered:
         self._add_features(name, cells.rows, names[places], values, cells.amounts)
 
         positions = tokens.rows if corpus.positions is None else corpus.positions[tokens.rows]
-        texts, spelt = self._text_of[corpus.rows[tokens.rows]], is_wording[of_tokens]
+        texts, spelt = self._text_of[owners], is_wording[of_tokens]
         self._amounts += np.bincount(positions, tokens.amounts, len(self._tokens))
         self._of_wording += np.bincount(positions, tokens.amounts * spelt, len(self._tokens))
         if isinstance(extractor, NgramBag) and extractor.is_of_characters:

@@ -22,6 +22,14 @@ from lingtext.models.linear import as_sparse, entries_at
 from lingtext.text.corpus import Corpus
 
 
+def distinct(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the distinct numbers in order, and the position of each among them. None may be below 0."""
+    if numbers.max(initial=0) > 4 * len(numbers):
+        return np.unique(numbers, return_inverse=True)
+    is_there = np.bincount(numbers) > 0  # many times as quick as a sort
+    return np.flatnonzero(is_there), (is_there.cumsum() - 1)[numbers]
+
+
 class Cells(NamedTuple):
     """Contributions in a sparse matrix. Those at the same row and column add up."""
 
@@ -37,7 +45,7 @@ class Cells(NamedTuple):
     def summed(self) -> Cells:
         """Returns one cell for each place, in order, without those of 0."""
         width = self.columns.max(initial=0) + 1
-        keys, places = np.unique(self.rows * width + self.columns, return_inverse=True)
+        keys, places = distinct(self.rows * width + self.columns)
         sums = np.bincount(places, self.amounts, len(keys))
         rows, columns = np.divmod(keys[sums != 0], width)
         return Cells(rows, columns, sums[sums != 0])
