@@ -32,7 +32,8 @@ def test_flags_come_in_their_declared_types():
     _, flags = parse(
         ["lingtext", "--top_k", "2", "predict", "--threshold=1", "--noquotes", "--config.limits.classes=9"]
     )
-    assert flags == FLAGS["predict"](overrides={"limits.classes": "9"}, top_k=2, threshold=1.0, quotes=False)
+    expected = FLAGS["predict"](overrides={"limits.classes": "9"}, top_k=2, threshold=1.0, quotes=False)
+    assert (type(flags), vars(flags)) == (type(expected), vars(expected))
     assert flags.shortcuts() == {"data.quotes": False}
 
 
@@ -60,7 +61,8 @@ def parsed(line):
     ],
 )
 def test_command_lines(line, verb, given):
-    assert parsed(line) == (verb, FLAGS[verb](**given))
+    name, flags = parsed(line)
+    assert (name, type(flags), vars(flags)) == (verb, FLAGS[verb], vars(FLAGS[verb](**given)))
 
 
 @pytest.mark.parametrize("verb", FLAGS)
