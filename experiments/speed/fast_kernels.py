@@ -34,7 +34,7 @@ def time_kernels(texts: Sequence[str], rounds: int) -> None:
     layout, hashes = np.array([[1, 0, _BUCKETS], [2, 0, _BUCKETS]]), corpus.hashes[corpus.ids]
     values, ids, offsets = count_buckets(hashes, corpus.offsets, layout, True)
     sizes, order = np.diff(offsets), np.random.default_rng(0).permutation(len(strings))
-    runs = np.stack([offsets[order], sizes[order], sizes[order].cumsum() - sizes[order], order], axis=1)
+    runs = np.stack([offsets[order], sizes[order], sizes[order].cumsum() - sizes[order], order])
     packed = np.zeros_like(ids), np.zeros_like(values), np.zeros_like(ids)
     bags = _as_bags(values, ids, offsets)
     shares, targets = np.full((len(bags.ids), _BATCH), 1 / _BATCH, np.float32), np.eye(2, dtype=np.float32)[order % 2]

@@ -19,9 +19,12 @@ from isal import isal_zlib
 
 from lingtext.core.errors import UserError, writing
 from lingtext.core.eviction import CHECKSUM_FILE, size_of, trim
+from lingtext.core.parallel import in_parallel
 from lingtext.core.storage import State, file_lock, load_state, save_state
 
 log = logging.getLogger(__name__)
+
+_BYTES_WORTH_THREADS = 30_000_000
 
 
 def cache_dir() -> Path:
@@ -128,14 +131,17 @@ def is_sound(folder: Path) -> bool:
 
 def _checksum(folder: Path) -> bytes:
     """Returns a CRC of the files' names and contents. It is fast, and detects accidents but not tampering."""
-    value = 0
-    for path in sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / CHECKSUM_FILE):
-        value = file_checksum(path, isal_zlib.crc32(path.relative_to(folder).as_posix().encode(), value))
+    paths, value = sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / CHECKSUM_FILE), 0
+    sizes = [path.stat().st_size for path in paths]
+    checksums = (in_parallel if sum(sizes) > _BYTES_WORTH_THREADS else map)(file_checksum, paths)
+    for path, size, own in zip(paths, sizes, checksums, strict=True):
+        value = isal_zlib.crc32_combine(isal_zlib.crc32(path.relative_to(folder).as_posix().encode(), value), own, size)
     return b"%08x" % value
 
 
-def file_checksum(path: Path, value: int = 0) -> int:
-    """Returns the CRC-32 of a file's content, continued from `value`."""
+def file_checksum(path: Path) -> int:
+    """Returns the CRC-32 of a file's content."""
+    value = 0
     with path.open("rb") as file:
         while block := file.read(1 << 20):
             value = isal_zlib.crc32(block, value)

@@ -73,5 +73,7 @@ def rarest_labels(labels: scipy.sparse.csr_array) -> np.ndarray:
     """Returns each row's rarest label, as its rank by rarity, int32 [rows]. A row without a label comes last."""
     ranks = np.argsort(np.argsort(np.bincount(labels.indices, minlength=labels.shape[1]), kind="stable"))
     rarest, has_label = np.full(labels.shape[0], len(ranks), np.int32), np.diff(labels.indptr) > 0
-    rarest[has_label] = np.minimum.reduceat(ranks[labels.indices], labels.indptr[:-1][has_label])
+    found = ranks.astype(np.int32).take(labels.indices)
+    has_several = len(found) > has_label.sum()  # or else the slow reduction would change nothing
+    rarest[has_label] = np.minimum.reduceat(found, labels.indptr[:-1][has_label]) if has_several else found
     return rarest

@@ -78,8 +78,8 @@ def gather(features: Features, rows: np.ndarray, shape: Shape, xp: ModuleType = 
 
 def _pack(ragged: Ragged, groups: np.ndarray, capacity: int, frugal: bool) -> tuple[np.ndarray, ...]:
     """Packs the non-zeros of each group of rows, and returns a Bag's three arrays, each [groups, capacity]."""
-    starts = ragged.offsets[groups]
-    sizes = np.where(groups >= 0, ragged.offsets[groups + 1] - starts, 0)
+    starts = ragged.offsets.take(groups)
+    sizes = (ragged.offsets.take(groups + 1) - starts) * (groups >= 0)
     ends = sizes.cumsum(axis=1)
     if (ends[:, -1] > capacity).any():
         raise ValueError("The rows do not fit in the bag.")
@@ -87,11 +87,15 @@ def _pack(ragged: Ragged, groups: np.ndarray, capacity: int, frugal: bool) -> tu
     for group, end in enumerate(ends[:, -1].tolist()):
         ids[group, end:], values[group, end:], owners[group, end:] = 0, 0, groups.shape[1]
     places = ends - sizes + capacity * np.arange(len(groups))[:, None]
-    runs = np.stack(np.broadcast_arrays(starts, sizes, places, np.arange(groups.shape[1])), axis=-1)[groups >= 0]
-    for part in np.array_split(runs[np.argsort(runs[:, 0])], _FRUGAL_PARTS) if frugal else [runs]:
+    runs = np.array(np.broadcast_arrays(starts, sizes, places, np.arange(groups.shape[1]))).reshape(4, -1)
+    parts = [runs]
+    if frugal:
+        order = np.argsort(runs[0])[: np.count_nonzero(groups >= 0)]  # padding starts at the file's end
+        parts = [runs.take(some, axis=1) for some in np.array_split(order, _FRUGAL_PARTS) if len(some)]
+    for part in parts:
         copy_runs(part, ragged.ids, ragged.values, ids.ravel(), values.ravel(), owners.ravel())
-        if frugal and len(part):
-            release(tuple(array[part[0, 0] : part[-1, :2].sum()] for array in ragged[1:]))
+        if frugal:
+            release(tuple(array[part[0, 0] : part[:2, -1].sum()] for array in ragged[1:]))
     return ids, values, owners
 
 

@@ -21,16 +21,16 @@ def copy_runs(
 ) -> None:
     """Copies rows of a CSR matrix, whose arrays are `ids` and `values`, into a bag.
 
-    `runs` is int64 [rows, 4]: each row's start in `ids`, its length, its start in the bag and its number in the batch.
+    `runs` is int64 [4, rows]: each row's start in `ids`, its length, its start in the bag and its number in the batch.
     """
     sources = ids.view(np.float32).reshape(1, -1), values.reshape(1, -1)
-    for run in range(len(runs)):
-        ahead = runs[min(run + _RUNS_AHEAD, len(runs) - 1), 0]
+    for run in range(runs.shape[1]):
+        ahead = runs[0, min(run + _RUNS_AHEAD, runs.shape[1] - 1)]
         for source in sources:
             for line in range(3):
                 prefetch(source, 0, ahead + line * LANES)
-        start, place, owner = np.uint64(runs[run, 0]), np.uint64(runs[run, 2]), runs[run, 3]
-        for i in range(np.uint64(runs[run, 1])):
+        start, place, owner = np.uint64(runs[0, run]), np.uint64(runs[2, run]), runs[3, run]
+        for i in range(np.uint64(runs[1, run])):
             bag_ids[place + i], bag_values[place + i], bag_owners[place + i] = ids[start + i], values[start + i], owner
 
 

@@ -55,7 +55,7 @@ def slots_for(ngrams: int) -> int:
     return slots
 
 
-@compiled()
+@compiled(_nrt=False)
 def count_text(
     hashes: np.ndarray,
     layout: np.ndarray,

@@ -7,7 +7,7 @@ import numpy as np
 
 from lingtext.kernels.compiling import compiled
 
-FNV_START = np.uint64(0xCBF29CE484222325)
+FNV_START, FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
 
 
 @compiled()
@@ -21,7 +21,7 @@ def combine(left, right):  # type: ignore[no-untyped-def]
 @compiled(inline="always")
 def add_byte(value: np.uint64, byte: int) -> np.uint64:
     """Takes one step of the FNV-1a hash."""
-    return (value ^ np.uint64(byte)) * np.uint64(0x100000001B3)
+    return (value ^ np.uint64(byte)) * FNV_PRIME
 
 
 @compiled(inline="always")

@@ -17,7 +17,7 @@ SPACE, MARK, LETTER, ALONE, APOSTROPHE = range(5)
 CODES = 0x20000  # past these come only ideographs and tags, which stand alone
 
 
-@compiled()
+@compiled(_nrt=False)
 def _character(data: np.ndarray, at: int, characters: np.ndarray) -> tuple[np.int64, int]:
     """Returns the table's entry for the character at byte `at`, and the byte at which the next character starts."""
     code, size = read_character(data, at)
@@ -33,7 +33,7 @@ def _add_code(key: np.uint64, code: int) -> np.uint64:
     return key
 
 
-@compiled()
+@compiled(_nrt=False)
 def scan_text(
     data: np.ndarray, at: int, end: int, characters: np.ndarray, hashes: np.ndarray, starts: np.ndarray
 ) -> int:

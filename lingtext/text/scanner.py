@@ -42,5 +42,6 @@ def character_table(lowercase: bool) -> np.ndarray:
 def scan(texts: pa.Array) -> tuple[pa.Array, np.ndarray, np.ndarray]:
     """Tokenises texts, and returns the `types`, `ids` and `offsets` of their Corpus."""
     spelling, ends, ids, offsets = intern_tokens(*utf8_of(texts), character_table(False))
+    # The kernel's arrays have room for a token in every byte, which the copies give back.
     buffers = pa.py_buffer(ends.copy()), pa.py_buffer(spelling.copy())
-    return pa.StringArray.from_buffers(len(ends) - 1, *buffers), ids, offsets
+    return pa.StringArray.from_buffers(len(ends) - 1, *buffers), ids.copy(), offsets

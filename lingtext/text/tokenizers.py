@@ -26,6 +26,7 @@ from lingtext.text.spelling import common_kinds, remembering
 # Follows the versioned name of a tokenizer that normalises its texts, as in `prose.v1+nfkc`.
 _NORMALISING = "+nfkc"
 _TEXTS_AT_A_TIME = 1000
+_PARTS_OF_EMOJI = "\u200d".encode(), "\U000e0020".encode()[:2]  # how the joiner and the tags start in UTF-8
 _END_OF_WORD, _END_OF_PIECE = bytes([END_OF_WORD]), bytes([END_OF_PIECE])
 
 
@@ -215,12 +216,12 @@ class SimpleTokenizer(Tokenizer):
         corpus = self._corpus(*scanner.scan(self.prepared(texts))).with_(placeholders=False)
         if not self.ignores_case:
             return corpus.with_(words=scanner.fold(corpus.types)) if self.lowercase else corpus
-        is_foreign = pc.invert(pc.string_is_ascii(corpus.types))
-        foreign = corpus.types.filter(is_foreign)
         # Folding a part of an emoji by itself would delete its joiner or tag, which folding the whole text keeps.
-        is_part = pc.match_substring_regex(foreign, "[\u200d\U000e0020-\U000e007f]")
-        folded = pc.if_else(is_part, foreign, corpus.with_(types=foreign).words)
-        return corpus.with_(words=pc.replace_with_mask(pc.ascii_lower(corpus.types), is_foreign, folded))
+        spelling = corpus.types.buffers()[2].to_pybytes()
+        if not any(start in spelling for start in _PARTS_OF_EMOJI):
+            return corpus
+        is_part = corpus.matches("[\u200d\U000e0020-\U000e007f]", ~np.array(pc.string_is_ascii(corpus.types)))
+        return corpus.with_(words=pc.if_else(is_part, corpus.types, corpus.with_().words))
 
     def split(self, piece: str) -> list[str]:
         corpus = self([piece])

@@ -41,7 +41,8 @@ def build_network(
         if block.kind not in ("ids", "pieces"):
             values = train.per_token[block.name] if block.kind == "token" else train.matrix(block)
             scalings[block.name] = fit_scaling(values, block, settings.model)
-            scalings[block.name]["scale"] *= ranking.kept[block.name] if ranking else 1
+            if ranking:
+                scalings[block.name]["scale"] = scalings[block.name]["scale"] * ranking.kept[block.name]
     sizes = [*filter(None, head.hidden), len(head.candidates) * max(len(data.labels), 1)]
     return Network(settings, blocks, sizes, head.dropout > 0, scalings, pretrained)
 

@@ -19,7 +19,8 @@ def fit_scaling(values: Matrix, block: Block, model: ModelSettings) -> Scaling:
     method = getattr(model, _SCALING[block.kind]) if block.kind in _SCALING else "none"
     factor = model.block(block.name).scale
     if method == "none":
-        return {"shift": np.zeros(block.width, np.float32), "scale": np.full(block.width, factor, np.float32)}
+        # A block may have millions of columns, which then share one number.
+        return {key: np.broadcast_to(np.float32(own), block.width) for key, own in (("shift", 0), ("scale", factor))}
     mean, mean_square, largest = column_statistics(values)
     shift = mean if method == "standard" else np.zeros(block.width)
     spread = largest if method == "maxabs" else np.sqrt(np.maximum(mean_square - shift**2, 0))

@@ -58,7 +58,9 @@ class SparseLearner(Epochs):
         self._scalings = [fit_scaling(features.matrix(block), block, settings.model) for block in self.blocks]
         self._is_scaled = [bool((scaling["scale"] != 1).any()) for scaling in self._scalings]
         self._firsts = np.cumsum([0, *(block.width for block in self.blocks)]).tolist()
-        self._outputs = max(len(store.labels), 1)
+        # The weights of two classes are always each other's negatives, so only their difference is trained.
+        self._is_binary = settings.task == Task.CLASSIFICATION and len(store.labels) == 2
+        self._outputs = max(len(store.labels), 1) - self._is_binary
         if settings.task == Task.CLASSIFICATION:
             self._class_weights = class_weights(store.splits["train"].labels, store.labels, train.class_weights)
 
@@ -87,8 +89,9 @@ class SparseLearner(Epochs):
     def _train_epoch(self, table: np.ndarray) -> np.ndarray:
         """Returns the loss of each step. Other threads gather the batches, so the result does not depend on them."""
         epoch, calls, losses = len(self.history), range(self.schedule.calls_per_epoch), []
-        loss = _LOSSES.get(self.settings.task, linear_steps.SQUARES)
-        rule = self.pace.rate, self.pace.epsilon, np.float32(self.train.l2)
+        loss = linear_steps.SIGMOID if self._is_binary else _LOSSES.get(self.settings.task, linear_steps.SQUARES)
+        size = np.float32(1 + self._is_binary)  # of a weight in the table, over one of the network
+        rule = self.pace.rate * size, self.pace.epsilon, np.float32(self.train.l2) / size
         few = (0,) * self._outputs * (self._outputs <= _MOST_UNROLLED)
         self.schedule.plan(epoch)  # caches the plan, which each thread would otherwise compute
         asked, gathered = time.perf_counter(), in_parallel(lambda call: self._batches(epoch, call), calls)
@@ -114,15 +117,20 @@ class SparseLearner(Epochs):
             labels = ((labels - self.mean) / self.spread)[..., None]
         elif self.settings.task == Task.CLASSIFICATION:
             shares = shares * (labels @ self._class_weights if labels.ndim == 3 else self._class_weights[labels])
-            labels = labels if labels.ndim == 3 else labels[..., None] == np.arange(self._outputs)
+            labels = labels if labels.ndim == 3 else labels[..., None] == np.arange(len(self._class_weights))
+            labels = labels[..., -self._outputs :]
         arrays = bags[0] if len(bags) == 1 else [np.hstack(parts) for parts in zip(*bags, strict=True)]
         shares = shares / shares.sum(axis=1, keepdims=True).clip(1e-30)
         steps = np.count_nonzero((batch.rows >= 0).any(axis=1))  # batches of padding alone come last
         return tuple(array[:steps] for array in (*arrays, labels.astype(np.float32), shares))
 
     def _network(self, table: np.ndarray) -> ForwardPass:
-        # Viewed as one item, a row's weights are copied several times as fast.
-        weights = table.view(f"V{4 * self._outputs}")[:, :1].copy().view(np.float32)
+        if self._is_binary:
+            weights = np.empty_like(table)
+            for column, share in enumerate((-0.5, 0.5)):
+                np.multiply(table[:, 0], share, out=weights[:, column])
+        else:  # viewed as one item, a row's weights are copied several times as fast
+            weights = table.view(f"V{4 * self._outputs}")[:, :1].copy().view(np.float32)
         *kernels, bias = np.split(weights, self._firsts[1:])
         parts = zip(self.blocks, kernels, self._scalings, strict=True)
         inputs = [BlockInput(block, 0, [kernel], scaling) for block, kernel, scaling in parts]

@@ -1,5 +1,6 @@
 """`fast` on a CPU takes JAX's steps without JAX, however many cores and however much memory it has."""
 
+import json
 import subprocess
 import sys
 from unittest import mock
@@ -18,6 +19,8 @@ pytestmark = pytest.mark.slow
 ROWS = list(Source("demo:train").rows())
 LABELS = {
     "classification": lambda text, label: label,
+    "two classes": lambda text, label: label == "positive",
+    "two with probabilities": lambda text, label: json.dumps({"yes": (p := len(text) % 9 / 8), "no": 1 - p}),
     "multilabel": lambda text, label: ";".join([label, f"length {len(text) % 3}"]),
     "regression": lambda text, label: len(text),
 }
@@ -35,13 +38,15 @@ def weights_after(folder, overrides):
     ("task", "overrides"),
     [
         ("classification", {"train.class_weights": "positive=3", "train.l2": 1e-3}),
+        ("two classes", {"task": "classification", "train.class_weights": "True=3", "train.l2": 1e-3}),
+        ("two with probabilities", {"task": "classification"}),
         ("multilabel", {"features.more": {"extractor": "character_ngrams"}, "model.sparse_scaling": "maxabs"}),
         ("regression", {}),
     ],
 )
 def test_the_kernel_learns_what_jax_learns(task, overrides, write, tmp_path):
     rows = "".join(f"{text}\t{LABELS[task](text, label)}\n" for text, label in ROWS)
-    overrides = overrides | {"task": task, "data.train": str(write("rows.tsv", "text\tlabel\n" + rows))}
+    overrides = {"task": task, "data.train": str(write("rows.tsv", "text\tlabel\n" + rows))} | overrides
     ours, jaxs = (weights_after(tmp_path / feed, overrides | {"train.feed": feed}) for feed in ("direct", "resident"))
     assert (ours[0], jaxs[0]) == (False, True) and np.abs(ours[1]).max() > 0.1  # only JAX leaves checkpoints
     np.testing.assert_allclose(ours[1], jaxs[1], atol=1e-4)
