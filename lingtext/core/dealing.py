@@ -18,7 +18,7 @@ def deal(units: np.ndarray, strata: np.ndarray | None = None, seed: int | np.ran
         strata: Integers [rows], such as the classes. A unit belongs to the stratum of its first row.
         seed: Decides the order.
     """
-    by_unit, ordered = _sorted(units)
+    by_unit, ordered = sorted_stably(units)
     is_new = np.append(True, ordered[1:] != ordered[:-1])[: len(units)]
     starts = np.flatnonzero(is_new)
     unit_strata = np.zeros(len(starts), np.int8) if strata is None else strata[by_unit[starts]]
@@ -31,11 +31,11 @@ def deal(units: np.ndarray, strata: np.ndarray | None = None, seed: int | np.ran
     return by_row
 
 
-def _sorted(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def sorted_stably(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the positions that sort some numbers stably, and the sorted numbers."""
     order = np.arange(len(numbers))
     if numbers.dtype == np.uint64:
-        # These are hashes, which their high bits nearly put in order. Sorting those with each position in the low bits
+        # Hashes are nearly put in order by their high bits. Sorting those with each position in the low bits
         # takes a fifth of the time of an argsort, and leaves little for the stable sort to do.
         bits = np.uint64(len(numbers).bit_length())
         packed = np.sort(numbers >> bits << bits | order.view(np.uint64))
@@ -58,7 +58,7 @@ def inner_turns(units: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
     `labels` are class ids [rows], 0 and 1 [rows, labels], or values [rows].
     """
     if labels.ndim == 2:
-        return deal(units, rarest_labels(scipy.sparse.csr_array(labels)), seed)
+        return deal(units, rarest_labels(sparse_labels(labels)), seed)
     if labels.dtype.kind == "f":
         return deal(units, None, seed)
     turns = deal(units, labels, seed)
@@ -67,6 +67,12 @@ def inner_turns(units: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
     units_by_class = np.diff(scipy.sparse.csr_array((np.ones(len(turns), bool), (labels, turns))).indptr)
     typical = int(np.median(units_by_class[labels]))
     return turns % max(typical, 2) if typical < _FEW_UNITS else turns
+
+
+def sparse_labels(labels: np.ndarray) -> scipy.sparse.csr_array:
+    """Returns 0 and 1 [rows, labels] as a sparse matrix. NumPy finds true values far sooner than SciPy finds ones."""
+    places = np.flatnonzero(labels.view(bool) if labels.itemsize == 1 else labels)
+    return scipy.sparse.csr_array((np.ones(len(places), bool), np.divmod(places, labels.shape[1])), labels.shape)
 
 
 def rarest_labels(labels: scipy.sparse.csr_array) -> np.ndarray:

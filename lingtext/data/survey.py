@@ -4,8 +4,8 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-from scipy import sparse
 
+from lingtext.core.dealing import sparse_labels
 from lingtext.core.names import some_of
 from lingtext.core.settings import Task
 from lingtext.core.wording import counted, quoted
@@ -43,8 +43,8 @@ def survey(
     held_out = {name: own for name, own in keys.items() if name not in ("train", "pretrain")}
     # `label_keys` has one integer a row, which is equal for rows with equal labels.
     if task == Task.MULTILABEL:
-        class_counts = labels.sum(axis=0)
-        label_keys = sparse.csr_array(labels) @ np.random.default_rng(0).integers(1 << 40, size=len(classes))
+        class_counts = (members := sparse_labels(labels)).sum(axis=0)
+        label_keys = members @ np.random.default_rng(0).integers(1 << 40, size=len(classes))
     else:
         class_counts = np.bincount(labels, minlength=len(classes)) if task == Task.CLASSIFICATION else []
         label_keys = labels.view(np.int32)

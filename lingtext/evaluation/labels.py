@@ -103,6 +103,7 @@ class Labels:
         self._names = {int(number): name for number, name in (item.split("=", 1) for item in data.label_names)}
         self._vector_size: int | None = None  # 0 once the first cells have shown that the labels are not vectors
         self._ids: dict[str, int] = {}  # by spelling
+        self._numbers: dict[tuple[tuple[str, ...], int], np.ndarray] = {}  # what `renumber` turns those ids into
         self._counts: collections.Counter[str] = collections.Counter()
         self._scores: dict[str, dict[str, float]] = {}  # of the cells that were parsed last, where not all 0 or 1
         # For each call of `encode` that met such cells: its first row, each row's cell, and each cell's scores.
@@ -185,15 +186,15 @@ class Labels:
         """Turns the ids from `encode` into positions in `names`, or for multilabel into 0 or 1, int8 [rows, names]."""
         if self._task == Task.REGRESSION:
             return encoded
-        index = {name: i for i, name in enumerate(names)}
-        classes = self._by_key(names)
-        found = [index[str(self._class_of(spelling, classes))] for spelling in self._ids]
-        ids = np.array([*found, len(names)], np.int32)[encoded]
+        if (key := (tuple(names), len(self._ids))) not in self._numbers:  # each pass over each shard asks again
+            index, classes = {name: i for i, name in enumerate(names)}, self._by_key(names)
+            found = [index[str(self._class_of(spelling, classes))] for spelling in self._ids]
+            self._numbers[key] = np.array(found, np.int32)
         if self._task == Task.CLASSIFICATION:
-            return ids
-        label_matrix = np.zeros((len(ids), len(names) + 1), np.int8)
-        np.put_along_axis(label_matrix, ids, 1, axis=1)
-        return label_matrix[:, :-1]
+            return self._numbers[key][encoded]
+        label_matrix, (rows, places) = np.zeros((len(encoded), len(names)), np.int8), np.nonzero(encoded >= 0)
+        label_matrix[rows, self._numbers[key][encoded[rows, places]]] = 1
+        return label_matrix
 
     @property
     def has_probabilities(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lingtext.core.dealing import inner_turns
+from lingtext.core.dealing import inner_turns, sparse_labels
 from lingtext.core.registry import Registry
 from lingtext.core.settings import Task
 from lingtext.features.extractor import Matrix
@@ -51,6 +51,11 @@ class Examples:
     def matrix(self) -> Matrix:
         """All the blocks side by side, [rows, total width]. It is sparse if any block is."""
         return side_by_side(list(self.blocks.values()))
+
+    @cached_property
+    def by_label(self) -> Any:
+        """In the multilabel task, `labels` as a CSC array, from which some labels' columns are quickly cut."""
+        return sparse_labels(self.labels).tocsc()
 
     def take(self, rows: np.ndarray) -> "Examples":
         """Picks some of the labelled rows.

@@ -182,10 +182,10 @@ class MaskedNgrams(Extractor):
         subject = f"the pattern {quoted(finding.name)}" + (f", as in {quoted(words)}" if words else "")
         return f"{subject}, less often than usual" if finding.value < finding.usual else subject
 
-    def own_bag(self) -> NgramBag:
-        """Returns the bag that counts the masked texts, which may be cut down without changing any copy of this."""
+    def keep_columns(self, columns: np.ndarray) -> None:
+        """Cuts the vocabulary down to these ascending columns, without changing any copy of this extractor."""
         self._fitted.state = self.state["bag"] = dict(self.state["bag"])
-        return self._fitted
+        self._fitted.keep_columns(columns)
 
     def _function_words(self) -> FunctionWords:
         return FunctionWords(tagger=self.function_tagger, language=self.language)

@@ -16,6 +16,8 @@ from lingtext.core.errors import writing
 
 # One example: its text, its label, and then a cell for each extra column that was asked for.
 Row = tuple[str, ...]
+# Some rows, as a list or an Arrow array for each of those fields.
+Shard = Sequence[Sequence[str] | pa.Array]
 
 R = TypeVar("R", bound=Sequence[str | None])
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from lingtext.core.settings import Task
 from lingtext.heads.losses import loss_and_gradient
+from lingtext.kernels.products import scale_columns
 
 MOST_OUTPUTS_TO_CROSS = 20
 _MOST_ROWS, _MOST_CELLS = 50_000, 1_000_000
@@ -19,7 +20,7 @@ class Blend(NamedTuple):
     bias: np.ndarray  # [classes]
     scales: np.ndarray | None = None  # [classes]: a factor on all the members' outputs, in the multilabel task
 
-    def part(self, member: int, outputs: np.ndarray, classes: np.ndarray, scale: float = 1.0) -> np.ndarray:
+    def part(self, member: int, outputs: np.ndarray, classes: np.ndarray | slice, scale: float = 1.0) -> np.ndarray:
         """Returns what `scale` times one member's outputs [rows, outputs] add to the logits or values [rows, classes].
 
         Without weights between classes, the outputs may be those of only some `classes`. They may be overwritten.
@@ -28,7 +29,12 @@ class Blend(NamedTuple):
         if self.across.size:
             weights = (self.across[member] + trust * np.eye(len(self.bias))) * scale
             return outputs @ weights.astype(outputs.dtype)
-        outputs *= trust * scale if self.scales is None else (trust * scale * self.scales[classes]).astype(np.float32)
+        if self.scales is None:
+            outputs *= trust * scale
+        else:
+            scale_columns(
+                outputs := np.ascontiguousarray(outputs), (trust * scale * self.scales[classes]).astype(np.float32)
+            )
         is_pair = (outputs.shape[1], len(self.bias)) == (1, 2)  # its one output gives two logits of opposite sign
         return np.hstack([-outputs, outputs]) if is_pair else outputs
 

@@ -141,6 +141,7 @@ class MatrixHead(Head):
         is_quick: Whether a run can afford to fit it twice more, on a few rows, for a learning curve.
         needs_dev: False for a head that chooses its settings and calibrates itself on folds of the training rows.
         refit: Whether to fit it again on train and dev together, once it has been scored on dev.
+        bounded: Whether to hold each value of a new text within its range in train, so that no odd one runs away.
         state: All that `scores` needs, as arrays and JSON values. `fit` fills it, and lingtext saves it.
         chosen: The hyperparameters that `fit` selected, for results.json. If it is filled before `fit`, they were
             selected on a dev set that is now among the training rows, and `fit` may use them without a search.
@@ -154,6 +155,7 @@ class MatrixHead(Head):
     needs_dev: ClassVar[bool] = True
 
     refit: bool = False
+    bounded: bool = False
 
     def __post_init__(self) -> None:
         self.state: State = {}

@@ -6,7 +6,7 @@ kernel is [columns + 1, outputs], and its last row is the bias.
 
 import copy
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -18,8 +18,9 @@ from lingtext.features.examples import Examples
 from lingtext.heads.shortlists import MOST_OUTPUTS_ON_ALL_ROWS, Shortlists
 from lingtext.heads.solver import Solver, lanes_for, part_of, weighted_rows, zeros
 from lingtext.kernels.lanes import LANES
-from lingtext.kernels.products import times_dense
+from lingtext.kernels.products import log_counts, times_dense
 from lingtext.kernels.rows import count_columns, sum_rows
+from lingtext.models.linear import commonest_columns
 
 _SMOOTHING = 0.1  # naive Bayes adds this share of the mean non-zero value to every count
 _WORTH_NARROWING = 0.7  # if a smaller share of a block's columns have a value, the rest are left out
@@ -59,10 +60,11 @@ class BlockModels:
     Attributes:
         columns: The block's columns that the kernels have rows for. The weights of the rest are 0.
         shortlists: With very many outputs and a sparse block, it picks the rows that each output learns from.
-        duals: If this list is given, `kernel` leaves its SVM's solution there, and starts from any that it finds.
+        duals: Those of the last SVM that `kernel` fitted, if `keeps_duals` is set. The next one starts from them.
     """
 
-    duals: list[np.ndarray] | None = None
+    keeps_duals = False
+    duals: np.ndarray | None = None
 
     def __init__(self, examples: Examples, name: str, seed: int) -> None:
         values, self._seed, self._weights = examples.blocks[name], seed, examples.weights
@@ -96,22 +98,6 @@ class BlockModels:
     def _solver(self) -> Solver:
         return Solver(self._matrix, self._hinge, self._counts)
 
-    @classmethod
-    def side_by_side(cls, blocks: Sequence["BlockModels"], examples: Examples, seed: int) -> "BlockModels":
-        """Returns the models of several blocks together. Their kernels are for each block's scaled `columns`."""
-        matrix = sparse.hstack([block._matrix for block in blocks], format="csr")  # noqa: SLF001
-        return cls(dataclasses.replace(examples, blocks={"": matrix}), "", seed)
-
-    @classmethod
-    def of_commonest(cls, examples: Examples, name: str, count: int, seed: int) -> "BlockModels":
-        """Returns the models of a sparse block's commonest columns as z-scores, which weigh alike, as in Delta."""
-        block = sparse.csr_array(examples.blocks[name])
-        counts = count_columns(block.indices, block.shape[1])
-        columns = np.sort(np.argsort(-counts, kind="stable")[: min(count, np.count_nonzero(counts) or 1)])
-        models = cls(dataclasses.replace(examples, blocks={"": block[:, columns].toarray()}), "", seed)
-        models.columns = columns
-        return models
-
     def for_targets(self, targets: np.ndarray) -> tuple["BlockModels", np.ndarray]:
         """Returns the models of the rows that at most LANES outputs are to learn from, and those rows' targets."""
         if not self.shortlists:
@@ -119,8 +105,8 @@ class BlockModels:
         (rows, factors), part = self.shortlists(targets), copy.copy(self)
         matrix, columns = part_of(self._matrix, rows, 1)
         own = {"_matrix": matrix, "_weights": self._weights[rows] * factors, "_row_sums": self._row_sums[rows]}
-        vars(part).update(own, columns=self.columns[columns], _solver=Solver(matrix, self._hinge), shortlists=None)
-        return part, targets[rows]
+        vars(part).update(own, columns=self.columns.take(columns), _solver=Solver(matrix, self._hinge), shortlists=None)
+        return part, targets.take(rows, axis=0)
 
     def out_of_fold(self, targets: np.ndarray, folds: Folding, costs: Sequence[float]) -> Iterator[np.ndarray]:
         """Yields out-of-fold outputs [rows, outputs] for each C. Each solution is the next one's starting point.
@@ -154,9 +140,8 @@ class BlockModels:
         if not costs[0]:
             yield self._log_ratios(self._matrix, lanes)
             return
-        for solution in self._solver.solve(lanes, self._weights, costs, self._seed, *self.duals or ()):
-            if self.duals is not None:
-                self.duals[:] = [solution.duals]
+        for solution in self._solver.solve(lanes, self._weights, costs, self._seed, self.duals):
+            self.duals = solution.duals if self.keeps_duals else None
             yield _with_bias(weighted_rows(self._matrix, solution.duals), solution.bias)
 
     def kernel(self, targets: np.ndarray, cost: float) -> np.ndarray:
@@ -186,14 +171,50 @@ class BlockModels:
             # Each class's counts are rescaled so that all classes have the same total. A column that a class lacks then
             # scores 0, whatever the size of the class.
             mass = np.einsum("r,rl->l", self._row_sums * self._weights / self._smoothing, ~np.isnan(targets))
-            inside *= np.divide(
-                mass / self._multinomial, inside_mass, out=np.zeros_like(inside_mass), where=inside_mass > 0
-            )
-            inside += 1
-            return np.log(inside, out=inside)
+            factors = np.zeros_like(inside_mass)
+            log_counts(inside, np.divide(mass / self._multinomial, inside_mass, out=factors, where=inside_mass > 0))
+            return inside
         outside, outside_mass = totals(-targets)
         odds = (outside_mass + self._width) / (inside_mass + self._width)
         return np.log((inside + 1) / (outside + 1) * odds) * (inside + outside > 0)
+
+
+class SideBySide(BlockModels):
+    """The models of several blocks together, each as its own models have scaled it."""
+
+    def __init__(self, blocks: Mapping[str, BlockModels], examples: Examples, seed: int) -> None:
+        matrix = sparse.hstack([own._matrix for own in blocks.values()], format="csr")  # noqa: SLF001
+        super().__init__(dataclasses.replace(examples, blocks={"": matrix}), "", seed)
+        self._blocks = dict(blocks)
+
+    def by_block(self, weights: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+        """Turns a kernel without its bias into weights for each block's `columns`. What they shift is left out."""
+        ends = np.cumsum([len(own.columns) for own in self._blocks.values()])
+        parts = np.split(widened(weights, self.columns, ends[-1]), ends[:-1])
+        for (name, own), part in zip(self._blocks.items(), parts, strict=True):
+            yield name, own.unscaled(np.pad(part, [(0, 1), (0, 0)]))[:-1]
+
+
+class Commonest(BlockModels):
+    """The models of a sparse block's commonest columns as z-scores, which weigh alike, as in Delta."""
+
+    def __init__(self, block: BlockModels, examples: Examples, name: str, count: int, seed: int) -> None:
+        columns = commonest_columns(matrix := sparse.csr_array(examples.blocks[name]), count)
+        super().__init__(dataclasses.replace(examples, blocks={"": matrix[:, columns].toarray()}), "", seed)
+        self._name, self._places, self._among = name, block.columns.searchsorted(columns), len(block.columns)
+
+    def by_block(self, weights: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+        """Turns a kernel without its bias into weights for the block's `columns`."""
+        yield self._name, widened(weights, self._places, self._among)
+
+
+def widened(kernel: np.ndarray, columns: np.ndarray, width: int) -> np.ndarray:
+    """Returns a kernel [width, outputs] that has the rows of `kernel` for these columns, and zeros for the rest."""
+    if len(columns) == width:
+        return kernel
+    whole = np.zeros((width, kernel.shape[1]), np.float32)
+    whole[columns] = kernel
+    return whole
 
 
 def _with_bias(table: np.ndarray, bias: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ from lingtext.features.examples import HEADS, Examples
 from lingtext.features.extractor import Matrix
 from lingtext.heads.blend import MOST_OUTPUTS_TO_CROSS, Blend, fit_blend, held_out_loss
 from lingtext.heads.head import Judge, MatrixHead
-from lingtext.heads.members import BlockModels, Folding
+from lingtext.heads.members import BlockModels, Commonest, Folding, SideBySide, widened
 from lingtext.heads.shortlists import MOST_OUTPUTS_ON_ALL_ROWS
 from lingtext.heads.wide_blend import blend_classes, blend_labels
 from lingtext.kernels.lanes import LANES
@@ -81,7 +81,6 @@ class Stack(MatrixHead):
     folds: int = 4  # for the out-of-fold outputs; twice as many with under 1,000 rows, of which few can be spared
     search_rows: int = 100_000  # with more rows, a sample of this size chooses the costs and fits the blend
     commonest: int = 0  # with up to 20 classes, adds a member on the z-scores of a sparse block's commonest columns
-    bounded: bool = False  # holds each value of a new text within its range in train, so that no odd one runs away
 
     def check(self) -> None:
         if min(self.folds, self.search_rows) < 2 or min(self.costs, default=0) <= 0 or self.commonest < 0:
@@ -96,7 +95,7 @@ class Stack(MatrixHead):
     def fit(self, train: Examples, judge: Judge | None) -> None:
         labels, is_regression = train.labels, train.task == Task.REGRESSION
         self._mean, self._spread = (float(labels.mean()), float(labels.std()) or 1.0) if is_regression else (0.0, 1.0)
-        self._duals: dict[str, list[np.ndarray]] = {}
+        self._duals: dict[str, np.ndarray] = {}
         if len(labels) > self.search_rows:
             rows = np.sort(np.random.default_rng(self.seed).permutation(len(labels))[: self.search_rows])
             sample = train.take(rows)
@@ -115,9 +114,11 @@ class Stack(MatrixHead):
         # After a fit on very many rows, the same rows with a few more need only one pass. The last ones start afresh,
         # since they may have been the made-up rows of a none label.
         for name, own in models.items() if len(_outputs_of(everything)) <= LANES else ():
-            earlier = [duals for duals in self._duals.get(name, ()) if len(duals) < len(everything.labels)]
-            own.duals = self._duals[name] = [duals[: len(duals) * 99 // 100] for duals in earlier]
+            own.keeps_duals = True
+            if (duals := self._duals.get(name)) is not None and len(duals) < len(everything.labels):
+                own.duals = duals[: len(duals) * 99 // 100]
         self._multiply_out(everything, models)
+        self._duals = {name: own.duals for name, own in models.items() if own.duals is not None}
 
     def scores(self, examples: Examples) -> np.ndarray:
         return linear_scores(self.state, examples.blocks)
@@ -127,21 +128,24 @@ class Stack(MatrixHead):
         models = dict(zip(examples.blocks, made, strict=True))
         widths = [block.shape[1] for block in examples.blocks.values()]
         if examples.task == Task.REGRESSION and len(widths) > 1 and min(widths) <= _WIDEST_NARROW_BLOCK:
-            models[_ALL_BLOCKS] = BlockModels.side_by_side(list(models.values()), examples, self.seed)
+            models[_ALL_BLOCKS] = SideBySide(models, examples, self.seed)
         # With more classes, a block's kernel may be sparse, and have no room for these weights.
         for name in examples.blocks if self.commonest and examples.classes <= MOST_OUTPUTS_TO_CROSS else ():
             if sparse.issparse(examples.blocks[name]):
-                models[_COMMONEST + name] = BlockModels.of_commonest(examples, name, self.commonest, self.seed)
+                models[_COMMONEST + name] = Commonest(models[name], examples, name, self.commonest, self.seed)
         return models
 
-    def _targets(self, examples: Examples, outputs: np.ndarray) -> np.ndarray:
+    def _targets(self, examples: Examples, outputs: np.ndarray | slice) -> np.ndarray:
         """Returns float32 [rows, outputs]: from -1 to 1 by the probability of these classes, or standardised values."""
         if examples.task == Task.REGRESSION:
             return ((examples.labels - self._mean) / self._spread).astype(np.float32)[:, None]
         if examples.probabilities is not None:
             return 2 * examples.probabilities[:, outputs] - 1
-        is_member = examples.labels[:, outputs] if examples.labels.ndim == 2 else examples.labels[:, None] == outputs
-        return 2 * is_member.astype(np.float32) - 1
+        if examples.task == Task.MULTILABEL:
+            is_member = examples.by_label[:, outputs].toarray("C")
+        else:
+            is_member = examples.labels[:, None] == np.arange(examples.classes, dtype=np.int32)[outputs]
+        return (2 * is_member.view(np.int8) - 1).astype(np.float32)
 
     def _trial(self, train: Examples, outputs: np.ndarray) -> _Trial:
         targets, rows, labels = self._targets(train, outputs), np.arange(len(train.labels)), train.labels
@@ -223,10 +227,11 @@ class Stack(MatrixHead):
                 self.out_of_fold_labels = np.isin(np.arange(train.classes), trial.outputs)
                 self.out_of_fold = logits + bias[self.out_of_fold_labels], labels[:, order]
 
-    def _groups(self, examples: Examples) -> list[np.ndarray]:
+    def _groups(self, examples: Examples) -> list[slice]:
         """Divides the outputs into groups that can be fitted and blended apart from each other."""
-        outputs = _outputs_of(examples)
-        return [outputs] if self._blend.across.size else np.split(outputs, range(LANES, len(outputs), LANES))
+        outputs = _outputs_of(examples).tolist()
+        size = len(outputs) if self._blend.across.size else LANES
+        return [slice(first, first + size) for first in outputs[::size]]
 
     def _multiply_out(self, examples: Examples, models: dict[str, BlockModels]) -> None:
         """Fits the members to all the rows, folds the blend into their kernels, and keeps those as a linear state."""
@@ -256,7 +261,8 @@ class Stack(MatrixHead):
             if self._spread != 1:
                 total *= self._spread
             if block not in kernels:
-                weights, rows, outputs = larger_weights(np.ascontiguousarray(total[:-1]), smallest)
+                table = total if total.shape[1] == LANES else np.pad(total, [(0, 0), (0, LANES - total.shape[1])])
+                weights, rows, outputs = larger_weights(table[:-1], smallest)
                 places = own.columns[rows].astype(np.int32), outputs
                 shape = examples.blocks[block].shape[1], total.shape[1]
                 return total[-1].copy(), sparse.coo_array((weights, places), shape)
@@ -268,41 +274,21 @@ class Stack(MatrixHead):
         for kernel in kernels.values() if examples.task == Task.CLASSIFICATION else ():
             kernel -= np.einsum("ij->i", kernel)[:, None] / classes  # what a column adds to every logit has no effect
         bias, joined = self._blend.bias * self._spread + self._mean, dict[str, Matrix]()
-        if _ALL_BLOCKS in models:
-            _share_out(kernels.pop(_ALL_BLOCKS), models, kernels)
-        for block in examples.blocks:
-            biases, parts = zip(*(found[block, group] for group in range(len(groups))), strict=True)
-            bias = bias + np.concatenate(biases)
-            if (name := _COMMONEST + block) in models:
-                kernels[block][models[block].columns.searchsorted(models[name].columns)] += kernels.pop(name)
-                bias = bias + np.concatenate([found[name, group][0] for group in range(len(groups))])
+        for name, own in models.items():
+            bias = bias + np.concatenate([found[name, group][0] for group in range(len(groups))])
+            for block, weights in own.by_block(kernels.pop(name)) if isinstance(own, SideBySide | Commonest) else ():
+                kernels[block] += weights
+        for block, values in examples.blocks.items():
             if block in kernels:
-                joined[block] = _widened(kernels.pop(block), models[block].columns, examples.blocks[block].shape[1])
+                joined[block] = widened(kernels.pop(block), models[block].columns, values.shape[1])
             else:
-                joined[block] = sparse.hstack(parts, format="csr")
+                joined[block] = sparse.hstack([found[block, group][1] for group in range(len(groups))], format="csr")
         self.state = {"kernels": joined, "bias": bias.astype(np.float32)}
         if examples.task == Task.REGRESSION:  # the members' biases are only roughly solved, and this one can be exact
             errors = examples.labels - self.scores(examples)[:, 0].astype(np.float64)
             weights, texts = examples.weights, examples.documents  # a long text counts no more than a short one
             weights = weights if texts is None else weights / np.bincount(texts)[texts]
             self.state["bias"] += np.float32(np.average(errors, weights=weights))
-
-
-def _share_out(kernel: np.ndarray, models: dict[str, BlockModels], kernels: dict[str, np.ndarray]) -> None:
-    """Adds the weights of the member that reads all the blocks to each block's own. Its bias is left out."""
-    sizes = [len(own) for own in kernels.values()]
-    parts = np.split(_widened(kernel, models[_ALL_BLOCKS].columns, sum(sizes)), np.cumsum(sizes)[:-1])
-    for name, part in zip(kernels, parts, strict=True):
-        kernels[name] += models[name].unscaled(np.pad(part, [(0, 1), (0, 0)]))[:-1]
-
-
-def _widened(kernel: np.ndarray, columns: np.ndarray, width: int) -> np.ndarray:
-    """Returns a kernel [width, outputs] that has the rows of `kernel` for these columns, and zeros for the rest."""
-    if len(columns) == width:
-        return kernel
-    whole = np.zeros((width, kernel.shape[1]), np.float32)
-    whole[columns] = kernel
-    return whole
 
 
 def _outputs_of(examples: Examples) -> np.ndarray:

@@ -22,13 +22,13 @@ from lingtext.evaluation.labels import Labels, position_of
 from lingtext.evaluation.readout import Prediction, Readout
 from lingtext.evaluation.scored import NEVER, Kinship, ScoredSplit
 from lingtext.evaluation.thresholds import score_at
-from lingtext.files.rows import Row, even_shards, in_shards
+from lingtext.files.rows import Row, Shard, even_shards, in_shards
 from lingtext.files.table import Dialect, as_cell, as_cells
 from lingtext.inference.containers import Columns, Inputs, Texts, as_list, as_table, inputs_of
 from lingtext.inference.explanation import Explanation
 from lingtext.inference.loading import open_model
 from lingtext.inference.remarks import remark_on
-from lingtext.inference.saved_model import SavedModel, Shard
+from lingtext.inference.saved_model import SavedModel
 from lingtext.text.identity import RowKeys
 from lingtext.text.parts import split_columns
 from lingtext.workdir.folder import Workdir

@@ -6,16 +6,44 @@ deleting one changes the features of its neighbours. So the deletions have a say
 
 import collections
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from lingtext.core.parallel import in_parallel
+from lingtext.files.rows import Shard
 from lingtext.inference.explanation import Explanation
 
-_WORDS, _ROUNDS = 10, 2
+_WORDS, _ROUNDS, _AT_A_TIME = 10, 2, 400
 
-# Given the rows of some explanations and a changed text for each, returns what becomes of their scores.
-Rescore = Callable[[np.ndarray, list[str]], np.ndarray]
+# Given the rows of some explanations, each with a changed text, returns what becomes of their scores.
+Rescore = Callable[[list[tuple[int, str]]], np.ndarray]
+
+
+def rescorer(
+    score: Callable[[np.ndarray, Shard], np.ndarray],
+    cells: Shard,
+    parts: Sequence[Mapping[str, tuple[int, int]]],
+    first: int,
+) -> Rescore:
+    """Returns the `Rescore` for rows that have these other `cells`, given what scores a shard of such rows.
+
+    The columns from `first` on are the texts' own, and are cut from each changed text at its `parts`.
+    """
+
+    def of_shard(changed: list[tuple[int, str]]) -> np.ndarray:
+        rows, texts = zip(*changed, strict=True)
+        columns = [[column[row] for row in rows] for column in cells]
+        for i, (row, text) in enumerate(changed):
+            for column, (start, end) in enumerate(parts[row].values(), first):
+                columns[column][i] = text[start:end]
+        return score(np.array(rows), [list(texts), [], *columns])
+
+    def rescore(changed: list[tuple[int, str]]) -> np.ndarray:
+        shards = (changed[start : start + _AT_A_TIME] for start in range(0, len(changed), _AT_A_TIME))
+        return np.concatenate(list(in_parallel(of_shard, shards)))
+
+    return rescore
 
 
 def changes_by_deleting(found: Sequence[Explanation], sides: np.ndarray, rescore: Rescore) -> list[dict[int, float]]:
@@ -30,18 +58,18 @@ def changes_by_deleting(found: Sequence[Explanation], sides: np.ndarray, rescore
     if not every:
         return changes
     estimates, is_first = np.array([amount for amount, _ in every]), np.diff(rows, prepend=-1) > 0
-    sums, scores = _ROUNDS * estimates, dict[tuple[int, str], float]()
+    falls, scores = np.zeros(len(every)), dict[tuple[int, str], float]()
     for _ in range(_ROUNDS):
-        order, steps = np.lexsort([-sums, rows]), list[tuple[tuple[int, str], ...]]()
+        order, steps = np.lexsort([-_ROUNDS * estimates - falls, rows]), list[tuple[tuple[int, str], ...]]()
         for word, row, starts in zip(order.tolist(), rows.tolist(), is_first.tolist(), strict=True):
             before = (row, found[row].text) if starts else steps[-1][1]
             steps.append((before, (row, _blanked(before[1], found[row], every[word][1]))))
         # A later round repeats many of the texts.
         if new := [key for key in dict.fromkeys(itertools.chain(*steps)) if key not in scores]:
-            scores |= zip(new, rescore(np.array([row for row, _ in new]), [text for _, text in new]), strict=True)
-        sums[order] += np.array([scores[before] - scores[after] for before, after in steps]) * sides[rows]
+            scores |= zip(new, rescore(new), strict=True)
+        falls[order] += np.array([scores[before] - scores[after] for before, after in steps]) * sides[rows]
     # Falls have no bounds, so they divide only half of the total. If none bears any word out, nothing changes.
-    shares = (sums - _ROUNDS * estimates).clip(0) + 1e-6 * estimates
+    shares = falls.clip(0) + 1e-6 * estimates
     gains = (shares * np.bincount(rows, estimates)[rows] / np.bincount(rows, shares)[rows] - estimates) / 2
     for row, side, (_, places), gain in zip(rows.tolist(), sides[rows].tolist(), every, gains.tolist(), strict=True):
         amounts = [max(found[row].spans[place].contribution * side, 0.0) for place in places]

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import scipy
 
+from lingtext.core.dealing import sorted_stably
 from lingtext.core.settings import Task
 from lingtext.core.wording import quoted
 from lingtext.features.extractor import Extractor, Finding
@@ -186,10 +187,10 @@ class _Gathered:
             return np.bincount(rows, amounts, count)
 
         absent = self.means @ shares.absent
-        whole = by_text(cells.rows, cells.amounts * is_wording[places]) - by_text(texts, tokens.amounts * spelt)
+        # Of a token block all values count, since a linear head also reads how far their mean is from the usual one.
+        of_cells, of_words = cells.amounts * (is_wording[places] | is_token), tokens.amounts * (spelt | is_token)
+        whole = by_text(cells.rows, of_cells) - by_text(texts, of_words)
         smaller = by_text(named.rows, named.amounts) - by_text(largest.rows, largest.amounts)
-        if is_token:  # a linear head also reads how far their mean is from the usual one
-            whole = by_text(cells.rows, cells.amounts) - by_text(texts, tokens.amounts)
         least = _ROUNDING * by_text(cells.rows, np.abs(cells.amounts))
         for meaning, amounts in ((LACKS, absent), (as_a_whole(name, extractor), whole), (_SMALLER, smaller)):
             for row in np.flatnonzero(np.abs(amounts) > least).tolist():
@@ -236,9 +237,8 @@ def _strongest_tokens(features: Cells, tokens: Cells, texts: np.ndarray) -> np.n
 
 
 def _largest_of_each_row(cells: Cells) -> np.ndarray:
-    # The bits of a positive float sort as it does. Sorting them with the positions is quicker than an argsort.
-    sizes = ~np.abs(cells.amounts).astype(np.float32).view(np.uint32)
-    order = np.sort(sizes.astype(np.uint64) << 32 | np.arange(len(sizes), dtype=np.uint64)).astype(np.uint32)
+    sizes = ~np.abs(cells.amounts).astype(np.float32).view(np.uint32)  # the bits of a positive float sort as it does
+    order = sorted_stably(sizes.astype(np.uint64) << 32)[0]
     order = order[np.argsort(cells.rows[order].astype(np.min_scalar_type(cells.rows.max(initial=0))), kind="stable")]
     ranks = np.arange(len(order)) - cells.rows[order].searchsorted(cells.rows[order])
     return np.sort(order[(ranks < _MOST_DESCRIBED) & (cells.amounts[order] != 0)])

@@ -18,7 +18,6 @@ from lingtext.core.settings import Tree
 from lingtext.core.storage import State, digest
 from lingtext.data.tool_files import terms_of
 from lingtext.features.extractor import Extractor
-from lingtext.features.ngrams import NgramBag
 from lingtext.features.pipeline import Pipeline
 from lingtext.features.readability import Readability
 from lingtext.features.style import WordFrequency
@@ -126,11 +125,9 @@ def _pruned(networks: Networks, pipeline: Pipeline, share: float) -> Networks:
     """Drops the least influential n-grams from the pipeline, and returns the network without their weights."""
     if len(networks.members) > 1:
         raise UserError("An ensemble cannot be pruned. Export one of its members with --head, or leave out --prune.")
-    bags: dict[str, Any] = {
-        name: e.own_bag() if isinstance(e, MaskedNgrams) else e for name, e in pipeline.extractors.items()
-    }
-    bags = {name: bag for name, bag in bags.items() if isinstance(bag, NgramBag) and "names" in bag.state}
-    bags = {name: bag for name, bag in bags.items() if bag.kind == "sparse"}
+    bags: dict[str, Any] = {name: each for name, each in pipeline.extractors.items() if hasattr(each, "keep_columns")}
+    vocabularies = {name: bag.state.get("bag", bag.state) for name, bag in bags.items()}  # a masked block wraps a bag
+    bags = {name: bag for name, bag in bags.items() if bag.kind == "sparse" and "names" in vocabularies[name]}
     ((head, (weight, network)),), inputs = networks.members.items(), []
     if not (networks.passes and bags):
         raise UserError("Pruning drops n-grams from a vocabulary, and this model has none to drop.")
@@ -140,7 +137,7 @@ def _pruned(networks: Networks, pipeline: Pipeline, share: float) -> Networks:
             sizes = np.zeros(reader.block.width)
             sizes[kept] = np.sqrt((reader.kernels[0] ** 2).sum(axis=1))
             # A column's values grow with its IDF, and about exp(-IDF) of the texts have it.
-            idf = bag.state.get("idf", 1)
+            idf = vocabularies[reader.block.name].get("idf", 1)
             importance = sizes * reader.scaling["scale"] * idf * np.exp(-idf / 2)
             columns = np.sort(np.argsort(-importance, kind="stable")[: max(1, round(len(importance) * (1 - share)))])
             bag.keep_columns(columns)

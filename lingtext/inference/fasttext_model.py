@@ -18,11 +18,10 @@ from lingtext.core.once import built_once
 from lingtext.core.settings import DataSettings, LimitsSettings, Settings, Task
 from lingtext.evaluation import label_cells
 from lingtext.evaluation.readout import Decision
-from lingtext.files.rows import Row
+from lingtext.files.rows import Row, Shard
 from lingtext.inference.explaining import ranked_reasons
 from lingtext.inference.explanation import Explanation, Feature, Reason, Word
 from lingtext.inference.fasttext_file import LABEL_PREFIX, Loss, content_of, read_fasttext
-from lingtext.inference.saved_model import Shard
 from lingtext.inference.spans import Inside, TypedText
 from lingtext.inference.tracing import score_of, score_slopes
 from lingtext.kernels import fasttext as kernels

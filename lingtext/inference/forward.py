@@ -23,7 +23,7 @@ from lingtext.features.extractor import Matrix
 from lingtext.features.values import Features, Scaler, side_by_side
 from lingtext.kernels.convolution import Pooled
 from lingtext.kernels.pooling import ConvolutionIntoLayer, Tokens, convolve_and_pool
-from lingtext.models.linear import Layer, pre_activations, product
+from lingtext.models.linear import Layer, as_sparse, pre_activations, product
 from lingtext.models.running import Embed, embedder
 
 _SEGMENTS = 32
@@ -121,6 +121,10 @@ class BlockInput:
     def _scaler(self) -> Scaler:
         return Scaler(self.scaling)
 
+    @property
+    def is_bounded(self) -> bool:
+        return _BOUNDS[0] in self.scaling
+
     def term(self, features: Features) -> np.ndarray:
         """Returns what the block adds to its layer, [texts, units]."""
         return functools.reduce(product, self.kernels, self.values(features))
@@ -136,8 +140,14 @@ class BlockInput:
             is_common = counts > max(_COMMON * values.shape[0], 1)
             columns, means = columns[is_common], np.bincount(places, values.data)[is_common] / values.shape[0]
             shares = counts[is_common] / values.shape[0]
-        term = self.term(sample).mean(axis=0, dtype=np.float64).astype(np.float32)
-        typical = Typical(columns.astype(np.int32), means.astype(np.float32), shares.astype(np.float32), term)
+        scaled = self.values(sample)  # the term is linear in these, so only their mean need be multiplied
+        mean = np.asarray(scaled.astype(np.float64).mean(axis=0), np.float32).reshape(1, -1)
+        term = functools.reduce(
+            product, self.kernels, mean if isinstance(scaled, np.ndarray) else as_sparse(mean).tocsr()
+        )
+        typical = Typical(
+            columns.astype(np.int32), means.astype(np.float32), shares.astype(np.float32), term[0].astype(np.float32)
+        )
         return dataclasses.replace(self, typical=typical)
 
     @property
@@ -175,7 +185,7 @@ class BlockInput:
 
     def _share_within_bounds(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray | float:
         """Returns how much of the way from a typical text to each value counts, which ends at `low` or `high`."""
-        if "high" not in self.scaling:
+        if not self.is_bounded:
             return 1.0
         held, usual = values.clip(*(self.scaling[key][columns] for key in _BOUNDS)), self.usual(columns)
         return np.divide(

@@ -15,7 +15,6 @@ from lingtext.core.errors import UserError
 from lingtext.core.memory import without_collecting
 from lingtext.core.model_files import fingerprint
 from lingtext.core.once import built_once
-from lingtext.core.parallel import in_parallel
 from lingtext.core.plugins import import_files
 from lingtext.core.settings import Settings, Task, Tree
 from lingtext.core.storage import State
@@ -24,6 +23,7 @@ from lingtext.evaluation.readout import Decision
 from lingtext.features.encoders import FrozenEncoder, Pretrained
 from lingtext.features.pipeline import Pipeline
 from lingtext.features.values import Features
+from lingtext.files.rows import Shard
 from lingtext.inference.doubt import Doubt
 from lingtext.inference.explanation import Explanation, Feature, Reason, parts_of
 from lingtext.inference.networks import HeadScores, Networks
@@ -34,11 +34,7 @@ from lingtext.text.corpus import Corpus
 from lingtext.text.parts import split_columns
 from lingtext.text.tokenizers import ProseTokenizer, Tokenizer
 
-# Some rows, as a list or an Arrow array for each field: the texts, the labels, and then the `data_columns`.
-Shard = Sequence[Sequence[str] | pa.Array]
-
 _UNKNOWN = "little of the text is known to the model"
-_RESCORED_AT_A_TIME = 400
 
 
 @dataclasses.dataclass(eq=False)
@@ -183,7 +179,8 @@ class SavedModel:
     @without_collecting()
     def explain(self, shard: Shard, classes: np.ndarray) -> list[Explanation]:
         """Explains one output of each row, `classes` [rows]. The caller adds its label."""
-        from lingtext.inference.explaining import explanations, ranked_reasons  # `predict` does not wait for these
+        from lingtext.inference.deleting import rescorer  # `predict` does not wait for these
+        from lingtext.inference.explaining import explanations, ranked_reasons
         from lingtext.inference.tracing import Trace, score_of
 
         pieces, offsets = self._pieces(shard) if self.chunk else (shard, np.arange(len(classes) + 1))
@@ -196,21 +193,12 @@ class SavedModel:
             for text, *cells in zip(shard[0], *text_cells, strict=True)
         ]
 
-        def rescore(rows: np.ndarray, texts: list[str]) -> np.ndarray:
-            cells = [[column[row] for row in rows.tolist()] for column in shard[2:]]
-            for i, row in enumerate(rows.tolist()):
-                for column, (start, end) in enumerate(parts[row].values(), len(others)):
-                    cells[column][i] = texts[i][start:end]
-            starts = range(0, len(texts), _RESCORED_AT_A_TIME)
-            shards = ([each[start:][:_RESCORED_AT_A_TIME] for each in (texts, [], *cells)] for start in starts)
-            outputs = np.concatenate(list(in_parallel(self._outputs, shards)), dtype=np.float64)
-            return score_of(outputs, classes[rows], self.task)
+        def score(rows: np.ndarray, changed: Shard) -> np.ndarray:
+            return score_of(self._outputs(changed).astype(np.float64), classes[rows], self.task)
 
         # An encoder's words have been left out already, and in a document that is cut up, the cuts would move.
-        deletes = not (self.has_encoder or self.chunk)
-        found = explanations(
-            traces, self.task, classes, shard[0], corpus, self.pipeline, offsets, rescore if deletes else None
-        )
+        rescore = None if self.has_encoder or self.chunk else rescorer(score, shard[2:], parts, len(others))
+        found = explanations(traces, self.task, classes, shard[0], corpus, self.pipeline, offsets, rescore)
         raw = np.sum([trace.outputs for trace in traces], axis=0)
         before, after = (chunks.mean_by_document(each, offsets) for each in (raw, self._doubted(raw.copy(), features)))
         changes = (score_of(after, classes, self.task) - score_of(before, classes, self.task)).tolist()

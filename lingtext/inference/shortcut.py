@@ -69,7 +69,7 @@ def find_shortcut(
         if not (type(bag) is NgramBag or type(bag) is CharacterNgramBag) or bag.of != "words" or bag.decimals:
             return None
         scaling = block_input.scaling
-        if more or block_input.kept is not None or "high" in scaling or (scaling["scale"] != 1).any():
+        if more or block_input.kept is not None or block_input.is_bounded or (scaling["scale"] != 1).any():
             return None
         if not bag.width == weights.shape[0] == len(bag.state.get("idf", range(bag.width))):  # kernels check no bounds
             return None

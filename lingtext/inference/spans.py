@@ -1,7 +1,6 @@
 """Turns the contributions of tokens into those of the words and phrases that a reader sees in the text as typed."""
 
 import bisect
-import functools
 import operator
 from collections.abc import Mapping, Sequence
 
@@ -12,6 +11,7 @@ from lingtext.core.wording import quoted
 from lingtext.inference.explanation import Span
 from lingtext.text.patterns import UNSPACED
 from lingtext.text.places import places_of
+from lingtext.text.spelling import remembering
 
 UNSPACED_LETTER = regex.compile(UNSPACED)
 # A character of a script without spaces, with its marks, or a stretch of others.
@@ -105,7 +105,7 @@ class TypedText:
         return [int(side) if own else None for side, own in zip(sides, is_letter, strict=True)]
 
 
-@functools.lru_cache(20_000)
+@remembering
 def name_of(typed: str) -> str:
     """Returns how a reason names a word, a sign or a phrase of the text."""
     if not typed.strip():

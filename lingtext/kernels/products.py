@@ -1,9 +1,12 @@
-"""The product of a CSR matrix, given as its three arrays, and a dense or sparse table of weights."""
+"""The product of a CSR matrix, given as its three arrays, and a table of weights; and passes over such a table.
+
+A table has many short rows, on which NumPy's broadcasting is slow.
+"""
 
 import numpy as np
 
-from lingtext.kernels.compiling import compiled
-from lingtext.kernels.lanes import LANES, load, multiply_add, splat, store
+from lingtext.kernels.compiling import compiled, helper
+from lingtext.kernels.lanes import LANES, load, multiply_add, splat, store, total, where_greater
 
 
 @compiled()
@@ -54,19 +57,50 @@ def times_sparse(
 
 
 @compiled()
+def scale_columns(table: np.ndarray, factors: np.ndarray) -> None:
+    """Does `table *= factors`."""
+    whole, as_row = len(factors) // LANES * LANES, factors.reshape(1, -1)
+    for row in range(len(table)):
+        for column in range(0, whole, LANES):
+            store(table, row, column, multiply_add(load(table, row, column), load(as_row, 0, column), splat(0)))
+        for column in range(whole, len(factors)):
+            table[row, column] *= factors[column]
+
+
+@compiled()
+def log_counts(table: np.ndarray, factors: np.ndarray) -> None:
+    """Replaces the table by `log(1 + table * factors)`. None of it is below 0, and most of it is 0."""
+    for row in range(len(table)):
+        if len(factors) != LANES or total(load(table, row, 0)):
+            for column in range(len(factors)):
+                if table[row, column]:
+                    table[row, column] = np.log(np.float32(1) + table[row, column] * np.float32(factors[column]))
+
+
+@helper
+def _sizes(table, row):  # type: ignore[no-untyped-def]
+    values = load(table, row, 0)
+    return where_greater(values, splat(0), values, multiply_add(values, splat(-1), splat(0)))
+
+
+@compiled()
 def larger_weights(table: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns the values, rows and columns of the weights that exceed `share` of the largest in their column."""
-    least, count = np.zeros(table.shape[1], np.float32), 0
+    """Returns the values, rows and columns of the weights that exceed `share` of the largest in their column.
+
+    `table` is [rows, LANES].
+    """
+    largest, least = splat(0), np.empty((1, LANES), np.float32)
     for row in range(len(table)):
-        for column in range(len(least)):
-            least[column] = max(least[column], abs(table[row, column]) * np.float32(share))
+        largest = where_greater(_sizes(table, row), largest, _sizes(table, row), largest)
+    store(least, 0, 0, multiply_add(largest, splat(share), splat(0)))
+    kept, count, size = np.empty(len(table), np.int32), 0, 0  # the rows that have any, as most do not
     for row in range(len(table)):
-        for column in range(len(least)):
-            count += abs(table[row, column]) > least[column]
-    values, end = np.empty(count + 1, np.float32), np.uint64(0)  # with room for a branch-free append
-    rows, columns = np.empty(count + 1, np.int32), np.empty(count + 1, np.int32)
-    for row in range(len(table)):
-        for column in range(len(least)):
+        found = int(total(where_greater(_sizes(table, row), load(least, 0, 0), splat(1), splat(0))))
+        kept[count], count, size = row, count + (found > 0), size + found
+    values, end = np.empty(size + 1, np.float32), np.uint64(0)  # with room for a branch-free append
+    rows, columns = np.empty(size + 1, np.int32), np.empty(size + 1, np.int32)
+    for row in kept[:count]:
+        for column in range(LANES):
             values[end], rows[end], columns[end] = table[row, column], row, column
-            end += np.uint64(abs(table[row, column]) > least[column])
-    return values[:count], rows[:count], columns[:count]
+            end += np.uint64(abs(table[row, column]) > least[0, column])
+    return values[:size], rows[:size], columns[:size]

@@ -17,7 +17,7 @@ from lingtext.core.storage import State
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.kernels.hashing import combine
 from lingtext.kernels.products import times_dense, times_sparse
-from lingtext.kernels.rows import sum_rows
+from lingtext.kernels.rows import count_columns, sum_rows
 
 # A dense or sparse array.
 Matrix: TypeAlias = "np.ndarray | scipy.sparse.sparray"
@@ -60,6 +60,12 @@ def entries_at(matrix: Matrix, rows: np.ndarray, columns: np.ndarray) -> np.ndar
 def squared_lengths(matrix: scipy.sparse.csr_array) -> np.ndarray:
     """Returns float32 [rows]."""
     return sum_rows(matrix.indptr, matrix.data)[1]
+
+
+def commonest_columns(matrix: scipy.sparse.csr_array, count: int) -> np.ndarray:
+    """Returns, in order, at most `count` columns that the most rows have. Of an empty matrix it returns the first."""
+    counts = count_columns(matrix.indices, matrix.shape[1])
+    return np.sort(np.argsort(-counts, kind="stable")[: min(count, np.count_nonzero(counts) or 1)])
 
 
 def product(values: Matrix, kernel: Matrix) -> np.ndarray:

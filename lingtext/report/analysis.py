@@ -22,8 +22,8 @@ from lingtext.models.linear import entries_at
 from lingtext.report.mistakes import confusions_in, examples_of
 from lingtext.text.corpus import Corpus
 
-# Every run pays for this, so the sample is small where a convolution or an encoder has to be traced.
-_MOST_ROWS, _MOST_TOKENS = 3000, 12_000
+# Every run pays for this, so the sample is small where there is a convolution, an encoder or very many labels.
+_MOST_ROWS, _MOST_TOKENS, _MOST_CELLS = 3000, 12_000, 3_000_000
 _SHOWN, _MOST_CLASSES = 8, 24
 _MOST_OF_CHARACTERS = 2  # a word has many character n-grams, which would crowd out all else
 
@@ -54,7 +54,8 @@ def analyse(
 ) -> Analysis:
     """Analyses a model on a sample of one split. `score` computes the run's metric from gold labels and outputs."""
     held_out, task = store.splits[split], scored.task
-    order = np.random.default_rng(0).permutation(len(held_out.labels))[:_MOST_ROWS]
+    order = np.random.default_rng(0).permutation(len(held_out.labels))
+    order = order[: min(_MOST_ROWS, 1 + _MOST_CELLS // max(len(store.labels), 1))]
     if forward.convolution or forward.encoders:
         order = order[: 1 + np.searchsorted(np.cumsum(held_out.lengths[order]), _MOST_TOKENS)]
     features, pipeline = (

@@ -144,7 +144,9 @@ def _reliability(confidence: np.ndarray, right: np.ndarray, sureness: np.ndarray
     The first is drawn from each probability and whether it came true: `confidence` and `right`. The second answers
     rows in the order of their `sureness`, and `correct` says which of them are right.
     """
-    bins = np.array_split(np.argsort(confidence), min(10, 1 + len(confidence) // 30))
+    count = min(10, 1 + len(confidence) // 30)
+    cuts = np.arange(count) * len(confidence) // count
+    bins = np.split(np.argpartition(confidence, cuts), cuts[1:])  # with many labels, a sort would take seconds
     means = [[float(values[rows].mean()) for rows in bins] for values in (confidence, right)]
     error = np.average(np.abs(np.subtract(means[0], means[1])), weights=list(map(len, bins)))
     counts = np.unique(np.ceil(np.linspace(0.05, 1, 20) * len(correct)).astype(int).clip(1, len(correct)))

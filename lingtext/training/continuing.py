@@ -132,7 +132,8 @@ class WarmStart:
             kernels[name] = np.zeros((each.block.width, max(classes, 1)), np.float32)
             if before := befores.get(name):
                 for key in each.scaling.keys() & before.scaling.keys():
-                    own, values = each.scaling[key], before.scaling[key]
+                    own = each.scaling[key] = each.scaling[key].copy()
+                    values = before.scaling[key]
                     widen = {"low": np.minimum, "high": np.maximum}.get(key)
                     own[self.columns[name]] = widen(own[self.columns[name]], values) if widen else values
                 rows = self.columns[name] if before.kept is None else self.columns[name][before.kept]

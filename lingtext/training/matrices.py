@@ -17,7 +17,7 @@ from lingtext.heads.ranking import Ranking
 from lingtext.heads.stack import Stack
 from lingtext.inference.forward import BlockInput
 from lingtext.inference.networks import HeadScores, Network, linear_network
-from lingtext.models.linear import MOST_DENSE_WEIGHTS, linear_scores
+from lingtext.models.linear import MOST_DENSE_WEIGHTS, commonest_columns, linear_scores
 from lingtext.text.chunks import documents_of
 from lingtext.training.choices import Choices
 from lingtext.training.continuing import WarmStart
@@ -72,6 +72,7 @@ class MatrixFitter:
             head.state, head.chosen = states[best], {"C": best}
         else:
             head.fit(examples, judge if dev else None)
+        release(data.splits["train"])
         if choices and choices.calibration and not (dev and calibrate):
             return Calibration(**choices.calibration)
         calibration = Calibration().favouring(self._favour)
@@ -106,12 +107,11 @@ class MatrixFitter:
         for block in self._head.blocks_among(self._data.blocks, self._settings.model):
             values, kept = train.matrix(block), np.flatnonzero(ranking.kept[block.name]) if ranking else None
             if not (ranking or keep_all) and sparse.issparse(values) and block.width * classes > MOST_DENSE_WEIGHTS:
-                commonest = np.argsort(-np.bincount(values.indices, minlength=block.width), kind="stable")
-                kept = np.sort(commonest[: MOST_DENSE_WEIGHTS // classes])
+                kept = commonest_columns(values, MOST_DENSE_WEIGHTS // classes)
             if kept is None or len(kept):
                 scaling = fit_scaling(values, block, self._settings.model)
-                is_bounded = isinstance(self._head, Stack) and self._head.bounded
-                inputs.append(BlockInput(block, 0, [], scaling | (bounds_of(values) if is_bounded else {}), kept))
+                scaling |= bounds_of(values) if self._head.bounded else {}
+                inputs.append(BlockInput(block, 0, [], scaling, kept))
         return inputs
 
     def _examples_of(self, split: str) -> Examples:

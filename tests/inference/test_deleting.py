@@ -22,7 +22,8 @@ def test_a_word_that_the_model_does_not_need_loses_half_its_share(side):
     text = "Great, great and fine tea at the bus stop"
     found = [claiming("no"), claiming(text, great=side, fine=2 * side, bus=-side)]
 
-    def rescore(rows, texts):
+    def rescore(changed):
+        rows, texts = zip(*changed, strict=True)
         assert set(rows) == {1} and all(len(each) == len(text) and "bus" in each for each in texts)
         return np.array([4.0 * side * ("great" in each.lower()) for each in texts])
 
@@ -32,7 +33,7 @@ def test_a_word_that_the_model_does_not_need_loses_half_its_share(side):
 
 def test_nothing_changes_if_no_deletion_bears_a_word_out():
     found = [claiming("one two three four", one=1, two=3)]
-    (changes,) = changes_by_deleting(found, np.ones(1), lambda _, texts: np.array([9.0 * t.count(" ") for t in texts]))
+    (changes,) = changes_by_deleting(found, np.ones(1), lambda new: np.array([9.0 * t.count(" ") for _, t in new]))
     assert changes == pytest.approx({0: 0, 1: 0})
 
 
@@ -70,5 +71,5 @@ def test_checked_words_still_add_up_and_mirror_between_two_labels():
 def test_a_word_keeps_half_its_contribution_and_no_span_changes_sides():
     found = [claiming("man sees man in a small hall", sees=1, hall=1)]
     found[0].spans[0], found[0].spans[2] = Span(0, 3, 2.1), Span(9, 12, -0.1)
-    (changes,) = changes_by_deleting(found, np.ones(1), lambda _, texts: np.array([99.0 * ("man" in t) for t in texts]))
+    (changes,) = changes_by_deleting(found, np.ones(1), lambda new: np.array([99.0 * ("man" in t) for _, t in new]))
     assert changes == pytest.approx({0: 1, 1: -0.5, 6: -0.5}, abs=1e-5)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from lingtext.kernels.products import larger_weights
+from lingtext.kernels.products import larger_weights, log_counts, scale_columns
 from lingtext.models.linear import product
 
 
@@ -24,8 +24,19 @@ def test_a_kernel_of_the_wrong_size_is_refused():
         product(sparse.eye_array(9, dtype=np.float32, format="csr"), np.ones((8, 20), np.float32))
 
 
+@pytest.mark.parametrize("width", [1, 16, 37])
+def test_the_passes_over_a_table_are_numpys(width):
+    random = np.random.default_rng(0)
+    table, factors = random.random((50, width), np.float32), random.random(width, np.float32)
+    table[::3], table[table < 0.5] = 0, 0
+    scale_columns(scaled := table.copy(), factors)
+    log_counts(logs := table.copy(), factors)
+    np.testing.assert_array_equal(scaled, table * factors)
+    np.testing.assert_allclose(logs, np.log1p(table * factors), atol=2e-7)
+
+
 def test_the_larger_weights_are_those_that_numpy_finds():
-    table = np.random.default_rng(0).normal(size=(50, 7)).astype(np.float32) * np.arange(7, dtype=np.float32)
+    table = np.random.default_rng(0).normal(size=(50, 16)).astype(np.float32) ** 5 * np.arange(16, dtype=np.float32)
     values, rows, columns = larger_weights(table, 0.25)
     np.testing.assert_array_equal((rows, columns), np.nonzero(np.abs(table) > 0.25 * np.abs(table).max(axis=0)))
     np.testing.assert_array_equal(values, table[rows, columns])
