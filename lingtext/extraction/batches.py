@@ -20,6 +20,7 @@ _STRETCHES_IN_WINDOW = 256
 _FRUGAL_PARTS = 32
 # A text is long if it has more than _LONG tokens, and more than _TIMES_USUAL times the 90th percentile of lengths.
 _LONG, _TIMES_USUAL = 256, 4
+_MOST_JOINED, _TOKENS_JOINED = 8, 40_000
 
 
 class Shape(NamedTuple):
@@ -161,12 +162,24 @@ class Schedule:
         self.steps_per_epoch, self.calls_per_epoch = steps + long_calls, self._usual_calls + long_calls
         self.plan = functools.lru_cache(maxsize=2)(self._plan)
 
-    def batches(self, epoch: int, call: int) -> Batch:
-        """Returns one call's batches, as arrays [steps, rows, ...]. One call an epoch may end in all-padding ones."""
-        rows, shapes = self.plan(epoch)
-        if self._windows > 1 and call % max(1, len(rows) // self._windows) == 0:
+    def batches(self, epoch: int, call: int, count: int = 1) -> Batch:
+        """Returns the batches of `count` calls, as arrays [steps, rows, ...]. Any all-padding ones come last."""
+        by_call, shapes = self.plan(epoch)
+        if self._windows > 1 and call % max(1, len(by_call) // self._windows) == 0:
             release(self.features)
-        return gather(self.features, self.share_of_host(rows[call]), shapes[call], frugal=self._windows > 1)
+        rows = by_call[call : call + count]
+        rows = np.concatenate([*rows, *[np.full_like(rows[0], -1)] * (count - len(rows))])
+        return gather(self.features, self.share_of_host(rows), shapes[call], frugal=self._windows > 1)
+
+    def calls_to_join(self, epoch: int) -> int:
+        """Returns how many of an epoch's calls a feed should send as one, which does not change the batches.
+
+        A step on a few short texts takes little longer than sending it does.
+        """
+        shape, *others = set(self.plan(epoch)[1])
+        if others or self.steps_per_call > 1 or self._windows > 1 or self.features.pieces or not self.features.per_token:
+            return 1
+        return max(1, min(_MOST_JOINED, _TOKENS_JOINED // (self.batch_size * shape.length), self.calls_per_epoch // 8))
 
     def share_of_host(self, rows: np.ndarray) -> np.ndarray:
         """Returns the part of each batch of `rows` [steps, rows] that this host's devices work on."""

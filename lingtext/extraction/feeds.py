@@ -42,8 +42,12 @@ Feed = Callable[[int, int], Iterator[tuple[int, Batch | Rows]]]
 
 def direct(schedule: Schedule) -> Feed:
     """Returns a feed that gathers batches in the training thread, while the device runs the previous call."""
-    total = schedule.calls_per_epoch
-    return lambda epoch, first: ((call + 1, schedule.batches(epoch, call)) for call in range(first, total))
+
+    def feed(epoch: int, first: int) -> Iterator[tuple[int, Batch]]:
+        total, size = schedule.calls_per_epoch, schedule.calls_to_join(epoch)
+        return ((min(call + size, total), schedule.batches(epoch, call, size)) for call in range(first, total, size))
+
+    return feed
 
 
 def resident(schedule: Schedule) -> Feed:
@@ -71,27 +75,28 @@ def tfdata(schedule: Schedule) -> Feed:
     arrays, structure = jax.tree.flatten(schedule.batches(0, 0))
     dtypes = [tf.as_dtype(array.dtype) for array in arrays]
 
-    current_epoch = [0]
-
-    @tf.autograph.experimental.do_not_convert
-    def load(call: object) -> tuple:
-        def arrays_of(call: int) -> list:
-            return jax.tree.leaves(schedule.batches(current_epoch[0], int(call)))
-
-        return tuple(tf.numpy_function(arrays_of, [call], dtypes))
+    current_epoch, total = [0], schedule.calls_per_epoch
 
     @functools.cache  # tracing a pipeline takes as long as several steps, so the epochs share one
-    def pipeline(first: int) -> Iterable[Sequence[np.ndarray]]:
+    def pipeline(first: int, size: int) -> Iterable[Sequence[np.ndarray]]:
+        def arrays_of(call: int) -> list:
+            return jax.tree.leaves(schedule.batches(current_epoch[0], int(call), size))
+
+        @tf.autograph.experimental.do_not_convert
+        def load(call: object) -> tuple:
+            return tuple(tf.numpy_function(arrays_of, [call], dtypes))
+
         with tf.device("CPU"):
-            calls = tf.data.Dataset.range(first, schedule.calls_per_epoch)
-            return calls.map(load, num_parallel_calls=1, deterministic=True).prefetch(4)
+            calls = tf.data.Dataset.range(first, total, size)
+            return calls.map(load, num_parallel_calls=1, deterministic=True).prefetch(max(4 // size, 2))
 
     def feed(epoch: int, first: int) -> Iterator[tuple[int, Batch]]:
-        schedule.plan(epoch)  # caches the plan, which each parallel call would otherwise compute
+        size = schedule.calls_to_join(epoch)  # this also caches the plan, before another thread asks for it
         current_epoch[0] = epoch
         with tf.device("CPU"):
-            elements = as_numpy(pipeline(first))
-        return enumerate((jax.tree.unflatten(structure, element) for element in elements), first + 1)
+            elements = as_numpy(pipeline(first, size))
+        for number, element in enumerate(elements, 1):
+            yield min(first + number * size, total), jax.tree.unflatten(structure, element)
 
     return feed
 

@@ -51,7 +51,7 @@ def multiply(job: int, task: int) -> bool:
     while entry < entries and owners[entry] < stop:
         prefetch_row(table, np.uint32(ids[min(entry + ahead, entries - np.uint64(1))]))
         owner, row, value = np.uint32(owners[entry]), np.uint32(ids[entry]), values[entry]
-        for i in range(size):
+        for i in range(size if row < len(table) else np.uint64(0)):
             sums[owner, i] += value * table[row, i]
         entry += np.uint64(1)
     return True

@@ -94,7 +94,9 @@ def filter_weights(kernel: np.ndarray, size: int, extra: int, first: int) -> np.
     for tap in range(width):
         for i in range(inputs):
             row = tap * size + i if i < size else width * size + tap * extra + i - size
-            for lane in range(np.uint64(filters)):
+            if filters == LANES:
+                store(weights, row, 0, load(kernel, tap * inputs + i, first))
+            for lane in range(np.uint64(filters % LANES)):
                 weights[np.uint64(row), lane] = kernel[np.uint64(tap * inputs + i), np.uint64(first) + lane]
     return weights
 

@@ -9,7 +9,7 @@ from lingtext.kernels.compiling import compiled
 from lingtext.kernels.convolution import Packed, Pooled, pack, pool_filters
 from lingtext.kernels.hashing import combine
 from lingtext.kernels.jobs import floats, integers, task_count
-from lingtext.kernels.lanes import LANES, TILE_ROWS, add_scaled, aligned_rows, empty_rows, whole_vectors
+from lingtext.kernels.lanes import LANES, TILE_ROWS, add_scaled, empty_rows, sum_rows, whole_vectors
 
 
 @compiled()
@@ -93,15 +93,19 @@ def kernel_gradients(job: int, task: int) -> bool:
     number, first = _kernel_and_filter(job, task, kernels)
     out, stride, extra = floats(job, 8 + number), vectors.shape[1], features.shape[1]
     width, filters, column = len(out) // (size + extra), min(LANES, out.shape[1] - first), number * out.shape[1] + first
-    sums = aligned_rows(filters, width * (stride + extra))  # every tap of the word vectors, and then of the features
-    for text in range(len(offsets)):
-        for lane in range(filters):
-            gradient = gradients[text, np.uint64(column + lane)]
-            if gradient != 0:
-                begin = offsets[text] + starts[text, np.uint64(column + lane)]
-                for tap in range(width):
-                    add_scaled(sums, lane, tap * stride, gradient, vectors, words[np.uint64(begin + tap)], stride)
-                add_scaled(sums, lane, width * stride, gradient, features, begin, width * extra)
+    sums = empty_rows(filters, width * (stride + extra))  # every tap of the word vectors, and then of the features
+    factors, windows, rows = np.empty(len(offsets), np.float32), np.empty(len(offsets), np.uint32), np.empty(len(offsets), np.uint32)
+    for lane in range(filters):
+        count = np.uint64(0)
+        for text in range(len(offsets)):  # a branch-free append, since the ReLU has made many of the gradients 0
+            factors[count] = gradient = gradients[text, np.uint64(column + lane)]
+            windows[count] = offsets[text] + starts[text, np.uint64(column + lane)]
+            count += np.uint64(gradient != 0)
+        for tap in range(width):
+            for i in range(count):
+                rows[i] = words[windows[i] + np.uint32(tap)]
+            sum_rows(sums, lane, tap * stride, factors[:count], vectors, rows, stride)
+        sum_rows(sums, lane, width * stride, factors[:count], features, windows, width * extra)
     for tap in range(width):
         for i in range(size + extra):
             source = np.uint64(tap * stride + i if i < size else width * stride + tap * extra + i - size)
@@ -115,16 +119,17 @@ def vector_gradients(job: int, task: int) -> bool:
     lengths, gradients, widths = integers(job, 0), floats(job, 2), integers(job, 3)
     starts, out = integers(job, 1).reshape(gradients.shape), floats(job, 4 + len(widths))
     padded, border, stride = len(out) // len(lengths), widths[-1] - 1, whole_vectors(out.shape[1])
-    sums = empty_rows(padded + 2 * border + 1, stride)
+    sums, active = empty_rows(padded + 2 * border + 1, stride), np.empty(gradients.shape[1], np.uint32)
     for text in range(task * len(lengths) // task_count(job), (task + 1) * len(lengths) // task_count(job)):
         sums[: lengths[text] + 2 * border + 1].fill(0)
         for number in range(len(widths)):
             weights = floats(job, 4 + number)  # [filters, width * stride]
-            for i in range(len(weights)):
-                column = np.uint64(number * len(weights) + i)
-                gradient = gradients[text, column]
-                if gradient != 0:
-                    add_scaled(sums, border + starts[text, column], 0, gradient, weights, i, weights.shape[1])
+            first, count = np.uint64(number * len(weights)), np.uint64(0)
+            for i in range(np.uint64(len(weights))):  # a branch-free append
+                active[count], count = i, count + np.uint64(gradients[text, first + i] != 0)
+            for i in active[:count]:
+                window, gradient = border + starts[text, first + i], gradients[text, first + i]
+                add_scaled(sums, window, 0, gradient, weights, i, weights.shape[1])
         for token in range(padded):
             source, target = sums[border + token], out[text * padded + token]
             if token < lengths[text]:

@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_jitable, register_model
 
-from lingtext.kernels.compiling import compiled, target_features
+from lingtext.kernels.compiling import compiled, helper, target_features
 
 LANES = 16
 _VECTOR, _INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(cgutils.int32_t, LANES)
@@ -186,6 +186,28 @@ def add_scaled(
     factors = splat(factor)
     for at in range(0, count, LANES):
         store(sums, row, column + at, multiply_add(factors, load(source, source_row, at), load(sums, row, column + at)))
+
+
+@helper
+def sum_rows(
+    sums: np.ndarray, row: int, column: int, factors: np.ndarray, source: np.ndarray, rows: np.ndarray, count: int
+) -> None:
+    """Sets `sums[row, column:]` to `factors @ source[rows, :count]`. `count` is rounded up to whole vectors."""
+    wide = whole_vectors(count) // (4 * LANES) * 4 * LANES
+    for at in range(0, wide, 4 * LANES):  # four sums at once keep the processor busy
+        a = b = c = d = splat(0)
+        for i in range(len(factors)):
+            factor, own = splat(factors[i]), rows[i]
+            a, b = multiply_add(factor, load(source, own, at), a), multiply_add(factor, load(source, own, at + LANES), b)
+            c = multiply_add(factor, load(source, own, at + 2 * LANES), c)
+            d = multiply_add(factor, load(source, own, at + 3 * LANES), d)
+        for number, part in enumerate((a, b, c, d)):
+            store(sums, row, column + at + number * LANES, part)
+    for at in range(wide, count, LANES):
+        a = splat(0)
+        for i in range(len(factors)):
+            a = multiply_add(splat(factors[i]), load(source, rows[i], at), a)
+        store(sums, row, column + at, a)
 
 
 @compiled(inline="always")

@@ -61,6 +61,13 @@ def convolve_and_pool(learned: Array, fixed: Array, lengths: Array, kernels: lis
     return form(learned, fixed, lengths, kernels, dtype)
 
 
+def look_up(bag: Bag, table: Array) -> Array:
+    """Returns the rows of `table`, [ids, size], for a bag in which each id has the value 1 and an owner to itself."""
+    if uses_kernels():  # XLA's own is several times as slow on the CPU, and uses one core
+        return multiply_bag(bag, table, len(bag.ids))
+    return jnp.take(table, bag.ids, axis=0, mode="fill", fill_value=0)
+
+
 def multiply_bag(bag: Bag, table: Array, rows: int) -> Array:
     """Returns the sparse matrix in `bag` times `table`, [rows, size]. The CPU's form has no gradient."""
     if not uses_kernels():

@@ -14,7 +14,7 @@ from lingtext.core.blocks import Bag, Batch, Block, Weights, entries_of
 from lingtext.core.settings import Settings
 from lingtext.core.storage import State
 from lingtext.models.encoder import Architecture, Encoder
-from lingtext.models.forms import multiply_bag
+from lingtext.models.forms import look_up, multiply_bag
 from lingtext.models.layers import Embedding, Linear, PooledConvolution, Scaler, Training, dropout, random_table
 
 
@@ -99,7 +99,7 @@ class Network(nnx.Module):
             if isinstance(block, Bag):
                 vectors[name] = multiply_bag(reads, table, len(batch.rows))
             else:
-                vectors[name] = jnp.take(table, reads.ids.reshape(block.shape), axis=0, mode="fill", fill_value=0)
+                vectors[name] = look_up(reads, table).reshape(*block.shape, table.shape[1])
         return vectors
 
     def __call__(
