@@ -177,7 +177,13 @@ class Schedule:
         A step on a few short texts takes little longer than sending it does.
         """
         shape, *others = set(self.plan(epoch)[1])
-        if others or self.steps_per_call > 1 or self._windows > 1 or self.features.pieces or not self.features.per_token:
+        if (
+            others
+            or self.steps_per_call > 1
+            or self._windows > 1
+            or self.features.pieces
+            or not self.features.per_token
+        ):
             return 1
         return max(1, min(_MOST_JOINED, _TOKENS_JOINED // (self.batch_size * shape.length), self.calls_per_epoch // 8))
 

@@ -53,7 +53,7 @@ class Features(NamedTuple):
                     own if isinstance(own, Ragged) else Ragged(own.indptr.astype(np.int64), own.indices, own.data)
                 )
         labels = np.zeros(len(lengths), np.int32) if labels is None else labels
-        starts, weights = lengths.cumsum(dtype=np.int64) - lengths, np.ones(len(lengths), np.float32)
+        starts, weights = np.add.accumulate(lengths, dtype=np.int64) - lengths, np.ones(len(lengths), np.float32)
         return cls(starts, lengths.astype(np.int32), labels, weights, per_token, per_text, bags)
 
     @property

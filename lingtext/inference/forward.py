@@ -28,8 +28,6 @@ from lingtext.models.running import Embed, embedder
 
 _SEGMENTS = 32
 _COMMON = 0.01  # a typical text has the sparse columns that more than this share of the texts have
-# lingCNN has hundreds of sentence features. Those of this many texts stay in the processor's cache once scaled.
-_TEXTS_AT_A_TIME = 512
 
 # The `shift` and the `scale` of a block's columns, and perhaps their `low` and `high`, float32 [width] each.
 Scaling = dict[str, np.ndarray]
@@ -101,6 +99,14 @@ class BlockInput:
 
     def with_kernels(self, *kernels: Matrix) -> BlockInput:
         return dataclasses.replace(self, kernels=kernels)
+
+    def scaled_in_kernel(self) -> BlockInput:
+        """Returns a copy that gives the same `term` without a pass to scale its dense values, if that is possible."""
+        (first, *later), scale = self.kernels, self.scaling["scale"]
+        if self.block.kind != "dense" or self.kept is not None or self.is_bounded or self.scaling["shift"].any():
+            return self
+        kernels = [np.asfortranarray(first * scale[:, None]), *later]  # the order in which `product` reads a narrow one
+        return dataclasses.replace(self, kernels=kernels, scaling=_scaling_of({}, len(scale)))
 
     def state(self) -> State:
         state = {"block": self.block.name, "layer": self.layer, "kernels": list(self.kernels)}
@@ -283,21 +289,21 @@ class ForwardPass:
         features = self.encoded(features)
         if not self.convolution:
             return self.outputs(self.block_terms(features, None)).astype(np.float32)
-        (into_layer, rest), outputs = self._fused, []
-        convolved = into_layer(self.convolution.tokens(features))
-        for first in range(0, len(convolved), _TEXTS_AT_A_TIME):
-            part = features.part(first, first + _TEXTS_AT_A_TIME) if len(convolved) > _TEXTS_AT_A_TIME else features
-            terms = rest.block_terms(part, None)
-            terms[0] += convolved[first : first + _TEXTS_AT_A_TIME]
-            outputs.append(rest.outputs(terms))
-        return np.concatenate(outputs, dtype=np.float32)
+        into_layer, rest = self._fused
+        terms: list[list[np.ndarray]] = [[] for _ in rest.layers]
+        terms[0].append(into_layer(self.convolution.tokens(features)))
+        for each in rest.block_inputs:
+            terms[each.layer].append(each.term(features))
+        return rest.calibration(pre_activations(rest.layers, terms)[-1]).astype(np.float32, copy=False)
 
     @built_once
     def _fused(self) -> tuple[ConvolutionIntoLayer, ForwardPass]:
         """The convolution, which pools straight into the second layer, and the forward pass that starts there."""
         assert self.convolution
         (_, bias), (kernel, next_bias), *later = self.layers
-        block_inputs = [dataclasses.replace(each, layer=each.layer - 1) for each in self.block_inputs]
+        block_inputs = [
+            dataclasses.replace(each.scaled_in_kernel(), layer=each.layer - 1) for each in self.block_inputs
+        ]
         rest = ForwardPass(block_inputs, [Layer.first(next_bias), *later], self.calibration)
         return ConvolutionIntoLayer(self.convolution.kernels, bias, kernel), rest
 

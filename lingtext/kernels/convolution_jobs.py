@@ -94,7 +94,11 @@ def kernel_gradients(job: int, task: int) -> bool:
     out, stride, extra = floats(job, 8 + number), vectors.shape[1], features.shape[1]
     width, filters, column = len(out) // (size + extra), min(LANES, out.shape[1] - first), number * out.shape[1] + first
     sums = empty_rows(filters, width * (stride + extra))  # every tap of the word vectors, and then of the features
-    factors, windows, rows = np.empty(len(offsets), np.float32), np.empty(len(offsets), np.uint32), np.empty(len(offsets), np.uint32)
+    factors, windows, rows = (
+        np.empty(len(offsets), np.float32),
+        np.empty(len(offsets), np.uint32),
+        np.empty(len(offsets), np.uint32),
+    )
     for lane in range(filters):
         count = np.uint64(0)
         for text in range(len(offsets)):  # a branch-free append, since the ReLU has made many of the gradients 0

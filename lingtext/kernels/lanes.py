@@ -198,7 +198,10 @@ def sum_rows(
         a = b = c = d = splat(0)
         for i in range(len(factors)):
             factor, own = splat(factors[i]), rows[i]
-            a, b = multiply_add(factor, load(source, own, at), a), multiply_add(factor, load(source, own, at + LANES), b)
+            a, b = (
+                multiply_add(factor, load(source, own, at), a),
+                multiply_add(factor, load(source, own, at + LANES), b),
+            )
             c = multiply_add(factor, load(source, own, at + 2 * LANES), c)
             d = multiply_add(factor, load(source, own, at + 3 * LANES), d)
         for number, part in enumerate((a, b, c, d)):

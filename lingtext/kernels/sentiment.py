@@ -8,7 +8,7 @@ from numba.extending import register_jitable
 from lingtext.kernels.compiling import compiled, helper
 from lingtext.kernels.counting import longest_span
 from lingtext.kernels.hash_table import find_all, find_position
-from lingtext.kernels.hashing import combine
+from lingtext.kernels.hashing import combine, hashes_at
 from lingtext.kernels.spelling import CAPITALS, CUE, HASHTAG, PUNCTUATION, RUN, STOP, STRETCHED
 
 # What a lexicon says of a token. The last two depend on its context.
@@ -51,6 +51,37 @@ def look_up_words(hashes: np.ndarray, keys: np.ndarray, slots: np.ndarray, value
             for column in range(BIGRAM):
                 found[i, lexicon, column] = values[row, lexicon, column]
     return found
+
+
+@compiled()
+def score_tokens(
+    out: np.ndarray,
+    sources: np.ndarray,
+    limit: float,
+    by_type: np.ndarray,
+    hashes: np.ndarray,
+    ids: np.ndarray,
+    offsets: np.ndarray,
+    ngrams: tuple,
+    at_a_time: int,
+) -> None:
+    """Does `fill_columns` for a corpus whose `lexicon_hashes` are `hashes`, about `at_a_time` tokens at a time.
+
+    `ngrams` are the `Table` of phrases and the most words in one, and the `sides`, `table` and `window` of
+    `score_pairs`. The tables are plain tuples, which Numba takes from Python sooner.
+    """
+    (phrases, longest, sides, pairs, window), first = ngrams, 0
+    while first < len(offsets) - 1:
+        stop = first + 1
+        while stop < len(offsets) - 1 and offsets[stop] - offsets[first] < at_a_time:
+            stop += 1
+        own, bounds = slice(offsets[first], offsets[stop]), np.empty(stop - first + 1, np.int64)
+        for text in range(len(bounds)):
+            bounds[text] = offsets[first + text] - offsets[first]
+        tokens, first = hashes_at(hashes[0], ids[own]), stop
+        in_phrases = score_phrases(tokens, bounds, Table(*phrases), longest)
+        in_pairs = score_pairs(tokens, bounds, Table(*sides), Table(*pairs), window) if len(pairs[0]) else in_phrases
+        fill_columns(out[own], sources, by_type, ids[own], in_phrases, in_pairs, limit)
 
 
 @compiled()

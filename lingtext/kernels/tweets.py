@@ -8,6 +8,8 @@ safe cut, which only costs time, but it must never make an unsafe one.
 import numpy as np
 
 from lingtext.kernels.compiling import compiled, helper
+from lingtext.kernels.pieces import distinct_strings, sort_pieces
+from lingtext.kernels.spelling import common_kinds
 from lingtext.kernels.utf8 import read_character
 
 _DOT, _UNDERSCORE, _SLASH, _AT = b"._/@"
@@ -25,6 +27,18 @@ _SHORTEST, _SHORTEST_BEFORE_COLON = 2, 3
 # With a full stop after them, these are abbreviations or start an address.
 _ABBREVIATIONS = np.array([int.from_bytes(word) for word in b"mr mrs ms dr st jr sr vs sen www".split()])
 _LONGEST_BEFORE_AT = 64  # in an e-mail address
+
+
+@compiled()
+def find_tweet_pieces(data: np.ndarray, bounds: np.ndarray, characters: np.ndarray, faces: np.ndarray) -> tuple:
+    """Returns what `lingtext.kernels.prose.find_pieces` does. The last two arguments are those of `common_kinds`."""
+    pieces, starts, offsets = cut_pieces(data, bounds)
+    spelling, ends, numbers = distinct_strings(pieces, starts)
+    kinds, is_whole = common_kinds((spelling, ends), characters, faces)[0], np.empty(len(ends) - 1, np.bool_)
+    for i in range(len(kinds)):
+        is_whole[i] = kinds[i] >= 0
+    easy, hard = sort_pieces((spelling, ends), is_whole, numbers)
+    return easy, hard, numbers, offsets
 
 
 @compiled()

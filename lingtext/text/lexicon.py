@@ -12,9 +12,9 @@ from lingtext.core.once import built_once
 from lingtext.core.storage import State
 from lingtext.kernels import sentiment as kernel
 from lingtext.kernels.hash_table import HashIndex
-from lingtext.kernels.hashing import hash_runs, hashes_at
+from lingtext.kernels.hashing import hash_runs
 from lingtext.kernels.sentiment import BIGRAM, COLUMNS, LEFT, NEGATIVE, POSITIVE, RIGHT, SKIPGRAM, UNIGRAM, pair_hash
-from lingtext.text.corpus import Corpus, text_groups
+from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import hash_strings
 from lingtext.text.lexicon_formats import Entry
 from lingtext.text.normalising import normalised
@@ -118,19 +118,8 @@ class LexiconSet:
     def by_token(self, corpus: Corpus, sources: np.ndarray, limit: float = np.inf, spare: int = 0) -> np.ndarray:
         """Returns float32 [tokens, sources + spare], clipped to `limit`. The spare columns are the caller's to fill."""
         by_type, values = self.by_type(corpus), np.empty((len(corpus.ids), len(sources) + spare), np.float32)
-        phrases, longest, sides, pairs, window = self._ngrams
-
-        def fill(out: np.ndarray, ids: np.ndarray, offsets: np.ndarray) -> None:
-            tokens = hashes_at(corpus.lexicon_hashes[0], ids)
-            in_phrases = kernel.score_phrases(tokens, offsets, phrases, longest) if phrases else by_type
-            in_pairs = kernel.score_pairs(tokens, offsets, sides, pairs, window) if pairs else by_type
-            kernel.fill_columns(out, sources, by_type, ids, in_phrases, in_pairs, float(limit))
-
-        if len(values) <= _TOKENS_AT_A_TIME:
-            fill(values, corpus.ids, corpus.offsets)
-            return values
-        for offsets in (corpus.offsets[texts] for texts in text_groups(corpus.offsets, _TOKENS_AT_A_TIME)):
-            fill(values[offsets[0] : offsets[-1]], corpus.ids[offsets[0] : offsets[-1]], offsets - offsets[0])
+        tokens = corpus.lexicon_hashes, corpus.ids, corpus.offsets
+        kernel.score_tokens(values, sources, float(limit), by_type, *tokens, self._ngrams, _TOKENS_AT_A_TIME)
         return values
 
     @built_once
@@ -139,14 +128,12 @@ class LexiconSet:
 
     @built_once
     def _ngrams(self) -> tuple:
-        """The table of phrases and the most words in one; the tables of sides and of skip-n-grams, and their window."""
+        """The argument of `score_tokens` that has this name."""
         phrases, pairs = ([lexicon.state() for lexicon in self._having[column]] for column in _PARTS)
 
-        def table(states: list[State], keys: str, values: str) -> kernel.Table | None:
-            if not states:
-                return None
-            merged = _merged(states, keys, values, np.nan)
-            return kernel.Table(*merged, kernel.bloom_filter(merged[0]))
+        def table(states: list[State], keys: str, values: str) -> tuple[np.ndarray, ...]:
+            merged = _merged(states or [{keys: np.empty(0, np.uint64), values: np.empty(0)}], keys, values, np.nan)
+            return *merged, kernel.bloom_filter(merged[0])
 
         return (
             table(phrases, "phrase_keys", "phrase_scores"),

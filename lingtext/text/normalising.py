@@ -61,6 +61,8 @@ class Rewriter:
 
     def __call__(self, strings: pa.Array) -> pa.Array:
         """Rewrites an array of the type string or large_string."""
+        if len(strings) == 1 and str(*strings.to_pylist()).isascii():  # spares one text the kernel's fixed costs
+            return strings
         data, bounds = utf8_of(strings)
         cuts, firsts = cut_stretches(data, bounds, self.unstable)
         if len(cuts) == 2:

@@ -25,7 +25,7 @@ _CLASSES = (
     r"\p{Ll}",
     r"\p{Lu}",
 )
-_FACES = kernel.packed_words(LETTER_FACES)
+FACES = kernel.packed_words(LETTER_FACES)
 # The words that start a negation, besides those in n't, after Christopher Potts.
 _NEGATED_VERBS = "have has had ca could should wo would do does did is are was were ai"
 _CUES = kernel.packed_words(
@@ -72,14 +72,9 @@ def character_table() -> np.ndarray:
     return scanner.character_table(True) >> 8 << 8 | flags
 
 
-def common_kinds(strings: Strings) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the Kind of each string that is plainly one token or else -1, int8 [strings], and where the -1s are."""
-    return kernel.common_kinds(strings, character_table(), _FACES)
-
-
 def kinds_of(tokens: Strings, ignores_case: bool) -> np.ndarray:
     """Returns int8 [tokens], the Kind of each token, whichever tokenizer produced it."""
-    kinds, others = common_kinds(tokens)
+    kinds, others = kernel.common_kinds(tokens, character_table(), FACES)
     for other in others.tolist():
         kinds[other] = _kind_of(item_of(tokens, other), ignores_case)
     return kinds

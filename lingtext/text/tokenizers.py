@@ -13,15 +13,15 @@ from lingtext.core.errors import UserError
 from lingtext.core.registry import Registry
 from lingtext.core.settings import DEFAULTS, Options, TextSettings
 from lingtext.core.storage import State
-from lingtext.kernels.pieces import END_OF_PIECE, END_OF_WORD, distinct_strings, sort_pieces, tokens_of_pieces
+from lingtext.kernels.pieces import END_OF_PIECE, END_OF_WORD, sort_pieces, tokens_of_pieces
 from lingtext.kernels.prose import find_pieces
-from lingtext.kernels.tweets import cut_pieces
+from lingtext.kernels.tweets import find_tweet_pieces
 from lingtext.text import prose, scanner, subwords
 from lingtext.text.corpus import Corpus, with_utf8
 from lingtext.text.hashing import as_array, as_strings, utf8_of
 from lingtext.text.normalising import caseless, normalised
 from lingtext.text.patterns import TOKEN, compiled, unescape
-from lingtext.text.spelling import common_kinds, remembering
+from lingtext.text.spelling import FACES, character_table, remembering
 
 # Follows the versioned name of a tokenizer that normalises its texts, as in `prose.v1+nfkc`.
 _NORMALISING = "+nfkc"
@@ -173,10 +173,7 @@ class TweetTokenizer(Tokenizer):
     def _distinct_pieces(self, texts: pa.Array) -> tuple:
         if type(self) is not TweetTokenizer:  # the kernel would pass over a subclass's methods
             return super()._distinct_pieces(texts)
-        data, starts, offsets = cut_pieces(*utf8_of(texts))
-        data, bounds, numbers = distinct_strings(data, starts)
-        data.flags.writeable = False  # as from `utf8_of`
-        return *sort_pieces((data, bounds), common_kinds((data, bounds))[0] >= 0, numbers), numbers, offsets
+        return find_tweet_pieces(*utf8_of(texts), character_table(), FACES)
 
 
 @remembering

@@ -59,10 +59,12 @@ class SaveTimer:
 
     def __init__(self, signals: list[int], minutes: float) -> None:
         self._signals, self._seconds, self._last = signals, 60 * minutes or math.inf, time.monotonic()
-        self._stop_signal = 0
+        self._stop_signal = self._calls = 0
 
     def is_due(self, calls: int) -> bool:
-        if hosts.count > 1 and calls % _CALLS_BETWEEN_POLLS:
+        """`calls` is how many of the epoch's calls are done, which may have grown by several, or 0 at its end."""
+        before, self._calls = self._calls if self._calls < calls else 0, calls
+        if hosts.count > 1 and calls and calls // _CALLS_BETWEEN_POLLS == before // _CALLS_BETWEEN_POLLS:
             return False
         return self._poll() or self._stop_signal > 0
 

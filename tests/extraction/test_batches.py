@@ -25,6 +25,19 @@ def test_tfdata_gives_the_batches_of_the_direct_feed(train):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("feed", ["direct", "tfdata"])
+def test_joined_calls_are_the_same_steps_wherever_an_epoch_resumes(feed):
+    lengths = np.random.default_rng(0).integers(1, 30, 335)
+    features = Features.of([Block("words", "ids", 9)], {"words": np.arange(lengths.sum(), dtype=np.int32)}, lengths)
+    schedule = Schedule(features, 10, 1, 1, 0, few_lengths=True)
+    done, calls = zip(*FEEDS[feed](schedule)(1, 3), strict=True)
+    assert done == (7, 11, 15, 19, 23, 27, 31, 34)
+    words = np.concatenate([call.blocks["words"] for call in calls])
+    np.testing.assert_array_equal(words[:-1], [schedule.batches(1, call).blocks["words"][0] for call in range(3, 34)])
+    assert (calls[-1].rows[-1] == -1).all()
+
+
+@pytest.mark.slow
 def test_a_device_gathers_the_batches_that_the_host_does(train):
     (*_, rows), (*_, shape) = Schedule(train, batch_size=50, steps_per_call=3, devices=4, seed=1).plan(0)
     on_device = jax.jit(gather, static_argnums=(2, 3))

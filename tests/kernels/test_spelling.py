@@ -22,7 +22,7 @@ STRINGS = utf8_of(pa.array(TOKENS))
 
 
 def test_a_common_kind_is_the_patterns_kind():
-    kinds, others = spelling.common_kinds(STRINGS)
+    kinds, others = kernel.common_kinds(STRINGS, spelling.character_table(), spelling.FACES)
     found = {token: kind for token, kind in zip(TOKENS, kinds.tolist(), strict=True) if kind >= 0}
     assert found == {token: kind_of(token, False) for token in found} and len(others) < len(TOKENS) - 2000
 

@@ -25,10 +25,10 @@ MIXED = {
 PRE_EMPTED = """import os, signal
 from lingtext.extraction.batches import Schedule
 batches = Schedule.batches
-def interrupted(self, epoch, call):
+def interrupted(self, epoch, call, count):
     if (epoch, call) == (1, 4):
         os.kill(os.getpid(), signal.SIGTERM)
-    return batches(self, epoch, call)
+    return batches(self, epoch, call, count)
 Schedule.batches = interrupted
 """
 
@@ -118,5 +118,5 @@ def test_hosts_that_differ_all_say_so(flags):
 def test_sigterm_saves_within_an_epoch_and_loses_no_step(alone, flags, cli, tmp_path, caplog):
     command = [sys.executable, "-c", PRE_EMPTED + "from lingtext.main import main; main()", *flags]
     assert subprocess.run(command).returncode == 143
-    assert cli(*flags)[0] == 0 and "Resuming after step 21." in caplog.text
+    assert cli(*flags)[0] == 0 and "Resuming after step 22." in caplog.text  # the steps are sent in pairs
     np.testing.assert_equal(*(np.load(each / "heads/mlp/predictions/test.npy") for each in (tmp_path, alone)))
