@@ -192,10 +192,14 @@ def pool_into_layer(packed: Packed, size: int, layer: PooledLayer, first: int, s
 def _largest(products, words, features, weights, begin, end):  # type: ignore[no-untyped-def]
     """Returns the vector of the largest responses among the windows that start from `begin` to `end`."""
     best, width = splat(-np.inf), products.shape[1] // LANES
-    for position in range(begin, end, TILE_ROWS):
-        for tap in range(width if len(products) > _ROWS_AT_A_TIME else 0):  # those of many words outgrow the cache
-            for i in range(TILE_ROWS):
-                prefetch(products, words[np.uint64(position + _AHEAD + i)], tap * LANES)
+    for first in range(begin, end, TILE_ROWS):
+        # The last tile goes back over some windows, which spares a branch that could not be predicted.
+        position = max(min(first, end - TILE_ROWS), begin)
+        for i in range(TILE_ROWS):  # the products of many words outgrow the cache
+            coming = words[np.uint64(first + _AHEAD + i)]
+            prefetch(products, coming, 0)
+            prefetch(products, coming, width // 2 * LANES)
+            prefetch(products, coming, (width - 1) * LANES)
         from_features = multiply_tile(features, position, weights, 0, len(weights))
         for i in range(TILE_ROWS):
             if position + i < end:

@@ -9,6 +9,7 @@ from lingtext.kernels.compiling import compiled, helper
 from lingtext.kernels.counting import longest_span
 from lingtext.kernels.hash_table import find_all, find_position
 from lingtext.kernels.hashing import combine, hashes_at
+from lingtext.kernels.lanes import prefetch
 from lingtext.kernels.spelling import CAPITALS, CUE, HASHTAG, PUNCTUATION, RUN, STOP, STRETCHED
 
 # What a lexicon says of a token. The last two depend on its context.
@@ -18,17 +19,27 @@ LISTED, POSITIVE, NEGATIVE, UNIGRAM, BIGRAM, SKIPGRAM = range(len(COLUMNS))
 LEFT, RIGHT = 1, 2
 # Skip-n-grams are looked up about this many at a time.
 _BATCH, _TOKENS_IN_CACHE = 2048, 128
+_AHEAD = 16  # how many look-ups ahead to prefetch
 # A Bloom filter holds 12 to 24 keys in each 64 bits, since its length is rounded down to a power of two.
 _KEYS_PER_UINT64 = 12
 
 
 class Table(NamedTuple):
-    """A hash table of n-grams, behind a Bloom filter that rules out most of those that it lacks."""
+    """A hash table of n-grams, behind a Bloom filter that rules out most of those that it lacks.
 
-    keys: np.ndarray  # with `slots`, as in `lingtext.kernels.hash_table`
-    slots: np.ndarray
-    values: np.ndarray  # float32 [keys, lexicons], with NaN where a lexicon lacks the key
+    The keys ascend, each in the first free slot from its `home`. So a look-up waits for memory only once.
+    """
+
+    keys: np.ndarray  # uint64 [slots], with the largest number in the free slots, of which the last is one
+    values: np.ndarray  # float32 [slots, lexicons], with NaN where a lexicon lacks the key
     bloom: np.ndarray  # from `bloom_filter`
+    homes: int  # the number of slots that may be a `home`
+
+
+@register_jitable
+def home(key, homes):  # type: ignore[no-untyped-def]
+    """Returns the slot of a `Table` from which a key, or each in an array, is searched for."""
+    return (key >> np.uint64(32)) * np.uint64(homes) >> np.uint64(32)
 
 
 @compiled()
@@ -80,7 +91,7 @@ def score_tokens(
             bounds[text] = offsets[first + text] - offsets[first]
         tokens, first = hashes_at(hashes[0], ids[own]), stop
         in_phrases = score_phrases(tokens, bounds, Table(*phrases), longest)
-        in_pairs = score_pairs(tokens, bounds, Table(*sides), Table(*pairs), window) if len(pairs[0]) else in_phrases
+        in_pairs = score_pairs(tokens, bounds, Table(*sides), Table(*pairs), window) if pairs[3] else in_phrases
         fill_columns(out[own], sources, by_type, ids[own], in_phrases, in_pairs, limit)
 
 
@@ -233,15 +244,22 @@ def _add_listed(by_unit: np.ndarray, candidates: np.ndarray, members: np.ndarray
 @compiled()
 def _look_up(table: Table, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the positions of the candidates that are listed, and their values."""
-    keys, slots, values, _ = table
-    found, listed, count = find_all(keys, slots, candidates), np.empty(len(candidates) + 1, np.uint32), np.uint64(0)
-    for i in range(len(found)):
-        listed[count] = i
-        count += np.uint64(found[i] >= 0)
-    scores = np.empty((np.int64(count), values.shape[1]), np.float32)
-    for i in range(count):
-        for lexicon in range(values.shape[1]):
-            scores[i, lexicon] = values[np.uint32(found[listed[i]]), lexicon]
+    keys, values, _, homes = table
+    listed, count, last = np.empty(len(candidates) + 1, np.uint32), np.uint64(0), len(candidates) - 1
+    scores, all_keys = np.empty((len(listed), values.shape[1]), np.float32), keys.view(np.float32).reshape(-1, 2)
+    for i in range(-_AHEAD if len(candidates) else 0, len(candidates)):
+        coming = home(candidates[np.uint64(min(i + _AHEAD, last))], homes)
+        prefetch(all_keys, coming, 0)
+        prefetch(all_keys, coming, 6)
+        prefetch(values, coming, 0)
+        if i >= 0:
+            key = candidates[np.uint64(i)]
+            slot = home(key, homes)
+            while keys[slot] < key:
+                slot += np.uint64(1)
+            for lexicon in range(values.shape[1]):  # a branch-free append
+                scores[count, lexicon] = values[slot, lexicon]
+            listed[count], count = i, count + np.uint64(keys[slot] == key)
     return listed[:count], scores
 
 

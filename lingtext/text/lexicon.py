@@ -20,6 +20,7 @@ from lingtext.text.lexicon_formats import Entry
 from lingtext.text.normalising import normalised
 
 _TOKENS_AT_A_TIME = 4000  # so that the kernels' arrays stay in the processor's cache
+_LOAD = 0.6  # the share of a table's slots that hold a key
 _PARTS = {BIGRAM: "phrase", SKIPGRAM: "pair"}  # as the keys of a state start
 
 
@@ -124,35 +125,39 @@ class LexiconSet:
 
     @built_once
     def _words(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return _merged([lexicon.state() for lexicon in self._lexicons], "word_keys", "word_values", 0)
+        """The keys and slots of one hash table, and float32 [keys + 1, lexicons, 4] of their values."""
+        states = [lexicon.state() for lexicon in self._lexicons]
+        index = HashIndex(np.concatenate([state["word_keys"] for state in states]))  # of equal keys, the first is found
+        values = np.zeros((len(index.keys) + 1, len(states), BIGRAM), np.float32)
+        for place, state in enumerate(states):
+            values[index.find(state["word_keys"]), place] = state["word_values"]
+        return index.keys, index.slots, values
 
     @built_once
     def _ngrams(self) -> tuple:
         """The argument of `score_tokens` that has this name."""
         phrases, pairs = ([lexicon.state() for lexicon in self._having[column]] for column in _PARTS)
-
-        def table(states: list[State], keys: str, values: str) -> tuple[np.ndarray, ...]:
-            merged = _merged(states or [{keys: np.empty(0, np.uint64), values: np.empty(0)}], keys, values, np.nan)
-            return *merged, kernel.bloom_filter(merged[0])
-
         return (
-            table(phrases, "phrase_keys", "phrase_scores"),
+            _table(phrases, "phrase_keys", "phrase_scores"),
             max((state["longest"] for state in phrases), default=0),
-            table(pairs, "side_keys", "side_roles"),
-            table(pairs, "pair_keys", "pair_scores"),
+            _table(pairs, "side_keys", "side_roles"),
+            _table(pairs, "pair_keys", "pair_scores"),
             pairs[0]["window"] if pairs else 0,  # it is a setting of the run
         )
 
 
-def _merged(
-    states: Sequence[State], keys: str, values: str, missing: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns the keys and slots of one hash table, and float32 [keys + 1, lexicons, ...] of their values."""
-    index = HashIndex(np.concatenate([state[keys] for state in states]))  # of equal keys, only the first is found
-    table = np.full((len(index.keys) + 1, len(states), *states[0][values].shape[1:]), missing, np.float32)
+def _table(states: Sequence[State], keys: str, values: str) -> tuple:
+    """Returns the fields of one `kernel.Table` of some lexicons' n-grams."""
+    every = np.sort(np.concatenate([np.empty(0, np.uint64), *(state[keys] for state in states)]))
+    distinct = every[np.append(True, every[1:] != every[:-1])[: len(every)]]
+    homes, ranks = int(len(distinct) / _LOAD), np.arange(len(distinct))
+    slots = ranks + np.maximum.accumulate(kernel.home(distinct, homes).view(np.int64) - ranks)
+    table = np.full(max(homes, slots.max(initial=0)) + 2, np.iinfo(np.uint64).max)
+    scores = np.full((len(table), len(states)), np.nan, np.float32)
+    table[slots] = distinct
     for place, state in enumerate(states):
-        table[index.find(state[keys]) if place else slice(len(state[keys])), place] = state[values]
-    return index.keys, index.slots, table
+        scores[slots[distinct.searchsorted(state[keys])], place] = state[values]
+    return table, scores, kernel.bloom_filter(distinct), homes
 
 
 def _hash_terms(terms: list[str], normalises: bool) -> tuple[np.ndarray, np.ndarray]:
