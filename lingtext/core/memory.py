@@ -10,11 +10,9 @@ from collections.abc import Iterator
 
 _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 # The options of `mallopt`.
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -3, -4, -8
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 _OWN_PAGES = 4 << 20  # an array of this size is mapped by itself. NumPy then asks for huge pages, which come cheaply
-_KEPT_FREE, _RESERVE = 64 << 20, 300 << 20  # at the end of the heap
 _tuned: list[ctypes.CDLL] = []  # glibc, once `share_one_heap` has set its options
-_extracting: list[ctypes.CDLL] = []  # the same, inside `reusing_large_arrays`
 # Reading one byte of a mapped file can make Linux map this many bytes around it.
 _MAPPED_AT_ONCE = 1 << 21
 
@@ -29,25 +27,20 @@ def share_one_heap() -> None:
         if "MALLOC_ARENA_MAX" not in os.environ:
             _glibc.mallopt(_ARENA_MAX, 1)
             _glibc.mallopt(_MMAP_THRESHOLD, _OWN_PAGES)
-            _glibc.mallopt(_TRIM_THRESHOLD, _KEPT_FREE)
+            _glibc.mallopt(_TRIM_THRESHOLD, 64 << 20)
             _tuned.append(_glibc)
 
 
 @contextlib.contextmanager
 def reusing_large_arrays() -> Iterator[None]:
-    """After `share_one_heap`, lets each shard reuse the memory of the last one's arrays, and get new memory sooner."""
+    """After `share_one_heap`, lets each shard reuse the memory of the last one's arrays, and not wait for new pages."""
     for library in _tuned:
         library.mallopt(_MMAP_THRESHOLD, 8 * _OWN_PAGES)
-        library.mallopt(_TRIM_THRESHOLD, _KEPT_FREE + _RESERVE)
-        _extracting.append(library)
-        _grow_in_huge_pages(library)
     try:
         yield
     finally:
         for library in _tuned:
             library.mallopt(_MMAP_THRESHOLD, _OWN_PAGES)
-            library.mallopt(_TRIM_THRESHOLD, _KEPT_FREE)
-            _extracting.pop()
 
 
 def return_free_memory() -> None:
@@ -57,18 +50,6 @@ def return_free_memory() -> None:
     pa.default_memory_pool().release_unused()
     if _glibc:
         _glibc.malloc_trim(0)
-    for library in _extracting:
-        _grow_in_huge_pages(library)
-
-
-def _grow_in_huge_pages(library: ctypes.CDLL) -> None:
-    """Reserves address space at the heap's end for huge pages, which cost far less than small ones to touch first."""
-    library.malloc.restype = ctypes.c_size_t
-    library.mallopt(_MMAP_MAX, 0)  # so that the block is part of the heap
-    if start := library.malloc(_RESERVE):
-        library.madvise(ctypes.c_void_p(start & -mmap.PAGESIZE), ctypes.c_size_t(_RESERVE), mmap.MADV_HUGEPAGE)
-        library.free(ctypes.c_void_p(start))
-    library.mallopt(_MMAP_MAX, 1 << 16)  # the default
 
 
 @contextlib.contextmanager

@@ -75,10 +75,10 @@ class BlockModels:
             values = (values - self._shift) * self._scale
         matrix = sparse.csr_array(values, dtype=np.float32)
         self._width, counts = matrix.shape[1], count_columns(matrix.indices, matrix.shape[1])
-        self.columns = np.arange(self._width)
+        self.columns = np.arange(self._width, dtype=np.int32)
         if self._shift is None and 0 < np.count_nonzero(counts) < _WORTH_NARROWING * self._width:
             matrix, self.columns = part_of(matrix, None, 1)
-        self._row_sums, squares, negatives = sum_rows(matrix.indptr, matrix.data)
+        self._row_sums, squares, negatives = map(np.copy, sum_rows(matrix.indptr, matrix.data))
         length = float(np.sqrt(squares.mean(dtype=np.float64))) or 1.0
         if abs(length - 1) > 0.1:  # rows of about unit length, such as TF-IDF, need no scaled copy
             matrix, self._scale = matrix * np.float32(1 / length), self._scale / length

@@ -4,6 +4,7 @@ The blend learns from out-of-fold outputs, so a block that only fits noise gets 
 so they are multiplied out into one kernel for each block.
 """
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -109,6 +110,7 @@ class Stack(MatrixHead):
 
     @_with_one_blas_thread()
     def fit_again(self, everything: Examples) -> None:
+        self.state = {}
         return_free_memory()
         models = self._models_of(everything)
         # After a fit on very many rows, the same rows with a few more need only one pass. The last ones start afresh,
@@ -244,45 +246,54 @@ class Stack(MatrixHead):
             if block is None or not (own.shortlists or (is_large and self.can_be_sparse(examples.task, classes))):
                 kernels[name] = np.zeros((len(own.columns), classes), np.float32)
 
-        def fitted(job: tuple[str, int]) -> tuple[np.ndarray, sparse.coo_array | None]:
-            """Returns a block's bias for a group of outputs, and those weights that are not written to `kernels`."""
-            block, group = job
-            own, targets = models[block].for_targets(self._targets(examples, groups[group]))
-
-            def part(number: int) -> np.ndarray:
-                _, cost, scale = self._members[number]
-                return self._blend.part(number, own.kernel(targets, cost), groups[group], scale)
-
-            # With few groups, the members of one are all that there is to share among the cores.
-            numbers = [number for number, member in enumerate(self._members) if member.block == block]
-            total, *more = (in_parallel if len(groups) == 1 else map)(part, numbers)
+        def fitted(job: tuple[str, slice, list[int]]) -> tuple[np.ndarray, Matrix]:
+            """Returns the bias and the weights that some members of one block give a group of outputs."""
+            block, group, numbers = job
+            own, targets = models[block].for_targets(self._targets(examples, group))
+            total, *more = (
+                self._blend.part(number, own.kernel(targets, member.cost), group, member.scale)
+                for number, member in enumerate(self._members)
+                if number in numbers
+            )
             for other in more:
                 total += other
             if self._spread != 1:
                 total *= self._spread
-            if block not in kernels:
-                table = total if total.shape[1] == LANES else np.pad(total, [(0, 0), (0, LANES - total.shape[1])])
-                weights, rows, outputs = larger_weights(table[:-1], smallest)
-                places = own.columns[rows].astype(np.int32), outputs
-                shape = examples.blocks[block].shape[1], total.shape[1]
-                return total[-1].copy(), sparse.coo_array((weights, places), shape)
-            kernels[block][:, group * LANES : group * LANES + total.shape[1]] = total[:-1]
-            return total[-1].copy(), None
+            if block in kernels:
+                return total[-1], total[:-1]
+            table = total if total.shape[1] == LANES else np.pad(total, [(0, 0), (0, LANES - total.shape[1])])
+            weights, rows, outputs = larger_weights(table[:-1], smallest)
+            places = own.columns[rows], outputs
+            return total[-1].copy(), sparse.coo_array(
+                (weights, places), (examples.blocks[block].shape[1], total.shape[1])
+            )
 
-        jobs = [(block, group) for block in models for group in range(len(groups))]
-        found = dict(zip(jobs, progress("Fitting", in_parallel(fitted, jobs), total=len(jobs)), strict=True))
+        numbers = {name: [i for i, member in enumerate(self._members) if member.block == name] for name in models}
+        jobs = [(name, group, numbers[name]) for name in models for group in groups]
+        if len(groups) == 1 and len(kernels) == len(models):  # the members are then all that there is to share out
+            jobs = [(member.block, groups[0], [number]) for number, member in enumerate(self._members)]
+        bias, parts = self._blend.bias * self._spread + self._mean, collections.defaultdict[str, list[Matrix]](list)
+        done = progress("Fitting", in_parallel(fitted, jobs), total=len(jobs))
+        for (own_bias, weights), (block, group, _) in zip(done, jobs, strict=True):
+            columns = slice(None) if len(groups) == 1 else group  # one output may stand for two classes
+            bias[columns] += own_bias
+            if len(groups) == 1 and sparse.issparse(values := examples.blocks.get(block)):
+                release(vars(values))
+            if block in kernels:
+                kernels[block][:, columns] += weights
+            else:
+                parts[block].append(weights)
         for kernel in kernels.values() if examples.task == Task.CLASSIFICATION else ():
             kernel -= np.einsum("ij->i", kernel)[:, None] / classes  # what a column adds to every logit has no effect
-        bias, joined = self._blend.bias * self._spread + self._mean, dict[str, Matrix]()
         for name, own in models.items():
-            bias = bias + np.concatenate([found[name, group][0] for group in range(len(groups))])
             for block, weights in own.by_block(kernels.pop(name)) if isinstance(own, SideBySide | Commonest) else ():
                 kernels[block] += weights
-        for block, values in examples.blocks.items():
-            if block in kernels:
-                joined[block] = widened(kernels.pop(block), models[block].columns, values.shape[1])
-            else:
-                joined[block] = sparse.hstack([found[block, group][1] for group in range(len(groups))], format="csr")
+        joined = {
+            block: widened(kernels.pop(block), models[block].columns, values.shape[1])
+            if block in kernels
+            else sparse.hstack(parts.pop(block), format="csr")
+            for block, values in examples.blocks.items()
+        }
         self.state = {"kernels": joined, "bias": bias.astype(np.float32)}
         if examples.task == Task.REGRESSION:  # the members' biases are only roughly solved, and this one can be exact
             errors = examples.labels - self.scores(examples)[:, 0].astype(np.float64)

@@ -72,7 +72,6 @@ class MatrixFitter:
             head.state, head.chosen = states[best], {"C": best}
         else:
             head.fit(examples, judge if dev else None)
-        release(data.splits["train"])
         if choices and choices.calibration and not (dev and calibrate):
             return Calibration(**choices.calibration)
         calibration = Calibration().favouring(self._favour)

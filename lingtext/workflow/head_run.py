@@ -9,6 +9,7 @@ import numpy as np
 
 from lingtext.core.clock import Clock
 from lingtext.core.dealing import deal
+from lingtext.core.memory import release, return_free_memory
 from lingtext.core.model_files import read_tree, write_tree
 from lingtext.core.settings import Settings
 from lingtext.core.storage import read_json, write_json
@@ -74,6 +75,13 @@ def train_head(
         run.train(head)
     write_json(folder.results_file, run.results)
     return read_json(folder.results_file)
+
+
+def _some_rows(train: Features, keep: np.ndarray) -> Features:
+    """Takes rows from all over the store's files. That brings in most of their pages, so they are released again."""
+    taken = train.take(keep)
+    release(train)
+    return taken
 
 
 @dataclasses.dataclass
@@ -157,7 +165,7 @@ class _HeadRun:
         order = np.random.default_rng(0).choice(len(train.labels), min(len(train.labels), _TYPICAL_ROWS), False)
         tokens = _TYPICAL_TOKENS // (100 if network.encoders else 10 if network.convolution else 1)
         order = order[: max(_FEWEST_TYPICAL, self.store.splits["train"].lengths[order].cumsum().searchsorted(tokens))]
-        return train.take(np.bincount(order, minlength=len(train.labels)) > 0)
+        return _some_rows(train, np.bincount(order, minlength=len(train.labels)) > 0)
 
     def _rank_columns(self, head: Head) -> Ranking:
         with self.clock("rank"):
@@ -229,14 +237,14 @@ class _HeadRun:
         data = self.store
         train, dev, curve = data.splits["train"], data.splits["dev"], []
         assert data.units is not None
+        return_free_memory()
         # Whole groups are added one after another, as more data would be.
         turns, most = deal(data.units), min(len(data.units) // 4, _MOST_CURVE_ROWS)
         first, ranks = np.flatnonzero(turns < most), np.full(len(turns), most)
         ranks[first[np.argsort(turns[first], kind="stable")]] = np.arange(len(first))
         for rows in (size for size in (most // 4, most) if size >= 10):
-            part = Dataset(
-                data.blocks, data.labels, {"train": train.take(ranks < rows)}, units=data.units[ranks < rows]
-            )
+            own = {"train": _some_rows(train, ranks < rows)}
+            part = Dataset(data.blocks, data.labels, own, units=data.units[ranks < rows])
             fitter = MatrixFitter(self.settings, dataclasses.replace(head), part)
             calibration = fitter.fit()
             outputs = Affine.of(vars(calibration))(fitter.network.predict(dev))
