@@ -167,8 +167,8 @@ class Schedule:
         by_call, shapes = self.plan(epoch)
         if self._windows > 1 and call % max(1, len(by_call) // self._windows) == 0:
             release(self.features)
-        rows = by_call[call : call + count]
-        rows = np.concatenate([*rows, *[np.full_like(rows[0], -1)] * (count - len(rows))])
+        own = by_call[call : call + count]
+        rows = np.concatenate([*own, *[np.full_like(own[0], -1)] * (count - len(own))])
         return gather(self.features, self.share_of_host(rows), shapes[call], frugal=self._windows > 1)
 
     def calls_to_join(self, epoch: int) -> int:
@@ -177,13 +177,8 @@ class Schedule:
         A step on a few short texts takes little longer than sending it does.
         """
         shape, *others = set(self.plan(epoch)[1])
-        if (
-            others
-            or self.steps_per_call > 1
-            or self._windows > 1
-            or self.features.pieces
-            or not self.features.per_token
-        ):
+        is_plain = self._windows == 1 and self.features.per_token and not self.features.pieces
+        if others or self.steps_per_call > 1 or not is_plain:
             return 1
         return max(1, min(_MOST_JOINED, _TOKENS_JOINED // (self.batch_size * shape.length), self.calls_per_epoch // 8))
 

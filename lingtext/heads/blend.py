@@ -32,9 +32,8 @@ class Blend(NamedTuple):
         if self.scales is None:
             outputs *= trust * scale
         else:
-            scale_columns(
-                outputs := np.ascontiguousarray(outputs), (trust * scale * self.scales[classes]).astype(np.float32)
-            )
+            outputs = np.ascontiguousarray(outputs)
+            scale_columns(outputs, (trust * scale * self.scales[classes]).astype(np.float32))
         is_pair = (outputs.shape[1], len(self.bias)) == (1, 2)  # its one output gives two logits of opposite sign
         return np.hstack([-outputs, outputs]) if is_pair else outputs
 

@@ -80,9 +80,8 @@ class Bundle:
                     first.seconds_for_input += time.perf_counter() - asked
                 in_flight.make_room(self.state, batches)
                 self.state = self.train(self.state, batches, self._resident.get("train"))
-                if (
-                    isinstance(batches, Rows) and done > calls + 1
-                ):  # a scan is long, and a stop signal should not have to wait for two
+                # A scan is long, and a stop signal should not have to wait for two.
+                if isinstance(batches, Rows) and done > calls + 1:
                     jax.block_until_ready(self.state)
                 bar.update(done - calls)
                 after_call(calls := done)
