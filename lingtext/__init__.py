@@ -97,7 +97,7 @@ def load(
         step: The checkpoint to open. The default is the one that scored best on dev.
         head: The name of the head to open. The default is the one that scored best on dev.
         plugins: Python files to import instead of the plug-ins that the model was trained with.
-        encoder_dtype: "float32", "bfloat16" or "int16", to replace the `dtype` of the model's pretrained encoders.
+        encoder_dtype: "float32", "bfloat16", "int16" or "int8", to replace the `dtype` of the model's encoders.
 
     Returns:
         The model, ready to predict, evaluate and explain.

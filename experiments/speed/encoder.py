@@ -77,7 +77,7 @@ def run(folder: Path, rounds: int, count: int = 500) -> None:
     for name, encode in systems.items():
         by_size = in_turn({str(size): _rival(encode, [texts], batch_size=size) for size in _BATCH_SIZES}, 1)
         systems[name] = functools.partial(encode, batch_size=int(min(by_size, key=by_size.__getitem__)))
-    systems |= {f"lingtext, {dtype}": ours(folder / dtype, dtype) for dtype in ("int16", "float32")}
+    systems |= {f"lingtext, {dtype}": ours(folder / dtype, dtype) for dtype in ("int8", "int16", "float32")}
     batch = in_turn({name: _rival(encode, [texts]) for name, encode in systems.items()}, rounds)
     singly = in_turn({name: _rival(encode, [[text] for text in few]) for name, encode in systems.items()}, rounds)
     exact, rows = systems["sentence-transformers"](texts), []

@@ -22,7 +22,7 @@ from lingtext.text.needs import Need, NeedKind, Tools
 from lingtext.text.normalising import caseless
 from lingtext.text.pieces import Pieces, parse_tokenizer
 
-DTYPES = ("float32", "bfloat16", "int16")
+DTYPES = ("float32", "bfloat16", "int16", "int8")
 # Explaining a text runs the encoder once for each word, so the words of a longer text are left out several at a time.
 _MOST_OMISSIONS = 512
 
@@ -44,7 +44,9 @@ class Pretrained(Extractor):
     model: str = "sentence-transformers/all-MiniLM-L6-v2"  # or a folder
     max_pieces: int = 128  # the most subwords read at a time, counting the start and end markers
     prefix: str = ""  # for a model that expects one before each text
-    dtype: str = "float32"  # of its linear layers' products; or bfloat16, or int16, which only a CPU predicts in
+    dtype: str = (
+        "float32"  # of its linear layers' products; or bfloat16, or int16 or int8, which only a CPU predicts in
+    )
 
     def check(self) -> None:
         if self.max_pieces < 4 or not self.model:
@@ -246,7 +248,9 @@ class FrozenEncoderV2(FrozenEncoder, _WithUsage):
 class FrozenEncoderV3(FrozenEncoderV2):
     """A pretrained encoder's vector for all of a text, as its sentence-transformers files pool and prompt it."""
 
-    dtype: str = "int16"  # of its linear layers' products on a CPU; or float32, which is slower, or bfloat16
+    dtype: str = (
+        "int16"  # of its linear layers' products on a CPU; or the coarser int8, the slower float32, or bfloat16
+    )
     whole_text: bool = True  # reads a longer text in windows and takes their mean, instead of reading only its start
 
 

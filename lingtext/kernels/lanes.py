@@ -20,6 +20,9 @@ _MULTIPLY_ADD = f"llvm.fmuladd.v{LANES}f32"
 _CACHE_LINE_BYTES = 64
 # How many rows `multiply` takes at a time. Their sums must fit in the processor's vector registers.
 TILE_ROWS = 8 if "avx512f" in target_features() else 6
+# What holds a factor of 8 bits. Without x86's VNNI, they are multiplied soonest as int16, with the same results.
+_BYTE_PRODUCT_BITS = 512 if "avx512vnni" in target_features() else 256 if "avxvnni" in target_features() else 0
+BYTE = np.uint8 if _BYTE_PRODUCT_BITS else np.int16
 
 
 class _Lanes(types.Type):
@@ -156,16 +159,26 @@ def total(_, values):  # type: ignore[no-untyped-def]
     return types.float32(values), build
 
 
+def _largest(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
+    step = LANES
+    while step := step // 2:
+        other = builder.shuffle_vector(vector, vector, _INTEGERS([lane ^ step for lane in range(LANES)]))
+        vector = builder.select(builder.fcmp_ordered(">", other, vector), other, vector)
+    return vector
+
+
+@intrinsic
+def largest(_, values):  # type: ignore[no-untyped-def]
+    """Returns a vector with the largest value in every lane. No value may be NaN."""
+    return _Lanes()(values), lambda _, builder, __, arguments: _largest(builder, arguments[0])
+
+
 @intrinsic
 def first_largest(_, values):  # type: ignore[no-untyped-def]
     """Returns the first lane that holds the largest value. No value may be NaN."""
 
     def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
-        largest, step, bits = arguments[0], LANES, ir.IntType(LANES)
-        while step := step // 2:
-            partners = ir.VectorType(cgutils.int32_t, LANES)([lane ^ step for lane in range(LANES)])
-            other = builder.shuffle_vector(largest, largest, partners)
-            largest = builder.select(builder.fcmp_ordered(">", other, largest), other, largest)
+        largest, bits = _largest(builder, arguments[0]), ir.IntType(LANES)
         is_largest = builder.bitcast(builder.fcmp_unordered(">=", arguments[0], largest), bits)
         return builder.zext(builder.cttz(is_largest, cgutils.true_bit), ir.IntType(64))
 
@@ -238,12 +251,21 @@ def multiply_tile(left: np.ndarray, first: int, right: np.ndarray, start: int, s
 
 
 @compiled(inline="always")
-def multiply_pairs(left: np.ndarray, rows: int, right: np.ndarray, start: int, out: np.ndarray, column: int) -> None:
-    """Is like `multiply`, but each float32 of the factors holds two int16, whose products are summed in an int32."""
+def multiply_integers(
+    left: np.ndarray, rows: int, right: np.ndarray, start: int, out: np.ndarray, column: int, in_bytes: bool
+) -> None:
+    """Is like `multiply`, but each float32 of the factors holds several integers, whose products an int32 sums.
+
+    They are int16, or if `in_bytes`, numbers from 0 to 255 on the left and from -127 to 127 on the right, each a BYTE.
+    """
     for row in range(0, rows, TILE_ROWS):
         sums = _zero_tile()
-        for inner in range(left.shape[1]):
-            sums = _add_outer_product_of_pairs(left, row, inner, load(right, start + inner, 0), sums)
+        if in_bytes:
+            for inner in range(left.shape[1]):
+                sums = _add_outer_product_of_bytes(left, row, inner, load(right, start + inner, 0), sums)
+        else:
+            for inner in range(left.shape[1]):
+                sums = _add_outer_product_of_pairs(left, row, inner, load(right, start + inner, 0), sums)
         for i in range(TILE_ROWS):
             store(out, row + i, column, _from_integers(sums[i]))
 
@@ -283,8 +305,20 @@ def _multiply_add_pairs(builder: ir.IRBuilder, operands: list[ir.Value]) -> ir.V
     return builder.bitcast(builder.add(builder.add(*halves), builder.bitcast(operands[2], _INTEGERS)), _VECTOR)
 
 
+def _multiply_add_bytes(builder: ir.IRBuilder, operands: list[ir.Value]) -> ir.Value:
+    """In each lane, adds the dot product of four unsigned and four signed bytes to an int32, as VNNI does."""
+    size, parts = _BYTE_PRODUCT_BITS // 32, []
+    lanes, four_each = ir.VectorType(cgutils.int32_t, size), ir.VectorType(cgutils.int8_t, 4 * size)
+    for first in range(0, LANES, size):
+        left, right, sums = (builder.shuffle_vector(v, v, lanes(list(range(first, first + size)))) for v in operands)
+        given = [builder.bitcast(sums, lanes), builder.bitcast(left, four_each), builder.bitcast(right, four_each)]
+        parts.append(_call(builder, f"llvm.x86.avx512.vpdpbusd.{_BYTE_PRODUCT_BITS}", lanes, given))
+    return builder.bitcast(builder.shuffle_vector(parts[0], parts[-1], _INTEGERS(list(range(LANES)))), _VECTOR)
+
+
 _add_outer_product = _outer_product_with(lambda builder, operands: _call(builder, _MULTIPLY_ADD, _VECTOR, operands))
 _add_outer_product_of_pairs = _outer_product_with(_multiply_add_pairs)
+_add_outer_product_of_bytes = _outer_product_with(_multiply_add_bytes if _BYTE_PRODUCT_BITS else _multiply_add_pairs)
 
 
 @intrinsic

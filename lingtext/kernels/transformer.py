@@ -11,14 +11,31 @@ import numpy as np
 from numba.extending import register_jitable
 
 from lingtext.kernels.compiling import compiled
-from lingtext.kernels.lanes import LANES, TILE_ROWS, aligned_rows, multiply, multiply_pairs, whole_vectors
+from lingtext.kernels.lanes import (
+    BYTE,
+    LANES,
+    TILE_ROWS,
+    add,
+    aligned_rows,
+    largest,
+    load,
+    multiply,
+    multiply_add,
+    multiply_integers,
+    splat,
+    store,
+    total,
+    where_greater,
+    whole_vectors,
+)
 
 _compiled = compiled(fastmath={"reassoc", "contract", "nsz", "nnan"}, error_model="numpy")
 MASKED = np.float32(-1e30)  # an attention score that gets no weight
 _BLOCK_ROWS = 48  # whole tiles, whose inputs and outputs stay in the second-level cache
 # A vector is scaled to this length before it is rounded to int16. So no value overflows, and nor does a dot product.
 _INT16_LENGTH = 32_000
-_f = np.float32
+_LANE_NUMBERS = np.arange(LANES, dtype=np.float32)[None]
+_f, _u = np.float32, np.uint64
 
 
 @register_jitable
@@ -36,11 +53,18 @@ def panels_of(matrix: np.ndarray) -> np.ndarray:
     return panels
 
 
-def int16_panels_of(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rounds a matrix to int16, and returns panels in which two rows share each float32, and each column's unit."""
-    units = np.linalg.norm(matrix, axis=0).clip(1e-30) / _f(_INT16_LENGTH)
-    by_column = np.pad(np.rint(matrix / units).astype(np.int16).T, [(0, 0), (0, len(matrix) % 2)])
-    return panels_of(np.ascontiguousarray(by_column).view(np.float32).T), units
+def integer_panels_of(matrix: np.ndarray, in_bytes: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
+    """Rounds a matrix to int16 or int8.
+
+    Returns:
+        Panels in which several rows share each float32, each column's unit and its sum, and `in_bytes` itself.
+    """
+    sizes = np.abs(matrix).max(axis=0) if in_bytes else np.linalg.norm(matrix, axis=0)
+    units = sizes.clip(1e-30) / _f(127 if in_bytes else _INT16_LENGTH)
+    rounded = np.rint(matrix / units).astype(np.int16)
+    by_column = np.pad(rounded.astype(BYTE if in_bytes else np.int16).T, [(0, 0), (0, -len(matrix) % 4)])
+    sums = units * rounded.sum(axis=0, dtype=np.float32)
+    return panels_of(np.ascontiguousarray(by_column).view(np.float32).T), units, sums, in_bytes
 
 
 @_compiled
@@ -55,31 +79,56 @@ def linear(inputs: np.ndarray, panels: np.ndarray, bias: np.ndarray, out: np.nda
 
 
 @_compiled
-def linear_in_int16(
-    inputs: np.ndarray, panels: np.ndarray, units: np.ndarray, bias: np.ndarray, out: np.ndarray, with_gelu: bool
+def linear_in_integers(
+    inputs: np.ndarray,
+    panels: np.ndarray,
+    units: np.ndarray,
+    sums: np.ndarray,
+    in_bytes: bool,
+    bias: np.ndarray,
+    out: np.ndarray,
+    with_gelu: bool,
 ) -> None:
-    """Is `linear` for the weights of `int16_panels_of`. A row is rounded by its own length, whatever the other rows."""
+    """Is `linear` for the weights of `integer_panels_of`. Each row is rounded by itself, whatever the other rows."""
     count, depth = len(inputs) - TILE_ROWS, len(panels) * LANES // out.shape[1]
-    pairs, row_units = np.zeros((_BLOCK_ROWS, depth), np.float32), np.empty(_BLOCK_ROWS, np.float32)
-    rounded = pairs.view(np.int16)
+    rounded, scales = np.zeros((_BLOCK_ROWS, depth), np.float32), np.zeros((_BLOCK_ROWS, 2), np.float32)
+    as_bytes, as_int16 = rounded.view(BYTE), rounded.view(np.int16)
     for first in range(0, count, _BLOCK_ROWS):
-        rows = min(_BLOCK_ROWS, count - first)
+        rows, block = min(_BLOCK_ROWS, count - first), out[first:]
         for i in range(rows):
-            values, squares = inputs[first + i], _f(1e-30)
-            for j in range(2 * depth):
-                squares += values[j] * values[j]
-            factor = _f(_INT16_LENGTH / np.sqrt(squares))
-            row_units[i] = 1 / factor
-            for j in range(2 * depth):
-                rounded[i, j] = np.int32(np.rint(values[j] * factor))
-        block = out[first:]
+            if in_bytes:
+                scales[i, 0], scales[i, 1] = _round_to_bytes(inputs[first + i], as_bytes[i])
+            else:
+                scales[i, 0] = _round_to_int16(inputs[first + i], as_int16[i])
         for panel in range(out.shape[1] // LANES):
-            multiply_pairs(pairs, rows, panels, panel * depth, block, panel * LANES)
+            multiply_integers(rounded, rows, panels, panel * depth, block, panel * LANES, in_bytes)
         for i in range(rows):
-            values, unit = block[i], row_units[i]
+            values, unit, lowest = block[i], scales[i, 0], scales[i, 1]
             for j in range(len(units)):
-                values[j] *= unit * units[j]
+                values[j] = values[j] * (unit * units[j]) + lowest * sums[j]
             _finish(values, bias, with_gelu)
+
+
+@_compiled
+def _round_to_int16(values: np.ndarray, rounded: np.ndarray) -> np.float32:
+    """Fills `rounded` from the values, and returns its unit."""
+    squares = _f(1e-30)
+    for j in range(len(rounded)):
+        squares += values[j] * values[j]
+    factor = _f(_INT16_LENGTH / np.sqrt(squares))
+    for j in range(len(rounded)):
+        rounded[j] = np.int32(np.rint(values[j] * factor))
+    return _f(1) / factor
+
+
+@_compiled
+def _round_to_bytes(values: np.ndarray, rounded: np.ndarray) -> tuple[np.float32, np.float32]:
+    """Fills `rounded` with each value's steps above the lowest, from 0 to 255. Returns the step and the lowest."""
+    lowest, highest = _extremes(values[: len(rounded)])
+    factor = _f(255) / max(highest - lowest, _f(1e-30))
+    for j in range(len(rounded)):
+        rounded[j] = np.int32(np.rint((values[j] - lowest) * factor))
+    return _f(1) / factor, lowest
 
 
 @_compiled
@@ -108,11 +157,11 @@ def add_and_normalise(
     """Adds `residual` to `change`, and sets `out` to the layer norm of that sum. `out` may be `residual`."""
     size = len(scale)
     for row in range(len(change) - TILE_ROWS):
-        total, squares = _f(0), _f(0)
+        mean, squares = _f(0), _f(0)
         for j in range(size):
             change[row, j] += residual[row, j]
-            total += change[row, j]
-        mean = total / _f(size)
+            mean += change[row, j]
+        mean /= _f(size)
         for j in range(size):
             squares += (change[row, j] - mean) * (change[row, j] - mean)
         factor = _f(1 / np.sqrt(squares / size + epsilon))
@@ -140,60 +189,79 @@ def attend(qkv: np.ndarray, size: int, offsets: np.ndarray, biases: np.ndarray, 
         qkv: Each token's query, key and value, of `size` each.
         size: The encoder's hidden size.
         offsets: [texts + 1], where each text starts.
-        biases: [heads, 2 * longest text - 1], added to a score by the key's distance from the query. The middle column
-            is for a distance of 0.
+        biases: [heads, 2 * longest text - 1 + LANES], added to a score by the key's distance from the query, from the
+            most negative on. The last LANES columns are read but not used.
         out: Gets the heads' outputs, side by side.
     """
-    depth, middle = size // len(biases), biases.shape[1] // 2
-    factor = _f(1 / np.sqrt(depth))
-    longest = middle + 1
+    depth, longest = size // len(biases), (biases.shape[1] - LANES + 1) // 2
+    factor, zeros = splat(1 / np.sqrt(depth)), splat(0)
     queries, mixed = tiled_zeros(longest, depth), tiled_zeros(longest, depth)
     # The keys, transposed, and the values are both kept as panels.
     keys = tiled_zeros(whole_vectors(longest) // LANES * depth, LANES)
     values = tiled_zeros(whole_vectors(depth) // LANES * longest, LANES)
-    scores, totals = tiled_zeros(_BLOCK_ROWS, longest), np.zeros(_BLOCK_ROWS, np.float32)
+    room, totals = tiled_zeros(_BLOCK_ROWS, longest).reshape(-1), np.zeros(_BLOCK_ROWS, np.float32)
     for text in range(len(offsets) - 1):
         start, length = offsets[text], offsets[text + 1] - offsets[text]
+        width = whole_vectors(length)
+        scores = room[: _BLOCK_ROWS * width].reshape(_BLOCK_ROWS, width)
         for head in range(len(biases)):
             column = head * depth
             for i in range(length):
-                query, key, panel = qkv[start + i, column:], qkv[start + i, size + column :], keys[i // LANES * depth :]
-                for j in range(depth):
-                    queries[i, j] = query[j] * factor
-                for j in range(depth):
-                    panel[j, i % LANES] = key[j]
-                for j in range(0, depth, LANES):
-                    value, copy = qkv[start + i, 2 * size + column + j :], values[j // LANES * length + i]
-                    for lane in range(min(LANES, depth - j)):
-                        copy[lane] = value[lane]
+                for j in range(0, depth, LANES):  # what this copies from beyond the head is not used
+                    store(queries, i, j, multiply_add(load(qkv, start + i, column + j), factor, zeros))
+                    store(values, j // LANES * length + i, 0, load(qkv, start + i, 2 * size + column + j))
+                row, panel, lane = _u(start + i), _u(i // LANES * depth), _u(i % LANES)
+                for j in range(_u(depth)):
+                    keys[panel + j, lane] = qkv[row, _u(size + column) + j]
             for first in range(0, length, _BLOCK_ROWS):
                 rows = min(_BLOCK_ROWS, length - first)
                 _times_panels(queries, first, rows, keys, depth, length, scores)
-                for i in range(rows):
-                    row, bias = scores[i, : whole_vectors(length)], biases[head, middle - first - i :]
-                    for j in range(length):
-                        row[j] += bias[j]
-                    row[length:] = MASKED
-                    totals[i] = _exponentiate(row)
+                _exponentiate(scores[:rows], length, biases, head, longest - 1 - first, totals)
                 _times_panels(scores, 0, rows, values, length, depth, mixed)
                 for i in range(rows):
-                    result, share = out[start + first + i, column:], _f(1) / totals[i]
-                    for j in range(depth):
-                        result[j] = mixed[i, j] * share
+                    row, share = start + first + i, _f(1) / totals[i]
+                    for j in range(0, depth - LANES + 1, LANES):
+                        store(out, row, column + j, multiply_add(load(mixed, i, j), splat(share), zeros))
+                    for j in range(depth - depth % LANES, depth):
+                        out[row, column + j] = mixed[i, j] * share
 
 
 @_compiled
-def _exponentiate(scores: np.ndarray) -> np.float32:
-    """Replaces the scores by the numerators of their softmax, and returns the denominator."""
+def _exponentiate(scores: np.ndarray, length: int, biases: np.ndarray, head: int, at: int, totals: np.ndarray) -> None:
+    """Replaces the first `length` scores of each row by their softmax's numerators, whose sums go in `totals`.
+
+    Row i first gets the head's biases from column `at - i` on. A row is too short for the auto-vectoriser.
+    """
+    masked, numbers = splat(MASKED), load(_LANE_NUMBERS, 0, 0)
+    for i in range(len(scores)):
+        top = masked
+        for j in range(0, length, LANES):
+            own = where_greater(
+                splat(length - j), numbers, add(load(scores, i, j), load(biases, head, at - i + j)), masked
+            )
+            top = where_greater(own, top, own, top)
+            store(scores, i, j, own)
+        top = largest(top)
+        for j in range(0, length, LANES):
+            store(scores, i, j, multiply_add(top, splat(-1), load(scores, i, j)))
+    flat = scores.reshape(-1)
+    for j in range(len(flat)):
+        flat[j] = exp(flat[j])
+    for i in range(len(scores)):
+        sums = splat(0)
+        for j in range(0, length, LANES):
+            sums = add(sums, load(scores, i, j))
+        totals[i] = total(sums)
+
+
+@_compiled
+def _extremes(values: np.ndarray) -> tuple[np.float32, np.float32]:
     # LLVM vectorises a maximum of integers only. Flipping a negative float's lower bits orders them like the floats.
-    top = np.int32(-(2**31))
-    for j in range(len(scores)):
-        top = max(top, _flipped(_f(scores[j]).view(np.int32)))
-    largest, total = np.int32(_flipped(top)).view(np.float32), _f(0)
-    for j in range(len(scores)):
-        scores[j] = exp(scores[j] - largest)
-        total += scores[j]
-    return total
+    bottom, top = np.int32(2**31 - 1), np.int32(-(2**31))
+    for j in range(len(values)):
+        ordered = _flipped(_f(values[j]).view(np.int32))
+        bottom, top = min(bottom, ordered), max(top, ordered)
+    return np.int32(_flipped(bottom)).view(np.float32), np.int32(_flipped(top)).view(np.float32)
 
 
 @_compiled

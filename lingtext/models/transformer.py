@@ -11,7 +11,8 @@ import numpy as np
 from lingtext.core.parallel import cores, in_parallel
 from lingtext.core.storage import State
 from lingtext.kernels import transformer
-from lingtext.kernels.transformer import int16_panels_of, panels_of, tiled_zeros
+from lingtext.kernels.lanes import LANES
+from lingtext.kernels.transformer import integer_panels_of, panels_of, tiled_zeros
 
 # A thread takes about this many pieces through all the layers. Fewer would wait for the weights to come from memory.
 _PIECES_AT_A_TIME = 384
@@ -29,7 +30,7 @@ class Architecture(NamedTuple):
     epsilon: float
     tuned_layers: int = 0  # how many of the top layers are fine-tuned; the others and the embeddings are frozen
     dropout: float = 0.0
-    dtype: str = "float32"  # what the factors in the linear layers are rounded to; JAX takes int16 for float32
+    dtype: str = "float32"  # what the factors in the linear layers are rounded to; JAX takes integers for float32
     distances: bool = False  # as in MPNet, attention has a learned bias for each distance between two pieces
     # As in ModernBERT: positions are rotary, the feed-forward layers are gated, and residuals bypass the layer norms.
     modern: bool = False
@@ -81,13 +82,16 @@ class Usage:
 
 
 class CpuEncoder:
-    """Computes what `lingtext.models.encoder.Encoder` does, in float32 or int16, with the kernels on all cores."""
+    """Computes what `lingtext.models.encoder.Encoder` does, in floats or integers, with the kernels on all cores."""
 
     def __init__(self, architecture: Architecture, weights: State) -> None:
         self._architecture, self._embeddings = architecture, weights["embeddings"]
-        stacks, in_int16 = weights["layers"].items(), architecture.dtype == "int16"
-        self._linear = transformer.linear_in_int16 if in_int16 else transformer.linear
-        packed = int16_panels_of if in_int16 else lambda matrix: (panels_of(matrix),)
+        stacks, in_integers = weights["layers"].items(), architecture.dtype in ("int16", "int8")
+        self._linear = transformer.linear_in_integers if in_integers else transformer.linear
+
+        def packed(matrix: np.ndarray) -> tuple:
+            return integer_panels_of(matrix, architecture.dtype == "int8") if in_integers else (panels_of(matrix),)
+
         self._layers: list[State] = [
             {name: packed(stack[layer]) if stack.ndim == 3 else stack[layer] for name, stack in stacks}
             for layer in range(architecture.layers)
@@ -124,7 +128,7 @@ class CpuEncoder:
         gates = tiled_zeros(count * architecture.modern, architecture.inner)
         rotations = architecture.rotations(longest) if architecture.modern else None
 
-        distances = np.arange(1 - longest, longest)
+        distances = np.arange(1 - longest, longest + LANES).clip(max=longest - 1)
         biases = np.zeros((architecture.heads, len(distances)), np.float32)
         if architecture.distances:
             biases += embeddings["distances"][:, distances + architecture.positions - 1]

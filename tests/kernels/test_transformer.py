@@ -37,7 +37,7 @@ def test_the_kernels_equal_the_flax_module(fields):
     np.testing.assert_allclose(CpuEncoder(architecture, weights)(ids), expected, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int16"])
+@pytest.mark.parametrize("dtype", ["float32", "int16", "int8"])
 def test_a_vector_is_the_same_in_any_batch_and_on_any_number_of_cores(dtype):
     architecture, weights, ids = random_encoder(dtype=dtype)
     encoder = CpuEncoder(architecture, weights)
@@ -48,22 +48,30 @@ def test_a_vector_is_the_same_in_any_batch_and_on_any_number_of_cores(dtype):
 
 
 @pytest.mark.parametrize("depth", [1, 71, 1536])
-def test_int16_products_are_near_the_exact_ones_and_cannot_overflow(depth):
+@pytest.mark.parametrize("in_bytes", [False, True])
+def test_integer_products_are_near_the_exact_ones_and_cannot_overflow(depth, in_bytes):
     random, inputs, out = np.random.default_rng(0), tiled_zeros(53, depth), tiled_zeros(53, 35)
     weights, bias = random.normal(size=(depth, 35)).astype(np.float32), np.linspace(-1, 1, 35, dtype=np.float32)
     weights[:, 0], weights[1:, 1] = 0, 0
     # Beside random rows: one of zeros, and rows along the columns, which give the largest sums, at extreme sizes.
     rows = [random.normal(size=(47, depth)), weights.T[:2], 1e12 * weights.T[1:3], -1e-9 * weights.T[3:5]]
     inputs[:53, :depth] = rows = np.vstack(rows)
-    transformer.linear_in_int16(inputs, *transformer.int16_panels_of(weights), bias, out, False)
+    transformer.linear_in_integers(inputs, *transformer.integer_panels_of(weights, in_bytes), bias, out, False)
+    if in_bytes:  # these are the factors that a processor with VNNI and one without must both multiply exactly
+        padded = np.pad(inputs[:53, :depth], [(0, 0), (0, -depth % 4)])
+        lowest, units = padded.min(axis=1, keepdims=True), np.abs(weights).max(axis=0).clip(1e-30) / 127
+        factors = 255 / (padded.max(axis=1, keepdims=True) - lowest).clip(1e-30)
+        rows = lowest + np.rint((padded[:, :depth] - lowest) * factors).astype(float) / factors
+        weights = np.rint(weights / units).astype(float) * units
     largest = np.outer(np.linalg.norm(rows, axis=1), np.linalg.norm(weights, axis=0))
     assert (np.abs(out[:53, :35] - (rows @ weights + bias)) <= 1e-4 * largest + 1e-7).all()
 
 
-def test_int16_rounds_the_vectors_only_a_little():
+@pytest.mark.parametrize(("dtype", "least", "most"), [("int16", 1e-6, 0.01), ("int8", 0.01, 0.2)])
+def test_integers_round_the_vectors_only_a_little(dtype, least, most):
     architecture, weights, ids = random_encoder(**MODERN, unit_length=True)
-    exact, rounded = (CpuEncoder(architecture._replace(dtype=dtype), weights)(ids) for dtype in ("float32", "int16"))
-    assert 1e-6 < np.linalg.norm(exact - rounded, axis=1).max() < 0.01
+    exact, rounded = (CpuEncoder(architecture._replace(dtype=own), weights)(ids) for own in ("float32", dtype))
+    assert least < np.linalg.norm(exact - rounded, axis=1).max() < most
 
 
 def test_gelu_is_as_exact_as_float32():
