@@ -1,8 +1,9 @@
 """Shortens a first command's wait for Numba, whose compiler uses one core, by compiling in a second process as well.
 
-`ahead.json` lists, in order, the kernels that the usual commands call. Once a command has missed a kernel that only one
-of its verb's lists has, the second process works through that list from its end, and the two meet in the cache. A list
-that is out of date only saves less time. `python -m experiments.kernel_lists` writes the file.
+`ahead.json` lists, in order, the kernels that the usual commands call, each before those that it calls itself. Once a
+command has missed a kernel that only one of its verb's lists has, the second process works through that list from its
+end, and the two meet in the cache. A list that is out of date only saves less time.
+`python -m experiments.kernel_lists` writes the file.
 """
 
 import atexit
@@ -16,6 +17,7 @@ from typing import Any
 from numba import types
 
 from lingtext.core.children import Child
+from lingtext.core.memory import without_collecting
 from lingtext.core.parallel import cores
 from lingtext.kernels import jobs
 
@@ -48,6 +50,7 @@ def compile_call(name: str, *arguments: Any) -> None:
         jobs.address_of(kernel, len(arguments))
 
 
+@without_collecting()
 def _compile_all(_: object, calls: list[list[Any]]) -> None:
     for call in calls:
         with contextlib.suppress(Exception):  # the command compiles whatever is missing, and reports any real fault

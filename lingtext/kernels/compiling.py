@@ -35,13 +35,12 @@ _SETTINGS = ("BOUNDSCHECK", "DEBUGINFO_DEFAULT", "LOOP_VECTORIZE", "OPT", "SLP_V
 _IMPORT = re.compile(r"^ *(?:from (lingtext[\w.]*) import (\([^)]*\)|.*)|import (lingtext[\w.]*))", re.MULTILINE)
 _CODE_FILE = "code.pickle"
 
-# Each is given the function and the argument types of a kernel that Python has called and the cache lacks.
+# Each is given the function and the argument types of a kernel that is called and that the cache lacks.
 watchers: list[Callable[[Callable[..., Any], tuple], None]] = []
-_building: list[object] = []  # the kernels that are being compiled, each called by the one before
 
 # Decorates a function that is compiled into the kernels which call it. It must allocate no array, since Numba's
 # reference counting is turned off in it: counting the references to its arguments would slow down every call.
-helper = register_jitable(_nrt=False)
+helper = register_jitable(_nrt=False, no_cfunc_wrapper=True)
 
 
 def compiled(**options: object) -> Callable[[Callable[..., Any]], Any]:
@@ -109,13 +108,9 @@ class _Kernel(CPUDispatcher):
 
     def _load_or_build(self, signature: object, types: tuple[object, ...], result_type: object) -> None:
         def build(folder: Path) -> None:
-            for watcher in () if _building else watchers:
+            for watcher in watchers:
                 watcher(self.py_func, types)
-            _building.append(self)
-            try:
-                CPUDispatcher.compile(self, signature)
-            finally:
-                _building.pop()
+            CPUDispatcher.compile(self, signature)
             if self.overloads[types].library.has_dynamic_globals:
                 raise TypeError(f"{self.__qualname__} holds an address or a large global array, so it cannot be saved.")
             # The last part lists the Python environments of the functions that the kernel calls. No kernel calls back
