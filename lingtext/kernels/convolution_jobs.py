@@ -9,7 +9,7 @@ from lingtext.kernels.compiling import compiled
 from lingtext.kernels.convolution import Packed, Pooled, pack, pool_filters
 from lingtext.kernels.hashing import combine
 from lingtext.kernels.jobs import floats, integers, task_count
-from lingtext.kernels.lanes import LANES, TILE_ROWS, add_scaled, empty_rows, sum_rows, whole_vectors
+from lingtext.kernels.lanes import LANES, TILE_ROWS, add_scaled, copy_rows, empty_rows, sum_rows, whole_vectors
 
 
 @compiled()
@@ -125,7 +125,7 @@ def vector_gradients(job: int, task: int) -> bool:
     padded, border, stride = len(out) // len(lengths), widths[-1] - 1, whole_vectors(out.shape[1])
     sums, active = empty_rows(padded + 2 * border + 1, stride), np.empty(gradients.shape[1], np.uint32)
     for text in range(task * len(lengths) // task_count(job), (task + 1) * len(lengths) // task_count(job)):
-        sums[: lengths[text] + 2 * border + 1].fill(0)
+        sums[: lengths[text] + 2 * border + 1].reshape(-1).fill(0)
         for number in range(len(widths)):
             weights = floats(job, 4 + number)  # [filters, width * stride]
             first, count = np.uint64(number * len(weights)), np.uint64(0)
@@ -134,11 +134,6 @@ def vector_gradients(job: int, task: int) -> bool:
             for i in active[:count]:
                 window, gradient = border + starts[text, first + i], gradients[text, first + i]
                 add_scaled(sums, window, 0, gradient, weights, i, weights.shape[1])
-        for token in range(padded):
-            source, target = sums[border + token], out[text * padded + token]
-            if token < lengths[text]:
-                for i in range(len(target)):
-                    target[i] = source[i]
-            else:
-                target.fill(0)
+        copy_rows(sums[border : border + lengths[text]], out[text * padded :])
+        out[text * padded + lengths[text] : (text + 1) * padded].reshape(-1).fill(0)
     return True

@@ -202,6 +202,18 @@ def add_scaled(
 
 
 @helper
+def copy_rows(source: np.ndarray, out: np.ndarray) -> None:
+    """Sets `out[: len(source)]` to the first columns of `source`."""
+    size = out.shape[1]
+    for row in range(len(source)):
+        for column in range(0, size if size >= LANES else 0, LANES):
+            at = min(column, size - LANES)  # the last vector goes back over some columns
+            store(out, row, at, load(source, row, at))
+        for column in range(size if size < LANES else 0):
+            out[row, column] = source[row, column]
+
+
+@helper
 def sum_rows(
     sums: np.ndarray, row: int, column: int, factors: np.ndarray, source: np.ndarray, rows: np.ndarray, count: int
 ) -> None:

@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 
 from lingtext.core.blocks import Bag
 from lingtext.kernels import bags
+from lingtext.kernels.lanes import LANES
 from lingtext.models import convolution
 from lingtext.models.foreign import call_kernel, can_call_kernels, start_xla
 
@@ -24,6 +25,11 @@ def uses_kernels() -> bool:
 
 def product(left: Array, right: Array, dtype: DTypeLike) -> Array:
     """Multiplies two matrices after rounding them to `dtype`. The sums stay float32."""
+    if right.shape[1] < LANES and uses_kernels():
+        # With so few columns, XLA's products and their gradients are twice as fast on the CPU if each column is
+        # contiguous. The barrier keeps it from undoing that.
+        right = lax.optimization_barrier(right.T)
+        return jnp.inner(left.astype(dtype), right.astype(dtype), preferred_element_type=jnp.float32)
     return jnp.dot(left.astype(dtype), right.astype(dtype), preferred_element_type=jnp.float32)
 
 
