@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable
 from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lingtext.core.blocks import Bag, Batch, padded_length
 from lingtext.core.memory import release, return_free_memory
 from lingtext.features.values import Features, Ragged
-from lingtext.kernels.bags import copy_runs
+from lingtext.kernels.bags import copy_runs, pad_runs
 
 # A window is made of this many stretches of consecutive rows, so that it is a fair sample even of a sorted file.
 _STRETCHES_IN_WINDOW = 256
@@ -48,15 +50,19 @@ def gather(features: Features, rows: np.ndarray, shape: Shape, xp: ModuleType = 
             return taken
         return xp.where(wanted.reshape(wanted.shape + (1,) * (array.ndim - 1)), taken, 0)
 
+    def take_runs(array: np.ndarray, starts: np.ndarray, sizes: np.ndarray, length: int) -> np.ndarray:
+        """Returns [..., rows, length, ...]: the entries of `array` in each row's run, and then zeros."""
+        if xp is np:
+            return _padded_runs(array, starts, sizes, length)
+        return take(array, starts[..., None] + xp.arange(length), xp.arange(length) < sizes[..., None])
+
     real = rows >= 0
     lengths = take(features.lengths, rows, real)
-    per_text = {name: take(array, rows, real) for name, array in features.per_text.items()}
+    per_text = {name: take_runs(array, rows, real, 1).squeeze(rows.ndim) for name, array in features.per_text.items()}
     per_text |= {name: per_text[name][..., : shape.length] for name in features.pieces}
     blocks: dict[str, np.ndarray | Bag] = dict(per_text)
-    if features.per_token:
-        positions = take(features.starts, rows, real)[..., None] + xp.arange(shape.length)
-        in_text = xp.arange(shape.length) < lengths[..., None]
-        blocks |= {name: take(array, positions, in_text) for name, array in features.per_token.items()}
+    for name, array in features.per_token.items():
+        blocks[name] = take_runs(array, take(features.starts, rows, real), lengths, shape.length)
 
     groups = rows.reshape(-1, rows.shape[-1] // shape.devices)  # one for each device and step
     for name, capacity in zip(sorted(features.bags), shape.capacities, strict=True):
@@ -75,6 +81,15 @@ def gather(features: Features, rows: np.ndarray, shape: Shape, xp: ModuleType = 
         blocks[name] = Bag._make(array.reshape(*rows.shape[:-1], -1) for array in bag)
     labels, weights = take(features.labels, rows, real), take(features.weights, rows, real)
     return Batch._make([rows, lengths, labels, weights, blocks])
+
+
+def _padded_runs(array: np.ndarray, starts: np.ndarray, sizes: np.ndarray, length: int) -> np.ndarray:
+    out, size = _aligned_empty((*starts.shape, length, *array.shape[1:]), array.dtype), array[:1].nbytes
+    source = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    source.flags.writeable = False  # so that one compiled form serves all arrays
+    runs = (each.ravel().astype(np.int64) * size for each in (starts, sizes))
+    pad_runs(source, *runs, out.reshape(starts.size, -1).view(np.uint8))
+    return out
 
 
 def _pack(ragged: Ragged, groups: np.ndarray, capacity: int, frugal: bool) -> tuple[np.ndarray, ...]:
@@ -100,10 +115,10 @@ def _pack(ragged: Ragged, groups: np.ndarray, capacity: int, frugal: bool) -> tu
     return ids, values, owners
 
 
-def _aligned_empty(shape: tuple[int, int], kind: type[np.int32 | np.float32]) -> np.ndarray:
-    """Returns an array that starts on a cache line. JAX on the CPU uses such an array as it is, and copies others."""
-    memory = np.empty(shape[0] * shape[1] + 16, kind)
-    return memory[-memory.ctypes.data % 64 // 4 :][: shape[0] * shape[1]].reshape(shape)
+def _aligned_empty(shape: tuple[int, ...], kind: DTypeLike) -> np.ndarray:
+    """Returns an array that starts on a cache line. TensorFlow and JAX use such an array as it is, and copy others."""
+    memory = np.empty(math.prod(shape) * np.dtype(kind).itemsize + 64, np.uint8)
+    return np.ndarray(shape, kind, memory, -memory.ctypes.data % 64)
 
 
 def _most_nonzeros(ragged: Ragged, rows: np.ndarray, devices: int) -> np.ndarray:

@@ -1,8 +1,7 @@
 """Feeds: three ways to deliver a Schedule's batches to a compiled step. All give the same batches in order."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import numpy as np
@@ -77,8 +76,10 @@ def tfdata(schedule: Schedule) -> Feed:
 
     current_epoch, total = [0], schedule.calls_per_epoch
 
-    @functools.cache  # tracing a pipeline takes as long as several steps, so the epochs share one
-    def pipeline(first: int, size: int) -> Iterable[Sequence[np.ndarray]]:
+    # Starting a pipeline takes as long as several steps, so one that has finished an epoch is kept for the next.
+    rested: dict[tuple[int, int], Iterator[Sequence[np.ndarray]]] = {}
+
+    def start(first: int, size: int) -> Iterator[Sequence[np.ndarray]]:
         def arrays_of(call: int) -> list:
             return jax.tree.leaves(schedule.batches(current_epoch[0], int(call), size))
 
@@ -87,16 +88,16 @@ def tfdata(schedule: Schedule) -> Feed:
             return tuple(tf.numpy_function(arrays_of, [call], dtypes))
 
         with tf.device("CPU"):
-            calls = tf.data.Dataset.range(first, total, size)
-            return calls.map(load, num_parallel_calls=1, deterministic=True).prefetch(max(4 // size, 2))
+            calls = tf.data.Dataset.range(first, total, size).map(load, num_parallel_calls=1, deterministic=True)
+            # The repeat comes last, so that nothing of an epoch is gathered before it is asked for.
+            return as_numpy(calls.prefetch(max(4 // size, 2)).repeat())
 
     def feed(epoch: int, first: int) -> Iterator[tuple[int, Batch]]:
         size = schedule.calls_to_join(epoch)  # this also caches the plan, before another thread asks for it
-        current_epoch[0] = epoch
-        with tf.device("CPU"):
-            elements = as_numpy(pipeline(first, size))
-        for number, element in enumerate(elements, 1):
-            yield min(first + number * size, total), jax.tree.unflatten(structure, element)
+        current_epoch[0], elements = epoch, rested.pop((first, size), None) or start(first, size)
+        for call in range(first, total, size):
+            yield min(call + size, total), jax.tree.unflatten(structure, next(elements))
+        rested[first, size] = elements
 
     return feed
 

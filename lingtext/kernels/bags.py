@@ -34,6 +34,17 @@ def copy_runs(
             bag_ids[place + i], bag_values[place + i], bag_owners[place + i] = ids[start + i], values[start + i], owner
 
 
+@compiled()
+def pad_runs(source: np.ndarray, starts: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> None:
+    """Sets each row of `out` to the run of `source` with that start and size, and then zeros."""
+    for row in range(len(out)):
+        start, size = np.uint64(starts[row]), np.uint64(min(sizes[row], out.shape[1]))
+        for i in range(size):
+            out[row, i] = source[start + i]
+        for i in range(size, np.uint64(out.shape[1])):
+            out[row, i] = 0
+
+
 def multiply(job: int, task: int) -> bool:
     """Multiplies one task's rows of a bag by a table. `lingtext.models.forms` lists the arrays."""
     ids, values, owners = integers(job, 0), floats(job, 1)[0], integers(job, 2)

@@ -19,9 +19,11 @@ def train(small):
 @pytest.mark.slow
 def test_tfdata_gives_the_batches_of_the_direct_feed(train):
     schedule = Schedule(train, batch_size=50, steps_per_call=3, devices=4, seed=1)
-    for epoch in (2, 0):
-        expected = list(FEEDS["direct"](schedule)(epoch, 0))[epoch:]
-        assert_identical(list(FEEDS["tfdata"](schedule)(epoch, epoch)), expected)
+    feed = FEEDS["tfdata"](schedule)
+    for epoch, first in ((2, 2), (0, 0), (1, 0), (3, 0)):
+        if epoch == 3:
+            next(feed(4, 0))  # an epoch that is given up must leave nothing to the next
+        assert_identical(list(feed(epoch, first)), list(FEEDS["direct"](schedule)(epoch, 0))[first:])
 
 
 @pytest.mark.slow
