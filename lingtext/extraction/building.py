@@ -3,9 +3,11 @@
 import functools
 import itertools
 import logging
+import operator
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +15,7 @@ import pyarrow as pa
 from lingtext.core.dealing import inner_turns
 from lingtext.core.errors import UserError, notice
 from lingtext.core.memory import return_free_memory, reusing_large_arrays
+from lingtext.core.parallel import in_parallel
 from lingtext.core.progress import Passes, progress
 from lingtext.core.settings import Settings, Task
 from lingtext.core.storage import State, folder_digest, load_state, save_state
@@ -68,8 +71,11 @@ def build_store(settings: Settings, train_block: TrainBlock, folder: Path, parts
     turns = functools.cache(lambda: inner_turns(units, learnt_labels, settings.data.split_seed))  # few extractors ask
     shards = {name: split.labelled(label_names[name], turns) for name, split in splits.items()}
 
+    # Each of these two keeps only one core busy.
     samples = {name: split.sample for name, split in splits.items()}
-    found = survey(settings.task, keys, samples, labels, classes, outside.counts)
+    surveying = functools.partial(survey, settings.task, keys, samples, labels, classes, outside.counts)
+    recording = functools.partial(_record_rows, settings, splits, list(tables), outside, inherited, folder)
+    found, recorded = in_parallel(operator.call, list[Callable[[], Any]]([surveying, recording]))
     log.info("%s", "\n".join(describe(found, may_quote=True)))
 
     return_free_memory()
@@ -88,19 +94,6 @@ def build_store(settings: Settings, train_block: TrainBlock, folder: Path, parts
     gold = {
         name: learnt_labels if name == "train" else splits[name].labels_of_texts(label_names[name]) for name in order
     }
-
-    scored = [name for name in tables if name not in ("train", "predict")]
-    digests = {name: splits[name].text_digest() for name in tables if name != "train"}
-
-    @functools.cache
-    def record(with_dev: bool) -> np.ndarray:
-        """Returns the keys of all that the model learns from, itself or through another model."""
-        own = [keys[name].for_record() for name in ("train", "pretrain", *["dev"] * with_dev) if name in keys]
-        taught = outside.teacher and outside.teacher.record(None if with_dev else digests["dev"])
-        return np.sort(np.concatenate([*own, *(each for each in (inherited, taught) if each is not None)]))
-
-    if inherited is not None or not settings.start_from:  # an export keeps no record, so this one would be incomplete
-        np.save(Workdir(folder).seen, record(True))
     learnt = {name: splits[name] for name in ("train", "dev") if name in splits}
     probabilities = {name: split.probabilities(label_names[name], classes) for name, split in learnt.items()}
     index = {
@@ -111,18 +104,44 @@ def build_store(settings: Settings, train_block: TrainBlock, folder: Path, parts
         "unseen": {name: label_names[name][len(classes) :] for name in tables},
         "pretrain": label_names.get("pretrain"),
         "teacher_logits": outside.teacher_logits(classes),
-        "text_digests": digests,
         "tables": starting_tables,
         "survey": found,
         "parts": tables.parts,
         "units": units,
         "pieces": {name: split.offsets for name, split in splits.items() if settings.data.chunk},
         "is_dev_drawn": tables.is_dev_drawn,
+    }
+    save_state(folder, index | recorded)
+    shutil.rmtree(scratch.rename(folder / "spent"))  # renamed first, so that a half-deleted folder is never resumed
+
+
+def _record_rows(
+    settings: Settings,
+    splits: Mapping[str, TokenisedSplit],
+    given: list[str],
+    outside: Outside,
+    inherited: np.ndarray | None,
+    folder: Path,
+) -> State:
+    """Saves the record of the rows that are learnt from, and returns how the `given` splits are related to those."""
+    keys = {name: split.keys for name, split in splits.items()}
+    scored = [name for name in given if name not in ("train", "predict")]
+    digests = {name: splits[name].text_digest() for name in given if name != "train"}
+
+    @functools.cache
+    def record(with_dev: bool) -> np.ndarray:
+        """Returns the keys of all that the model learns from, itself or through another model."""
+        own = [keys[name].for_record() for name in ("train", "pretrain", *["dev"] * with_dev) if name in keys]
+        taught = outside.teacher and outside.teacher.record(None if with_dev else digests["dev"])
+        return np.sort(np.concatenate([*own, *(each for each in (inherited, taught) if each is not None)]))
+
+    if inherited is not None or not settings.start_from:  # an export keeps no record, so this one would be incomplete
+        np.save(Workdir(folder).seen, record(True))
+    return {
+        "text_digests": digests,
         "kinship": {name: Kinship.of(keys[name], record(name != "dev")) for name in scored},
         "seen_before": {name: int(keys[name].are_known(inherited).sum()) for name in scored if inherited is not None},
     }
-    save_state(folder, index)
-    shutil.rmtree(scratch.rename(folder / "spent"))  # renamed first, so that a half-deleted folder is never resumed
 
 
 def _open_scratch(folder: Path, shard_rows: int) -> Path:

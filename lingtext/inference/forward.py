@@ -23,7 +23,7 @@ from lingtext.features.extractor import Matrix
 from lingtext.features.values import Features, Scaler, side_by_side
 from lingtext.kernels.convolution import Pooled
 from lingtext.kernels.pooling import ConvolutionIntoLayer, Tokens, convolve_and_pool
-from lingtext.models.linear import Layer, as_sparse, pre_activations, product
+from lingtext.models.linear import Layer, pre_activations, product
 from lingtext.models.running import Embed, embedder
 
 _SEGMENTS = 32
@@ -53,6 +53,15 @@ class Affine(NamedTuple):
     @classmethod
     def of(cls, state: State) -> Affine:
         return cls(state["scale"], np.array(state["shift"], np.float32))
+
+
+def _mean_row(values: Matrix) -> Matrix:
+    """Returns float32 [1, columns]. That of a sparse matrix is sparse too, since it may have millions of columns."""
+    if isinstance(values, np.ndarray):
+        return values.mean(axis=0, dtype=np.float64, keepdims=True).astype(np.float32)
+    columns, places = np.unique(values.indices, return_inverse=True)
+    means = (np.bincount(places, values.data) / values.shape[0]).astype(np.float32)
+    return scipy.sparse.csr_array((means, columns, np.array([0, len(columns)], columns.dtype)), (1, values.shape[1]))
 
 
 def _scaling_state(scaling: Scaling) -> State:
@@ -146,11 +155,8 @@ class BlockInput:
             is_common = counts > max(_COMMON * values.shape[0], 1)
             columns, means = columns[is_common], np.bincount(places, values.data)[is_common] / values.shape[0]
             shares = counts[is_common] / values.shape[0]
-        scaled = self.values(sample)  # the term is linear in these, so only their mean need be multiplied
-        mean = np.asarray(scaled.astype(np.float64).mean(axis=0), np.float32).reshape(1, -1)
-        term = functools.reduce(
-            product, self.kernels, mean if isinstance(scaled, np.ndarray) else as_sparse(mean).tocsr()
-        )
+        # The term is linear in the scaled values, so only their mean need be multiplied.
+        term = functools.reduce(product, self.kernels, _mean_row(self.values(sample)))
         typical = Typical(
             columns.astype(np.int32), means.astype(np.float32), shares.astype(np.float32), term[0].astype(np.float32)
         )
