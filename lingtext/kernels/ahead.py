@@ -1,8 +1,8 @@
 """Shortens a first command's wait for Numba, whose compiler uses one core, by compiling in a second process as well.
 
-`ahead.json` lists, in order, the kernels that the usual commands call, each before those that it calls itself. Once a
-command has missed a kernel that only one of its verb's lists has, the second process works through that list from its
-end, and the two meet in the cache. A list that is out of date only saves less time.
+`ahead.json` lists the kernels that the usual commands call. Once a command has missed a kernel that only one of its
+verb's lists has, the second process works through that list. Its order is roughly the reverse of the command's, so the
+two meet in the cache. A list that is out of date only saves less time.
 `python -m experiments.kernel_lists` writes the file.
 """
 
@@ -37,7 +37,7 @@ def start(verb: str, function: Callable[..., object]) -> None:
     lists = json.loads(LISTS.read_text("utf-8")).get(verb, {}).values()
     fitting = [calls for calls in lists if any(name == _name_of(function) for name, *_ in calls)]
     if len(fitting) == 1:
-        _children.append(Child(_compile_all, fitting[0][::-1], environment={}, imports_main=False))
+        _children.append(Child(_compile_all, fitting[0], environment={}, imports_main=False))
         atexit.register(_children[0].kill)  # or Python would wait for it
 
 
