@@ -44,9 +44,7 @@ class Pretrained(Extractor):
     model: str = "sentence-transformers/all-MiniLM-L6-v2"  # or a folder
     max_pieces: int = 128  # the most subwords read at a time, counting the start and end markers
     prefix: str = ""  # for a model that expects one before each text
-    dtype: str = (
-        "float32"  # of its linear layers' products; or bfloat16, or int16 or int8, which only a CPU predicts in
-    )
+    dtype: str = "float32"  # of its linear layers; or bfloat16, or int16 or int8, which only a CPU predicts in
 
     def check(self) -> None:
         if self.max_pieces < 4 or not self.model:
@@ -248,9 +246,7 @@ class FrozenEncoderV2(FrozenEncoder, _WithUsage):
 class FrozenEncoderV3(FrozenEncoderV2):
     """A pretrained encoder's vector for all of a text, as its sentence-transformers files pool and prompt it."""
 
-    dtype: str = (
-        "int16"  # of its linear layers' products on a CPU; or the coarser int8, the slower float32, or bfloat16
-    )
+    dtype: str = "int16"  # of its linear layers on a CPU; or the coarser int8, the slower float32, or bfloat16
     whole_text: bool = True  # reads a longer text in windows and takes their mean, instead of reading only its start
 
 

@@ -263,10 +263,8 @@ class Stack(MatrixHead):
                 return total[-1], total[:-1]
             table = total if total.shape[1] == LANES else np.pad(total, [(0, 0), (0, LANES - total.shape[1])])
             weights, rows, outputs = larger_weights(table[:-1], smallest)
-            places = own.columns[rows], outputs
-            return total[-1].copy(), sparse.coo_array(
-                (weights, places), (examples.blocks[block].shape[1], total.shape[1])
-            )
+            shape = examples.blocks[block].shape[1], total.shape[1]
+            return total[-1].copy(), sparse.coo_array((weights, (own.columns[rows], outputs)), shape)
 
         numbers = {name: [i for i, member in enumerate(self._members) if member.block == name] for name in models}
         jobs = [(name, group, numbers[name]) for name in models for group in groups]

@@ -157,9 +157,7 @@ class BlockInput:
             shares = counts[is_common] / values.shape[0]
         # The term is linear in the scaled values, so only their mean need be multiplied.
         term = functools.reduce(product, self.kernels, _mean_row(self.values(sample)))
-        typical = Typical(
-            columns.astype(np.int32), means.astype(np.float32), shares.astype(np.float32), term[0].astype(np.float32)
-        )
+        typical = Typical(columns.astype(np.int32), *(each.astype(np.float32) for each in (means, shares, term[0])))
         return dataclasses.replace(self, typical=typical)
 
     @property
