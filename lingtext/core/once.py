@@ -1,8 +1,9 @@
-"""Cached properties whose locking is the same in every version of Python."""
+"""Cached properties and functions, whose locking is the same in every version of Python."""
 
 import functools
 import os
 import threading
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -35,3 +36,15 @@ class built_once(functools.cached_property[T]):
 
     def _new_lock(self) -> None:
         self._lock = threading.RLock()
+
+
+def called_once(function: Callable[..., T]) -> Callable[..., T]:
+    """Works like `functools.cache`, for a function with an effect that two threads must not both have."""
+    remembered, lock = functools.cache(function), threading.RLock()
+
+    @functools.wraps(function)
+    def locked(*arguments: Hashable) -> T:
+        with lock:
+            return remembered(*arguments)
+
+    return locked

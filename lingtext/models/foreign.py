@@ -5,7 +5,6 @@ That step holds only the kernel's name, so it calls whatever code the running pr
 """
 
 import contextlib
-import functools
 from collections.abc import Mapping, Sequence
 
 import jax
@@ -14,6 +13,7 @@ from jax import Array, ShapeDtypeStruct
 from jax.typing import ArrayLike
 
 from lingtext.core.errors import notice
+from lingtext.core.once import called_once
 from lingtext.core.parallel import cores, thread_limits
 from lingtext.core.variables import environment_defaults
 from lingtext.kernels.jobs import Kernel, LayoutCheck, handler
@@ -21,14 +21,14 @@ from lingtext.kernels.jobs import Kernel, LayoutCheck, handler
 _checks: list[LayoutCheck] = []  # XLA keeps their addresses
 
 
-@functools.cache
+@called_once
 def start_xla() -> None:
     """Starts JAX's backend with no more threads than lingtext may use, unless the program has started it already."""
     with environment_defaults(thread_limits()):
         jax.local_devices()
 
 
-@functools.cache
+@called_once
 def can_call_kernels() -> bool:
     """Returns whether XLA describes a call as `lingtext.kernels.jobs` expects, and gives a notice if it does not."""
     _checks.append(check := LayoutCheck())
@@ -66,7 +66,7 @@ def call_kernel(
     return call(np.array([tasks, min(tasks, cores())], np.int32), *arguments)
 
 
-@functools.cache
+@called_once
 def _registered(kernel: Kernel) -> str:
     name = f"{kernel.__module__}.{kernel.__name__}"
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler(kernel).ctypes), platform="cpu")

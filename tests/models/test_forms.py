@@ -1,4 +1,6 @@
 import functools
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 
 from lingtext.core.blocks import Bag
 from lingtext.kernels import jobs, pooling
+from lingtext.kernels.jobs import floats
 from lingtext.models import foreign, forms
 from lingtext.models.convolution import convolve_and_pool
 from lingtext.models.forms import reference_convolution
@@ -67,3 +70,21 @@ def test_steps_use_xlas_forms_if_a_structure_has_another_size(monkeypatch, struc
     step = jax.jit(lambda table: forms.multiply_bag(bag, table, 1))  # the check runs while this is traced
     assert step(table := np.float32([[1], [10]])).tolist() == [[23]]
     assert ("lingtext.kernels" in step.lower(table).as_text()) == (structure is None)
+
+
+def double(job, task):
+    floats(job, 1)[0, 0] = 2 * floats(job, 0)[0, 0]
+    return True
+
+
+def test_threads_may_call_a_kernel_for_the_first_time_at_once():
+    """Learned blocks are fitted on several threads, and XLA refuses a second handler under one name."""
+    foreign.start_xla()
+    together = threading.Barrier(4)
+
+    def call(number):
+        together.wait()
+        return jax.jit(lambda x: foreign.call_kernel(double, [x], [x])[0])(np.float32([number])).item()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(call, range(4))) == [0, 2, 4, 6]
