@@ -15,6 +15,7 @@ DEPENDENCIES = {
     *("llvmlite", "numba", "numpy", "pyarrow", "safetensors", "scipy"),  # arrays
     *("regex", "sentencepiece", "sentencex", "simplemma"),  # tokens, sentences and lemmas
     *("absl-py", "filelock", "ml_collections", "platformdirs"),  # flags, configs and the cache
+    "loky",  # the second process that compiles in a first run
     *("tabulate", "tqdm"),  # tables and progress bars
     *("chardet", "isal", "jinja2", "openpyxl"),  # users' files and HTML pages
     *("requests", "urllib3"),  # published corpora to evaluate on
