@@ -13,15 +13,13 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from lingtext.evaluation.results import Giveaway
+from lingtext.kernels.sketching import BINS, EMPTY, MIXERS, least_hashes
 from lingtext.text.hashing import utf8_of
 
 TRAIN_BYTES, HELD_OUT_BYTES = 6 << 20, 1 << 20
 
-# A shingle is the 12 bytes from the start of a word, or from a character of a script such as Thai or Chinese.
-_SHINGLE_BYTES, _BINS, _EMPTY = 12, 32, np.uint32(0xFFFFFFFF)
 # Shorter texts are often alike by chance. With these values a text of 15 words is near a copy that has one changed.
 _FEWEST_SHINGLES, _FEWEST_CHARACTERS, _LEAST_SHARED = 10, 60, 0.6
-_MIXERS = np.array([0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93], np.uint64)
 
 _HEADER_LINES, _FOOTER_LINES, _EDGE_CHARACTERS = 8, 4, 600
 _FEWEST_ROWS, _PURITY, _CHANCE = 10, 0.9, 0.01
@@ -62,31 +60,13 @@ class Sketches:
     """A MinHash of each text that is long enough to compare, with one permutation (Li, Owen and Zhang 2012)."""
 
     def __init__(self, texts: pa.Array) -> None:
-        data, offsets = utf8_of(texts)
-        data, offsets = data[offsets[0] : offsets[-1]], offsets - offsets[0]
-        folded = np.concatenate([data | np.uint8(32), np.zeros(16, np.uint8)])  # ignores the case of ASCII
-        is_start = np.append(True, data <= 32)
-        is_start[offsets] = True
-        is_start[:-1] &= data > 32
-        is_start[:-1] |= (data - np.uint8(0xE0)) < 11  # from the scripts of India to Chinese
-        starts = np.flatnonzero(is_start[:-1])
-        bounds = starts.searchsorted(offsets)
-        counts = (starts.searchsorted(offsets[1:] - _SHINGLE_BYTES, "right") - bounds[:-1]).clip(0)
-        is_long = (counts >= _FEWEST_SHINGLES) & (pc.utf8_length(texts).to_numpy() >= _FEWEST_CHARACTERS)
-        self.rows, counts = np.flatnonzero(is_long), counts[is_long]
-        starts = starts[np.arange(counts.sum()) + np.repeat(bounds[self.rows] - counts.cumsum() + counts, counts)]
-
-        words = np.ndarray(len(data) + 8, np.uint64, folded, strides=1)  # the eight bytes from every position
-        hashes = words[starts] * _MIXERS[0]
-        hashes = ((hashes ^ hashes >> np.uint64(32)) + words[starts + _SHINGLE_BYTES - 8]) * _MIXERS[1]
-        hashes = (hashes >> np.uint64(32)).astype(np.uint32)
-        least = np.full(_BINS * len(counts), _EMPTY)
-        np.minimum.at(least, hashes % _BINS * np.intp(len(counts)) + np.repeat(np.arange(len(counts)), counts), hashes)
-        self.least = least.reshape(_BINS, -1)  # uint32 [bins, texts]
+        least, shingles = least_hashes(*utf8_of(texts))
+        is_long = (shingles >= _FEWEST_SHINGLES) & (pc.utf8_length(texts).to_numpy() >= _FEWEST_CHARACTERS)
+        self.rows, self.least = np.flatnonzero(is_long), np.ascontiguousarray(least[is_long].T)  # uint32 [bins, texts]
         # Alike texts agree on the least hash of most quarters, so each pair of quarters is a key to find them by.
-        quarters = self.least.reshape(4, _BINS // 4, -1).min(axis=1).astype(np.uint64)
+        quarters = self.least.reshape(4, BINS // 4, -1).min(axis=1).astype(np.uint64)
         pairs = itertools.combinations(quarters, 2)
-        self.keys = [(one * _MIXERS[0] + other) * _MIXERS[1] for one, other in pairs]
+        self.keys = [(one * MIXERS[0] + other) * MIXERS[1] for one, other in pairs]
 
     def near(self, others: "Sketches") -> np.ndarray:
         """Returns the positions of the texts that share most of their shingles with one of `others`."""
@@ -101,7 +81,7 @@ class Sketches:
             found = table[(own_keys >> shift).view(np.int64)]
             hits = np.flatnonzero(other_keys[found] == own_keys)
             ours, theirs = self.least[:, hits], others.least[:, found[hits]]
-            is_used = (ours != _EMPTY) | (theirs != _EMPTY)
+            is_used = (ours != EMPTY) | (theirs != EMPTY)
             is_near[hits] |= (is_used & (ours == theirs)).sum(axis=0) >= _LEAST_SHARED * is_used.sum(axis=0)
         return self.rows[is_near]
 

@@ -144,6 +144,11 @@ def describe_blocks(extractors: Mapping[str, Extractor], values: Mapping[str, Ma
     ]
 
 
+def differs_from(values: np.ndarray, number: float) -> bool:
+    """Returns whether any value does. A scaling may be one number that is broadcast over millions of columns."""
+    return bool(((values[:1] if values.strides == (0,) else values) != number).any())
+
+
 class Scaler:
     """Computes `(values - shift) * scale` by column, which may give `values` itself.
 
@@ -152,8 +157,8 @@ class Scaler:
     """
 
     def __init__(self, scaling: Mapping[str, np.ndarray]) -> None:
-        self._shift = scaling["shift"] if np.any(scaling.get("shift", 0)) else None
-        self._scale = scaling["scale"] if (scaling["scale"] != 1).any() else None
+        self._shift = scaling["shift"] if "shift" in scaling and differs_from(scaling["shift"], 0) else None
+        self._scale = scaling["scale"] if differs_from(scaling["scale"], 1) else None
         self._bounds = [scaling[key] for key in ("low", "high") if key in scaling]
 
     def __call__(self, values: Matrix) -> Matrix:

@@ -20,7 +20,7 @@ from lingtext.core.blocks import Block
 from lingtext.core.once import built_once, cached
 from lingtext.core.storage import State
 from lingtext.features.extractor import Matrix
-from lingtext.features.values import Features, Scaler, side_by_side
+from lingtext.features.values import Features, Scaler, differs_from, side_by_side
 from lingtext.kernels.convolution import Pooled
 from lingtext.kernels.pooling import ConvolutionIntoLayer, Tokens, convolve_and_pool
 from lingtext.models.linear import Layer, pre_activations, product
@@ -66,7 +66,7 @@ def _mean_row(values: Matrix) -> Matrix:
 
 def _scaling_state(scaling: Scaling) -> State:
     """Leaves out a shift of zeros and a scale of ones, since a block may have millions of columns."""
-    return {key: values for key, values in scaling.items() if key in _BOUNDS or (values != (key == "scale")).any()}
+    return {key: values for key, values in scaling.items() if key in _BOUNDS or differs_from(values, key == "scale")}
 
 
 def _scaling_of(state: State, width: int) -> Scaling:

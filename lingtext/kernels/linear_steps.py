@@ -7,7 +7,8 @@ from lingtext.kernels.lanes import LANES, prefetch
 
 # The losses: cross-entropy after a softmax, cross-entropy after a sigmoid for each output, and the squared error.
 SOFTMAX, SIGMOID, SQUARES = range(3)
-_LINES_AHEAD = 32
+# How far ahead to prefetch: so many cache lines of the table, or if its rows are very short, so many weights.
+_LINES_AHEAD, _WEIGHTS_AHEAD = 32, 96
 
 
 @compiled(error_model="numpy")
@@ -38,7 +39,8 @@ def train_steps(
     """
     steps, rows, outputs = targets.shape
     size, capacity, one = np.uint64(len(few) or outputs), np.uint64(ids.shape[1]), np.uint64(1)
-    bits, bias, ahead = table.view(np.int32), len(table) - 1, np.uint64(2 + _LINES_AHEAD * LANES // (LANES + outputs))
+    bits, bias = table.view(np.int32), len(table) - 1
+    ahead = np.uint64(max(2 + _LINES_AHEAD * LANES // (LANES + outputs), _WEIGHTS_AHEAD // outputs))
     errors, losses = np.empty((rows + 1, outputs), np.float32), np.zeros(steps)
     # The gradients of a repeated column must be summed before AdaGrad sees them. So a batch's distinct columns are
     # listed, with the bias first. While a column is listed, the negative of its place stands in for its first square.

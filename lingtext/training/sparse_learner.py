@@ -19,6 +19,7 @@ from lingtext.core.settings import Settings, Task
 from lingtext.evaluation.labels import class_weights
 from lingtext.extraction.batches import Schedule
 from lingtext.extraction.store import Store
+from lingtext.features.values import differs_from
 from lingtext.heads import NetworkHead
 from lingtext.heads.flax_heads import Regression, Softmax
 from lingtext.inference.forward import BlockInput, ForwardPass
@@ -56,7 +57,7 @@ class SparseLearner(Epochs):
         sizes = self.pace.batch_size, train.steps_per_call, 1
         self.schedule = Schedule(features, *sizes, settings.seed, window_bytes=train.window_mb * 1e6)
         self._scalings = [fit_scaling(features.matrix(block), block, settings.model) for block in self.blocks]
-        self._is_scaled = [bool((scaling["scale"] != 1).any()) for scaling in self._scalings]
+        self._is_scaled = [differs_from(scaling["scale"], 1) for scaling in self._scalings]
         self._firsts = np.cumsum([0, *(block.width for block in self.blocks)]).tolist()
         # The weights of two classes are always each other's negatives, so only their difference is trained.
         self._is_binary = settings.task == Task.CLASSIFICATION and len(store.labels) == 2
