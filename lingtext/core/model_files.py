@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -36,10 +37,24 @@ def write_tree(folder: Path, tree: State, name: str = MODEL, others: Mapping[str
     folder.mkdir(parents=True, exist_ok=True)
     description, arrays = _taken_apart(tree)
     with writing(folder / WEIGHTS):
-        for file, content in (contents := {WEIGHTS: safetensors.numpy.save(arrays), **(others or {})}).items():
+        _write_weights(folder / WEIGHTS, arrays)
+        for file, content in (others or {}).items():
             (folder / file).write_bytes(content)
-    files = {file: _digest(content) for file, content in contents.items()}
+    files = {file: _digest(np.memmap(folder / file, mode="r")) for file in (WEIGHTS, *(others or {}))}
     write_description(folder, description | {"files": files}, name)
+
+
+def _write_weights(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    """Writes the arrays without copying them. The library would make the file private, and raise its own errors."""
+    path.touch()
+    mode = path.stat().st_mode
+    try:
+        safetensors.numpy.save_file(arrays, path)
+    except safetensors.SafetensorError as error:
+        if number := re.search(r"os error (\d+)", str(error)):
+            raise OSError(int(number[1]), os.strerror(int(number[1])), str(path)) from None
+        raise
+    path.chmod(mode)
 
 
 def write_description(folder: Path, description: State, name: str = MODEL) -> None:

@@ -43,16 +43,16 @@ def units_for_inner_folds(keys: RowKeys, classes: np.ndarray | None) -> np.ndarr
     for each author, the groups are given up, and after them the copies.
     """
     copies, groups = keys.twins, keys.groups
-    classes = np.zeros(len(copies), int) if classes is None else classes
-    choices = [copies]
+    classes = np.zeros(len(copies), int) if classes is None else classes.astype(int)
+    choices, sizes = [copies], np.bincount(classes)
     if groups is not None:  # the copies that `units_of` has left in several groups follow the first of them
         _, firsts, text = np.unique(copies, return_index=True, return_inverse=True)
         choices.insert(0, units_of(copies, groups)[firsts[text]])
     for units in choices:
-        some_unit = np.zeros(classes.max() + 1, np.uint64)
+        some_unit = np.zeros(len(sizes), np.uint64)
         some_unit[classes] = units
-        has_several_units = np.bincount(classes, units != some_unit[classes]) > 0
-        if has_several_units[classes].mean() >= 0.5:
+        has_several_units = np.bincount(classes[units == some_unit.take(classes)], minlength=len(sizes)) < sizes
+        if 2 * sizes[has_several_units].sum() >= len(classes):
             return units
     return np.arange(len(copies), dtype=np.uint64)
 

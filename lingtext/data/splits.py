@@ -104,7 +104,9 @@ def read_splits(
                 if name != "train" and name in named:
                     raise UserError(f"data.{name} names a {name} set, and {whole.name} is to give one too. Keep one.")
                 dropped = [role for role in roles if role in ("split", "date") or (role, part) == ("weight", TEST)]
-                splits[name], rows[name] = _without(chosen(spool, parts == part), dropped), size
+                # The held-out rows are copied now, so that reading train can empty the spool.
+                own = _without(chosen(spool.drained() if part == TRAIN else spool, parts == part), dropped)
+                splits[name], rows[name] = own if part == TRAIN else Spool(scratch, own), size
     for name, source in list(named.items())[1:]:
         splits[name] = (
             labelled(with_column_if_present(source, data.group), "group") if source.label else source.tables()

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from lingtext.core.dealing import inner_turns
 from lingtext.core.errors import UserError, notice
-from lingtext.core.memory import return_free_memory, reusing_large_arrays
+from lingtext.core.memory import reusing_large_arrays
 from lingtext.core.parallel import in_parallel
 from lingtext.core.progress import Passes, progress
 from lingtext.core.settings import Settings, Task
@@ -58,7 +58,6 @@ def build_store(settings: Settings, train_block: TrainBlock, folder: Path, parts
 
     columns = pipeline.data_columns
     tables = read_splits(settings, columns, scratch, parts=parts, is_seen=None if inherited is None else is_seen)
-    return_free_memory()
     outside = Outside(settings, tables, columns, scratch)
     splits = {
         name: TokenisedSplit(settings, name, rows, pipeline, folder, scratch) for name, rows in outside.splits.items()
@@ -78,7 +77,6 @@ def build_store(settings: Settings, train_block: TrainBlock, folder: Path, parts
     found, recorded = in_parallel(operator.call, list[Callable[[], Any]]([surveying, recording]))
     log.info("%s", "\n".join(describe(found, may_quote=True)))
 
-    return_free_memory()
     starting_tables: State = {}
     if settings.start_from:
         pipeline.extend(shards["train"])

@@ -52,6 +52,15 @@ class Spool(Iterable[pa.Table]):
 
     def __iter__(self) -> Iterator[pa.Table]:
         yield from self._held
+        yield from self._written()
+
+    def drained(self) -> Iterator[pa.Table]:
+        """Yields the tables for the last time, so that whatever is made from them can reuse their memory."""
+        while self._held:
+            yield self._held.pop(0)
+        yield from self._written()
+
+    def _written(self) -> Iterator[pa.Table]:
         for start, end in zip(self._ends, self._ends[1:], strict=False):
             with self._position:
                 self._file.seek(start)

@@ -31,29 +31,32 @@ def _is_address(data: np.ndarray, at: int, stop: int) -> bool:
 
 
 @compiled()
-def hash_copies(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Returns uint64 [texts], a hash of each `data[offsets[i] : offsets[i + 1]]` that ignores ASCII case and spacing.
+def hash_copies(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns uint64 [texts], a hash of each `data[offsets[i] : offsets[i + 1]]`, and whether each is all ASCII.
 
-    It also ignores ASCII punctuation, user names and web addresses, unless few words would be left.
+    The hash ignores ASCII case and spacing. It also ignores ASCII punctuation, user names and web addresses, unless
+    few words would be left.
     """
-    hashes, one = np.empty(len(offsets) - 1, np.uint64), np.uint64(1)
+    hashes, is_ascii, one = np.empty(len(offsets) - 1, np.uint64), np.empty(len(offsets) - 1, np.bool_), np.uint64(1)
     for text in range(len(hashes)):
         at, stop = np.uint64(offsets[text]), np.uint64(offsets[text + 1])
         value, words, after_space, has_letter = FNV_START, 0, np.uint8(255), np.uint8(0)
+        bits = np.uint8(0)
         # One loop over the bytes, with few branches: the processor would mispredict the end of a loop over each word.
         while at < stop:
             byte = data[at]
             may_skip = _FIRST[byte] & _SECOND[data[min(at + one, stop - one)]] & after_space
             if may_skip and (byte == ord("@") or _is_address(data, np.int64(at), np.int64(stop))):
                 while at < stop and not _IS_SPACE[data[at]]:
-                    at += one
+                    bits, at = bits | data[at], at + one
             else:
                 value, after_space, at = (value ^ _ADDED[byte]) * _FACTOR[byte], _IS_SPACE[byte], at + one
                 words += has_letter & after_space & 1
                 has_letter = (has_letter | _IS_LETTER[byte]) & ~after_space
+                bits |= byte
         if words + (has_letter & 1) < _FEWEST_WORDS:
             value = FNV_START
             for byte in data[offsets[text] : offsets[text + 1]]:
                 value = value if _IS_SPACE[byte] else add_byte(value, _LOWER[byte])
-        hashes[text] = finish(value)
-    return hashes
+        hashes[text], is_ascii[text] = finish(value), bits < 0x80
+    return hashes, is_ascii

@@ -37,9 +37,9 @@ def _besides_the_text(cells: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
 
 
 def _copy_keys(cells: pa.Array) -> np.ndarray:
-    keys = hash_copies(*utf8_of(cells))  # the kernel ignores the case of ASCII, which is all that most texts hold
-    others = np.flatnonzero(~pc.string_is_ascii(cells).to_numpy(zero_copy_only=False))
-    keys[others] = hash_copies(*utf8_of(caseless(cells.take(others))))
+    keys, is_ascii = hash_copies(*utf8_of(cells))  # it ignores the case of ASCII, which is all that most texts hold
+    others = np.flatnonzero(~is_ascii)
+    keys[others] = hash_copies(*utf8_of(caseless(cells.take(others))))[0]
     return keys
 
 

@@ -127,8 +127,9 @@ class SparseLearner(Epochs):
 
     def _network(self, table: np.ndarray) -> ForwardPass:
         if self._is_binary:
-            weights = np.empty_like(table)
-            for column, share in enumerate((-0.5, 0.5)):
+            is_last = len(self.history) + 1 >= self.most_epochs  # the sums of squares are then no longer needed
+            weights = table if is_last else np.empty_like(table)
+            for column, share in ((1, 0.5), (0, -0.5)):
                 np.multiply(table[:, 0], share, out=weights[:, column])
         else:  # viewed as one item, a row's weights are copied several times as fast
             weights = table.view(f"V{4 * self._outputs}")[:, :1].copy().view(np.float32)
