@@ -15,14 +15,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import llvmlite
+import llvmlite.binding
 import numba
 import numpy as np
 from numba.core import serialize, sigutils
 from numba.core.caching import CompileResultCacheImpl
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
-from numba.core.runtime import rtsys
+from numba.core.runtime import _nrt_python
 from numba.extending import register_jitable
 
 from lingtext.core.cache import cache_dir, entry_at
@@ -124,8 +124,7 @@ class _Kernel(CPUDispatcher):
         if is_new:
             _trim_once(root)
             return
-        # Compiled code needs only Numba's allocator. Numba's own cache also imports all that its compiler can use.
-        rtsys.initialize(self.targetctx)
+        _link_allocator()
         result = _Serializer().rebuild(self.targetctx, pickle.loads((folder / _CODE_FILE).read_bytes()))
         self.targetctx.insert_user_function(result.entry_point, result.fndesc, [result.library])
         self.add_overload(result)
@@ -136,6 +135,16 @@ class _Serializer(CompileResultCacheImpl):
 
     def __init__(self) -> None:
         pass
+
+
+@functools.cache
+def _link_allocator() -> None:
+    """Tells LLVM where Numba's allocator is, which is all that compiled code needs from outside.
+
+    Numba's own start would also import its whole compiler, and compile the reference counting that each kernel holds.
+    """
+    for name, address in _nrt_python.c_helpers.items():
+        llvmlite.binding.add_symbol(name if name.startswith("_") else f"NRT_{name}", address)
 
 
 def _toolchain() -> list[object]:
