@@ -19,11 +19,12 @@ from lingtext.kernels.lanes import (
     empty_rows,
     load,
     multiply,
-    multiply_tile,
     prefetch,
+    slide,
     splat,
     store,
     where_greater,
+    zeros_for,
 )
 
 _ROWS_AT_A_TIME = 8 * TILE_ROWS  # so that a product's inputs stay in the L1 cache
@@ -72,15 +73,6 @@ def pack(packed: Packed, words: np.ndarray, features: np.ndarray, firsts: np.nda
                 for column in range(len(source)):
                     target[column] = source[column]
                 position += 1
-
-
-class PooledLayer(NamedTuple):
-    """A trained convolution and the layer after it, in groups of LANES filters."""
-
-    weights: np.ndarray  # each group's `filter_weights`, one below another
-    bounds: np.ndarray  # int64 [groups + 1], where each group starts in `weights`
-    biases: np.ndarray  # float32 [groups, LANES]
-    panels: np.ndarray  # float32 [groups * units rounded up to LANES, LANES]: the layer as LANES x LANES blocks
 
 
 @compiled()
@@ -161,48 +153,44 @@ def pool_filters(
 
 
 @compiled()
-def pool_into_layer(packed: Packed, size: int, layer: PooledLayer, first: int, stop: int) -> np.ndarray:
-    """Pools as `pool_filters` does, with the groups of filters from `first` to `stop`.
+def pool_into_layer(packed: tuple, size: int, layer: tuple, taps: tuple, varying: tuple) -> np.ndarray:
+    """Pools as `pool_filters` does, with some groups of filters of one width.
 
-    Returns what they add to `relu(responses + bias) @ layer`, [texts, units rounded up to LANES].
+    Args:
+        packed: The fields of `Packed`.
+        size: P.
+        layer: Three float32 arrays: each group's `filter_weights` [groups, rows, LANES], its biases [groups, LANES],
+            and the next layer as blocks of LANES x LANES, [groups, units rounded up to LANES, LANES].
+        taps: An item for each tap. The compiler knows a tuple's length, so it can keep the weights in registers.
+        varying: An item for each of the Q features.
+
+    Returns:
+        What the filters add to `relu(responses + bias) @ layer`, [texts, units rounded up to LANES].
     """
-    vectors, words, features, offsets, lengths = packed
-    texts, units = len(lengths), len(layer.panels) // len(layer.biases)
+    (vectors, words, features, offsets, lengths), (all_weights, biases, panels) = packed, layer
     active, out = aligned_rows(_ROWS_AT_A_TIME, LANES), empty_rows(_ROWS_AT_A_TIME, LANES)
-    total = aligned_rows(texts, units)
-    for group in range(first, stop):
-        own = layer.weights[layer.bounds[group] : layer.bounds[group + 1]]
-        products, weights = _word_products(packed, len(vectors) - TILE_ROWS, size, own)
-        width = products.shape[1] // LANES
-        for start in range(0, texts, _ROWS_AT_A_TIME):
-            rows = min(_ROWS_AT_A_TIME, texts - start)
+    total = aligned_rows(len(lengths), panels.shape[1])
+    for group in range(len(biases)):
+        products, weights = _word_products(Packed(*packed), len(vectors) - TILE_ROWS, size, all_weights[group])
+        for start in range(0, len(lengths), _ROWS_AT_A_TIME):
+            rows = min(_ROWS_AT_A_TIME, len(lengths) - start)
             for text in range(start, start + rows):
-                begin = offsets[text] - (width - 1)
-                end = begin + max(lengths[text] + width - 1, 1)
-                best = add(_largest(products, words, features, weights, begin, end), load(layer.biases, group, 0))
+                best, sums = splat(-np.inf), zeros_for(taps)
+                for position in range(offsets[text], offsets[text] + max(lengths[text] + len(taps) - 1, 1)):
+                    for tap in range(len(taps)):
+                        prefetch(products, np.uint32(words[np.uint64(position + _AHEAD)]), tap * LANES)
+                    sums = slide(products, words[np.uint64(position)], features, position, weights, sums, varying)
+                    best = where_greater(best, sums[-1], best, sums[-1])
+                best = add(best, load(biases, group, 0))
                 store(active, text - start, 0, where_greater(splat(0), best, splat(0), best))
-            for unit in range(0, units, LANES):
-                multiply(active, 0, rows, layer.panels, group * units + unit, group * units + unit + LANES, out, 0)
-                for row in range(rows):
-                    store(total, start + row, unit, add(load(total, start + row, unit), load(out, row, 0)))
+            _add_product(total[start : start + rows], active, panels[group], out)
     return total
 
 
-@helper
-def _largest(products, words, features, weights, begin, end):  # type: ignore[no-untyped-def]
-    """Returns the vector of the largest responses among the windows that start from `begin` to `end`."""
-    best, width = splat(-np.inf), products.shape[1] // LANES
-    for first in range(begin, end, TILE_ROWS):
-        # The last tile goes back over some windows, which spares a branch that could not be predicted.
-        position = max(min(first, end - TILE_ROWS), begin)
-        for i in range(TILE_ROWS):  # the products of many words outgrow the cache
-            coming = words[np.uint64(first + _AHEAD + i)]
-            prefetch(products, coming, 0)
-            prefetch(products, coming, width // 2 * LANES)
-            prefetch(products, coming, (width - 1) * LANES)
-        from_features = multiply_tile(features, position, weights, 0, len(weights))
-        for i in range(TILE_ROWS):
-            if position + i < end:
-                response = _plus_words(from_features[i], products, words, position + i, width)
-                best = where_greater(best, response, best, response)
-    return best
+@compiled()
+def _add_product(total: np.ndarray, left: np.ndarray, panels: np.ndarray, scratch: np.ndarray) -> None:
+    """Adds to `total` the product of as many rows of `left` [..., LANES] and a matrix in blocks of LANES x LANES."""
+    for unit in range(0, len(panels), LANES):
+        multiply(left, 0, len(total), panels, unit, unit + LANES, scratch, 0)
+        for row in range(len(total)):
+            store(total, row, unit, add(load(total, row, unit), load(scratch, row, 0)))

@@ -248,18 +248,11 @@ def multiply(
     rows, which makes this a convolution. Up to TILE_ROWS - 1 further rows are read and written.
     """
     for row in range(0, rows, TILE_ROWS):
-        sums = multiply_tile(left, first + row, right, start, stop)
+        sums = _zero_tile()
+        for inner in range(start, stop):
+            sums = _add_outer_product(left, first + row, inner - start, load(right, inner, 0), sums)
         for i in range(TILE_ROWS):
             store(out, row + i, column, sums[i])
-
-
-@compiled(inline="always")
-def multiply_tile(left: np.ndarray, first: int, right: np.ndarray, start: int, stop: int) -> tuple:
-    """Returns TILE_ROWS rows of what `multiply` computes, as a tuple of vectors."""
-    sums = _zero_tile()
-    for inner in range(start, stop):
-        sums = _add_outer_product(left, first, inner - start, load(right, inner, 0), sums)
-    return sums
 
 
 @compiled(inline="always")
@@ -331,6 +324,42 @@ def _multiply_add_bytes(builder: ir.IRBuilder, operands: list[ir.Value]) -> ir.V
 _add_outer_product = _outer_product_with(lambda builder, operands: _call(builder, _MULTIPLY_ADD, _VECTOR, operands))
 _add_outer_product_of_pairs = _outer_product_with(_multiply_add_pairs)
 _add_outer_product_of_bytes = _outer_product_with(_multiply_add_bytes if _BYTE_PRODUCT_BITS else _multiply_add_pairs)
+
+
+@intrinsic
+def zeros_for(_, items):  # type: ignore[no-untyped-def]
+    """Returns a tuple with a vector of zeros for each of a tuple's items."""
+    zeros = types.UniTuple(_Lanes(), len(items))
+    return zeros(items), lambda context, *_: context.get_constant_null(zeros)
+
+
+@intrinsic
+def slide(_, table, row, matrix, position, weights, sums, columns):  # type: ignore[no-untyped-def]
+    """Moves the running sums of a convolution's windows on by one position. They are a tuple with one for each tap.
+
+    The new sum of a tap is the old one of the tap before, plus `table[row, tap * LANES :]`, plus
+    `matrix[position] @ weights[tap * len(columns) :]`. The tuple `columns` has an item for each column of `matrix`.
+    """
+
+    def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
+        def read(first: int, row: ir.Value | int, column: int, kind: ir.Type = _VECTOR) -> ir.Value:
+            index = [cgutils.intp_t(each) if isinstance(each, int) else each for each in (row, column)]
+            own = types.void(signature.args[first], types.intp, types.intp)
+            address = _address(context, builder, own, [arguments[first], *index])
+            return builder.load(builder.bitcast(address, kind.as_pointer()), align=4)
+
+        factors = [_splat(builder, read(2, arguments[3], i, ir.FloatType())) for i in range(len(columns))]
+        old = new = arguments[5]
+        for tap in range(len(sums)):
+            term = read(0, arguments[1], tap * LANES)
+            for i, factor in enumerate(factors):
+                term = _call(builder, _MULTIPLY_ADD, _VECTOR, [factor, read(4, tap * len(columns) + i, 0), term])
+            new = builder.insert_value(
+                new, builder.fadd(builder.extract_value(old, tap - 1), term) if tap else term, tap
+            )
+        return new
+
+    return sums(table, types.intp, matrix, types.intp, weights, sums, columns), build
 
 
 @intrinsic

@@ -16,7 +16,6 @@ from lingtext.kernels.compiling import compiled
 from lingtext.kernels.convolution import (
     Packed,
     Pooled,
-    PooledLayer,
     filter_weights,
     gap_and_positions,
     pack,
@@ -31,8 +30,10 @@ from lingtext.kernels.lanes import LANES, TILE_ROWS, aligned_rows
 _TOKENS_AT_A_TIME = 1 << 19
 _TOKENS_WORTH_THREADS, _GROUPS_IN_TASK = 2000, 3
 # A feature counts as part of the word if it differs in at most this share of a sample of tokens.
-_SELDOM, _SAMPLE, _FEW_TOKENS = 0.15, 10_000, 300
+_SELDOM, _SAMPLE, _FEW_TOKENS, _VARYING_STEP = 0.15, 10_000, 300, 4
 _TYPES = list(map(np.dtype, (np.int32, np.float32, np.float32, np.int32)))  # of the fields of `Tokens`
+# The filters of one width, as the arguments `layer` and `taps` of `pool_into_layer`.
+_Filters = tuple[tuple[np.ndarray, ...], tuple[int, ...]]
 
 
 class Tokens(NamedTuple):
@@ -77,33 +78,40 @@ class ConvolutionIntoLayer:
     def __call__(self, tokens: Tokens) -> np.ndarray:
         """Returns float32 [texts, units]."""
         steady, units = _steady(tokens), self._layer.shape[1]
-        layer, size = self._laid_out(steady), tokens.table.shape[1] + sum(steady)
-        groups = len(layer.biases)
+        size, varying = tokens.table.shape[1] + sum(steady), (0,) * (len(steady) - sum(steady))
+
+        def pool(packed: tuple, layer: _Filters) -> np.ndarray:
+            return pool_into_layer(packed, size, *layer, varying)[:, :units]
+
         if len(tokens.ids) <= _TOKENS_WORTH_THREADS:
-            return pool_into_layer(_packed(tokens, steady, self._widest), size, layer, 0, groups)[:, :units]
+            packed = tuple(_packed(tokens, steady, self._widest))  # Numba takes a plain tuple from Python sooner
+            return functools.reduce(np.add, (pool(packed, layer) for layer in self._laid_out(steady)))
+        # The tasks do not depend on the number of threads, and so neither does the rounding of their sum.
+        tasks = [
+            (tuple(array[first : first + _GROUPS_IN_TASK] for array in arrays), taps)
+            for arrays, taps in self._laid_out(steady)
+            for first in range(0, len(arrays[0]), _GROUPS_IN_TASK)
+        ]
         total = np.zeros((len(tokens.lengths), units), np.float32)
-
-        def pool(packed: Packed, first: int) -> np.ndarray:
-            return pool_into_layer(packed, size, layer, first, min(first + _GROUPS_IN_TASK, groups))
-
-        for texts, packed in _parts(tokens, steady, self._widest):
-            # The tasks do not depend on the number of threads, and so neither does the rounding of their sum.
-            for added in in_parallel(functools.partial(pool, packed), range(0, groups, _GROUPS_IN_TASK)):
-                total[texts] += added[:, :units]
+        for texts, part in _parts(tokens, steady, self._widest):
+            for added in in_parallel(functools.partial(pool, tuple(part)), tasks):
+                total[texts] += added
         return total
 
-    def _lay_out(self, steady: tuple[bool, ...]) -> PooledLayer:
+    def _lay_out(self, steady: tuple[bool, ...]) -> list[_Filters]:
         size, extra = self._kernels[0].shape[1] - len(steady), len(steady) - sum(steady)
-        groups = _groups(self._kernels, size, steady)
-        each = [filter_weights(kernel, size + sum(steady), extra, first) for kernel, first, _ in groups]
-        weights = np.concatenate(each, out=aligned_rows(sum(map(len, each)), LANES))
-        biases, blocks = aligned_rows(len(groups), LANES), aligned_rows(len(groups) * LANES, self._layer.shape[1])
-        for number, (*_, filters) in enumerate(groups):
-            count = filters.stop - filters.start
-            biases[number, :count] = self._bias[filters]
-            blocks[number * LANES :][:count, : self._layer.shape[1]] = self._layer[filters]
-        panels = blocks.reshape(len(groups), LANES, -1, LANES).swapaxes(1, 2).reshape(-1, LANES)
-        return PooledLayer(weights, np.cumsum([0, *map(len, each)]), biases, np.ascontiguousarray(panels))
+        found, ends = [], np.cumsum([kernel.shape[2] for kernel in self._kernels])[:-1]
+        for kernel, bias, layer in zip(
+            self._kernels, np.split(self._bias, ends), np.split(self._layer, ends), strict=True
+        ):
+            groups = _groups([kernel], size, steady)
+            each = [filter_weights(reordered, size + sum(steady), extra, first) for reordered, first, _ in groups]
+            weights = np.concatenate(each, out=aligned_rows(sum(map(len, each)), LANES)).reshape(len(each), -1, LANES)
+            biases, blocks = aligned_rows(len(each), LANES), aligned_rows(len(each) * LANES, layer.shape[1])
+            biases.ravel()[: len(bias)], blocks[: len(layer), : layer.shape[1]] = bias, layer
+            panels = blocks.reshape(len(each), LANES, -1, LANES).swapaxes(1, 2).reshape(len(each), -1, LANES)
+            found.append(((weights, biases, np.ascontiguousarray(panels)), (0,) * len(kernel)))
+        return found
 
 
 def _groups(kernels: Sequence[np.ndarray], size: int, steady: Sequence[bool]) -> list[tuple[np.ndarray, int, slice]]:
@@ -148,7 +156,10 @@ def _steady(tokens: Tokens) -> tuple[bool, ...]:
         return (True,) * tokens.features.shape[1]
     features, ids = tokens.features[:_SAMPLE], tokens.ids[:_SAMPLE]
     _, first_tokens, words = np.unique(ids, return_index=True, return_inverse=True)
-    return tuple(((features != features[first_tokens[words]]).sum(axis=0) <= _SELDOM * len(ids)).tolist())
+    changes = (features != features[first_tokens[words]]).sum(axis=0)
+    # A kernel is compiled for each number of the other features, so that is rounded up.
+    varying = -(-np.count_nonzero(changes > _SELDOM * len(ids)) // _VARYING_STEP) * _VARYING_STEP
+    return tuple((np.argsort(np.argsort(-changes, kind="stable")) >= varying).tolist())
 
 
 @compiled()

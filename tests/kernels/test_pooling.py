@@ -20,9 +20,10 @@ def case(request, monkeypatch):
     monkeypatch.setattr(pooling, "_TOKENS_AT_A_TIME", CHUNK)
     random, lengths = np.random.default_rng(0), np.array(request.param, np.int32)
     ids, table = random.integers(50, size=lengths.sum()), random.integers(-9, 10, (50, 3)).astype(np.float32)
-    # The features depend on the context, on the word alone, and nearly always on the word alone.
-    features = np.column_stack([random.integers(-9, 10, len(ids)), ids % 7, ids % 5 + (random.random(len(ids)) < 0.03)])
-    kernels = [random.integers(-9, 10, (width, 6, filters)).astype(np.float32) for width, filters in WIDTHS_AND_FILTERS]
+    # The features depend on the word alone, nearly always on the word alone, and on the context.
+    steady = [ids % 7, ids % 5 + (random.random(len(ids)) < 0.03)]
+    features = np.column_stack([*steady, random.integers(-9, 10, (len(ids), 4))])
+    kernels = [random.integers(-9, 10, (width, 9, filters)).astype(np.float32) for width, filters in WIDTHS_AND_FILTERS]
     return pooling.Tokens(lengths, features.astype(np.float32), table, ids), kernels
 
 
@@ -63,7 +64,18 @@ def test_rounding_does_not_depend_on_the_number_of_cores(case):
 
 def test_a_feature_that_follows_the_word_is_multiplied_once_for_each_word():
     ids = np.arange(1000) % 10
-    features = np.column_stack([np.arange(1000), ids * 2, ids + (np.arange(1000) == 500)]).astype(np.float32)
+    in_context = [np.arange(1000) + i for i in range(4)]
+    features = np.column_stack([*in_context, ids * 2, ids + (np.arange(1000) == 500)]).astype(np.float32)
     tokens = pooling.Tokens(np.array([1000]), features, np.eye(10, dtype=np.float32), ids)
-    assert (steady := pooling._steady(tokens)) == (False, True, True)
+    assert (steady := pooling._steady(tokens)) == (False, False, False, False, True, True)
     assert len(np.unique(pooling._packed(tokens, steady, 2).words)) == 1 + 10 + 1  # the padding, and the odd token
+
+
+def test_few_numbers_of_varying_features_need_a_kernel():
+    ids, random, counts = np.arange(1000) % 10, np.random.default_rng(0), []
+    for varying in range(7):
+        features = np.column_stack([np.zeros((1000, 6 - varying)), random.random((1000, varying))])
+        steady = pooling._steady(pooling.Tokens(np.array([1000]), features, np.eye(10), ids))
+        assert not any(steady[6 - varying :])
+        counts.append(steady.count(False))
+    assert counts == [0, 4, 4, 4, 4, 6, 6]
