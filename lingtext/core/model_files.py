@@ -6,6 +6,7 @@ The JSON file describes the tree and names each array. `weights.safetensors` hol
 from __future__ import annotations
 
 import hashlib
+import contextlib
 import json
 import os
 import re
@@ -38,9 +39,10 @@ def write_tree(folder: Path, tree: State, name: str = MODEL, others: Mapping[str
     description, arrays = _taken_apart(tree)
     with writing(folder / WEIGHTS):
         _write_weights(folder / WEIGHTS, arrays)
+        files = {WEIGHTS: _digest(np.memmap(folder / WEIGHTS, mode="r"))}
         for file, content in (others or {}).items():
             (folder / file).write_bytes(content)
-    files = {file: _digest(np.memmap(folder / file, mode="r")) for file in (WEIGHTS, *(others or {}))}
+            files[file] = _digest(content)
     write_description(folder, description | {"files": files}, name)
 
 
@@ -54,7 +56,8 @@ def _write_weights(path: Path, arrays: dict[str, np.ndarray]) -> None:
         if number := re.search(r"os error (\d+)", str(error)):
             raise OSError(int(number[1]), os.strerror(int(number[1])), str(path)) from None
         raise
-    path.chmod(mode)
+    with contextlib.suppress(OSError):  # some file systems have no permissions
+        path.chmod(mode)
 
 
 def write_description(folder: Path, description: State, name: str = MODEL) -> None:

@@ -30,7 +30,9 @@ from lingtext.kernels.lanes import LANES, TILE_ROWS, aligned_rows
 _TOKENS_AT_A_TIME = 1 << 19
 _TOKENS_WORTH_THREADS, _GROUPS_IN_TASK = 2000, 3
 # A feature counts as part of the word if it differs in at most this share of a sample of tokens.
-_SELDOM, _SAMPLE, _FEW_TOKENS, _VARYING_STEP = 0.15, 10_000, 300, 4
+_SELDOM, _SAMPLE, _FEW_TOKENS = 0.15, 10_000, 300
+# `pool_into_layer` is compiled for each number of the other features, so that is rounded up, and has a limit.
+_VARYING_STEP, _MOST_VARYING = 4, 8
 _TYPES = list(map(np.dtype, (np.int32, np.float32, np.float32, np.int32)))  # of the fields of `Tokens`
 # The filters of one width, as the arguments `layer` and `taps` of `pool_into_layer`.
 _Filters = tuple[tuple[np.ndarray, ...], tuple[int, ...]]
@@ -69,7 +71,7 @@ def convolve_and_pool(tokens: Tokens, kernels: Sequence[np.ndarray]) -> Pooled:
 
 
 class ConvolutionIntoLayer:
-    """Computes `relu(responses + bias) @ layer` without ever holding all the responses of `convolve_and_pool`."""
+    """Computes `relu(responses + bias) @ layer`, and usually without holding the responses of `convolve_and_pool`."""
 
     def __init__(self, kernels: Sequence[np.ndarray], bias: np.ndarray, layer: np.ndarray) -> None:
         self._kernels, self._bias, self._layer, self._widest = kernels, bias, layer, max(map(len, kernels))
@@ -79,6 +81,9 @@ class ConvolutionIntoLayer:
         """Returns float32 [texts, units]."""
         steady, units = _steady(tokens), self._layer.shape[1]
         size, varying = tokens.table.shape[1] + sum(steady), (0,) * (len(steady) - sum(steady))
+        if len(varying) > _MOST_VARYING:
+            responses = convolve_and_pool(tokens, self._kernels).responses
+            return (np.maximum(responses + self._bias, 0) @ self._layer).astype(np.float32, copy=False)
 
         def pool(packed: tuple, layer: _Filters) -> np.ndarray:
             return pool_into_layer(packed, size, *layer, varying)[:, :units]
@@ -101,9 +106,8 @@ class ConvolutionIntoLayer:
     def _lay_out(self, steady: tuple[bool, ...]) -> list[_Filters]:
         size, extra = self._kernels[0].shape[1] - len(steady), len(steady) - sum(steady)
         found, ends = [], np.cumsum([kernel.shape[2] for kernel in self._kernels])[:-1]
-        for kernel, bias, layer in zip(
-            self._kernels, np.split(self._bias, ends), np.split(self._layer, ends), strict=True
-        ):
+        biases_and_layers = np.split(self._bias, ends), np.split(self._layer, ends)
+        for kernel, bias, layer in zip(self._kernels, *biases_and_layers, strict=True):
             groups = _groups([kernel], size, steady)
             each = [filter_weights(reordered, size + sum(steady), extra, first) for reordered, first, _ in groups]
             weights = np.concatenate(each, out=aligned_rows(sum(map(len, each)), LANES)).reshape(len(each), -1, LANES)
@@ -157,7 +161,6 @@ def _steady(tokens: Tokens) -> tuple[bool, ...]:
     features, ids = tokens.features[:_SAMPLE], tokens.ids[:_SAMPLE]
     _, first_tokens, words = np.unique(ids, return_index=True, return_inverse=True)
     changes = (features != features[first_tokens[words]]).sum(axis=0)
-    # A kernel is compiled for each number of the other features, so that is rounded up.
     varying = -(-np.count_nonzero(changes > _SELDOM * len(ids)) // _VARYING_STEP) * _VARYING_STEP
     return tuple((np.argsort(np.argsort(-changes, kind="stable")) >= varying).tolist())
 

@@ -149,7 +149,8 @@ class _HeadRun:
         parts = self.store.labels, self.store.pipeline(), networks, Decision(calibration.offsets)
         with self.clock("checkpoint"):
             model = SavedModel(self.name, self.settings.task, *parts, run["config"], run["plugins"], step)
-            write_tree(draft := self.folder.model.with_suffix(".part"), model.state())
+            shutil.rmtree(draft := self.folder.model.with_suffix(".part"), ignore_errors=True)
+            write_tree(draft, model.state())
             shutil.rmtree(self.folder.model, ignore_errors=True)  # until now, it may have been the only copy
             draft.rename(self.folder.model)
         self.results["is_saved"] = True

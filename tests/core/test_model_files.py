@@ -23,6 +23,12 @@ def test_a_tree_comes_back_as_it_was(tmp_path):
     np.testing.assert_array_equal(found["matrix"].toarray(), np.eye(2))
 
 
+def test_the_weights_are_as_readable_as_any_new_file(tmp_path):
+    write_tree(tmp_path, {"table": np.ones(3)}, others={"empty.txt": b""})
+    assert {path.name for path in tmp_path.iterdir()} == {MODEL, WEIGHTS, "empty.txt"}
+    assert (tmp_path / WEIGHTS).stat().st_mode == (tmp_path / "empty.txt").stat().st_mode
+
+
 def test_a_quantised_weight_is_within_half_a_step(tmp_path):
     table = np.random.default_rng(0).normal(size=(100, 20)).astype(np.float32)
     write_tree(tmp_path, mapped({"table": table}, quantized))

@@ -13,6 +13,7 @@ import pytest
 
 from lingtext import UserError
 from lingtext.commands.terminal import show
+from lingtext.core.model_files import WEIGHTS, write_tree
 from lingtext.core.storage import format_suffix, open_bytes, replacing, save_state, write_json
 from lingtext.files.rows import Spool
 from lingtext.files.sizes import estimated_rows
@@ -46,6 +47,7 @@ def test_a_failed_write_names_the_file_and_the_cause(tmp_path):
         "a.json": lambda: write_json(tmp_path / "a.json", "x" * 3_000_000),
         "0.npy": lambda: save_state(tmp_path, {"values": np.zeros(300_000)}),
         "0.arrow": lambda: save_state(tmp_path, {"values": pa.array(np.zeros(300_000))}),
+        WEIGHTS: lambda: write_tree(tmp_path, {"values": np.zeros(300_000)}),
     }
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     for name, failing in writes.items():
@@ -90,3 +92,4 @@ def test_a_spool_gives_its_tables_in_order_from_memory_and_from_disk(tmp_path, m
     tables = [pa.table({"text": ["tea" * size]}) for size in (1, 2, 50, 1)]
     spool = Spool(tmp_path, tables)
     assert list(spool) == list(spool) == tables and (spool.rows, len(spool._held)) == (4, 2)
+    assert list(spool.drained()) == tables and not spool._held

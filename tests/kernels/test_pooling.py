@@ -45,8 +45,9 @@ def test_pooling_equals_a_plain_wide_convolution(case):
         np.testing.assert_array_equal([pooled.responses[row], pooled.starts[row]], expected)
 
 
-@pytest.mark.parametrize("units", [1, 35])
-def test_the_fused_layer_equals_a_product_of_the_responses(case, units):
+@pytest.mark.parametrize(("units", "most_varying"), [(1, 4), (35, 4), (3, 0)])
+def test_the_fused_layer_equals_a_product_of_the_responses(case, units, most_varying, monkeypatch):
+    monkeypatch.setattr(pooling, "_MOST_VARYING", most_varying)
     random = np.random.default_rng(1)
     bias, layer = random.integers(-300, 10, 25), random.integers(-3, 4, (25, units))
     expected = np.maximum(pooling.convolve_and_pool(*case).responses + bias, 0) @ layer
