@@ -5,8 +5,8 @@ The JSON file describes the tree and names each array. `weights.safetensors` hol
 
 from __future__ import annotations
 
-import hashlib
 import contextlib
+import hashlib
 import json
 import os
 import re
