@@ -69,9 +69,8 @@ def pack(packed: Packed, words: np.ndarray, features: np.ndarray, firsts: np.nda
             packed.offsets[text] = position
             for token in range(firsts[text], firsts[text] + packed.lengths[text]):
                 packed.words[position] = words[token]
-                source, target = features[token], packed.features[position]
-                for column in range(len(source)):
-                    target[column] = source[column]
+                for column in range(features.shape[1]):
+                    packed.features[position, column] = features[token, column]
                 position += 1
 
 

@@ -199,11 +199,11 @@ def pack_distinct(
 
     vectors = np.zeros((1 + count + TILE_ROWS, table.shape[1] + steady), np.float32)
     for word in range(count):
-        source, target = table[ids[firsts[word]]], vectors[1 + word]
-        for i in range(len(source)):
-            target[i] = source[i]
+        token, row = np.uint64(firsts[word]), np.uint64(1 + word)
+        for i in range(table.shape[1]):
+            vectors[row, i] = table[np.uint32(ids[token]), i]
         for i in range(steady):
-            target[len(source) + i] = features[firsts[word], order[i]]
+            vectors[row, table.shape[1] + i] = features[token, order[i]]
     (gap, positions), starts = gap_and_positions(widest, len(lengths), len(ids)), np.zeros(len(lengths), np.int64)
     for text in range(1, len(lengths)):
         starts[text] = starts[text - 1] + lengths[text - 1]

@@ -19,9 +19,9 @@ LISTED, POSITIVE, NEGATIVE, UNIGRAM, BIGRAM, SKIPGRAM = range(len(COLUMNS))
 LEFT, RIGHT = 1, 2
 # Skip-n-grams are looked up about this many at a time.
 _BATCH, _TOKENS_IN_CACHE = 2048, 128
-_AHEAD = 16  # how many look-ups ahead to prefetch
-# A Bloom filter holds 12 to 24 keys in each 64 bits, since its length is rounded down to a power of two.
-_KEYS_PER_UINT64 = 12
+_AHEAD = 32  # how many look-ups ahead to prefetch
+# A Bloom filter holds 6 to 12 keys in each 64 bits, since its length is rounded down to a power of two.
+_KEYS_PER_UINT64 = 6
 
 
 class Table(NamedTuple):
@@ -30,8 +30,9 @@ class Table(NamedTuple):
     The keys ascend, each in the first free slot from its `home`. So a look-up waits for memory only once.
     """
 
-    keys: np.ndarray  # uint64 [slots], with the largest number in the free slots, of which the last is one
-    values: np.ndarray  # float32 [slots, lexicons], with NaN where a lexicon lacks the key
+    # float32 [slots, 2 + lexicons rounded up to even]. A row starts with its uint64 key, which in a free slot is the
+    # largest number; the last slot is free. Then come the values, with NaN where a lexicon lacks the key.
+    rows: np.ndarray
     bloom: np.ndarray  # from `bloom_filter`
     homes: int  # the number of slots that may be a `home`
 
@@ -91,7 +92,7 @@ def score_tokens(
             bounds[text] = offsets[first + text] - offsets[first]
         tokens, first = hashes_at(hashes[0], ids[own]), stop
         in_phrases = score_phrases(tokens, bounds, Table(*phrases), longest)
-        in_pairs = score_pairs(tokens, bounds, Table(*sides), Table(*pairs), window) if pairs[3] else in_phrases
+        in_pairs = score_pairs(tokens, bounds, Table(*sides), Table(*pairs), window) if pairs[2] else in_phrases
         fill_columns(out[own], sources, by_type, ids[own], in_phrases, in_pairs, limit)
 
 
@@ -128,7 +129,7 @@ def fill_columns(
 @compiled()
 def score_phrases(tokens: np.ndarray, offsets: np.ndarray, table: Table, longest: int) -> np.ndarray:
     """Returns float32 [tokens, lexicons, 2]: the total score and the number of the phrases that hold each token."""
-    totals = np.zeros((len(tokens), table.values.shape[1], 2), np.float32)
+    totals = np.zeros((len(tokens), table.rows.shape[1] - 2, 2), np.float32)
     phrases, firsts = tokens.copy(), np.empty(len(tokens), np.uint64)
     for extra in range(1, min(longest, longest_span(offsets))):
         count = np.uint64(0)
@@ -144,7 +145,7 @@ def score_phrases(tokens: np.ndarray, offsets: np.ndarray, table: Table, longest
     return totals
 
 
-@helper
+@register_jitable(_nrt=False, forceinline=True)  # a `helper` whose call would cost more than its work
 def _add_scores(totals: np.ndarray, place: int, scores: np.ndarray, row: int) -> None:
     for lexicon in range(scores.shape[1]):
         is_listed = scores[row, lexicon] == scores[row, lexicon]  # false for NaN
@@ -197,7 +198,7 @@ def score_pairs(tokens: np.ndarray, offsets: np.ndarray, sides: Table, table: Ta
     which `sides` gives. At most `window` tokens are skipped.
     """
     (units, roles), bloom = _units_and_roles(tokens, sides), table.bloom
-    longest, by_unit = longest_span(offsets), np.zeros((len(units), table.values.shape[1], 2), np.float32)
+    longest, by_unit = longest_span(offsets), np.zeros((len(units), table.rows.shape[1] - 2, 2), np.float32)
     most, count = _BATCH + 2 * min(window, longest), np.uint64(0)
     candidates, members = np.empty(most, np.uint64), np.empty((most, 2), np.uint32)
     # For each text: the units that may be a left side, those that may be a right side, and how many of the latter
@@ -225,10 +226,11 @@ def score_pairs(tokens: np.ndarray, offsets: np.ndarray, sides: Table, table: Ta
     _add_listed(by_unit, candidates[:count], members, table)
     totals = np.empty((len(tokens), by_unit.shape[1], 2), np.float32)
     for token in range(len(totals)):
-        word, starting, ending = by_unit[2 * token], by_unit[2 * token + 1], by_unit[2 * token - 1]
-        for lexicon in range(by_unit.shape[1]):
-            for i in range(2):  # a token lies in its word, in the phrase that it starts, and in the one that it ends
-                totals[token, lexicon, i] = word[lexicon, i] + starting[lexicon, i] + ending[lexicon, i]
+        # A token lies in its word, in the phrase that it starts, and in the one that it ends.
+        word, starting, ending = np.uint64(2 * token), np.uint64(2 * token + 1), 2 * token - 1
+        for own in range(by_unit.shape[1]):
+            for i in range(2):
+                totals[token, own, i] = by_unit[word, own, i] + by_unit[starting, own, i] + by_unit[ending, own, i]
     return totals
 
 
@@ -244,22 +246,21 @@ def _add_listed(by_unit: np.ndarray, candidates: np.ndarray, members: np.ndarray
 @compiled()
 def _look_up(table: Table, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the positions of the candidates that are listed, and their values."""
-    keys, values, _, homes = table
+    (rows, _, homes), keys = table, table.rows.view(np.uint64)
     listed, count, last = np.empty(len(candidates) + 1, np.uint32), np.uint64(0), len(candidates) - 1
-    scores, all_keys = np.empty((len(listed), values.shape[1]), np.float32), keys.view(np.float32).reshape(-1, 2)
+    scores = np.empty((len(listed), rows.shape[1] - 2), np.float32)
     for i in range(-_AHEAD if len(candidates) else 0, len(candidates)):
         coming = home(candidates[np.uint64(min(i + _AHEAD, last))], homes)
-        prefetch(all_keys, coming, 0)
-        prefetch(all_keys, coming, 6)
-        prefetch(values, coming, 0)
+        prefetch(rows, coming, 0)
+        prefetch(rows, coming, 12)
         if i >= 0:
             key = candidates[np.uint64(i)]
             slot = home(key, homes)
-            while keys[slot] < key:
+            while keys[slot, 0] < key:
                 slot += np.uint64(1)
-            for lexicon in range(values.shape[1]):  # a branch-free append
-                scores[count, lexicon] = values[slot, lexicon]
-            listed[count], count = i, count + np.uint64(keys[slot] == key)
+            for lexicon in range(scores.shape[1]):  # a branch-free append
+                scores[count, lexicon] = rows[slot, 2 + lexicon]
+            listed[count], count = i, count + np.uint64(keys[slot, 0] == key)
     return listed[:count], scores
 
 

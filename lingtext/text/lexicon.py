@@ -152,12 +152,12 @@ def _table(states: Sequence[State], keys: str, values: str) -> tuple:
     distinct = every[np.append(True, every[1:] != every[:-1])[: len(every)]]
     homes, ranks = int(len(distinct) / _LOAD), np.arange(len(distinct))
     slots = ranks + np.maximum.accumulate(kernel.home(distinct, homes).view(np.int64) - ranks)
-    table = np.full(max(homes, slots.max(initial=0)) + 2, np.iinfo(np.uint64).max)
-    scores = np.full((len(table), len(states)), np.nan, np.float32)
-    table[slots] = distinct
+    rows = np.full((max(homes, slots.max(initial=0)) + 2, 2 + len(states) + len(states) % 2), np.nan, np.float32)
+    rows.view(np.uint64)[:, 0] = np.iinfo(np.uint64).max
+    rows.view(np.uint64)[slots, 0] = distinct
     for place, state in enumerate(states):
-        scores[slots[distinct.searchsorted(state[keys])], place] = state[values]
-    return table, scores, kernel.bloom_filter(distinct), homes
+        rows[slots[distinct.searchsorted(state[keys])], 2 + place] = state[values]
+    return rows, kernel.bloom_filter(distinct), homes
 
 
 def _hash_terms(terms: list[str], normalises: bool) -> tuple[np.ndarray, np.ndarray]:
