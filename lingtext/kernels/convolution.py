@@ -152,7 +152,7 @@ def pool_filters(
 
 
 @compiled()
-def pool_into_layer(packed: tuple, size: int, layer: tuple, taps: tuple, varying: tuple) -> np.ndarray:
+def pool_into_layer(packed: tuple, size: int, layer: tuple, taps: tuple, unrolled: tuple) -> np.ndarray:
     """Pools as `pool_filters` does, with some groups of filters of one width.
 
     Args:
@@ -161,7 +161,7 @@ def pool_into_layer(packed: tuple, size: int, layer: tuple, taps: tuple, varying
         layer: Three float32 arrays: each group's `filter_weights` [groups, rows, LANES], its biases [groups, LANES],
             and the next layer as blocks of LANES x LANES, [groups, units rounded up to LANES, LANES].
         taps: An item for each tap. The compiler knows a tuple's length, so it can keep the weights in registers.
-        varying: An item for each of the Q features.
+        unrolled: An item for each of the first features whose weights are kept so. It may have at most Q.
 
     Returns:
         What the filters add to `relu(responses + bias) @ layer`, [texts, units rounded up to LANES].
@@ -178,7 +178,7 @@ def pool_into_layer(packed: tuple, size: int, layer: tuple, taps: tuple, varying
                 for position in range(offsets[text], offsets[text] + max(lengths[text] + len(taps) - 1, 1)):
                     for tap in range(len(taps)):
                         prefetch(products, np.uint32(words[np.uint64(position + _AHEAD)]), tap * LANES)
-                    sums = slide(products, words[np.uint64(position)], features, position, weights, sums, varying)
+                    sums = slide(products, words[np.uint64(position)], features, position, weights, sums, unrolled)
                     best = where_greater(best, sums[-1], best, sums[-1])
                 best = add(best, load(biases, group, 0))
                 store(active, text - start, 0, where_greater(splat(0), best, splat(0), best))

@@ -334,32 +334,39 @@ def zeros_for(_, items):  # type: ignore[no-untyped-def]
 
 
 @intrinsic
-def slide(_, table, row, matrix, position, weights, sums, columns):  # type: ignore[no-untyped-def]
+def slide(_, table, row, matrix, position, weights, sums, unrolled):  # type: ignore[no-untyped-def]
     """Moves the running sums of a convolution's windows on by one position. They are a tuple with one for each tap.
 
     The new sum of a tap is the old one of the tap before, plus `table[row, tap * LANES :]`, plus
-    `matrix[position] @ weights[tap * len(columns) :]`. The tuple `columns` has an item for each column of `matrix`.
+    `matrix[position] @ weights[tap * matrix.shape[1] :]`. That product is unrolled for as many of its first columns as
+    the tuple `unrolled` has items, so that their weights can stay in registers.
     """
 
     def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
-        def read(first: int, row: ir.Value | int, column: int, kind: ir.Type = _VECTOR) -> ir.Value:
-            index = [cgutils.intp_t(each) if isinstance(each, int) else each for each in (row, column)]
-            own = types.void(signature.args[first], types.intp, types.intp)
-            address = _address(context, builder, own, [arguments[first], *index])
+        number = cgutils.intp_t
+        columns = builder.extract_value(context.make_array(matrix)(context, builder, arguments[2]).shape, 1)
+
+        def read(place: int, row: ir.Value, column: ir.Value, kind: ir.Type = _VECTOR) -> ir.Value:
+            own = types.void(signature.args[place], types.intp, types.intp)
+            address = _address(context, builder, own, [arguments[place], row, column])
             return builder.load(builder.bitcast(address, kind.as_pointer()), align=4)
 
-        factors = [_splat(builder, read(2, arguments[3], i, ir.FloatType())) for i in range(len(columns))]
-        old = new = arguments[5]
-        for tap in range(len(sums)):
-            term = read(0, arguments[1], tap * LANES)
-            for i, factor in enumerate(factors):
-                term = _call(builder, _MULTIPLY_ADD, _VECTOR, [factor, read(4, tap * len(columns) + i, 0), term])
-            new = builder.insert_value(
-                new, builder.fadd(builder.extract_value(old, tap - 1), term) if tap else term, tap
-            )
-        return new
+        def add_column(column: ir.Value) -> None:
+            factor = _splat(builder, read(2, arguments[3], column, ir.FloatType()))
+            for tap, term in enumerate(terms):
+                weight = read(4, builder.add(builder.mul(number(tap), columns), column), number(0))
+                builder.store(_call(builder, _MULTIPLY_ADD, _VECTOR, [factor, weight, builder.load(term)]), term)
 
-    return sums(table, types.intp, matrix, types.intp, weights, sums, columns), build
+        terms = [cgutils.alloca_once_value(builder, read(0, arguments[1], number(i * LANES))) for i in range(len(sums))]
+        for column in range(len(unrolled)):
+            add_column(number(column))
+        with cgutils.for_range(builder, columns, number(len(unrolled))) as loop:
+            add_column(loop.index)
+        first, *later = map(builder.load, terms)
+        later = [builder.fadd(builder.extract_value(arguments[5], tap), term) for tap, term in enumerate(later)]
+        return context.make_tuple(builder, sums, [first, *later])
+
+    return sums(table, types.intp, matrix, types.intp, weights, sums, unrolled), build
 
 
 @intrinsic

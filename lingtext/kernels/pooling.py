@@ -31,8 +31,9 @@ _TOKENS_AT_A_TIME = 1 << 19
 _TOKENS_WORTH_THREADS, _GROUPS_IN_TASK = 2000, 3
 # A feature counts as part of the word if it differs in at most this share of a sample of tokens.
 _SELDOM, _SAMPLE, _FEW_TOKENS = 0.15, 10_000, 300
-# `pool_into_layer` is compiled for each number of the other features, so that is rounded up, and has a limit.
-_VARYING_STEP, _MOST_VARYING = 4, 8
+# `pool_into_layer` is compiled for the first few of the other features, so there are always that many if the model has
+# them, and no batch needs new code.
+_UNROLLED = 4
 _TYPES = list(map(np.dtype, (np.int32, np.float32, np.float32, np.int32)))  # of the fields of `Tokens`
 # The filters of one width, as the arguments `layer` and `taps` of `pool_into_layer`.
 _Filters = tuple[tuple[np.ndarray, ...], tuple[int, ...]]
@@ -71,7 +72,7 @@ def convolve_and_pool(tokens: Tokens, kernels: Sequence[np.ndarray]) -> Pooled:
 
 
 class ConvolutionIntoLayer:
-    """Computes `relu(responses + bias) @ layer`, and usually without holding the responses of `convolve_and_pool`."""
+    """Computes `relu(responses + bias) @ layer` without ever holding all the responses of `convolve_and_pool`."""
 
     def __init__(self, kernels: Sequence[np.ndarray], bias: np.ndarray, layer: np.ndarray) -> None:
         self._kernels, self._bias, self._layer, self._widest = kernels, bias, layer, max(map(len, kernels))
@@ -80,13 +81,10 @@ class ConvolutionIntoLayer:
     def __call__(self, tokens: Tokens) -> np.ndarray:
         """Returns float32 [texts, units]."""
         steady, units = _steady(tokens), self._layer.shape[1]
-        size, varying = tokens.table.shape[1] + sum(steady), (0,) * (len(steady) - sum(steady))
-        if len(varying) > _MOST_VARYING:
-            responses = convolve_and_pool(tokens, self._kernels).responses
-            return (np.maximum(responses + self._bias, 0) @ self._layer).astype(np.float32, copy=False)
+        size, unrolled = tokens.table.shape[1] + sum(steady), (0,) * min(len(steady), _UNROLLED)
 
         def pool(packed: tuple, layer: _Filters) -> np.ndarray:
-            return pool_into_layer(packed, size, *layer, varying)[:, :units]
+            return pool_into_layer(packed, size, *layer, unrolled)[:, :units]
 
         if len(tokens.ids) <= _TOKENS_WORTH_THREADS:
             packed = tuple(_packed(tokens, steady, self._widest))  # Numba takes a plain tuple from Python sooner
@@ -105,7 +103,7 @@ class ConvolutionIntoLayer:
 
     def _lay_out(self, steady: tuple[bool, ...]) -> list[_Filters]:
         size, extra = self._kernels[0].shape[1] - len(steady), len(steady) - sum(steady)
-        found, ends = [], np.cumsum([kernel.shape[2] for kernel in self._kernels])[:-1]
+        found, ends = list[_Filters](), np.cumsum([kernel.shape[2] for kernel in self._kernels])[:-1]
         biases_and_layers = np.split(self._bias, ends), np.split(self._layer, ends)
         for kernel, bias, layer in zip(self._kernels, *biases_and_layers, strict=True):
             groups = _groups([kernel], size, steady)
@@ -155,14 +153,14 @@ def _read_only(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def _steady(tokens: Tokens) -> tuple[bool, ...]:
-    """Returns whether each feature seldom differs between the tokens of one word. Among a few tokens, all count so."""
+    """Returns whether each feature is to count as part of the word. Among a few tokens, none is taken to vary."""
     if len(tokens.ids) < _FEW_TOKENS:
-        return (True,) * tokens.features.shape[1]
+        return ((False,) * _UNROLLED + (True,) * (count := tokens.features.shape[1]))[:count]
     features, ids = tokens.features[:_SAMPLE], tokens.ids[:_SAMPLE]
     _, first_tokens, words = np.unique(ids, return_index=True, return_inverse=True)
-    changes = (features != features[first_tokens[words]]).sum(axis=0)
-    varying = -(-np.count_nonzero(changes > _SELDOM * len(ids)) // _VARYING_STEP) * _VARYING_STEP
-    return tuple((np.argsort(np.argsort(-changes, kind="stable")) >= varying).tolist())
+    steady = (features != features[first_tokens[words]]).sum(axis=0) <= _SELDOM * len(ids)
+    steady[np.argsort(steady, kind="stable")[:_UNROLLED]] = False
+    return tuple(steady.tolist())
 
 
 @compiled()
@@ -199,11 +197,11 @@ def pack_distinct(
 
     vectors = np.zeros((1 + count + TILE_ROWS, table.shape[1] + steady), np.float32)
     for word in range(count):
-        token, row = np.uint64(firsts[word]), np.uint64(1 + word)
+        first, row = np.uint64(firsts[word]), np.uint64(1 + word)
         for i in range(table.shape[1]):
-            vectors[row, i] = table[np.uint32(ids[token]), i]
+            vectors[row, i] = table[np.uint32(ids[first]), i]
         for i in range(steady):
-            vectors[row, table.shape[1] + i] = features[token, order[i]]
+            vectors[row, table.shape[1] + i] = features[first, order[i]]
     (gap, positions), starts = gap_and_positions(widest, len(lengths), len(ids)), np.zeros(len(lengths), np.int64)
     for text in range(1, len(lengths)):
         starts[text] = starts[text - 1] + lengths[text - 1]

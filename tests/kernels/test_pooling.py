@@ -45,9 +45,8 @@ def test_pooling_equals_a_plain_wide_convolution(case):
         np.testing.assert_array_equal([pooled.responses[row], pooled.starts[row]], expected)
 
 
-@pytest.mark.parametrize(("units", "most_varying"), [(1, 4), (35, 4), (3, 0)])
-def test_the_fused_layer_equals_a_product_of_the_responses(case, units, most_varying, monkeypatch):
-    monkeypatch.setattr(pooling, "_MOST_VARYING", most_varying)
+@pytest.mark.parametrize("units", [1, 35])
+def test_the_fused_layer_equals_a_product_of_the_responses(case, units):
     random = np.random.default_rng(1)
     bias, layer = random.integers(-300, 10, 25), random.integers(-3, 4, (25, units))
     expected = np.maximum(pooling.convolve_and_pool(*case).responses + bias, 0) @ layer
@@ -72,11 +71,15 @@ def test_a_feature_that_follows_the_word_is_multiplied_once_for_each_word():
     assert len(np.unique(pooling._packed(tokens, steady, 2).words)) == 1 + 10 + 1  # the padding, and the odd token
 
 
-def test_few_numbers_of_varying_features_need_a_kernel():
-    ids, random, counts = np.arange(1000) % 10, np.random.default_rng(0), []
-    for varying in range(7):
-        features = np.column_stack([np.zeros((1000, 6 - varying)), random.random((1000, varying))])
-        steady = pooling._steady(pooling.Tokens(np.array([1000]), features, np.eye(10), ids))
-        assert not any(steady[6 - varying :])
-        counts.append(steady.count(False))
-    assert counts == [0, 4, 4, 4, 4, 6, 6]
+@pytest.mark.parametrize("width", [0, 3, 10])
+def test_no_later_batch_waits_for_the_compiler(width):
+    random = np.random.default_rng(0)
+    kernels, table = [random.integers(-9, 10, (2, 3 + width, 5))], random.integers(-9, 10, (10, 3))
+    convolve, forms = pooling.ConvolutionIntoLayer(kernels, np.zeros(5), np.eye(5)), set()
+    for count, varying in [(5, 0), *((1000, varying) for varying in range(width + 1))]:
+        features = random.integers(-9, 10, (count, width)) * (np.arange(width) >= width - varying)
+        tokens = pooling.Tokens(np.array([count]), features, table, np.arange(count) % 10)
+        expected, _ = reference(np.hstack([table[tokens.ids], features]), kernels[0])
+        np.testing.assert_array_equal(convolve(tokens), [expected.clip(0)])
+        forms.add(len(pooling.pool_into_layer.signatures))
+    assert len(forms) == 1
