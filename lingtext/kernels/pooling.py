@@ -153,14 +153,19 @@ def _read_only(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def _steady(tokens: Tokens) -> tuple[bool, ...]:
-    """Returns whether each feature is to count as part of the word. Among a few tokens, none is taken to vary."""
-    if len(tokens.ids) < _FEW_TOKENS:
-        return ((False,) * _UNROLLED + (True,) * (count := tokens.features.shape[1]))[:count]
-    features, ids = tokens.features[:_SAMPLE], tokens.ids[:_SAMPLE]
-    _, first_tokens, words = np.unique(ids, return_index=True, return_inverse=True)
-    steady = (features != features[first_tokens[words]]).sum(axis=0) <= _SELDOM * len(ids)
-    steady[np.argsort(steady, kind="stable")[:_UNROLLED]] = False
-    return tuple(steady.tolist())
+    """Returns whether each feature is to count as part of the word.
+
+    Those that are seen to vary do not, which takes more than a few tokens. Nor do the first of the others, as far as
+    they are needed to make up `_UNROLLED`.
+    """
+    steady = [True] * tokens.features.shape[1]
+    if len(tokens.ids) >= _FEW_TOKENS:
+        features, ids = tokens.features[:_SAMPLE], tokens.ids[:_SAMPLE]
+        _, first_tokens, words = np.unique(ids, return_index=True, return_inverse=True)
+        steady = ((features != features[first_tokens[words]]).sum(axis=0) <= _SELDOM * len(ids)).tolist()
+    while steady.count(False) < min(len(steady), _UNROLLED):
+        steady[steady.index(True)] = False
+    return tuple(steady)
 
 
 @compiled()

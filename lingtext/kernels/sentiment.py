@@ -83,6 +83,7 @@ def score_tokens(
     `score_pairs`. The tables are plain tuples, which Numba takes from Python sooner.
     """
     (phrases, longest, sides, pairs, window), first = ngrams, 0
+    has_pairs = Table(*pairs).homes > 0
     while first < len(offsets) - 1:
         stop = first + 1
         while stop < len(offsets) - 1 and offsets[stop] - offsets[first] < at_a_time:
@@ -92,7 +93,7 @@ def score_tokens(
             bounds[text] = offsets[first + text] - offsets[first]
         tokens, first = hashes_at(hashes[0], ids[own]), stop
         in_phrases = score_phrases(tokens, bounds, Table(*phrases), longest)
-        in_pairs = score_pairs(tokens, bounds, Table(*sides), Table(*pairs), window) if pairs[2] else in_phrases
+        in_pairs = score_pairs(tokens, bounds, Table(*sides), Table(*pairs), window) if has_pairs else in_phrases
         fill_columns(out[own], sources, by_type, ids[own], in_phrases, in_pairs, limit)
 
 

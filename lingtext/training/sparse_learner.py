@@ -129,7 +129,7 @@ class SparseLearner(Epochs):
         if self._is_binary:
             is_last = len(self.history) + 1 >= self.most_epochs  # the sums of squares are then no longer needed
             weights = table if is_last else np.empty_like(table)
-            for column, share in ((1, 0.5), (0, -0.5)):
+            for column, share in ((1, 0.5), (0, -0.5)):  # column 0 comes last, since both are made from it
                 np.multiply(table[:, 0], share, out=weights[:, column])
         else:  # viewed as one item, a row's weights are copied several times as fast
             weights = table.view(f"V{4 * self._outputs}")[:, :1].copy().view(np.float32)
