@@ -15,15 +15,15 @@ from experiments.common import print_table
 from experiments.speed.timing import in_turn
 from lingtext.core.parallel import at_most, cores, in_parallel
 from lingtext.data.sources import Source
-from lingtext.kernels import tagging, transformer
-from lingtext.kernels.lanes import aligned_rows, multiply
+from lingtext.kernels import transformer
+from lingtext.kernels.lanes import multiply
 from lingtext.kernels.pooling import ConvolutionIntoLayer, Tokens
 from lingtext.kernels.skipgram import Round, Skipgram
 from lingtext.text.corpus import Corpus
 from lingtext.text.tokenizers import TweetTokenizer
 
 # The shapes of the `semeval` config.
-_SIZE, _WORD_FEATURES, _WIDTHS, _FILTERS, _TAGS = 60, 17, (1, 2, 3), 200, 25
+_SIZE, _WORD_FEATURES, _WIDTHS, _FILTERS = 60, 17, (1, 2, 3), 200
 _IN_CONTEXT = 4  # the word features that do not follow from the word
 _TARGETS = 6  # of a skip-gram pair: its word and five negatives
 
@@ -72,15 +72,6 @@ def _skipgram(corpus: Corpus, _: np.random.Generator) -> Work:
     return lambda: list(model.train(1)), sum(pairs) * _TARGETS * 3 * 2 * _SIZE  # a score and two gradients each
 
 
-def _tagger(corpus: Corpus, random: np.random.Generator) -> Work:
-    weights, transitions = aligned_rows(50_000, _TAGS), aligned_rows(_TAGS + 1, _TAGS)
-    weights[:], transitions[:] = random.random(weights.shape), random.random(transitions.shape)
-    rows = random.integers(len(weights), size=(len(corpus.types) + 1, len(tagging.TEMPLATES)), dtype=np.int32)
-    own = len(tagging.ATTRIBUTES)  # these rows are summed once for each type
-    operations = _TAGS * (len(rows) * own + len(corpus.ids) * (len(tagging.TEMPLATES) - own + 2 * _TAGS))
-    return lambda: tagging.tag_texts(rows, corpus.ids, corpus.offsets, weights, transitions), operations
-
-
 def run(_: Path, rounds: int) -> None:
     corpus = TweetTokenizer()(list(itertools.islice(Source("sentiment140:train").texts(), 100_000)))
     limit = arithmetic_limit(rounds) / cores()
@@ -90,6 +81,6 @@ def run(_: Path, rounds: int) -> None:
             speed = operations / median(in_turn({name: lambda _: call()}, rounds)[name])
         return [name, speed / 1e9, f"{speed / limit:.0%}"]
 
-    works = {"convolution and pooling": _convolution, "skip-gram": _skipgram, "tagging": _tagger}
+    works = {"convolution and pooling": _convolution, "skip-gram": _skipgram}
     rows = [row(name, *work(corpus, np.random.default_rng(0))) for name, work in works.items()]
     print_table(["kernel", "GFLOP/s", f"share of {limit / 1e9:.0f} GFLOP/s"], rows)

@@ -14,7 +14,8 @@ from lingtext.core.errors import UserError
 from lingtext.core.once import built_once
 from lingtext.core.wording import quoted
 from lingtext.features.extractor import EXTRACTORS, Extractor, Finding
-from lingtext.kernels.sentiment import BIGRAM, COLUMNS, LISTED, NEGATIVE, POSITIVE, SKIPGRAM, count_marks, summarise
+from lingtext.kernels.lexicons import BIGRAM, COLUMNS, LISTED, NEGATIVE, POSITIVE, SKIPGRAM
+from lingtext.kernels.sentiment import count_marks, summarise
 from lingtext.kernels.spelling import FOREIGN, STRETCHED
 from lingtext.models.linear import as_sparse
 from lingtext.text.corpus import Corpus, marks_of
@@ -150,7 +151,7 @@ class SentenceCounts(Extractor):
             marks, words = marks.copy(), corpus.types.take(foreign).to_pylist()
             marks[foreign[[bool(_ELONGATED.search(word.lower())) for word in words]]] |= STRETCHED
         if self.emoticons:
-            emoticon = corpus.tools[self._emoticon_need].with_others().by_type(corpus)[:, 0, LISTED] > 0
+            emoticon = corpus.tools[self._emoticon_need].with_others().by_type(corpus)[:, LISTED] > 0
         else:
             emoticon = corpus.is_kind(Kind.EMOTICON, Kind.EMOJI)
         return count_marks(marks, emoticon, corpus.annotations[_NEGATION], corpus.ids, offsets)
@@ -214,7 +215,7 @@ class SentenceSentiment(_FromLexicons):
 
     def _summaries(self, corpus: Corpus, tags: np.ndarray, ids: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """Returns the block of the texts that `offsets` cut these tokens of the corpus into."""
-        out = np.zeros((len(offsets) - 1, len(self.lexicons), self.state["groups"], 4), np.float32)
+        out = np.empty((len(offsets) - 1, len(self.lexicons), self.state["groups"], 4), np.float32)
         if self.lexicons:
             by_type = self._set_for(corpus).by_type(corpus), corpus.kinds, marks_of(corpus)
             summarise(out, *by_type, tags, ids, offsets, self._by_polarity)

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from lingtext.core.errors import writing
+from lingtext.core.parallel import cores
 
 # One example: its text, its label, and then a cell for each extra column that was asked for.
 Row = tuple[str, ...]
@@ -111,9 +112,11 @@ def in_shards(rows: Iterable[R], size: int) -> Iterator[list[R]]:
 def even_shards(texts: Sequence[str], size: int) -> Iterator[Sequence[str]]:
     """Splits texts into equal shards of about `size`.
 
-    Unless the texts are few, the number of shards is even, so that two cores finish together.
+    With several cores and more than a few texts, the number of shards is even, so that two cores finish together. One
+    core gains nothing by that, since each shard repeats the work for the words that it shares with another.
     """
-    count = 2 * max(round(len(texts) / size / 2), 1) if len(texts) > size // 10 else 1
+    together = min(cores(), 2) if len(texts) > size // 10 else 1
+    count = together * max(round(len(texts) / size / together), 1)
     for number in range(count):
         shard = texts[len(texts) * number // count : len(texts) * (number + 1) // count]
         if len(shard) > 1 and sum(map(len, shard)) > _MOST_TEXT:

@@ -41,6 +41,8 @@ watchers: list[Callable[[Callable[..., Any], tuple], None]] = []
 # Decorates a function that is compiled into the kernels which call it. It must allocate no array, since Numba's
 # reference counting is turned off in it: counting the references to its arguments would slow down every call.
 helper = register_jitable(_nrt=False, no_cfunc_wrapper=True)
+# Decorates a helper whose call would cost more than its work.
+inlined = register_jitable(_nrt=False, no_cfunc_wrapper=True, forceinline=True)
 
 
 def compiled(**options: object) -> Callable[[Callable[..., Any]], Any]:

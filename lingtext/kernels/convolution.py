@@ -18,6 +18,7 @@ from lingtext.kernels.lanes import (
     aligned_rows,
     empty_rows,
     load,
+    maximum,
     multiply,
     prefetch,
     slide,
@@ -28,7 +29,7 @@ from lingtext.kernels.lanes import (
 )
 
 _ROWS_AT_A_TIME = 8 * TILE_ROWS  # so that a product's inputs stay in the L1 cache
-_AHEAD = 12  # how many positions ahead to prefetch a word's product; `Packed` allows up to LANES
+_AHEAD = 96  # how many positions ahead to prefetch a word's product
 
 
 class Pooled(NamedTuple):
@@ -174,14 +175,16 @@ def pool_into_layer(packed: tuple, size: int, layer: tuple, taps: tuple, unrolle
         for start in range(0, len(lengths), _ROWS_AT_A_TIME):
             rows = min(_ROWS_AT_A_TIME, len(lengths) - start)
             for text in range(start, start + rows):
-                best, sums = splat(-np.inf), zeros_for(taps)
-                for position in range(offsets[text], offsets[text] + max(lengths[text] + len(taps) - 1, 1)):
+                first, stop = offsets[text], offsets[text] + max(lengths[text] + len(taps) - 1, 1)
+                best, sums, ahead = splat(-np.inf), zeros_for(taps), min(_AHEAD, len(words) - stop)
+                prefetch(total, text, 0)
+                for position in range(first, stop):
+                    prefetch(features, position + 2 * _AHEAD, 0)
                     for tap in range(len(taps)):
-                        prefetch(products, np.uint32(words[np.uint64(position + _AHEAD)]), tap * LANES)
+                        prefetch(products, np.uint32(words[np.uint64(position + ahead)]), tap * LANES)
                     sums = slide(products, words[np.uint64(position)], features, position, weights, sums, unrolled)
-                    best = where_greater(best, sums[-1], best, sums[-1])
-                best = add(best, load(biases, group, 0))
-                store(active, text - start, 0, where_greater(splat(0), best, splat(0), best))
+                    best = maximum(best, sums[-1])
+                store(active, text - start, 0, maximum(splat(0), add(best, load(biases, group, 0))))
             _add_product(total[start : start + rows], active, panels[group], out)
     return total
 

@@ -6,7 +6,7 @@ that exceeds the number of entries. A slot holds an entry's position in `keys` p
 
 import numpy as np
 
-from lingtext.kernels.compiling import compiled
+from lingtext.kernels.compiling import compiled, helper
 
 # A small index is given spare slots, so that a look-up almost never collides with another key.
 _FEWEST_SLOTS = 4096
@@ -51,6 +51,36 @@ def find_slot(keys: np.ndarray, slots: np.ndarray, key: np.uint64) -> np.uint64:
 def find_position(keys: np.ndarray, slots: np.ndarray, key: np.uint64) -> int:
     """Returns the position of a hash in `keys`, or -1."""
     return slots[find_slot(keys, slots, key)] - 1
+
+
+@compiled()
+def number_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Numbers the distinct hashes in order. Returns each hash's number and each number's first position, as int32.
+
+    It overwrites `keys`.
+    """
+    numbers, firsts = np.empty(len(keys), np.int32), np.empty(len(keys), np.int32)
+    slots, count = np.zeros(256, np.int32), 0
+    for first in range(0, len(keys), _LOOKUPS_AT_A_TIME):
+        stop = min(first + _LOOKUPS_AT_A_TIME, len(keys))
+        while 4 * (count + stop - first) > len(slots):
+            slots = build_slots(keys[:count], 4 * len(slots))
+        count = _number_some(keys, first, stop, slots, count, numbers, firsts)
+    return numbers, firsts[:count]
+
+
+@helper
+def _number_some(
+    keys: np.ndarray, first: int, stop: int, slots: np.ndarray, count: int, numbers: np.ndarray, firsts: np.ndarray
+) -> int:
+    """Is the inner loop of `number_keys`, apart from it so that Numba counts no references. Returns the new `count`."""
+    for i in range(np.uint64(first), np.uint64(stop)):
+        slot = find_slot(keys, slots, keys[i])
+        if not slots[slot]:
+            keys[count], firsts[count], count = keys[i], i, count + 1  # in place of those that have been read
+            slots[slot] = count
+        numbers[i] = slots[slot] - 1
+    return count
 
 
 @compiled()

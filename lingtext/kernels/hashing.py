@@ -5,7 +5,7 @@ Saved models hold these hashes, so the values that the functions return must nev
 
 import numpy as np
 
-from lingtext.kernels.compiling import compiled
+from lingtext.kernels.compiling import compiled, inlined
 
 FNV_START, FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
 
@@ -30,7 +30,7 @@ def finish(value: np.uint64) -> np.uint64:
     return combine(value, np.uint64(0))
 
 
-@compiled(inline="always")
+@inlined
 def hash_bytes(data: np.ndarray, start: int, stop: int) -> np.uint64:
     """Hashes `data[start:stop]` with FNV-1a."""
     value = FNV_START

@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_jitable, register_model
 
-from lingtext.kernels.compiling import compiled, helper, target_features
+from lingtext.kernels.compiling import compiled, helper, inlined, target_features
 
 LANES = 16
 _VECTOR, _INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(cgutils.int32_t, LANES)
@@ -20,6 +20,7 @@ _MULTIPLY_ADD = f"llvm.fmuladd.v{LANES}f32"
 _CACHE_LINE_BYTES = 64
 # How many rows `multiply` takes at a time. Their sums must fit in the processor's vector registers.
 TILE_ROWS = 8 if "avx512f" in target_features() else 6
+_TILES_AHEAD = 4
 # What holds a factor of 8 bits. Without x86's VNNI, they are multiplied soonest as int16, with the same results.
 _BYTE_PRODUCT_BITS = 512 if "avx512vnni" in target_features() else 256 if "avxvnni" in target_features() else 0
 BYTE = np.uint8 if _BYTE_PRODUCT_BITS else np.int16
@@ -93,14 +94,14 @@ def store(_, matrix, row, column, values):  # type: ignore[no-untyped-def]
 
 @intrinsic
 def prefetch(_, matrix, row, column):  # type: ignore[no-untyped-def]
-    """Starts to bring `matrix[row, column]` into the cache, without waiting for it."""
+    """Starts to bring `matrix[row, column]`, of any type, into the cache. It may lie beyond the matrix."""
 
     def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
         pointer = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
         options = [cgutils.int32_t(value) for value in (0, 3, 1)]  # LLVM's flags: a read, all caches, data
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, *options])
 
-    return (types.void(matrix, row, column), build) if _is_matrix(matrix) else None
+    return (types.void(matrix, row, column), build) if (matrix.ndim, matrix.layout) == (2, "C") else None
 
 
 @intrinsic
@@ -122,6 +123,12 @@ def _splat(builder: ir.IRBuilder, number: ir.Value) -> ir.Value:
 def add(_, left, right):  # type: ignore[no-untyped-def]
     """Returns `left + right`, lane by lane."""
     return _Lanes()(left, right), lambda _, builder, __, arguments: builder.fadd(*arguments)
+
+
+@intrinsic
+def divide(_, left, right):  # type: ignore[no-untyped-def]
+    """Returns `left / right`, lane by lane."""
+    return _Lanes()(left, right), lambda _, builder, __, arguments: builder.fdiv(*arguments)
 
 
 @intrinsic
@@ -159,33 +166,38 @@ def total(_, values):  # type: ignore[no-untyped-def]
     return types.float32(values), build
 
 
-def _largest(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
-    step = LANES
-    while step := step // 2:
-        other = builder.shuffle_vector(vector, vector, _INTEGERS([lane ^ step for lane in range(LANES)]))
-        vector = builder.select(builder.fcmp_ordered(">", other, vector), other, vector)
-    return vector
-
-
 @intrinsic
 def largest(_, values):  # type: ignore[no-untyped-def]
     """Returns a vector with the largest value in every lane. No value may be NaN."""
-    return _Lanes()(values), lambda _, builder, __, arguments: _largest(builder, arguments[0])
+
+    def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
+        vector, step = arguments[0], LANES
+        while step := step // 2:
+            other = builder.shuffle_vector(vector, vector, _INTEGERS([lane ^ step for lane in range(LANES)]))
+            vector = builder.select(builder.fcmp_ordered(">", other, vector), other, vector)
+        return vector
+
+    return _Lanes()(values), build
 
 
 @intrinsic
-def first_largest(_, values):  # type: ignore[no-untyped-def]
-    """Returns the first lane that holds the largest value. No value may be NaN."""
+def first_at_least(_, left, right):  # type: ignore[no-untyped-def]
+    """Returns the first lane in which `left` is not below `right`, or LANES if there is none."""
 
     def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
-        largest, bits = _largest(builder, arguments[0]), ir.IntType(LANES)
-        is_largest = builder.bitcast(builder.fcmp_unordered(">=", arguments[0], largest), bits)
-        return builder.zext(builder.cttz(is_largest, cgutils.true_bit), ir.IntType(64))
+        bits = builder.bitcast(builder.fcmp_unordered(">=", *arguments), ir.IntType(LANES))
+        return builder.zext(builder.cttz(bits, cgutils.false_bit), ir.IntType(64))
 
-    return types.uint64(values), build
+    return types.uint64(left, right), build
 
 
-@compiled(inline="always")
+@inlined
+def maximum(left, right):  # type: ignore[no-untyped-def]
+    """Returns the larger of two vectors, lane by lane."""
+    return where_greater(left, right, left, right)
+
+
+@inlined
 def prefetch_row(matrix: np.ndarray, row: int) -> None:
     for column in range(0, matrix.shape[1], LANES):
         prefetch(matrix, row, column)
@@ -250,6 +262,8 @@ def multiply(
     for row in range(0, rows, TILE_ROWS):
         sums = _zero_tile()
         for inner in range(start, stop):
+            # The processor does not foresee reads that go down several rows at once.
+            prefetch(left, first + row + _TILES_AHEAD * TILE_ROWS, (inner - start) * TILE_ROWS)
             sums = _add_outer_product(left, first + row, inner - start, load(right, inner, 0), sums)
         for i in range(TILE_ROWS):
             store(out, row + i, column, sums[i])

@@ -6,7 +6,7 @@ A *spelling* is some pieces as uint8: each token's UTF-8 is followed by END_OF_W
 import numpy as np
 
 from lingtext.kernels.compiling import compiled
-from lingtext.kernels.hash_table import build_slots, find_slot
+from lingtext.kernels.hash_table import number_keys
 from lingtext.kernels.hashing import hash_byte_strings, hash_bytes
 from lingtext.kernels.spelling import Strings
 
@@ -20,21 +20,14 @@ def distinct_strings(data: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, 
 
     Strings with equal hashes count as one.
     """
-    keys, places = hash_byte_strings(data, bounds), np.empty(len(bounds) - 1, np.int32)
-    out, ends = np.empty(bounds[-1] - bounds[0], np.uint8), np.empty(len(bounds), np.int64)
-    slots, count, size = np.zeros(256, np.int32), 0, np.int64(0)
-    ends[0] = 0
-    for i in range(len(places)):
-        slot = find_slot(keys, slots, keys[i])
-        if not slots[slot]:
-            for at in range(bounds[i], bounds[i + 1]):
-                out[np.uint64(size)], size = data[np.uint64(at)], size + 1
-            keys[count], count = keys[i], count + 1  # the distinct keys take the place of those that have been read
-            slots[slot], ends[count] = count, size
-        places[i] = slots[slot] - 1
-        if 4 * count > len(slots):
-            slots = build_slots(keys[:count], 4 * len(slots))
-    return out[:size], ends[: count + 1], places
+    places, firsts = number_keys(hash_byte_strings(data, bounds))
+    out, ends = np.empty(bounds[-1] - bounds[0], np.uint8), np.empty(len(firsts) + 1, np.int64)
+    size = ends[0] = 0
+    for i in range(len(firsts)):
+        for at in range(bounds[firsts[i]], bounds[firsts[i] + 1]):
+            out[np.uint64(size)], size = data[np.uint64(at)], size + 1
+        ends[i + 1] = size
+    return out[:size], ends, places
 
 
 @compiled()

@@ -22,9 +22,9 @@ from lingtext.kernels.convolution import (
     pool_filters,
     pool_into_layer,
 )
-from lingtext.kernels.hash_table import build_slots, find_slot
+from lingtext.kernels.hash_table import number_keys
 from lingtext.kernels.hashing import combine
-from lingtext.kernels.lanes import LANES, TILE_ROWS, aligned_rows
+from lingtext.kernels.lanes import LANES, TILE_ROWS, aligned_rows, prefetch, prefetch_row
 
 # About this many tokens are taken at a time. More would repeat more words, but the products would outgrow the cache.
 _TOKENS_AT_A_TIME = 1 << 19
@@ -34,6 +34,7 @@ _SELDOM, _SAMPLE, _FEW_TOKENS = 0.15, 10_000, 300
 # `pool_into_layer` is compiled for the first few of the other features, so there are always that many if the model has
 # them, and no batch needs new code.
 _UNROLLED = 4
+_AHEAD = 64  # how many tokens ahead to prefetch
 _TYPES = list(map(np.dtype, (np.int32, np.float32, np.float32, np.int32)))  # of the fields of `Tokens`
 # The filters of one width, as the arguments `layer` and `taps` of `pool_into_layer`.
 _Filters = tuple[tuple[np.ndarray, ...], tuple[int, ...]]
@@ -173,7 +174,6 @@ def pack_distinct(
     lengths: np.ndarray, features: np.ndarray, table: np.ndarray, ids: np.ndarray, is_steady: np.ndarray, widest: int
 ) -> tuple:
     """Returns the fields of `Packed`. The tokens with one id and the same steady features are one word."""
-    keys, firsts, words = np.empty(len(ids), np.uint64), np.empty(len(ids), np.int64), np.empty(len(ids), np.int32)
     # A row's hash is the sum of its steady values' bits, each times an odd number that looks random.
     bits, factors = features.view(np.uint32), np.empty(len(is_steady), np.uint64)
     order, steady, varying = np.empty(len(is_steady), np.uint64), 0, len(is_steady)  # the steady columns come first
@@ -184,25 +184,25 @@ def pack_distinct(
         if not is_steady[column]:
             varying -= 1
             order[varying] = column
-    slots, count, rest = np.zeros(256, np.int32), 0, np.empty((len(ids), len(order) - steady), np.float32)
+    keys, rest = np.empty(len(ids), np.uint64), np.empty((len(ids), len(order) - steady), np.float32)
     for token in range(len(ids)):
+        prefetch(features, token + _AHEAD, 0)
         for i in range(rest.shape[1]):
             rest[token, i] = features[token, order[np.uint64(steady + i)]]
         total = np.uint64(0)
         for column in range(len(factors)):
             total += bits[token, column] * factors[column]
-        key = combine(np.uint64(ids[token]), total)
-        slot = find_slot(keys, slots, key)
-        if not slots[slot]:
-            keys[count], firsts[count], count = key, token, count + 1
-            slots[slot] = count
-        words[token] = slots[slot]
-        if 4 * count > len(slots):
-            slots = build_slots(keys[:count], 4 * len(slots))
+        keys[token] = combine(np.uint64(ids[token]), total)
+    words, firsts = number_keys(keys)
+    count = len(firsts)
+    for token in range(len(words)):
+        words[token] += 1
 
     vectors = np.zeros((1 + count + TILE_ROWS, table.shape[1] + steady), np.float32)
     for word in range(count):
-        first, row = np.uint64(firsts[word]), np.uint64(1 + word)
+        first, row, coming = np.uint64(firsts[word]), np.uint64(1 + word), firsts[min(word + _AHEAD // 4, count - 1)]
+        prefetch_row(table, ids[coming])
+        prefetch_row(features, coming)
         for i in range(table.shape[1]):
             vectors[row, i] = table[np.uint32(ids[first]), i]
         for i in range(steady):

@@ -6,7 +6,7 @@ A table has many short rows, on which NumPy's broadcasting is slow.
 import numpy as np
 
 from lingtext.kernels.compiling import compiled, helper
-from lingtext.kernels.lanes import LANES, load, multiply_add, splat, store, total, where_greater
+from lingtext.kernels.lanes import LANES, load, maximum, multiply_add, splat, store, total, where_greater
 
 
 @compiled()
@@ -80,7 +80,7 @@ def log_counts(table: np.ndarray, factors: np.ndarray) -> None:
 @helper
 def _sizes(table, row):  # type: ignore[no-untyped-def]
     values = load(table, row, 0)
-    return where_greater(values, splat(0), values, multiply_add(values, splat(-1), splat(0)))
+    return maximum(values, multiply_add(values, splat(-1), splat(0)))
 
 
 @compiled()
@@ -91,7 +91,7 @@ def larger_weights(table: np.ndarray, share: float) -> tuple[np.ndarray, np.ndar
     """
     largest, least = splat(0), np.empty((1, LANES), np.float32)
     for row in range(len(table)):
-        largest = where_greater(_sizes(table, row), largest, _sizes(table, row), largest)
+        largest = maximum(_sizes(table, row), largest)
     store(least, 0, 0, multiply_add(largest, splat(share), splat(0)))
     kept, count, size = np.empty(len(table), np.int32), 0, 0  # the rows that have any, as most do not
     for row in range(len(table)):

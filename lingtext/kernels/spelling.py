@@ -22,12 +22,16 @@ KEEP_CASE, FOLD, FOLD_BUT_EMOTICONS = range(3)
 RUN, CAPITALS, STRETCHED, CUE, STOP, FOREIGN = (1 << bit for bit in range(6))
 
 _AT, _HASH, _UNDERSCORE, _HYPHEN, _APOSTROPHE, _BACKTICK, _LEFT, _RIGHT, _N, _T, _S = b"@#_-'`[]nts"
+_DOLLAR, _PERCENT = b"$%"
 _ELLIPSIS, _CURLY_APOSTROPHE = ord("…"), ord("’")
 _USER, _WEB, _HTTP, _SLASHES = (np.frombuffer(word, np.uint8) for word in (b"<user>", b"<web>", b"http", b"://"))
-_IS_ALPHABETIC, _IS_IN_NAME, _IS_IN_PATH, _IS_SENTENCE_MARK, _IS_STOP = (
+IS_ALPHANUMERIC, IS_DIGIT, _IS_ALPHABETIC, _IS_IN_NUMBER, IS_IN_NAME, _IS_IN_PATH, _IS_SENTENCE_MARK, _IS_STOP = (
     np.array([is_class(bytes([byte])) or byte in others for byte in range(256)])
     for is_class, others in (
+        (bytes.isalnum, b""),
+        (bytes.isdigit, b""),
         (bytes.isalpha, b""),
+        (lambda _: False, b".,:/"),
         (bytes.isalnum, b"_"),
         (bytes.isalnum, b"_./"),
         (lambda _: False, b".!?,"),
@@ -55,8 +59,8 @@ def _is_listed(data: np.ndarray, start: int, stop: int, words: np.ndarray, case_
     key, found = 0, False
     for at in range(start, stop if stop - start <= 8 else start):
         key = key << 8 | data[at] | case_bit * _IS_ALPHABETIC[data[at]]
-    for word in words:
-        found |= key == word
+    for word in range(len(words) if key else 0):
+        found |= key == words[word]
     return found
 
 
@@ -78,20 +82,39 @@ def _after(data: np.ndarray, at: int, stop: int, prefix: np.ndarray) -> int:
 
 
 @helper
+def word_end(data: np.ndarray, start: int, stop: int) -> int:
+    """Returns where a word of ASCII's letters and digits ends, or `start` if none starts there.
+
+    It may hold hyphens and apostrophes, and the signs of numbers such as `$1,000`, `7:30pm` and `2.5%`.
+    """
+    at = start + (data[start] == _DOLLAR and start + 1 < stop and IS_DIGIT[data[start + 1]])
+    while at < stop and IS_ALPHANUMERIC[data[np.uint64(at)]]:
+        at += 1
+        while at < stop and IS_ALPHANUMERIC[data[np.uint64(at)]]:
+            at += 1
+        if at == stop:
+            break
+        (code, size), follows_digit = read_character(data, at), IS_DIGIT[data[at - 1]]
+        following = data[at + size] if at + size < stop else 0
+        is_joiner = (code == _HYPHEN) | (code == _APOSTROPHE) | (code == _CURLY_APOSTROPHE)
+        if is_joiner & IS_ALPHANUMERIC[following] | _IS_IN_NUMBER[min(code, 255)] & follows_digit & IS_DIGIT[following]:
+            at += size
+        else:
+            return at + (code == _PERCENT and follows_digit)
+    return at
+
+
+@helper
 def _common_kind(data: np.ndarray, start: int, stop: int, characters: np.ndarray, faces: np.ndarray) -> int:
     if start == stop:
         return -1
-    # A word is letters and digits, or else ASCII's letters with a hyphen or an apostrophe between some.
-    at, is_plain, is_joined, follows_letter = start, True, True, False
-    while at < stop and (is_plain or is_joined):
+    at, is_plain = stop if word_end(data, start, stop) == stop else start, True
+    while at < stop and is_plain:  # a word may also be letters and digits of any script
         code, size = read_character(data, at)
-        is_letter, at = _IS_ALPHABETIC[min(code, 255)], at + size
-        is_plain &= character_entry(characters, code) & 7 >= LETTER
-        is_joiner = (code == _HYPHEN) | (code == _APOSTROPHE) | (code == _CURLY_APOSTROPHE)
-        is_joined, follows_letter = is_joined & (is_letter | (is_joiner & follows_letter & (at < stop))), is_letter
-    if is_plain or is_joined:
+        at, is_plain = at + size, character_entry(characters, code) & 7 >= LETTER
+    if is_plain:
         return -1 if _is_listed(data, start, stop, faces, 0) else WORD
-    if (data[start] == _AT) | (data[start] == _HASH) and _all_among(data, start + 1, stop, _IS_IN_NAME):
+    if (data[start] == _AT) | (data[start] == _HASH) and _all_among(data, start + 1, stop, IS_IN_NAME):
         return USER if data[start] == _AT else HASHTAG
     at = _after(data, start, stop, _HTTP)
     at = _after(data, at + (at < stop and data[at] == _S), stop, _SLASHES)
@@ -104,7 +127,7 @@ def _common_kind(data: np.ndarray, start: int, stop: int, characters: np.ndarray
 def common_kinds(strings: Strings, characters: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the kind of each string that is plainly one token, int8 [strings], and the positions of the others.
 
-    `faces` are the `packed_words` that are letters alone, and yet no words.
+    `faces` are the `packed_words` that are spelt like words, and yet are emoticons.
     """
     data, bounds = strings
     kinds, others, count = np.empty(len(bounds) - 1, np.int8), np.empty(len(bounds), np.int64), 0

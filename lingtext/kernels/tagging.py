@@ -2,10 +2,23 @@
 
 import numpy as np
 
-from lingtext.kernels.compiling import compiled, helper
+from lingtext.kernels.compiling import compiled, helper, inlined
 from lingtext.kernels.counting import longest_span
+from lingtext.kernels.hash_table import find_all
 from lingtext.kernels.hashing import FNV_START, add_byte, combine, finish
-from lingtext.kernels.lanes import LANES, add, empty_rows, first_largest, load, splat, store, where_greater
+from lingtext.kernels.lanes import (
+    LANES,
+    add,
+    empty_rows,
+    first_at_least,
+    largest,
+    load,
+    maximum,
+    prefetch,
+    prefetch_row,
+    splat,
+    store,
+)
 from lingtext.kernels.spelling import CASED_NUMBER, LOWER, NUMBER, UPPER, Strings, character_entry
 from lingtext.kernels.utf8 import read_character
 
@@ -24,6 +37,11 @@ TEMPLATES = (
 _OFFSETS, _ATTRIBUTE_OF = np.array([(offset, ATTRIBUTES.index(name)) for offset, name in TEMPLATES]).T.copy()
 _WRITTEN, _WORD, _SQUEEZED, _CONSONANTS, _SHAPE, _KIND, _LENGTH, _FIRST1, _LAST1 = *range(8), 11
 _OWN = len(ATTRIBUTES)  # the first templates are about the token itself
+_TYPES_AT_A_TIME = 512  # so that their hashes stay in the processor's cache
+_AHEAD = 32  # how many tokens or types ahead to prefetch
+_NO_TAG = np.uint64(np.iinfo(np.int16).max)
+# A lead might be due to rounding if it is within this share of the tag's score, or of a large transition score.
+_ROUNDING, _LARGE_SCORE = np.float32(1e-6), np.float32(1000)
 _ZERO, _LOWER, _UPPER = b"0aA"
 _IS_STRETCHED, _IS_VOWEL = (np.isin(np.arange(256), list(letters)) for letters in (b"aehilosuy", b"aeiou'"))
 # The sign for each class of characters, or 0 if they stand for themselves.
@@ -63,7 +81,25 @@ def feature_hashes(
     return hashes
 
 
-@compiled(inline="always")
+@compiled()
+def feature_rows(
+    written: Strings, words: Strings, forms: Strings, kinds: np.ndarray, characters: np.ndarray, index: tuple
+) -> np.ndarray:
+    """Returns int32: the position plus 1 of each of the `feature_hashes`, or 0 if the `index` lacks it.
+
+    The `index` is the keys and the slots of a hash table.
+    """
+    rows = np.empty((len(kinds) + 1, len(_OFFSETS)), np.int32)
+    for first in range(0, len(kinds) + 1, _TYPES_AT_A_TIME):
+        some = (written[0], written[1][first:]), (words[0], words[1][first:]), (forms[0], forms[1][first:])
+        hashes = feature_hashes(*some, kinds[first : first + _TYPES_AT_A_TIME], characters)
+        found, out = find_all(index[0], index[1], hashes.ravel()), rows[first:].ravel()
+        for i in range(len(found)):
+            out[i] = found[i] + 1
+    return rows
+
+
+@inlined
 def _hash_word(word: np.ndarray, found: np.ndarray) -> None:
     """Adds a word's bytes to the hash of each attribute that they belong to."""
     characters = 0
@@ -84,11 +120,11 @@ def _hash_word(word: np.ndarray, found: np.ndarray) -> None:
     found[_LENGTH] = add_byte(FNV_START, _ZERO + min(characters, 8))
 
 
-@compiled(inline="always")
+@inlined
 def _row(rows: np.ndarray, ids: np.ndarray, position: int, template: int) -> int:
     """Returns the row of the weights that a template selects at a token."""
     at = np.uint64(position + _OFFSETS[template])  # before the text's start, this is very large
-    return rows[np.uint64(ids[at] if at < np.uint64(len(ids)) else len(rows) - 1), template]
+    return np.uint32(rows[np.uint32(ids[at] if at < np.uint64(len(ids)) else len(rows) - 1), template])
 
 
 @compiled()
@@ -96,6 +132,8 @@ def _own_scores(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Returns the tag scores from each type's own attributes, [types, tags rounded up to LANES]."""
     own = empty_rows(len(rows), weights.shape[1])
     for number in range(len(rows)):
+        prefetch(rows, number + _AHEAD, 0)
+        prefetch_row(own, number + _AHEAD)
         for column in range(0, weights.shape[1], LANES):
             total = splat(0)
             for template in range(_OWN):
@@ -126,33 +164,82 @@ def _transposed(transitions: np.ndarray) -> np.ndarray:
     return transposed
 
 
+def rival_gains(transitions: np.ndarray) -> np.ndarray:
+    """Returns the most that a rival can gain on a tag in what follows them, as [tag, rival] padded with -inf."""
+    tags = len(transitions) - 1
+    gains, scores = empty_rows(tags, tags), transitions[:tags, :tags]
+    gains[:, tags:], gains[:, :tags] = -np.inf, [(scores - own).max(axis=1, initial=0) for own in scores]
+    np.fill_diagonal(gains, -np.inf)
+    return gains
+
+
+@inlined
+def _best_tag(scores: np.ndarray, position: int, transposed: np.ndarray, after: int) -> np.uint64:
+    """Returns the first of the tags at a position that score best together with the tag `after` them."""
+    highest, tag = splat(-np.inf), _NO_TAG
+    for column in range(0, scores.shape[1], LANES):
+        highest = maximum(highest, add(load(scores, position, column), load(transposed, after, column)))
+    for column in range(0, scores.shape[1], LANES):
+        lane = first_at_least(add(load(scores, position, column), load(transposed, after, column)), largest(highest))
+        tag = min(tag, np.uint64(column) + lane if lane < LANES else _NO_TAG)
+    return tag
+
+
 @helper
-def _viterbi(scores: np.ndarray, transitions: np.ndarray, transposed: np.ndarray, path: np.ndarray) -> None:
-    """Writes the best tags to `path`, and overwrites `scores`. The last row of `transitions` starts a text."""
-    length, tags = len(path), len(transitions) - 1
-    for position in range(length):
-        for column in range(0, tags, LANES):
-            best = splat(-np.inf) if position else load(transitions, tags, column)
-            for before in range(tags if position else 0):
-                score = add(splat(scores[np.uint64(position - 1), before]), load(transitions, before, column))
-                best = where_greater(best, score, best, score)
-            store(scores, position, column, add(load(scores, position, column), best))
+def _viterbi(
+    scores: np.ndarray, transitions: np.ndarray, transposed: np.ndarray, gains: np.ndarray, path: np.ndarray
+) -> None:
+    """Writes the best tags to `path`, and overwrites `scores`. The last row of `transitions` starts a text.
+
+    At most tokens, the tag that the features favour leads by more than its `rival_gains`. Every best path then goes
+    through that tag, so no other is tried.
+    """
+    tags = np.uint64(len(transitions) - 1)
+    for position in range(len(path)):
+        path[position] = _best_tag(scores, position, transposed, tags)
+    previous, lead, is_sure = tags, np.float32(0), True
+    for position in range(len(path)):
+        favourite, rivals = np.uint64(path[position]), splat(-np.inf)
+        for column in range(0, scores.shape[1], LANES):
+            best = add(splat(lead), load(transitions, previous, column))
+            for before in range(np.uint64(0) if is_sure else tags):
+                score = splat(scores[np.uint64(position - 1), before])
+                best = maximum(best, add(score, load(transitions, before, column)))
+            best = add(load(scores, position, column), best)
+            store(scores, position, column, best)
+            rivals = maximum(rivals, add(best, load(gains, favourite, column)))
+        previous, lead = favourite, scores[np.uint64(position), favourite]
+        is_sure = first_at_least(rivals, splat(lead - _ROUNDING * max(abs(lead), _LARGE_SCORE))) == LANES
+        path[position] = favourite if is_sure else _NO_TAG
     # The backward pass recomputes each best previous tag, which is quicker than storing back-pointers for all tags.
-    after = np.uint64(tags)
-    for position in range(length - 1, -1, -1):
-        tag, highest = np.uint64(0), np.float32(-np.inf)
-        for column in range(0, tags, LANES):
-            other = np.uint64(column) + first_largest(
-                add(load(scores, position, column), load(transposed, after, column))
-            )
-            value = scores[np.uint64(position), other] + transposed[after, other]
-            tag, highest = other if value > highest else tag, max(value, highest)
-        path[position] = after = tag
+    after = tags
+    for position in range(len(path) - 1, -1, -1):
+        if path[position] == _NO_TAG:
+            path[position] = _best_tag(scores, position, transposed, after)
+        after = np.uint64(path[position])
+
+
+@inlined
+def _prefetch(rows: np.ndarray, own: np.ndarray, weights: np.ndarray, ids: np.ndarray, token: int) -> None:
+    """Prefetches the rows of a coming token's type, and for a nearer token the weights that those rows select."""
+    far = np.uint32(ids[np.uint64(min(token + _AHEAD, len(ids) - 1))])
+    near = np.uint32(ids[np.uint64(min(token + _AHEAD // 2, len(ids) - 1))])
+    prefetch(rows, far, _OWN)
+    prefetch(rows, far, len(_OFFSETS) - 1)
+    prefetch_row(own, far)
+    for template in range(_OWN, len(_OFFSETS)):
+        if _ATTRIBUTE_OF[template] == _WORD:  # the other attributes have few values, which stay in the cache
+            prefetch_row(weights, np.uint32(rows[near, template]))
 
 
 @compiled()
 def tag_texts(
-    rows: np.ndarray, ids: np.ndarray, offsets: np.ndarray, weights: np.ndarray, transitions: np.ndarray
+    rows: np.ndarray,
+    ids: np.ndarray,
+    offsets: np.ndarray,
+    weights: np.ndarray,
+    transitions: np.ndarray,
+    gains: np.ndarray,
 ) -> np.ndarray:
     """Returns each token's tag as int32. `rows` [types + 1, templates] index the rows of `weights` [features, tags]."""
     tags, scores = np.empty(len(ids), np.int32), empty_rows(longest_span(offsets), weights.shape[1])
@@ -160,10 +247,11 @@ def tag_texts(
     for text in range(len(offsets) - 1):
         start, stop = offsets[text], offsets[text + 1]
         for position in range(stop - start):
+            _prefetch(rows, own, weights, ids, start + position)
             for column in range(0, weights.shape[1], LANES):
                 store(scores, position, column, load(own, ids[np.uint64(start + position)], column))
         _add_neighbours(scores, rows, ids[start:stop], weights)
-        _viterbi(scores, transitions, transposed, tags[start:stop])
+        _viterbi(scores, transitions, transposed, gains, tags[start:stop])
     return tags
 
 
@@ -181,13 +269,15 @@ def train_pass(
     margin: float,
 ) -> None:
     """Runs one epoch of the perceptron in place. For averaging, `timed_updates` sums each update times its step."""
+    # The transitions change with every text, so their `rival_gains` are left unbounded.
+    gains = np.full((weights.shape[1], weights.shape[1]), np.inf, np.float32)
     for text in order:
         ids, gold = all_ids[offsets[text] : offsets[text + 1]], all_gold[offsets[text] : offsets[text + 1]]
         scores, guess = _own_scores(rows[ids], weights), np.empty_like(gold)
         _add_neighbours(scores, rows, ids, weights)
         for position in range(len(ids)):
             scores[position, gold[position]] -= margin
-        _viterbi(scores, weights[first_transition:], _transposed(weights[first_transition:]), guess)
+        _viterbi(scores, weights[first_transition:], _transposed(weights[first_transition:]), gains, guess)
         for path, sign in ((gold, 1), (guess, -1)):
             for position in range(len(ids)):
                 tag = path[position]

@@ -19,6 +19,7 @@ from lingtext.kernels.lanes import (
     aligned_rows,
     largest,
     load,
+    maximum,
     multiply,
     multiply_add,
     multiply_integers,
@@ -239,7 +240,7 @@ def _exponentiate(scores: np.ndarray, length: int, biases: np.ndarray, head: int
             own = where_greater(
                 splat(length - j), numbers, add(load(scores, i, j), load(biases, head, at - i + j)), masked
             )
-            top = where_greater(own, top, own, top)
+            top = maximum(own, top)
             store(scores, i, j, own)
         top = largest(top)
         for j in range(0, length, LANES):

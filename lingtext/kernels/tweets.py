@@ -9,15 +9,12 @@ import numpy as np
 
 from lingtext.kernels.compiling import compiled, helper
 from lingtext.kernels.pieces import distinct_strings, sort_pieces
-from lingtext.kernels.spelling import common_kinds
+from lingtext.kernels.spelling import IS_ALPHANUMERIC, IS_DIGIT, IS_IN_NAME, common_kinds, word_end
 from lingtext.kernels.utf8 import read_character
 
 _DOT, _UNDERSCORE, _SLASH, _AT = b"._/@"
 _IS_SPACE = np.array([chr(code).isspace() for code in range(0x3001)])  # no later character is white space
-_IS_ALPHANUMERIC = np.array([bytes([byte]).isalnum() for byte in range(256)])
-_IS_DIGIT, _IS_TAG, _IS_JOINER, _IS_COLON = (
-    np.isin(np.arange(256), list(members)) for members in (b"0123456789", b"@#", b"'-", b":;")
-)
+_IS_TAG, _IS_COLON, _IS_NO_EYE = (np.isin(np.arange(256), list(members)) for members in (b"@#", b":;", b"$12345679"))
 # Sets of marks, indexed by their last byte of UTF-8. Those beyond ASCII all start with the bytes E2 80.
 _OPENS, _CLOSES, _SEPARATES = (
     np.isin(np.arange(256), [mark.encode()[-1] for mark in marks]) for marks in ("\"'([*“‘", "\"')]*.!?,”’…", ".!?,…")
@@ -57,7 +54,7 @@ def cut_pieces(data: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.nda
             start, is_plain, space = at, True, 0
             while at < end:
                 byte = data[np.uint64(at)]
-                if not _IS_ALPHANUMERIC[byte]:
+                if not IS_ALPHANUMERIC[byte]:
                     space = 0 if 0x80 <= byte < 0xC0 else _space_bytes(data, at)  # 0 inside a character
                     if space:
                         break
@@ -86,12 +83,12 @@ def _space_bytes(data: np.ndarray, at: int) -> int:
 @helper
 def _cuts(data: np.ndarray, start: int, end: int) -> tuple[int, int]:
     """Returns two cuts in `data[start:end]`, or -1 for no cut: before its first marks, and before the next word."""
-    marks = _word_end(data, start, end)
+    marks = _name_end(data, start, end) if _IS_TAG[data[start]] else word_end(data, start, end)
     if marks == start:
         after = start + 1 if data[start] == _DOT and start + 1 < end and data[start + 1] == _AT else start
         after = max(after, _after_mark(data, start, end, _OPENS))
         return -1, after if after > start and _starts_word(data, after, end) else -1
-    if marks == end or marks - start < _SHORTEST:
+    if marks == end or not (_IS_NO_EYE[data[start]] or _starts_word(data, start, end)):
         return -1, -1
     if _IS_COLON[data[marks]]:  # beside another mark it may be part of an emoticon
         return marks if marks + 1 == end and marks - start >= _SHORTEST_BEFORE_COLON else -1, -1
@@ -102,7 +99,7 @@ def _cuts(data: np.ndarray, start: int, end: int) -> tuple[int, int]:
     after = marks + 1 if data[marks] == _SLASH else _after_marks(data, marks, end, _SEPARATES)
     if after == marks or not _starts_word(data, after, end):
         return -1, -1
-    is_number = _IS_DIGIT[data[marks - 1]] and _IS_DIGIT[data[after]]
+    is_number = IS_DIGIT[data[marks - 1]] and IS_DIGIT[data[after]]
     may_be_one_token = after == marks + 1 and (is_number or data[marks] == _DOT and not _IS_TAG[data[after]])
     for at in range(after + 1, min(after + 1 + _LONGEST_BEFORE_AT, end) if data[marks] == _DOT else 0):
         may_be_one_token |= data[at] == _AT
@@ -110,16 +107,10 @@ def _cuts(data: np.ndarray, start: int, end: int) -> tuple[int, int]:
 
 
 @helper
-def _word_end(data: np.ndarray, start: int, end: int) -> int:
-    """Returns where a plain word, a name or a hashtag ends, or `start` if none starts there."""
-    is_tag = _IS_TAG[data[start]]
-    at = start + is_tag
-    while at < end:
-        byte = data[np.uint64(at)]
-        if not _IS_ALPHANUMERIC[byte]:
-            joins = _IS_JOINER[byte] and at >= start + _SHORTEST and at + 1 < end and _IS_ALPHANUMERIC[data[at + 1]]
-            if not (byte == _UNDERSCORE if is_tag else joins):
-                break
+def _name_end(data: np.ndarray, start: int, end: int) -> int:
+    """Returns where the user name or the hashtag that starts here ends."""
+    at = start + 1
+    while at < end and IS_IN_NAME[data[np.uint64(at)]]:
         at += 1
     return at
 
@@ -127,7 +118,7 @@ def _word_end(data: np.ndarray, start: int, end: int) -> int:
 @helper
 def _starts_word(data: np.ndarray, at: int, end: int) -> bool:
     """Returns whether the two characters at `at` rule out an emoticon, which a cut before them might change."""
-    return at + 1 < end and (_IS_ALPHANUMERIC[data[at]] or _IS_TAG[data[at]]) and _IS_ALPHANUMERIC[data[at + 1]]
+    return at + 1 < end and (IS_ALPHANUMERIC[data[at]] or _IS_TAG[data[at]]) and IS_ALPHANUMERIC[data[at + 1]]
 
 
 @helper

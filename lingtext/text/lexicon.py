@@ -10,17 +10,18 @@ import pyarrow.compute as pc
 
 from lingtext.core.once import built_once
 from lingtext.core.storage import State
-from lingtext.kernels import sentiment as kernel
+from lingtext.kernels import lexicons as kernel
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.kernels.hashing import hash_runs
-from lingtext.kernels.sentiment import BIGRAM, COLUMNS, LEFT, NEGATIVE, POSITIVE, RIGHT, SKIPGRAM, UNIGRAM, pair_hash
+from lingtext.kernels.lanes import aligned_rows, whole_vectors
+from lingtext.kernels.lexicons import BIGRAM, COLUMNS, LEFT, NEGATIVE, POSITIVE, RIGHT, SKIPGRAM, UNIGRAM, pair_hash
+from lingtext.kernels.ngram_table import build_table, union
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import hash_strings
 from lingtext.text.lexicon_formats import Entry
 from lingtext.text.normalising import normalised
 
-_TOKENS_AT_A_TIME = 4000  # so that the kernels' arrays stay in the processor's cache
-_LOAD = 0.6  # the share of a table's slots that hold a key
+_TOKENS_AT_A_TIME = 1500  # so that the kernels' arrays stay in the processor's cache
 _PARTS = {BIGRAM: "phrase", SKIPGRAM: "pair"}  # as the keys of a state start
 
 
@@ -94,7 +95,10 @@ class Lexicon:
 
 
 class LexiconSet:
-    """Several lexicons in one hash table, so that a word or an n-gram is looked up only once for all of them."""
+    """Several lexicons in one hash table, so that a word or an n-gram is looked up only once for all of them.
+
+    They must agree on `averages`.
+    """
 
     def __init__(self, lexicons: Sequence[Lexicon]) -> None:
         self._lexicons = lexicons
@@ -102,15 +106,17 @@ class LexiconSet:
 
     def sources(self, columns: Sequence[Sequence[int]]) -> np.ndarray:
         """Returns the argument of `by_token` that selects these of the COLUMNS of each lexicon."""
+        phrases = whole_vectors(len(self._lexicons) * BIGRAM)
+        starts = {BIGRAM: phrases + 1, SKIPGRAM: phrases + whole_vectors(1 + len(self._having[BIGRAM]))}
         sources = [
-            (column, self._having[column].index(lexicon) if column in _PARTS else place, lexicon.averages)
+            starts[column] + self._having[column].index(lexicon) if column in _PARTS else place * BIGRAM + column
             for place, (lexicon, own) in enumerate(zip(self._lexicons, columns, strict=True))
             for column in own
         ]
-        return np.array(sources, np.int64).reshape(-1, 3)
+        return np.array(sources, np.int64)
 
     def by_type(self, corpus: Corpus) -> np.ndarray:
-        """Returns float32 [types, lexicons, 4], the columns before BIGRAM, which depend on nothing but the word."""
+        """Returns float32 [types, at least lexicons * BIGRAM]: each lexicon's columns that depend only on the word."""
         cached = vars(corpus).setdefault("_by_lexicons", {})  # several extractors may ask about one corpus
         if self not in cached:
             cached[self] = kernel.look_up_words(corpus.lexicon_hashes, *self._words)
@@ -119,45 +125,33 @@ class LexiconSet:
     def by_token(self, corpus: Corpus, sources: np.ndarray, limit: float = np.inf, spare: int = 0) -> np.ndarray:
         """Returns float32 [tokens, sources + spare], clipped to `limit`. The spare columns are the caller's to fill."""
         by_type, values = self.by_type(corpus), np.empty((len(corpus.ids), len(sources) + spare), np.float32)
-        tokens = corpus.lexicon_hashes, corpus.ids, corpus.offsets
+        tokens = corpus.lexicon_hashes[0], corpus.ids, corpus.offsets
         kernel.score_tokens(values, sources, float(limit), by_type, *tokens, self._ngrams, _TOKENS_AT_A_TIME)
         return values
 
     @built_once
     def _words(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The keys and slots of one hash table, and float32 [keys + 1, lexicons, 4] of their values."""
+        """The keys and slots of one hash table, and the `values` of `look_up_words`."""
         states = [lexicon.state() for lexicon in self._lexicons]
-        index = HashIndex(np.concatenate([state["word_keys"] for state in states]))  # of equal keys, the first is found
-        values = np.zeros((len(index.keys) + 1, len(states), BIGRAM), np.float32)
+        index = HashIndex(union(state["word_keys"] for state in states))
+        values = aligned_rows(len(index.keys) + 1, len(states) * BIGRAM)
         for place, state in enumerate(states):
-            values[index.find(state["word_keys"]), place] = state["word_values"]
+            values[index.find(state["word_keys"]), place * BIGRAM : (place + 1) * BIGRAM] = state["word_values"]
         return index.keys, index.slots, values
 
     @built_once
     def _ngrams(self) -> tuple:
         """The argument of `score_tokens` that has this name."""
         phrases, pairs = ([lexicon.state() for lexicon in self._having[column]] for column in _PARTS)
-        return (
-            _table(phrases, "phrase_keys", "phrase_scores"),
-            max((state["longest"] for state in phrases), default=0),
-            _table(pairs, "side_keys", "side_roles"),
-            _table(pairs, "pair_keys", "pair_scores"),
-            pairs[0]["window"] if pairs else 0,  # it is a setting of the run
-        )
-
-
-def _table(states: Sequence[State], keys: str, values: str) -> tuple:
-    """Returns the fields of one `kernel.Table` of some lexicons' n-grams."""
-    every = np.sort(np.concatenate([np.empty(0, np.uint64), *(state[keys] for state in states)]))
-    distinct = every[np.append(True, every[1:] != every[:-1])[: len(every)]]
-    homes, ranks = int(len(distinct) / _LOAD), np.arange(len(distinct))
-    slots = ranks + np.maximum.accumulate(kernel.home(distinct, homes).view(np.int64) - ranks)
-    rows = np.full((max(homes, slots.max(initial=0)) + 2, 2 + len(states) + len(states) % 2), np.nan, np.float32)
-    rows.view(np.uint64)[:, 0] = np.iinfo(np.uint64).max
-    rows.view(np.uint64)[slots, 0] = distinct
-    for place, state in enumerate(states):
-        rows[slots[distinct.searchsorted(state[keys])], 2 + place] = state[values]
-    return rows, kernel.bloom_filter(distinct), homes
+        sides = union(state["side_keys"] for state in pairs)
+        roles = np.zeros(len(sides), np.int8)
+        for state in pairs:
+            roles[sides.searchsorted(state["side_keys"])] |= state["side_roles"]
+        in_phrases = build_table([(sides, roles), *((each["phrase_keys"], each["phrase_scores"]) for each in phrases)])
+        in_pairs = build_table([(each["pair_keys"], each["pair_scores"]) for each in pairs])
+        longest = max([2 if pairs else 0, *(state["longest"] for state in phrases)])
+        window = pairs[0]["window"] if pairs else 0  # it is a setting of the run
+        return tuple(in_phrases), longest, tuple(in_pairs), window, self._lexicons[0].averages
 
 
 def _hash_terms(terms: list[str], normalises: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ from lingtext.core.progress import progress
 from lingtext.core.storage import State
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.kernels.lanes import aligned_rows
-from lingtext.kernels.tagging import feature_hashes, tag_texts, train_pass
+from lingtext.kernels.tagging import feature_hashes, feature_rows, rival_gains, tag_texts, train_pass
 from lingtext.text.corpus import Corpus, spellings_of
 from lingtext.text.normalising import normalised
 from lingtext.text.spelling import character_table
@@ -29,6 +29,7 @@ class Perceptron(Tagger):
         # Copies padded to the kernels' vector width. The weights get a first row of zeros for unknown features.
         self._padded = aligned_rows(1 + len(weights), len(tags)), aligned_rows(*transitions.shape)
         self._padded[0][1:, : len(tags)], self._padded[1][:, : len(tags)] = weights, transitions
+        self._gains = rival_gains(transitions)
 
     @classmethod
     def train(
@@ -42,7 +43,7 @@ class Perceptron(Tagger):
         if normalises:
             corpus = corpus.with_(types=normalised(corpus.types), is_normalised=True)
         tags, gold = np.unique([tag for sentence in sentences for _, tag in sentence], return_inverse=True)
-        hashes = _feature_hashes(corpus)
+        hashes = feature_hashes(*_spellings(corpus))
         features, rows = np.unique(hashes.ravel(), return_inverse=True)
         rows = rows.reshape(hashes.shape).astype(np.int32)
 
@@ -59,17 +60,17 @@ class Perceptron(Tagger):
         return cls(tags.tolist(), features[used], weights[used], weights[len(features) :].copy())
 
     def tag_all(self, corpus: Corpus) -> np.ndarray:
-        rows = 1 + self.features.find(_feature_hashes(corpus))
-        return tag_texts(rows, corpus.ids, corpus.offsets, *self._padded)
+        rows = feature_rows(*_spellings(corpus), (self.features.keys, self.features.slots))
+        return tag_texts(rows, corpus.ids, corpus.offsets, *self._padded, self._gains)
 
     def state(self) -> State:
         arrays = {"features": self.features.keys, "weights": self.weights, "transitions": self.transitions}
         return {"tags": self.tags, **arrays}
 
 
-def _feature_hashes(corpus: Corpus) -> np.ndarray:
-    """Returns uint64 [types + 1, templates]. The last row is for positions beyond either end of a text."""
+def _spellings(corpus: Corpus) -> tuple:
+    """Returns the arguments of `feature_hashes`."""
     # The tagger sees the same words whatever the corpus's own settings are.
     if not (corpus.placeholders and corpus.lowercase):
         corpus = Corpus(corpus.types, corpus.ids, corpus.offsets, is_normalised=corpus.is_normalised)
-    return feature_hashes(*spellings_of(corpus), corpus.kinds, character_table())
+    return *spellings_of(corpus), corpus.kinds, character_table()

@@ -25,7 +25,7 @@ _CLASSES = (
     r"\p{Ll}",
     r"\p{Lu}",
 )
-FACES = kernel.packed_words(LETTER_FACES)
+FACES = kernel.packed_words([*LETTER_FACES, *(f"8-{mouth}" for mouth in "0DdOo")])
 # The words that start a negation, besides those in n't, after Christopher Potts.
 _NEGATED_VERBS = "have has had ca could should wo would do does did is are was were ai"
 _CUES = kernel.packed_words(

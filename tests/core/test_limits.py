@@ -62,6 +62,12 @@ def test_even_shards_keep_every_text_and_only_long_ones_shorten_them(count, monk
     assert max(map(len, found)) <= 150 and len(found) <= 8 + count // 100
 
 
+@pytest.mark.parametrize(("cores", "sizes"), [(1, [110]), (2, [55, 55]), (8, [55, 55])])
+def test_one_shard_of_texts_is_halved_only_for_a_second_core(cores, sizes, monkeypatch):
+    monkeypatch.setattr(shards, "cores", lambda: cores)
+    assert list(map(len, shards.even_shards(["a"] * 110, 100))) == sizes
+
+
 def test_ids_as_labels_are_refused_before_the_file_is_read_to_its_end(write):
     rows = "".join(f"some text,{i}\n" for i in range(400_000))
     with pytest.raises(UserError, match="Is --label an id.*limits.classes"):

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 from lingtext.kernels.counting import count_buckets
-from lingtext.kernels.hash_table import HashIndex
+from lingtext.kernels.hash_table import HashIndex, number_keys
 from lingtext.kernels.hashing import hash_ngrams, hash_runs
 
 RANDOM = np.random.default_rng(0)
@@ -58,3 +58,12 @@ def test_hash_index_finds_exactly_its_keys():
     assert set(HashIndex(keys).find(keys + np.uint64(1))) == {-1}
     assert HashIndex(keys[:0]).find(keys[:1]).tolist() == [-1]
     assert HashIndex(keys[[3, 5, 3]]).find(keys[3:4]).tolist() == [0]
+
+
+@pytest.mark.parametrize("count", [0, 1, 1024, 9000])
+def test_distinct_hashes_are_numbered_in_order(count):
+    random = np.random.default_rng(0)
+    keys = random.choice(random.integers(2**64, size=3000, dtype=np.uint64), count).tolist()
+    numbers, firsts = number_keys(np.array(keys, np.uint64))
+    assert [keys[first] for first in firsts] == list(dict.fromkeys(keys))
+    assert [keys[first] for first in firsts[numbers]] == keys

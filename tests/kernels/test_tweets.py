@@ -31,11 +31,16 @@ def test_the_tweet_tokenizers_fast_paths_give_what_its_pattern_gives():
 def test_random_words_and_marks_are_cut_as_the_pattern_cuts_them():
     choose, rounds = random.Random(0), int(os.environ.get("FUZZ_ROUNDS", 400))
     parts = [
-        *"\"'([*“‘)].!?,”’…:;@#_-\\/&^oODxXT0839a$%/",
+        *"\"'([*“‘)].!?,”’…:;@#_-\\/&^oODxXT0839a$%/5",
         *("Mr", "SEN", "co", "12", "www", "com", "XD", "st", "xd", "do", "COM", "amp", "word", "a@b.org"),
     ]
     pieces = ["".join(choose.choices(parts, k=choose.randrange(1, 7))) for _ in range(50 * rounds)]
     assert_tokens_are_the_patterns(pieces)
+
+
+def test_numbers_are_cut_as_the_pattern_cuts_them():
+    parts = [*"-.,:/%$')80oD", "35"]
+    assert_tokens_are_the_patterns(list(map("".join, itertools.product(["", *parts], repeat=4))))
 
 
 def pieces_of(text):
@@ -49,8 +54,9 @@ def test_pieces_are_cut_at_the_white_space_of_python():
 
 
 def test_the_marks_around_a_plain_word_are_pieces_of_their_own():
-    pieces = pieces_of("(@ann_b: “Don't…” well-known. Mrs. Do: so...you/me 1,000")
-    assert " ".join(pieces) == "( @ann_b : “ Don't …” well-known . Mrs. Do: so ... you / me 1,000"
+    pieces = pieces_of("(@ann_b: “Don't…” well-known. Mrs. Do: so...you/me 1,000 (7:30pm) $2.50, 3% 8)")
+    expected = "( @ann_b : “ Don't …” well-known . Mrs. Do: so ... you / me 1,000 (7:30pm) $2.50 , 3% 8)"
+    assert " ".join(pieces) == expected
 
 
 @pytest.mark.parametrize("base", [TweetTokenizer, ProseTokenizer])

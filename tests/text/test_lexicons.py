@@ -6,7 +6,7 @@ import pytest
 
 from lingtext import UserError
 from lingtext.extraction.tools import Toolbox
-from lingtext.kernels.sentiment import BIGRAM, LISTED, NEGATIVE, POSITIVE, SKIPGRAM, UNIGRAM
+from lingtext.kernels.lexicons import BIGRAM, LISTED, NEGATIVE, POSITIVE, SKIPGRAM, UNIGRAM
 from lingtext.text import lexicon_formats as formats
 from lingtext.text.lexicon import Lexicon
 from lingtext.text.needs import Need
@@ -181,7 +181,8 @@ def test_a_lexicon_may_be_quoted_as_r_and_spreadsheets_write_it(write, mark):
     assert list(formats.read_scores(path)) == [("so, good", 2), ('5" nail', -1), ('"open', 1), (':-"', 3)]
 
 
-def test_lexicons_in_one_table_give_what_each_gives_alone():
+@pytest.mark.parametrize("repeats", [1, 9])  # with 9, the columns of each kind fill more than one vector
+def test_lexicons_in_one_table_give_what_each_gives_alone(repeats):
     choose, words = random.Random(0), list("abcdefgh")
 
     def term(size):
@@ -191,7 +192,7 @@ def test_lexicons_in_one_table_give_what_each_gives_alone():
         terms = [term(size) for size in sizes * 6] + [(term(1), term(2)) for _ in range(pairs)]
         return [(each, choose.randint(-4, 4)) for each in terms]
 
-    lexicons = [scored(entries(*shape)) for shape in (([1], 0), ([1, 2, 3], 20), ([2], 0), ([1], 30))]
+    lexicons = [scored(entries(*shape)) for shape in (([1], 0), ([1, 2, 3], 20), ([2], 0), ([1], 30)) * repeats]
     corpus, together = TweetTokenizer()([term(size) for size in range(30)]), lexicons[0].with_others(*lexicons[1:])
     columns = [[LISTED, *lexicon.word_columns] for lexicon in lexicons]
     alone = np.hstack([lexicon.annotate(corpus)[:, own] for lexicon, own in zip(lexicons, columns, strict=True)])
