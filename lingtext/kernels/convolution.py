@@ -20,6 +20,7 @@ from lingtext.kernels.lanes import (
     load,
     maximum,
     multiply,
+    multiply_tall,
     prefetch,
     slide,
     splat,
@@ -101,11 +102,8 @@ def _word_products(packed: Packed, word_count: int, size: int, weights: np.ndarr
         The products [words, width * LANES], and the filters' weights for a window's features [width * Q, LANES].
     """
     width = len(weights) // (size + packed.features.shape[1])
-    products, vectors = empty_rows(word_count + TILE_ROWS, width * LANES), packed.vectors
-    for row in range(0, word_count, _ROWS_AT_A_TIME):
-        rows, out = min(_ROWS_AT_A_TIME, word_count - row), products[row:]
-        for tap in range(width):
-            multiply(vectors, row, rows, weights, tap * size, (tap + 1) * size, out, tap * LANES)
+    products = empty_rows(word_count + TILE_ROWS, width * LANES)
+    multiply_tall(packed.vectors, word_count, weights, size, products)
     return products, weights[width * size :]
 
 

@@ -20,7 +20,7 @@ _MULTIPLY_ADD = f"llvm.fmuladd.v{LANES}f32"
 _CACHE_LINE_BYTES = 64
 # How many rows `multiply` takes at a time. Their sums must fit in the processor's vector registers.
 TILE_ROWS = 8 if "avx512f" in target_features() else 6
-_TILES_AHEAD = 4
+_HOLDS_TWO_TILES = "avx512f" in target_features()
 # What holds a factor of 8 bits. Without x86's VNNI, they are multiplied soonest as int16, with the same results.
 _BYTE_PRODUCT_BITS = 512 if "avx512vnni" in target_features() else 256 if "avxvnni" in target_features() else 0
 BYTE = np.uint8 if _BYTE_PRODUCT_BITS else np.int16
@@ -262,11 +262,40 @@ def multiply(
     for row in range(0, rows, TILE_ROWS):
         sums = _zero_tile()
         for inner in range(start, stop):
-            # The processor does not foresee reads that go down several rows at once.
-            prefetch(left, first + row + _TILES_AHEAD * TILE_ROWS, (inner - start) * TILE_ROWS)
             sums = _add_outer_product(left, first + row, inner - start, load(right, inner, 0), sums)
         for i in range(TILE_ROWS):
             store(out, row + i, column, sums[i])
+
+
+@helper
+def multiply_tall(left: np.ndarray, rows: int, right: np.ndarray, size: int, out: np.ndarray) -> None:
+    """Does `multiply` for each `size` rows of `right`, into successive LANES of `out`, and reads `left` only once.
+
+    It suits a `left` that is too large for the cache.
+    """
+    vectors = out.shape[1] // LANES
+    paired = vectors // 2 * 2 if _HOLDS_TWO_TILES else 0
+    for row in range(0, rows, TILE_ROWS):
+        for vector in range(0, paired, 2):
+            _multiply_tile(left, row, right, size, out, vector, True)
+        for vector in range(paired, vectors):
+            _multiply_tile(left, row, right, size, out, vector, False)
+
+
+@inlined
+def _multiply_tile(
+    left: np.ndarray, row: int, right: np.ndarray, size: int, out: np.ndarray, vector: int, with_next: bool
+) -> None:
+    sums = next_sums = _zero_tile()
+    for inner in range(size):
+        prefetch(left, row + 4 * TILE_ROWS, inner * TILE_ROWS)  # the processor does not foresee reads down several rows
+        sums = _add_outer_product(left, row, inner, load(right, vector * size + inner, 0), sums)
+        if with_next:
+            next_sums = _add_outer_product(left, row, inner, load(right, (vector + 1) * size + inner, 0), next_sums)
+    for i in range(TILE_ROWS):
+        store(out, row + i, vector * LANES, sums[i])
+        if with_next:
+            store(out, row + i, (vector + 1) * LANES, next_sums[i])
 
 
 @compiled(inline="always")

@@ -121,7 +121,7 @@ def _hash_word(word: np.ndarray, found: np.ndarray) -> None:
 
 
 @inlined
-def _row(rows: np.ndarray, ids: np.ndarray, position: int, template: int) -> int:
+def _row(rows: np.ndarray, ids: np.ndarray, position: int, template: int) -> np.uint32:
     """Returns the row of the weights that a template selects at a token."""
     at = np.uint64(position + _OFFSETS[template])  # before the text's start, this is very large
     return np.uint32(rows[np.uint32(ids[at] if at < np.uint64(len(ids)) else len(rows) - 1), template])
