@@ -16,9 +16,9 @@ from experiments.speed.timing import in_turn
 from lingtext.core.parallel import at_most, cores, in_parallel
 from lingtext.data.sources import Source
 from lingtext.kernels import transformer
-from lingtext.kernels.lanes import multiply
 from lingtext.kernels.pooling import ConvolutionIntoLayer, Tokens
 from lingtext.kernels.skipgram import Round, Skipgram
+from lingtext.kernels.tiles import multiply
 from lingtext.text.corpus import Corpus
 from lingtext.text.tokenizers import TweetTokenizer
 
@@ -35,17 +35,17 @@ def arithmetic_limit(rounds: int) -> float:
     """Returns the operations a second of the product's inner loop on all cores, with its data in the L1 cache."""
 
     def repeat(_: int) -> None:
-        inputs, out = transformer.tiled_zeros(24, 192), transformer.tiled_zeros(24, 16)
-        _repeat_product(inputs, transformer.panels_of(np.ones((192, 16))), out, 100_000)
+        inputs, out = transformer.tiled_zeros(24, 192), transformer.tiled_zeros(24, 32)
+        _repeat_product(inputs, transformer.panels_of(np.ones((192, 32))), out, 100_000)
 
     seconds = in_turn({"all": lambda _: list(in_parallel(repeat, range(cores())))}, rounds)["all"]
-    return cores() * 100_000 * 2 * 24 * 192 * 16 / min(seconds)
+    return cores() * 100_000 * 2 * 24 * 192 * 32 / min(seconds)
 
 
 @numba.njit(nogil=True)
-def _repeat_product(inputs: np.ndarray, panel: np.ndarray, out: np.ndarray, times: int) -> None:
+def _repeat_product(inputs: np.ndarray, panels: np.ndarray, out: np.ndarray, times: int) -> None:
     for _ in range(times):
-        multiply(inputs, 0, 24, panel, 0, len(panel), out, 0)
+        multiply(inputs, 0, 24, panels, 192, 2, out)
 
 
 def _convolution(corpus: Corpus, random: np.random.Generator) -> Work:

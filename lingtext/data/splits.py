@@ -112,7 +112,11 @@ def read_splits(
             labelled(with_column_if_present(source, data.group), "group") if source.label else source.tables()
         )
     if data.deduplicate:
-        held_out = {name: Spool(scratch, splits[name]) for name in splits if name not in ("train", "predict")}
+        held_out = {
+            name: tables if isinstance(tables, Spool) else Spool(scratch, tables)
+            for name, tables in splits.items()
+            if name not in ("train", "predict")
+        }
         sieve = Sieve(itertools.chain(*held_out.values()), len(split_columns(columns)[0]))
         splits |= held_out | {"train": _deduplicated(resized(splits["train"], data.shard_rows), sieve)}
     if data.train_rows:

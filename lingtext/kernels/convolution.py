@@ -13,14 +13,11 @@ from numba.extending import register_jitable
 from lingtext.kernels.compiling import compiled, helper
 from lingtext.kernels.lanes import (
     LANES,
-    TILE_ROWS,
     add,
     aligned_rows,
     empty_rows,
     load,
     maximum,
-    multiply,
-    multiply_tall,
     prefetch,
     slide,
     splat,
@@ -28,6 +25,7 @@ from lingtext.kernels.lanes import (
     where_greater,
     zeros_for,
 )
+from lingtext.kernels.tiles import TILE_ROWS, multiply
 
 _ROWS_AT_A_TIME = 8 * TILE_ROWS  # so that a product's inputs stay in the L1 cache
 _AHEAD = 96  # how many positions ahead to prefetch a word's product
@@ -103,8 +101,14 @@ def _word_products(packed: Packed, word_count: int, size: int, weights: np.ndarr
     """
     width = len(weights) // (size + packed.features.shape[1])
     products = empty_rows(word_count + TILE_ROWS, width * LANES)
-    multiply_tall(packed.vectors, word_count, weights, size, products)
+    _multiply_words(packed.vectors, word_count, weights, size, width, products)
     return products, weights[width * size :]
+
+
+@helper
+def _multiply_words(vectors, word_count, weights, size, width, products):  # type: ignore[no-untyped-def]
+    for row in range(0, word_count, TILE_ROWS):  # each tile of words is read from memory once, for all the taps
+        multiply(vectors, row, TILE_ROWS, weights, size, width, products[row:])
 
 
 @helper
@@ -136,7 +140,7 @@ def pool_filters(
     responses, starts = pooled
     for text in range(len(lengths)):
         begin, windows = offsets[text] - (width - 1), max(lengths[text] + width - 1, 1)
-        multiply(features, begin, windows, weights, 0, len(weights), from_features, 0)
+        multiply(features, begin, windows, weights, len(weights), 1, from_features)
         best = winner = at = splat(1 - width)
         for window in range(windows):
             response = _plus_words(load(from_features, window, 0), products, words, begin + window, width)
@@ -166,7 +170,7 @@ def pool_into_layer(packed: tuple, size: int, layer: tuple, taps: tuple, unrolle
         What the filters add to `relu(responses + bias) @ layer`, [texts, units rounded up to LANES].
     """
     (vectors, words, features, offsets, lengths), (all_weights, biases, panels) = packed, layer
-    active, out = aligned_rows(_ROWS_AT_A_TIME, LANES), empty_rows(_ROWS_AT_A_TIME, LANES)
+    active, out = aligned_rows(_ROWS_AT_A_TIME, LANES), empty_rows(_ROWS_AT_A_TIME, panels.shape[1])
     total = aligned_rows(len(lengths), panels.shape[1])
     for group in range(len(biases)):
         products, weights = _word_products(Packed(*packed), len(vectors) - TILE_ROWS, size, all_weights[group])
@@ -190,7 +194,7 @@ def pool_into_layer(packed: tuple, size: int, layer: tuple, taps: tuple, unrolle
 @compiled()
 def _add_product(total: np.ndarray, left: np.ndarray, panels: np.ndarray, scratch: np.ndarray) -> None:
     """Adds to `total` the product of as many rows of `left` [..., LANES] and a matrix in blocks of LANES x LANES."""
-    for unit in range(0, len(panels), LANES):
-        multiply(left, 0, len(total), panels, unit, unit + LANES, scratch, 0)
-        for row in range(len(total)):
-            store(total, row, unit, add(load(total, row, unit), load(scratch, row, 0)))
+    multiply(left, 0, len(total), panels, LANES, len(panels) // LANES, scratch)
+    for row in range(len(total)):
+        for unit in range(0, len(panels), LANES):
+            store(total, row, unit, add(load(total, row, unit), load(scratch, row, unit)))

@@ -9,7 +9,8 @@ from lingtext.kernels.compiling import compiled
 from lingtext.kernels.convolution import Packed, Pooled, pack, pool_filters
 from lingtext.kernels.hashing import combine
 from lingtext.kernels.jobs import floats, integers, task_count
-from lingtext.kernels.lanes import LANES, TILE_ROWS, add_scaled, copy_rows, empty_rows, sum_rows, whole_vectors
+from lingtext.kernels.lanes import LANES, add_scaled, copy_rows, empty_rows, sum_rows, whole_vectors
+from lingtext.kernels.tiles import TILE_ROWS
 
 
 @compiled()

@@ -24,7 +24,8 @@ from lingtext.kernels.convolution import (
 )
 from lingtext.kernels.hash_table import number_keys
 from lingtext.kernels.hashing import combine
-from lingtext.kernels.lanes import LANES, TILE_ROWS, aligned_rows, prefetch, prefetch_row
+from lingtext.kernels.lanes import LANES, aligned_rows, prefetch, prefetch_row
+from lingtext.kernels.tiles import TILE_ROWS
 
 # About this many tokens are taken at a time. More would repeat more words, but the products would outgrow the cache.
 _TOKENS_AT_A_TIME = 1 << 19

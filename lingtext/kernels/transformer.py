@@ -12,23 +12,20 @@ from numba.extending import register_jitable
 
 from lingtext.kernels.compiling import compiled
 from lingtext.kernels.lanes import (
-    BYTE,
     LANES,
-    TILE_ROWS,
     add,
     aligned_rows,
     largest,
     load,
     maximum,
-    multiply,
     multiply_add,
-    multiply_integers,
     splat,
     store,
     total,
     where_greater,
     whole_vectors,
 )
+from lingtext.kernels.tiles import BYTE, TILE_ROWS, multiply
 
 _compiled = compiled(fastmath={"reassoc", "contract", "nsz", "nnan"}, error_model="numpy")
 MASKED = np.float32(-1e30)  # an attention score that gets no weight
@@ -101,8 +98,10 @@ def linear_in_integers(
                 scales[i, 0], scales[i, 1] = _round_to_bytes(inputs[first + i], as_bytes[i])
             else:
                 scales[i, 0] = _round_to_int16(inputs[first + i], as_int16[i])
-        for panel in range(out.shape[1] // LANES):
-            multiply_integers(rounded, rows, panels, panel * depth, block, panel * LANES, in_bytes)
+        if in_bytes:
+            _times_panels(as_bytes, 0, rows, panels, depth, out.shape[1], block)
+        else:
+            _times_panels(as_int16, 0, rows, panels, depth, out.shape[1], block)
         for i in range(rows):
             values, unit, lowest = block[i], scales[i, 0], scales[i, 1]
             for j in range(len(units)):
@@ -147,8 +146,7 @@ def _times_panels(
     left: np.ndarray, first: int, rows: int, panels: np.ndarray, depth: int, columns: int, out: np.ndarray
 ) -> None:
     """Sets `out[:rows, :columns]` to `left[first : first + rows, :depth]` times panels of `depth` rows each."""
-    for panel in range(whole_vectors(columns) // LANES):
-        multiply(left, first, rows, panels, panel * depth, (panel + 1) * depth, out, panel * LANES)
+    multiply(left, first, rows, panels, depth, whole_vectors(columns) // LANES, out)
 
 
 @_compiled

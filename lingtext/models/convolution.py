@@ -11,7 +11,8 @@ from jax.typing import ArrayLike, DTypeLike
 
 from lingtext.kernels import convolution_jobs as jobs
 from lingtext.kernels.convolution import gap_and_positions
-from lingtext.kernels.lanes import LANES, TILE_ROWS, whole_vectors
+from lingtext.kernels.lanes import LANES, whole_vectors
+from lingtext.kernels.tiles import TILE_ROWS
 from lingtext.models.foreign import call_kernel
 
 _TEXTS_IN_TASK = 8

@@ -82,7 +82,7 @@ def test_an_edit_reaches_every_kernel_and_cached_step_that_depends_on_it_and_no_
 @pytest.mark.slow
 def test_the_key_has_the_target_and_damaged_code_is_not_run(installed, tmp_path):
     _, run = installed
-    code = "from lingtext.kernels import apart, lanes; print(apart.apart(1), lanes.TILE_ROWS)"
+    code = "from lingtext.kernels import apart, tiles; print(apart.apart(1), tiles.TILE_ROWS)"
     generic = {"LINGTEXT_KERNEL_CACHE_DIR": "", "NUMBA_CPU_NAME": "generic"}
     assert run(code, **generic).stdout == "-1 6\n"
     (file,) = tmp_path.glob("cache/kernels/*/code.pickle")
