@@ -145,7 +145,7 @@ def pool_filters(
         for window in range(windows):
             response = _plus_words(load(from_features, window, 0), products, words, begin + window, width)
             best = best if window else response
-            winner, best = where_greater(response, best, at, winner), where_greater(response, best, response, best)
+            winner, best = where_greater(response, best, at, winner), maximum(response, best)
             at = add(at, splat(1))
         store(found, 0, 0, best)
         store(found, 1, 0, winner)

@@ -55,9 +55,10 @@ def find_position(keys: np.ndarray, slots: np.ndarray, key: np.uint64) -> int:
 
 @compiled()
 def number_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Numbers the distinct hashes in order. Returns each hash's number and each number's first position, as int32.
+    """Numbers the distinct hashes in order of first appearance, and overwrites `keys`.
 
-    It overwrites `keys`.
+    Returns:
+        Each hash's number and each number's first position, as int32.
     """
     numbers, firsts = np.empty(len(keys), np.int32), np.empty(len(keys), np.int32)
     slots, count = np.zeros(256, np.int32), 0
@@ -73,7 +74,7 @@ def number_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _number_some(
     keys: np.ndarray, first: int, stop: int, slots: np.ndarray, count: int, numbers: np.ndarray, firsts: np.ndarray
 ) -> int:
-    """Is the inner loop of `number_keys`, apart from it so that Numba counts no references. Returns the new `count`."""
+    """Does `number_keys` for the keys from `first` to `stop`, with no reference counting. Returns the new `count`."""
     for i in range(np.uint64(first), np.uint64(stop)):
         slot = find_slot(keys, slots, keys[i])
         if not slots[slot]:

@@ -13,7 +13,7 @@ from numba.extending import intrinsic, models, register_jitable, register_model
 
 from lingtext.kernels.compiling import compiled, helper, inlined
 
-LANES = 16
+LANES, HALF = 16, 8
 VECTOR, INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(cgutils.int32_t, LANES)
 _CACHE_LINE_BYTES = 64
 
@@ -164,6 +164,19 @@ def multiply_add(_, left, right, addend):  # type: ignore[no-untyped-def]
 
 
 @intrinsic
+def lower_halves(_, left, right):  # type: ignore[no-untyped-def]
+    """Returns the first HALF lanes of `left`, followed by those of `right`."""
+    order = INTEGERS([*range(HALF), *range(LANES, LANES + HALF)])
+    return _Lanes()(left, right), lambda _, builder, __, arguments: builder.shuffle_vector(*arguments, order)
+
+
+@intrinsic
+def swap_halves(_, values):  # type: ignore[no-untyped-def]
+    order = INTEGERS([lane ^ HALF for lane in range(LANES)])
+    return _Lanes()(values), lambda _, builder, __, arguments: builder.shuffle_vector(*arguments * 2, order)
+
+
+@intrinsic
 def total(_, values):  # type: ignore[no-untyped-def]
     """Returns the sum of the lanes. Halves are added to each other, so the order is the same on every processor."""
 
@@ -281,16 +294,14 @@ def slide(_, table, row, matrix, position, weights, sums, unrolled):  # type: ig
     def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
         number = cgutils.intp_t
         columns = builder.extract_value(context.make_array(matrix)(context, builder, arguments[2]).shape, 1)
-
         at_table, at_matrix, at_weights = (addresses(context, builder, signature, arguments, i) for i in (0, 2, 4))
 
         def add_column(column: ir.Value) -> None:
             factor = emit_broadcast(builder, at_matrix(arguments[3], column))
             for tap, term in enumerate(terms):
                 place = at_weights(builder.add(builder.mul(number(tap), columns), column), number(0))
-                builder.store(
-                    emit_multiply_add(builder, [factor, builder.load(place, align=4), builder.load(term)]), term
-                )
+                operands = [factor, builder.load(place, align=4), builder.load(term)]
+                builder.store(emit_multiply_add(builder, operands), term)
 
         of_words = (builder.load(at_table(arguments[1], number(i * LANES)), align=4) for i in range(len(sums)))
         terms = [cgutils.alloca_once_value(builder, each) for each in of_words]

@@ -12,24 +12,27 @@ from lingtext.kernels.counting import longest_span
 from lingtext.kernels.hash_table import find_all, find_position
 from lingtext.kernels.hashing import combine
 from lingtext.kernels.lanes import (
+    HALF,
     LANES,
     add,
     aligned_rows,
     divide,
     empty_rows,
     load,
+    lower_halves,
     maximum,
     prefetch,
     splat,
     store,
+    swap_halves,
     where_greater,
-    whole_vectors,
 )
 from lingtext.kernels.ngram_table import Table, look_up
 
 # What a lexicon says of a token. The last two depend on its context.
 COLUMNS = ("listed", "positive", "negative", "unigram", "bigram", "skipgram")
 LISTED, POSITIVE, NEGATIVE, UNIGRAM, BIGRAM, SKIPGRAM = range(len(COLUMNS))
+OF_WORD = BIGRAM  # the number of columns that depend on the word alone
 LEFT, RIGHT = 1, 2  # the bits of a unit's roles
 _PAIRS_AT_A_TIME, _TOKENS_IN_CACHE = 4096, 64
 _NO_PHRASE = np.uint64(1)  # a hash that no table holds. That of an empty term, 0, may be listed
@@ -43,9 +46,10 @@ def pair_hash(left, right):  # type: ignore[no-untyped-def]
 
 @compiled()
 def look_up_words(hashes: np.ndarray, keys: np.ndarray, slots: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Returns what each lexicon says of each type, float32 [types, lexicons * BIGRAM rounded up to LANES].
+    """Returns what each lexicon says of each type, float32 [types, lexicons * OF_WORD rounded up to LANES].
 
-    `hashes` are `Corpus.lexicon_hashes`. `values` has such a row for each key, and a last one of zeros.
+    `hashes` are `Corpus.lexicon_hashes`: a lexicon that lacks a type's first hash is asked for its second. `values` has
+    a row like the result's for each key, and a last one of zeros.
     """
     firsts, found = find_all(keys, slots, hashes[0]), empty_rows(hashes.shape[1], values.shape[1])
     for i in range(len(found)):
@@ -55,7 +59,7 @@ def look_up_words(hashes: np.ndarray, keys: np.ndarray, slots: np.ndarray, value
         if hashes[0, i] != hashes[1, i]:
             second = find_position(keys, slots, hashes[1, i])
             for column in range(values.shape[1]):
-                if not values[firsts[i], column - column % BIGRAM + LISTED]:
+                if not values[firsts[i], column - column % OF_WORD + LISTED]:
                     found[i, column] = values[second, column]
     return found
 
@@ -75,8 +79,8 @@ def score_tokens(
     """Fills the first columns of `out` [tokens, columns] with what the lexicons say, clipped to `limit`.
 
     `by_type` is from `look_up_words`, and `hashes` are the types' first `lexicon_hashes`. `sources` gives each column's
-    place among those of `by_type`, of the phrases and of the skip-n-grams, where each of the three is rounded up to
-    LANES. About `at_a_time` tokens are taken at a time.
+    place in a row of `by_type` that is followed by the columns of the phrases and then of the skip-n-grams, each
+    rounded up to HALF. About `at_a_time` tokens are taken at a time.
 
     `ngrams` are the `Table` of phrases, the most words in one, the `Table` of skip-n-grams, the most tokens that one
     skips, and whether a word in several n-grams gets their mean score. The tables are plain tuples, which Numba takes
@@ -110,23 +114,24 @@ def _roles(values: np.ndarray, row: int) -> np.int8:
 
 @compiled()
 def _totals(rows: int, table: Table) -> np.ndarray:
-    """Returns zeros for the sum of each of a table's columns, and then for their counts, each rounded up to LANES."""
-    return aligned_rows(rows, 2 * whole_vectors(table.rows.shape[1] - 2))
+    """Returns rows of zeros, in which each vector is for the sums of HALF of a table's columns and for their counts."""
+    return aligned_rows(rows, 2 * (table.rows.shape[1] - 2))
 
 
 @inlined
-def _add_scores(totals: np.ndarray, row: int, column: int, scores) -> None:  # type: ignore[no-untyped-def]
-    """Adds a vector of scores to a row of `_totals`. Those that are NaN do not count."""
-    counts, lowest = totals.shape[1] // 2 + column, splat(-np.inf)
-    store(totals, row, column, add(load(totals, row, column), where_greater(scores, lowest, scores, splat(0))))
-    store(totals, row, counts, add(load(totals, row, counts), where_greater(scores, lowest, splat(1), splat(0))))
+def _add_scores(totals: np.ndarray, row: int, values: np.ndarray, found: int, column: int) -> None:
+    """Adds the HALF scores from `values[found, column]` on to a row of `_totals`. Those that are NaN do not count."""
+    scores, lowest, zeros = load(values, found, column), splat(-np.inf), splat(0)
+    added = lower_halves(where_greater(scores, lowest, scores, zeros), where_greater(scores, lowest, splat(1), zeros))
+    store(totals, row, 2 * column, add(load(totals, row, 2 * column), added))
 
 
 @compiled()
 def _score_phrases(units: np.ndarray, roles: np.ndarray, offsets: np.ndarray, table: Table, longest: int) -> np.ndarray:
     """Returns the `_totals` of the phrases that hold each token.
 
-    `units` and `roles` [2 * tokens] come with each word's hash and roles. It adds those of the listed two-word phrases.
+    `units` and `roles` [2 * tokens] come with each word's hash and roles in their even places. The odd places are
+    filled in here, for the two-word phrases that are listed.
     """
     tokens = len(units) // 2
     totals, phrases = _totals(tokens, table), np.empty(tokens, np.uint64)
@@ -142,15 +147,18 @@ def _score_phrases(units: np.ndarray, roles: np.ndarray, offsets: np.ndarray, ta
         for i in range(len(listed) if extra == 1 else 0):
             units[2 * listed[i] + 1], roles[2 * listed[i] + 1] = phrases[listed[i]], _roles(values, i)
         for step in range(extra + 1):
-            for column in range(0, values.shape[1], LANES):
+            for column in range(0, values.shape[1], HALF):
                 for i in range(len(listed)):
-                    _add_scores(totals, listed[i] + step, column, load(values, i, column))
+                    _add_scores(totals, listed[i] + step, values, i, column)
     return totals
 
 
 @compiled()
 def _score_pairs(units: np.ndarray, roles: np.ndarray, offsets: np.ndarray, table: Table, window: int) -> np.ndarray:
-    """Returns a row of zeros, and then the `_totals` of the skip-n-grams that have each unit as a side."""
+    """Returns the `_totals` of the skip-n-grams that have each unit as a side.
+
+    Before them is a row of zeros, which stands for the phrase that would end at the first token.
+    """
     longest, by_unit = longest_span(offsets), _totals(1 + len(units), table)
     most, count = _PAIRS_AT_A_TIME + 2 * min(window, longest), np.uint64(0)
     candidates, members = np.empty(most, np.uint64), np.empty((most, 2), np.uint32)
@@ -183,10 +191,10 @@ def _score_pairs(units: np.ndarray, roles: np.ndarray, offsets: np.ndarray, tabl
 def _add_listed(by_unit: np.ndarray, candidates: np.ndarray, members: np.ndarray, table: Table) -> None:
     """Adds each listed candidate's scores to its two units `members` [candidates, 2]."""
     listed, values = look_up(table, candidates)
-    for column in range(0, values.shape[1], LANES):
+    for column in range(0, values.shape[1], HALF):
         for i in range(len(listed)):
             for side in range(2):
-                _add_scores(by_unit, 1 + members[listed[i], side], column, load(values, i, column))
+                _add_scores(by_unit, 1 + members[listed[i], side], values, i, column)
 
 
 @compiled()
@@ -202,7 +210,7 @@ def _fill(
 ) -> None:
     """Takes the last step of `score_tokens`, given what `_score_phrases` and `_score_pairs` return."""
     words, phrases, pairs = by_type.shape[1], in_phrases.shape[1] // 2, in_pairs.shape[1] // 2
-    rows = empty_rows(min(len(ids), _TOKENS_IN_CACHE), words + phrases + pairs)
+    rows = empty_rows(min(len(ids), _TOKENS_IN_CACHE), words + phrases + pairs + HALF)
     for first in range(0, len(ids), _TOKENS_IN_CACHE):
         tokens = range(min(_TOKENS_IN_CACHE, len(ids) - first))
         for column in range(0, words, LANES):
@@ -210,14 +218,13 @@ def _fill(
                 prefetch(by_type, ids[np.uint64(min(first + i + _TOKENS_IN_CACHE, len(ids) - 1))], column)
                 prefetch(out, first + i + _TOKENS_IN_CACHE, column)
                 store(rows, i, column, _clipped(load(by_type, ids[np.uint64(first + i)], column), limit))
-        for column in range(0, phrases, LANES):
+        for column in range(0, phrases, HALF):
             for i in tokens:
-                total, count = load(in_phrases, first + i, column), load(in_phrases, first + i, phrases + column)
-                store(rows, i, words + column, _finished(total, count, averages, limit))
-        for column in range(0, pairs, LANES):
+                store(rows, i, words + column, _finished(load(in_phrases, first + i, 2 * column), averages, limit))
+        for column in range(0, pairs, HALF):
             for i in tokens:
-                total, count = _of_token(in_pairs, first + i, column), _of_token(in_pairs, first + i, pairs + column)
-                store(rows, i, words + phrases + column, _finished(total, count, averages, limit))
+                totals = _of_token(in_pairs, first + i, 2 * column)
+                store(rows, i, words + phrases + column, _finished(totals, averages, limit))
         for column in range(len(sources)):
             source = np.uint64(sources[column])
             for i in tokens:
@@ -232,9 +239,9 @@ def _of_token(by_unit: np.ndarray, token: int, column: int):  # type: ignore[no-
 
 
 @inlined
-def _finished(total, count, averages: bool, limit: float):  # type: ignore[no-untyped-def]
-    """Returns a vector of sums or of means, clipped to `limit`."""
-    return _clipped(divide(total, maximum(count, splat(1))) if averages else total, limit)
+def _finished(totals, averages: bool, limit: float):  # type: ignore[no-untyped-def]
+    """Turns a vector of `_totals` into one whose first HALF lanes are the sums or the means, clipped to `limit`."""
+    return _clipped(divide(totals, maximum(swap_halves(totals), splat(1))) if averages else totals, limit)
 
 
 @inlined

@@ -10,7 +10,7 @@ from lingtext.kernels.compiling import compiled
 from lingtext.kernels.lanes import LANES, prefetch
 
 _LOAD = 0.6  # the share of the slots that hold a key
-_NEAR = 3  # so many slots are compared without a branch, since most keys lie that near to their home
+_NEAR = 3  # this many slots are compared without a branch, since most keys lie that near to their home
 _AHEAD = 96  # how many look-ups ahead to prefetch
 # A Bloom filter holds 6 to 12 keys in each 64 bits, since its length is rounded down to a power of two.
 _KEYS_PER_UINT64 = 6
@@ -19,7 +19,8 @@ _KEYS_PER_UINT64 = 6
 class Table(NamedTuple):
     """Keys and their values, behind a Bloom filter that rules out most other keys and is small enough for the cache.
 
-    The keys ascend, each in the first free slot from its home. So a look-up waits for memory only once.
+    The keys ascend, each in the first free slot from its *home*, the slot that its highest bits give. So a look-up
+    waits for memory only once.
     """
 
     # float32 [slots, 2 + columns rounded up to even]. A row starts with its uint64 key, which in a free slot is the
@@ -30,7 +31,7 @@ class Table(NamedTuple):
 
 
 def union(keys: Iterable[np.ndarray]) -> np.ndarray:
-    """Returns the distinct hashes of some arrays, in order. `np.unique` takes several times as long."""
+    """Returns the distinct hashes of some arrays, sorted. `np.unique` takes several times as long."""
     every = np.sort(np.concatenate([np.empty(0, np.uint64), *keys]))
     return every[np.append(True, every[1:] != every[:-1])[: len(every)]]
 
@@ -70,7 +71,10 @@ def _bloom_bits(key: np.uint64) -> np.uint64:
 
 @compiled()
 def look_up(table: Table, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the positions of the candidates that are listed, and their values, with rows to spare for a `load`."""
+    """Returns the positions of the candidates that are listed, and an array whose first rows are their values.
+
+    Its later rows mean nothing, and let a `load` run past the last value.
+    """
     (rows, bloom, homes), keys, mask = table, table.rows.view(np.uint64), np.uint64(len(table.bloom) - 1)
     listed, passed, count = np.empty(len(candidates), np.uint32), 0, np.uint64(0)
     for i in range(len(candidates)):

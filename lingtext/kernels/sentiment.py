@@ -5,7 +5,7 @@ import numpy as np
 from lingtext.kernels.compiling import compiled, inlined
 from lingtext.kernels.counting import longest_span
 from lingtext.kernels.lanes import LANES, copy_rows, empty_rows, prefetch, prefetch_row, splat, store
-from lingtext.kernels.lexicons import BIGRAM, LISTED, UNIGRAM
+from lingtext.kernels.lexicons import LISTED, OF_WORD, UNIGRAM
 from lingtext.kernels.spelling import CAPITALS, CUE, HASHTAG, PUNCTUATION, RUN, STOP, STRETCHED
 
 _AHEAD = 96  # how many tokens ahead to prefetch
@@ -70,10 +70,10 @@ def summarise(
             first, count = lexicon * groups, np.uint64(0)
             for token in range(np.uint64(offsets[text]), np.uint64(offsets[text + 1])):
                 listed[count] = token  # a branch-free append
-                count += np.uint64(by_type[np.uint32(ids[token]), np.uint64(lexicon * BIGRAM + LISTED)] > 0)
+                count += np.uint64(by_type[np.uint32(ids[token]), np.uint64(lexicon * OF_WORD + LISTED)] > 0)
             for i in range(count):
                 own = np.uint32(ids[listed[i]])
-                score = by_type[own, np.uint64(lexicon * BIGRAM + UNIGRAM)]
+                score = by_type[own, np.uint64(lexicon * OF_WORD + UNIGRAM)]
                 _add_score(cells, first, score)
                 if kinds[own] == HASHTAG:
                     _add_score(cells, first + 1, score)

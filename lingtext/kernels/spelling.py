@@ -108,7 +108,7 @@ def word_end(data: np.ndarray, start: int, stop: int) -> int:
 def _common_kind(data: np.ndarray, start: int, stop: int, characters: np.ndarray, faces: np.ndarray) -> int:
     if start == stop:
         return -1
-    at, is_plain = stop if word_end(data, start, stop) == stop else start, True
+    is_plain, at = True, stop if word_end(data, start, stop) == stop else start
     while at < stop and is_plain:  # a word may also be letters and digits of any script
         code, size = read_character(data, at)
         at, is_plain = at + size, character_entry(characters, code) & 7 >= LETTER

@@ -40,7 +40,7 @@ _OWN = len(ATTRIBUTES)  # the first templates are about the token itself
 _TYPES_AT_A_TIME = 512  # so that their hashes stay in the processor's cache
 _AHEAD = 32  # how many tokens or types ahead to prefetch
 _NO_TAG = np.uint64(np.iinfo(np.int16).max)
-# A lead might be due to rounding if it is within this share of the tag's score, or of a large transition score.
+# A lead under _ROUNDING * max(abs(score), _LARGE_SCORE) may be due to rounding, and so decides nothing.
 _ROUNDING, _LARGE_SCORE = np.float32(1e-6), np.float32(1000)
 _ZERO, _LOWER, _UPPER = b"0aA"
 _IS_STRETCHED, _IS_VOWEL = (np.isin(np.arange(256), list(letters)) for letters in (b"aehilosuy", b"aeiou'"))
@@ -165,7 +165,10 @@ def _transposed(transitions: np.ndarray) -> np.ndarray:
 
 
 def rival_gains(transitions: np.ndarray) -> np.ndarray:
-    """Returns the most that a rival can gain on a tag in what follows them, as [tag, rival] padded with -inf."""
+    """Returns [tag, rival]: the largest `transitions[rival, next] - transitions[tag, next]` over the next tags.
+
+    It is at least 0, since the text may end there. The diagonal and the padding are no rivals, and hold -inf.
+    """
     tags = len(transitions) - 1
     gains, scores = empty_rows(tags, tags), transitions[:tags, :tags]
     gains[:, tags:], gains[:, :tags] = -np.inf, [(scores - own).max(axis=1, initial=0) for own in scores]
@@ -192,7 +195,8 @@ def _viterbi(
     """Writes the best tags to `path`, and overwrites `scores`. The last row of `transitions` starts a text.
 
     At most tokens, the tag that the features favour leads by more than its `rival_gains`. Every best path then goes
-    through that tag, so no other is tried.
+    through that tag, so no other is tried. `path` first holds those favourites, and then _NO_TAG for each that is not
+    sure, until the backward pass decides.
     """
     tags = np.uint64(len(transitions) - 1)
     for position in range(len(path)):

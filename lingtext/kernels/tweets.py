@@ -14,13 +14,13 @@ from lingtext.kernels.utf8 import read_character
 
 _DOT, _UNDERSCORE, _SLASH, _AT = b"._/@"
 _IS_SPACE = np.array([chr(code).isspace() for code in range(0x3001)])  # no later character is white space
+# A letter, 8 or 0 by itself may be part of an emoticon, as in `8)`. The other digits and `$` start none.
 _IS_TAG, _IS_COLON, _IS_NO_EYE = (np.isin(np.arange(256), list(members)) for members in (b"@#", b":;", b"$12345679"))
 # Sets of marks, indexed by their last byte of UTF-8. Those beyond ASCII all start with the bytes E2 80.
 _OPENS, _CLOSES, _SEPARATES = (
     np.isin(np.arange(256), [mark.encode()[-1] for mark in marks]) for marks in ("\"'([*“‘", "\"')]*.!?,”’…", ".!?,…")
 )
-# A word of one letter may be part of an emoticon, and so may a word of two before a colon, as in `Do:`.
-_SHORTEST, _SHORTEST_BEFORE_COLON = 2, 3
+_SHORTEST_BEFORE_COLON = 3  # a shorter word may be part of an emoticon, as in `Do:`
 # With a full stop after them, these are abbreviations or start an address.
 _ABBREVIATIONS = np.array([int.from_bytes(word) for word in b"mr mrs ms dr st jr sr vs sen www".split()])
 _LONGEST_BEFORE_AT = 64  # in an e-mail address

@@ -13,8 +13,19 @@ from lingtext.core.storage import State
 from lingtext.kernels import lexicons as kernel
 from lingtext.kernels.hash_table import HashIndex
 from lingtext.kernels.hashing import hash_runs
-from lingtext.kernels.lanes import aligned_rows, whole_vectors
-from lingtext.kernels.lexicons import BIGRAM, COLUMNS, LEFT, NEGATIVE, POSITIVE, RIGHT, SKIPGRAM, UNIGRAM, pair_hash
+from lingtext.kernels.lanes import HALF, aligned_rows, whole_vectors
+from lingtext.kernels.lexicons import (
+    BIGRAM,
+    COLUMNS,
+    LEFT,
+    NEGATIVE,
+    OF_WORD,
+    POSITIVE,
+    RIGHT,
+    SKIPGRAM,
+    UNIGRAM,
+    pair_hash,
+)
 from lingtext.kernels.ngram_table import build_table, union
 from lingtext.text.corpus import Corpus
 from lingtext.text.hashing import hash_strings
@@ -57,7 +68,7 @@ class Lexicon:
         state["word_values"] = np.stack([np.ones_like(mean), positive, negative, unigram], axis=1)
         state["phrase_keys"], state["phrase_scores"] = _means(terms[sizes > 1], scores[sizes > 1])
         state["pair_keys"], state["pair_scores"] = _means(pair_hash(left, right), pair_scores)
-        state["side_keys"] = sides = np.union1d(left, right)
+        state["side_keys"] = sides = union([left, right])
         state["side_roles"] = (LEFT * np.isin(sides, left) + RIGHT * np.isin(sides, right)).astype(np.int8)
         return cls(state)
 
@@ -70,7 +81,7 @@ class Lexicon:
 
     def annotate(self, corpus: Corpus) -> np.ndarray:
         """Returns float32 [tokens, COLUMNS]."""
-        values, columns = np.zeros((len(corpus.ids), len(COLUMNS)), np.float32), [*range(BIGRAM), *self.in_context]
+        values, columns = np.zeros((len(corpus.ids), len(COLUMNS)), np.float32), [*range(OF_WORD), *self.in_context]
         values[:, columns] = (alone := self.with_others()).by_token(corpus, alone.sources([columns]))
         return values
 
@@ -95,28 +106,26 @@ class Lexicon:
 
 
 class LexiconSet:
-    """Several lexicons in one hash table, so that a word or an n-gram is looked up only once for all of them.
-
-    They must agree on `averages`.
-    """
+    """Several lexicons in one hash table, so that a word or an n-gram is looked up only once for all of them."""
 
     def __init__(self, lexicons: Sequence[Lexicon]) -> None:
         self._lexicons = lexicons
+        (self._averages,) = {lexicon.averages for lexicon in lexicons}  # they must agree
         self._having = {column: [each for each in lexicons if column in each.in_context] for column in _PARTS}
 
     def sources(self, columns: Sequence[Sequence[int]]) -> np.ndarray:
         """Returns the argument of `by_token` that selects these of the COLUMNS of each lexicon."""
-        phrases = whole_vectors(len(self._lexicons) * BIGRAM)
-        starts = {BIGRAM: phrases + 1, SKIPGRAM: phrases + whole_vectors(1 + len(self._having[BIGRAM]))}
+        words, phrases = whole_vectors(len(self._lexicons) * OF_WORD), 1 + len(self._having[BIGRAM])  # with the roles
+        starts = {BIGRAM: words + 1, SKIPGRAM: words + -(-phrases // HALF) * HALF}
         sources = [
-            starts[column] + self._having[column].index(lexicon) if column in _PARTS else place * BIGRAM + column
+            starts[column] + self._having[column].index(lexicon) if column in _PARTS else place * OF_WORD + column
             for place, (lexicon, own) in enumerate(zip(self._lexicons, columns, strict=True))
             for column in own
         ]
         return np.array(sources, np.int64)
 
     def by_type(self, corpus: Corpus) -> np.ndarray:
-        """Returns float32 [types, at least lexicons * BIGRAM]: each lexicon's columns that depend only on the word."""
+        """Returns float32 [types, at least lexicons * OF_WORD]: each lexicon's columns that depend only on the word."""
         cached = vars(corpus).setdefault("_by_lexicons", {})  # several extractors may ask about one corpus
         if self not in cached:
             cached[self] = kernel.look_up_words(corpus.lexicon_hashes, *self._words)
@@ -134,9 +143,9 @@ class LexiconSet:
         """The keys and slots of one hash table, and the `values` of `look_up_words`."""
         states = [lexicon.state() for lexicon in self._lexicons]
         index = HashIndex(union(state["word_keys"] for state in states))
-        values = aligned_rows(len(index.keys) + 1, len(states) * BIGRAM)
+        values = aligned_rows(len(index.keys) + 1, len(states) * OF_WORD)
         for place, state in enumerate(states):
-            values[index.find(state["word_keys"]), place * BIGRAM : (place + 1) * BIGRAM] = state["word_values"]
+            values[index.find(state["word_keys"]), place * OF_WORD : (place + 1) * OF_WORD] = state["word_values"]
         return index.keys, index.slots, values
 
     @built_once
@@ -151,7 +160,7 @@ class LexiconSet:
         in_pairs = build_table([(each["pair_keys"], each["pair_scores"]) for each in pairs])
         longest = max([2 if pairs else 0, *(state["longest"] for state in phrases)])
         window = pairs[0]["window"] if pairs else 0  # it is a setting of the run
-        return tuple(in_phrases), longest, tuple(in_pairs), window, self._lexicons[0].averages
+        return tuple(in_phrases), longest, tuple(in_pairs), window, self._averages
 
 
 def _hash_terms(terms: list[str], normalises: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -42,6 +42,7 @@ WEB = rf"""
 
 # Emoticons made of letters alone. Any other run of letters is a word.
 LETTER_FACES = ["XD", "xD", "XDD", "xDD", "XP", "xP", "XO"]
+DIGIT_FACES = ["8-0", "8-D", "8-d", "8-O", "8-o"]  # what EMOTICON, in any case, takes from the words with a hyphen
 _NOSE = r"[-'’^*,_o]{0,2}"
 _EYE = r"[-\^*><;=¬ಠ@oO0TxXuU.]"
 EMOTICON = rf"""

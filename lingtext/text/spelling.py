@@ -13,7 +13,7 @@ from lingtext.text import scanner
 from lingtext.text.characters import last_matches
 from lingtext.text.hashing import item_of
 from lingtext.text.normalising import fold_case, nearly_caseless
-from lingtext.text.patterns import LETTER_FACES, Kind, kind_of
+from lingtext.text.patterns import DIGIT_FACES, LETTER_FACES, Kind, kind_of
 
 # The characters of each class of `lingtext.kernels.spelling`, from the second on. A later one overrides an earlier.
 _CLASSES = (
@@ -25,7 +25,7 @@ _CLASSES = (
     r"\p{Ll}",
     r"\p{Lu}",
 )
-FACES = kernel.packed_words([*LETTER_FACES, *(f"8-{mouth}" for mouth in "0DdOo")])
+FACES = kernel.packed_words(LETTER_FACES + DIGIT_FACES)
 # The words that start a negation, besides those in n't, after Christopher Potts.
 _NEGATED_VERBS = "have has had ca could should wo would do does did is are was were ai"
 _CUES = kernel.packed_words(
