@@ -101,14 +101,9 @@ def _word_products(packed: Packed, word_count: int, size: int, weights: np.ndarr
     """
     width = len(weights) // (size + packed.features.shape[1])
     products = empty_rows(word_count + TILE_ROWS, width * LANES)
-    _multiply_words(packed.vectors, word_count, weights, size, width, products)
+    for row in range(0, word_count, _ROWS_AT_A_TIME):
+        multiply(packed.vectors, row, min(_ROWS_AT_A_TIME, word_count - row), weights, size, width, products[row:])
     return products, weights[width * size :]
-
-
-@helper
-def _multiply_words(vectors, word_count, weights, size, width, products):  # type: ignore[no-untyped-def]
-    for row in range(0, word_count, TILE_ROWS):  # each tile of words is read from memory once, for all the taps
-        multiply(vectors, row, TILE_ROWS, weights, size, width, products[row:])
 
 
 @helper
